@@ -1,0 +1,33 @@
+"""A progress bar over the lines of an input, on a terminal only."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+from s2s.data.reader import read_blocks
+from s2s.errors import InputError
+
+_MOST_BYTES_COUNTED = 1 << 28
+
+
+def _count_lines(path: str | None) -> int | None:
+    """Only a regular file can be read twice."""
+    if not path or not os.path.isfile(path) or path.startswith("/dev/") or os.path.getsize(path) > _MOST_BYTES_COUNTED:
+        return None
+    with contextlib.suppress(InputError):  # the real reading reports it, at its line
+        return sum(map(len, read_blocks(path, "latin-1")))
+    return None
+
+
+@contextlib.contextmanager
+def line_counter(path: str | None, shown: bool) -> Iterator[Callable[[int], object]]:
+    """A function to call with each number of lines done. The bar appears after a second."""
+    typed = path in (None, "-") and sys.stdin is not None and sys.stdin.isatty()
+    if typed or not (shown and sys.stderr.isatty()):
+        yield lambda count: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=_count_lines(path), unit=" lines", delay=1, leave=False, dynamic_ncols=True, smoothing=0) as bar:
+        yield bar.update

@@ -1,0 +1,79 @@
+"""Runs a command: parses its flags, logs to the console, and turns an error into one line and a status."""
+
+import contextlib
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from s2s.cli.parser import parse_flags
+from s2s.config.commands import Command
+from s2s.errors import MemoryLimitError, S2SError, is_out_of_memory
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        line = f"[{record.levelname}:{record.name}] {record.getMessage()}"
+        with contextlib.suppress(OSError):  # a closed terminal must not end a training run
+            if sys.stderr.isatty():
+                from tqdm import tqdm
+
+                tqdm.write(line, file=sys.stderr)  # keeps a progress bar below the log
+            else:
+                print(line, file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _console() -> Iterator[logging.Handler]:
+    if isinstance(sys.stderr, io.TextIOWrapper):
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
+    logger, handler = logging.getLogger("s2s"), _Console()
+    level = logger.level
+    logger.addHandler(handler)
+    try:
+        yield handler
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def run_command(
+    name: str,
+    description: str | None,
+    command: type[Command],
+    work: Callable[[dict[str, Any]], None],
+    argv: Sequence[str] | None,
+) -> int:
+    """Call `work` with the options that the user gave, and return the exit status."""
+    program = f"s2s.{name}"
+    with _console() as console:
+        try:
+            flags = parse_flags(command, f"python -m {program}", description or "", argv)
+            console.setLevel(logging.ERROR if flags.get("quiet") else logging.DEBUG)
+            given = command.gather(flags)
+            console.setLevel(logging.ERROR if given.get("quiet") else logging.DEBUG)
+            logging.getLogger("s2s").setLevel(given.get("loglevel", "INFO"))
+            work(given)
+        except S2SError as error:
+            return _fail(program, error)
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+        except BrokenPipeError:
+            # The reader has what it wanted. Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            advice = "out of memory; lower --batch-size or --beam-size, or train a smaller --rnn-num-hidden"
+            return _fail(program, MemoryLimitError(advice))
+    return 0
+
+
+def _fail(program: str, error: S2SError) -> int:
+    label = "error: " if error.exit_status < 128 else ""
+    with contextlib.suppress(OSError):
+        print(f"{program}: {label}{' '.join(str(error).splitlines())}", file=sys.stderr)
+    return error.exit_status

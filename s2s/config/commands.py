@@ -1,0 +1,281 @@
+"""The whole configuration of each command."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from s2s.config import legacy
+from s2s.config.common import DeviceConfig, LogConfig, ReadConfig
+from s2s.config.data import CorpusConfig, TextConfig, TrainDataConfig, VocabConfig
+from s2s.config.documents import read_yaml
+from s2s.config.kinds import COUNT, FILE, FILES, FOLDER, SWITCH, choice, integer, many, number, shown
+from s2s.config.model import DropoutConfig, InitConfig, ModelConfig
+from s2s.config.options import Options, flag, option, require, suggestion
+from s2s.config.presets import PRESETS
+from s2s.config.search import ScoringConfig, SearchConfig
+from s2s.config.training import (
+    BLEU_TOKENIZER,
+    METRIC,
+    BatchConfig,
+    CheckpointConfig,
+    LimitConfig,
+    OptimizerConfig,
+    ScheduleConfig,
+    TuningConfig,
+)
+from s2s.errors import InputError
+
+logger = logging.getLogger("s2s.config")
+
+
+@dataclass(frozen=True)
+class Command(Options):
+    """The root of a command's options."""
+
+    LEGACY: ClassVar[legacy.Legacy] = legacy.Legacy()
+    REQUIRED: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def gather(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What the user asked for, converted: `given`, over the file that its `config` names."""
+        path = given.get("config")
+        values = cls._checked(read_yaml(path), f"{path}: ") if path else {}
+        values |= cls._checked(given, "")
+        for name, what in cls.LEGACY.refused.items():
+            require(
+                legacy.is_default(values.pop(name, None) or False, False),
+                f"{flag(name)}: s2s does not support {what}; drop the flag",
+            )
+        ignored = [
+            flag(name)
+            for name, default in cls.LEGACY.ignored.items()
+            if name in values and not legacy.is_default(values.pop(name), default)
+        ]
+        if ignored:
+            logger.warning("Ignoring flags that have no effect in s2s: %s", " ".join(ignored))
+        return values
+
+    @classmethod
+    def _checked(cls, values: Mapping[str, Any], origin: str) -> dict[str, Any]:
+        declared = cls.declared()
+        names = {name: name for name in (*declared, *cls.LEGACY.ignored, *cls.LEGACY.refused, "config")}
+        for name, spec in declared.items():
+            names |= {alias[2:].replace("-", "_"): name for alias in spec.aliases if alias.startswith("--")}
+        checked: dict[str, Any] = {}
+        for key, value in values.items():
+            name = names.get(key.lstrip("-").replace("-", "_"))
+            if name is None:
+                raise InputError(f"{origin}unknown option {shown(key)}; {suggestion(key.replace('-', '_'), names)}")
+            require(name not in checked, f"{origin}{flag(name)} is given twice; keep one")
+            if value is not None and name != "config":
+                checked[name] = declared[name].convert(name, value, origin) if name in declared else value
+        return checked
+
+    @classmethod
+    def build(cls, values: Mapping[str, Any]) -> Self:
+        for name in cls.REQUIRED:
+            spelling = name if cls.declared()[name].positional else flag(name)
+            require(values.get(name), f"{spelling} is required; see --help")
+        return super().build(values)
+
+
+@dataclass(frozen=True)
+class TrainConfig(Command):
+    """The run."""
+
+    LEGACY = legacy.TRAIN
+    REQUIRED = ("output",)
+
+    data: TrainDataConfig
+    model: ModelConfig
+    dropout: DropoutConfig
+    init: InitConfig
+    batch: BatchConfig
+    optim: OptimizerConfig
+    schedule: ScheduleConfig
+    checkpoint: CheckpointConfig
+    limits: LimitConfig
+    tuning: TuningConfig
+    device: DeviceConfig
+    log: LogConfig
+    output: str = option("", FOLDER, "the model folder to create, or to resume", "-o")
+    preset: str | None = option(
+        None, choice(*PRESETS), "good settings for a small translation corpus, or for a character-level task"
+    )
+    overwrite_output: bool = option(False, SWITCH, "delete the model in the folder and start again")
+    seed: int = option(13, integer(0), "fixes initial weights, data order and dropout")
+    dry_run: bool = option(False, SWITCH, "read the data, report sizes, and write nothing")
+
+    def __post_init__(self) -> None:
+        require(
+            self.model.rnn_cell_type == "lstm" or not any(self.dropout.rnn_dropout_recurrent),
+            "--rnn-dropout-recurrent works with --rnn-cell-type lstm only; use --rnn-dropout-states",
+        )
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any], inherited: Mapping[str, Any]) -> Self:
+        """What was given wins over what is inherited from a model or prepared data, and that over a preset."""
+        return cls.build({**PRESETS.get(given.get("preset", ""), {}), **inherited, **given})
+
+    @classmethod
+    def check_early(cls, given: Mapping[str, Any]) -> DeviceConfig:
+        """Check all that can be checked before any model is opened, which takes torch."""
+        if "params" not in given:
+            return cls.resolve(given, {}).device
+        require(given.get("output"), "--output is required; see --help")
+        TrainDataConfig.build(given)
+        return DeviceConfig.build(given)
+
+
+OUTPUT_TYPES = (
+    "translation",
+    "score",
+    "translation_with_score",
+    "translation_with_alignments",
+    "translation_with_alignment_matrix",
+    "benchmark",
+    "align_text",
+    "align_plot",
+    "json",
+)
+
+
+@dataclass(frozen=True)
+class TranslateConfig(Command):
+    """Models, input and output."""
+
+    LEGACY = legacy.TRANSLATE
+    REQUIRED = ("models",)
+
+    search: SearchConfig
+    read: ReadConfig
+    device: DeviceConfig
+    log: LogConfig
+    models: tuple[str, ...] = option(
+        (), many(FOLDER, split=False), "a model folder, s2s's or Sockeye's; several are an ensemble", "-m", "--model"
+    )
+    checkpoints: tuple[int, ...] = option((), many(integer(0)), "a checkpoint for each model, not its best", "-c")
+    input: str | None = option(None, FILE, "the text to translate (default: standard input)", "-i")
+    input_factors: tuple[str, ...] = option((), FILES, "its factor files; without them, write word|f1|f2", "-if")
+    json_input: bool = option(False, SWITCH, "each line is JSON with text, and maybe factors, constraints, avoid")
+    chunk_size: int | None = option(None, COUNT, "most lines sorted by length together (default: 32 batches)")
+    output: str | None = option(None, FILE, "write here, with a log beside it (default: standard output)", "-o")
+    output_type: str = option("translation", choice(*OUTPUT_TYPES, refused=("beam_store",)), "what to print")
+    attention: bool = option(False, SWITCH, "print JSON, with tokens and attention weights")
+    sure_align_threshold: float = option(0.9, number(0, 1), "attention above this is an alignment link")
+    override_dtype: str | None = option(None, choice("float32", refused=("float16",)), "the type to compute in")
+
+    def __post_init__(self) -> None:
+        require(
+            len(self.checkpoints) in (0, len(self.models)),
+            f"--checkpoints has {len(self.checkpoints)} numbers for {len(self.models)} models; give one for each",
+        )
+        require(
+            not (self.json_input and self.input_factors),
+            '--input-factors does not combine with --json-input; put "factors" in the JSON',
+        )
+
+    @property
+    def printed_type(self) -> str:
+        return "json" if self.search.nbest_size > 1 or self.attention else self.output_type
+
+
+@dataclass(frozen=True)
+class ScoreConfig(Command):
+    """Model, input and output."""
+
+    LEGACY = legacy.SCORE
+    REQUIRED = ("model", "source", "target")
+
+    scoring: ScoringConfig
+    read: ReadConfig
+    device: DeviceConfig
+    log: LogConfig
+    model: str = option("", FOLDER, "a model folder, s2s's or Sockeye's", "-m")
+    source: str = option("", FILE, "source text", "-s")
+    target: str = option("", FILE, "target text, line by line with the source", "-t")
+    source_factors: tuple[str, ...] = option((), FILES, "files with one feature for each source word", "-sf")
+    output: str | None = option(None, FILE, "write here, with a log beside it (default: standard output)", "-o")
+    output_type: str = option("score", choice("score", "pair_with_score", "json"), "what to print")
+    attention: bool = option(False, SWITCH, "print JSON, with attention weights")
+
+
+@dataclass(frozen=True)
+class PrepareConfig(Command):
+    """Output."""
+
+    LEGACY = legacy.PREPARE_DATA
+    REQUIRED = ("output",)
+
+    corpus: CorpusConfig
+    text: TextConfig
+    vocab: VocabConfig
+    log: LogConfig
+    output: str = option("", FOLDER, "the folder to create", "-o")
+    seed: int = option(13, integer(0), "fixes the sample that subwords are learnt on")
+
+    def __post_init__(self) -> None:
+        self.corpus.files().check("")
+
+
+@dataclass(frozen=True)
+class AverageConfig(Command):
+    """Averaging."""
+
+    REQUIRED = ("inputs", "output")
+
+    log: LogConfig
+    inputs: tuple[str, ...] = option((), FILES, "a model folder, or parameter files", positional=True)
+    output: str = option("", FILE, "the parameter file to write", "-o")
+    n: int = option(4, COUNT, "how many checkpoints to average")
+    metric: str = option("perplexity", METRIC, "the validation metric that ranks checkpoints")
+    strategy: str = option(
+        "best",
+        choice("best", "last", "lifespan"),
+        "the best N; the N that end at the best; or the N that stayed best the longest",
+    )
+
+
+@dataclass(frozen=True)
+class EvaluateConfig(Command):
+    """Evaluation."""
+
+    REQUIRED = ("references",)
+
+    read: ReadConfig
+    log: LogConfig
+    references: str = option("", FILE, "the reference text", "-r")
+    hypotheses: tuple[str, ...] = option(("-",), FILES, "outputs to score; - is standard input", "-i")
+    metrics: tuple[str, ...] = option(
+        ("bleu", "chrf"),
+        many(choice("bleu", "chrf", "ter", "wer", "ser", refused=("rouge1", "rouge2", "rougel"))),
+        "what to compute; wer and ser are word and sequence error rates",
+    )
+    sentence: bool = option(False, SWITCH, "print the scores of each line", "-s")
+    offset: float = option(0.01, number(0), "stands in for a count of zero in Sockeye's BLEU")
+    not_strict: bool = option(False, SWITCH, "score the lines that both files have, if their counts differ", "-n")
+    sacrebleu: bool = option(False, SWITCH, "print standard scores, from 0 to 100, with their signatures")
+    tokenize: str = option("13a", BLEU_TOKENIZER, "sacreBLEU's tokeniser")
+    lowercase: bool = option(False, SWITCH, "ignore case")
+    significance: bool = option(
+        False, SWITCH, "like --sacrebleu, with a paired bootstrap test of each output against the first"
+    )
+
+    def __post_init__(self) -> None:
+        require(
+            not self.significance or len(self.hypotheses) > 1,
+            "--significance compares outputs; give --hypotheses two or more files, the baseline first",
+        )
+        require(not (self.significance and self.sentence), "--significance tests whole files; drop --sentence")
+
+
+@dataclass(frozen=True)
+class ConvertConfig(Command):
+    """Conversion."""
+
+    REQUIRED = ("old", "new")
+
+    log: LogConfig
+    old: str = option("", FOLDER, "a Sockeye 1 model folder, which is left as it is", positional=True)
+    new: str = option("", FOLDER, "the s2s model folder to create", positional=True)

@@ -1,0 +1,42 @@
+"""Options that several commands share."""
+
+from dataclasses import dataclass
+
+from s2s.config.kinds import ENCODING, SWITCH, choice, integer, many
+from s2s.config.options import Options, option, require
+
+
+@dataclass(frozen=True)
+class LogConfig(Options):
+    """Logging."""
+
+    quiet: bool = option(False, SWITCH, "print nothing but errors to the console", "-q")
+    no_logfile: bool = option(False, SWITCH, "write no log file")
+    loglevel: str = option("INFO", choice("INFO", "DEBUG"), "how much to log")
+
+
+@dataclass(frozen=True)
+class DeviceConfig(Options):
+    """Hardware."""
+
+    device_ids: tuple[int, ...] = option(
+        (-1,), many(integer(-1024, 1024)), "the GPU to use; -1 takes one if there is one, else the CPU"
+    )
+    use_cpu: bool = option(False, SWITCH, "run on the CPU even if there is a GPU")
+    threads: int | None = option(None, integer(1, 1024), "CPU threads (default: the cores this process may use)")
+    backend: str = option(
+        "auto", choice("auto", "fused", "reference"), "auto is fused; reference is the slow, plain version"
+    )
+
+    def __post_init__(self) -> None:
+        require(
+            self.use_cpu or (len(self.device_ids) == 1 and self.device_ids[0] >= -1),
+            "--device-ids: s2s runs on one device; name one GPU, or give -1",
+        )
+
+
+@dataclass(frozen=True)
+class ReadConfig(Options):
+    """Reading text."""
+
+    encoding: str = option("utf-8", ENCODING, "encoding of input files that have no byte-order mark")

@@ -1,0 +1,155 @@
+"""The kinds of value an option can take.
+
+The command line, YAML files and Python callers all pass through the same converters. Each accepts
+text or an already converted value, and raises ValueError with what it expected.
+"""
+
+import codecs
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Kind:
+    convert: Callable[[Any], Any]
+    metavar: str
+    nargs: str | int | None = None
+
+
+def _scalar(value: Any) -> str:
+    if value is None or isinstance(value, list | tuple | dict):
+        raise ValueError("expected a single value")
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def shown(value: Any) -> str:
+    """A value as an error message quotes it: on one line, and short."""
+    quoted = repr(value)
+    return quoted if len(quoted) <= 60 else quoted[:57] + "..."
+
+
+def _text(value: Any) -> str:
+    result = _scalar(value)
+    if not result or "\0" in result:
+        raise ValueError(f"expected a name, got {shown(result)}")
+    return result
+
+
+def _switch(value: Any) -> bool:
+    word = _scalar(value).lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(f"expected true or false, got {shown(value)}")
+    return word in ("true", "yes", "on", "1")
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "a".encode(_text(value))  # rejects codecs that are not for text, such as base64
+        return codecs.lookup(_text(value)).name
+    except (LookupError, UnicodeError):
+        raise ValueError(f"unknown encoding {shown(value)}; try latin-1, cp1252 or utf-16-le") from None
+
+
+TEXT = Kind(_text, "NAME")
+FILE = Kind(_text, "FILE")
+FOLDER = Kind(_text, "FOLDER")
+SWITCH = Kind(_switch, "", nargs=0)
+ENCODING = Kind(_encoding, "NAME")
+
+
+def integer(low: int = 0, high: int = 2**62) -> Kind:
+    def convert(value: Any) -> int:
+        word = _scalar(value)
+        try:
+            result: float = int(word) if word.lstrip("+-").isdigit() else float(word)
+        except ValueError:
+            result = math.nan
+        if not low <= result <= high or result != int(result):
+            bounds = f"of at least {low}" if high == 2**62 else f"from {low} to {high}"
+            raise ValueError(f"expected a whole number {bounds}, got {shown(value)}")
+        return int(result)
+
+    return Kind(convert, "N")
+
+
+def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False, below: bool = False) -> Kind:
+    """A finite number from low to high; `above` and `below` leave out the bounds themselves."""
+
+    def convert(value: Any) -> float:
+        word = _scalar(value)
+        try:
+            result = float(word)
+        except ValueError:
+            result = math.nan
+        inside = (low < result if above else low <= result) and (result < high if below else result <= high)
+        if not (inside and math.isfinite(result)):
+            bounds = [f"{'above' if above else 'of at least'} {low:g}"] if low > -math.inf else []
+            bounds += [f"{'below' if below else 'at most'} {high:g}"] if high < math.inf else []
+            raise ValueError(f"expected a number {' and '.join(bounds)}".rstrip() + f", got {shown(value)}")
+        return result
+
+    return Kind(convert, "X")
+
+
+COUNT = integer(1)
+POSITIVE = number(0, above=True)
+FRACTION = number(0, 1, below=True)
+
+
+def choice(*allowed: str, refused: Sequence[str] = ()) -> Kind:
+    """One of some words. `refused` are Sockeye's choices that s2s does not offer."""
+
+    def convert(value: Any) -> str:
+        word = _scalar(value)
+        if word in refused:
+            raise ValueError(f"s2s does not support {word}; choose from {', '.join(allowed)}")
+        if word not in allowed:
+            raise ValueError(f"expected one of {', '.join(allowed)}, got {shown(value)}")
+        return word
+
+    return Kind(convert, "{" + ",".join(allowed) + "}")
+
+
+def pair(kind: Kind, unset: Any = None) -> Kind:
+    """`x:y`, or one value for both. A side given as None takes `unset`, if there is one."""
+
+    def convert(value: Any) -> tuple[Any, Any]:
+        parts = list(value) if isinstance(value, list | tuple) else _scalar(value).split(":")
+        if len(parts) not in (1, 2):
+            raise ValueError(f"expected one value, or two joined by a colon, got {shown(value)}")
+        sides = [unset if unset is not None and part in (None, "None") else kind.convert(part) for part in parts]
+        return sides[0], sides[-1]
+
+    return Kind(convert, f"{kind.metavar}[:...]")
+
+
+def many(kind: Kind, nargs: str = "+", *, split: bool = True) -> Kind:
+    """A list. In YAML it may be one string of words, unless its items (paths) can hold spaces."""
+
+    def convert(value: Any) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple):
+            value = _scalar(value).split() if split else [value]
+        return tuple(kind.convert(item) for item in value)
+
+    return Kind(convert, kind.metavar, nargs)
+
+
+FILES = many(FILE, split=False)
+
+
+def table(left: Kind, right: Kind, metavar: str) -> Kind:
+    """`a:b,c:d`, or in YAML a mapping or a list of pairs."""
+
+    def convert(value: Any) -> tuple[tuple[Any, Any], ...]:
+        if isinstance(value, dict):
+            value = list(value.items())
+        entries = value if isinstance(value, list | tuple) else _scalar(value).split(",")
+        rows = [entry if isinstance(entry, list | tuple) else _scalar(entry).strip().split(":") for entry in entries]
+        if any(len(row) != 2 for row in rows):
+            raise ValueError(f"expected {metavar}, got {shown(value)}")
+        return tuple((left.convert(a), right.convert(b)) for a, b in rows)
+
+    return Kind(convert, metavar)

@@ -1,0 +1,161 @@
+"""What a model is: its architecture, its dropout and how its weights start."""
+
+from dataclasses import dataclass
+
+from s2s.config.kinds import COUNT, FRACTION, POSITIVE, SWITCH, choice, integer, many, number, pair
+from s2s.config.options import Options, option, require
+
+CELLS = ("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru", "rnn_tanh", "rnn_relu")
+ATTENTIONS = ("mlp", "dot", "bilinear", "mhdot", "location", "fixed", "coverage")
+COVERAGES = ("count", "fertility", "gru", "tanh", "sigmoid", "relu", "softrelu")
+_OTHER_ENCODERS = ("rnn-with-conv-embed", "transformer", "transformer-with-conv-embed", "cnn", "image-pretrain-cnn")
+_SIZE = integer(1, 2**20)
+
+
+@dataclass(frozen=True)
+class ModelConfig(Options):
+    """Architecture."""
+
+    encoder: str = option("rnn", choice("rnn", refused=_OTHER_ENCODERS), "encoder family")
+    decoder: str = option("rnn", choice("rnn", refused=("transformer", "cnn")), "decoder family")
+    num_layers: tuple[int, int] = option((6, 6), pair(integer(1, 256)), "layers, encoder:decoder")
+    num_embed: tuple[int, int] = option((512, 512), pair(_SIZE, unset=512), "embedding size, source:target")
+    rnn_cell_type: str = option("lstm", choice(*CELLS), "the cell; ln adds layer norms, lng has one for each gate")
+    rnn_num_hidden: int = option(1024, _SIZE, "state size; each direction of the first encoder layer gets half")
+    rnn_residual_connections: bool = option(False, SWITCH, "add each upper layer's input to its output")
+    rnn_first_residual_layer: int = option(2, integer(2), "lowest layer, from 1, that has a residual connection")
+    rnn_encoder_reverse_input: bool = option(False, SWITCH, "read the source backwards")
+    rnn_decoder_state_init: str = option(
+        "last", choice("zero", "last", "avg"), "the encoder summary that starts the decoder"
+    )
+    rnn_enc_last_hidden_concat_to_embedding: bool = option(
+        False, SWITCH, "append the last encoder output to every target embedding"
+    )
+    rnn_context_gating: bool = option(False, SWITCH, "blend decoder output and context with a learnt gate")
+    rnn_attention_type: str = option("mlp", choice(*ATTENTIONS), "how source positions are scored")
+    rnn_attention_num_hidden: int | None = option(
+        None, _SIZE, "inner size of mlp, coverage and dot attention (default: --rnn-num-hidden)"
+    )
+    rnn_attention_use_prev_word: bool = option(False, SWITCH, "put the previous word's embedding in the query")
+    rnn_attention_in_upper_layers: bool = option(
+        False, SWITCH, "attend after the first decoder layer and give the context to those above"
+    )
+    rnn_scale_dot_attention: bool = option(False, SWITCH, "divide dot scores by the root of the attention size")
+    rnn_attention_mhdot_heads: int | None = option(None, COUNT, "heads of mhdot attention")
+    rnn_attention_coverage_type: str = option("count", choice(*COVERAGES), "how coverage is updated")
+    rnn_attention_coverage_num_hidden: int = option(1, _SIZE, "size of each source position's coverage")
+    rnn_attention_coverage_max_fertility: int = option(2, COUNT, "largest fertility of a source word")
+    source_factors_num_embed: tuple[int, ...] = option((), many(_SIZE), "embedding size of each appended factor")
+    source_factors_combine: str = option(
+        "concat", choice("concat", "sum"), "append factor embeddings to the word's, or add them", "-sfc"
+    )
+    weight_tying: bool = option(False, SWITCH, "share the matrices that --weight-tying-type names")
+    weight_tying_type: str = option(
+        "trg_softmax", choice("trg_softmax", "src_trg", "src_trg_softmax"), "which word matrices are one"
+    )
+    layer_normalization: bool = option(
+        False, SWITCH, "normalise attention, the decoder's start and its hidden layer (not the cells)"
+    )
+    weight_normalization: bool = option(False, SWITCH, "give output rows unit length and a learnt scale")
+    lhuc: tuple[str, ...] = option(
+        (),
+        many(choice("encoder", "decoder", "state_init", "all")),
+        "add a scale to each hidden unit of these parts, and train only those scales",
+    )
+
+    def __post_init__(self) -> None:
+        hidden, heads = self.rnn_num_hidden, self.rnn_attention_mhdot_heads
+        require(hidden % 2 == 0, f"--rnn-num-hidden {hidden}: the bidirectional layer halves it; give an even size")
+        require(
+            self.rnn_attention_type != "mhdot" or (heads and hidden % heads == 0),
+            f"mhdot attention needs --rnn-attention-mhdot-heads; give a divisor of --rnn-num-hidden {hidden}",
+        )
+        require(
+            not (self.rnn_context_gating and self.rnn_attention_in_upper_layers),
+            "--rnn-context-gating does not combine with --rnn-attention-in-upper-layers; drop one",
+        )
+        require(
+            self.rnn_attention_type != "coverage"
+            or self.rnn_attention_coverage_type not in ("count", "fertility")
+            or self.rnn_attention_coverage_num_hidden == 1,
+            f"{self.rnn_attention_coverage_type} coverage is one number; set --rnn-attention-coverage-num-hidden 1",
+        )
+        require(
+            not self.ties("softmax") or self.num_embed[1] == hidden,
+            f"--weight-tying of the output layer needs the target's --num-embed ({self.num_embed[1]}) "
+            f"to equal --rnn-num-hidden ({hidden}); change one",
+        )
+        require(
+            not self.ties("src") or self.num_embed[0] == self.num_embed[1],
+            "--weight-tying of both embeddings needs one size; give --num-embed a single value",
+        )
+
+    def ties(self, matrix: str) -> bool:
+        """Whether `src` or `softmax` shares the target embedding."""
+        return self.weight_tying and matrix in self.weight_tying_type.split("_")
+
+    def has_lhuc(self, part: str) -> bool:
+        return part in self.lhuc or "all" in self.lhuc
+
+    def is_residual(self, layer: int) -> bool:
+        """For a layer counted from 0."""
+        return self.rnn_residual_connections and layer + 1 >= self.rnn_first_residual_layer
+
+    @property
+    def attention_size(self) -> int:
+        return self.rnn_attention_num_hidden or self.rnn_num_hidden
+
+    def factor_sizes(self, count: int) -> tuple[int, ...]:
+        if self.source_factors_combine == "sum":
+            return (self.num_embed[0],) * count
+        require(
+            len(self.source_factors_num_embed) == count,
+            f"--source-factors-num-embed has {len(self.source_factors_num_embed)} sizes for {count} source factors; "
+            "give one for each file of --source-factors",
+        )
+        return self.source_factors_num_embed
+
+
+@dataclass(frozen=True)
+class DropoutConfig(Options):
+    """Dropout."""
+
+    embed_dropout: tuple[float, float] = option((0.0, 0.0), pair(FRACTION), "on embeddings, source:target")
+    rnn_dropout_inputs: tuple[float, float] = option(
+        (0.0, 0.0), pair(FRACTION), "on a cell's input, one mask a sentence, encoder:decoder"
+    )
+    rnn_dropout_states: tuple[float, float] = option(
+        (0.0, 0.0), pair(FRACTION), "on a cell's state, one mask a sentence, encoder:decoder"
+    )
+    rnn_dropout_recurrent: tuple[float, float] = option(
+        (0.0, 0.0), pair(FRACTION), "on the candidate of a plain lstm, encoder:decoder"
+    )
+    rnn_decoder_hidden_dropout: float = option(0.2, FRACTION, "on the decoder's output joined with the context")
+
+
+@dataclass(frozen=True)
+class InitConfig(Options):
+    """Initial weights."""
+
+    weight_init: str = option("xavier", choice("xavier", "uniform"), "how matrices start")
+    weight_init_scale: float = option(3.0, POSITIVE, "Xavier's magnitude, or the uniform bound")
+    weight_init_xavier_factor_type: str = option(
+        "avg", choice("in", "out", "avg"), "scale by inputs, outputs or their mean"
+    )
+    weight_init_xavier_rand_type: str = option("uniform", choice("uniform", "gaussian"), "Xavier's distribution")
+    embed_weight_init: str = option("default", choice("default", "normal"), "like other matrices, or Gaussian")
+    rnn_h2h_init: str = option(
+        "orthogonal", choice("orthogonal", "orthogonal_stacked", "default"), "how recurrent matrices start"
+    )
+    rnn_forget_bias: float = option(0.0, number(-1e6, 1e6), "starting bias of an LSTM's forget gate")
+
+
+@dataclass(frozen=True)
+class LengthConfig(Options):
+    """What a model records about lengths. These are stored values, not flags."""
+
+    source_with_eos: bool = option(True, SWITCH, "whether the source ends in an end marker")
+    max_input_tokens: int = option(99, COUNT, "longer inputs are translated in pieces")
+    source_positions: int = option(100, COUNT, "positions that location attention can address")
+    length_ratio_mean: float = option(1.0, number(0, 1e6), "target length over source length, markers included")
+    length_ratio_std: float = option(0.0, number(0, 1e6), "the deviation of that ratio")

@@ -1,0 +1,103 @@
+"""How options are declared, converted and written back."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from s2s.config.kinds import Kind
+from s2s.errors import InputError
+
+
+@dataclass(frozen=True)
+class Option:
+    kind: Kind
+    help: str
+    default: Any
+    aliases: tuple[str, ...]
+    bare: Any  # the value of a flag given with no argument, where it may be
+    positional: bool
+
+    def convert(self, name: str, value: Any, origin: str = "") -> Any:
+        try:
+            return self.kind.convert(value)
+        except ValueError as error:
+            raise InputError(f"{origin}{flag(name)}: {error}") from None
+
+
+def option(default: Any, kind: Kind, help: str, *aliases: str, bare: Any = None, positional: bool = False) -> Any:
+    """Declare a field that is also a flag and a YAML key, both named after it."""
+    return dataclasses.field(
+        default=default, metadata={"option": Option(kind, help, default, aliases, bare, positional)}
+    )
+
+
+def flag(name: str) -> str:
+    return "-" + name if len(name) == 1 else "--" + name.replace("_", "-")
+
+
+def spell(value: Any) -> str:
+    """A value as one would type it."""
+    if isinstance(value, tuple | list):
+        return ":".join(map(spell, value)) or "unset"
+    return "unset" if value is None else str(value)
+
+
+def suggestion(word: str, known: Iterable[str], otherwise: str = "see --help") -> str:
+    close = difflib.get_close_matches(word[:100], list(known), n=1)
+    return f"did you mean {close[0]}?" if close else otherwise
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def _plain(value: Any) -> Any:
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+@dataclass(frozen=True)
+class Options:
+    """A group of options, or a group of groups. Names are unique across a whole command.
+
+    The first line of a group's docstring is its title in --help.
+    """
+
+    @classmethod
+    def groups(cls) -> dict[str, dict[str, Option]]:
+        own = {f.name: f.metadata["option"] for f in dataclasses.fields(cls) if "option" in f.metadata}
+        found = {(cls.__doc__ or "").splitlines()[0].rstrip("."): own} if own else {}
+        for group in cls._subgroups().values():
+            found |= group.groups()
+        return found
+
+    @classmethod
+    def declared(cls) -> dict[str, Option]:
+        return {name: spec for group in cls.groups().values() for name, spec in group.items()}
+
+    @classmethod
+    def _subgroups(cls) -> dict[str, type["Options"]]:
+        fields = dataclasses.fields(cls)
+        return {f.name: f.type for f in fields if isinstance(f.type, type) and issubclass(f.type, Options)}
+
+    @classmethod
+    def build(cls, values: Mapping[str, Any]) -> Self:
+        """Convert and check the values that belong here. None means "not given"."""
+        arguments: dict[str, Any] = {name: group.build(values) for name, group in cls._subgroups().items()}
+        for field in dataclasses.fields(cls):
+            if "option" in field.metadata and values.get(field.name) is not None:
+                arguments[field.name] = field.metadata["option"].convert(field.name, values[field.name])
+        return cls(**arguments)
+
+    def values(self) -> dict[str, Any]:
+        """Flat plain data, from which `build` makes an equal object."""
+        flat: dict[str, Any] = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, Options):
+                flat |= value.values()
+            else:
+                flat[field.name] = _plain(value)
+        return flat

@@ -1,0 +1,85 @@
+"""How a trained model translates and scores."""
+
+from dataclasses import dataclass
+
+from s2s.config.kinds import COUNT, FILE, SWITCH, choice, integer, number, pair
+from s2s.config.options import Options, option, require
+
+
+@dataclass(frozen=True)
+class CostConfig(Options):
+    """From probabilities to scores."""
+
+    length_penalty_alpha: float = option(1.0, number(-10, 10), "exponent of the length penalty; 0 turns it off")
+    length_penalty_beta: float = option(0.0, number(0, 1e6), "added to the length inside the penalty")
+    brevity_penalty_type: str = option(
+        "none", choice("none", "constant", refused=("learned",)), "penalise outputs shorter than expected"
+    )
+    brevity_penalty_weight: float = option(1.0, number(0, 1e6), "strength of the brevity penalty")
+    brevity_penalty_constant_length_ratio: float = option(
+        0.0, number(0, 1e6), "expected output length over input length; 0 takes the training mean"
+    )
+    bucket_width: int = option(
+        10, integer(0), "the output's limit and expected length go by the input's length rounded up to this"
+    )
+    softmax_temperature: float | None = option(None, number(1e-6, 1e6), "divide the logits by this")
+    ensemble_mode: str = option(
+        "linear", choice("linear", "log_linear"), "average several models' probabilities, or their logarithms"
+    )
+
+
+@dataclass(frozen=True)
+class SearchConfig(Options):
+    """Search."""
+
+    cost: CostConfig
+    beam_size: int = option(5, integer(1, 100_000), "hypotheses kept at each step; 1 is greedy", "-b")
+    nbest_size: int = option(1, COUNT, "hypotheses to return; more than 1 prints JSON")
+    beam_prune: float = option(0.0, number(0), "drop hypotheses this far behind the best finished one", "-p")
+    beam_search_stop: str = option("all", choice("all", "first"), "end when all hypotheses have finished, or one")
+    batch_size: int = option(64, COUNT, "sentences searched together")
+    max_input_len: int | None = option(
+        None, integer(2, 10**6), "translate longer inputs, end marker included, in pieces (default: the model's)", "-n"
+    )
+    max_output_length: int | None = option(
+        None, integer(1, 10**6), "most search steps, in place of the limit from the input's length"
+    )
+    max_output_length_num_stds: float = option(
+        2.0, number(-1e3, 1e3), "deviations above the training length ratio that an output may reach"
+    )
+    sample: int | None = option(
+        None, integer(0), "draw tokens at random, from the N likeliest if N is given", "--top-k", bare=0
+    )
+    top_p: float | None = option(
+        None, number(0, 1, above=True), "draw tokens at random, from the likeliest that hold this probability"
+    )
+    seed: int | None = option(None, integer(0), "makes sampling repeatable")
+    avoid_list: str | None = option(None, FILE, "phrases, one a line, that no output may hold")
+    strip_unknown_words: bool = option(False, SWITCH, "delete <unk> from the output")
+    replace_unknown: bool = option(False, SWITCH, "replace <unk> by the source word that it attends to most")
+
+    def __post_init__(self) -> None:
+        require(
+            self.nbest_size <= self.beam_size,
+            f"--nbest-size {self.nbest_size} is more than --beam-size {self.beam_size}; widen the beam",
+        )
+        require(
+            not (self.strip_unknown_words and self.replace_unknown),
+            "--strip-unknown-words and --replace-unknown exclude each other; drop one",
+        )
+
+    @property
+    def sampling(self) -> bool:
+        return self.sample is not None or self.top_p is not None
+
+
+@dataclass(frozen=True)
+class ScoringConfig(Options):
+    """Scoring."""
+
+    cost: CostConfig
+    batch_size: int = option(500, COUNT, "most pairs scored together", "-b")
+    max_seq_len: tuple[int, int] | None = option(
+        None, pair(integer(2)), "cut longer sentences, end marker included, with a warning (default: cut nothing)"
+    )
+    score_type: str = option("neglogprob", choice("neglogprob", "logprob"), "the sign of the score")

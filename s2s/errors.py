@@ -1,0 +1,73 @@
+"""Failures that the user can cure. Each has a one-line message and its own exit status."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class S2SError(Exception):
+    """Base of every error that s2s raises on purpose."""
+
+    exit_status = 1
+
+
+class InputError(S2SError):
+    """A flag, file or model folder that cannot be used as given."""
+
+    exit_status = 2
+
+
+class DivergenceError(S2SError):
+    """Training kept producing non-finite or absurd values."""
+
+    exit_status = 3
+
+
+class WriteError(S2SError):
+    """A file could not be written. What was saved before is intact."""
+
+    exit_status = 4
+
+    def __init__(self, path: object, cause: OSError) -> None:
+        super().__init__(
+            f"cannot write {path}: {cause.strerror or cause}; "
+            "free some space or choose a writable path, then run the same command again"
+        )
+
+
+class MemoryLimitError(S2SError):
+    """The smallest possible piece of work does not fit in memory."""
+
+    exit_status = 5
+
+
+class Interrupted(S2SError):
+    """A signal stopped the command. The status follows the shell's rule, 128 + signal."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an allocation failed. On a CPU torch raises a plain RuntimeError for that."""
+    signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "could not create a primitive")
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    )
+
+
+def in_halves(work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], advice: str) -> list[Result]:
+    """`work(items)`, done in ever smaller parts while memory runs out."""
+    try:
+        return work(items)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+    # Out here the failed attempt's tensors have been freed.
+    if len(items) == 1:
+        raise MemoryLimitError(f"a single sentence does not fit in memory; {advice}")
+    middle = len(items) // 2
+    return in_halves(work, items[:middle], advice) + in_halves(work, items[middle:], advice)

@@ -1,0 +1,52 @@
+"""Log files, in Sockeye's line format."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+_FORMAT = logging.Formatter("[%(asctime)s:%(levelname)s:%(name)s:%(funcName)s] %(message)s", "%Y-%m-%d:%H:%M:%S")
+
+
+class LogFile(logging.Handler):
+    """Holds records back until `open` names a file, so that a refused command writes nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(_FORMAT)
+        self.path: Path | None = None
+        self.waiting: list[str] = []
+
+    def open(self, path: Path) -> None:
+        self.path = path
+        self.flush()
+
+    def open_beside(self, output: str | None) -> None:
+        """For a command that writes its results to `output`, unless that is a pipe or a device."""
+        if output and Path(output).is_file() and not output.startswith(("/dev/", "/proc/")):
+            self.open(Path(output + ".log"))
+        else:
+            logging.getLogger("s2s").removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.waiting.append(self.format(record) + "\n")
+        self.flush()
+
+    def flush(self) -> None:
+        if self.path is None or not self.waiting:
+            return
+        lines, self.waiting = self.waiting, []
+        # A lost log line is no reason to stop; the next real write reports a full disk.
+        with contextlib.suppress(OSError), open(self.path, "a", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.writelines(lines)
+
+
+@contextlib.contextmanager
+def log_file(enabled: bool) -> Iterator[LogFile]:
+    logger, handler = logging.getLogger("s2s"), LogFile()
+    if enabled:
+        logger.addHandler(handler)
+    try:
+        yield handler
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,36 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "s2s/__init__.py").read_text(encoding="utf-8"))[0]
+COMMANDS = ("train", "translate", "score", "evaluate", "average", "prepare_data", "convert")
+
+setup(
+    name="s2s",
+    version=VERSION,
+    description="Trains and runs recurrent sequence-to-sequence models; a successor to Sockeye 1's RNNs",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["s2s", "s2s.*"]),
+    package_data={"s2s": ["py.typed"]},
+    install_requires=[
+        "torch>=2.11",
+        "numpy>=1.26",
+        "pyyaml>=6.0",
+        "sacrebleu>=2.4",
+        "safetensors>=0.4",
+        "sentencepiece>=0.2",
+        "tensorboard>=2.16",
+        "tqdm>=4.66",
+    ],
+    extras_require={"plot": ["matplotlib>=3.8"]},
+    entry_points={
+        "console_scripts": [
+            "s2s = s2s.__main__:main",
+            *(f"s2s-{command.replace('_', '-')} = s2s.{command}:main" for command in COMMANDS),
+        ]
+    },
+)
