@@ -1,0 +1,77 @@
+"""Groups sentences of like length into padded batches."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from s2s.data.corpus import Corpus, Side
+from s2s.data.vocab import BOS, EOS, PAD
+
+_SOURCE_SLACK = 3  # a batch's padded sources may be this many times what is usual for its size
+
+
+class Batch(NamedTuple):
+    source: Tensor  # (S, B, 1 + factors)
+    source_lengths: Tensor  # (B,)
+    inputs: Tensor  # (T, B): the start marker, then the target
+    labels: Tensor  # (N,): the real tokens to predict, end markers included
+    positions: Tensor  # (N,): where each lies in the flattened (T, B)
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device) for tensor in self))
+
+
+def pad(side: Side, indices: np.ndarray, with_eos: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Ids (length, B, streams) and lengths (B,)."""
+    starts = side.offsets[indices]
+    lengths = side.offsets[indices + 1] - starts
+    steps = np.arange(lengths.max() + with_eos)[:, None]
+    real = steps < lengths
+    ids = np.full((len(steps), len(indices), side.ids.shape[1]), PAD, dtype=np.int64)
+    ids[real] = side.ids[(starts + steps)[real]]
+    if with_eos:
+        ids[steps == lengths] = EOS
+    return ids, lengths + with_eos
+
+
+def make_batch(corpus: Corpus, indices: np.ndarray, source_with_eos: bool) -> Batch:
+    source, source_lengths = pad(corpus.source, indices, source_with_eos)
+    target = pad(corpus.target, indices, True)[0][..., 0]
+    inputs = np.concatenate([np.full_like(target[:1], BOS), target[:-1]])
+    positions = np.flatnonzero(target != PAD)
+    return Batch(*map(torch.from_numpy, (source, source_lengths, inputs, target.ravel()[positions], positions)))
+
+
+def cut(order: np.ndarray, budgets: list[tuple[np.ndarray, float]], most: int) -> list[np.ndarray]:
+    """Cut `order` into runs of at most `most` sentences.
+
+    Each budget is the sentences' lengths and the most padded tokens in a run. A sentence that is
+    over budget by itself gets its own run.
+    """
+    runs, start = [], 0
+    while start < len(order):
+        count = most
+        for lengths, budget in budgets:
+            count = min(count, int(budget // max(1, lengths[order[start]])))
+            longest = np.maximum.accumulate(lengths[order[start : start + count]])
+            count = int(np.count_nonzero(longest * np.arange(1, len(longest) + 1) <= budget))
+        runs.append(order[start : start + max(1, count)])
+        start += max(1, count)
+    return runs
+
+
+def group(corpus: Corpus, indices: np.ndarray, size: int, unit: str) -> list[np.ndarray]:
+    """Batches of `size` sentences or target tokens (padding and end markers included), short ones first.
+
+    Sentences of equal lengths keep the order of `indices`.
+    """
+    source, target = corpus.source.lengths + 1, corpus.target.lengths + 1
+    # Sources rise and fall in turn, so a batch that spans two target lengths still has like sources.
+    zigzag = np.where(target[indices] % 2, source[indices], -source[indices])
+    order = indices[np.lexsort((zigzag, target[indices]))]
+    if unit == "sentence":
+        return cut(order, [], size)
+    usual = size * max(1.0, source.sum() / target.sum())
+    return cut(order, [(target, size), (source, _SOURCE_SLACK * usual)], size)

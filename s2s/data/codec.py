@@ -1,0 +1,63 @@
+"""Everything that turns a model's text into ids and back, and its files in a folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from s2s.config.data import TextConfig
+from s2s.config.documents import MAX_JSON_BYTES, read_bytes
+from s2s.data.text import clean, normalize
+from s2s.data.tokenizers import SUBWORD_KINDS, SubwordTokenizer, Tokenizer, plain_tokenizer
+from s2s.data.vocab import Vocabulary
+
+_SUBWORD_FILES = ("subword.src.model", "subword.trg.model")
+_TARGET_VOCAB = "vocab.trg.0.json"
+
+
+def source_streams(config: TextConfig, tokenizer: Tokenizer, text: str, factors: Sequence[str]) -> list[list[str]]:
+    """The tokens of a raw source line, then of each factor. Every piece of a word gets the word's factors."""
+    tokens = tokenizer.split(clean(text, config))
+    if not factors:
+        return [tokens]
+    words = tokenizer.word_indices(tokens)
+    columns = [normalize(factor, config.unicode_normalization).split() for factor in factors]
+    return [tokens, *([column[word] for word in words] for column in columns)]
+
+
+@dataclass(frozen=True, eq=False)
+class Codec:
+    config: TextConfig
+    source_tokenizer: Tokenizer
+    target_tokenizer: Tokenizer
+    source_vocabs: tuple[Vocabulary, ...]  # words, then factors
+    target_vocab: Vocabulary
+
+    @property
+    def factor_count(self) -> int:
+        return len(self.source_vocabs) - 1
+
+    def source_tokens(self, text: str, factors: Sequence[str] = ()) -> list[list[str]]:
+        return source_streams(self.config, self.source_tokenizer, text, factors)
+
+    def source_ids(self, streams: Sequence[Sequence[str]]) -> list[list[int]]:
+        return [vocab.encode(tokens) for vocab, tokens in zip(self.source_vocabs, streams, strict=True)]
+
+    def target_tokens(self, text: str) -> list[str]:
+        return self.target_tokenizer.split(clean(text, self.config))
+
+    def files(self) -> dict[str, bytes]:
+        files = {f"vocab.src.{k}.json": vocab.to_json() for k, vocab in enumerate(self.source_vocabs)}
+        files[_TARGET_VOCAB] = self.target_vocab.to_json()
+        models = self.source_tokenizer.model, self.target_tokenizer.model
+        return files | {name: model for name, model in zip(_SUBWORD_FILES, models, strict=True) if model}
+
+    @classmethod
+    def load(cls, folder: Path, config: TextConfig, factor_count: int) -> "Codec":
+        source, target = (
+            SubwordTokenizer(read_bytes(folder / name, MAX_JSON_BYTES), folder / name)
+            if kind in SUBWORD_KINDS
+            else plain_tokenizer(kind)
+            for kind, name in zip(config.tokenizer, _SUBWORD_FILES, strict=True)
+        )
+        vocabs = tuple(Vocabulary.load(folder / f"vocab.src.{k}.json") for k in range(1 + factor_count))
+        return cls(config, source, target, vocabs, Vocabulary.load(folder / _TARGET_VOCAB))

@@ -1,0 +1,29 @@
+"""The one rule for white space, and the cleaning that every line goes through."""
+
+import re
+import unicodedata
+
+from s2s.config.data import TextConfig
+
+_INVISIBLE = re.compile("[\\s\0\xad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]*")
+
+
+def is_blank(line: str) -> bool:
+    """Nothing but white space and zero-width characters."""
+    return _INVISIBLE.fullmatch(line) is not None
+
+
+def squeeze(line: str) -> str:
+    """Words with single spaces between them. Any Unicode white space, or a NUL, separates words."""
+    return "" if is_blank(line) else " ".join(line.replace("\0", " ").split())
+
+
+def normalize(line: str, form: str) -> str:
+    """`squeeze`, with accents in one form: nfc, nfd or none."""
+    if form != "none":
+        line = unicodedata.normalize("NFC" if form == "nfc" else "NFD", line)
+    return squeeze(line)
+
+
+def clean(line: str, config: TextConfig) -> str:
+    return normalize(line.lower() if config.lowercase else line, config.unicode_normalization)

@@ -1,0 +1,117 @@
+"""Cuts cleaned text into tokens, and joins tokens into text."""
+
+import io
+import itertools
+import re
+from collections.abc import Sequence
+
+from s2s.data.vocab import BOS, EOS, PAD, SPECIALS, UNK
+from s2s.errors import InputError
+
+SPACE = "\u2581"
+SUBWORD_KINDS = ("bpe", "unigram")
+# Two characters mean something to sentencepiece. In text they are swapped for kinds of white space,
+# which cleaned text never holds.
+_HIDE = str.maketrans({SPACE: "\u2003", "\u2585": "\u2002"})
+_SHOW = str.maketrans({"\u2003": SPACE, "\u2002": "\u2585", SPACE: " "})
+_MAX_LEARNT_CHARS = 1000  # longer lines are learnt from in parts
+
+
+class Tokenizer:
+    """Words between spaces."""
+
+    model: bytes | None = None  # what has to be stored
+    separator: tuple[str, ...] = ()  # the tokens that stand between two words
+
+    def split(self, text: str) -> list[str]:
+        return text.split()
+
+    def join(self, tokens: Sequence[str]) -> str:
+        return " ".join(" ".join(tokens).split())
+
+    def starts_word(self, token: str) -> bool:
+        return True
+
+    def word_indices(self, tokens: Sequence[str]) -> list[int]:
+        """For each token, the word that it is part of. A space belongs to the word after it."""
+        return list(itertools.accumulate(int(k > 0 and self.starts_word(token)) for k, token in enumerate(tokens)))
+
+    def inventory(self) -> list[str]:
+        """Tokens that it can produce even if the training text does not show them."""
+        return []
+
+
+class CharTokenizer(Tokenizer):
+    separator = (SPACE,)
+
+    def split(self, text: str) -> list[str]:
+        return list(text.translate(_HIDE).replace(" ", SPACE))
+
+    def join(self, tokens: Sequence[str]) -> str:
+        return " ".join("".join(tokens).translate(_SHOW).split())
+
+    def starts_word(self, token: str) -> bool:
+        return token.startswith(SPACE)
+
+
+class SubwordTokenizer(CharTokenizer):
+    separator = ()  # type: ignore[assignment]
+
+    def __init__(self, model: bytes, origin: object = "the subword model") -> None:
+        import sentencepiece
+
+        self.model = model
+        self.processor = sentencepiece.SentencePieceProcessor()
+        try:
+            self.processor.LoadFromSerializedProto(model)
+        except (RuntimeError, OSError):
+            raise InputError(f"{origin} is damaged; restore it from a copy") from None
+
+    def split(self, text: str) -> list[str]:
+        return self.processor.encode(text.translate(_HIDE), out_type=str)
+
+    def inventory(self) -> list[str]:
+        return [self.processor.id_to_piece(k) for k in range(len(SPECIALS), self.processor.get_piece_size())]
+
+
+def plain_tokenizer(kind: str) -> Tokenizer:
+    return CharTokenizer() if kind == "char" else Tokenizer()
+
+
+def learn_subwords(kind: str, lines: Sequence[str], size: int) -> SubwordTokenizer:
+    """Learn at most `size` pieces from cleaned lines. Equal lines give an equal model on every machine."""
+    import sentencepiece
+
+    parts = [
+        line[start : start + _MAX_LEARNT_CHARS].translate(_HIDE)
+        for line in lines
+        for start in range(0, len(line), _MAX_LEARNT_CHARS)
+    ]
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(parts),
+            model_writer=model,
+            model_type=kind,
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            pad_id=PAD,
+            unk_id=UNK,
+            bos_id=BOS,
+            eos_id=EOS,
+            # The trainer cuts these pieces out of its input, so they must be ones that cleaned text cannot hold.
+            **{f"{name}_piece": f"<\u2004{name}>" for name in ("pad", "unk", "bos", "eos")},
+            num_threads=2,  # the result depends on it
+            minloglevel=2,
+        )
+    except RuntimeError as error:
+        needed = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
+        if needed is None:
+            raise InputError(f"--tokenizer {kind} cannot learn from this text ({error}); try char") from None
+        raise InputError(
+            f"--subword-vocab-size {size} cannot hold the text's characters; give at least {needed[1]}"
+        ) from None
+    return SubwordTokenizer(model.getvalue())

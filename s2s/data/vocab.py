@@ -1,0 +1,64 @@
+"""Tokens to ids and back."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from s2s.config.documents import read_json
+from s2s.errors import InputError
+
+PAD, UNK, BOS, EOS = range(4)
+SPECIALS = ("<pad>", "<unk>", "<s>", "</s>")
+# In text these are ordinary words. Their entries start with a space, which no word does.
+_ESCAPED = {symbol: " " + symbol for symbol in SPECIALS if symbol != "<unk>"}
+_UNESCAPED = {entry: symbol for symbol, entry in _ESCAPED.items()}
+
+
+class Vocabulary:
+    def __init__(self, entries: Sequence[str]) -> None:
+        self.entries = list(entries)
+        self.tokens = [_UNESCAPED.get(entry, entry) for entry in entries]
+        self._ids = {token: index for index, token in enumerate(self.tokens) if index >= len(SPECIALS)}
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.entries == other.entries
+
+    def encode(self, tokens: Iterable[str]) -> list[int]:
+        """Never padding or a marker, whatever the text."""
+        return [self._ids.get(token, UNK) for token in tokens]
+
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        return [self.tokens[index] for index in ids]
+
+    @classmethod
+    def build(
+        cls, counts: Mapping[str, int], most: int = 0, min_count: int = 1, multiple: int | None = None
+    ) -> "Vocabulary":
+        """In Sockeye's order: falling count, with ties in reverse string order."""
+        ranked = sorted(((count, token) for token, count in counts.items() if token != "<unk>"), reverse=True)
+        kept = [_ESCAPED.get(token, token) for count, token in ranked if max(count, 1) >= min_count]
+        entries = [*SPECIALS, *kept[: most or None]]
+        filler = range(len(entries), len(entries) + -len(entries) % (multiple or 1))
+        return cls(entries + [f"<pad{k}>" + " " * (f"<pad{k}>" in counts) for k in filler])
+
+    @classmethod
+    def load(cls, path: Path | str) -> "Vocabulary":
+        ids = read_json(path)
+        if not (isinstance(ids, dict) and all(type(index) is int for index in ids.values())):
+            raise InputError(f"{path} is not a vocabulary; give a JSON object from tokens to ids")
+        if sorted(ids.values()) != list(range(len(ids))):
+            raise InputError(f"{path}: ids repeat or have gaps; number the tokens from 0 to {len(ids) - 1}")
+        entries = sorted(ids, key=ids.__getitem__)
+        if tuple(entries[: len(SPECIALS)]) != SPECIALS:
+            raise InputError(f"{path}: wrong special symbols; give {', '.join(SPECIALS)} the ids 0 to 3")
+        try:
+            "".join(entries).encode()
+        except UnicodeEncodeError:
+            raise InputError(f"{path}: a token holds half a Unicode character; remove it") from None
+        return cls(entries)
+
+    def to_json(self) -> bytes:
+        return json.dumps({entry: k for k, entry in enumerate(self.entries)}, indent=4, ensure_ascii=False).encode()

@@ -1,0 +1,142 @@
+"""Files that are either whole or absent, and tensor files that carry their own checksum."""
+
+import contextlib
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+from torch import Tensor
+
+from s2s.errors import InputError, WriteError
+
+PARTIAL = ".partial"  # the suffix of a file that is being written
+TENSOR_FILE_VERSION = 1
+_DTYPES = {torch.float32: "F32", torch.float64: "F64", torch.int64: "I64", torch.int32: "I32"}
+
+
+class DamagedFileError(InputError):
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(f"{path} is damaged ({problem}); restore it from a copy, or use another checkpoint")
+
+
+def sync_folder(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # some file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WriteError(folder, error) from None
+
+
+def write_file(path: Path, content: bytes | Iterable[bytes | memoryview]) -> None:
+    """Write beside the path, sync, then rename. A link at the path is replaced, not written through."""
+    partial = path.parent / f".{path.name}{PARTIAL}"
+    try:
+        with open(partial, "wb") as stream:
+            stream.writelines([content] if isinstance(content, bytes) else content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        raise WriteError(path, error) from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    sync_folder(path.parent)
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which takes its name only when it is whole."""
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    make_folder(partial)
+    try:
+        yield partial
+        os.replace(partial, path)
+    except OSError as error:
+        raise WriteError(path, error) from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def remove_file(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise WriteError(path, error) from None
+
+
+def _raw(tensor: Tensor) -> memoryview:
+    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+
+
+def _checksum(tensors: Mapping[str, Tensor], note: Any) -> str:
+    names = sorted(tensors)
+    layout = [[name, str(tensors[name].dtype), list(tensors[name].shape)] for name in names]
+    total = zlib.crc32(json.dumps([layout, note], sort_keys=True).encode())
+    for name in names:
+        total = zlib.crc32(_raw(tensors[name]), total)
+    return f"{total:08x}"
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -> None:
+    """Write a safetensors file, with any JSON-like `note`. Equal content gives equal bytes.
+
+    The library's writers either copy every tensor or hide the cause of a failure, and the layout is
+    only a JSON header before the raw data, so it is streamed from here. Reading is left to the library.
+    """
+    record = {"version": TENSOR_FILE_VERSION, "crc32": _checksum(tensors, note), "note": note}
+    header: dict[str, Any] = {"__metadata__": {"s2s": json.dumps(record, sort_keys=True)}}
+    names = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))  # keeps each aligned
+    end = 0
+    for name in names:
+        tensor = tensors[name]
+        start, end = end, end + tensor.numel() * tensor.element_size()
+        header[name] = {"dtype": _DTYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": [start, end]}
+    encoded = json.dumps(header).encode()
+    encoded += b" " * (-len(encoded) % 8)
+
+    def blocks() -> Iterable[bytes | memoryview]:
+        yield len(encoded).to_bytes(8, "little") + encoded
+        yield from (_raw(tensors[name]) for name in names)
+
+    write_file(path, blocks())
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+    """The tensors, mapped from the file, and the note. A file from another tool has no checksum to check."""
+    try:
+        # By descriptor: the library opens its path twice, and a trainer may replace the file in between.
+        with open(path, "rb") as stream, safetensors.safe_open(f"/dev/fd/{stream.fileno()}", "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}; check the path") from None
+    except safetensors.SafetensorError as error:
+        raise DamagedFileError(path, str(error)[:200]) from None
+    if not any("crc32" in text for text in metadata.values()) and "s2s" not in metadata:
+        return tensors, None
+    try:
+        record = json.loads(metadata["s2s"])
+        version, checksum, note = int(record["version"]), record["crc32"], record["note"]
+    except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
+        raise DamagedFileError(path, "its header is unreadable") from None
+    if version > TENSOR_FILE_VERSION:
+        raise InputError(f"{path} has format version {version}, from a later s2s; upgrade s2s")
+    if version != TENSOR_FILE_VERSION or checksum != _checksum(tensors, note):
+        raise DamagedFileError(path, "its checksum does not match")
+    return tensors, note
