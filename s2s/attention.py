@@ -1,0 +1,191 @@
+"""The kinds of attention. Each source serves K queries, so a beam shares its keys and values."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from s2s.backends.reference import Backend
+from s2s.config.model import ModelConfig
+from s2s.coverage import make_coverage
+from s2s.layers import LayerNorm, Linear
+
+
+class Memory(NamedTuple):
+    """What the encoder hands over."""
+
+    states: Tensor  # (B, S, H), zero at padding
+    lengths: Tensor  # (B,)
+    padding: Tensor  # (B, 1, S), true at padding
+    last: Tensor  # (B, H), the state at the last real position
+
+    def select(self, sentences: Tensor) -> "Memory":
+        return Memory(*(part[sentences] for part in self))
+
+    def by_sentence(self, rows: Tensor) -> Tensor:
+        """(B * K, ...) to (B, K, ...)."""
+        return rows.unflatten(0, (len(self.lengths), -1))
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        return scores.masked_fill(self.padding, -math.inf).softmax(-1)
+
+
+class Attended(NamedTuple):
+    context: Tensor  # (B, K, H)
+    weights: Tensor  # (B, K, S)
+    coverage: Tensor | None = None  # (B * K, S, D)
+
+
+Attend = Callable[[Tensor, Tensor | None], Attended]  # of queries (B * K, Q) and the coverage so far
+Score = Callable[[Tensor], Tensor]  # queries (B * K, Q) to scores (B, K, S)
+
+
+class Attention(nn.Module):
+    """`keys` does the work that depends on the source alone; `bind` prepares a time loop."""
+
+    def keys(self, memory: Memory) -> Tensor:
+        return memory.states
+
+    def start(self, memory: Memory) -> Tensor | None:
+        """The coverage before the first step, for the kind that has one."""
+        return None
+
+    def scorer(self, backend: Backend, memory: Memory, keys: Tensor) -> Score:
+        raise NotImplementedError
+
+    def bind(self, backend: Backend, memory: Memory, keys: Tensor) -> Attend:
+        score, total = self.scorer(backend, memory, keys), backend.loop_weighted_sum(memory.states)
+
+        def attend(queries: Tensor, coverage: Tensor | None) -> Attended:
+            weights = memory.softmax(score(queries))
+            return Attended(total(weights), weights)
+
+        return attend
+
+
+class MlpAttention(Attention):
+    """Bahdanau et al. (2015), optionally with a coverage term (Tu et al., 2016)."""
+
+    def __init__(self, config: ModelConfig, query_size: int) -> None:
+        super().__init__()
+        size = config.attention_size
+        self.key = Linear(config.rnn_num_hidden, size, bias=False)
+        self.query = Linear(query_size, size, bias=False)
+        self.score = Linear(size, 1, bias=False)
+        self.norm = LayerNorm(size) if config.layer_normalization else None
+        self.coverage = make_coverage(config, query_size) if config.rnn_attention_type == "coverage" else None
+        if self.coverage:
+            self.covered = Linear(self.coverage.size, size, bias=False)
+
+    def keys(self, memory: Memory) -> Tensor:
+        return self.key(memory.states)
+
+    def start(self, memory: Memory) -> Tensor | None:
+        return memory.states.new_zeros(*memory.states.shape[:2], self.coverage.size) if self.coverage else None
+
+    def bind(self, backend: Backend, memory: Memory, keys: Tensor) -> Attend:
+        project, total = self.query.in_loop(backend), backend.loop_weighted_sum(memory.states)
+        score = backend.loop_mlp_scores(keys, self.score.weight[0], self.norm.weights if self.norm else None)
+        update = self.coverage.bind(backend, memory.states) if self.coverage else None
+
+        def attend(queries: Tensor, coverage: Tensor | None) -> Attended:
+            before = None if coverage is None else memory.by_sentence(coverage)
+            extra = None if before is None else self.covered(before)
+            weights = memory.softmax(score(memory.by_sentence(project(queries)), extra))
+            if update and before is not None:
+                coverage = update(before, memory.by_sentence(queries), weights[..., None]).flatten(0, 1)
+            return Attended(total(weights), weights, coverage)
+
+        return attend
+
+
+class DotAttention(Attention):
+    """Dot products, after projecting whichever side has another size. Bilinear attention always projects its keys."""
+
+    def __init__(self, config: ModelConfig, query_size: int) -> None:
+        super().__init__()
+        hidden, bilinear = config.rnn_num_hidden, config.rnn_attention_type == "bilinear"
+        size = hidden if bilinear else config.attention_size
+        self.key = Linear(hidden, size, bias=False) if bilinear or size != hidden else None
+        self.query = Linear(query_size, size, bias=False) if size != hidden or size != query_size else None
+        self.scale = size**-0.5 if config.rnn_scale_dot_attention and not bilinear else 1.0
+
+    def keys(self, memory: Memory) -> Tensor:
+        return (self.key(memory.states) if self.key else memory.states) * self.scale
+
+    def scorer(self, backend: Backend, memory: Memory, keys: Tensor) -> Score:
+        project = self.query.in_loop(backend) if self.query else None
+        product = backend.loop_weighted_sum(keys.mT)
+        return lambda queries: product(memory.by_sentence(project(queries) if project else queries))
+
+
+class MultiHeadAttention(Attention):
+    """Scaled dot products in several heads, with no output projection. It reports the heads' mean weights."""
+
+    def __init__(self, config: ModelConfig, query_size: int) -> None:
+        super().__init__()
+        self.heads = config.rnn_attention_mhdot_heads or 1
+        self.key = Linear(config.rnn_num_hidden, 2 * config.rnn_num_hidden)  # keys, then values
+        self.query = Linear(query_size, config.rnn_num_hidden)
+
+    def keys(self, memory: Memory) -> Tensor:
+        return self.key(memory.states)
+
+    def _split(self, x: Tensor) -> Tensor:
+        """(B, n, H) to (B * heads, n, H / heads)."""
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2).flatten(0, 1)
+
+    def bind(self, backend: Backend, memory: Memory, keys: Tensor) -> Attend:
+        keys, values = map(self._split, keys.chunk(2, -1))
+        product = backend.loop_weighted_sum(keys.mT * keys.shape[-1] ** -0.5)
+        project, total = self.query.in_loop(backend), backend.loop_weighted_sum(values)
+
+        def attend(queries: Tensor, coverage: Tensor | None) -> Attended:
+            scores = memory.by_sentence(product(self._split(memory.by_sentence(project(queries)))))
+            weights = memory.softmax(scores.flatten(1, 2)).view_as(scores)  # (B, heads, K, S)
+            context = memory.by_sentence(total(weights.flatten(0, 1))).transpose(1, 2).flatten(2)
+            return Attended(context, weights.mean(1))
+
+        return attend
+
+
+class LocationAttention(Attention):
+    """The query alone scores each position (Luong et al., 2015), so sources have a greatest length."""
+
+    def __init__(self, query_size: int, positions: int) -> None:
+        super().__init__()
+        self.location = Linear(query_size, positions)
+
+    def scorer(self, backend: Backend, memory: Memory, keys: Tensor) -> Score:
+        project = self.location.in_loop(backend)
+        return lambda queries: memory.by_sentence(project(queries)[:, : memory.states.shape[1]])
+
+
+class FixedAttention(Attention):
+    """No attention: the context is always the encoder's last state."""
+
+    def bind(self, backend: Backend, memory: Memory, keys: Tensor) -> Attend:
+        weights = F.one_hot(memory.lengths - 1, memory.states.shape[1]).to(memory.states.dtype)
+
+        def attend(queries: Tensor, coverage: Tensor | None) -> Attended:
+            shape = torch.Size((-1, len(queries) // len(weights), -1))
+            return Attended(memory.last[:, None].expand(shape), weights[:, None].expand(shape))
+
+        return attend
+
+
+def make_attention(config: ModelConfig, query_size: int, positions: int) -> Attention:
+    match config.rnn_attention_type:
+        case "mlp" | "coverage":
+            return MlpAttention(config, query_size)
+        case "dot" | "bilinear":
+            return DotAttention(config, query_size)
+        case "mhdot":
+            return MultiHeadAttention(config, query_size)
+        case "location":
+            return LocationAttention(query_size, positions)
+        case _:
+            return FixedAttention()

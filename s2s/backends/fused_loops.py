@@ -1,0 +1,170 @@
+"""Operations inside a time loop, whose fixed operands get their gradient once, after the loop.
+
+Plain autograd makes a whole gradient of the weight (or the keys) at every step, and then adds them
+up. Here each step adds to a running total or only notes its share. Every step depends on one
+anchor node, so autograd reaches that node last, and there the totals are handed over.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from s2s.backends.fused_cells import norm_backward, norm_forward
+
+Gradients = Sequence[Tensor | None]
+
+
+class Loop:
+    """`forward` and `backward` see one step's inputs; `finish` gives the fixed operands' gradients."""
+
+    def __init__(self, *fixed: Tensor | None) -> None:
+        self.fixed = fixed
+        self.totals: list[Tensor | None] = [None] * len(fixed)
+
+    def forward(self, *inputs: Any) -> Tensor:
+        raise NotImplementedError
+
+    def backward(self, grad: Tensor, *inputs: Any) -> Gradients:
+        raise NotImplementedError
+
+    def finish(self) -> Gradients:
+        totals, self.totals = self.totals, [None] * len(self.fixed)
+        return totals
+
+    def add(self, index: int, share: Tensor) -> None:
+        """Add to a total, which takes `share` over: nobody else may hold it."""
+        total = self.totals[index]
+        self.totals[index] = share if total is None else total.add_(share)
+
+    def bind(self) -> Callable[..., Tensor]:
+        if not torch.is_grad_enabled():
+            return self.forward
+        anchor = _Anchor.apply(self, *self.fixed)
+        return lambda *inputs: _Step.apply(self, anchor, *inputs)
+
+
+class _Anchor(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loop: Loop, first: Tensor, *others: Tensor | None) -> Tensor:
+        ctx.loop = loop
+        ctx.set_materialize_grads(False)
+        return first.new_empty(0)
+
+    @staticmethod
+    def backward(ctx: Any, _: None) -> tuple[Tensor | None, ...]:
+        return None, *ctx.loop.finish()
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loop: Loop, anchor: Tensor, *inputs: Tensor | None) -> Tensor:
+        ctx.loop = loop
+        ctx.save_for_backward(*inputs)
+        return loop.forward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *ctx.loop.backward(grad, *ctx.saved_tensors)
+
+
+def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
+
+
+class Linear(Loop):
+    ROWS = 512  # enough for an efficient product; waiting for more would only hold memory
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__(weight, bias)
+        self.weight, self.bias = weight, bias
+        self.waiting: list[tuple[Tensor, Tensor]] = []
+
+    def forward(self, *inputs: Any) -> Tensor:
+        return F.linear(inputs[0], self.weight, self.bias)
+
+    def backward(self, grad: Tensor, *inputs: Any) -> Gradients:
+        if self.weight.requires_grad or (self.bias is not None and self.bias.requires_grad):
+            self.waiting.append((grad, inputs[0]))
+            if len(self.waiting) * len(grad) >= self.ROWS:
+                self._multiply()
+        return [grad @ self.weight if inputs[0].requires_grad else None]
+
+    def _multiply(self) -> None:
+        grad, x = (_joined(parts, 0) for parts in zip(*self.waiting, strict=True))
+        self.waiting = []
+        total = self.totals[0]
+        self.totals[0] = grad.t() @ x if total is None else total.addmm_(grad.t(), x)
+        if self.bias is not None:
+            self.add(1, grad.sum(0))
+
+    def finish(self) -> Gradients:
+        if self.waiting:
+            self._multiply()
+        return super().finish()
+
+
+class WeightedSum(Loop):
+    def __init__(self, values: Tensor) -> None:
+        super().__init__(values)
+        self.values = values
+        self.waiting: list[tuple[Tensor, Tensor]] = []
+
+    def forward(self, *inputs: Any) -> Tensor:
+        return torch.bmm(inputs[0], self.values)
+
+    def backward(self, grad: Tensor, *inputs: Any) -> Gradients:
+        grad = grad.contiguous()
+        if self.values.requires_grad:
+            self.waiting.append((grad, inputs[0]))
+        return [torch.bmm(grad, self.values.mT)]
+
+    def finish(self) -> Gradients:
+        if not self.waiting:
+            return [None]
+        grads, weights = (_joined(parts, 1) for parts in zip(*self.waiting, strict=True))
+        self.waiting = []
+        return [torch.bmm(weights.mT, grads)]
+
+
+class MlpScores(Loop):
+    """The (B, K, S, A) activation is computed again in backward, not kept for every step.
+
+    It is held as s = sigmoid(2x), which is cheaper than tanh(x) = 2s - 1.
+    """
+
+    def __init__(self, keys: Tensor, vector: Tensor, gain: Tensor | None, offset: Tensor | None) -> None:
+        super().__init__(keys, vector, gain, offset)
+        with torch.no_grad():
+            self.vector, self.constant = 2 * vector, -vector.sum()
+            # The factor 2 goes into the last linear step before the sigmoid.
+            self.norm = None if gain is None or offset is None else (2 * gain, 2 * offset)
+            self.factor = 1 if self.norm else 2
+            self.keys = (keys * self.factor)[:, None]
+
+    def _activation(self, queries: Tensor, extra: Tensor | None, kept: list[Tensor]) -> Tensor:
+        hidden = torch.add(self.keys, queries[:, :, None], alpha=self.factor)
+        if extra is not None:
+            hidden.add_(extra, alpha=self.factor)
+        return (norm_forward(hidden, self.norm, kept) if self.norm else hidden).sigmoid_()
+
+    def forward(self, *inputs: Any) -> Tensor:
+        return (self._activation(inputs[0], inputs[1], []) @ self.vector).add_(self.constant)
+
+    def backward(self, grad: Tensor, *inputs: Any) -> Gradients:
+        queries, extra = inputs
+        kept: list[Tensor] = []
+        s = self._activation(queries, extra, kept)
+        self.add(1, (grad.reshape(1, -1) @ s.flatten(0, 2))[0].mul_(2).sub_(grad.sum()))
+        dhidden = torch.ops.aten.sigmoid_backward.grad_input(grad[..., None], s, grad_input=s)
+        dhidden.mul_(self.vector * self.factor)
+        if self.norm:
+            dhidden, (dgain, doffset) = norm_backward(dhidden, self.norm, kept)
+            self.add(2, dgain.mul_(2))
+            self.add(3, doffset.mul_(2))
+        dqueries = dhidden.sum(2)
+        ours_alone = extra is None and dhidden.shape[1] == 1
+        self.add(0, dhidden[:, 0] if ours_alone else dhidden.sum(1))
+        return [dqueries, None if extra is None else dhidden]

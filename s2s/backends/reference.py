@@ -1,0 +1,122 @@
+"""The primitives in plain operators and autograd. This is the definition that fast paths are held to."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+NORM_EPSILON = 1e-6  # Sockeye's, not torch's
+
+Norm = tuple[Tensor, Tensor]  # gain and offset; shaped (G, n), they normalise G blocks of n separately
+State = tuple[Tensor, ...]  # (h, c) for an LSTM, else (h,)
+Map = Callable[[Tensor], Tensor]
+Scorer = Callable[[Tensor, Tensor | None], Tensor]
+
+
+class CellWeights(NamedTuple):
+    """`norms` by kind: lnlstm (input, recurrent, c); lnglstm (gates, c); lngru (input, recurrent); lnggru (rz, n)."""
+
+    kind: str
+    input_weight: Tensor
+    input_bias: Tensor
+    recurrent_weight: Tensor
+    recurrent_bias: Tensor
+    norms: tuple[Norm, ...]
+
+
+class Loss(NamedTuple):
+    """Sums over tokens. Only `smoothed` has a gradient."""
+
+    smoothed: Tensor
+    nll: Tensor
+    correct: Tensor
+
+
+def normalize(x: Tensor, norm: Norm) -> Tensor:
+    gain, offset = norm
+    if gain.dim() == 1:
+        return F.layer_norm(x, gain.shape, gain, offset, NORM_EPSILON)
+    blocks = F.layer_norm(x.unflatten(-1, gain.shape), gain.shape[1:], eps=NORM_EPSILON)
+    return (blocks * gain + offset).flatten(-2)
+
+
+def _lstm(kind: str, a: Tensor, b: Tensor, c: Tensor, norms: Sequence[Norm], mask: Tensor | None) -> State:
+    gates = normalize(a, norms[0]) + normalize(b, norms[1]) if kind == "lnlstm" else a + b
+    if kind == "lnglstm":
+        gates = normalize(gates, norms[0])
+    i, f, g, o = gates.chunk(4, -1)
+    candidate = g.tanh() if mask is None else g.tanh() * mask
+    c = f.sigmoid() * c + i.sigmoid() * candidate
+    return o.sigmoid() * (normalize(c, norms[-1]) if norms else c).tanh(), c
+
+
+def _gru(kind: str, a: Tensor, b: Tensor, h: Tensor, norms: Sequence[Norm]) -> State:
+    if kind == "lngru":
+        a, b = normalize(a, norms[0]), normalize(b, norms[1])
+    sizes = [2 * h.shape[-1], h.shape[-1]]
+    (a_rz, a_n), (b_rz, b_n) = a.split(sizes, -1), b.split(sizes, -1)
+    per_gate = kind == "lnggru"
+    r, z = (normalize(a_rz + b_rz, norms[0]) if per_gate else a_rz + b_rz).sigmoid().chunk(2, -1)
+    n = (normalize(a_n + r * b_n, norms[1]) if per_gate else a_n + r * b_n).tanh()
+    return (z * h + (1 - z) * n,)
+
+
+class Backend:
+    """The `loop_*` methods take what stays fixed over a time loop, and return what to call at each step."""
+
+    name = "reference"
+
+    def linear_steps(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Sequence[Tensor]:
+        """A linear map of inputs (T, N, in) that are known before the loop; one result a step."""
+        return [F.linear(x, weight, bias) for x in inputs]
+
+    def loop_linear(self, weight: Tensor, bias: Tensor | None = None) -> Map:
+        """(N, in) to (N, out)."""
+        return lambda x: F.linear(x, weight, bias)
+
+    def loop_weighted_sum(self, values: Tensor) -> Map:
+        """For values (B, S, H): weights (B, K, S) to sums (B, K, H)."""
+        return lambda weights: weights @ values
+
+    def loop_mlp_scores(self, keys: Tensor, vector: Tensor, norm: Norm | None) -> Scorer:
+        """For keys (B, S, A): queries (B, K, A) and an optional term (B, K, S, A) to scores (B, K, S)."""
+
+        def scores(queries: Tensor, extra: Tensor | None) -> Tensor:
+            hidden = keys[:, None] + queries[:, :, None]
+            if extra is not None:
+                hidden = hidden + extra
+            return (normalize(hidden, norm) if norm else hidden).tanh() @ vector
+
+        return scores
+
+    def cell(self, cell: CellWeights, a: Tensor, b: Tensor, state: State, mask: Tensor | None = None) -> State:
+        """A cell's pointwise part. `a` and `b` are its mapped input and state; `mask` drops LSTM candidates."""
+        if cell.kind.endswith("lstm"):
+            return _lstm(cell.kind, a, b, state[1], cell.norms, mask)
+        if cell.kind.endswith("gru"):
+            return _gru(cell.kind, a, b, state[0], cell.norms)
+        return ((a + b).tanh() if cell.kind == "rnn_tanh" else (a + b).relu(),)
+
+    def layer(
+        self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
+    ) -> Tensor:
+        """A layer over inputs (S, B, in), from zero states. Dropout masks are (B, H) and (S, B, H)."""
+        recurrent = self.loop_linear(cell.recurrent_weight, cell.recurrent_bias)
+        zeros = inputs.new_zeros(inputs.shape[1], cell.recurrent_weight.shape[1])
+        state: State = (zeros, zeros) if cell.kind.endswith("lstm") else (zeros,)
+        outputs = []
+        for t, a in enumerate(self.linear_steps(inputs, cell.input_weight, cell.input_bias)):
+            h = state[0] if state_mask is None else state[0] * state_mask
+            state = self.cell(cell, a, recurrent(h), (h, *state[1:]), None if masks is None else masks[t])
+            outputs.append(state[0])
+        return torch.stack(outputs)
+
+    def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
+        """Output layer and cross-entropy for hidden (N, H), against 1 - a on the label and a / (V - 1) elsewhere."""
+        logprobs = F.linear(hidden, weight, bias).log_softmax(-1)
+        gold = logprobs.gather(1, labels[:, None])[:, 0]
+        others = logprobs.sum(-1) - gold
+        smoothed = -((1 - smoothing) * gold + smoothing / (len(weight) - 1) * others).sum()
+        return Loss(smoothed, -gold.detach().sum(), (gold >= logprobs.detach().amax(-1)).sum())

@@ -1,0 +1,82 @@
+"""Small parts that the model is built from. Weights start empty: they are initialised or loaded later."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from s2s.backends.reference import Backend, Map, Norm, normalize
+
+
+def parameter(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape))
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__()
+        self.weight = parameter(outputs, inputs)
+        self.bias = parameter(outputs) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+    def in_loop(self, backend: Backend) -> Map:
+        return backend.loop_linear(self.weight, self.bias)
+
+
+class LayerNorm(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.gain = parameter(size)
+        self.offset = parameter(size)
+
+    @property
+    def weights(self) -> Norm:
+        return self.gain, self.offset
+
+    def forward(self, x: Tensor) -> Tensor:
+        return normalize(x, self.weights)
+
+
+def optional_norm(wanted: bool, size: int) -> nn.Module:
+    return LayerNorm(size) if wanted else nn.Identity()
+
+
+def amplitude(lhuc: Tensor | None) -> Tensor | None:
+    """LHUC's scale for each unit (Vilar, 2018)."""
+    return None if lhuc is None else 2 * lhuc.sigmoid()
+
+
+def scaled(x: Tensor, factor: Tensor | None) -> Tensor:
+    return x if factor is None else x * factor
+
+
+def dropout_mask(like: Tensor, rate: float, *shape: int) -> Tensor | None:
+    """Zeros and 1 / (1 - rate), or None for a rate of 0. The default shape is that of `like`.
+
+    Each 64-bit random number decides four elements, which is several times faster than `F.dropout`
+    on a CPU. So the rate is rounded to a multiple of 1 / 65,536.
+    """
+    if rate == 0:
+        return None
+    size = torch.Size(shape or like.shape)
+    dropped = min(round(rate * 2**16), 2**16 - 1)
+    bits = torch.empty(-(-size.numel() // 4), dtype=torch.int64, device=like.device).random_(-(2**63), None)
+    draws = bits.view(torch.int16)[: size.numel()].view(size).to(like.dtype)
+    return draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    return scaled(x, dropout_mask(x, rate))
+
+
+class Rates(NamedTuple):
+    """The dropout rates of the encoder or the decoder."""
+
+    embed: float = 0.0
+    inputs: float = 0.0
+    states: float = 0.0
+    recurrent: float = 0.0
+    hidden: float = 0.0

@@ -1,0 +1,32 @@
+"""All that a model is, but for its weights."""
+
+from dataclasses import dataclass
+
+from s2s.config.model import LengthConfig, ModelConfig
+from s2s.data.codec import Codec
+from s2s.model.seq2seq import Seq2Seq
+
+
+@dataclass(frozen=True)
+class Description:
+    model: ModelConfig
+    lengths: LengthConfig
+    codec: Codec
+
+    def build(self) -> Seq2Seq:
+        """A network with empty weights."""
+        source_sizes = [len(vocab) for vocab in self.codec.source_vocabs]
+        return Seq2Seq(self.model, source_sizes, len(self.codec.target_vocab), self.lengths.source_positions)
+
+    @property
+    def longest_source(self) -> int | None:
+        """The most source tokens that the network can take, if there is a limit."""
+        if self.model.rnn_attention_type != "location":
+            return None
+        return self.lengths.source_positions - self.lengths.source_with_eos
+
+
+@dataclass(frozen=True)
+class Model:
+    description: Description
+    network: Seq2Seq

@@ -1,0 +1,63 @@
+"""The whole model."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from s2s.backends.reference import Backend, Loss
+from s2s.config.model import DropoutConfig, ModelConfig
+from s2s.data.batches import Batch
+from s2s.layers import Rates
+from s2s.model.decoder import Decoder, DecoderState, Decoding
+from s2s.model.embeddings import Embeddings, OutputLayer
+from s2s.model.encoder import Encoder
+
+
+def _rates(dropout: DropoutConfig | None, side: int) -> Rates:
+    if dropout is None:
+        return Rates()
+    pairs = dropout.embed_dropout, dropout.rnn_dropout_inputs, dropout.rnn_dropout_states, dropout.rnn_dropout_recurrent
+    embed, inputs, states, recurrent = (pair[side] for pair in pairs)
+    return Rates(embed, inputs, states, recurrent, dropout.rnn_decoder_hidden_dropout)
+
+
+class Seq2Seq(nn.Module):
+    """It holds weights only. The backend and any dropout come with each call, so calls cannot disturb each other."""
+
+    def __init__(self, config: ModelConfig, source_sizes: Sequence[int], target_size: int, positions: int) -> None:
+        super().__init__()
+        self.config = config
+        self.embeddings = Embeddings(config, source_sizes, target_size)
+        self.encoder = Encoder(config, self.embeddings.source_width)
+        self.decoder = Decoder(config, positions)
+        self.output = OutputLayer(config, target_size)
+
+    @property
+    def device(self) -> torch.device:
+        return self.output.bias.device
+
+    def output_weights(self) -> tuple[Tensor, Tensor]:
+        return self.output.matrix(self.embeddings), self.output.bias
+
+    def start(
+        self, backend: Backend, source: Tensor, lengths: Tensor, dropout: DropoutConfig | None = None
+    ) -> tuple[Decoding, DecoderState]:
+        """Encode source ids (S, B, 1 + factors)."""
+        memory = self.encoder(backend, self.embeddings.embed_source(source), lengths, _rates(dropout, 0))
+        return Decoding(self.decoder, backend, memory, _rates(dropout, 1)), self.decoder.first_state(memory)
+
+    def steps(
+        self, backend: Backend, batch: Batch, dropout: DropoutConfig | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Follow the batch's targets: each step's output (B, H) and attention (B, S)."""
+        decoding, state = self.start(backend, batch.source, batch.source_lengths, dropout)
+        for word in decoding.words(self.embeddings.embed_target(batch.inputs)):
+            state, attention = decoding.step(word, state)
+            yield state.output, attention
+
+    def loss(
+        self, backend: Backend, batch: Batch, smoothing: float = 0.0, dropout: DropoutConfig | None = None
+    ) -> Loss:
+        outputs = torch.cat([output for output, _ in self.steps(backend, batch, dropout)])
+        return backend.loss(outputs.index_select(0, batch.positions), *self.output_weights(), batch.labels, smoothing)

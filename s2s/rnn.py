@@ -1,0 +1,85 @@
+"""Recurrent layers: over a whole sequence for the encoder, and step by step for the decoder."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from s2s.backends.reference import Backend, CellWeights, Norm, State
+from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter, scaled
+
+# A cell's layer norms, in the backends' order. The norms of a group of several are applied block by block.
+_NORMS = {
+    "lnlstm": (("input",), ("recurrent",), ("c",)),
+    "lnglstm": (("i", "f", "g", "o"), ("c",)),
+    "lngru": (("input",), ("recurrent",)),
+    "lnggru": (("r", "z"), ("n",)),
+}
+
+
+class Cell(nn.Module):
+    """One layer's weights in one direction. Blocks are ordered i, f, g, o or r, z, n, as in torch."""
+
+    def __init__(self, kind: str, inputs: int, size: int, lhuc: bool = False) -> None:
+        super().__init__()
+        self.kind, self.size = kind, size
+        self.state_count = 2 if kind.endswith("lstm") else 1
+        width = size * (4 if kind.endswith("lstm") else 3 if kind.endswith("gru") else 1)
+        self.input = Linear(inputs, width)
+        self.recurrent = Linear(size, width)
+        names = [name for group in _NORMS.get(kind, ()) for name in group]
+        self.norms = nn.ModuleDict({n: LayerNorm(width if n in ("input", "recurrent") else size) for n in names})
+        self.lhuc = parameter(size) if lhuc else None
+
+    def _norm(self, group: Sequence[str]) -> Norm:
+        gains, offsets = zip(*(self.norms[name].parameters() for name in group), strict=True)
+        return (gains[0], offsets[0]) if len(group) == 1 else (torch.stack(gains), torch.stack(offsets))
+
+    def weights(self) -> CellWeights:
+        assert self.input.bias is not None and self.recurrent.bias is not None
+        norms = tuple(self._norm(group) for group in _NORMS.get(self.kind, ()))
+        return CellWeights(
+            self.kind, self.input.weight, self.input.bias, self.recurrent.weight, self.recurrent.bias, norms
+        )
+
+    def forward(self, backend: Backend, inputs: Tensor, rates: Rates) -> Tensor:
+        """Left to right over inputs (S, B, in). Padding comes last, so it never reaches a real position."""
+        steps, rows, width = inputs.shape
+        inputs = scaled(inputs, dropout_mask(inputs, rates.inputs, rows, width))
+        state_mask = dropout_mask(inputs, rates.states, rows, self.size)
+        candidate_masks = dropout_mask(inputs, rates.recurrent, steps, rows, self.size)
+        return scaled(backend.layer(self.weights(), inputs, state_mask, candidate_masks), amplitude(self.lhuc))
+
+
+class CellStep:
+    """A cell made ready for one time loop, with its per-sentence dropout masks.
+
+    The first `known` inputs can be mapped ahead of the loop by `map_known`.
+    """
+
+    def __init__(self, cell: Cell, backend: Backend, rows: int, rates: Rates, known: int = 0) -> None:
+        self.backend, self.rate = backend, rates.recurrent
+        self.weights = weights = cell.weights()
+        self.amplitude = amplitude(cell.lhuc)
+        self.recurrent = cell.recurrent.in_loop(backend)
+        self.state_mask = dropout_mask(weights.input_weight, rates.states, rows, cell.size)
+        rest = weights.input_weight.shape[1] - known
+        self.input_mask = dropout_mask(weights.input_weight, rates.inputs, rows, rest)
+        if known:
+            self.known_mask = dropout_mask(weights.input_weight, rates.inputs, rows, known)
+            self.known_weight, rest_weight = weights.input_weight.split([known, rest], 1)
+            self.input = backend.loop_linear(rest_weight)
+        else:
+            self.input = cell.input.in_loop(backend)
+
+    def map_known(self, inputs: Tensor) -> Sequence[Tensor]:
+        """(T, N, known) to what each step takes as `known`."""
+        return self.backend.linear_steps(scaled(inputs, self.known_mask), self.known_weight, self.weights.input_bias)
+
+    def __call__(self, x: Tensor, state: State, known: Tensor | None = None) -> tuple[Tensor, State]:
+        a = self.input(scaled(x, self.input_mask))
+        if known is not None:
+            a = a + known
+        h = scaled(state[0], self.state_mask)
+        state = self.backend.cell(self.weights, a, self.recurrent(h), (h, *state[1:]), dropout_mask(h, self.rate))
+        return scaled(state[0], self.amplitude), state
