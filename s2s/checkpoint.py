@@ -1,0 +1,166 @@
+"""The model folder: its names, its version, and loading and saving. docs/formats.md has the format."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from s2s.config.data import TextConfig
+from s2s.config.documents import dump_yaml, read_bytes, read_yaml
+from s2s.config.kinds import COUNT, integer
+from s2s.config.model import LengthConfig, ModelConfig
+from s2s.config.options import Options, require
+from s2s.config.training import HIGHER_IS_BETTER
+from s2s.data.codec import Codec
+from s2s.errors import InputError
+from s2s.model.description import Description, Model
+from s2s.model.seq2seq import Seq2Seq
+from s2s.sockeye1 import folder as sockeye
+from s2s.sockeye1.names import are_sockeye_names, sockeye_name
+from s2s.sockeye1.params import read_params
+from s2s.storage import DamagedFileError, read_tensors, write_file
+
+logger = logging.getLogger("s2s.checkpoint")
+
+FORMAT, VERSION = "s2s-model", 1
+CONFIG, BEST, METRICS = "config.yaml", "params.best", "metrics"
+
+MetricsRow = dict[str, Any]
+
+
+def params_path(folder: Path, checkpoint: int | None = None) -> Path:
+    return folder / (BEST if checkpoint is None else f"params.{checkpoint:05d}")
+
+
+def saved_checkpoints(folder: Path) -> list[int]:
+    matches = (re.fullmatch(r"params\.([0-9]{5,})", path.name) for path in folder.glob("params.*"))
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def is_s2s_folder(folder: Path) -> bool:
+    try:
+        return read_yaml(folder / CONFIG).get("format") == FORMAT
+    except InputError:
+        return False
+
+
+def is_model_folder(folder: Path) -> bool:
+    return is_s2s_folder(folder) or sockeye.is_sockeye_folder(folder)
+
+
+def write_description(folder: Path, description: Description) -> None:
+    """The config comes first, since it marks the folder as ours."""
+    config = {
+        "format": FORMAT,
+        "version": VERSION,
+        "architecture": description.model.values(),
+        "source_factors": description.codec.factor_count,
+        "text": description.codec.config.values(),
+        "lengths": description.lengths.values(),
+    }
+    for name, content in {CONFIG: dump_yaml(config), **description.codec.files()}.items():
+        write_file(folder / name, content)
+
+
+def _section(group: type[Options], values: dict[str, Any]) -> Any:
+    unknown = values.keys() - group.declared().keys()
+    require(not unknown, f"unknown key {min(unknown, default='')}")
+    return group.build(values)
+
+
+def read_description(folder: Path) -> Description:
+    if sockeye.is_sockeye_folder(folder) and not is_s2s_folder(folder):
+        return sockeye.read_description(folder)
+    path = folder / CONFIG
+    problem = f"it has no {CONFIG}" if folder.is_dir() else "there is no such folder"
+    require(path.exists(), f"{folder} is not a model folder ({problem}); name the --output of a training run")
+    config = read_yaml(path)
+    require(config.get("format") == FORMAT, f"{path} is not the config of an s2s model; restore it from a copy")
+    try:
+        version = COUNT.convert(config["version"])
+        if version <= VERSION:
+            model, text = _section(ModelConfig, config["architecture"]), _section(TextConfig, config["text"])
+            lengths, factors = _section(LengthConfig, config["lengths"]), integer().convert(config["source_factors"])
+    except (KeyError, ValueError, AttributeError, InputError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"{path} is damaged ({problem}); restore it from a copy") from None
+    require(version <= VERSION, f"{folder} has format version {version}, from a later s2s; upgrade s2s")
+    return Description(model, lengths, Codec.load(folder, text, factors))
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """A parameter file of either toolkit, told apart by its content, with the names that it has."""
+    weights = read_params(path)
+    if weights is None:
+        weights = read_tensors(path)[0]
+    for name, weight in weights.items():
+        if not (weight.is_floating_point() and weight.numel() and torch.stack(weight.aminmax()).isfinite().all()):
+            raise DamagedFileError(path, f"{name} does not hold finite numbers")
+    return weights
+
+
+def match_weights(
+    network: Seq2Seq, weights: Mapping[str, Tensor], path: Path, cure: str
+) -> tuple[dict[str, Tensor], list[str], list[str]]:
+    """The weights under the network's names; the names it lacks; and those it has no use for."""
+    foreign, left = are_sockeye_names(weights), dict(weights)
+    found, missing = {}, []
+    for name, parameter in network.named_parameters():
+        stored = sockeye_name(name, network.config) if foreign else name
+        if stored not in left:
+            missing.append(stored)
+            continue
+        found[name] = left.pop(stored)
+        require(
+            found[name].shape == parameter.shape,
+            f"{path}: {stored} has shape {tuple(found[name].shape)} where the model needs "
+            f"{tuple(parameter.shape)}; {cure}",
+        )
+    return found, missing, list(left)
+
+
+def load_model(folder: Path, checkpoint: int | None = None, device: torch.device | None = None) -> Model:
+    """Open a folder of s2s or of Sockeye, for inference. Nothing in it is changed."""
+    description, path = read_description(folder), params_path(folder, checkpoint)
+    if not path.exists():
+        numbers = [number for number in saved_checkpoints(folder) if number]
+        cure = f"pick one of the checkpoints {numbers[-10:]}" if numbers else "wait for training's first checkpoint"
+        raise InputError(f"{path} does not exist; {cure}")
+    with torch.device("meta"):  # a config that claims a huge model must not allocate it
+        network = description.build()
+    cure = "the weights, config and vocabularies must come from one model"
+    found, missing, unused = match_weights(network, read_weights(path), path, cure)
+    require(not missing, f"{path} lacks {', '.join(missing[:3])}; {cure}")
+    require(not unused, f"{path} holds {', '.join(unused[:3])}, which its config does not call for; {cure}")
+    # Copies, since the file is mapped and could be rewritten in place.
+    network.load_state_dict({n: w.to(device, torch.float32, copy=True) for n, w in found.items()}, assign=True)
+    return Model(description, network.requires_grad_(False))
+
+
+def format_metrics(rows: Sequence[MetricsRow]) -> bytes:
+    lines = ("\t".join([str(n), *(f"{key}={row[key]}" for key in sorted(row))]) for n, row in enumerate(rows, 1))
+    return "".join(line + "\n" for line in lines).encode()
+
+
+def read_metric(folder: Path, metric: str) -> dict[int, float]:
+    """A validation metric by checkpoint, from the `metrics` file of either toolkit."""
+    path, values = folder / METRICS, {}
+    for number, line in enumerate(read_bytes(path, 1 << 28).decode("utf-8", "replace").splitlines(), 1):
+        try:
+            checkpoint, *cells = line.split() or ["0"]
+            row = dict(cell.split("=", 1) for cell in cells)
+            if f"{metric}-val" in row and row.get("diverged") != "True":
+                values[int(checkpoint)] = float(row[f"{metric}-val"])
+        except ValueError:
+            raise InputError(f"{path}, line {number}: not a line of metrics; correct or delete it") from None
+    return values
+
+
+def ranked(values: Mapping[int, float], metric: str) -> list[int]:
+    """Checkpoints, the best first; of equals, the earlier."""
+    sign = -1 if HIGHER_IS_BETTER[metric] else 1
+    return sorted(values, key=lambda checkpoint: (sign * values[checkpoint], checkpoint))
