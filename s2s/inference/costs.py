@@ -1,0 +1,38 @@
+"""Sockeye's rules for a hypothesis's score and for the longest output."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from s2s.config.model import LengthConfig
+from s2s.config.search import CostConfig, SearchConfig
+
+
+def rounded_length(tokens: int, longest: int, lengths: LengthConfig, config: CostConfig) -> int:
+    """The length that Sockeye pads a lone source to. `longest` is the most tokens in an unsplit input."""
+    length, cap = tokens + lengths.source_with_eos, max(tokens, longest) + lengths.source_with_eos
+    return min(cap, -(-length // config.bucket_width) * config.bucket_width) if config.bucket_width else cap
+
+
+def step_limit(rounded: int, members: list[LengthConfig], config: SearchConfig) -> int:
+    if config.max_output_length:
+        return config.max_output_length
+    stds = config.max_output_length_num_stds
+    mean, std = max(m.length_ratio_mean for m in members), max(m.length_ratio_std for m in members)
+    return math.ceil((2 if stds < 0 else mean + stds * std) * rounded) + 1
+
+
+def expected_length(rounded: int, members: list[LengthConfig], config: CostConfig) -> float:
+    """For the brevity penalty; 0 turns it off."""
+    if config.brevity_penalty_type == "none":
+        return 0.0
+    trained = sum(member.length_ratio_mean for member in members) / len(members)
+    return (config.brevity_penalty_constant_length_ratio or trained) * rounded
+
+
+def final_cost(cost: Any, words: int, expected: Any, config: CostConfig) -> Any:
+    """The score of finished hypotheses (numbers or arrays) of `words` tokens, not counting the end marker."""
+    beta = config.length_penalty_beta
+    divided = cost / ((beta + words) / (beta + 1)) ** config.length_penalty_alpha
+    return divided + config.brevity_penalty_weight * np.maximum(0, expected / words - 1)

@@ -1,0 +1,142 @@
+"""One model or several, as search and scoring see them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from s2s.backends.reference import Backend
+from s2s.config.options import require
+from s2s.config.search import CostConfig
+from s2s.data.batches import pad
+from s2s.data.corpus import Side
+from s2s.model.description import Description, Model
+
+SourceIds = list[list[int]]  # the words, then each factor
+
+
+class Source(NamedTuple):
+    """A source that is short enough to encode."""
+
+    tokens: list[str]  # as the first model cuts it
+    ids: list[SourceIds]  # for each model
+
+
+def _reading(description: Description) -> object:
+    codec = description.codec
+    return (
+        codec.config.tokenizer[0],
+        codec.config.lowercase,
+        codec.config.unicode_normalization,
+        codec.source_tokenizer.model,
+    )
+
+
+class Ensemble:
+    """The first model decides how text is split, written out and aligned."""
+
+    def __init__(self, models: Sequence[Model], backend: Backend) -> None:
+        self.models, self.backend = models, backend
+        first = models[0].description
+        self.codec, self.device = first.codec, models[0].network.device
+        self.lengths = [model.description.lengths for model in models]
+        self.reads_alike = [_reading(model.description) == _reading(first) for model in models]
+        for number, (model, alike) in enumerate(zip(models, self.reads_alike, strict=True), 1):
+            codec, cure = model.description.codec, "--models can only join models that agree in that"
+            require(
+                codec.target_vocab == self.codec.target_vocab
+                and codec.target_tokenizer.model == self.codec.target_tokenizer.model,
+                f"models 1 and {number} differ in their target vocabulary; {cure}",
+            )
+            require(codec.factor_count == self.codec.factor_count, f"models 1 and {number} differ in factors; {cure}")
+            require(
+                alike or model.description.longest_source is None,
+                f"model {number} has location attention and cuts text unlike model 1; put it first in --models",
+            )
+        limits = [model.description.longest_source for model in models]
+        self.longest_source = min((limit for limit in limits if limit is not None), default=None)
+        self.usual_input = min(lengths.max_input_tokens for lengths in self.lengths)
+        with torch.no_grad():
+            self.outputs = [model.network.output_weights() for model in models]
+        tokenizer, tokens = self.codec.target_tokenizer, self.codec.target_vocab.tokens
+        self.blank_tokens = [k for k, token in enumerate(tokens) if len(token) < 3 and not tokenizer.join([token])]
+
+    def source(self, streams: list[list[str]], text: str, factors: Sequence[str]) -> Source:
+        """From the first model's tokens; `text` and `factors` are the same source, for models that cut it otherwise."""
+        codecs = (model.description.codec for model in self.models)
+        ids = [
+            codec.source_ids(streams if alike else codec.source_tokens(text, factors))
+            for codec, alike in zip(codecs, self.reads_alike, strict=True)
+        ]
+        return Source(streams[0], ids)
+
+    def logprobs(self, outputs: Sequence[Tensor], config: CostConfig) -> Tensor:
+        """Each model's decoder output (N, H) to log-probabilities (N, V)."""
+        members = []
+        for output, weights in zip(outputs, self.outputs, strict=True):
+            logits = F.linear(output, *weights)
+            if config.softmax_temperature:
+                logits /= config.softmax_temperature
+            members.append(torch.log_softmax(logits, -1, out=logits))
+        if len(members) == 1:
+            return members[0]
+        if config.ensemble_mode == "linear":
+            return torch.stack(members).logsumexp(0) - math.log(len(members))
+        return torch.stack(members).mean(0).log_softmax(-1)
+
+    def attention(self, weights: Sequence[Tensor], lengths: Tensor) -> Tensor:
+        """Each model's weights (N, S), for sources of `lengths` (N,), to their mean in reading order."""
+        members = []
+        for model, alike, member in zip(self.models, self.reads_alike, weights, strict=True):
+            if not alike or model.description.lengths.source_with_eos != self.lengths[0].source_with_eos:
+                continue
+            if model.description.model.rnn_encoder_reverse_input:
+                positions = torch.arange(member.shape[1], device=member.device)
+                member = member.gather(1, (lengths[:, None] - 1 - positions) % member.shape[1])
+            members.append(member)
+        return torch.stack(members).mean(0)
+
+
+class Stepper:
+    """An ensemble at work on a batch of sources."""
+
+    def __init__(self, ensemble: Ensemble, sources: Sequence[Source], config: CostConfig) -> None:
+        self.ensemble, self.config = ensemble, config
+        self.decodings, self.states = [], []
+        for index, model in enumerate(ensemble.models):
+            side = Side.from_lists([source.ids[index] for source in sources])
+            padded = pad(side, np.arange(len(sources)), model.description.lengths.source_with_eos)
+            decoding, state = model.network.start(ensemble.backend, *map(self._tensor, padded))
+            self.decodings.append(decoding)
+            self.states.append(state)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.ensemble.device)
+
+    def step(self, tokens: np.ndarray, live: np.ndarray, with_attention: bool) -> tuple[Tensor, np.ndarray | None]:
+        """From each row's last token (N,): log-probabilities (L, V) for the `live` rows, and attention (N, S)."""
+        ids, weights = self._tensor(tokens)[None], []
+        for index, (model, decoding) in enumerate(zip(self.ensemble.models, self.decodings, strict=True)):
+            (word,) = decoding.words(model.network.embeddings.embed_target(ids))
+            self.states[index], attention = decoding.step(word, self.states[index])
+            weights.append(attention)
+        outputs = [state.output for state in self.states]
+        if len(live) < len(tokens):
+            outputs = [output.index_select(0, self._tensor(live)) for output in outputs]
+        logprobs = self.ensemble.logprobs(outputs, self.config)
+        if not with_attention:
+            return logprobs, None
+        lengths = self.decodings[0].memory.lengths
+        lengths = lengths.repeat_interleave(len(tokens) // len(lengths))
+        return logprobs, self.ensemble.attention(weights, lengths).cpu().numpy()
+
+    def reorder(self, rows: np.ndarray, sentences: np.ndarray | None) -> None:
+        """Go on from these rows; they belong to these sentences, or to all."""
+        self.states = [state.reorder(self._tensor(rows)) for state in self.states]
+        if sentences is not None:
+            for decoding in self.decodings:
+                decoding.keep(self._tensor(sentences))

@@ -1,0 +1,112 @@
+"""The output types of translate and score, as Sockeye prints them."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from s2s.data.codec import Codec
+from s2s.data.vocab import EOS, SPECIALS
+from s2s.inference.results import Hypothesis, Request, Score, Translation
+
+NEED_ATTENTION = ("translation_with_alignments", "translation_with_alignment_matrix", "align_text", "align_plot")
+# JSON allows these bare, but many readers take them for line ends. A lone surrogate cannot be encoded.
+_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029, *range(0xD800, 0xE000))}
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def to_json(fields: dict[str, Any]) -> str:
+    """One line of valid JSON, in which an infinite score is null."""
+    return json.dumps(_finite(fields), sort_keys=True, ensure_ascii=False).translate(_ESCAPES)
+
+
+def _by_source(hypothesis: Hypothesis, translation: Translation) -> np.ndarray:
+    """(source tokens, output positions), without the source's end marker."""
+    assert hypothesis.attention is not None
+    return hypothesis.attention[:, : len(translation.source_tokens)].T
+
+
+def _links(hypothesis: Hypothesis, translation: Translation, threshold: float) -> list[list[int]]:
+    return np.argwhere(_by_source(hypothesis, translation) > threshold).tolist()
+
+
+def _positions(hypothesis: Hypothesis) -> list[str]:
+    return [*hypothesis.tokens, *[SPECIALS[EOS]] * hypothesis.finished]
+
+
+def _matrix(number: int, result: Translation) -> str:
+    output, source = _positions(result), result.source_tokens
+    head = [number, " ".join(output), f"{result.score:f}", " ".join(source), len(source), len(output)]
+    rows = [" ".join(f"{weight:f}" for weight in row) for row in _by_source(result, result)]
+    return "\n".join([" ||| ".join(map(str, head)), *rows, ""])
+
+
+def _grid(result: Translation, threshold: float) -> str:
+    """A row for each source token, a numbered column for each output position. (*) is a link, (?) a likely one."""
+    output = _positions(result)
+    width = max(3, len(str(len(output))))
+    lines = [" ".join(str(k).center(width) for k in range(len(output))).rstrip()]
+    for token, row in zip(result.source_tokens, _by_source(result, result), strict=True):
+        marks = ("(*)" if weight > threshold else "(?)" if weight > 0.4 else "( )" for weight in row)
+        lines.append(" ".join([*(mark.center(width) for mark in marks), token]))
+    return "\n".join([*lines, " ".join(f"{k}:{token}" for k, token in enumerate(output)), ""])
+
+
+def translation_fields(result: Translation, nbest: bool, threshold: float, attention: bool) -> dict[str, Any]:
+    fields: dict[str, Any] = {"score": result.score, "translation": result.text}
+    if nbest:
+        hypotheses = result.alternatives
+        fields["translations"], fields["scores"] = [h.text for h in hypotheses], [h.score for h in hypotheses]
+        fields["finished"] = [h.finished for h in hypotheses]
+        fields["alignments"] = [_links(h, result, threshold) for h in hypotheses]
+    if attention and result.attention is not None:
+        fields |= {
+            "source_tokens": result.source_tokens,
+            "tokens": result.tokens,
+            "attention": result.attention.tolist(),
+        }
+    return fields | ({"error": result.error} if result.error else {})
+
+
+def format_translation(
+    kind: str, number: int, request: Request, result: Translation, threshold: float, seconds: float
+) -> str:
+    """Every type but JSON. With `align_plot` the text is printed, and the picture goes to a file."""
+    match kind:
+        case "score":
+            return f"{result.score:.3f}"
+        case "translation_with_score":
+            return f"{result.score:.3f}\t{result.text}"
+        case "translation_with_alignments":
+            return result.text + "\t" + " ".join(f"{s}-{t}" for s, t in _links(result, result, threshold))
+        case "translation_with_alignment_matrix":
+            return _matrix(number, result)
+        case "align_text":
+            return _grid(result, threshold)
+        case "benchmark":
+            return (
+                f"input={' '.join(request.text.split())}\toutput={result.text}\tinput_tokens={len(result.source_tokens)}"
+                f"\toutput_tokens={len(result.tokens)}\ttranslation_time={seconds:.4f}"
+            )
+    return result.text
+
+
+def format_score(kind: str, number: int, result: Score, codec: Codec) -> str:
+    if kind == "score":
+        return f"{result.score:.3f}"
+    if kind == "pair_with_score":  # as the model saw them, with <unk>
+        source, target = codec.source_vocabs[0], codec.target_vocab
+        source_text = codec.source_tokenizer.join(source.decode(source.encode(result.source_tokens)))
+        target_text = codec.target_tokenizer.join(target.decode(target.encode(result.tokens)))
+        return f"{result.score:.3f}\t{source_text}\t{target_text}"
+    fields = {name: value for name, value in vars(result).items() if name != "attention"}
+    attention = {} if result.attention is None else {"attention": result.attention.tolist()}
+    return to_json(fields | attention | {"sentence_id": number})

@@ -1,0 +1,132 @@
+"""Chooses one sentence's next hypotheses under sampling, constraints or avoided phrases."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from s2s.config.search import SearchConfig
+from s2s.data.vocab import EOS, PAD
+from s2s.inference.phrases import Phrases, Place
+
+
+class _Offer(NamedTuple):
+    cost: float
+    parent: int
+    token: int
+    place: Place
+    forced: bool = False  # made for the sake of a constraint
+
+
+def _descending(values: np.ndarray) -> Iterator[int]:
+    """Indices of the finite values. Usually the first few are enough, so the rest are sorted only on demand."""
+    few = min(32, len(values))
+    first = np.argpartition(-values, few - 1)[:few]
+    yield from (int(k) for k in first[np.argsort(-values[first], kind="stable")] if values[k] > -math.inf)
+    seen = set(first.tolist())
+    yield from (k for k in np.argsort(-values, kind="stable").tolist() if k not in seen and values[k] > -math.inf)
+
+
+class Guide:
+    """`seed` makes the draws of one sentence, whatever its batch."""
+
+    def __init__(self, config: SearchConfig, phrases: Phrases, seed: Sequence[int]) -> None:
+        self.config, self.phrases, self.seed = config, phrases, seed
+        self.rng = np.random.default_rng(seed) if config.sampling else None
+        self.slots = [_Offer(0.0, 0, PAD, Place())]
+
+    def restarted(self) -> "Guide":
+        return Guide(self.config, self.phrases, self.seed)
+
+    def accepts(self, slot: int) -> bool:
+        return self.phrases.satisfied(self.slots[slot].place)
+
+    def choose(
+        self, costs: np.ndarray, logprobs: Sequence[np.ndarray | None], step: int, limit: int
+    ) -> list[tuple[int, int, float]]:
+        """Parent, token and cost of each next hypothesis. Only live hypotheses have log-probabilities."""
+        self.step, self.limit = step, limit
+        size, chains = self.config.beam_size, self.config.sampling or self.config.beam_size == 1
+        offers: list[_Offer] = []
+        for slot, before in enumerate(self.slots):
+            parent, values = before._replace(cost=costs[slot], parent=slot, token=PAD), logprobs[slot]
+            if values is None:
+                offers += [parent] if math.isfinite(parent.cost) else []
+            elif chains:
+                offers += filter(None, (self._continue(parent, values) for _ in range(size if step == 1 else 1)))
+            else:
+                offers += self._extensions(parent, values)
+        self.slots = offers if chains else self._share_out(offers)
+        return [(offer.parent, offer.token, offer.cost) for offer in self.slots]
+
+    def _extend(self, parent: _Offer, values: np.ndarray, token: int, forced: bool = False) -> _Offer | None:
+        if token == EOS:
+            place = parent.place if self.step > 1 and self.phrases.satisfied(parent.place) else None
+        else:
+            place = self.phrases.after(parent.place, token)
+        if (
+            place is None
+            or values[token] == -math.inf
+            or (self.step == self.limit and self.phrases.ends_avoided(place))
+        ):
+            return None
+        return _Offer(parent.cost - values[token], parent.parent, token, place, forced)
+
+    def _forced(self, parent: _Offer, values: np.ndarray) -> list[_Offer]:
+        tokens = sorted(self.phrases.useful_tokens(parent.place))
+        return [offer for token in tokens if (offer := self._extend(parent, values, token, forced=True))]
+
+    def _furthest(self, offers: Sequence[_Offer]) -> _Offer:
+        return min(offers, key=lambda offer: (-self.phrases.progress(offer.place), offer.cost))
+
+    def _preference(self, values: np.ndarray) -> np.ndarray:
+        """Adding Gumbel noise and taking the largest is a draw, among any tokens that turn out to be allowed."""
+        if self.rng is None:
+            return values
+        noisy = values + self.rng.gumbel(size=len(values))
+        if self.config.sample or self.config.top_p:
+            open_values = np.where((np.arange(len(values)) == EOS) & (self.step == 1), -np.inf, values)
+            order = np.argsort(-open_values, kind="stable")
+            mass = np.cumsum(np.exp(open_values[order[: self.config.sample or None]] - open_values[order[0]]))
+            count = min(len(mass), np.searchsorted(mass, (self.config.top_p or 1) * mass[-1]) + 1)
+            count = count if self.config.top_p else len(mass)
+            # The others come after these, likeliest first, in case a phrase rules all of these out.
+            noisy[order[count:]] = open_values[order[count:]].astype(np.float64) + noisy[order[:count]].min() - 1
+        return noisy
+
+    def _continue(self, parent: _Offer, values: np.ndarray) -> _Offer | None:
+        """A chain has no rivals: it runs free, and writes what it still owes when it wants or has to end."""
+        ranking = _descending(self._preference(values))
+        first = next(ranking, EOS)
+        due = parent.forced or first == EOS or self.step > self.limit - self.phrases.steps_needed
+        if due and (forced := self._forced(parent, values)):
+            return self._furthest(forced)
+        offers = (self._extend(parent, values, token, parent.forced) for token in itertools.chain([first], ranking))
+        return next(filter(None, offers), None)
+
+    def _extensions(self, parent: _Offer, values: np.ndarray) -> list[_Offer]:
+        forced = self._forced(parent, values)
+        taken = {offer.token for offer in forced}
+        free = (self._extend(parent, values, token) for token in _descending(values) if token not in taken)
+        return [*forced, *itertools.islice(filter(None, free), self.config.beam_size)]
+
+    def _share_out(self, offers: list[_Offer]) -> list[_Offer]:
+        """Dynamic beam allocation (Post and Vilar, 2018): each stage of meeting the constraints gets slots in turn.
+
+        The offer that has come furthest always survives, so the constraints are met in time.
+        """
+        offers.sort(key=lambda offer: offer.cost)
+        if not (self.phrases.required and offers):
+            return offers[: self.config.beam_size]
+        banks: dict[tuple[bool, int, bool], list[_Offer]] = {}
+        for offer in offers:
+            met = self.phrases.met(offer.place)
+            midway = offer.forced and met == self.phrases.met(self.slots[offer.parent].place)
+            banks.setdefault((offer.token == PAD, len(met), midway), []).append(offer)
+        finished = [offer for offer in offers if offer.token == PAD]
+        live = [offer for offer in offers if offer.token != PAD]
+        turns = itertools.zip_longest(*(banks[key] for key in sorted(banks, reverse=True)))
+        ranked = [finished[0] if finished else self._furthest(live), *live[:1], *itertools.chain.from_iterable(turns)]
+        return list(dict.fromkeys(offer for offer in ranked if offer))[: self.config.beam_size]

@@ -1,0 +1,122 @@
+"""The forms that translation's input takes: plain lines, `word|factor`, factor files and JSON."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from s2s.config.commands import TranslateConfig
+from s2s.config.documents import parse_json
+from s2s.config.options import require
+from s2s.data.parallel import check_factors, unequal_lines
+from s2s.data.reader import STDIN, display_name, read_blocks, read_lines
+from s2s.data.text import is_blank, squeeze
+from s2s.errors import InputError
+from s2s.inference.results import Request
+
+MAX_CONSTRAINTS = 100
+MAX_CONSTRAINT_CHARS = 2000  # of all a line's constraints together
+
+
+def require_factors(count: int, wanted: int, place: str, cure: str) -> None:
+    require(count == wanted, f"{place}: {count} source factors, but the model has {wanted}; {cure}")
+
+
+def from_text(line: str, factor_count: int, place: str) -> Request:
+    """For a model with factors, each word is written `word|f1|f2`."""
+    if not factor_count:
+        return Request(line)
+    words = [word.rsplit("|", factor_count) for word in squeeze(line).split()]
+    for number, parts in enumerate(words, 1):
+        require(
+            len(parts) == 1 + factor_count and all(parts),
+            f"{place}: word {number} lacks some of the model's {factor_count} factors; "
+            "write word|factor|..., or give --input-factors",
+        )
+    text, *factors = (" ".join(parts[k] for parts in words) for k in range(1 + factor_count))
+    return Request(text, tuple(factors))
+
+
+def strings(value: Any, what: str) -> tuple[str, ...]:
+    """Check text that did not come through the reader."""
+    require(
+        isinstance(value, list | tuple) and all(isinstance(item, str) for item in value),
+        f"{what} must be a list of strings",
+    )
+    try:
+        "".join(value).encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{what} holds half a Unicode character; remove it") from None
+    return tuple(value)
+
+
+def from_fields(fields: Any, factor_count: int, place: str) -> Request:
+    """From an object with `text`, and maybe `factors`, `constraints` and `avoid`."""
+    require(
+        isinstance(fields, dict) and isinstance(fields.get("text"), str),
+        f'{place}: expected an object with a string under "text", as in {{"text": "a sentence"}}',
+    )
+    (text,) = strings([fields["text"]], f"{place}: the text")
+    factors, constraints, avoid = (
+        () if fields.get(key) is None else strings(fields[key], f'{place}: "{key}"')
+        for key in ("factors", "constraints", "avoid")
+    )
+    if factors or not is_blank(text):
+        require_factors(len(factors), factor_count, place, 'give "factors" a string for each')
+    check_factors(text, factors, [place] * len(factors))
+    require(
+        len(constraints) <= MAX_CONSTRAINTS and sum(map(len, constraints)) <= MAX_CONSTRAINT_CHARS,
+        f"{place}: the limit is {MAX_CONSTRAINTS} constraints of {MAX_CONSTRAINT_CHARS} characters in all; use fewer",
+    )
+    return Request(text, factors, constraints, avoid, fields)
+
+
+class _FactorFiles:
+    def __init__(self, path: str, paths: Sequence[str], encoding: str) -> None:
+        self.path, self.paths = path, paths
+        self.readers = [read_lines(name, encoding) for name in paths]
+
+    def request(self, line: str, number: int) -> Request:
+        factors = [next(reader, None) for reader in self.readers]
+        for path, factor in zip(self.paths, factors, strict=True):
+            require(
+                factor is not None or is_blank(line),
+                f"{path} ends before line {number} of {display_name(self.path)}; give it a line for each",
+            )
+        lines = tuple(factor or "" for factor in factors)
+        check_factors(line, lines, [f"{path}, line {number}" for path in self.paths])
+        return Request(line, lines)
+
+    def check_end(self, count: int) -> None:
+        for path, reader in zip(self.paths, self.readers, strict=True):
+            surplus = [is_blank(line) for line in reader]
+            if not all(surplus):
+                raise unequal_lines([self.path, path], [count, count + len(surplus)])
+
+
+def read_requests(config: TranslateConfig, factor_count: int) -> Iterator[list[Request]]:
+    """Chunks of the lines that can be had without waiting. All lines before a fault are delivered first."""
+    path, number = config.input or STDIN, 0
+    if config.input_factors:
+        require_factors(len(config.input_factors), factor_count, "--input-factors", "give a file for each")
+    files = _FactorFiles(path, config.input_factors, config.read.encoding)
+
+    def parse(line: str) -> Request:
+        place = f"{display_name(path)}, line {number}"
+        if config.input_factors:
+            return files.request(line, number)
+        if config.json_input and not is_blank(line):
+            return from_fields(parse_json(line, place), factor_count, place)
+        return from_text(line, factor_count, place)
+
+    for block in map(iter, read_blocks(path, config.read.encoding)):
+        while lines := list(itertools.islice(block, config.chunk_size or 32 * config.search.batch_size)):
+            chunk = []
+            try:
+                for line in lines:
+                    number += 1
+                    chunk.append(parse(line))
+            except InputError:
+                yield chunk
+                raise
+            yield chunk
+    files.check_end(number)

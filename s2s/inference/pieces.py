@@ -1,0 +1,86 @@
+"""Splits an over-long source into pieces, and puts the pieces' outputs together again."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from s2s.config.search import SearchConfig
+from s2s.data.codec import Codec
+from s2s.data.tokenizers import SPACE, Tokenizer
+from s2s.data.vocab import UNK
+from s2s.inference.costs import final_cost
+from s2s.inference.results import Hypothesis
+from s2s.inference.search import Found
+
+
+class Piece(NamedTuple):
+    start: int
+    end: int
+    opens_word: bool  # false where a single word had to be cut
+
+
+def split(tokens: Sequence[str], tokenizer: Tokenizer, longest: int) -> list[Piece]:
+    """Pieces of at most `longest` tokens, cut between words where there is a choice."""
+    pieces, start, opens_word = [], 0, True
+    while len(tokens) - start > longest:
+        boundary = next((k for k in range(start + longest, start, -1) if tokenizer.starts_word(tokens[k])), None)
+        end = boundary or start + longest
+        pieces.append(Piece(start, end, opens_word))
+        # A character model's sources never start with the space between two words.
+        start, opens_word = end + (len(tokenizer.separator) if boundary else 0), bool(boundary)
+    return [*pieces, Piece(start, len(tokens), opens_word)]
+
+
+def _source_word(codec: Codec, tokens: Sequence[str], weights: np.ndarray) -> str:
+    """The word with the most attention, summed over its tokens."""
+    words = np.array(codec.source_tokenizer.word_indices(tokens))
+    best = np.bincount(words, weights[: len(tokens)]).argmax()
+    return codec.source_tokenizer.join([token for token, word in zip(tokens, words, strict=True) if word == best])
+
+
+def _written(codec: Codec, source: Sequence[str], found: Found, config: SearchConfig) -> tuple[list[str], list[int]]:
+    """The output's tokens once unknown ones are dealt with, and the step that made each."""
+    steps = [k for k, token in enumerate(found.ids) if token != UNK or not config.strip_unknown_words]
+    tokens = codec.target_vocab.decode(found.ids[k] for k in steps)
+    if config.replace_unknown:
+        assert found.attention is not None
+        for k in (k for k, token in enumerate(found.ids) if token == UNK):
+            tokens[k] = _source_word(codec, source, found.attention[k])
+    return tokens, steps
+
+
+def assemble(
+    codec: Codec,
+    source: Sequence[str],
+    parts: Sequence[tuple[Piece, Found]],
+    expected_length: float,
+    config: SearchConfig,
+    columns: int | None,
+) -> Hypothesis:
+    """One output from one hypothesis for each piece. With `columns`, its attention has that many."""
+    tokens: list[str] = []
+    blocks = []
+    for number, (piece, found) in enumerate(parts, 1):
+        if tokens and piece.opens_word and codec.target_vocab.encode([SPACE]) != [UNK]:
+            tokens += codec.target_tokenizer.separator
+        written, steps = _written(codec, source[piece.start : piece.end], found, config)
+        if number == len(parts) and found.finished:
+            steps.append(len(found.ids))
+        if columns and found.attention is not None:
+            blocks.append((len(tokens), piece, found.attention[steps]))
+        tokens += written
+    finished, nll = all(found.finished for _, found in parts), sum(found.nll for _, found in parts)
+    score = parts[0][1].cost
+    if len(parts) > 1:
+        words = sum(len(found.ids) for _, found in parts)
+        score = float(final_cost(nll, words, expected_length, config.cost)) if finished else nll
+    attention = np.zeros((len(tokens) + finished, columns), np.float32) if columns else None
+    for row, piece, block in blocks:
+        assert attention is not None
+        block, size = block[: len(attention) - row], piece.end - piece.start
+        attention[row : row + len(block), piece.start : piece.end] = block[:, :size]
+        attention[row : row + len(block), len(source) :] = block[
+            :, size:
+        ]  # every piece's end marker is the last column
+    return Hypothesis(codec.target_tokenizer.join(tokens), tuple(tokens), score, -nll, finished, attention)

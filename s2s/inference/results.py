@@ -1,0 +1,63 @@
+"""What goes into a translation, and what comes back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Request:
+    """One line to translate. Each factor is a string with a value for each word of `text`."""
+
+    text: str
+    factors: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()  # phrases that the output must hold
+    avoid: tuple[str, ...] = ()  # phrases that it must not
+    extra: dict[str, Any] = field(default_factory=dict)  # echoed in JSON output
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """One output.
+
+    `score` is a cost, so lower is better: minus `logprob`, divided by the length penalty. An output
+    that the length limit cut short is not `finished`, and its score is not divided.
+
+    `attention`, if asked for, has a row for each token (and one for the end marker, if finished) and
+    a column for each source token (and one for the source's end marker).
+    """
+
+    text: str
+    tokens: tuple[str, ...]
+    score: float
+    logprob: float
+    finished: bool
+    attention: np.ndarray | None = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Translation(Hypothesis):
+    """The best output for a line. `alternatives` is the n-best list, which starts with that output.
+
+    A blank line, or one with an `error` (an impossible constraint), has empty text and an infinite score.
+    """
+
+    source_tokens: tuple[str, ...]
+    alternatives: tuple[Hypothesis, ...]
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    """How likely a target is. `token_logprobs` and the rows of `attention` end with the end marker's.
+
+    A pair with a blank side has the worst score there is, and no token values.
+    """
+
+    score: float
+    logprob: float
+    source_tokens: tuple[str, ...]
+    tokens: tuple[str, ...]
+    token_logprobs: tuple[float, ...]
+    attention: np.ndarray | None = field(compare=False)

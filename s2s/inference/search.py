@@ -1,0 +1,141 @@
+"""The one search. A sentence's result does not depend on the others in its batch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from s2s.config.search import SearchConfig
+from s2s.data.vocab import BOS, EOS, PAD
+from s2s.inference.beam import Beam, Choice, choose_cheapest
+from s2s.inference.costs import final_cost
+from s2s.inference.ensemble import Ensemble, Source, Stepper
+from s2s.inference.guidance import Guide
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Source
+    limit: int  # the most steps
+    expected_length: float
+    guide: Guide | None = None  # chooses in place of the plain rule
+
+
+class Found(NamedTuple):
+    ids: list[int]  # without the end marker
+    cost: float
+    nll: float
+    finished: bool
+    attention: np.ndarray | None  # (steps taken, source positions)
+
+
+class Search:
+    def __init__(self, ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig, with_attention: bool) -> None:
+        self.ensemble, self.tasks, self.config, self.with_attention = ensemble, tasks, config, with_attention
+        self.limits = np.array([task.limit for task in tasks])
+        self.expected = np.array([task.expected_length for task in tasks], np.float32)
+        self.guides = [task.guide.restarted() if task.guide else None for task in tasks]
+        self.attention: list[tuple[np.ndarray, np.ndarray]] = []  # by step: sentences (B,), weights (B, W, S)
+
+    def run(self) -> list[list[Found]]:
+        """For each task, its best hypotheses, the cheapest first."""
+        stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config.cost)
+        beam, last = Beam.start(len(self.tasks)), np.full(len(self.tasks), BOS)
+        results: list[list[Found]] = [[] for _ in self.tasks]
+        for step in range(1, self.limits.max() + 1):
+            logprobs, attention = stepper.step(last, np.flatnonzero(~beam.done), self.with_attention)
+            if attention is not None:
+                self.attention.append((beam.sentences, attention.reshape(*beam.done.shape, -1)))
+            self._forbid(beam, logprobs, step)
+            choice = self._choose(beam, logprobs, step)
+            rows = choice.parents + beam.done.shape[1] * np.arange(len(beam.done))[:, None]
+            beam = self._advance(beam, choice, step)
+            ended = self._ended(beam, step)
+            for row in np.flatnonzero(ended):
+                results[beam.sentences[row]] = self._collect(beam, int(row))
+            if ended.all():
+                break
+            kept = np.flatnonzero(~ended) if ended.any() else None
+            if kept is not None:
+                beam, rows = beam.select(kept), rows[kept]
+            if kept is not None or self.config.beam_size > 1:
+                stepper.reorder(rows.ravel(), kept)
+            last = beam.tokens[..., -1].ravel()
+        return results
+
+    def _forbid(self, beam: Beam, logprobs: Tensor, step: int) -> None:
+        """No padding, no start marker, and no output that comes to nothing."""
+        logprobs[:, PAD] = logprobs[:, BOS] = -math.inf
+        blanks = self.ensemble.blank_tokens
+        if step == 1:
+            if self.config.beam_size == 1:  # a wider beam loses a slot to it instead, as in Sockeye
+                logprobs[:, EOS] = -math.inf
+            if blanks and self.limits.min() == 1:
+                logprobs[np.flatnonzero(self.limits == 1)[:, None], blanks] = -math.inf
+        elif step == 2 and blanks:
+            only_space = np.flatnonzero(np.isin(beam.tokens[~beam.done, 0], blanks))
+            logprobs[only_space[:, None], [*blanks, EOS]] = -math.inf
+
+    def _choose(self, beam: Beam, logprobs: Tensor, step: int) -> Choice:
+        choice = choose_cheapest(beam, logprobs, self.config.beam_size)
+        if not any(self.guides):
+            return choice
+        spare = self.config.beam_size - choice.costs.shape[1]  # a tiny vocabulary may not fill the beam at once
+        parents, tokens = (np.pad(part, ((0, 0), (0, spare))) for part in choice[:2])
+        costs = np.pad(choice.costs, ((0, 0), (0, spare)), constant_values=np.inf)
+        values, rows = logprobs.cpu().numpy(), beam.live_rows()
+        for row, sentence in enumerate(beam.sentences):
+            if guide := self.guides[sentence]:
+                offers = [None if done else values[k] for k, done in zip(rows[row], beam.done[row], strict=True)]
+                parents[row], tokens[row], costs[row] = 0, PAD, np.inf
+                for slot, chosen in enumerate(guide.choose(beam.costs[row], offers, step, self.limits[sentence])):
+                    parents[row, slot], tokens[row, slot], costs[row, slot] = chosen
+        return Choice(parents, tokens, costs)
+
+    def _advance(self, beam: Beam, choice: Choice, step: int) -> Beam:
+        parents = np.arange(len(beam.done))[:, None], choice.parents
+        was_done, ending = beam.done[parents], choice.tokens == EOS
+        nll, costs = np.where(was_done, beam.nll[parents], choice.costs), choice.costs
+        if ending.any():
+            # From here on the divided cost competes with the undivided costs of live hypotheses.
+            expected = self.expected[beam.sentences, None]
+            divided = final_cost(costs, step - 1, expected, self.config.cost) if step > 1 else np.inf
+            costs = np.where(ending, divided, costs).astype(np.float32)
+        done = was_done | ending
+        if self.config.beam_prune:
+            best = np.where(done, costs, np.inf).min(1, keepdims=True)
+            costs = np.where(costs > best + self.config.beam_prune, np.float32(np.inf), costs)
+        tokens = np.concatenate([beam.tokens[parents], choice.tokens[..., None]], -1)
+        slots = np.concatenate([beam.slots[parents], choice.parents[..., None]], -1)
+        return Beam(beam.sentences, nll, costs, done | ~np.isfinite(costs), tokens, slots)
+
+    def _ended(self, beam: Beam, step: int) -> np.ndarray:
+        ended = beam.done.all(1) | (self.limits[beam.sentences] <= step)
+        if self.config.beam_search_stop == "first":
+            ended |= (beam.done & np.isfinite(beam.costs)).any(1)
+        return ended
+
+    def _collect(self, beam: Beam, row: int) -> list[Found]:
+        sentence = beam.sentences[row]
+        guide = self.guides[sentence]
+        order = np.argsort(beam.costs[row], kind="stable")
+        slots = [k for k in order if np.isfinite(beam.costs[row, k]) and (guide is None or guide.accepts(int(k)))]
+        found = []
+        for slot in slots[: self.config.nbest_size]:
+            ids = [token for token in beam.tokens[row, slot].tolist() if token != PAD]
+            attention = self._trace(sentence, beam.slots[row, slot, : len(ids)]) if self.with_attention else None
+            finished = ids[-1] == EOS
+            cost, nll = float(beam.costs[row, slot]), float(beam.nll[row, slot])
+            found.append(Found(ids[:-1] if finished else ids, cost, nll, finished, attention))
+        return found
+
+    def _trace(self, sentence: int, slots: np.ndarray) -> np.ndarray:
+        """The attention along one hypothesis's own path through the beam."""
+        length = len(self.tasks[sentence].source.tokens) + self.ensemble.lengths[0].source_with_eos
+        steps = zip(self.attention, slots, strict=False)
+        return np.stack(
+            [weights[np.searchsorted(active, sentence), slot, :length] for (active, weights), slot in steps]
+        )
