@@ -1,0 +1,1 @@
+"""Training: `setup` prepares a run and `loop` carries it out."""

@@ -1,0 +1,88 @@
+"""When a checkpoint is due and when a run ends. Both follow from the stored progress alone."""
+
+import math
+
+from s2s.config.commands import TrainConfig
+from s2s.training.order import DataOrder
+from s2s.training.progress import Progress
+
+
+class Limits:
+    def __init__(self, config: TrainConfig, progress: Progress, order: DataOrder) -> None:
+        self.config, self.progress, self.order = config.limits, progress, order
+        self.epoch_updates = order.updates_per_epoch()
+        self.interval_epochs = config.checkpoint.interval_in_epochs
+        self.interval_updates = 0 if self.interval_epochs else int(config.checkpoint.checkpoint_interval)
+        self.checkpoint_updates = self.interval_updates or (self.interval_epochs or 1) * self.epoch_updates
+        stages = sum(length for _, length in config.schedule.learning_rate_schedule) or None
+        self.max_updates = min((n for n in (self.config.max_updates, stages) if n is not None), default=None)
+        # --max-checkpoints counts from each command's start, except that a broken-off command keeps its goal.
+        if self.config.max_checkpoints is None:
+            progress.checkpoint_goal = None
+        else:
+            further = progress.checkpoint + self.config.max_checkpoints
+            pending = progress.checkpoint_goal is not None and progress.checkpoint_goal > progress.checkpoint
+            progress.checkpoint_goal = min(further, progress.checkpoint_goal or further) if pending else further
+
+    def updates_due(self) -> bool:
+        return bool(self.interval_updates) and self.progress.updates % self.interval_updates == 0
+
+    def epochs_due(self, epochs_before: float) -> bool:
+        if not self.interval_epochs:
+            return False
+        now, before = (math.floor(e / self.interval_epochs + 1e-12) for e in (self.order.epochs, epochs_before))
+        return now > before
+
+    def updates_to_next_event(self) -> int:
+        updates = self.progress.updates
+        to_checkpoint = self.interval_updates - updates % self.interval_updates if self.interval_updates else 2**62
+        return to_checkpoint if self.max_updates is None else min(to_checkpoint, self.max_updates - updates)
+
+    def data_limit(self) -> str | None:
+        config, progress = self.config, self.progress
+        if config.max_num_epochs is not None and progress.position.epoch >= config.max_num_epochs:
+            return f"--max-num-epochs {config.max_num_epochs} is reached"
+        if config.max_samples is not None and progress.samples >= config.max_samples:
+            return f"--max-samples {config.max_samples} is reached"
+        return None
+
+    def converged(self) -> bool:
+        config, progress = self.config, self.progress
+        return (
+            progress.scheduled_step == progress.steps
+            and progress.best > 0
+            and 0 <= config.max_num_checkpoint_not_improved <= progress.not_improved
+            and progress.updates >= (config.min_updates or 0)
+            and progress.samples >= (config.min_samples or 0)
+            and progress.position.epoch >= (config.min_num_epochs or 0)
+        )
+
+    def reason(self) -> str | None:
+        """Why the run ends here, if it does."""
+        config, progress = self.config, self.progress
+        if self.converged():
+            return f"{progress.not_improved} checkpoints brought no improvement"
+        if self.max_updates is not None and progress.updates >= self.max_updates:
+            return f"the limit of {self.max_updates} updates is reached"
+        if progress.checkpoint_goal is not None and progress.checkpoint >= progress.checkpoint_goal:
+            return f"--max-checkpoints {config.max_checkpoints} is reached"
+        at_checkpoint = progress.scheduled_step == progress.steps and config.max_seconds is not None
+        if at_checkpoint and progress.rows[-1]["time-elapsed"] >= config.max_seconds:
+            return f"--max-seconds {config.max_seconds:g} is reached"
+        return self.data_limit()
+
+    def goal(self) -> tuple[int, bool]:
+        """About at which update the run will end (True), or else have its next checkpoint (False)."""
+        config, updates, epochs = self.config, self.progress.updates, self.order.epochs
+
+        def at(epoch: float) -> int:
+            return updates + round((epoch - epochs) * self.epoch_updates)
+
+        ends = [] if self.max_updates is None else [self.max_updates]
+        ends += [at(config.max_num_epochs)] if config.max_num_epochs else []
+        ends += [at(config.max_samples / len(self.order.corpus))] if config.max_samples else []
+        if ends:
+            return min(ends), True
+        if self.interval_epochs:
+            return at((epochs // self.interval_epochs + 1) * self.interval_epochs), False
+        return updates + self.updates_to_next_event(), False

@@ -1,0 +1,305 @@
+"""The training loop: steps, checkpoints, returns from divergence, and when to stop."""
+
+import contextlib
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from s2s.backends.reference import Backend
+from s2s.checkpoint import params_path
+from s2s.config.commands import TrainConfig
+from s2s.config.training import HIGHER_IS_BETTER
+from s2s.data.corpus import Corpus
+from s2s.errors import DivergenceError, Interrupted
+from s2s.model.description import Model
+from s2s.storage import write_tensors
+from s2s.training.limits import Limits
+from s2s.training.order import DataOrder
+from s2s.training.progress import Progress, Tally
+from s2s.training.reporting import LOG_INTERVAL, Reporter
+from s2s.training.store import RunFolder
+from s2s.training.update import Updater
+from s2s.training.validation import Validator
+
+logger = logging.getLogger("s2s.training")
+
+MAX_STREAK = 10  # skipped steps in a row that count as divergence
+MAX_RETURNS = 3
+RETURN_FACTOR = 0.5  # what each return multiplies the learning rate by
+_ADVICE = "lower --initial-learning-rate, or add --gradient-clipping-type norm and --learning-rate-warmup"
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Note a first SIGINT or SIGTERM for the loop to act on. A second one acts at once."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    first = 0.0
+
+    def note(number: int, frame: object) -> None:
+        nonlocal first
+        # Wrappers often pass on a signal that the whole process group got anyway.
+        if received and time.monotonic() > first + 1:
+            raise Interrupted("stopped at once; the same command resumes from the last saved state", number)
+        first = first or time.monotonic()
+        received.append(number)
+
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@torch.no_grad()
+def copy_into(live: Mapping[str, Tensor], stored: Mapping[str, Tensor] | None) -> None:
+    """With nothing stored, zeros."""
+    for name, tensor in live.items():
+        tensor.zero_() if stored is None else tensor.copy_(stored[name])
+
+
+class Trainer:
+    def __init__(
+        self,
+        config: TrainConfig,
+        model: Model,
+        backend: Backend,
+        corpus: Corpus,
+        validator: Validator,
+        folder: RunFolder,
+        progress: Progress,
+    ) -> None:
+        self.config, self.model, self.backend = config, model, backend
+        self.validator, self.folder, self.progress = validator, folder, progress
+        self.weights: dict[str, Tensor] = dict(model.network.named_parameters())
+        self.order = DataOrder(corpus, config.batch, progress.seed, progress.position)
+        self.limits = Limits(config, progress, self.order)
+        self.updater = Updater(model, backend, corpus, config, self.limits.checkpoint_updates)
+        self.updater.write_tally(progress.tally)
+        self.metric = config.checkpoint.optimized_metric
+        self.saved_at = self.clock = time.perf_counter()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.limits.reason() is not None and self.progress.checkpoint_step == self.progress.steps
+
+    def run(self) -> None:
+        progress = self.progress
+        with_accuracy = "accuracy" in (*self.config.checkpoint.metrics, self.metric)
+        self.reporter = Reporter(self.folder.path, progress, with_accuracy, not self.config.log.quiet)
+        self.saved_at = self.clock = time.perf_counter()
+        with _deferred_signals() as signals, contextlib.closing(self.reporter):
+            logger.info("Training started.")
+            while self.limits.reason() is None:
+                if self._train_a_little(signals):
+                    self._checkpoint(on_schedule=True)
+                elif signals or time.perf_counter() - self.saved_at >= self.config.checkpoint.save_state_every:
+                    self.save_state()
+                if signals and not self.is_finished:
+                    if not self.folder.previous or self.folder.previous.steps != progress.steps:
+                        self.save_state()
+                    raise Interrupted(f"stopped at update {progress.updates}; the same command resumes", signals[0])
+            if not self.is_finished:
+                self._checkpoint(on_schedule=False)
+
+    def conclude(self) -> None:
+        progress, reason = self.progress, self.limits.reason()
+        if not progress.published:
+            raise DivergenceError(f"training diverged before any good checkpoint; start anew, and {_ADVICE}")
+        logger.info("Stopping: %s.", reason)
+        logger.info(
+            "Training finished%s. Best checkpoint: %d. Best validation %s: %.6f",
+            "" if self.limits.converged() else ", can be continued later",
+            *(progress.published, self.metric, self._value(progress.published)),
+        )
+
+    def _train_a_little(self, signals: list[int]) -> bool:
+        """Take some steps, and return whether a checkpoint is due.
+
+        Only the device knows which steps were skipped. The host asks it just before anything could
+        come of that, and otherwise once a second; so the result does not depend on when it asks.
+        """
+        progress, policy = self.progress, self.config.optim.nonfinite_policy
+        before, epochs_before, started = progress.tally, self.order.epochs, time.perf_counter()
+        room = min(self.limits.updates_to_next_event(), LOG_INTERVAL - progress.updates % LOG_INTERVAL)
+        tokens = 0
+        for _ in range(1 if policy == "stop" else min(room, MAX_STREAK - int(before.streak))):
+            batches = self.order.take()
+            tokens += self.updater.step(batches, (progress.seed, 1, progress.steps), progress.rate_scale)
+            progress.steps += 1
+            progress.samples += sum(map(len, batches))
+            is_time = time.perf_counter() - started >= min(1, self.config.checkpoint.save_state_every)
+            if is_time or signals or self.limits.data_limit() or self.limits.epochs_due(epochs_before):
+                break
+        progress.tally = self.updater.read_tally()
+        seconds = time.perf_counter() - started
+        progress.recent_tokens += tokens
+        progress.recent_seconds += seconds
+        self.reporter.trained(tokens, seconds, *self.limits.goal())
+        advanced = progress.tally.updates > before.updates
+        if advanced and progress.updates % LOG_INTERVAL == 0:
+            self.reporter.log_line(self._rate())
+        if progress.tally.skipped > before.skipped:
+            if policy == "stop":
+                raise DivergenceError(
+                    f"non-finite loss or gradient at update {progress.updates + 1} (--nonfinite-policy stop); {_ADVICE}"
+                )
+            logger.warning("Skipped a step with a non-finite loss or gradient (%d so far)", progress.tally.skipped)
+        if progress.tally.streak >= MAX_STREAK:
+            self._return_from_divergence(f"{MAX_STREAK} steps in a row were not finite")
+        return self.limits.epochs_due(epochs_before) or (advanced and self.limits.updates_due())
+
+    def _rate(self) -> float:
+        return float(self.updater.rate(self.progress.updates, self.progress.rate_scale))
+
+    def _weights_are_finite(self) -> bool:
+        extremes = [extreme for weight in self.weights.values() for extreme in weight.detach().aminmax()]
+        return bool(torch.stack(extremes).isfinite().all())
+
+    def _tick(self) -> None:
+        now = time.perf_counter()
+        self.progress.seconds, self.clock = self.progress.seconds + now - self.clock, now
+
+    def save_state(self) -> None:
+        self._tick()
+        if self._weights_are_finite():
+            previous = self.folder.previous
+            self.progress.state_number = previous.state_number + 1 if previous else 0
+            if self.progress.best != (previous.best if previous else 0):
+                self.progress.best_state = self.progress.state_number
+            self.folder.save_state(self.weights, self.updater.optimizer.state(), self.progress)
+        self.saved_at = time.perf_counter()
+
+    def _go_back(self, weights: bool, optimizer: str) -> None:
+        """To the best checkpoint's weights, and to the optimiser's "best" or "initial" state, or neither ("off")."""
+        stored = self.folder.best_state(self.progress) if weights or optimizer == "best" else (None, None)
+        if weights:
+            copy_into(self.weights, stored[0])
+        if optimizer != "off":
+            copy_into(self.updater.optimizer.state(), stored[1] if optimizer == "best" else None)
+
+    def _return_from_divergence(self, cause: str) -> None:
+        progress = self.progress
+        if progress.returns >= MAX_RETURNS or self.config.optim.nonfinite_policy == "stop":
+            self.folder.write_metrics(progress)
+            raise DivergenceError(
+                f"training diverged ({cause}) after {progress.returns} returns to good weights; {_ADVICE}"
+            )
+        self._go_back(weights=True, optimizer="best")
+        progress.returns += 1
+        progress.rate_scale *= RETURN_FACTOR
+        progress.tally = progress.tally_at_checkpoint = progress.tally._replace(streak=0)
+        self.updater.write_tally(progress.tally)
+        logger.warning(
+            "Training diverged: %s. Going back to %s with a lower learning rate, %.3g (return %d of at most %d)",
+            cause,
+            f"the best checkpoint, {progress.best}," if progress.best else "the initial weights",
+            *(self._rate(), progress.returns, MAX_RETURNS),
+        )
+
+    def _value(self, checkpoint: int) -> float:
+        return float(self.progress.rows[checkpoint - 1][f"{self.metric}-val"])
+
+    def _improves(self, row: dict[str, Any]) -> bool:
+        if not self.progress.best:
+            return True
+        value, best = row[f"{self.metric}-val"], self._value(self.progress.best)
+        return bool(value > best if HIGHER_IS_BETTER[self.metric] else value < best)
+
+    def _validate(self) -> dict[str, Any]:
+        """Add this checkpoint's row of metrics."""
+        progress, network = self.progress, self.model.network
+        train = progress.tally.since(progress.tally_at_checkpoint)
+        valid = self.validator.measure(self.model, self.backend) if self._weights_are_finite() else Tally()
+        row: dict[str, Any] = {"perplexity-train": train.perplexity, "perplexity-val": valid.perplexity}
+        if self.reporter.with_accuracy:
+            row |= {"accuracy-train": train.accuracy, "accuracy-val": valid.accuracy}
+        # Guessing gives V. Sockeye's bound of 2V spares any improvement, but a first checkpoint always is one.
+        bound = 2 * len(self.model.description.codec.target_vocab)
+        absurd = valid.perplexity > bound**2 or (progress.steps > 0 and progress.updates == 0)
+        decoded, samples = ({}, []) if absurd else self.validator.decode(self.model, self.backend)
+        row |= decoded
+        self._tick()
+        row |= {
+            "diverged": absurd or (valid.perplexity > bound and not self._improves(row)),
+            "converged": False,
+            "epoch": progress.position.epoch,
+            "updates": progress.updates,
+            "skipped-updates": int(progress.tally.skipped),
+            "gradient-norm": progress.tally.norm,
+            "learning-rate": self._rate(),
+            "time-elapsed": progress.seconds,
+            "target-tokens-per-sec": progress.recent_tokens / max(progress.recent_seconds, 1e-9),
+            "used-gpu-memory": torch.cuda.max_memory_allocated(network.device) >> 20
+            if network.device.type == "cuda"
+            else 0,
+        }
+        progress.rows.append(row)
+        progress.checkpoint_step, progress.recent_tokens, progress.recent_seconds = progress.steps, 0, 0.0
+        losses = {"loss-train": train.per_token(train.smoothed), "loss-val": valid.per_token(valid.nll)}
+        self.reporter.checkpoint(row, losses, samples)
+        return row
+
+    def _checkpoint(self, on_schedule: bool) -> None:
+        """One made off schedule, at a limit, changes nothing that later training depends on."""
+        progress, row = self.progress, self._validate()
+        improved = not row["diverged"] and self._improves(row)
+        if not row["diverged"]:
+            write_tensors(path := params_path(self.folder.path, progress.checkpoint), self.weights)
+            logger.info('Saved params to "%s"', path)
+        if improved:
+            delta = abs(self._value(progress.checkpoint) - self._value(progress.best)) if progress.best else math.inf
+            logger.info(
+                "Validation-%s improved to %f (delta=%f).", self.metric, self._value(progress.checkpoint), delta
+            )
+            write_tensors(params_path(self.folder.path), self.weights)
+            progress.published = progress.checkpoint
+        elif progress.best and progress.published != progress.best:
+            progress.published = progress.best
+            self.folder.republish(progress)
+        if on_schedule:
+            progress.scheduled_step, progress.tally_at_checkpoint = progress.steps, progress.tally
+            self._react(row, improved)
+            row["converged"] = self.limits.converged()
+        elif row["diverged"]:
+            logger.warning("The last weights have diverged, and are not saved as a checkpoint")
+        self.folder.write_metrics(progress)
+        self.save_state()
+        self.folder.prune(progress, self.config.checkpoint)
+
+    def _react(self, row: dict[str, Any], improved: bool) -> None:
+        progress, schedule = self.progress, self.config.schedule
+        if improved:
+            progress.best, progress.not_improved, progress.plateau = progress.checkpoint, 0, 0
+            return
+        if row["diverged"]:
+            progress.plateau = 0
+            self._return_from_divergence(f"the validation perplexity is {row['perplexity-val']:.3g}")
+            return
+        progress.not_improved += 1
+        progress.plateau += 1
+        logger.info(
+            "Validation-%s has not improved for %d checkpoints, best so far: %f",
+            *(self.metric, progress.not_improved, self._value(progress.best)),
+        )
+        if (
+            schedule.learning_rate_scheduler_type == "plateau-reduce"
+            and schedule.learning_rate_reduce_factor < 1
+            and progress.plateau >= schedule.learning_rate_reduce_num_not_improved
+            and progress.updates >= schedule.learning_rate_warmup
+        ):
+            progress.rate_scale *= schedule.learning_rate_reduce_factor
+            logger.info(
+                "%d checkpoints since improvement or rate scaling, lowering learning rate: %1.2e -> %1.2e",
+                *(progress.plateau, row["learning-rate"], self._rate()),
+            )
+            progress.plateau = 0
+            self._go_back(schedule.learning_rate_decay_param_reset, schedule.learning_rate_decay_optimizer_states_reset)

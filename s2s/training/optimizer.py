@@ -1,0 +1,99 @@
+"""Applies gradients, or drops a non-finite step whole. The host never waits to learn which."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from s2s.config.training import OptimizerConfig
+from s2s.training.rules import adam_rate, get_rule
+
+SHRINK_FACTOR = 0.95
+
+
+def is_decayed(name: str, weight: Tensor) -> bool:
+    """As in Sockeye: matrices, and the gains that --layer-normalization adds."""
+    return name.endswith(".norm.gain") or (weight.dim() == 2 and name != "output.scale")
+
+
+class Optimizer:
+    def __init__(self, weights: Mapping[str, Tensor], config: OptimizerConfig, fused: bool) -> None:
+        self.weights, self.config, self.settings = dict(weights), config, config.settings()
+        self.rule = get_rule(config.optimizer, self.settings)
+        # torch.optim would cost seconds of imports. If the operator ever goes, the plain rule takes over.
+        self.fused = fused and config.optimizer == "adam" and hasattr(torch, "_fused_adam_")
+        self.slots = {
+            name: [weight.new_zeros(shape) for shape in [weight.shape] * self.rule.tensors + [()] * self.rule.scalars]
+            for name, weight in weights.items()
+        }
+        self.count = torch.zeros((), dtype=torch.float64, device=next(iter(weights.values())).device)
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors, all of which start at zero."""
+        slots = {f"{k}.{name}": slot for name, slots in self.slots.items() for k, slot in enumerate(slots)}
+        return slots | {"count": self.count}
+
+    def clear_gradients(self) -> None:
+        for weight in self.weights.values():
+            weight.grad = None
+
+    @torch.no_grad()
+    def step(self, rate: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
+        """Use up the gradients. Returns whether they were applied, and their norm before clipping."""
+        # The fused kernel silently misreads a gradient whose strides differ from its weight's.
+        grads = {n: torch.zeros_like(w) if w.grad is None else w.grad.contiguous() for n, w in self.weights.items()}
+        self.clear_gradients()
+        norm = torch.stack([grad.view(-1) @ grad.view(-1) for grad in grads.values()]).sum().sqrt()
+        finite = norm.isfinite() & loss.isfinite()
+        threshold = self.config.gradient_clipping_threshold
+        clipping = self.config.gradient_clipping_type if threshold > 0 else "none"
+        if clipping == "abs":
+            for grad in grads.values():
+                grad.clamp_(-threshold, threshold)
+        divisor = (norm / threshold).clamp(min=1) if clipping == "norm" else None
+        (self._fused_adam if self.fused else self._plain)(grads, rate, finite, divisor)
+        self.count += finite
+        if self.config.nonfinite_policy == "shrink":
+            factor = torch.where(finite, 1.0, SHRINK_FACTOR)
+            for weight in self.weights.values():
+                weight.mul_(factor)
+        return finite, norm
+
+    def _decay(self, name: str) -> float:
+        return self.config.weight_decay if is_decayed(name, self.weights[name]) else 0.0
+
+    def _plain(self, grads: dict[str, Tensor], rate: Tensor, finite: Tensor, divisor: Tensor | None) -> None:
+        for name, weight in self.weights.items():
+            grad, slots = grads.pop(name), self.slots[name]
+            if divisor is not None:
+                grad.div_(divisor)
+            if decay := self._decay(name):
+                grad.add_(weight, alpha=decay)
+            change, updated = self.rule.step(grad, slots, rate, self.count + 1, self.settings)
+            weight.sub_(torch.where(finite, change, 0))
+            for slot, new in zip(slots, updated, strict=True):
+                slot.copy_(torch.where(finite, new, slot))
+
+    def _fused_adam(self, grads: dict[str, Tensor], rate: Tensor, finite: Tensor, divisor: Tensor | None) -> None:
+        # At a huge step the kernel's own bias correction is 1, and MXNet's goes into the rate instead.
+        corrected = adam_rate(rate, self.count + 1, self.settings).float()
+        huge_step = torch.full_like(corrected, 1e12)
+        for decay in {self._decay(name) for name in grads}:
+            names = [name for name in grads if self._decay(name) == decay]
+            torch._fused_adam_(
+                [self.weights[name] for name in names],
+                [grads[name] for name in names],
+                [self.slots[name][0] for name in names],
+                [self.slots[name][1] for name in names],
+                [],
+                [huge_step] * len(names),
+                lr=corrected,
+                beta1=self.settings["beta1"],
+                beta2=self.settings["beta2"],
+                weight_decay=decay,
+                eps=self.settings["epsilon"],
+                amsgrad=False,
+                maximize=False,
+                grad_scale=None if divisor is None else divisor.float(),
+                found_inf=(~finite).float(),
+            )

@@ -1,0 +1,79 @@
+"""Everything about a run, besides tensors, that a resumed run must know."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from s2s.training.order import Position
+
+
+class Tally(NamedTuple):
+    """Counts since the run began. They are kept on the device, and only applied steps add to the sums."""
+
+    updates: float = 0
+    skipped: float = 0
+    smoothed: float = 0
+    nll: float = 0
+    correct: float = 0
+    tokens: float = 0
+    streak: float = 0  # steps skipped in a row
+    norm: float = 0  # of the last applied gradient
+
+    def since(self, earlier: "Tally") -> "Tally":
+        return Tally(*(now - then for now, then in zip(self, earlier, strict=True)))
+
+    def per_token(self, total: float) -> float:
+        return total / self.tokens if self.tokens else math.inf
+
+    @property
+    def perplexity(self) -> float:
+        entropy = self.per_token(self.nll)
+        return math.exp(entropy) if entropy < 700 else math.inf  # also for NaN
+
+    @property
+    def accuracy(self) -> float:
+        return self.correct / max(1, self.tokens)
+
+
+@dataclass
+class Progress:
+    seed: int
+    identity: dict[str, Any]  # what may not change on resume
+    position: Position = field(default_factory=Position)
+    steps: int = 0  # updates and skipped steps
+    samples: int = 0
+    seconds: float = 0.0
+    tally: Tally = field(default_factory=Tally)
+    tally_at_log: Tally = field(default_factory=Tally)
+    tally_at_checkpoint: Tally = field(default_factory=Tally)  # the last one on schedule
+    recent_tokens: int = 0  # since the last checkpoint
+    recent_seconds: float = 0.0
+    rows: list[dict[str, Any]] = field(default_factory=list)  # the metrics of checkpoint 1, 2, ...
+    checkpoint_step: int = -1
+    scheduled_step: int = -1  # of the last checkpoint on schedule
+    checkpoint_goal: int | None = None  # where --max-checkpoints ends
+    best: int = 0  # of the checkpoints on schedule; 0 is the initial weights
+    best_state: int = 0  # the state file that was saved with it
+    published: int = 0  # the checkpoint in params.best
+    not_improved: int = 0
+    plateau: int = 0
+    rate_scale: float = 1.0
+    returns: int = 0  # from divergence
+    state_number: int = 0
+
+    @property
+    def updates(self) -> int:
+        return int(self.tally.updates)
+
+    @property
+    def checkpoint(self) -> int:
+        return len(self.rows)
+
+    def to_plain(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Progress":
+        tallies = {name: Tally(*values) for name, values in plain.items() if name.startswith("tally")}
+        return cls(**plain | tallies | {"position": Position(**plain["position"])})

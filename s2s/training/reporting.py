@@ -1,0 +1,99 @@
+"""Tells the user how training goes: log lines in Sockeye's wording, a progress bar, and TensorBoard."""
+
+import logging
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from s2s.inference import plots
+from s2s.training.events import EventFile
+from s2s.training.progress import Progress
+from s2s.training.validation import Sample
+
+logger = logging.getLogger("s2s.training")
+
+LOG_INTERVAL = 50  # updates
+_PICTURES = 3
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]"
+
+
+class Reporter:
+    def __init__(self, folder: Path, progress: Progress, with_accuracy: bool, with_bar: bool) -> None:
+        self.progress, self.with_accuracy = progress, with_accuracy
+        self.events = EventFile(folder / "tensorboard", progress.updates + 1 if progress.steps else 0)
+        self.with_bar = with_bar and sys.stderr.isatty()
+        self.bar: tqdm | None = None
+        self.seconds, self.tokens = 0.0, 0  # of training since the last log line
+        self.speed = 0.0
+        self.at_log = progress.samples, progress.updates
+        self.at_checkpoint = time.perf_counter(), progress.updates
+
+    def trained(self, tokens: int, seconds: float, goal: int, is_last: bool) -> None:
+        """After a few steps. `goal` is the update at which the run, or else the next checkpoint, should come."""
+        self.seconds, self.tokens = self.seconds + seconds, self.tokens + tokens
+        self.speed = self.tokens / max(self.seconds, 1e-9)
+        if not self.with_bar:
+            return
+        progress = self.progress
+        if self.bar is None:
+            self.bar = tqdm(total=goal, initial=progress.updates, bar_format=_BAR, leave=False, dynamic_ncols=True)
+        recent = progress.tally.since(progress.tally_at_log)
+        self.bar.total = max(goal, progress.updates)
+        self.bar.set_description_str(
+            f"epoch {progress.position.epoch + 1}, to {'the end' if is_last else 'checkpoint'}", False
+        )
+        self.bar.set_postfix_str(f"loss {recent.per_token(recent.smoothed):.3f}, {self.speed:,.0f} tokens/s", False)
+        self.bar.update(progress.updates - self.bar.n)
+
+    def log_line(self, rate: float) -> None:
+        progress, seconds = self.progress, max(self.seconds, 1e-9)
+        window = progress.tally.since(progress.tally_at_checkpoint)
+        logger.info(
+            "Epoch[%d] Batch [%d]\tSpeed: %.2f samples/sec %.2f tokens/sec %.2f updates/sec\tperplexity=%f%s",
+            progress.position.epoch,
+            progress.updates,
+            (progress.samples - self.at_log[0]) / seconds,
+            self.speed,
+            (progress.updates - self.at_log[1]) / seconds,
+            window.perplexity,
+            f"\taccuracy={window.accuracy:f}" if self.with_accuracy else "",
+        )
+        recent = progress.tally.since(progress.tally_at_log)
+        values = {
+            "loss": recent.per_token(recent.smoothed),
+            "learning-rate": rate,
+            "gradient-norm": progress.tally.norm,
+        }
+        values |= {"skipped-updates": progress.tally.skipped, "target-tokens-per-sec": self.speed}
+        self.events.scalars(progress.updates, {f"train/{name}": value for name, value in values.items()})
+        progress.tally_at_log = progress.tally
+        self.seconds, self.tokens, self.at_log = 0.0, 0, (progress.samples, progress.updates)
+
+    def checkpoint(self, row: dict[str, Any], losses: dict[str, float], samples: Sequence[Sample]) -> None:
+        progress, now = self.progress, time.perf_counter()
+        seconds, updates = now - self.at_checkpoint[0], progress.updates - self.at_checkpoint[1]
+        self.at_checkpoint = now, progress.updates
+        logger.info(
+            "Checkpoint [%d]\tUpdates=%d Epoch=%d Samples=%d Time-cost=%.3f Updates/sec=%.3f",
+            *(progress.checkpoint, progress.updates, row["epoch"], progress.samples, seconds, updates / seconds),
+        )
+        for suffix, label in (("-train", "Train"), ("-val", "Validation")):
+            for name in ("perplexity", "accuracy", "bleu", "chrf", "wer", "ser"):
+                if name + suffix in row:
+                    logger.info("Checkpoint [%d]\t%s-%s=%f", progress.checkpoint, label, name, row[name + suffix])
+        numbers = {name: value for name, value in row.items() if not isinstance(value, bool)}
+        self.events.scalars(progress.updates, numbers | losses)
+        if samples:
+            rows = [(sample.source, sample.translation.text, sample.reference) for sample in samples]
+            self.events.table(progress.updates, "samples", [("source", "output", "reference"), *rows])
+        if plots.is_available():
+            for number, sample in enumerate(samples[:_PICTURES], 1):
+                self.events.picture(progress.updates, f"attention/{number}", plots.heat_map(sample.translation))
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()

@@ -1,0 +1,183 @@
+"""From options to a running trainer. Nothing is written until everything has been checked."""
+
+import contextlib
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from s2s import checkpoint
+from s2s.backends import get_backend
+from s2s.backends.device import choose_device, describe
+from s2s.config.commands import TrainConfig
+from s2s.config.documents import dump_yaml
+from s2s.config.model import LengthConfig
+from s2s.config.options import require, spell
+from s2s.data.building import TrainingData, build_training_data, log_corpus
+from s2s.data.prepared import Prepared, load_prepared
+from s2s.logs import LogFile
+from s2s.model.description import Description, Model
+from s2s.model.initial import initialize
+from s2s.sockeye1.names import sockeye_name
+from s2s.storage import write_file, write_tensors
+from s2s.training import inheritance
+from s2s.training.freezing import freeze
+from s2s.training.loop import Trainer, copy_into
+from s2s.training.progress import Progress
+from s2s.training.store import RunFolder, section
+from s2s.training.update import seed_torch
+from s2s.training.validation import Validator
+
+logger = logging.getLogger("s2s.training")
+
+_RESUME_CURE = "Restore that to resume, or choose a new --output (with --params to keep the weights)"
+
+
+def _resolve(given: Mapping[str, Any], parent: Description | None, prepared: Prepared | None) -> TrainConfig:
+    inherited, given = inheritance.inherited_options(parent) if parent else {}, dict(given)
+    if parent:  # scales that the parent has cannot be taken away
+        parts = [*parent.model.lhuc, *given.get("lhuc", ())]
+        given["lhuc"] = ["all"] if "all" in parts else sorted(set(parts))
+    if prepared:
+        inherited |= prepared.data.codec.config.values()
+        if given.get("max_seq_len", prepared.max_seq_len) != prepared.max_seq_len:
+            logger.warning("The data was prepared with --max-seq-len %s, which stands", spell(prepared.max_seq_len))
+        given["max_seq_len"] = prepared.max_seq_len
+    return TrainConfig.resolve(given, inherited)
+
+
+def _training_data(config: TrainConfig, base: Description | None, prepared: Prepared | None, seed: int) -> TrainingData:
+    """`base` is the model whose vocabularies and tokenizers the run must keep, if there is one."""
+    options, tied = config.data, config.model.ties("src")
+    if prepared:
+        data, where = prepared.data, f"--prepared-data {options.prepared_data}"
+        inheritance.require_same(
+            options.text.values(), data.codec.config.values(), where, "Give it to s2s.prepare_data"
+        )
+        inheritance.check_vocab_files(options.vocab, data.codec, where)
+        require(
+            base is None or (base.codec.files(), base.codec.config) == (data.codec.files(), data.codec.config),
+            f"{where} has other vocabularies or text handling than the model; train from the text instead",
+        )
+    else:
+        if base:
+            inheritance.check_vocab_files(options.vocab, base.codec, "the model that training goes on from")
+        shared = options.vocab.shared_vocab or tied
+        data = build_training_data(options.corpus, options.text, options.vocab, seed, shared, base and base.codec)
+    require(
+        not tied or data.codec.source_vocabs[0] == data.codec.target_vocab,
+        "--weight-tying of both embeddings needs one vocabulary; make it with --shared-vocab",
+    )
+    return data
+
+
+def _describe(config: TrainConfig, data: TrainingData, base: Description | None) -> Description:
+    longest = config.data.corpus.max_seq_len[0]
+    with_eos = base.lengths.source_with_eos if base else True
+    positions = longest + with_eos
+    if base and base.longest_source and config.model.rnn_attention_type == "location":
+        positions = base.lengths.source_positions
+        require(
+            longest <= base.longest_source,
+            f"the model's location attention takes {base.longest_source} source tokens; lower --max-seq-len",
+        )
+    return Description(
+        config.model, LengthConfig(with_eos, longest, positions, *data.corpus.length_ratio(with_eos)), data.codec
+    )
+
+
+def _log_model(model: Model, config: TrainConfig, frozen: list[str]) -> None:
+    weights = dict(model.network.named_parameters())
+    for name, weight in weights.items():
+        logger.log(
+            logging.INFO if config.dry_run else logging.DEBUG,
+            "%s %s (Sockeye: %s)%s",
+            *(name, tuple(weight.shape), sockeye_name(name, config.model), " frozen" * (name in frozen)),
+        )
+    logger.info("Total # of parameters: %d", sum(weight.numel() for weight in weights.values()))
+    if frozen:
+        logger.info("Frozen parameters: %d", sum(weights[name].numel() for name in frozen))
+
+
+def _arguments(config: TrainConfig, given: Mapping[str, Any], seed: int) -> bytes:
+    """As --config, this file repeats or resumes the run, and never erases it."""
+    return dump_yaml(config.values() | {"overwrite_output": False, "lhuc": list(given.get("lhuc", ())), "seed": seed})
+
+
+def _prepare(given: Mapping[str, Any], folder: RunFolder) -> Trainer:
+    """A trainer that holds the stored state, or else the initial one."""
+    own, parent, tensors, progress = None, None, None, None
+    if folder.can_resume(given.get("overwrite_output", False)) if not given.get("dry_run") else False:
+        own = checkpoint.read_description(folder.path)
+        tensors, progress = folder.latest_state()
+    if "params" in given:
+        parent = own or inheritance.read_parent(given["params"], folder.path)
+    prepared = load_prepared(Path(given["prepared_data"])) if "prepared_data" in given else None
+    if parent and progress:
+        given = {"max_seq_len": tuple(progress.identity["max_seq_len"]), **given}
+    config = _resolve(given, parent, prepared)
+    device, backend = choose_device(config.device), get_backend(config.device.backend)
+    identity, seed = inheritance.option_identity(config), progress.seed if progress else config.seed
+    if progress:
+        inheritance.require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
+    elif parent:
+        inheritance.check_against_parent(config, parent)
+        logger.info("Architecture, vocabularies and tokenizers come from the model of --params")
+
+    data = _training_data(config, own or parent, prepared, seed)
+    description = own or _describe(config, data, parent)
+    validator = Validator(config, description)
+    log_corpus(data, validator.corpus)
+    model = Model(description, description.build())
+    frozen = freeze(model.network, config.tuning, only_lhuc=bool(given.get("lhuc")))
+    identity |= inheritance.data_identity(data, validator.digest, frozen)
+    if progress:
+        inheritance.require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
+    else:
+        seed_torch(seed, 0)
+        initialize(model.network, config.init)
+        if config.tuning.params:
+            inheritance.load_initial_weights(model.network, config)
+    model.network.to(device)
+    _log_model(model, config, frozen)
+    logger.info("Device: %s. Backend: %s.", describe(device, config.device), backend.name)
+
+    trainer = Trainer(config, model, backend, data.corpus, validator, folder, progress or Progress(seed, identity))
+    if tensors:
+        copy_into(trainer.weights, section(tensors, "weights"))
+        copy_into(trainer.updater.optimizer.state(), section(tensors, "optimizer"))
+    return trainer
+
+
+def train(given: Mapping[str, Any], log: LogFile) -> None:
+    """Start or resume the run that these options describe. They come from `TrainConfig.gather`."""
+    folder = RunFolder(Path(given["output"]))
+    with contextlib.nullcontext() if given.get("dry_run") else folder.locked(), torch.enable_grad():
+        trainer = _prepare(given, folder)
+        config, progress = trainer.config, trainer.progress
+        logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
+        if config.dry_run:
+            logger.info("Dry run: nothing was written.")
+            return
+        if folder.previous is None:
+            if config.overwrite_output:
+                folder.erase()
+            checkpoint.write_description(folder.path, trainer.model.description)
+            write_tensors(checkpoint.params_path(folder.path, 0), trainer.weights)
+            trainer.save_state()
+        else:
+            if progress.rows and not trainer.is_finished:
+                progress.rows[-1]["converged"] = False
+            folder.recover(progress)
+            folder.prune(progress, config.checkpoint)
+            if config.seed != progress.seed:
+                logger.warning("The run keeps the --seed %d that it started with", progress.seed)
+            what = "Nothing is left to do after" if trainer.is_finished else "Resuming from"
+            logger.info("%s update %d, checkpoint %d.", what, progress.updates, progress.checkpoint)
+        if not trainer.is_finished:
+            log.open(folder.path / "log")
+            write_file(folder.path / "args.yaml", _arguments(config, given, progress.seed))
+            trainer.run()
+        trainer.conclude()

@@ -1,0 +1,211 @@
+"""The model folder as a trainer uses it: its lock, its training state, and what is kept.
+
+A checkpoint writes its weights, params.best and metrics, then the training state, and prunes last.
+The state is the commit: on resume, whatever is newer than the state is undone.
+"""
+
+import contextlib
+import errno
+import fcntl
+import logging
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from torch import Tensor
+
+from s2s import checkpoint
+from s2s.checkpoint import params_path, saved_checkpoints
+from s2s.config.options import require
+from s2s.config.training import CheckpointConfig
+from s2s.errors import InputError, WriteError
+from s2s.storage import PARTIAL, DamagedFileError, make_folder, read_tensors, remove_file, write_file, write_tensors
+from s2s.training.progress import Progress
+
+logger = logging.getLogger("s2s.training")
+
+STATE_VERSION = 1
+_LOCK = ".lock"
+# What s2s or Sockeye writes into a model folder. Nothing else there is ever deleted.
+_OURS = re.compile(
+    r"config\.yaml|args\.yaml|metrics|vocab\.(src|trg)\.\d+\.json|subword\.(src|trg)\.model|params\.(\d{5,}|best)"
+    r"|training_state|tensorboard"
+)
+_ALSO_ERASED = re.compile(r"log|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)")
+
+Tensors = Mapping[str, Tensor]
+
+
+def section(tensors: Tensors, name: str) -> dict[str, Tensor]:
+    """The "weights" or the "optimizer" part of a state."""
+    return {key.removeprefix(name + "/"): value for key, value in tensors.items() if key.startswith(name + "/")}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.states = path, path / "training_state"
+        self.previous: Progress | None = None  # a copy of what the newest state file holds
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock when its process ends, however it ends."""
+        require(self.path.is_dir() or not self.path.exists(), f"--output {self.path} is a file; name a folder")
+        existed = self.path.exists()
+        make_folder(self.path)
+        try:
+            lock = open(self.path / _LOCK, "ab")  # noqa: SIM115
+        except OSError as error:
+            raise WriteError(self.path, error) from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                require(
+                    error.errno not in (errno.EAGAIN, errno.EACCES),
+                    f"another trainer is using {self.path}; wait for it, or choose another --output",
+                )
+                logger.warning("%s cannot be locked (%s): start only one trainer on it", self.path, error.strerror)
+            try:
+                yield
+            finally:
+                if not checkpoint.is_s2s_folder(self.path):  # a refused command leaves no trace
+                    with contextlib.suppress(OSError):
+                        (self.path / _LOCK).unlink()
+                        if not existed:
+                            self.path.rmdir()
+
+    def _state_numbers(self) -> list[int]:
+        matches = (re.fullmatch(r"state\.([0-9]+)", path.name) for path in self.states.glob("state.*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def _state_path(self, number: int) -> Path:
+        return self.states / f"state.{number:05d}"
+
+    def can_resume(self, overwrite: bool) -> bool:
+        """Whether there is a run to go on with. If not, make sure that starting one destroys nothing."""
+        names = sorted(path.name for path in self.path.glob("*") if not path.name.startswith("."))
+        if not checkpoint.is_model_folder(self.path):
+            require(
+                not (overwrite and names),
+                f"--overwrite-output: {self.path} is not a model folder, so it is left alone; choose another --output",
+            )
+            clashes = [name for name in names if _OURS.fullmatch(name)]
+            require(
+                not clashes,
+                f"--output {self.path} is not a whole model folder, and training would overwrite its "
+                f"{', '.join(clashes[:3])}; choose another --output, or restore its {checkpoint.CONFIG}",
+            )
+            return False
+        if overwrite or self._state_numbers():
+            return not overwrite
+        require(
+            checkpoint.is_s2s_folder(self.path)
+            and checkpoint.BEST not in names
+            and not any(saved_checkpoints(self.path)),
+            f"{self.path} holds a model but no s2s training state; go on from it with --params "
+            f"{params_path(self.path)} and a new --output, or give --overwrite-output",
+        )
+        return False
+
+    def erase(self) -> None:
+        """The state goes first and the config last, so that an interrupted erasure can be repeated."""
+        doomed = [p for p in self.path.iterdir() if _OURS.fullmatch(p.name) or _ALSO_ERASED.fullmatch(p.name)]
+        last = {checkpoint.CONFIG: 2, "config": 2, "version": 2, self.states.name: 0}
+        for path in sorted(doomed, key=lambda path: last.get(path.name, 1)):
+            try:
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            except OSError as error:
+                raise WriteError(path, error) from None
+
+    def read_state(self, number: int) -> tuple[Tensors, Progress]:
+        path = self._state_path(number)
+        tensors, note = read_tensors(path)
+        try:
+            version = note["version"]
+            if version <= STATE_VERSION:
+                return tensors, Progress.from_plain(note["progress"])
+        except (KeyError, TypeError):
+            raise DamagedFileError(path, "it is not a training state") from None
+        raise InputError(f"{path} has format version {version}, from a later s2s; upgrade s2s")
+
+    def latest_state(self) -> tuple[Tensors, Progress]:
+        for number in reversed(self._state_numbers()):
+            try:
+                tensors, progress = self.read_state(number)
+            except DamagedFileError as error:
+                logger.warning("%s; falling back to the state before it", str(error).split(";")[0])
+                continue
+            self.previous = Progress.from_plain(progress.to_plain())
+            return tensors, progress
+        raise InputError(
+            f"every training state in {self.states} is damaged; go on from the weights "
+            f"with --params {params_path(self.path)} and a new --output"
+        )
+
+    def save_state(self, weights: Tensors, optimizer: Tensors, progress: Progress) -> None:
+        """Keeps the state before too, and each one's best state, which divergence goes back to."""
+        make_folder(self.states)
+        tensors = {f"weights/{n}": t for n, t in weights.items()} | {f"optimizer/{n}": t for n, t in optimizer.items()}
+        plain = progress.to_plain()
+        write_tensors(self._state_path(progress.state_number), tensors, {"version": STATE_VERSION, "progress": plain})
+        kept = {number for p in (progress, self.previous) if p for number in (p.state_number, p.best_state)}
+        self.previous = Progress.from_plain(plain)
+        for number in set(self._state_numbers()) - kept:
+            remove_file(self._state_path(number))
+
+    def best_state(self, progress: Progress) -> tuple[Tensors, Tensors | None]:
+        """The weights of the best checkpoint on schedule, and its optimiser state if that is still whole."""
+        try:
+            tensors, _ = self.read_state(progress.best_state)
+        except InputError as error:
+            logger.warning("%s; using the checkpoint's weights alone", str(error).split(";")[0])
+            return checkpoint.read_weights(params_path(self.path, progress.best)), None
+        return section(tensors, "weights"), section(tensors, "optimizer")
+
+    def write_metrics(self, progress: Progress) -> None:
+        path, content = self.path / checkpoint.METRICS, checkpoint.format_metrics(progress.rows)
+        with contextlib.suppress(OSError):
+            if (path.read_bytes() if path.exists() else b"") == content:
+                return
+        write_file(path, content)
+
+    def republish(self, progress: Progress) -> None:
+        """Write params.best again, from the checkpoint that `progress` says it holds."""
+        if progress.published == progress.best:
+            weights = self.best_state(progress)[0]
+        else:
+            weights = checkpoint.read_weights(params_path(self.path, progress.published))
+        write_tensors(params_path(self.path), weights)
+
+    def recover(self, progress: Progress) -> None:
+        """Undo what an interrupted checkpoint left. A params.best that the user put there stays."""
+        newer = [number for number in saved_checkpoints(self.path) if number > progress.checkpoint]
+        if progress.published:
+            try:
+                checkpoint.read_weights(params_path(self.path))
+                stale = bool(newer)
+            except InputError as error:
+                logger.warning("%s; writing it again from checkpoint %d", str(error).split(";")[0], progress.published)
+                stale = True
+            if stale:
+                if not params_path(self.path, progress.published).exists() and progress.best:
+                    progress.published = progress.best
+                self.republish(progress)
+        self.write_metrics(progress)
+        litter = [path for folder in (self.path, self.states) for path in folder.glob(f".*{PARTIAL}")]
+        litter += [self._state_path(number) for number in self._state_numbers() if number > progress.state_number]
+        for path in (*litter, *(params_path(self.path, number) for number in newer)):
+            remove_file(path)
+
+    def prune(self, progress: Progress, config: CheckpointConfig) -> None:
+        count, key = config.keep_last_params, f"{config.optimized_metric}-val"
+        if count <= 0:
+            return
+        values = {number: row[key] for number, row in enumerate(progress.rows, 1) if not row["diverged"]}
+        kept = {*list(values)[-count:], *checkpoint.ranked(values, config.optimized_metric)[:count]}
+        kept |= {progress.best, progress.published} - {0}
+        if config.keep_initializations or len(values) < count:
+            kept.add(0)
+        for number in set(saved_checkpoints(self.path)) - kept:
+            remove_file(params_path(self.path, number))
