@@ -1,0 +1,121 @@
+"""The Python API. It takes the commands' options, with underscores, and neither prints nor exits."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from s2s.config.commands import TrainConfig
+from s2s.config.common import DeviceConfig
+from s2s.config.kinds import integer, many, shown
+from s2s.config.options import Options, require, suggestion
+from s2s.config.search import ScoringConfig, SearchConfig
+from s2s.errors import InputError
+from s2s.inference.inputs import from_fields, from_text, strings
+from s2s.inference.loading import load_ensemble
+from s2s.inference.results import Request, Score, Translation
+from s2s.inference.scoring import Scoring
+from s2s.inference.translation import Translating
+from s2s.logs import log_file
+
+Folder = str | os.PathLike[str]
+Line = str | Mapping[str, Any]
+Group = TypeVar("Group", bound=Options)
+
+
+def _options(group: type[Group], given: Mapping[str, Any]) -> Group:
+    declared, values = group.declared(), {}
+    for key, value in given.items():
+        name = "sample" if key == "top_k" else key
+        require(name in declared, f"unknown option {shown(key)}; {suggestion(key, declared, 'see docs/python.md')}")
+        bare = declared[name].bare
+        values[name] = (bare if value else None) if isinstance(value, bool) and bare is not None else value
+    return group.build(values)
+
+
+def _as_list(lines: Iterable[Any], name: str) -> list[Any]:
+    require(not isinstance(lines, str | bytes | Mapping), f"{name} must be a list of lines; wrap a single one in []")
+    return list(lines)
+
+
+class Translator:
+    """A model, or an ensemble of several, loaded once. Its methods may be called from several threads.
+
+    `options` are `device_ids`, `use_cpu`, `backend` and `threads`. Only `threads` changes anything
+    outside the object: it sets torch's number of threads for the whole process.
+    """
+
+    def __init__(
+        self, model_dir: Folder | Sequence[Folder], *, checkpoints: int | Sequence[int] = (), **options: Any
+    ) -> None:
+        folders = [model_dir] if isinstance(model_dir, str | os.PathLike) else list(model_dir)
+        try:
+            numbers = many(integer()).convert(checkpoints)
+        except ValueError as error:
+            raise InputError(f"checkpoints: {error}") from None
+        require(folders and len(numbers) in (0, len(folders)), "name a model folder, and one checkpoint each or none")
+        config = _options(DeviceConfig, options)
+        if config.threads:
+            torch.set_num_threads(config.threads)
+        self._ensemble = load_ensemble([Path(folder) for folder in folders], numbers, config)
+
+    def _request(self, line: Line, number: int) -> Request:
+        factors, place = self._ensemble.codec.factor_count, f"line {number}"
+        if isinstance(line, str):
+            request = from_text(line, factors, place)
+            line = {"text": request.text, "factors": request.factors}
+        return from_fields(dict(line) if isinstance(line, Mapping) else line, factors, place)
+
+    def translate(self, lines: Iterable[Line], *, attention: bool = False, **options: Any) -> list[Translation]:
+        """One result for each line. A line is text, or a mapping like those of `--json-input`.
+
+        `options` are s2s.translate's for search, such as `beam_size=10` or `sample=True, seed=1`.
+        """
+        translating = Translating(self._ensemble, _options(SearchConfig, options), attention)
+        return translating.translate([self._request(line, n) for n, line in enumerate(_as_list(lines, "lines"), 1)])
+
+    def score(
+        self,
+        sources: Iterable[Line],
+        targets: Iterable[str | Sequence[str]],
+        *,
+        attention: bool = False,
+        **options: Any,
+    ) -> list[Score]:
+        """How likely each target is. A target is text, or tokens such as a translation's `tokens`.
+
+        `options` are s2s.score's, such as `length_penalty_alpha=0`.
+        """
+        scoring = Scoring(self._ensemble, _options(ScoringConfig, options), attention)
+        lines, outputs = _as_list(sources, "sources"), _as_list(targets, "targets")
+        require(len(lines) == len(outputs), f"{len(lines)} sources but {len(outputs)} targets; give one for each")
+        items = []
+        for number, (line, target) in enumerate(zip(lines, outputs, strict=True), 1):
+            strings([target] if isinstance(target, str) else target, f"target {number}")
+            items.append(scoring.prepare(self._request(line, number), target, number, "the input"))
+        return scoring.score(items)
+
+
+def train_model(**options: Any) -> Path:
+    """Train, or resume, as `python -m s2s.train` does with these options. Returns the model folder."""
+    from s2s.training.setup import train
+
+    given = TrainConfig.gather(options) | {"quiet": True}
+    device = TrainConfig.check_early(given)
+    logger, threads = logging.getLogger("s2s"), torch.get_num_threads()
+    level, propagate = logger.level, logger.propagate
+    try:
+        torch.set_num_threads(device.threads or threads)
+        # The folder's log wants every line. The host's handlers hear of them only if it has asked for that much.
+        logger.propagate = propagate and logger.isEnabledFor(logging.INFO)
+        logger.setLevel(given.get("loglevel", "INFO"))
+        with log_file(not given.get("no_logfile")) as log, torch.random.fork_rng([]):
+            train(given, log)
+    finally:
+        torch.set_num_threads(threads)
+        logger.setLevel(level)
+        logger.propagate = propagate
+    return Path(given["output"])

@@ -1,0 +1,79 @@
+"""Average the weights of several checkpoints."""
+
+import logging
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from s2s.cli.run import run_command
+from s2s.config.commands import AverageConfig
+from s2s.config.options import require
+
+logger = logging.getLogger("s2s.average")
+
+
+def preference(values: Mapping[int, float], metric: str, strategy: str) -> list[int]:
+    """The checkpoints that a strategy would use, its first choice first."""
+    from s2s.checkpoint import ranked
+
+    order, history = ranked(values, metric), sorted(values)
+    if strategy == "best":
+        return order
+    if strategy == "last":
+        return [number for number in reversed(history) if number <= order[0]]
+    rank, reigns = {number: k for k, number in enumerate(order)}, {}
+    leader = history[0]
+    for number in history:
+        leader = min(leader, number, key=rank.__getitem__)
+        reigns[leader] = reigns.get(leader, 0) + 1
+    return sorted(reigns, key=lambda number: (-reigns[number], rank[number]))
+
+
+def _chosen_files(config: AverageConfig) -> list[Path]:
+    from s2s.checkpoint import params_path, read_metric
+
+    folder = Path(config.inputs[0])
+    if len(config.inputs) > 1 or not folder.is_dir():
+        return [Path(name) for name in config.inputs]
+    values = read_metric(folder, config.metric)
+    require(values, f"{folder / 'metrics'} has no {config.metric}-val; choose another --metric")
+    wanted = preference(values, config.metric, config.strategy)
+    present = [number for number in wanted if params_path(folder, number).exists()]
+    require(
+        present, f"the files of checkpoints {wanted[: config.n]} are gone from {folder}; name parameter files instead"
+    )
+    if gone := [number for number in wanted[: config.n] if number not in present]:
+        logger.warning("The files of checkpoints %s are gone; a higher --keep-last-params keeps more", gone)
+    if len(present) < config.n:
+        logger.warning("Only %d checkpoints qualify, not %d", len(present), config.n)
+    return [params_path(folder, number) for number in present[: config.n]]
+
+
+def _average(given: dict[str, Any]) -> None:
+    config = AverageConfig.build(given)
+
+    from s2s.checkpoint import read_weights
+    from s2s.storage import write_tensors
+
+    first, *others = paths = _chosen_files(config)
+    logger.info("Averaging %s", ", ".join(map(str, paths)))
+    totals = {name: weight.double().clone() for name, weight in read_weights(first).items()}
+    for path in others:
+        weights = read_weights(path)
+        require(
+            {name: w.shape for name, w in weights.items()} == {name: t.shape for name, t in totals.items()},
+            f"{path} and {first} hold different parameters; average checkpoints of one model",
+        )
+        for name, weight in weights.items():
+            totals[name] += weight
+    write_tensors(Path(config.output), {name: (total / len(paths)).float() for name, total in totals.items()})
+    logger.info('Averaged parameters written to "%s"', config.output)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("average", __doc__, AverageConfig, _average, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,37 @@
+"""Turn a corpus into token arrays once, for s2s.train --prepared-data to map into memory."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from s2s.cli.run import run_command
+from s2s.config.commands import PrepareConfig
+from s2s.logs import log_file
+
+logger = logging.getLogger("s2s.prepare_data")
+
+
+def _prepare(given: dict[str, Any]) -> None:
+    config = PrepareConfig.build(given)
+
+    from s2s.data.building import build_training_data, log_corpus
+    from s2s.data.prepared import Prepared, check_destination, save_prepared
+
+    folder = Path(config.output)
+    check_destination(folder)
+    with log_file(not config.log.no_logfile) as log:
+        data = build_training_data(config.corpus, config.text, config.vocab, config.seed, config.vocab.shared_vocab)
+        log_corpus(data)
+        save_prepared(folder, Prepared(data, config.corpus.max_seq_len))
+        log.open(folder / "log")
+        logger.info("Prepared data written to %s", folder)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("prepare_data", __doc__, PrepareConfig, _prepare, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

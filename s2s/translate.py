@@ -1,0 +1,83 @@
+"""Translate text with a trained model. Output line i answers input line i."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from s2s.cli.output import open_output
+from s2s.cli.run import run_command
+from s2s.config.commands import TranslateConfig
+from s2s.config.options import require
+from s2s.logs import log_file
+
+if TYPE_CHECKING:
+    from s2s.inference.results import Request, Translation
+    from s2s.inference.translation import Translating
+
+logger = logging.getLogger("s2s.translate")
+
+
+def _render(config: TranslateConfig, number: int, request: "Request", result: "Translation", seconds: float) -> str:
+    from s2s.inference import formats, plots
+    from s2s.storage import write_file
+
+    threshold, nbest = config.sure_align_threshold, config.search.nbest_size > 1
+    if config.printed_type == "json":
+        fields = formats.translation_fields(result, nbest, threshold, config.attention)
+        return formats.to_json(request.extra | fields | {"sentence_id": number})
+    if config.printed_type == "align_plot" and result.text:
+        write_file(Path(f"{config.output or 'align'}_{number}.png"), plots.heat_map(result))
+    return formats.format_translation(config.printed_type, number, request, result, threshold, seconds)
+
+
+def _stream(config: TranslateConfig, translating: "Translating", write: Callable[[Iterable[str]], None]) -> None:
+    from s2s.cli.progress import line_counter
+    from s2s.inference.inputs import read_requests
+
+    count, total = 0, 0.0
+    with line_counter(
+        config.input, shown=not config.log.quiet and bool(config.output or not sys.stdout.isatty())
+    ) as advance:
+        for requests in filter(None, read_requests(config, translating.codec.factor_count)):
+            started, numbers = time.perf_counter(), range(count + 1, count + len(requests) + 1)
+            results = translating.translate(requests, numbers, advance)
+            seconds = time.perf_counter() - started
+            write(
+                _render(config, *row, seconds / len(requests)) for row in zip(numbers, requests, results, strict=True)
+            )
+            count, total = count + len(requests), total + seconds
+    rates = (total / count, count / total) if count else (0, 0)
+    logger.info("Processed %d lines. Total time: %.4f, sec/sent: %.4f, sent/sec: %.4f", count, total, *rates)
+
+
+def _translate(given: dict[str, Any]) -> None:
+    config = TranslateConfig.build(given)
+
+    from s2s.backends.device import claim_process
+    from s2s.inference import formats, plots
+    from s2s.inference.loading import load_ensemble
+    from s2s.inference.translation import Translating
+
+    require(
+        config.printed_type != "align_plot" or plots.is_available(),
+        "--output-type align_plot needs matplotlib; install it, or s2s's `plot` extra",
+    )
+    claim_process(config.device)
+    with log_file(bool(config.output) and not config.log.no_logfile) as log:
+        ensemble = load_ensemble(config.models, config.checkpoints, config.device)
+        attention = config.printed_type in formats.NEED_ATTENTION or config.attention or config.search.nbest_size > 1
+        translating = Translating(ensemble, config.search, attention)
+        with open_output(config.output, [config.input or "-", *config.input_factors]) as write:
+            log.open_beside(config.output)
+            _stream(config, translating, write)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("translate", __doc__, TranslateConfig, _translate, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
