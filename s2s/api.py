@@ -103,7 +103,8 @@ def train_model(**options: Any) -> Path:
     """Train, or resume, as `python -m s2s.train` does with these options. Returns the model folder."""
     from s2s.training.setup import train
 
-    given = TrainConfig.gather(options) | {"quiet": True}
+    given = TrainConfig.gather(options)
+    given["quiet"] = True
     device = TrainConfig.check_early(given)
     logger, threads = logging.getLogger("s2s"), torch.get_num_threads()
     level, propagate = logger.level, logger.propagate

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,11 @@ def preference(values: Mapping[int, float], metric: str, strategy: str) -> list[
         return order
     if strategy == "last":
         return [number for number in reversed(history) if number <= order[0]]
-    rank, reigns = {number: k for k, number in enumerate(order)}, {}
+    rank, reigns = {number: k for k, number in enumerate(order)}, Counter[int]()
     leader = history[0]
     for number in history:
         leader = min(leader, number, key=rank.__getitem__)
-        reigns[leader] = reigns.get(leader, 0) + 1
+        reigns[leader] += 1
     return sorted(reigns, key=lambda number: (-reigns[number], rank[number]))
 
 

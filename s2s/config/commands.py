@@ -64,8 +64,8 @@ class Command(Options):
             names |= {alias[2:].replace("-", "_"): name for alias in spec.aliases if alias.startswith("--")}
         checked: dict[str, Any] = {}
         for key, value in values.items():
-            name = names.get(key.lstrip("-").replace("-", "_"))
-            if name is None:
+            name = names.get(key.lstrip("-").replace("-", "_"), "")
+            if not name:
                 raise InputError(f"{origin}unknown option {shown(key)}; {suggestion(key.replace('-', '_'), names)}")
             require(name not in checked, f"{origin}{flag(name)} is given twice; keep one")
             if value is not None and name != "config":

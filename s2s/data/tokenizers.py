@@ -103,7 +103,10 @@ def learn_subwords(kind: str, lines: Sequence[str], size: int) -> SubwordTokeniz
             bos_id=BOS,
             eos_id=EOS,
             # The trainer cuts these pieces out of its input, so they must be ones that cleaned text cannot hold.
-            **{f"{name}_piece": f"<\u2004{name}>" for name in ("pad", "unk", "bos", "eos")},
+            pad_piece="<\u2004pad>",
+            unk_piece="<\u2004unk>",
+            bos_piece="<\u2004s>",
+            eos_piece="<\u2004/s>",
             num_threads=2,  # the result depends on it
             minloglevel=2,
         )

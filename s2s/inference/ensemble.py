@@ -109,8 +109,8 @@ class Stepper:
         self.decodings, self.states = [], []
         for index, model in enumerate(ensemble.models):
             side = Side.from_lists([source.ids[index] for source in sources])
-            padded = pad(side, np.arange(len(sources)), model.description.lengths.source_with_eos)
-            decoding, state = model.network.start(ensemble.backend, *map(self._tensor, padded))
+            ids, lengths = pad(side, np.arange(len(sources)), model.description.lengths.source_with_eos)
+            decoding, state = model.network.start(ensemble.backend, self._tensor(ids), self._tensor(lengths))
             self.decodings.append(decoding)
             self.states.append(state)
 

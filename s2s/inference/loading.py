@@ -16,7 +16,7 @@ logger = logging.getLogger("s2s.inference")
 def load_ensemble(folders: Sequence[str | Path], checkpoints: Sequence[int], config: DeviceConfig) -> Ensemble:
     """With no checkpoints, each folder's best."""
     device, backend = choose_device(config), get_backend(config.backend)
-    numbers = checkpoints or [None] * len(folders)
+    numbers: Sequence[int | None] = checkpoints or [None for _ in folders]
     models = [load_model(Path(folder), number, device) for folder, number in zip(folders, numbers, strict=True)]
     ensemble = Ensemble(models, backend)
     logger.info(

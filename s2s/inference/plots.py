@@ -22,7 +22,8 @@ def heat_map(translation: Translation) -> bytes:
     attention = translation.attention
     assert attention is not None
     rows, columns = attention.shape
-    figure = Figure(figsize=tuple(_CELL * min(max(n, 2), _MOST_LABELS) for n in (columns, rows)), dpi=90)
+    width, height = (_CELL * min(max(count, 2), _MOST_LABELS) for count in (columns, rows))
+    figure = Figure(figsize=(width, height), dpi=90)
     axes = figure.add_axes((0, 0, 1, 1))
     if attention.size:
         axes.imshow(attention, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")

@@ -75,5 +75,5 @@ class Progress:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Progress":
-        tallies = {name: Tally(*values) for name, values in plain.items() if name.startswith("tally")}
-        return cls(**plain | tallies | {"position": Position(**plain["position"])})
+        tallies: dict[str, Any] = {name: Tally(*values) for name, values in plain.items() if name.startswith("tally")}
+        return dataclasses.replace(cls(**plain | tallies), position=Position(**plain["position"]))

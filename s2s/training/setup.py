@@ -65,7 +65,8 @@ def _training_data(config: TrainConfig, base: Description | None, prepared: Prep
         if base:
             inheritance.check_vocab_files(options.vocab, base.codec, "the model that training goes on from")
         shared = options.vocab.shared_vocab or tied
-        data = build_training_data(options.corpus, options.text, options.vocab, seed, shared, base and base.codec)
+        codec = base.codec if base else None
+        data = build_training_data(options.corpus, options.text, options.vocab, seed, shared, codec)
     require(
         not tied or data.codec.source_vocabs[0] == data.codec.target_vocab,
         "--weight-tying of both embeddings needs one vocabulary; make it with --shared-vocab",

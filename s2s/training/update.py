@@ -51,13 +51,12 @@ class Updater:
         tokens = sum(int((offsets[batch + 1] - offsets[batch] + 1).sum()) for batch in batches)
         divisor = tokens if config.loss_normalization_type == "valid" else config.batch_size * len(batches)
         sums = self._gradients(batches, divisor, seed)
-        before = Tally(*self.tally.unbind())  # type: ignore[arg-type]
-        finite, norm = self.optimizer.step(self.rate(self.tally[0] + 1, rate_scale), sums[:2].sum())
-        smoothed, nll, correct = (self.tally[2:5] + sums).unbind()
-        applied = before.updates + 1, before.skipped, smoothed, nll, correct, before.tokens + tokens
-        skipped = before._replace(skipped=before.skipped + 1, streak=before.streak + 1)
-        options = (*applied, before.streak * 0, norm.double()), skipped
-        self.tally = torch.where(finite, *(torch.stack(option) for option in options))  # type: ignore[arg-type]
+        updates, skipped, smoothed, nll, correct, seen, streak, last_norm = self.tally.unbind()  # as in Tally
+        finite, norm = self.optimizer.step(self.rate(updates + 1, rate_scale), sums[:2].sum())
+        smoothed_now, nll_now, correct_now = (self.tally[2:5] + sums).unbind()
+        applied = [updates + 1, skipped, smoothed_now, nll_now, correct_now, seen + tokens, streak * 0, norm.double()]
+        dropped = [updates, skipped + 1, smoothed, nll, correct, seen, streak + 1, last_norm]
+        self.tally = torch.where(finite, torch.stack(applied), torch.stack(dropped))
         return tokens
 
     def _gradients(self, batches: list[np.ndarray], divisor: int, seed: tuple[int, ...]) -> Tensor:

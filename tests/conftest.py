@@ -1,0 +1,59 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here or in child processes
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # exactness is promised on a CPU
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.helpers")
+
+from tests.helpers import toy_pairs, train, write_corpus  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+LEARN = (
+    "--rnn-num-hidden 48 --num-embed 16 --batch-size 200 --max-updates 450 --checkpoint-interval 150 "
+    "--gradient-clipping-type norm --rnn-decoder-hidden-dropout 0"
+)
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """100 training pairs, which are about 10 of the tiny batches."""
+    return write_corpus(tmp_path_factory.mktemp("toy"), toy_pairs(100, 1), toy_pairs(12, 2))
+
+
+@pytest.fixture(scope="session")
+def big_toy(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("big_toy"), toy_pairs(1500, 1), toy_pairs(30, 2))
+
+
+def _learn(big_toy, tmp_path_factory, flags):
+    folder = tmp_path_factory.mktemp("learnt") / "model"
+    train(big_toy, folder, LEARN, flags).ok()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def learnt(big_toy, tmp_path_factory):
+    """A word model that has learnt the toy task. Tests must not change it."""
+    return _learn(big_toy, tmp_path_factory, "--max-seq-len 12 --decode-and-evaluate -1 --metrics accuracy")
+
+
+@pytest.fixture(scope="session")
+def learnt_bpe(big_toy, tmp_path_factory):
+    return _learn(big_toy, tmp_path_factory, "--tokenizer word:bpe --subword-vocab-size 35 --max-updates 300")
+
+
+@pytest.fixture(scope="session")
+def learnt_char(big_toy, tmp_path_factory):
+    return _learn(big_toy, tmp_path_factory, "--tokenizer word:char --batch-size 500 --max-updates 120")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "model"

@@ -1,0 +1,209 @@
+"""A toy task, tiny models, and ways to run commands."""
+
+import contextlib
+import importlib
+import io
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+
+from s2s import checkpoint
+from s2s.config.data import TextConfig
+from s2s.config.model import InitConfig, LengthConfig, ModelConfig
+from s2s.data.batches import make_batch
+from s2s.data.codec import Codec
+from s2s.data.corpus import Corpus, Side
+from s2s.data.tokenizers import Tokenizer
+from s2s.data.vocab import SPECIALS, Vocabulary
+from s2s.model.description import Description, Model
+from s2s.model.initial import initialize
+from s2s.storage import write_tensors
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not (SHARED / "sockeye1").is_dir(), reason="needs the ../shared folder")
+
+# The toy task names numbers in another language, word for word.
+NUMBERS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf", "six": "sechs"}
+NUMBERS |= {"seven": "sieben", "eight": "acht", "nine": "neun", "ten": "zehn"}
+TINY = (
+    "--num-layers 1 --rnn-num-hidden 16 --num-embed 8 --batch-size 60 --initial-learning-rate 0.01 "
+    "--decode-and-evaluate 0 --max-updates 6"
+)
+TIMES = ("time-elapsed", "target-tokens-per-sec", "decode-walltime-val", "avg-sec-per-sent-val")
+
+
+def toy_pairs(count, seed):
+    rng = random.Random(seed)
+    sources = [rng.choices(list(NUMBERS), k=rng.randint(2, 7)) for _ in range(count)]
+    return [(" ".join(words), " ".join(NUMBERS[word] for word in words)) for words in sources]
+
+
+def write_lines(path, lines):
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    return path
+
+
+def lines_of(path):
+    return path.read_bytes().decode().split("\n")[:-1]
+
+
+def write_corpus(folder, train, dev):
+    """Also writes one factor for each source word: its length."""
+    folder.mkdir(exist_ok=True)
+    for name, pairs in (("train", train), ("dev", dev)):
+        write_lines(folder / f"{name}.src", [source for source, _ in pairs])
+        write_lines(folder / f"{name}.trg", [target for _, target in pairs])
+        write_lines(folder / f"{name}.len", [" ".join(str(len(w)) for w in source.split()) for source, _ in pairs])
+    return folder
+
+
+def data_flags(folder):
+    return [
+        "-s",
+        folder / "train.src",
+        "-t",
+        folder / "train.trg",
+        "-vs",
+        folder / "dev.src",
+        "-vt",
+        folder / "dev.trg",
+    ]
+
+
+def words(*parts):
+    """Strings are split at spaces; paths stay whole; lists are spliced in."""
+    found = []
+    for part in parts:
+        found += (
+            part.split() if isinstance(part, str) else list(map(str, part)) if isinstance(part, list) else [str(part)]
+        )
+    return found
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        assert self.status == 0, self.err
+        return self.out.split("\n")[:-1]
+
+    def ok(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *mentions, status=2):
+        """The last line is the only error, and names all of `mentions`."""
+        assert self.status == status, self.err
+        assert "Traceback" not in self.err and self.err.count(": error: ") == 1
+        message = self.err.splitlines()[-1]
+        assert ": error: " in message
+        for mention in mentions:
+            assert str(mention) in message
+        return self
+
+
+def run(command, *arguments, stdin=b""):
+    """Run a command in this process."""
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    real_stdin = sys.stdin
+    sys.stdin = io.TextIOWrapper(io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin))
+    try:
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            status = importlib.import_module(f"s2s.{command}").main(words(*arguments))
+    finally:
+        sys.stdin = real_stdin
+    return Result(status, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
+
+
+def train(data, output, *flags):
+    return run("train", data_flags(data), "-o", output, TINY, *flags)
+
+
+def child_environment(**extra):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    return environment | {"PYTHONPATH": str(ROOT)} | extra
+
+
+def start(command, *arguments, **options):
+    """Start a command as a real process."""
+    defaults = {"env": child_environment(), "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-m", f"s2s.{command}", *words(*arguments)], **defaults | options)
+
+
+def finish(process, stdin=None):
+    out, err = process.communicate(stdin, timeout=300)
+    return Result(process.returncode, (out or b"").decode(), (err or b"").decode())
+
+
+def metrics(folder, times=False):
+    rows = [dict(cell.split("=") for cell in line.split("\t")[1:]) for line in lines_of(folder / "metrics")]
+    constants = {"True": True, "False": False}
+    return [
+        {
+            key: constants[text] if text in constants else float(text)
+            for key, text in row.items()
+            if times or key not in TIMES
+        }
+        for row in rows
+    ]
+
+
+def column(folder, key):
+    return [row[key] for row in metrics(folder, times=True)]
+
+
+def weights(folder, number=None):
+    return {n: w.clone() for n, w in checkpoint.read_weights(checkpoint.params_path(folder, number)).items()}
+
+
+def last_params(folder):
+    return checkpoint.params_path(folder, checkpoint.saved_checkpoints(folder)[-1]).read_bytes()
+
+
+def snapshot(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, **options):
+    """Random everywhere: norms and biases too, so that no term hides behind a 0 or a 1."""
+    config = ModelConfig.build({"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6} | options)
+    vocab = Vocabulary([*SPECIALS, *tokens])
+    codec = Codec(TextConfig(), Tokenizer(), Tokenizer(), (vocab,) * (1 + factors), vocab)
+    description = Description(config, LengthConfig(max_input_tokens=20, source_positions=21), codec)
+    network = description.build()
+    torch.manual_seed(seed)
+    initialize(network, InitConfig())
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight += spread * torch.randn_like(weight)
+    return Model(description, network)
+
+
+def save_model(model, folder):
+    folder.mkdir()
+    checkpoint.write_description(folder, model.description)
+    write_tensors(checkpoint.params_path(folder), model.network.state_dict())
+    return folder
+
+
+def random_corpus(lengths, seed=0, streams=1, size=11):
+    """One pair for each (source length, target length)."""
+    rng = np.random.default_rng(seed)
+    sources = [rng.integers(4, size, (streams, source)).tolist() for source, _ in lengths]
+    targets = [rng.integers(4, size, (1, target)).tolist() for _, target in lengths]
+    return Corpus(Side.from_lists(sources), Side.from_lists(targets))
+
+
+def random_batch(lengths, seed=0, streams=1):
+    return make_batch(random_corpus(lengths, seed, streams), np.arange(len(lengths)), True)

@@ -1,0 +1,37 @@
+"""Architectures that between them use every part of the model."""
+
+from s2s.config.model import CELLS, COVERAGES
+
+DEEP = {"num_layers": "3:3", "rnn_residual_connections": True}
+ARCHITECTURES = {
+    **{cell: DEEP | {"rnn_cell_type": cell} for cell in CELLS},
+    **{f"{cell}-upper": DEEP | {"rnn_cell_type": cell, "rnn_attention_in_upper_layers": True} for cell in CELLS},
+    **{
+        f"coverage-{kind}{'-norm' * norm}": {
+            "rnn_attention_type": "coverage",
+            "rnn_attention_coverage_type": kind,
+            "rnn_attention_coverage_num_hidden": 1 if kind in ("count", "fertility", "softrelu") else 3,
+            "rnn_attention_use_prev_word": norm,
+            "layer_normalization": norm,
+        }
+        for kind in COVERAGES
+        for norm in (False, True)
+    },
+    "mlp-norm": {"layer_normalization": True, "rnn_attention_num_hidden": 5, "rnn_decoder_state_init": "avg"},
+    "dot": {"rnn_attention_type": "dot", "rnn_decoder_state_init": "zero"},
+    "dot-word": {"rnn_attention_type": "dot", "rnn_attention_use_prev_word": True},
+    "dot-scaled": {"rnn_attention_type": "dot", "rnn_attention_num_hidden": 5, "rnn_scale_dot_attention": True},
+    "bilinear": {"rnn_attention_type": "bilinear", "rnn_context_gating": True, "rnn_attention_use_prev_word": True},
+    "mhdot": {"rnn_attention_type": "mhdot", "rnn_attention_mhdot_heads": 2, "rnn_attention_use_prev_word": True},
+    "location": {"rnn_attention_type": "location", "rnn_encoder_reverse_input": True},
+    "fixed": {"rnn_attention_type": "fixed", "rnn_enc_last_hidden_concat_to_embedding": True},
+    "tied": {
+        "num_embed": 8,
+        "weight_tying": True,
+        "weight_tying_type": "src_trg_softmax",
+        "weight_normalization": True,
+    },
+    "lhuc": DEEP | {"lhuc": "all", "rnn_first_residual_layer": 3, "rnn_encoder_reverse_input": True},
+    "factors": {"factors": 2, "source_factors_num_embed": [2, 3]},
+    "summed": {"factors": 1, "source_factors_combine": "sum", "weight_tying": True, "weight_tying_type": "src_trg"},
+}
