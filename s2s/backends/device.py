@@ -40,7 +40,8 @@ def choose_device(config: DeviceConfig) -> torch.device:
 def describe(device: torch.device, config: DeviceConfig) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
-    return f"CPU, {torch.get_num_threads()} threads" + ("" if config.use_cpu else " (no GPU found)")
+    threads = torch.get_num_threads()
+    return f"CPU, {threads} thread{'s' * (threads > 1)}" + ("" if config.use_cpu else " (no GPU found)")
 
 
 def claim_process(config: DeviceConfig) -> None:

@@ -207,5 +207,7 @@ class RunFolder:
         kept |= {progress.best, progress.published} - {0}
         if config.keep_initializations or len(values) < count:
             kept.add(0)
-        for number in set(saved_checkpoints(self.path)) - kept:
-            remove_file(params_path(self.path, number))
+        linked = params_path(self.path).resolve()  # the user may have pointed params.best at a checkpoint
+        for path in (params_path(self.path, number) for number in set(saved_checkpoints(self.path)) - kept):
+            if path.resolve() != linked:
+                remove_file(path)

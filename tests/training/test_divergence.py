@@ -1,0 +1,111 @@
+import contextlib
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from s2s import checkpoint
+from s2s.model.seq2seq import Seq2Seq
+from s2s.storage import read_tensors
+from s2s.training.update import Updater
+from tests.helpers import column, metrics, run, train, weights
+
+
+def assert_all_saved_is_finite(folder):
+    paths = [*folder.glob("params.*"), *folder.glob("training_state/*")]
+    assert paths and all(tensor.isfinite().all() for path in paths for tensor in read_tensors(path)[0].values())
+
+
+def test_skipped_steps_are_counted_but_are_no_updates(toy, out, poison):
+    poison({0, 3, 4})
+    assert "Skipped a step" in train(toy, out, "--checkpoint-interval 3 --learning-rate-warmup 9").ok().err
+    assert (column(out, "updates"), column(out, "skipped-updates")) == ([3, 6], [3, 3])
+    assert column(out, "learning-rate") == pytest.approx([0.004, 0.007])
+    assert all(map(math.isfinite, column(out, "perplexity-train") + column(out, "gradient-norm")))
+
+
+def test_policy_stop(toy, out, poison):
+    poison({4})
+    train(toy, out, "--checkpoint-interval 3 --nonfinite-policy stop").refused("update 5", status=3)
+    assert run("translate", "-m", out, stdin="one\n").lines
+
+
+@pytest.mark.parametrize(("first", "back_to"), [(2, 0), (5, 1)])
+def test_a_streak_goes_back_to_the_best_weights_with_a_lower_rate(toy, out, poison, monkeypatch, first, back_to):
+    poison(range(first, first + 10))
+    seen, step = {}, Updater.step
+
+    def watched(self, batches, seed, scale):
+        seen[seed[-1]] = {name: weight.detach().clone() for name, weight in self.network.named_parameters()}
+        return step(self, batches, seed, scale)
+
+    monkeypatch.setattr(Updater, "step", watched)
+    log = train(toy, out, "--checkpoint-interval 4 --max-updates 8").ok().err
+    assert ("the best checkpoint, 1" if back_to else "the initial weights") in log
+    assert_close(seen[first + 10], weights(out, back_to), atol=0, rtol=0)
+    assert metrics(out)[-1]["learning-rate"] == 0.005 and metrics(out)[-1]["skipped-updates"] == 10
+
+
+def test_endless_nans_end_the_run(toy, out, poison):
+    poison(range(1000))
+    train(toy, out).refused("3 returns", "--initial-learning-rate", status=3)
+    assert not (out / "params.best").exists()
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, 30])
+def test_a_diverged_validation_goes_back(toy, out, perplexities, bad):
+    perplexities(9, bad, 8)
+    assert "Going back to the best checkpoint, 1" in train(toy, out, "--checkpoint-interval 2").ok().err
+    assert (column(out, "diverged"), column(out, "learning-rate")) == ([False, True, False], [0.01, 0.01, 0.005])
+    assert checkpoint.saved_checkpoints(out) == [0, 1, 3]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--initial-learning-rate 1e6 --checkpoint-interval 3 --max-updates 100",
+        "--initial-learning-rate 1e6",
+        "--initial-learning-rate 1e300 --optimizer sgd --save-state-every 0 --max-updates 100",
+        "--initial-learning-rate 1e300 --checkpoint-interval 1",
+    ],
+)
+def test_an_absurd_learning_rate_never_passes_for_success(toy, out, flags):
+    for _ in range(2):
+        train(toy, out, flags).refused("diverged", "--initial-learning-rate", status=3)
+        assert not (out / "params.best").exists()
+        assert_all_saved_is_finite(out)
+
+
+def limit_memory(monkeypatch, sentences):
+    """Larger batches fail midway through backward, after some gradients have been added."""
+    loss = Seq2Seq.loss
+
+    def fail(_):
+        raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 1 bytes")
+
+    def arm(module, inputs, memory):
+        memory.states.register_hook(fail)
+
+    def limited(self, backend, batch, *rest):
+        too_many = len(batch.source_lengths) > sentences
+        if too_many and not torch.is_grad_enabled():
+            fail(None)
+        with self.encoder.register_forward_hook(arm) if too_many else contextlib.nullcontext():
+            return loss(self, backend, batch, *rest)
+
+    monkeypatch.setattr(Seq2Seq, "loss", limited)
+
+
+def test_out_of_memory_splits_the_batch_and_keeps_the_update(toy, tmp_path, monkeypatch):
+    flags = "--rnn-decoder-hidden-dropout 0 --optimizer sgd --initial-learning-rate 0.5"
+    train(toy, tmp_path / "whole", flags).ok()
+    limit_memory(monkeypatch, 3)
+    assert train(toy, tmp_path / "split", flags).ok().err.count("Out of memory") == 1
+    assert_close(weights(tmp_path / "split"), weights(tmp_path / "whole"))
+    assert metrics(tmp_path / "split")[0] == pytest.approx(metrics(tmp_path / "whole")[0], rel=1e-4)
+
+
+def test_a_sentence_that_cannot_fit_names_the_flag(toy, out, monkeypatch):
+    limit_memory(monkeypatch, 0)
+    train(toy, out).refused("--max-seq-len", status=5)
