@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "s2s/__init__.py").read_text(encoding="utf-8"))[0]
-COMMANDS = ("train", "translate", "score", "evaluate", "average", "prepare_data", "convert")
+COMMANDS = ("train", "translate", "score", "evaluate", "average", "prepare_data", "convert", "serve")
 
 setup(
     name="s2s",
@@ -15,7 +15,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["s2s", "s2s.*"]),
-    package_data={"s2s": ["py.typed"]},
+    package_data={"s2s": ["py.typed"], "s2s.serving": ["page.html"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=1.26",
@@ -26,7 +26,7 @@ setup(
         "tensorboard>=2.16",
         "tqdm>=4.66",
     ],
-    extras_require={"plot": ["matplotlib>=3.8"]},
+    extras_require={"plot": ["matplotlib>=3.8"], "serve": ["fastapi>=0.110", "pydantic>=2.6", "uvicorn>=0.29"]},
     entry_points={
         "console_scripts": [
             "s2s = s2s.__main__:main",

@@ -67,7 +67,7 @@ def _translate(given: dict[str, Any]) -> None:
     )
     claim_process(config.device)
     with log_file(bool(config.output) and not config.log.no_logfile) as log:
-        ensemble = load_ensemble(config.models, config.checkpoints, config.device)
+        ensemble = load_ensemble(config.ensemble.models, config.ensemble.checkpoints, config.device)
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention or config.search.nbest_size > 1
         translating = Translating(ensemble, config.search, attention)
         with open_output(config.output, [config.input or "-", *config.input_factors]) as write:

@@ -9,7 +9,7 @@ from s2s.config import legacy
 from s2s.config.common import DeviceConfig, LogConfig, ReadConfig
 from s2s.config.data import CorpusConfig, TextConfig, TrainDataConfig, VocabConfig
 from s2s.config.documents import read_yaml
-from s2s.config.kinds import COUNT, FILE, FILES, FOLDER, SWITCH, choice, integer, many, number, shown
+from s2s.config.kinds import COUNT, FILE, FILES, FOLDER, SWITCH, TEXT, choice, integer, many, number, shown
 from s2s.config.model import DropoutConfig, InitConfig, ModelConfig
 from s2s.config.options import Options, flag, option, require, suggestion
 from s2s.config.presets import PRESETS
@@ -142,20 +142,33 @@ OUTPUT_TYPES = (
 
 
 @dataclass(frozen=True)
-class TranslateConfig(Command):
-    """Models, input and output."""
+class EnsembleConfig(Options):
+    """Models."""
 
-    LEGACY = legacy.TRANSLATE
-    REQUIRED = ("models",)
-
-    search: SearchConfig
-    read: ReadConfig
-    device: DeviceConfig
-    log: LogConfig
     models: tuple[str, ...] = option(
         (), many(FOLDER, split=False), "a model folder, s2s's or Sockeye's; several are an ensemble", "-m", "--model"
     )
     checkpoints: tuple[int, ...] = option((), many(integer(0)), "a checkpoint for each model, not its best", "-c")
+
+    def __post_init__(self) -> None:
+        require(
+            len(self.checkpoints) in (0, len(self.models)),
+            f"--checkpoints has {len(self.checkpoints)} numbers for {len(self.models)} models; give one for each",
+        )
+
+
+@dataclass(frozen=True)
+class TranslateConfig(Command):
+    """Input and output."""
+
+    LEGACY = legacy.TRANSLATE
+    REQUIRED = ("models",)
+
+    ensemble: EnsembleConfig
+    search: SearchConfig
+    read: ReadConfig
+    device: DeviceConfig
+    log: LogConfig
     input: str | None = option(None, FILE, "the text to translate (default: standard input)", "-i")
     input_factors: tuple[str, ...] = option((), FILES, "its factor files; without them, write word|f1|f2", "-if")
     json_input: bool = option(False, SWITCH, "each line is JSON with text, and maybe factors, constraints, avoid")
@@ -168,10 +181,6 @@ class TranslateConfig(Command):
 
     def __post_init__(self) -> None:
         require(
-            len(self.checkpoints) in (0, len(self.models)),
-            f"--checkpoints has {len(self.checkpoints)} numbers for {len(self.models)} models; give one for each",
-        )
-        require(
             not (self.json_input and self.input_factors),
             '--input-factors does not combine with --json-input; put "factors" in the JSON',
         )
@@ -179,6 +188,29 @@ class TranslateConfig(Command):
     @property
     def printed_type(self) -> str:
         return "json" if self.search.nbest_size > 1 or self.attention else self.output_type
+
+
+@dataclass(frozen=True)
+class ServeConfig(Command):
+    """The server."""
+
+    REQUIRED = ("models",)
+
+    ensemble: EnsembleConfig
+    search: SearchConfig
+    device: DeviceConfig
+    log: LogConfig
+    host: str = option("127.0.0.1", TEXT, "the address to listen on; there is no authentication")
+    port: int = option(8000, integer(0, 65535), "the port; 0 takes a free one")
+    max_body_size: int = option(256 * 1024, COUNT, "most bytes in a request; more are answered with 413")
+    max_beam_size: int = option(32, COUNT, "widest beam that a request may ask for; more is answered with 422")
+    max_queue: int = option(256, COUNT, "most requests that may wait; more are answered with 503")
+
+    def __post_init__(self) -> None:
+        require(
+            self.search.beam_size <= self.max_beam_size,
+            f"--beam-size {self.search.beam_size} is more than --max-beam-size {self.max_beam_size}; change one",
+        )
 
 
 @dataclass(frozen=True)

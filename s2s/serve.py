@@ -1,0 +1,55 @@
+"""Serve a model over HTTP: POST /translate, GET /health, and a page at / to try it on."""
+
+import importlib.util
+import logging
+import socket
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from s2s.cli.run import run_command
+from s2s.config.commands import ServeConfig
+from s2s.config.options import require
+from s2s.errors import InputError
+
+logger = logging.getLogger("s2s.serve")
+
+
+def _listen(config: ServeConfig) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+        listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot listen on {config.host}:{config.port} ({reason}); change --port or --host") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
+    return listener
+
+
+def _serve(given: dict[str, Any]) -> None:
+    config = ServeConfig.build(given)
+    require(
+        all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))),
+        "the server needs fastapi and uvicorn; install them, or s2s's `serve` extra",
+    )
+
+    import uvicorn
+
+    from s2s.backends.device import claim_process
+    from s2s.inference.loading import load_ensemble
+    from s2s.serving.app import create_app
+
+    claim_process(config.device)
+    app = create_app(load_ensemble(config.ensemble.models, config.ensemble.checkpoints, config.device), config)
+    with _listen(config) as listener:
+        host, port = listener.getsockname()[:2]
+        logger.info("Listening on http://%s:%d/", f"[{host}]" if ":" in host else host, port)
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("serve", __doc__, ServeConfig, _serve, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

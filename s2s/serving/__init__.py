@@ -1,0 +1,1 @@
+"""The HTTP server. It needs FastAPI and uvicorn, which are an extra."""
