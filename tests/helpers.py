@@ -4,9 +4,11 @@ import contextlib
 import importlib
 import io
 import os
+import pty
 import random
 import subprocess
 import sys
+import termios
 from pathlib import Path
 from typing import NamedTuple
 
@@ -144,6 +146,20 @@ def start(command, *arguments, **options):
 def finish(process, stdin=None):
     out, err = process.communicate(stdin, timeout=300)
     return Result(process.returncode, (out or b"").decode(), (err or b"").decode())
+
+
+def on_terminal(command, *arguments):
+    """What a command shows when its standard error is a terminal."""
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 120))
+    process = start(command, *arguments, stderr=theirs, stdout=subprocess.DEVNULL)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        while block := terminal.read(4096):
+            shown += block
+    assert process.wait() == 0
+    return shown
 
 
 def metrics(folder, times=False):

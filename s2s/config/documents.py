@@ -55,6 +55,9 @@ class _Builder:
         if depth > MAX_DEPTH:
             raise self.fail(event, f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it")
         assert isinstance(event, yaml.NodeEvent)
+        tag = getattr(event, "tag", None) or ""
+        if ":python/" in tag and not tag.endswith(":python/tuple"):
+            raise self.fail(event, "this tag asks for a Python object, which s2s never builds; write a plain value")
         before = self.count
         result: Any
         if isinstance(event, yaml.AliasEvent):

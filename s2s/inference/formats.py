@@ -50,7 +50,7 @@ def _matrix(number: int, result: Translation) -> str:
 
 
 def _grid(result: Translation, threshold: float) -> str:
-    """A row for each source token, a numbered column for each output position. (*) is a link, (?) a likely one."""
+    """Rows are source tokens, and numbered columns output positions. (*) is a link, (?) a likely one."""
     output = _positions(result)
     width = max(3, len(str(len(output))))
     lines = [" ".join(str(k).center(width) for k in range(len(output))).rstrip()]

@@ -12,6 +12,15 @@ from s2s.data.vocab import EOS, PAD
 from s2s.inference.phrases import Phrases, Place
 
 
+class Rules(NamedTuple):
+    """What one piece of a line is searched under. Constraints that earlier pieces left unmet fall to the last."""
+
+    phrases: Phrases
+    seed: Sequence[int]  # makes its draws, whatever its batch
+    is_last: bool
+    start: Place = Place()
+
+
 class _Offer(NamedTuple):
     cost: float
     parent: int
@@ -30,18 +39,14 @@ def _descending(values: np.ndarray) -> Iterator[int]:
 
 
 class Guide:
-    """`seed` makes the draws of one sentence, whatever its batch."""
+    def __init__(self, config: SearchConfig, rules: Rules) -> None:
+        self.config, self.phrases = config, rules.phrases
+        self.owes = rules.is_last and bool(rules.phrases.required)
+        self.rng = np.random.default_rng(rules.seed) if config.sampling else None
+        self.slots = [_Offer(0.0, 0, PAD, rules.start)]
 
-    def __init__(self, config: SearchConfig, phrases: Phrases, seed: Sequence[int]) -> None:
-        self.config, self.phrases, self.seed = config, phrases, seed
-        self.rng = np.random.default_rng(seed) if config.sampling else None
-        self.slots = [_Offer(0.0, 0, PAD, Place())]
-
-    def restarted(self) -> "Guide":
-        return Guide(self.config, self.phrases, self.seed)
-
-    def accepts(self, slot: int) -> bool:
-        return self.phrases.satisfied(self.slots[slot].place)
+    def may_end(self, place: Place) -> bool:
+        return self.phrases.satisfied(place) if self.owes else not self.phrases.ends_avoided(place)
 
     def choose(
         self, costs: np.ndarray, logprobs: Sequence[np.ndarray | None], step: int, limit: int
@@ -63,7 +68,7 @@ class Guide:
 
     def _extend(self, parent: _Offer, values: np.ndarray, token: int, forced: bool = False) -> _Offer | None:
         if token == EOS:
-            place = parent.place if self.step > 1 and self.phrases.satisfied(parent.place) else None
+            place = parent.place if self.step > 1 and self.may_end(parent.place) else None
         else:
             place = self.phrases.after(parent.place, token)
         if (
@@ -75,7 +80,7 @@ class Guide:
         return _Offer(parent.cost - values[token], parent.parent, token, place, forced)
 
     def _forced(self, parent: _Offer, values: np.ndarray) -> list[_Offer]:
-        tokens = sorted(self.phrases.useful_tokens(parent.place))
+        tokens = sorted(self.phrases.useful_tokens(parent.place)) if self.owes else []
         return [offer for token in tokens if (offer := self._extend(parent, values, token, forced=True))]
 
     def _furthest(self, offers: Sequence[_Offer]) -> _Offer:
@@ -90,8 +95,7 @@ class Guide:
             open_values = np.where((np.arange(len(values)) == EOS) & (self.step == 1), -np.inf, values)
             order = np.argsort(-open_values, kind="stable")
             mass = np.cumsum(np.exp(open_values[order[: self.config.sample or None]] - open_values[order[0]]))
-            count = min(len(mass), np.searchsorted(mass, (self.config.top_p or 1) * mass[-1]) + 1)
-            count = count if self.config.top_p else len(mass)
+            count = int(np.searchsorted(mass, self.config.top_p * mass[-1])) + 1 if self.config.top_p else len(mass)
             # The others come after these, likeliest first, in case a phrase rules all of these out.
             noisy[order[count:]] = open_values[order[count:]].astype(np.float64) + noisy[order[:count]].min() - 1
         return noisy
@@ -104,7 +108,8 @@ class Guide:
         if due and (forced := self._forced(parent, values)):
             return self._furthest(forced)
         offers = (self._extend(parent, values, token, parent.forced) for token in itertools.chain([first], ranking))
-        return next(filter(None, offers), None)
+        kept = self.phrases.met(parent.place) if due else frozenset()  # one more letter would undo a finished word
+        return next((offer for offer in offers if offer and kept <= self.phrases.met(offer.place)), None)
 
     def _extensions(self, parent: _Offer, values: np.ndarray) -> list[_Offer]:
         forced = self._forced(parent, values)
@@ -118,7 +123,7 @@ class Guide:
         The offer that has come furthest always survives, so the constraints are met in time.
         """
         offers.sort(key=lambda offer: offer.cost)
-        if not (self.phrases.required and offers):
+        if not (self.owes and offers):
             return offers[: self.config.beam_size]
         banks: dict[tuple[bool, int, bool], list[_Offer]] = {}
         for offer in offers:

@@ -5,8 +5,9 @@ A phrase counts only as whole words: `dog` is in `a dog.` but not in `dogs`.
 """
 
 import functools
+import itertools
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from s2s.config.kinds import shown
@@ -37,17 +38,19 @@ class Spelling:
         # A model that writes single words has no word boundaries to respect.
         self.has_words = self.by_character and self.vocab.encode([SPACE]) != [UNK]
 
+    def of_tokens(self, tokens: Sequence[str]) -> Symbols:
+        return tuple("".join(tokens) if self.by_character else tokens)
+
     def of_token(self, token: int) -> Symbols:
-        text = self.vocab.tokens[token]
-        return tuple(text) if self.by_character else (text,)
+        return (SPECIALS[UNK],) if token == UNK else self.of_tokens([self.vocab.tokens[token]])
 
     def of_phrase(self, phrase: str) -> Symbols:
-        tokens = self.codec.target_tokens(phrase)
-        return tuple("".join(tokens).removeprefix(SPACE)) if self.by_character else tuple(tokens)
+        symbols = self.of_tokens(self.codec.target_tokens(phrase))
+        return symbols[1:] if self.by_character and symbols[:1] == (SPACE,) else symbols
 
     def joins(self, symbol: str) -> bool:
         """Whether it forms one word with a neighbour of which this is also true."""
-        return self.has_words and _is_word_character(symbol)
+        return self.has_words and (symbol == SPECIALS[UNK] or _is_word_character(symbol))
 
     def longest_token(self, symbols: Symbols) -> list[int]:
         """The longest token that these symbols start with, if any."""
@@ -93,7 +96,7 @@ class Phrases:
                 raise ImpossiblePhrase(
                     f"the constraint {phrase} needs {shown(unknown[0])}, which the model cannot write"
                 )
-            place = self._read(Place(), symbols)
+            place = self.read(Place(), symbols)
             if place is None or self.ends_avoided(place):
                 raise ImpossiblePhrase(f"the constraint {phrase} holds an avoided phrase")
 
@@ -112,7 +115,8 @@ class Phrases:
     def satisfied(self, place: Place) -> bool:
         return len(self.met(place)) == len(self.required) and not self.ends_avoided(place)
 
-    def _read(self, place: Place, symbols: Symbols) -> Place | None:
+    def read(self, place: Place, symbols: Symbols) -> Place | None:
+        """None if the symbols would complete an avoided phrase."""
         for symbol in symbols:
             if self.spelling.by_character and symbol == place.last == SPACE:
                 continue
@@ -130,33 +134,38 @@ class Phrases:
         return place
 
     def after(self, place: Place, token: int) -> Place | None:
-        """None if the token would complete an avoided phrase."""
         if (place, token) not in self._moves:
-            self._moves[place, token] = self._read(place, self.spelling.of_token(token))
+            self._moves[place, token] = self.read(place, self.spelling.of_token(token))
         return self._moves[place, token]
+
+    def _stage(self, place: Place, k: int) -> int:
+        """How far constraint k has come: 0 inside some other word, 1 where a word may begin, and so on."""
+        count = max((count for other, count in place.begun if other == k), default=0)
+        return count + 1 if count or not self.spelling.joins(place.last) else 0
 
     def progress(self, place: Place) -> int:
         """Rises with each step of the shortest way to meeting every constraint."""
         met = self.met(place)
-        partial = max((count for k, count in place.begun if k not in met), default=0)
-        ready = partial + 1 if partial or not self.spelling.joins(place.last) else 0
-        return sum(len(self.required[k]) + 2 for k in met) + (ready if len(met) < len(self.required) else 0)
+        furthest = max((self._stage(place, k) for k in range(len(self.required)) if k not in met), default=0)
+        return sum(len(self.required[k]) + 2 for k in met) + furthest
+
+    def _next_tokens(self, place: Place, k: int) -> Iterator[int]:
+        """Ways to go on with constraint k, the most natural first: as the tokenizer would cut it."""
+        spelling, tokens, count = self.spelling, self.usual_tokens[k], max(0, self._stage(place, k) - 1)
+        rest = self.required[k][count:]
+        if not count and spelling.has_words and place.last != SPACE:
+            yield from spelling.vocab.encode([tokens[0] if tokens[0].startswith(SPACE) else SPACE])
+        yield from (
+            spelling.vocab.encode(tokens)[n] for n in range(len(tokens)) if spelling.of_tokens(tokens[n:]) == rest
+        )
+        yield from spelling.vocab.encode(tokens[: 0 if count else 1])
+        yield from spelling.longest_token(rest)
+        yield from spelling.vocab.encode(tokens[:1] + [SPACE] * spelling.has_words)
 
     def useful_tokens(self, place: Place) -> set[int]:
-        """Those that start or continue a constraint: as the tokenizer would cut it, where that fits."""
-        met, spelling, found = self.met(place), self.spelling, set()
-        for k, tokens in enumerate(self.usual_tokens):
-            if k in met:
-                continue
-            needs_space = spelling.has_words and place.last != SPACE and not tokens[0].startswith(SPACE)
-            count = max((count for other, count in place.begun if other == k), default=0)
-            rest = self.required[k][count:]
-            tails = (tokens[start:] for start in range(len(tokens)))
-            usual = next((t for t in tails if (tuple("".join(t)) if spelling.by_character else tuple(t)) == rest), None)
-            if count == 0 and (needs_space or (tokens[0] == SPACE and place.last != SPACE)):
-                found |= set(spelling.vocab.encode([SPACE]))
-            elif usual and (count or place.last == SPACE or not spelling.by_character or not spelling.has_words):
-                found |= set(spelling.vocab.encode(usual[:1]))
-            else:
-                found |= set(spelling.longest_token(rest) if count else spelling.vocab.encode(tokens[:1]))
+        """For each constraint that is not met yet, a token that starts or continues it."""
+        met, found = self.met(place), set[int]()
+        for k in (k for k in range(len(self.required)) if k not in met):
+            allowed = (token for token in self._next_tokens(place, k) if self.after(place, token))
+            found.update(itertools.islice(allowed, 1))
         return found

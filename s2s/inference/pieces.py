@@ -7,7 +7,7 @@ import numpy as np
 
 from s2s.config.search import SearchConfig
 from s2s.data.codec import Codec
-from s2s.data.tokenizers import SPACE, Tokenizer
+from s2s.data.tokenizers import Tokenizer
 from s2s.data.vocab import UNK
 from s2s.inference.costs import final_cost
 from s2s.inference.results import Hypothesis
@@ -62,7 +62,7 @@ def assemble(
     tokens: list[str] = []
     blocks = []
     for number, (piece, found) in enumerate(parts, 1):
-        if tokens and piece.opens_word and codec.target_vocab.encode([SPACE]) != [UNK]:
+        if tokens and piece.opens_word:
             tokens += codec.target_tokenizer.separator
         written, steps = _written(codec, source[piece.start : piece.end], found, config)
         if number == len(parts) and found.finished:

@@ -13,7 +13,8 @@ from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.beam import Beam, Choice, choose_cheapest
 from s2s.inference.costs import final_cost
 from s2s.inference.ensemble import Ensemble, Source, Stepper
-from s2s.inference.guidance import Guide
+from s2s.inference.guidance import Guide, Rules
+from s2s.inference.phrases import Place
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Task:
     source: Source
     limit: int  # the most steps
     expected_length: float
-    guide: Guide | None = None  # chooses in place of the plain rule
+    rules: Rules | None = None  # without them, the plain choice serves
 
 
 class Found(NamedTuple):
@@ -30,6 +31,7 @@ class Found(NamedTuple):
     nll: float
     finished: bool
     attention: np.ndarray | None  # (steps taken, source positions)
+    place: Place | None  # under rules, where it ends
 
 
 class Search:
@@ -37,7 +39,7 @@ class Search:
         self.ensemble, self.tasks, self.config, self.with_attention = ensemble, tasks, config, with_attention
         self.limits = np.array([task.limit for task in tasks])
         self.expected = np.array([task.expected_length for task in tasks], np.float32)
-        self.guides = [task.guide.restarted() if task.guide else None for task in tasks]
+        self.guides = [Guide(config, task.rules) if task.rules else None for task in tasks]
         self.attention: list[tuple[np.ndarray, np.ndarray]] = []  # by step: sentences (B,), weights (B, W, S)
 
     def run(self) -> list[list[Found]]:
@@ -122,14 +124,17 @@ class Search:
         sentence = beam.sentences[row]
         guide = self.guides[sentence]
         order = np.argsort(beam.costs[row], kind="stable")
-        slots = [k for k in order if np.isfinite(beam.costs[row, k]) and (guide is None or guide.accepts(int(k)))]
+        slots = [k for k in order if np.isfinite(beam.costs[row, k])]
+        if guide:
+            slots = [k for k in slots if guide.may_end(guide.slots[k].place)]
         found = []
         for slot in slots[: self.config.nbest_size]:
             ids = [token for token in beam.tokens[row, slot].tolist() if token != PAD]
             attention = self._trace(sentence, beam.slots[row, slot, : len(ids)]) if self.with_attention else None
             finished = ids[-1] == EOS
             cost, nll = float(beam.costs[row, slot]), float(beam.nll[row, slot])
-            found.append(Found(ids[:-1] if finished else ids, cost, nll, finished, attention))
+            place = guide.slots[slot].place if guide else None
+            found.append(Found(ids[:-1] if finished else ids, cost, nll, finished, attention, place))
         return found
 
     def _trace(self, sentence: int, slots: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From lines of text to translations: prepares each line, searches in batches, and writes the results out."""
 
+import dataclasses
 import logging
 import math
 import secrets
@@ -15,8 +16,8 @@ from s2s.data.reader import read_lines
 from s2s.errors import InputError, in_halves
 from s2s.inference import costs
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.guidance import Guide
-from s2s.inference.phrases import ImpossiblePhrase, Phrases, Spelling, Trie
+from s2s.inference.guidance import Rules
+from s2s.inference.phrases import ImpossiblePhrase, Phrases, Place, Spelling, Trie
 from s2s.inference.pieces import Piece, assemble, split
 from s2s.inference.results import Request, Translation
 from s2s.inference.search import Found, Search, Task
@@ -34,7 +35,23 @@ class _Line:
     tokens: list[str]
     pieces: list[Piece] = field(default_factory=list)
     tasks: list[Task] = field(default_factory=list)
+    phrases: Phrases | None = None  # if it has constraints or avoided phrases
+    found: dict[int, list[Found]] = field(default_factory=dict)  # by piece
     error: str | None = None
+
+    def ready(self) -> range:
+        """The pieces to search next. Phrases can span pieces, so with phrases each waits for the one before."""
+        done = len(self.found)
+        if done and not self.found[done - 1]:
+            return range(0)
+        return range(done, min(len(self.tasks), done + 1) if self.phrases else len(self.tasks))
+
+    def ranks(self) -> list[Sequence[Found]]:
+        """The best hypothesis of every piece, then the second best, and so on."""
+        found = [self.found.get(index, []) for index in range(len(self.tasks))]
+        if self.phrases and found:  # only the last piece can vary, since the others were its start
+            found[:-1] = [earlier[:1] * len(found[-1]) for earlier in found[:-1]]
+        return list(zip(*found, strict=False))
 
 
 class Translating:
@@ -58,17 +75,26 @@ class Translating:
     ) -> list[Translation]:
         """`numbers` are the lines', for messages and sampling; by default 1, 2, ... `advance` hears of lines done."""
         lines = list(map(self._prepare, requests, numbers or range(1, len(requests) + 1)))
-        tasks = [task for line in lines for task in line.tasks]
-        found: dict[int, list[Found]] = {}
-        reported = 0
-        for batch in self._batches(tasks):
-            results = in_halves(self._search, [tasks[k] for k in batch], "lower --beam-size or --max-input-len")
-            found.update(zip(batch.tolist(), results, strict=True))
-            done = len(lines) * len(found) // len(tasks)
-            advance(done - reported)
-            reported = done
-        ordered = (found[k] for k in range(len(tasks)))
-        return [self._finish(line, [next(ordered) for _ in line.tasks]) for line in lines]
+        total, done = sum(len(line.tasks) for line in lines), 0
+        while turn := [(line, index) for line in lines for index in line.ready()]:
+            tasks = [self._continued(line, index) for line, index in turn]
+            for batch in self._batches(tasks):
+                results = in_halves(self._search, [tasks[k] for k in batch], "lower --beam-size or --max-input-len")
+                for k, found in zip(batch, results, strict=True):
+                    line, index = turn[k]
+                    line.found[index] = found
+                advance(len(lines) * (done + len(batch)) // total - len(lines) * done // total)
+                done += len(batch)
+        return [self._finish(line) for line in lines]
+
+    def _continued(self, line: _Line, index: int) -> Task:
+        """A piece's task, with its phrases followed on from where the piece before ended."""
+        task = line.tasks[index]
+        if not (index and line.phrases and task.rules):
+            return task
+        gap = self.codec.target_tokenizer.separator if line.pieces[index].opens_word else ()
+        start = line.phrases.read(line.found[index - 1][0].place or Place(), gap)
+        return dataclasses.replace(task, rules=task.rules._replace(start=start or Place()))
 
     def _prepare(self, request: Request, number: int) -> _Line:
         streams = self.codec.source_tokens(request.text, request.factors)
@@ -84,10 +110,14 @@ class Translating:
                 "Line %d has %d tokens, more than %d, so it is split into %d pieces; see --max-input-len",
                 *(number, len(line.tokens), self.longest, len(line.pieces)),
             )
-        try:
-            line.tasks = [self._task(request, line, streams, index) for index in range(len(line.pieces))]
-        except ImpossiblePhrase as error:
-            line.error = f"{error}; change or drop it"
+        if request.constraints or request.avoid or self.avoided:
+            avoided = [*self.avoided, Trie(map(self.spelling.of_phrase, request.avoid))]
+            try:
+                line.phrases = Phrases(self.spelling, request.constraints, avoided)
+            except ImpossiblePhrase as error:
+                line.error = f"{error}; change or drop it"
+                return line
+        line.tasks = [self._task(request, line, streams, index) for index in range(len(line.pieces))]
         return line
 
     def _task(self, request: Request, line: _Line, streams: list[list[str]], index: int) -> Task:
@@ -99,14 +129,13 @@ class Translating:
             firsts = [k for k, token in enumerate(streams[0]) if k == 0 or tokenizer.starts_word(token)]
             text, factors = tokenizer.join(streams[0]), tuple(" ".join(s[k] for k in firsts) for s in streams[1:])
         rounded = costs.rounded_length(len(streams[0]), self.longest, ensemble.lengths[0], config.cost)
-        limit, guide = costs.step_limit(rounded, ensemble.lengths, config), None
-        if config.sampling or request.constraints or request.avoid or self.avoided:
-            avoided = [*self.avoided, Trie(map(self.spelling.of_phrase, request.avoid))]
-            phrases = Phrases(self.spelling, () if index else request.constraints, avoided)
-            guide = Guide(config, phrases, (self.seed, line.number, index))
-            limit += 0 if config.max_output_length else phrases.steps_needed
+        limit, rules = costs.step_limit(rounded, ensemble.lengths, config), None
+        if config.sampling or line.phrases:
+            phrases = line.phrases or Phrases(self.spelling, (), ())
+            rules = Rules(phrases, (self.seed, line.number, index), is_last=index == len(line.pieces) - 1)
+            limit += phrases.steps_needed if rules.is_last and not config.max_output_length else 0
         expected = costs.expected_length(rounded, ensemble.lengths, config.cost)
-        return Task(ensemble.source(streams, text, factors), limit, expected, guide)
+        return Task(ensemble.source(streams, text, factors), limit, expected, rules)
 
     def _batches(self, tasks: list[Task]) -> list[np.ndarray]:
         beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
@@ -117,15 +146,15 @@ class Translating:
         with torch.inference_mode():
             return Search(self.ensemble, tasks, self.config, self.attention or self.config.replace_unknown).run()
 
-    def _finish(self, line: _Line, found: list[list[Found]]) -> Translation:
+    def _finish(self, line: _Line) -> Translation:
         columns = len(line.tokens) + self.with_eos if self.attention else None
         expected = sum(task.expected_length for task in line.tasks)
         hypotheses = [
             assemble(self.codec, line.tokens, list(zip(line.pieces, rank, strict=True)), expected, self.config, columns)
-            for rank in zip(*found, strict=False)
+            for rank in line.ranks()
         ]
         if line.tasks and not hypotheses:
-            if not any(task.guide for task in line.tasks):
+            if not line.phrases:
                 raise InputError(f"line {line.number}: the model gives no finite probabilities; use another checkpoint")
             line.error = "no output meets the constraints and avoided phrases; relax them, or allow a longer output"
         if line.error:

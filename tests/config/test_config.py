@@ -57,7 +57,7 @@ def test_flags_win_over_the_file_and_that_over_a_preset(tmp_path):
         ("- a", "one YAML mapping"),
         ("seed: 1\n---\nseed: 2", "one YAML mapping"),
         ("seed: {a: 1}", "--seed: expected a single value"),
-        ("seed: !!python/object/apply:os.getpid []", "--seed: expected a single value"),
+        ("seed: !!python/object/apply:os.getpid []", "line 1: this tag asks for a Python object"),
         ("seed: " + "[" * 5000, "nested deeper"),
         ("seed: &a [*a]", "no finished anchor"),
         ("a0: &a0 [x]\n" + "".join(f"a{k + 1}: &a{k + 1} [*a{k}, *a{k}, *a{k}]\n" for k in range(30)), "limit of"),

@@ -3,11 +3,8 @@
 import html
 import json
 import math
-import os
-import pty
 import re
 import shutil
-import termios
 
 import pytest
 import sacrebleu
@@ -26,9 +23,9 @@ from tests.helpers import (
     last_params,
     lines_of,
     metrics,
+    on_terminal,
     run,
     snapshot,
-    start,
     toy_pairs,
     train,
     weights,
@@ -89,17 +86,7 @@ def test_tensorboard_gets_curves_pictures_and_escaped_samples(tmp_path, out):
 
 
 def test_a_bar_on_a_terminal_and_plain_lines_in_a_pipe(toy, tmp_path):
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 120))
-    process = start(
-        "train", data_flags(toy), "-o", tmp_path / "a", TINY, "--max-updates 100", stderr=theirs, stdout=None
-    )
-    os.close(theirs)
-    shown = b""
-    with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
-        while True:
-            shown += terminal.read(4096)
-    assert process.wait() == 0
+    shown = on_terminal("train", data_flags(toy), "-o", tmp_path / "a", TINY, "--max-updates 100")
     assert re.search(rb"\d+/100 \[\d\d:\d\d left, loss \d\.\d+, [\d,]+ tokens/s\]", shown)
     assert "\r" not in train(toy, tmp_path / "b").ok().err
 
@@ -228,8 +215,8 @@ def test_the_best_and_the_last_are_kept(toy, out, perplexities, flags, kept):
 
 def test_gradient_normalisation_and_accumulation(toy, tmp_path):
     def change(name, flags):
-        usual = "--optimizer sgd --initial-learning-rate 1 --rnn-decoder-hidden-dropout 0 --max-updates 1 --loss cross-entropy"
-        train(toy, tmp_path / name, usual, "--batch-type sentence --batch-size 100", flags).ok()
+        usual = "--optimizer sgd --initial-learning-rate 1 --rnn-decoder-hidden-dropout 0 --max-updates 1"
+        train(toy, tmp_path / name, usual, "--batch-type sentence --batch-size 100 --loss cross-entropy", flags).ok()
         return weights(tmp_path / name)["output.bias"]  # it starts at zero
 
     whole, tokens = change("whole", ""), sum(len(line.split()) + 1 for line in lines_of(toy / "train.trg"))

@@ -1,0 +1,81 @@
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import s2s
+from tests.helpers import last_params, run, toy_pairs, train
+
+SOURCES = [source for source, _ in toy_pairs(20, 3)]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"beam_size": 3, "length_penalty_alpha": 0.5}, {"top_k": 4, "seed": 2, "beam_size": 1}]
+)
+def test_it_matches_the_command_line_exactly(learnt_bpe, options):
+    flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in options.items())
+    printed = run("translate", "-m", learnt_bpe, "--output-type json", flags, stdin="\n".join(SOURCES) + "\n").lines
+    results = s2s.Translator(learnt_bpe).translate(SOURCES, **options)
+    assert [(r.text, r.score) for r in results] == [(f["translation"], f["score"]) for f in map(json.loads, printed)]
+    assert all(isinstance(result, s2s.Translation) and result.attention is None for result in results)
+
+
+def test_several_threads(learnt):
+    translator = s2s.Translator(str(learnt))
+
+    def work(k):
+        lines = SOURCES[k : k + 5]
+        return translator.translate(lines, beam_size=1 + k % 4, sample=k % 2 or None, seed=k), translator.score(
+            lines, lines
+        )
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(16))) == list(map(work, range(16)))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda t: t.translate("one"), "list of lines"),
+        (lambda t: t.translate([None]), "line 1"),
+        (lambda t: t.translate(["\ud800"]), "half a Unicode"),
+        (lambda t: t.translate(["one"], beam=3), "did you mean beam_size"),
+        (lambda t: t.translate(["one"], beam_size=0), "beam-size"),
+        (lambda t: t.score(["one"], []), "1 sources but 0 targets"),
+        (lambda t: t.score(["one"], [1]), "target 1"),
+        (lambda t: s2s.Translator("no such folder"), "no such folder"),
+        (lambda t: s2s.train_model(ouput="x"), "did you mean output"),
+    ],
+)
+def test_mistakes_raise_and_nothing_is_printed(learnt, capfd, call, message):
+    translator = s2s.Translator(learnt)
+    assert translator.translate([]) == translator.score([], []) == [] and translator.translate(["one " * 30])
+    with pytest.raises(s2s.S2SError, match=message):
+        call(translator)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_train_model_equals_the_command_and_leaves_its_host_alone(toy, tmp_path, out, capfd):
+    files = {
+        "source": "train.src",
+        "target": "train.trg",
+        "validation_source": "dev.src",
+        "validation_target": "dev.trg",
+    }
+    sizes = {"num_layers": (1, 1), "rnn_num_hidden": 16, "num_embed": "8", "batch_size": 60, "max_updates": 6}
+    state, level = torch.get_rng_state(), logging.getLogger("s2s").level
+    with torch.no_grad():
+        folder = s2s.train_model(
+            **{k: toy / v for k, v in files.items()}, **sizes, initial_learning_rate=0.01, output=out
+        )
+    assert torch.equal(state, torch.get_rng_state()) and level == logging.getLogger("s2s").level
+    assert capfd.readouterr() == ("", "") and "Training finished" in (folder / "log").read_text()
+    train(toy, tmp_path / "command").ok()
+    assert last_params(folder) == last_params(tmp_path / "command")
+
+
+def test_the_public_names():
+    assert sorted(s2s.__all__) == ["Hypothesis", "S2SError", "Score", "Translation", "Translator", "train_model"]
+    assert all(getattr(s2s, name).__doc__ for name in s2s.__all__)
