@@ -67,8 +67,9 @@ def write_description(folder: Path, description: Description) -> None:
 
 
 def _section(group: type[Options], values: dict[str, Any]) -> Any:
-    unknown = values.keys() - group.declared().keys()
-    require(not unknown, f"unknown key {min(unknown, default='')}")
+    """Every key must be there: a default in place of a lost one would be a wrong model."""
+    odd = values.keys() ^ group.declared().keys()
+    require(not odd, f"the key {min(odd, default='')} is unknown or missing")
     return group.build(values)
 
 

@@ -79,4 +79,10 @@ class Rates(NamedTuple):
     inputs: float = 0.0
     states: float = 0.0
     recurrent: float = 0.0
-    hidden: float = 0.0
+    word: float = 0.0
+    output: float = 0.0  # the encoder's, or the decoder's joined with the context
+
+
+def drop_embeddings(embedded: Tensor, rates: Rates) -> Tensor:
+    """Of embeddings (T, B, E): single elements, and whole words."""
+    return scaled(dropout(embedded, rates.embed), dropout_mask(embedded, rates.word, *embedded.shape[:2], 1))

@@ -8,16 +8,18 @@ from sacrebleu.metrics import BLEU, CHRF, TER
 
 
 def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
-    """Levenshtein's, a row at a time."""
-    if first == second:
-        return 0
-    columns, steps = np.array(second, dtype=object), np.arange(len(second) + 1)
-    row = steps.copy()
-    for token in first:
-        row[1:] = np.minimum(row[1:] + 1, row[:-1] + (columns != token))
-        row[0] += 1
-        row = np.minimum.accumulate(row - steps) + steps  # insertions
-    return int(row[-1])
+    """Levenshtein's, with a whole column of the table in one integer (Myers, 1999), so that long lines are quick."""
+    places: dict[str, int] = {}
+    for position, token in enumerate(first):
+        places[token] = places.get(token, 0) | 1 << position
+    everything = (1 << len(first)) - 1
+    rises, falls = everything, 0  # where the column is one more, or one less, than in the row above
+    for token in second:
+        free = places.get(token, 0) | falls
+        free |= ((free & rises) + rises) ^ rises
+        grows, shrinks = (falls | ~(free | rises)) << 1 | 1, (rises & free) << 1
+        rises, falls = (shrinks | ~(free | grows)) & everything, grows & free & everything
+    return len(second) + rises.bit_count() - falls.bit_count()
 
 
 def error_counts(name: str, hypotheses: Sequence[str], references: Sequence[str]) -> np.ndarray:

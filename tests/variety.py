@@ -31,6 +31,7 @@ ARCHITECTURES = {
         "weight_tying_type": "src_trg_softmax",
         "weight_normalization": True,
     },
+    "projected": {"weight_tying": True, "output_projection": True},
     "lhuc": DEEP | {"lhuc": "all", "rnn_first_residual_layer": 3, "rnn_encoder_reverse_input": True},
     "factors": {"factors": 2, "source_factors_num_embed": [2, 3]},
     "summed": {"factors": 1, "source_factors_combine": "sum", "weight_tying": True, "weight_tying_type": "src_trg"},

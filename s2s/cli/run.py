@@ -14,16 +14,21 @@ from s2s.config.commands import Command
 from s2s.errors import MemoryLimitError, S2SError, is_out_of_memory
 
 
+def _say(line: str) -> None:
+    with contextlib.suppress(UnicodeError):  # in an ASCII locale, file names arrive as escaped bytes
+        line = line.encode("utf-8", "surrogateescape").decode()
+    with contextlib.suppress(OSError):  # a closed terminal must not end a training run
+        if sys.stderr.isatty():
+            from tqdm import tqdm
+
+            tqdm.write(line, file=sys.stderr)  # keeps a progress bar below the log
+        else:
+            print(line, file=sys.stderr, flush=True)
+
+
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        line = f"[{record.levelname}:{record.name}] {record.getMessage()}"
-        with contextlib.suppress(OSError):  # a closed terminal must not end a training run
-            if sys.stderr.isatty():
-                from tqdm import tqdm
-
-                tqdm.write(line, file=sys.stderr)  # keeps a progress bar below the log
-            else:
-                print(line, file=sys.stderr, flush=True)
+        _say(f"[{record.levelname}:{record.name}] {record.getMessage()}")
 
 
 @contextlib.contextmanager
@@ -74,6 +79,5 @@ def run_command(
 
 def _fail(program: str, error: S2SError) -> int:
     label = "error: " if error.exit_status < 128 else ""
-    with contextlib.suppress(OSError):
-        print(f"{program}: {label}{' '.join(str(error).splitlines())}", file=sys.stderr)
+    _say(f"{program}: {label}{' '.join(str(error).splitlines())}")
     return error.exit_status

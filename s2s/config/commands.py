@@ -166,7 +166,6 @@ class TranslateConfig(Command):
 
     ensemble: EnsembleConfig
     search: SearchConfig
-    read: ReadConfig
     device: DeviceConfig
     log: LogConfig
     input: str | None = option(None, FILE, "the text to translate (default: standard input)", "-i")

@@ -38,6 +38,16 @@ def _text(value: Any) -> str:
     return result
 
 
+def _path(value: Any) -> str:
+    """In a locale that cannot spell a name from a YAML file, its UTF-8 bytes are meant."""
+    name = _text(value)
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError:
+        return os.fsdecode(name.encode("utf-8", "replace"))
+    return name
+
+
 def _switch(value: Any) -> bool:
     word = _scalar(value).lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
@@ -54,8 +64,8 @@ def _encoding(value: Any) -> str:
 
 
 TEXT = Kind(_text, "NAME")
-FILE = Kind(_text, "FILE")
-FOLDER = Kind(_text, "FOLDER")
+FILE = Kind(_path, "FILE")
+FOLDER = Kind(_path, "FOLDER")
 SWITCH = Kind(_switch, "", nargs=0)
 ENCODING = Kind(_encoding, "NAME")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from s2s.config.kinds import COUNT, FRACTION, POSITIVE, SWITCH, choice, integer, many, number, pair
+from s2s.config.kinds import COUNT, FRACTION, SWITCH, choice, integer, many, number, pair
 from s2s.config.options import Options, option, require
 
 CELLS = ("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru", "rnn_tanh", "rnn_relu")
@@ -53,6 +53,9 @@ class ModelConfig(Options):
     weight_tying_type: str = option(
         "trg_softmax", choice("trg_softmax", "src_trg", "src_trg_softmax"), "which word matrices are one"
     )
+    output_projection: bool = option(
+        False, SWITCH, "map the decoder's output to the embedding size, so that a wider decoder can be tied"
+    )
     layer_normalization: bool = option(
         False, SWITCH, "normalise attention, the decoder's start and its hidden layer (not the cells)"
     )
@@ -81,9 +84,9 @@ class ModelConfig(Options):
             f"{self.rnn_attention_coverage_type} coverage is one number; set --rnn-attention-coverage-num-hidden 1",
         )
         require(
-            not self.ties("softmax") or self.num_embed[1] == hidden,
+            not self.ties("softmax") or self.num_embed[1] == self.output_size,
             f"--weight-tying of the output layer needs the target's --num-embed ({self.num_embed[1]}) "
-            f"to equal --rnn-num-hidden ({hidden}); change one",
+            f"to equal --rnn-num-hidden ({hidden}); change one, or add --output-projection",
         )
         require(
             not self.ties("src") or self.num_embed[0] == self.num_embed[1],
@@ -104,6 +107,10 @@ class ModelConfig(Options):
     @property
     def attention_size(self) -> int:
         return self.rnn_attention_num_hidden or self.rnn_num_hidden
+
+    @property
+    def output_size(self) -> int:
+        return self.num_embed[1] if self.output_projection else self.rnn_num_hidden
 
     def factor_sizes(self, count: int) -> tuple[int, ...]:
         if self.source_factors_combine == "sum":
@@ -131,6 +138,9 @@ class DropoutConfig(Options):
         (0.0, 0.0), pair(FRACTION), "on the candidate of a plain lstm, encoder:decoder"
     )
     rnn_decoder_hidden_dropout: float = option(0.2, FRACTION, "on the decoder's output joined with the context")
+    word_dropout: tuple[float, float] = option((0.0, 0.0), pair(FRACTION), "on whole embeddings, source:target")
+    encoder_output_dropout: float = option(0.0, FRACTION, "on the encoder's output")
+    output_dropout: float = option(0.0, FRACTION, "on what the softmax layer reads")
 
 
 @dataclass(frozen=True)
@@ -138,7 +148,7 @@ class InitConfig(Options):
     """Initial weights."""
 
     weight_init: str = option("xavier", choice("xavier", "uniform"), "how matrices start")
-    weight_init_scale: float = option(3.0, POSITIVE, "Xavier's magnitude, or the uniform bound")
+    weight_init_scale: float = option(3.0, number(0, 1e6, above=True), "Xavier's magnitude, or the uniform bound")
     weight_init_xavier_factor_type: str = option(
         "avg", choice("in", "out", "avg"), "scale by inputs, outputs or their mean"
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from s2s.config.common import ReadConfig
 from s2s.config.kinds import COUNT, FILE, SWITCH, choice, integer, number, pair
 from s2s.config.options import Options, option, require
 
@@ -33,9 +34,10 @@ class SearchConfig(Options):
     """Search."""
 
     cost: CostConfig
+    read: ReadConfig
     beam_size: int = option(5, integer(1, 100_000), "hypotheses kept at each step; 1 is greedy", "-b")
     nbest_size: int = option(1, COUNT, "hypotheses to return; more than 1 prints JSON")
-    beam_prune: float = option(0.0, number(0), "drop hypotheses this far behind the best finished one", "-p")
+    beam_prune: float = option(0.0, number(0, 1e30), "drop hypotheses this far behind the best finished one", "-p")
     beam_search_stop: str = option("all", choice("all", "first"), "end when all hypotheses have finished, or one")
     batch_size: int = option(64, COUNT, "sentences searched together")
     max_input_len: int | None = option(

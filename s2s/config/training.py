@@ -27,6 +27,7 @@ BLEU_TOKENIZER = choice("13a", "none", "intl", "char", "zh")
 # Each optimiser's settings, with MXNet's names and defaults.
 OPTIMIZER_SETTINGS: dict[str, dict[str, float]] = {
     "adam": {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
+    "adamw": {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
     "nadam": {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8, "schedule_decay": 0.004},
     "sgd": {"momentum": 0.0},
     "nag": {"momentum": 0.0},
@@ -40,12 +41,20 @@ def _setting(value: Any) -> float:
     return number(0).convert({"true": 1, "false": 0}.get(str(value).lower(), value))
 
 
-def _interval(value: Any) -> int | str:
+def _duration(value: Any) -> int | str:
     word = TEXT.convert(value)
     try:
         return f"{POSITIVE.convert(word[:-1]):g}e" if word.endswith("e") else COUNT.convert(word)
     except ValueError:
         raise ValueError(f"expected updates (4000) or epochs (1e, 0.5e), got {shown(value)}") from None
+
+
+DURATION = Kind(_duration, "N")
+
+
+def in_epochs(duration: int | str) -> float | None:
+    """None for a duration in updates."""
+    return float(duration[:-1]) if isinstance(duration, str) else None
 
 
 def _seconds(value: Any) -> float:
@@ -80,11 +89,16 @@ class OptimizerConfig(Options):
         (), table(TEXT, Kind(_setting, "X"), "NAME:X,..."), "its settings, such as beta2:0.98,epsilon:1e-9"
     )
     momentum: float | None = option(None, FRACTION, "momentum of sgd and nag")
-    weight_decay: float = option(0.0, number(0), "L2 term added to the gradient of matrices")
+    weight_decay: float = option(0.0, number(0, 1e6), "L2 term in the gradient of matrices; adamw decays directly")
+    weight_average_decay: float = option(
+        0.0, FRACTION, "validate and save a moving average of the weights, which keeps this much at each update"
+    )
     gradient_clipping_type: str = option(
         "none", choice("none", "norm", "abs"), "clip the whole gradient's norm, or each element"
     )
-    gradient_clipping_threshold: float = option(1.0, number(), "the clipping limit; 0 or less turns clipping off")
+    gradient_clipping_threshold: float = option(
+        1.0, number(high=1e30), "the clipping limit; 0 or less turns clipping off"
+    )
     nonfinite_policy: str = option(
         "skip",
         choice("skip", "shrink", "stop"),
@@ -115,7 +129,7 @@ class ScheduleConfig(Options):
     learning_rate_warmup: int = option(0, integer(0), "updates over which the rate rises")
     learning_rate_scheduler_type: str = option(
         "plateau-reduce",
-        choice("plateau-reduce", "fixed-rate-inv-sqrt-t", "fixed-rate-inv-t", "fixed-step"),
+        choice("plateau-reduce", "fixed-rate-inv-sqrt-t", "fixed-rate-inv-t", "fixed-step", "linear", "cosine"),
         "how the rate falls",
     )
     learning_rate_reduce_factor: float = option(0.7, number(0, 1, above=True), "multiplies the rate on a plateau")
@@ -125,6 +139,9 @@ class ScheduleConfig(Options):
     learning_rate_half_life: float = option(10.0, POSITIVE, "checkpoints until the inv-t schedules halve the rate")
     learning_rate_schedule: tuple[tuple[float, int], ...] = option(
         (), table(number(0), COUNT, "RATE:UPDATES,..."), "the stages of fixed-step; training ends after the last"
+    )
+    learning_rate_decay_length: int | str | None = option(
+        None, DURATION, "updates, or epochs as in 20e, in which linear and cosine reach 0; training ends there"
     )
     learning_rate_decay_param_reset: bool = option(False, SWITCH, "go back to the best weights on a plateau")
     learning_rate_decay_optimizer_states_reset: str = option(
@@ -136,6 +153,15 @@ class ScheduleConfig(Options):
             (self.learning_rate_scheduler_type == "fixed-step") == bool(self.learning_rate_schedule),
             "--learning-rate-scheduler-type fixed-step and --learning-rate-schedule need each other; give both",
         )
+        require(
+            self.learning_rate_decay_length or not self.ends,
+            f"--learning-rate-scheduler-type {self.learning_rate_scheduler_type} needs an end; "
+            "give --learning-rate-decay-length, as in 20e",
+        )
+
+    @property
+    def ends(self) -> bool:
+        return self.learning_rate_scheduler_type in ("linear", "cosine")
 
 
 @dataclass(frozen=True)
@@ -143,7 +169,7 @@ class CheckpointConfig(Options):
     """Checkpoints and validation."""
 
     checkpoint_interval: int | str = option(
-        4000, Kind(_interval, "N"), "updates, or epochs as in 1e, between checkpoints", "--checkpoint-frequency"
+        4000, DURATION, "updates, or epochs as in 1e, between checkpoints", "--checkpoint-frequency"
     )
     save_state_every: float = option(
         600.0, Kind(_seconds, "TIME"), "also save the training state this often: seconds, or 90s, 10m, 1h"
@@ -161,10 +187,6 @@ class CheckpointConfig(Options):
     )
     bleu_tokenize: str = option("13a", BLEU_TOKENIZER, "sacreBLEU's tokeniser for validation BLEU")
     use_tensorboard: bool = option(False, SWITCH, "TensorBoard events are written with or without this")
-
-    @property
-    def interval_in_epochs(self) -> float | None:
-        return float(self.checkpoint_interval[:-1]) if isinstance(self.checkpoint_interval, str) else None
 
 
 @dataclass(frozen=True)

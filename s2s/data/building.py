@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import random
-import tempfile
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,10 +17,10 @@ from s2s.data.codec import Codec, source_streams
 from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import read_pairs
 from s2s.data.slips import find_slip
+from s2s.data.spool import spool_file
 from s2s.data.text import clean, normalize
 from s2s.data.tokenizers import SUBWORD_KINDS, Tokenizer, learn_subwords, plain_tokenizer
 from s2s.data.vocab import Vocabulary
-from s2s.errors import WriteError
 
 logger = logging.getLogger("s2s.data")
 
@@ -49,7 +48,7 @@ def warn_of_slip(name: str, lines: Sequence[int], source_lengths: Sequence[int],
 
 
 class _Spool:
-    """The cleaned text in a temporary file: it is needed twice, and a pipe can be read only once."""
+    """A first pass over the text: it keeps the cleaned pairs, and takes their digests and a sample."""
 
     def __init__(self, file: IO[bytes], config: CorpusConfig, text: TextConfig, seed: int) -> None:
         self.file, self.blank = file, 0
@@ -189,18 +188,14 @@ def build_training_data(
         codec is None or codec.factor_count == len(config.source_factors),
         f"the model has {codec and codec.factor_count} source factors; give --source-factors a file for each",
     )
-    try:
-        with tempfile.TemporaryFile() as file:
-            spool = _Spool(file, config, text, seed)
-            require(spool.usable, f"no pair of {config.files().name} has text on both sides; check the files")
-            tokenizers = (
-                [codec.source_tokenizer, codec.target_tokenizer]
-                if codec
-                else _tokenizers(text, vocab, spool.sample, shared)
-            )
-            streams, lengths, dropped = _tokenize(spool, config, text, tokenizers)
-    except OSError as error:
-        raise WriteError(f"a temporary file in {tempfile.gettempdir()}", error) from None
+    with spool_file() as file:
+        spool = _Spool(file, config, text, seed)
+        require(spool.usable, f"no pair of {config.files().name} has text on both sides; check the files")
+        if codec:
+            tokenizers = [codec.source_tokenizer, codec.target_tokenizer]
+        else:
+            tokenizers = _tokenizers(text, vocab, spool.sample, shared)
+        streams, lengths, dropped = _tokenize(spool, config, text, tokenizers)
     if codec is None:
         source, target, *factors = _vocabularies(vocab, tokenizers, streams, shared)
         codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target)

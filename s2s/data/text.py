@@ -6,6 +6,7 @@ import unicodedata
 from s2s.config.data import TextConfig
 
 _INVISIBLE = re.compile("[\\s\0\xad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]*")
+_LONG_RUN = re.compile(r"([^\w\s]{200})")
 
 
 def is_blank(line: str) -> bool:
@@ -21,7 +22,9 @@ def squeeze(line: str) -> str:
 def normalize(line: str, form: str) -> str:
     """`squeeze`, with accents in one form: nfc, nfd or none."""
     if form != "none":
-        line = unicodedata.normalize("NFC" if form == "nfc" else "NFD", line)
+        # Ordering a run of accents takes quadratic time, so an absurdly long run is normalised in parts.
+        parts = _LONG_RUN.split(line) if len(line) > 5000 else [line]
+        line = "".join(unicodedata.normalize("NFC" if form == "nfc" else "NFD", part) for part in parts)
     return squeeze(line)
 
 

@@ -3,12 +3,12 @@
 import csv
 import logging
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 
 from s2s.data.reader import MAX_LINE_CHARS, display_name, read_lines
+from s2s.data.spool import spool_file
 from s2s.data.text import is_blank
-from s2s.errors import InputError, WriteError
+from s2s.errors import InputError
 
 logger = logging.getLogger("s2s.data")
 
@@ -81,20 +81,17 @@ def _unquoted(lines: Iterable[str], name: str) -> Iterator[tuple[int, list[str]]
 
 def _rows(path: str, encoding: str, quoting: str) -> Iterator[tuple[int, list[str]]]:
     name, evidence = display_name(path), _Evidence()
-    try:
-        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as spool:  # a pipe can be read only once
-            for line in read_lines(path, encoding):
-                evidence.add(line)
-                spool.write(line + "\n")
-            spool.seek(0)
-            lines = (line[:-1] for line in spool)
-            quoted = quoting == "csv" or (quoting == "auto" and evidence.is_spreadsheet())
-            if quoting == "auto" and evidence.quoted:
-                reading = "a spreadsheet's quoting" if quoted else "part of the text"
-                logger.info("%s: quotation marks around cells are read as %s; see --pairs-quoting", name, reading)
-            yield from _unquoted(lines, name) if quoted else enumerate((line.split("\t") for line in lines), 1)
-    except OSError as error:
-        raise WriteError(f"a temporary file in {tempfile.gettempdir()}", error) from None
+    with spool_file() as spool:
+        for line in read_lines(path, encoding):
+            evidence.add(line)
+            spool.write(line.encode() + b"\n")
+        spool.seek(0)
+        lines = (line[:-1].decode() for line in spool)
+        quoted = quoting == "csv" or (quoting == "auto" and evidence.is_spreadsheet())
+        if quoting == "auto" and evidence.quoted:
+            reading = "a spreadsheet's quoting" if quoted else "part of the text"
+            logger.info("%s: quotation marks around cells are read as %s; see --pairs-quoting", name, reading)
+        yield from _unquoted(lines, name) if quoted else enumerate((line.split("\t") for line in lines), 1)
 
 
 def _two_cells(cells: list[str], where: str) -> tuple[str, str]:

@@ -77,8 +77,8 @@ class Ensemble:
     def logprobs(self, outputs: Sequence[Tensor], config: CostConfig) -> Tensor:
         """Each model's decoder output (N, H) to log-probabilities (N, V)."""
         members = []
-        for output, weights in zip(outputs, self.outputs, strict=True):
-            logits = F.linear(output, *weights)
+        for model, output, weights in zip(self.models, outputs, self.outputs, strict=True):
+            logits = F.linear(model.network.output.projection(output), *weights)
             if config.softmax_temperature:
                 logits /= config.softmax_temperature
             members.append(torch.log_softmax(logits, -1, out=logits))

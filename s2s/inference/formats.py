@@ -50,7 +50,7 @@ def _matrix(number: int, result: Translation) -> str:
 
 
 def _grid(result: Translation, threshold: float) -> str:
-    """Rows are source tokens, and numbered columns output positions. (*) is a link, (?) a likely one."""
+    """Rows are source tokens, and numbered columns output positions. (*) is a link, (?) a weak one."""
     output = _positions(result)
     width = max(3, len(str(len(output))))
     lines = [" ".join(str(k).center(width) for k in range(len(output))).rstrip()]
@@ -92,10 +92,9 @@ def format_translation(
         case "align_text":
             return _grid(result, threshold)
         case "benchmark":
-            return (
-                f"input={' '.join(request.text.split())}\toutput={result.text}\tinput_tokens={len(result.source_tokens)}"
-                f"\toutput_tokens={len(result.tokens)}\ttranslation_time={seconds:.4f}"
-            )
+            texts = f"input={' '.join(request.text.split())}\toutput={result.text}"
+            counts = f"input_tokens={len(result.source_tokens)}\toutput_tokens={len(result.tokens)}"
+            return f"{texts}\t{counts}\ttranslation_time={seconds:.4f}"
     return result.text
 
 

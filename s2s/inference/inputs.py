@@ -98,7 +98,7 @@ def read_requests(config: TranslateConfig, factor_count: int) -> Iterator[list[R
     path, number = config.input or STDIN, 0
     if config.input_factors:
         require_factors(len(config.input_factors), factor_count, "--input-factors", "give a file for each")
-    files = _FactorFiles(path, config.input_factors, config.read.encoding)
+    files = _FactorFiles(path, config.input_factors, config.search.read.encoding)
 
     def parse(line: str) -> Request:
         place = f"{display_name(path)}, line {number}"
@@ -108,7 +108,7 @@ def read_requests(config: TranslateConfig, factor_count: int) -> Iterator[list[R
             return from_fields(parse_json(line, place), factor_count, place)
         return from_text(line, factor_count, place)
 
-    for block in map(iter, read_blocks(path, config.read.encoding)):
+    for block in map(iter, read_blocks(path, config.search.read.encoding)):
         while lines := list(itertools.islice(block, config.chunk_size or 32 * config.search.batch_size)):
             chunk = []
             try:

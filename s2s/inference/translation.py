@@ -65,7 +65,8 @@ class Translating:
         self.longest = min(wanted, ensemble.longest_source or wanted)
         self.seed = secrets.randbits(62) if config.seed is None else config.seed
         self.spelling = Spelling(self.codec)
-        self.avoided = [Trie(map(self.spelling.of_phrase, read_lines(config.avoid_list)))] if config.avoid_list else []
+        phrases = read_lines(config.avoid_list, config.read.encoding) if config.avoid_list else None
+        self.avoided = [Trie(map(self.spelling.of_phrase, phrases))] if phrases else []
 
     def translate(
         self,

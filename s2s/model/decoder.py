@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from s2s.attention import Memory, make_attention
 from s2s.backends.reference import Backend, State
 from s2s.config.model import ModelConfig
-from s2s.layers import Linear, Rates, amplitude, dropout, optional_norm, parameter, scaled
+from s2s.layers import Linear, Rates, amplitude, drop_embeddings, dropout, optional_norm, parameter, scaled
 from s2s.rnn import Cell, CellStep
 
 
@@ -101,7 +101,7 @@ class Decoding:
 
     def words(self, embedded: Tensor) -> Sequence[Word]:
         """Target embeddings (T, N, E) to the input of each step."""
-        embedded = dropout(embedded, self.rates.embed)
+        embedded = drop_embeddings(embedded, self.rates)
         if self.config.rnn_enc_last_hidden_concat_to_embedding:
             steps, rows, _ = embedded.shape
             last = self.memory.last[:, None].expand(-1, rows // len(self.memory.last), -1).flatten(0, 1)
@@ -124,7 +124,7 @@ class Decoding:
         return DecoderState(self._output(x, context), tuple(layers), attended.coverage), attended.weights.flatten(0, 1)
 
     def _output(self, x: Tensor, context: Tensor) -> Tensor:
-        u = self.top[0](dropout(torch.cat([x, context], -1), self.rates.hidden))
+        u = self.top[0](dropout(torch.cat([x, context], -1), self.rates.output))
         if self.config.rnn_context_gating:
             u = torch.lerp(self.top[2](context), self.top[1](x), u.sigmoid())
         return self.decoder.norm(u).tanh()

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from s2s.config.model import ModelConfig
-from s2s.layers import parameter
+from s2s.layers import Linear, parameter
 
 
 class Embeddings(nn.Module):
@@ -33,12 +33,14 @@ class Embeddings(nn.Module):
 class OutputLayer(nn.Module):
     def __init__(self, config: ModelConfig, size: int) -> None:
         super().__init__()
-        self.weight = None if config.ties("softmax") else parameter(size, config.rnn_num_hidden)
+        self.weight = None if config.ties("softmax") else parameter(size, config.output_size)
         self.bias = parameter(size)
         self.scale = parameter(size, 1) if config.weight_normalization else None
+        projected = config.output_projection
+        self.projection = Linear(config.rnn_num_hidden, config.output_size, bias=False) if projected else nn.Identity()
 
     def matrix(self, embeddings: Embeddings) -> Tensor:
-        """(V, H)."""
+        """(V, size of the projection's output)."""
         weight = embeddings.target if self.weight is None else self.weight
         if self.scale is None:
             return weight

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from s2s.attention import Memory
 from s2s.backends.reference import Backend
 from s2s.config.model import ModelConfig
-from s2s.layers import Rates, dropout
+from s2s.layers import Rates, drop_embeddings, dropout
 from s2s.rnn import Cell
 
 
@@ -30,7 +30,7 @@ class Encoder(nn.Module):
 
     def forward(self, backend: Backend, embedded: Tensor, lengths: Tensor, rates: Rates) -> Memory:
         """From embeddings (S, B, E). A reversed input stays reversed in the result."""
-        x = dropout(embedded, rates.embed)
+        x = drop_embeddings(embedded, rates)
         ahead, behind = x, flip(x, lengths)
         if self.config.rnn_encoder_reverse_input:
             ahead, behind = behind, ahead
@@ -39,6 +39,6 @@ class Encoder(nn.Module):
             output = layer(backend, x, rates)
             x = x + output if self.config.is_residual(index) else output
         padding = torch.arange(len(x), device=x.device) >= lengths[:, None]
-        states = x.transpose(0, 1).masked_fill(padding[..., None], 0).contiguous()
+        states = dropout(x, rates.output).transpose(0, 1).masked_fill(padding[..., None], 0).contiguous()
         last = states.gather(1, (lengths - 1)[:, None, None].expand(-1, 1, states.shape[-1]))[:, 0]
         return Memory(states, lengths, padding[:, None], last)

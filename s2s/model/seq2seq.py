@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from s2s.backends.reference import Backend, Loss
 from s2s.config.model import DropoutConfig, ModelConfig
 from s2s.data.batches import Batch
-from s2s.layers import Rates
+from s2s.layers import Rates, dropout_mask, scaled
 from s2s.model.decoder import Decoder, DecoderState, Decoding
 from s2s.model.embeddings import Embeddings, OutputLayer
 from s2s.model.encoder import Encoder
@@ -17,9 +17,14 @@ from s2s.model.encoder import Encoder
 def _rates(dropout: DropoutConfig | None, side: int) -> Rates:
     if dropout is None:
         return Rates()
-    pairs = dropout.embed_dropout, dropout.rnn_dropout_inputs, dropout.rnn_dropout_states, dropout.rnn_dropout_recurrent
-    embed, inputs, states, recurrent = (pair[side] for pair in pairs)
-    return Rates(embed, inputs, states, recurrent, dropout.rnn_decoder_hidden_dropout)
+    return Rates(
+        embed=dropout.embed_dropout[side],
+        inputs=dropout.rnn_dropout_inputs[side],
+        states=dropout.rnn_dropout_states[side],
+        recurrent=dropout.rnn_dropout_recurrent[side],
+        word=dropout.word_dropout[side],
+        output=(dropout.encoder_output_dropout, dropout.rnn_decoder_hidden_dropout)[side],
+    )
 
 
 class Seq2Seq(nn.Module):
@@ -60,4 +65,6 @@ class Seq2Seq(nn.Module):
         self, backend: Backend, batch: Batch, smoothing: float = 0.0, dropout: DropoutConfig | None = None
     ) -> Loss:
         outputs = torch.cat([output for output, _ in self.steps(backend, batch, dropout)])
-        return backend.loss(outputs.index_select(0, batch.positions), *self.output_weights(), batch.labels, smoothing)
+        outputs = outputs.index_select(0, batch.positions)
+        outputs = scaled(outputs, dropout_mask(outputs, dropout.output_dropout if dropout else 0))
+        return backend.loss(self.output.projection(outputs), *self.output_weights(), batch.labels, smoothing)

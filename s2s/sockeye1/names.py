@@ -50,8 +50,8 @@ def sockeye_name(name: str, config: ModelConfig) -> str:
             return f"source_embed_factor{leaf}_weight"
         case ["embeddings"]:
             return f"{'source_target' if config.ties('src') else leaf}_embed_weight"
-        case ["output"]:
-            return f"target_output_{leaf}"
+        case ["output", *part]:
+            return "_".join(["target_output", *part, leaf])
         case ["decoder", "starts", index, *part]:
             return f"decoder_rnn_enc2decinit_{index}_{'norm_' if part == ['norm'] else ''}{leaf}"
         case ["decoder", "attention", "coverage", part]:

@@ -16,7 +16,6 @@ from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 from s2s.model.description import Description
 from s2s.model.seq2seq import Seq2Seq
-from s2s.training.loop import copy_into
 
 logger = logging.getLogger("s2s.training")
 
@@ -97,7 +96,7 @@ def load_initial_weights(network: Seq2Seq, config: TrainConfig) -> None:
     require(lenient or not needed, f"{path} lacks {', '.join(needed[:3])}; {cure}, or --allow-missing-params")
     require(lenient or not unused, f"the model has no place for {', '.join(unused[:3])} of {path}; {cure}")
     require(found, f"{path} has no parameter of this model; {cure}")
-    copy_into({name: weight for name, weight in network.named_parameters() if name in found}, found)
+    network.load_state_dict(found, strict=False)
     logger.info("Loaded %d parameter tensors from %s", len(found), path)
     for names, what in ((missing, "Starting anew"), (unused, "Not used")):
         if names:

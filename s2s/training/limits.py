@@ -3,19 +3,22 @@
 import math
 
 from s2s.config.commands import TrainConfig
+from s2s.config.training import in_epochs
 from s2s.training.order import DataOrder
 from s2s.training.progress import Progress
+from s2s.training.schedule import Schedule
 
 
 class Limits:
     def __init__(self, config: TrainConfig, progress: Progress, order: DataOrder) -> None:
         self.config, self.progress, self.order = config.limits, progress, order
-        self.epoch_updates = order.updates_per_epoch()
-        self.interval_epochs = config.checkpoint.interval_in_epochs
+        self.epoch_updates = order.epoch_updates
+        self.interval_epochs = in_epochs(config.checkpoint.checkpoint_interval)
         self.interval_updates = 0 if self.interval_epochs else int(config.checkpoint.checkpoint_interval)
-        self.checkpoint_updates = self.interval_updates or (self.interval_epochs or 1) * self.epoch_updates
-        stages = sum(length for _, length in config.schedule.learning_rate_schedule) or None
-        self.max_updates = min((n for n in (self.config.max_updates, stages) if n is not None), default=None)
+        self.schedule = Schedule(config.schedule, config.checkpoint.checkpoint_interval, self.epoch_updates)
+        self.max_updates = min(
+            (n for n in (self.config.max_updates, self.schedule.length) if n is not None), default=None
+        )
         # --max-checkpoints counts from each command's start, except that a broken-off command keeps its goal.
         if self.config.max_checkpoints is None:
             progress.checkpoint_goal = None

@@ -6,7 +6,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -59,13 +59,6 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-@torch.no_grad()
-def copy_into(live: Mapping[str, Tensor], stored: Mapping[str, Tensor] | None) -> None:
-    """With nothing stored, zeros."""
-    for name, tensor in live.items():
-        tensor.zero_() if stored is None else tensor.copy_(stored[name])
-
-
 class Trainer:
     def __init__(
         self,
@@ -77,12 +70,13 @@ class Trainer:
         folder: RunFolder,
         progress: Progress,
     ) -> None:
-        self.config, self.model, self.backend = config, model, backend
+        self.config, self.backend = config, backend
         self.validator, self.folder, self.progress = validator, folder, progress
-        self.weights: dict[str, Tensor] = dict(model.network.named_parameters())
         self.order = DataOrder(corpus, config.batch, progress.seed, progress.position)
         self.limits = Limits(config, progress, self.order)
-        self.updater = Updater(model, backend, corpus, config, self.limits.checkpoint_updates)
+        self.updater = Updater(model, backend, corpus, config, self.limits.schedule)
+        self.model = self.updater.result
+        self.weights: dict[str, Tensor] = dict(self.model.network.named_parameters())
         self.updater.write_tally(progress.tally)
         self.metric = config.checkpoint.optimized_metric
         self.saved_at = self.clock = time.perf_counter()
@@ -94,6 +88,7 @@ class Trainer:
     def run(self) -> None:
         progress = self.progress
         with_accuracy = "accuracy" in (*self.config.checkpoint.metrics, self.metric)
+        self.updater.rehearse(self.order.largest)
         self.reporter = Reporter(self.folder.path, progress, with_accuracy, not self.config.log.quiet)
         self.saved_at = self.clock = time.perf_counter()
         with _deferred_signals() as signals, contextlib.closing(self.reporter):
@@ -161,7 +156,8 @@ class Trainer:
         return float(self.updater.rate(self.progress.updates, self.progress.rate_scale))
 
     def _weights_are_finite(self) -> bool:
-        extremes = [extreme for weight in self.weights.values() for extreme in weight.detach().aminmax()]
+        weights = {*self.weights.values(), *self.updater.network.parameters()}
+        extremes = [extreme for weight in weights for extreme in weight.detach().aminmax()]
         return bool(torch.stack(extremes).isfinite().all())
 
     def _tick(self) -> None:
@@ -175,16 +171,16 @@ class Trainer:
             self.progress.state_number = previous.state_number + 1 if previous else 0
             if self.progress.best != (previous.best if previous else 0):
                 self.progress.best_state = self.progress.state_number
-            self.folder.save_state(self.weights, self.updater.optimizer.state(), self.progress)
+            self.folder.save_state(self.updater.tensors(), self.progress)
         self.saved_at = time.perf_counter()
 
     def _go_back(self, weights: bool, optimizer: str) -> None:
         """To the best checkpoint's weights, and to the optimiser's "best" or "initial" state, or neither ("off")."""
-        stored = self.folder.best_state(self.progress) if weights or optimizer == "best" else (None, None)
-        if weights:
-            copy_into(self.weights, stored[0])
-        if optimizer != "off":
-            copy_into(self.updater.optimizer.state(), stored[1] if optimizer == "best" else None)
+        sections = ["weights", "average"] * weights + ["optimizer"] * (optimizer == "best")
+        if sections:
+            self.updater.restore(self.folder.best_state(self.progress), *sections)
+        if optimizer == "initial":
+            self.updater.restore({}, "optimizer")
 
     def _return_from_divergence(self, cause: str) -> None:
         progress = self.progress

@@ -21,7 +21,7 @@ class Optimizer:
         self.weights, self.config, self.settings = dict(weights), config, config.settings()
         self.rule = get_rule(config.optimizer, self.settings)
         # torch.optim would cost seconds of imports. If the operator ever goes, the plain rule takes over.
-        self.fused = fused and config.optimizer == "adam" and hasattr(torch, "_fused_adam_")
+        self.fused = fused and config.optimizer in ("adam", "adamw") and hasattr(torch, "_fused_adam_")
         self.slots = {
             name: [weight.new_zeros(shape) for shape in [weight.shape] * self.rule.tensors + [()] * self.rule.scalars]
             for name, weight in weights.items()
@@ -51,6 +51,10 @@ class Optimizer:
             for grad in grads.values():
                 grad.clamp_(-threshold, threshold)
         divisor = (norm / threshold).clamp(min=1) if clipping == "norm" else None
+        if self.config.optimizer == "adamw" and self.config.weight_decay:
+            kept = 1 - finite * rate * self.config.weight_decay
+            for name in (name for name, weight in self.weights.items() if is_decayed(name, weight)):
+                self.weights[name].mul_(kept)
         (self._fused_adam if self.fused else self._plain)(grads, rate, finite, divisor)
         self.count += finite
         if self.config.nonfinite_policy == "shrink":
@@ -60,7 +64,8 @@ class Optimizer:
         return finite, norm
 
     def _decay(self, name: str) -> float:
-        return self.config.weight_decay if is_decayed(name, self.weights[name]) else 0.0
+        in_gradient = self.config.optimizer != "adamw" and is_decayed(name, self.weights[name])
+        return self.config.weight_decay if in_gradient else 0.0
 
     def _plain(self, grads: dict[str, Tensor], rate: Tensor, finite: Tensor, divisor: Tensor | None) -> None:
         for name, weight in self.weights.items():

@@ -24,6 +24,11 @@ class DataOrder:
     def __init__(self, corpus: Corpus, config: BatchConfig, seed: int, position: Position) -> None:
         self.corpus, self.config, self.seed, self.position = corpus, config, seed, position
         self.batches = self._plan()
+        # Every epoch's batches have these shapes.
+        usual = group(corpus, np.arange(len(corpus)), config.batch_size, config.batch_type)
+        source, target = corpus.source.lengths, corpus.target.lengths
+        self.epoch_updates = -(-len(usual) // config.update_interval)
+        self.largest = max(usual, key=lambda batch: len(batch) * (source[batch].max() + target[batch].max())).copy()
 
     def _plan(self) -> list[np.ndarray]:
         stages, current = self.position.stages, [self.config.batch_size, self.config.batch_type]
@@ -35,10 +40,6 @@ class DataOrder:
             batches = group(self.corpus, np.concatenate(left), size, unit)
             left = [batches[k] for k in rng.permutation(len(batches))[taken:]]
         return left[::-1]
-
-    def updates_per_epoch(self) -> int:
-        batches = group(self.corpus, np.arange(len(self.corpus)), self.config.batch_size, self.config.batch_type)
-        return -(-len(batches) // self.config.update_interval)
 
     @property
     def epochs(self) -> float:

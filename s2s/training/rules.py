@@ -76,6 +76,7 @@ class Rule(NamedTuple):
 def get_rule(name: str, settings: Settings) -> Rule:
     return {
         "adam": Rule(_adam, 2),
+        "adamw": Rule(_adam, 2),
         "nadam": Rule(_nadam, 2, scalars=1),
         "sgd": Rule(_sgd, 1),
         "nag": Rule(_nag, 1),

@@ -1,30 +1,47 @@
 """The learning rate as a function of the update's number."""
 
 import itertools
+import math
 
 import torch
 from torch import Tensor
 
-from s2s.config.training import ScheduleConfig
+from s2s.config.training import ScheduleConfig, in_epochs
 
 
-def learning_rate(config: ScheduleConfig, t: Tensor, checkpoint_updates: float) -> Tensor:
-    """The rate of update t (from 1), before plateaus and returns from divergence lower it.
+class Schedule:
+    def __init__(self, config: ScheduleConfig, checkpoint_interval: int | str, epoch_updates: int) -> None:
+        def in_updates(duration: int | str) -> float:
+            epochs = in_epochs(duration)
+            return epochs * epoch_updates if epochs else int(duration)
 
-    t is a tensor because only the device knows how many steps were skipped.
-    """
-    base, half_life = config.initial_learning_rate, config.learning_rate_half_life * checkpoint_updates
-    rate = torch.full_like(t, base)
-    match config.learning_rate_scheduler_type:
-        case "fixed-rate-inv-sqrt-t":
-            rate = base / (1 + 3 * t / half_life).sqrt()
-        case "fixed-rate-inv-t":
-            rate = base / (1 + t / half_life)
-        case "fixed-step":
-            rates, lengths = zip(*config.learning_rate_schedule, strict=True)
-            base = rates[0]
-            rate = torch.full_like(t, base)
-            for later, start in zip(rates[1:], itertools.accumulate(lengths), strict=False):
-                rate = rate.masked_fill(t > start, later)
-    warmup = config.learning_rate_warmup
-    return torch.where(t < warmup, torch.minimum(rate, base * (t + 1) / (warmup + 1)), rate) if warmup else rate
+        self.config = config
+        self.half_life = config.learning_rate_half_life * in_updates(checkpoint_interval)
+        self.length = sum(length for _, length in config.learning_rate_schedule) or None  # where it ends, if it does
+        if config.ends and config.learning_rate_decay_length:
+            self.length = math.ceil(in_updates(config.learning_rate_decay_length))
+
+    def rate(self, t: Tensor) -> Tensor:
+        """The rate of update t (from 1), before plateaus and returns from divergence lower it.
+
+        t is a tensor because only the device knows how many steps were skipped.
+        """
+        config, base = self.config, self.config.initial_learning_rate
+        rate, passed = torch.full_like(t, base), (t - 1) / (self.length or 1)
+        match config.learning_rate_scheduler_type:
+            case "fixed-rate-inv-sqrt-t":
+                rate = base / (1 + 3 * t / self.half_life).sqrt()
+            case "fixed-rate-inv-t":
+                rate = base / (1 + t / self.half_life)
+            case "linear":
+                rate = base * (1 - passed)
+            case "cosine":
+                rate = base * (1 + (math.pi * passed).cos()) / 2
+            case "fixed-step":
+                rates, lengths = zip(*config.learning_rate_schedule, strict=True)
+                base = rates[0]
+                rate = torch.full_like(t, base)
+                for later, start in zip(rates[1:], itertools.accumulate(lengths), strict=False):
+                    rate = rate.masked_fill(t > start, later)
+        warmup = config.learning_rate_warmup
+        return torch.where(t < warmup, torch.minimum(rate, base * (t + 1) / (warmup + 1)), rate) if warmup else rate

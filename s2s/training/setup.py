@@ -24,9 +24,9 @@ from s2s.sockeye1.names import sockeye_name
 from s2s.storage import write_file, write_tensors
 from s2s.training import inheritance
 from s2s.training.freezing import freeze
-from s2s.training.loop import Trainer, copy_into
+from s2s.training.loop import Trainer
 from s2s.training.progress import Progress
-from s2s.training.store import RunFolder, section
+from s2s.training.store import RunFolder
 from s2s.training.update import seed_torch
 from s2s.training.validation import Validator
 
@@ -147,8 +147,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder) -> Trainer:
 
     trainer = Trainer(config, model, backend, data.corpus, validator, folder, progress or Progress(seed, identity))
     if tensors:
-        copy_into(trainer.weights, section(tensors, "weights"))
-        copy_into(trainer.updater.optimizer.state(), section(tensors, "optimizer"))
+        trainer.updater.restore(tensors, *trainer.updater.tensors())
     return trainer
 
 

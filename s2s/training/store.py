@@ -34,12 +34,7 @@ _OURS = re.compile(
 )
 _ALSO_ERASED = re.compile(r"log|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)")
 
-Tensors = Mapping[str, Tensor]
-
-
-def section(tensors: Tensors, name: str) -> dict[str, Tensor]:
-    """The "weights" or the "optimizer" part of a state."""
-    return {key.removeprefix(name + "/"): value for key, value in tensors.items() if key.startswith(name + "/")}
+Sections = Mapping[str, Mapping[str, Tensor]]  # "weights", "optimizer" and maybe "average"
 
 
 class RunFolder:
@@ -118,18 +113,22 @@ class RunFolder:
             except OSError as error:
                 raise WriteError(path, error) from None
 
-    def read_state(self, number: int) -> tuple[Tensors, Progress]:
+    def read_state(self, number: int) -> tuple[Sections, Progress]:
         path = self._state_path(number)
         tensors, note = read_tensors(path)
+        sections: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in tensors.items():
+            section, _, name = key.partition("/")
+            sections.setdefault(section, {})[name] = tensor
         try:
             version = note["version"]
             if version <= STATE_VERSION:
-                return tensors, Progress.from_plain(note["progress"])
+                return sections, Progress.from_plain(note["progress"])
         except (KeyError, TypeError):
             raise DamagedFileError(path, "it is not a training state") from None
         raise InputError(f"{path} has format version {version}, from a later s2s; upgrade s2s")
 
-    def latest_state(self) -> tuple[Tensors, Progress]:
+    def latest_state(self) -> tuple[Sections, Progress]:
         for number in reversed(self._state_numbers()):
             try:
                 tensors, progress = self.read_state(number)
@@ -143,10 +142,10 @@ class RunFolder:
             f"with --params {params_path(self.path)} and a new --output"
         )
 
-    def save_state(self, weights: Tensors, optimizer: Tensors, progress: Progress) -> None:
+    def save_state(self, sections: Sections, progress: Progress) -> None:
         """Keeps the state before too, and each one's best state, which divergence goes back to."""
         make_folder(self.states)
-        tensors = {f"weights/{n}": t for n, t in weights.items()} | {f"optimizer/{n}": t for n, t in optimizer.items()}
+        tensors = {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
         plain = progress.to_plain()
         write_tensors(self._state_path(progress.state_number), tensors, {"version": STATE_VERSION, "progress": plain})
         kept = {number for p in (progress, self.previous) if p for number in (p.state_number, p.best_state)}
@@ -154,14 +153,13 @@ class RunFolder:
         for number in set(self._state_numbers()) - kept:
             remove_file(self._state_path(number))
 
-    def best_state(self, progress: Progress) -> tuple[Tensors, Tensors | None]:
-        """The weights of the best checkpoint on schedule, and its optimiser state if that is still whole."""
+    def best_state(self, progress: Progress) -> Sections:
+        """That of the best checkpoint on schedule; or only its weights, if the state is damaged."""
         try:
-            tensors, _ = self.read_state(progress.best_state)
+            return self.read_state(progress.best_state)[0]
         except InputError as error:
             logger.warning("%s; using the checkpoint's weights alone", str(error).split(";")[0])
-            return checkpoint.read_weights(params_path(self.path, progress.best)), None
-        return section(tensors, "weights"), section(tensors, "optimizer")
+            return {"weights": checkpoint.read_weights(params_path(self.path, progress.best))}
 
     def write_metrics(self, progress: Progress) -> None:
         path, content = self.path / checkpoint.METRICS, checkpoint.format_metrics(progress.rows)
@@ -173,7 +171,8 @@ class RunFolder:
     def republish(self, progress: Progress) -> None:
         """Write params.best again, from the checkpoint that `progress` says it holds."""
         if progress.published == progress.best:
-            weights = self.best_state(progress)[0]
+            state = self.best_state(progress)
+            weights = state.get("average") or state["weights"]
         else:
             weights = checkpoint.read_weights(params_path(self.path, progress.published))
         write_tensors(params_path(self.path), weights)

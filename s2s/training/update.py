@@ -1,6 +1,8 @@
 """One training step: forward, backward and the update. It reads nothing back from the device."""
 
+import copy
 import logging
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from s2s.errors import MemoryLimitError, is_out_of_memory
 from s2s.model.description import Model
 from s2s.training.optimizer import Optimizer
 from s2s.training.progress import Tally
-from s2s.training.schedule import learning_rate
+from s2s.training.schedule import Schedule
 
 logger = logging.getLogger("s2s.training")
 
@@ -25,15 +27,39 @@ def seed_torch(*keys: int) -> None:
 
 
 class Updater:
-    def __init__(
-        self, model: Model, backend: Backend, corpus: Corpus, config: TrainConfig, checkpoint_updates: float
-    ) -> None:
+    def __init__(self, model: Model, backend: Backend, corpus: Corpus, config: TrainConfig, schedule: Schedule) -> None:
         self.network, self.with_eos = model.network, model.description.lengths.source_with_eos
-        self.backend, self.corpus, self.config, self.checkpoint_updates = backend, corpus, config, checkpoint_updates
+        self.backend, self.corpus, self.config, self.schedule = backend, corpus, config, schedule
         trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.optimizer = Optimizer(trained, config.optim, fused=backend.name == "fused")
+        self.result = model  # what is validated and saved
+        if config.optim.weight_average_decay:
+            self.result = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
         self.write_tally(Tally())
         self.warned = False
+
+    def tensors(self) -> dict[str, dict[str, Tensor]]:
+        """The live tensors that a training state holds, by section."""
+        sections = {"weights": dict[str, Tensor](self.network.named_parameters()), "optimizer": self.optimizer.state()}
+        if self.result.network is not self.network:
+            sections["average"] = dict(self.result.network.named_parameters())
+        return sections
+
+    @torch.no_grad()
+    def restore(self, stored: Mapping[str, Mapping[str, Tensor]], *sections: str) -> None:
+        """An optimiser state that was not stored starts anew, and an average starts at the weights."""
+        for section, live in self.tensors().items():
+            source = stored.get(section) or (stored.get("weights") if section == "average" else None)
+            for name, tensor in live.items() if section in sections else ():
+                tensor.zero_() if source is None else tensor.copy_(source[name])
+
+    @torch.no_grad()
+    def _average(self, updates: Tensor, finite: Tensor) -> None:
+        """At first the average forgets faster, so that the initial weights do not linger in it."""
+        share = finite * (9 / (10 + updates)).clamp(min=1 - self.config.optim.weight_average_decay).float()
+        for mean, weight in zip(self.result.network.parameters(), self.network.parameters(), strict=True):
+            if weight.requires_grad:
+                mean.lerp_(weight, share)
 
     def read_tally(self) -> Tally:
         return Tally(*self.tally.tolist())
@@ -42,8 +68,7 @@ class Updater:
         self.tally = torch.tensor(tally, dtype=torch.float64, device=self.network.device)
 
     def rate(self, update: Tensor | int, scale: float) -> Tensor:
-        t = torch.as_tensor(update, dtype=torch.float64)
-        return learning_rate(self.config.schedule, t, self.checkpoint_updates) * scale
+        return self.schedule.rate(torch.as_tensor(update, dtype=torch.float64)) * scale
 
     def step(self, batches: list[np.ndarray], seed: tuple[int, ...], rate_scale: float) -> int:
         """Returns the number of target tokens."""
@@ -53,11 +78,18 @@ class Updater:
         sums = self._gradients(batches, divisor, seed)
         updates, skipped, smoothed, nll, correct, seen, streak, last_norm = self.tally.unbind()  # as in Tally
         finite, norm = self.optimizer.step(self.rate(updates + 1, rate_scale), sums[:2].sum())
+        if self.result.network is not self.network:
+            self._average(updates, finite)
         smoothed_now, nll_now, correct_now = (self.tally[2:5] + sums).unbind()
         applied = [updates + 1, skipped, smoothed_now, nll_now, correct_now, seen + tokens, streak * 0, norm.double()]
         dropped = [updates, skipped + 1, smoothed, nll, correct, seen, streak + 1, last_norm]
         self.tally = torch.where(finite, torch.stack(applied), torch.stack(dropped))
         return tokens
+
+    def rehearse(self, batch: np.ndarray) -> None:
+        """Meet a lack of memory now rather than hours into the run. It changes nothing."""
+        self._gradients([batch], 1, (0, 2**32))
+        self.optimizer.clear_gradients()
 
     def _gradients(self, batches: list[np.ndarray], divisor: int, seed: tuple[int, ...]) -> Tensor:
         """Accumulate the gradients, in smaller batches if memory runs out. Returns the sums of `Loss`."""

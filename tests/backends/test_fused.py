@@ -47,7 +47,7 @@ def test_in_single_precision_and_at_sizes_that_take_other_branches(cell):
 @pytest.mark.parametrize("cell", CELLS)
 def test_with_every_dropout(cell):
     recurrent = (0.2, 0.3) if cell == "lstm" else (0, 0)
-    dropout = DropoutConfig((0.1, 0.2), (0.2, 0.1), (0.3, 0.2), recurrent, 0.2)
+    dropout = DropoutConfig((0.1, 0.2), (0.2, 0.1), (0.3, 0.2), recurrent, 0.2, (0.1, 0.2), 0.1, 0.3)
     assert_backends_agree(tiny_model(**ARCHITECTURES[f"{cell}-upper"]).network.double(), dropout)
 
 

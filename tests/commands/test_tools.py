@@ -1,10 +1,13 @@
 """score, evaluate and average."""
 
+import functools
 import json
 
 import pytest
 import sacrebleu
 import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import s2s
@@ -105,11 +108,16 @@ def test_evaluate_gives_standard_scores_and_significance(evaluate):
     assert max(values[:5]) < 0.01 and values[5:10] == [1] * 5 and min(values[10:]) > 0.05
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "distance"), [("kitten", "sitting", 3), ("", "ab", 2), ("ab", "", 2), ("abc", "xxabcx", 3)]
-)
-def test_edit_distance(first, second, distance):
-    assert edit_distance(list(first), list(second)) == edit_distance(list(second), list(first)) == distance
+@given(st.text("abc", max_size=9), st.text("abc", max_size=9))
+@example("kitten", "sitting")
+def test_edit_distance_equals_its_definition(first, second):
+    @functools.cache
+    def plain(a, b):
+        if not (a and b):
+            return len(a + b)
+        return min(plain(a[1:], b) + 1, plain(a, b[1:]) + 1, plain(a[1:], b[1:]) + (a[0] != b[0]))
+
+    assert edit_distance(first, second) == plain(first, second)
 
 
 def test_averaging_strategies():

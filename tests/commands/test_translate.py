@@ -184,6 +184,15 @@ def test_an_open_pipe_is_answered_line_by_line_in_any_locale(learnt):
     assert finish(process).status == 0
 
 
+def test_accented_paths_in_an_ascii_locale(learnt, tmp_path):
+    environment = child_environment(LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    source = tmp_path / "é, 中"
+    source.write_bytes(b"five one\n\xff")
+    config = write_lines(tmp_path / "ü.yaml", [f'input: "{source}"'])
+    result = finish(start("translate", "-m", learnt, "--config", config, env=environment))
+    assert result.refused(f"{source}, line 2").out == "fünf eins\n"
+
+
 def test_a_closed_output_ends_it_quietly(learnt, tmp_path):
     process = start("translate", "-m", learnt, "--quiet -i", write_lines(tmp_path / "in", ["one two six"] * 50_000))
     assert process.stdout.readline() == b"eins zwei sechs\n"

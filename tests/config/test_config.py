@@ -31,7 +31,11 @@ def test_yaml_as_typed(tmp_path):
     )
     assert (config.model.num_layers, config.model.num_embed) == ((6, 6), (512, 32))
     assert (config.schedule.initial_learning_rate, config.dropout.embed_dropout, config.seed) == (1e-4, (0, 0.2), 10)
-    assert (config.checkpoint.interval_in_epochs, config.data.text.lowercase, config.tuning.params) == (1, True, "no")
+    assert (config.checkpoint.checkpoint_interval, config.data.text.lowercase, config.tuning.params) == (
+        "1e",
+        True,
+        "no",
+    )
     assert (config.checkpoint.metrics, config.limits.max_updates) == (("perplexity", "accuracy"), 1000)
     assert config.optim.settings()["beta2"] == 0.98
 
@@ -130,6 +134,7 @@ def test_any_text_is_a_mapping_or_refused(text):
         "--rnn-context-gating --rnn-attention-in-upper-layers",
         "--weight-tying",
         "--momentum 0.9",
+        "--learning-rate-scheduler-type cosine",
         "--optimizer-params beta3:0.1",
         "--optimizer-params beta1:1",
         "--learning-rate-schedule 0.1:10",

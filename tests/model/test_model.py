@@ -7,7 +7,7 @@ import s2s
 from s2s.backends import Backend, get_backend
 from s2s.config.model import DropoutConfig, InitConfig
 from s2s.data.batches import make_batch
-from s2s.layers import Rates
+from s2s.layers import Rates, drop_embeddings
 from s2s.model.initial import initialize
 from s2s.rnn import Cell, CellStep
 from tests.helpers import random_batch, random_corpus, save_model, tiny_model
@@ -65,13 +65,20 @@ def test_the_first_layer_reads_both_ways_and_upper_layers_left_to_right():
 
 
 @pytest.mark.parametrize("side", [0, 1])
-@pytest.mark.parametrize("name", ["embed_dropout", "rnn_dropout_inputs", "rnn_dropout_states", "rnn_dropout_recurrent"])
+@pytest.mark.parametrize(
+    "name", ["word_dropout", "embed_dropout", "rnn_dropout_inputs", "rnn_dropout_states", "rnn_dropout_recurrent"]
+)
 def test_each_dropout_acts_on_its_own_side(name, side):
     network, batch = tiny_model().network, random_batch([(6, 5), (4, 4)])
     dropout = DropoutConfig(rnn_decoder_hidden_dropout=0, **{name: (0.5, 0) if side == 0 else (0, 0.5)})
     plain, dropped = (network.start(Backend(), batch.source, batch.source_lengths, d)[0] for d in (None, dropout))
     assert torch.allclose(plain.memory.states, dropped.memory.states) == (side == 1)
     assert network.loss(Backend(), batch, 0, dropout).nll != network.loss(Backend(), batch).nll
+
+
+def test_word_dropout_drops_whole_embeddings():
+    dropped = drop_embeddings(torch.ones(20, 10, 6), Rates(word=0.5))
+    assert {tuple(word) for word in dropped.flatten(0, 1).tolist()} == {(0,) * 6, (2,) * 6}
 
 
 def test_input_and_state_masks_last_a_sentence_but_recurrent_ones_a_step():

@@ -106,6 +106,12 @@ def test_out_of_memory_splits_the_batch_and_keeps_the_update(toy, tmp_path, monk
     assert metrics(tmp_path / "split")[0] == pytest.approx(metrics(tmp_path / "whole")[0], rel=1e-4)
 
 
+def test_the_largest_batch_is_tried_before_the_first_update(toy, out, monkeypatch):
+    limit_memory(monkeypatch, 15)
+    log = train(toy, out, "--max-updates 1 --batch-size 16 --batch-type sentence").ok().err
+    assert log.index("Out of memory") < log.index("Training started")
+
+
 def test_a_sentence_that_cannot_fit_names_the_flag(toy, out, monkeypatch):
     limit_memory(monkeypatch, 0)
     train(toy, out).refused("--max-seq-len", status=5)

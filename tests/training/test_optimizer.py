@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from s2s.config.training import OPTIMIZER_SETTINGS, OptimizerConfig, ScheduleConfig
 from s2s.training.optimizer import SHRINK_FACTOR, Optimizer
-from s2s.training.schedule import learning_rate
+from s2s.training.schedule import Schedule
 
 RATE, FINE = torch.tensor(0.1, dtype=torch.float64), torch.tensor(1.0)
 
@@ -35,6 +35,10 @@ def everything(optimizer):
     [
         ({"optimizer": "adam"}, lambda w: torch.optim.Adam(w, 0.1)),
         ({"optimizer_params": "beta1:0.5,beta2:0.9"}, lambda w: torch.optim.Adam(w, 0.1, (0.5, 0.9))),
+        (
+            {"optimizer": "adamw", "weight_decay": 0.5},
+            lambda w: torch.optim.AdamW([{"params": [p], "weight_decay": 0.5 * (p.dim() - 1)} for p in w], 0.1),
+        ),
         ({"optimizer": "nadam"}, lambda w: torch.optim.NAdam(w, 0.1)),
         ({"optimizer": "sgd"}, lambda w: torch.optim.SGD(w, 0.1)),
         ({"optimizer": "sgd", "momentum": 0.9}, lambda w: torch.optim.SGD(w, 0.1, 0.9)),
@@ -68,10 +72,13 @@ def test_adams_epsilon_is_outside_the_bias_correction(fused):
 
 @pytest.mark.parametrize("clipping", ["none", "norm", "abs"])
 @pytest.mark.parametrize("available", [True, False])
-def test_fused_adam_equals_the_plain_rule(clipping, available, monkeypatch):
+@pytest.mark.parametrize("name", ["adam", "adamw"])
+def test_fused_adam_equals_the_plain_rule(name, clipping, available, monkeypatch):
     if not available:
         monkeypatch.delattr(torch, "_fused_adam_")
-    plain, fused = (make(fused, gradient_clipping_type=clipping, weight_decay=0.1) for fused in (False, True))
+    plain, fused = (
+        make(fused, optimizer=name, gradient_clipping_type=clipping, weight_decay=0.1) for fused in (False, True)
+    )
     assert fused.fused == available
     for seed in range(8):
         assert_close(*(step(o, seed, math.nan if seed in (0, 4) else None) for o in (fused, plain)), equal_nan=True)
@@ -119,6 +126,8 @@ def test_clipping_and_weight_decay():
     ("options", "expected"),
     [
         ({}, {1: 1, 1000: 1}),
+        ({"learning_rate_scheduler_type": "linear", "learning_rate_decay_length": 10}, {1: 1, 6: 0.5, 10: 0.1}),
+        ({"learning_rate_scheduler_type": "cosine", "learning_rate_decay_length": "3e"}, {1: 1, 5: 0.75, 7: 0.5}),
         ({"learning_rate_warmup": 9}, {1: 0.2, 4: 0.5, 9: 1, 10: 1}),
         ({"learning_rate_scheduler_type": "fixed-rate-inv-t"}, {50: 1 / 2, 150: 1 / 4}),
         (
@@ -130,5 +139,5 @@ def test_clipping_and_weight_decay():
 )
 def test_schedules(options, expected):
     config = ScheduleConfig.build({"initial_learning_rate": 1} | options)
-    rates = {t: learning_rate(config, torch.tensor(t, dtype=torch.float64), 5).item() for t in expected}
+    rates = {t: Schedule(config, 5, 4).rate(torch.tensor(t, dtype=torch.float64)).item() for t in expected}
     assert rates == pytest.approx(expected)

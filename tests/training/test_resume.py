@@ -35,7 +35,7 @@ BUSY = (
     "--embed-dropout 0.1 --rnn-dropout-inputs 0.1 --rnn-dropout-states 0.1 --rnn-dropout-recurrent 0.1 "
     "--initial-learning-rate 0.15 --learning-rate-warmup 3 --learning-rate-reduce-num-not-improved 1 "
     "--learning-rate-decay-param-reset --learning-rate-decay-optimizer-states-reset best "
-    "--checkpoint-interval 4 --max-updates 24 --keep-last-params 1"
+    "--weight-average-decay 0.5 --checkpoint-interval 4 --max-updates 24 --keep-last-params 1"
 )
 
 
@@ -142,6 +142,7 @@ def test_a_last_checkpoint_off_schedule_is_best_only_while_it_is_last(toy, out, 
     [
         *(f"--optimizer {name}" for name in OPTIMIZER_SETTINGS),
         "--tokenizer unigram:char --update-interval 3 --checkpoint-interval 0.5e --batch-size 300",
+        "--learning-rate-scheduler-type cosine --learning-rate-decay-length 1e --word-dropout 0.1",
         "--backend reference --learning-rate-scheduler-type fixed-rate-inv-t",
     ],
 )

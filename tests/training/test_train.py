@@ -119,6 +119,7 @@ def test_devices(toy, out):
         ("--max-num-epochs 1 --checkpoint-interval 0.5e", [5, 10]),
         ("--max-num-epochs 2 --checkpoint-interval 1e --update-interval 4", [3, 6]),
         ("--max-samples 35", [4]),
+        ("--learning-rate-scheduler-type linear --learning-rate-decay-length 1.5e", [15]),
         ("--max-seconds 0 --checkpoint-interval 3", [3]),
         ("--max-checkpoints 2 --checkpoint-interval 3", [3, 6]),
         ("--learning-rate-scheduler-type fixed-step --learning-rate-schedule 0.1:2,0.01:3", [5]),
@@ -213,6 +214,19 @@ def test_the_best_and_the_last_are_kept(toy, out, perplexities, flags, kept):
     assert "checkpoints [4] are gone" in log and "params.00006" in log
 
 
+def test_the_moving_average_is_what_is_saved_and_leaves_training_alone(toy, tmp_path, out, poison):
+    poison({2})
+    train(toy, tmp_path / "plain", "--checkpoint-interval 1").ok()
+    train(toy, out, "--checkpoint-interval 1 --weight-average-decay 0.25").ok()
+    mean = weights(out, 0)
+    for update in range(1, 7):
+        share, plain = max(0.75, 9 / (9 + update)), weights(tmp_path / "plain", update)
+        mean = {name: (1 - share) * mean[name] + share * plain[name] for name in mean}
+        assert_close(weights(out, update), mean)
+    assert column(out, "perplexity-train") == column(tmp_path / "plain", "perplexity-train")
+    assert column(out, "perplexity-val")[-1] != column(tmp_path / "plain", "perplexity-val")[-1]
+
+
 def test_gradient_normalisation_and_accumulation(toy, tmp_path):
     def change(name, flags):
         usual = "--optimizer sgd --initial-learning-rate 1 --rnn-decoder-hidden-dropout 0 --max-updates 1"
@@ -237,6 +251,9 @@ def test_gradient_normalisation_and_accumulation(toy, tmp_path):
         "--rnn-decoder-hidden-dropout 0",
         "--weight-init uniform --weight-init-scale 0.1",
         "--weight-decay 0.1",
+        "--word-dropout 0.3",
+        "--encoder-output-dropout 0.3",
+        "--output-dropout 0.3",
         "--gradient-clipping-type norm --gradient-clipping-threshold 0.01",
     ],
 )
