@@ -26,7 +26,22 @@ setup(
         "tensorboard>=2.16",
         "tqdm>=4.66",
     ],
-    extras_require={"plot": ["matplotlib>=3.8"], "serve": ["fastapi>=0.110", "pydantic>=2.6", "uvicorn>=0.29"]},
+    extras_require={
+        "plot": ["matplotlib>=3.8"],
+        "serve": ["fastapi>=0.110", "pydantic>=2.6", "uvicorn>=0.29"],
+        "dev": [
+            "httpx",
+            "hypothesis",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "selenium",
+            "setuptools>=71",
+            "types-PyYAML",
+            "types-tqdm",
+        ],
+    },
     entry_points={
         "console_scripts": [
             "s2s = s2s.__main__:main",

@@ -1,0 +1,70 @@
+"""The recipes' scripts, on stand-in data and with tiny models."""
+
+import gzip
+import hashlib
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, TINY, Result, child_environment, lines_of, toy_pairs, words, write_lines
+
+
+def script(*arguments, **variables):
+    environment = child_environment(PYTHON=sys.executable, MULTI30K="", G2P="") | {
+        k: str(v) for k, v in variables.items()
+    }
+    done = subprocess.run(words(*arguments), capture_output=True, encoding="utf-8", env=environment)
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "language", "tokenizer"),
+    [("", "tok/{}.lc.norm.tok.{}", "de", "none"), ("--french --raw", "raw/{}.{}.gz", "fr", "13a")],
+)
+def test_multi30k(tmp_path, flags, name, language, tokenizer):
+    data, out = tmp_path / "my data", tmp_path / "my model"
+    recipe = [ROOT / "recipes/multi30k/run.sh", ROOT / "recipes/multi30k/quick.yaml", out]
+    missing = script(recipe, flags, MULTI30K=data)
+    assert missing.status == 2 and "MULTI30K" in missing.err
+    (data / name).parent.mkdir(parents=True)
+    for part in ("train", "val", "test_2016_flickr"):
+        for code, side in zip(("en", language), zip(*toy_pairs(20, 0), strict=True), strict=True):
+            path = write_lines(data / name.format(part, code), side)
+            if path.suffix == ".gz":
+                path.write_bytes(gzip.compress(path.read_bytes()))
+    (line,) = script(recipe, flags, TINY, "--num-embed 16", MULTI30K=data).lines
+    assert re.fullmatch(rf"BLEU\|nrefs:1\|case:mixed\|eff:no\|tok:{tokenizer}\|.* = \d+\.\d\d", line)
+    assert len(lines_of(out / f"test2016.{language}")) == 20
+    rejected = script(recipe[:2], tmp_path / "other", flags, MULTI30K_URL=data.as_uri())
+    assert rejected.status and "checksum" in rejected.err and not (tmp_path / "other").exists()
+
+
+def test_g2p_by_download(tmp_path, out):
+    for part in ("train", "dev", "test"):
+        (tmp_path / part).mkdir()
+        write_lines(tmp_path / part / f"kor_{part}.tsv", ["한국\th a n ɡ u k̚", "말\tm a ɭ"] * 5)
+    flags = "--max-updates 40 --learning-rate-warmup 0 --learning-rate-decay-length 60 --rnn-num-hidden 32"
+    result = script(ROOT / "recipes/g2p/run.sh", "kor", out, flags, G2P_URL=tmp_path.as_uri())
+    assert result.lines == ["Word error rate (whole words wrong): 0.00", "Phone error rate: 0.00"]
+
+
+def test_a_download_is_checked_by_its_unpacked_text(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"text\n"))
+    checksums = write_lines(tmp_path / "sums", [hashlib.sha256(b"text\n").hexdigest() + "  a.gz"])
+    fetch = [sys.executable, ROOT / "recipes/fetch.py", tmp_path.as_uri(), checksums, tmp_path / "got"]
+    script(fetch, "a.gz").ok()
+    assert (tmp_path / "got/a.gz").read_bytes() == (tmp_path / "a.gz").read_bytes()
+    assert "cannot fetch" in script(fetch, "absent").err
+
+
+def test_cmudict_tests_on_unseen_words(tmp_path, out):
+    stand_in = (
+        "def dict():\n    return {''.join('abcdefghij'[int(d)] for d in str(n)): [['AH0', 'B']] for n in range(4600)}"
+    )
+    write_lines(tmp_path / "cmudict.py", [stand_in])
+    printed = script(ROOT / "recipes/cmudict/run.sh", out, TINY, "--max-updates 40", PYTHONPATH=tmp_path).ok().out
+    assert "On 4000 unseen words" in printed and "Phone error rate: 0.00" in printed and "AH B" in printed
+    parts = [set(lines_of(out / f"data/{name}.tsv")) for name in ("train", "dev", "test")]
+    assert len(set.union(*parts)) == sum(map(len, parts)) == 4600
