@@ -1,6 +1,6 @@
 # Spelling to pronunciation from a few thousand words, in any script. README.md has its scores.
 tokenizer: char:word
-unicode-normalization: nfd
+unicode-normalization: nfd:none  # accents and the parts of Korean syllables become symbols of their own
 
 num-layers: 1:1
 num-embed: 64

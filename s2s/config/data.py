@@ -15,8 +15,10 @@ class TextConfig(Options):
         ("word", "word"), pair(choice("word", "char", "bpe", "unigram")), "how text is cut, source:target"
     )
     lowercase: bool = option(False, SWITCH, "lowercase both sides")
-    unicode_normalization: str = option(
-        "nfc", choice("nfc", "nfd", "none"), "compose accents, decompose them, or leave them"
+    unicode_normalization: tuple[str, str] = option(
+        ("nfc", "nfc"),
+        pair(choice("nfc", "nfd", "none")),
+        "compose accents, split them off or leave them, source:target",
     )
 
 

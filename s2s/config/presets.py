@@ -1,14 +1,20 @@
-"""Named sets of training options. Flags and --config files win over them."""
+"""Named sets of training options. Flags and --config files win over them.
+
+They are recipes/multi30k/best.yaml and recipes/g2p/g2p.yaml, except that they cannot know how long
+a run should be: the rate falls on plateaus, and training stops when nothing improves.
+"""
 
 from typing import Any
 
 _COMMON = {
     "num_layers": "1:1",
-    "rnn_cell_type": "lstm",
+    "rnn_decoder_state_init": "avg",
     "rnn_forget_bias": 1.0,
+    "layer_normalization": True,
+    "optimizer": "adamw",
     "gradient_clipping_type": "norm",
-    "checkpoint_interval": "1e",
     "learning_rate_reduce_factor": 0.5,
+    "checkpoint_interval": "1e",
     "keep_last_params": 4,
 }
 
@@ -18,32 +24,42 @@ PRESETS: dict[str, dict[str, Any]] = {
         "tokenizer": "bpe",
         "subword_vocab_size": 6000,
         "shared_vocab": True,
+        "num_embed": 256,
+        "rnn_num_hidden": 320,
+        "rnn_attention_num_hidden": 192,
         "weight_tying": True,
         "weight_tying_type": "src_trg_softmax",
-        "num_embed": 256,
-        "rnn_num_hidden": 256,
-        "rnn_decoder_state_init": "avg",
-        "layer_normalization": True,
-        "embed_dropout": 0.2,
-        "rnn_decoder_hidden_dropout": 0.3,
-        "batch_size": 1000,
+        "output_projection": True,
+        "embed_dropout": 0.25,
+        "word_dropout": "0.05:0.1",
+        "encoder_output_dropout": 0.1,
+        "rnn_decoder_hidden_dropout": 0.25,
+        "output_dropout": 0.15,
+        "batch_size": 1200,
+        "weight_decay": 0.05,
+        "weight_average_decay": 0.998,
         "initial_learning_rate": 0.003,
         "learning_rate_warmup": 200,
-        "learning_rate_reduce_num_not_improved": 1,
-        "max_num_checkpoint_not_improved": 5,
+        "learning_rate_reduce_num_not_improved": 2,
+        "max_num_checkpoint_not_improved": 6,
     },
     "char": _COMMON
     | {
         "tokenizer": "char",
         "num_embed": 64,
         "rnn_num_hidden": 256,
+        "rnn_attention_num_hidden": 128,
         "embed_dropout": 0.2,
+        "encoder_output_dropout": 0.2,
         "rnn_decoder_hidden_dropout": 0.3,
-        "batch_size": 500,
-        "initial_learning_rate": 0.003,
+        "output_dropout": 0.1,
+        "batch_size": 400,
+        "weight_decay": 0.1,
+        "weight_average_decay": 0.995,
+        "initial_learning_rate": 0.004,
         "learning_rate_warmup": 100,
         "optimized_metric": "ser",
-        "learning_rate_reduce_num_not_improved": 3,
-        "max_num_checkpoint_not_improved": 10,
+        "learning_rate_reduce_num_not_improved": 4,
+        "max_num_checkpoint_not_improved": 12,
     },
 }

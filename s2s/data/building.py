@@ -18,7 +18,7 @@ from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import read_pairs
 from s2s.data.slips import find_slip
 from s2s.data.spool import spool_file
-from s2s.data.text import clean, normalize
+from s2s.data.text import SOURCE, TARGET, clean, clean_factor
 from s2s.data.tokenizers import SUBWORD_KINDS, Tokenizer, learn_subwords, plain_tokenizer
 from s2s.data.vocab import Vocabulary
 
@@ -57,7 +57,7 @@ class _Spool:
         lines, source_lengths, target_lengths = array("q"), array("i"), array("i")
         chooser, sampling = random.Random(seed), bool(set(text.tokenizer) & set(SUBWORD_KINDS))
         for pair in read_pairs(config.files()):
-            cells = [clean(pair.source, text), clean(pair.target, text)]
+            cells = [clean(pair.source, text, SOURCE), clean(pair.target, text, TARGET)]
             if not any(cells):
                 self.blank += 1
                 continue
@@ -65,7 +65,7 @@ class _Spool:
                 self.sample.append(cells)
             elif sampling and (slot := chooser.randrange(len(lines) + 1)) < SUBWORD_SAMPLE:
                 self.sample[slot] = cells
-            factors = "\t".join(normalize(factor, text.unicode_normalization) for factor in pair.factors)
+            factors = "\t".join(clean_factor(factor, text) for factor in pair.factors)
             encoded = [cell.encode() for cell in (*cells, factors)]
             for digest, cell in zip(hashes, encoded, strict=True):
                 digest.update(cell + b"\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from s2s.config.data import TextConfig
 from s2s.config.documents import MAX_JSON_BYTES, read_bytes
-from s2s.data.text import clean, normalize
+from s2s.data.text import SOURCE, TARGET, clean, clean_factor
 from s2s.data.tokenizers import SUBWORD_KINDS, SubwordTokenizer, Tokenizer, plain_tokenizer
 from s2s.data.vocab import Vocabulary
 
@@ -16,11 +16,11 @@ _TARGET_VOCAB = "vocab.trg.0.json"
 
 def source_streams(config: TextConfig, tokenizer: Tokenizer, text: str, factors: Sequence[str]) -> list[list[str]]:
     """The tokens of a raw source line, then of each factor. Every piece of a word gets the word's factors."""
-    tokens = tokenizer.split(clean(text, config))
+    tokens = tokenizer.split(clean(text, config, SOURCE))
     if not factors:
         return [tokens]
     words = tokenizer.word_indices(tokens)
-    columns = [normalize(factor, config.unicode_normalization).split() for factor in factors]
+    columns = [clean_factor(factor, config).split() for factor in factors]
     return [tokens, *([column[word] for word in words] for column in columns)]
 
 
@@ -43,7 +43,7 @@ class Codec:
         return [vocab.encode(tokens) for vocab, tokens in zip(self.source_vocabs, streams, strict=True)]
 
     def target_tokens(self, text: str) -> list[str]:
-        return self.target_tokenizer.split(clean(text, self.config))
+        return self.target_tokenizer.split(clean(text, self.config, TARGET))
 
     def files(self) -> dict[str, bytes]:
         files = {f"vocab.src.{k}.json": vocab.to_json() for k, vocab in enumerate(self.source_vocabs)}

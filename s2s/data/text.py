@@ -5,6 +5,7 @@ import unicodedata
 
 from s2s.config.data import TextConfig
 
+SOURCE, TARGET = 0, 1
 _INVISIBLE = re.compile("[\\s\0\xad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]*")
 _LONG_RUN = re.compile(r"([^\w\s]{200})")
 
@@ -28,5 +29,10 @@ def normalize(line: str, form: str) -> str:
     return squeeze(line)
 
 
-def clean(line: str, config: TextConfig) -> str:
-    return normalize(line.lower() if config.lowercase else line, config.unicode_normalization)
+def clean(line: str, config: TextConfig, side: int) -> str:
+    return normalize(line.lower() if config.lowercase else line, config.unicode_normalization[side])
+
+
+def clean_factor(line: str, config: TextConfig) -> str:
+    """Factors are labels, so they keep their case."""
+    return normalize(line, config.unicode_normalization[SOURCE])

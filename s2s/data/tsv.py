@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 
+from s2s.config.kinds import shown
 from s2s.data.reader import MAX_LINE_CHARS, display_name, read_lines
 from s2s.data.spool import spool_file
 from s2s.data.text import is_blank
@@ -107,16 +108,31 @@ def _two_cells(cells: list[str], where: str) -> tuple[str, str]:
     return ("", filled[0]) if is_blank(cells[0]) else (filled[0], "")
 
 
+def _is_header(source: str, target: str, header: str, where: str) -> bool:
+    if header != "auto":
+        return header == "yes"
+    if len({cell.strip().lower() for cell in (source, target) if _HEADINGS.fullmatch(cell.strip())}) == 2:
+        logger.warning("%s: skipped as a header row; give --pairs-header no to keep it", where)
+        return True
+    logger.info(
+        "%s is the first pair, %s and %s; if it is a header, give --pairs-header yes",
+        where,
+        shown(source),
+        shown(target),
+    )
+    return False
+
+
 def read_tsv(path: str, encoding: str, quoting: str, header: str) -> Iterator[tuple[int, str, str]]:
     """Line number, source and target of each row that is not blank."""
     name, first = display_name(path), True
     for number, cells in _rows(path, encoding, quoting):
         if all(map(is_blank, cells)):
             continue
-        source, target = _two_cells(cells, f"{name}, line {number}")
-        headings = {cell.strip().lower() for cell in (source, target) if first and _HEADINGS.fullmatch(cell.strip())}
-        if first and header == "auto" and len(headings) == 2:
-            logger.warning("%s, line %d: skipped as a header row; give --pairs-header no to keep it", name, number)
-        elif not (first and header == "yes"):
-            yield number, source, target
-        first = False
+        where = f"{name}, line {number}"
+        source, target = _two_cells(cells, where)
+        if first and source and target:  # a title above the header fills only one cell
+            first = False
+            if _is_header(source, target, header, where):
+                continue
+        yield number, source, target

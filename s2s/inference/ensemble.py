@@ -31,7 +31,7 @@ def _reading(description: Description) -> object:
     return (
         codec.config.tokenizer[0],
         codec.config.lowercase,
-        codec.config.unicode_normalization,
+        codec.config.unicode_normalization[0],
         codec.source_tokenizer.model,
     )
 

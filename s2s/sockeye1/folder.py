@@ -122,7 +122,7 @@ def read_description(folder: Path) -> Description:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is not a whole Sockeye model config ({problem}); restore it from a copy") from None
     require(not unsupported, f"{folder} uses {unsupported}, which s2s does not support; it runs plain RNN models only")
-    codec = Codec.load(folder, TextConfig(unicode_normalization="none"), len(factors))
+    codec = Codec.load(folder, TextConfig(unicode_normalization=("none", "none")), len(factors))
     found = [len(vocab) for vocab in (*codec.source_vocabs, codec.target_vocab)]
     require(
         found == sizes, f"the vocab files in {folder} have sizes {found}, but its config says {sizes}; restore them"

@@ -208,6 +208,8 @@ class Trainer:
         if not self.progress.best:
             return True
         value, best = row[f"{self.metric}-val"], self._value(self.progress.best)
+        if value == best and self.metric in ("wer", "ser"):  # they can stand at 100 while a model learns
+            return bool(row["perplexity-val"] < self.progress.rows[self.progress.best - 1]["perplexity-val"])
         return bool(value > best if HIGHER_IS_BETTER[self.metric] else value < best)
 
     def _validate(self) -> dict[str, Any]:

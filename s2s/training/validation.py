@@ -18,7 +18,7 @@ from s2s.data.batches import group, make_batch
 from s2s.data.building import warn_of_slip
 from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import Pair, read_pairs
-from s2s.data.text import clean, is_blank, normalize
+from s2s.data.text import SOURCE, TARGET, clean, clean_factor, is_blank, normalize
 from s2s.errors import in_halves
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.inputs import require_factors
@@ -51,7 +51,10 @@ class Validator:
             len(files.factors), self.codec.factor_count, "--validation-source-factors", "give a file for each"
         )
         pairs = [pair for pair in read_pairs(files) if not (is_blank(pair.source) and is_blank(pair.target))]
-        cleaned = [[clean(cell, text) for cell in (pair.source, pair.target, *pair.factors)] for pair in pairs]
+        cleaned = [
+            [clean(p.source, text, SOURCE), clean(p.target, text, TARGET), *(clean_factor(f, text) for f in p.factors)]
+            for p in pairs
+        ]
         self.digest = hashlib.sha256("\n".join("\t".join(cells) for cells in cleaned).encode()).hexdigest()
         lengths = [len(cells[0]) for cells in cleaned], [len(cells[1]) for cells in cleaned]
         warn_of_slip(files.name, [pair.line for pair in pairs], *lengths)
@@ -63,7 +66,7 @@ class Validator:
             )
             count = -1
         self.decoded = sorted(random.Random(0).sample(pairs, count)) if 0 <= count < len(pairs) else pairs
-        self.references = [normalize(pair.target, text.unicode_normalization) for pair in self.decoded]
+        self.references = [normalize(pair.target, text.unicode_normalization[TARGET]) for pair in self.decoded]
         self.metrics = [Metric(name, config.checkpoint.bleu_tokenize, text.lowercase) for name in DECODED_METRICS]
         self.total, self.announced = len(pairs), False
         self._check_bleu()

@@ -39,7 +39,7 @@ TOKENIZERS |= {kind: learn_subwords(kind, LEARNT, 8000) for kind in ("bpe", "uni
 @pytest.mark.parametrize("kind", TOKENIZERS)
 @given(TEXT)
 def test_cleaned_text_survives_a_round_trip(kind, raw):
-    text, tokenizer = clean(raw, TextConfig()), TOKENIZERS[kind]
+    text, tokenizer = clean(raw, TextConfig(), 0), TOKENIZERS[kind]
     tokens = tokenizer.split(text)
     assert tokenizer.join(tokens) == text
     assert len(set(tokenizer.word_indices(tokens))) == len(text.split())
@@ -59,16 +59,22 @@ def test_too_few_subwords_for_the_alphabet():
 
 
 def test_char_keeps_inner_spaces_only():
-    assert TOKENIZERS["char"].split(clean(" a \t b\xa0", TextConfig())) == ["a", "▁", "b"]
+    assert TOKENIZERS["char"].split(clean(" a \t b\xa0", TextConfig(), 0)) == ["a", "▁", "b"]
+
+
+def test_long_lines_are_normalised_too():
+    assert clean("e\u0301 " * 3000 + "-" * 3000, TextConfig(), 0) == "\xe9 " * 3000 + "-" * 3000
 
 
 def test_cleaning():
     composed = "Caf\xe9"
     decomposed = unicodedata.normalize("NFD", composed)
     for form, expected in (("nfc", [composed] * 2), ("nfd", [decomposed] * 2), ("none", [composed, decomposed])):
-        assert [clean(text, TextConfig(unicode_normalization=form)) for text in (composed, decomposed)] == expected
-    assert clean("A\xa0\u3000B\rC\0D", TextConfig(lowercase=True)) == "a b c d"
-    assert clean(" \u200b ", TextConfig()) == ""
+        assert [
+            clean(text, TextConfig(unicode_normalization=("nfc", form)), 1) for text in (composed, decomposed)
+        ] == expected
+    assert clean("A\xa0\u3000B\rC\0D", TextConfig(lowercase=True), 0) == "a b c d"
+    assert clean(" \u200b ", TextConfig(), 0) == ""
 
 
 @pytest.mark.parametrize("kind", TOKENIZERS)

@@ -57,6 +57,7 @@ def test_header_rows(read, caplog):
     assert "line 2: skipped as a header row" in caplog.text
     assert read("source\ttarget\n", header="no") == [("source", "target")]
     assert read("x\ty\na\tb\n", header="yes") == [("a", "b")]
+    assert read("My corpus\t\nen\tde\na\tb\n") == [("My corpus", ""), ("a", "b")]
     assert read("word\twort\n") == [("word", "wort")]
 
 

@@ -199,10 +199,16 @@ def test_resets_on_a_plateau(toy, out, perplexities, monkeypatch, flags, checkpo
 def test_any_metric_can_pick_the_best(toy, out, metric, pick, monkeypatch):
     monkeypatch.setattr("s2s.inference.plots.is_available", lambda: False)
     train(toy, out, "--max-updates 40 --checkpoint-interval 8 --optimized-metric", metric).ok()
-    values = column(out, f"{metric}-val")
-    assert (out / "params.best").read_bytes() == checkpoint.params_path(
-        out, values.index(pick(values)) + 1
-    ).read_bytes()
+    rows = enumerate(metrics(out), 1)
+    best, _ = pick(rows, key=lambda item: (item[1][f"{metric}-val"], item[1]["perplexity-val"] * (pick is min)))
+    assert (out / "params.best").read_bytes() == checkpoint.params_path(out, best).read_bytes()
+
+
+def test_perplexity_breaks_a_tie_in_error_rates(toy, out, perplexities):
+    perplexities(9, 7, 8)
+    train(toy, out, "--checkpoint-interval 1 --max-updates 3 --optimized-metric ser --initial-learning-rate 1e-6").ok()
+    assert len(set(column(out, "ser-val"))) == 1 and len({path.read_bytes() for path in out.glob("params.0*")}) == 4
+    assert (out / "params.best").read_bytes() == (out / "params.00002").read_bytes()
 
 
 @pytest.mark.parametrize(("flags", "kept"), [("", [2, 3, 5, 6]), ("--keep-initializations", [0, 2, 3, 5, 6])])
@@ -282,4 +288,4 @@ def test_a_copied_folder_takes_and_gives_raw_text(tmp_path, out):
 @pytest.mark.parametrize("preset", ["small", "char"])
 def test_presets_train(toy, out, preset):
     run("train", data_flags(toy), "-o", out, "--max-updates 2 --decode-and-evaluate 0 --preset", preset).ok()
-    assert checkpoint.read_description(out).model.rnn_num_hidden == 256
+    assert checkpoint.read_description(out).model.rnn_num_hidden == {"small": 320, "char": 256}[preset]
