@@ -53,9 +53,10 @@ class Interrupted(S2SError):
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether an allocation failed. On a CPU torch raises a plain RuntimeError for that."""
-    signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "could not create a primitive")
+    signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc")
+    signs_of_onednn = ("could not create a primitive", "could not execute a primitive")
     return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs + signs_of_onednn)
     )
 
 

@@ -137,6 +137,6 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         raise DamagedFileError(path, "its header is unreadable") from None
     if version > TENSOR_FILE_VERSION:
         raise InputError(f"{path} has format version {version}, from a later s2s; upgrade s2s")
-    if version != TENSOR_FILE_VERSION or checksum != _checksum(tensors, note):
+    if version < 1 or checksum != _checksum(tensors, note):
         raise DamagedFileError(path, "its checksum does not match")
     return tensors, note

@@ -7,7 +7,7 @@ import numpy as np
 
 from s2s.config.search import SearchConfig
 from s2s.data.codec import Codec
-from s2s.data.tokenizers import Tokenizer
+from s2s.data.tokenizers import CharTokenizer, Tokenizer
 from s2s.data.vocab import UNK
 from s2s.inference.costs import final_cost
 from s2s.inference.results import Hypothesis
@@ -33,7 +33,9 @@ def split(tokens: Sequence[str], tokenizer: Tokenizer, longest: int) -> list[Pie
 
 
 def _source_word(codec: Codec, tokens: Sequence[str], weights: np.ndarray) -> str:
-    """The word with the most attention, summed over its tokens."""
+    """The word with the most attention, summed over its tokens. Where <unk> is only a character, the token."""
+    if isinstance(codec.target_tokenizer, CharTokenizer):
+        return tokens[weights[: len(tokens)].argmax()]
     words = np.array(codec.source_tokenizer.word_indices(tokens))
     best = np.bincount(words, weights[: len(tokens)]).argmax()
     return codec.source_tokenizer.join([token for token, word in zip(tokens, words, strict=True) if word == best])

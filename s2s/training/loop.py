@@ -3,10 +3,7 @@
 import contextlib
 import logging
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -36,29 +33,6 @@ RETURN_FACTOR = 0.5  # what each return multiplies the learning rate by
 _ADVICE = "lower --initial-learning-rate, or add --gradient-clipping-type norm and --learning-rate-warmup"
 
 
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Note a first SIGINT or SIGTERM for the loop to act on. A second one acts at once."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    first = 0.0
-
-    def note(number: int, frame: object) -> None:
-        nonlocal first
-        # Wrappers often pass on a signal that the whole process group got anyway.
-        if received and time.monotonic() > first + 1:
-            raise Interrupted("stopped at once; the same command resumes from the last saved state", number)
-        first = first or time.monotonic()
-        received.append(number)
-
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 class Trainer:
     def __init__(
         self,
@@ -85,13 +59,13 @@ class Trainer:
     def is_finished(self) -> bool:
         return self.limits.reason() is not None and self.progress.checkpoint_step == self.progress.steps
 
-    def run(self) -> None:
+    def run(self, signals: list[int]) -> None:
         progress = self.progress
         with_accuracy = "accuracy" in (*self.config.checkpoint.metrics, self.metric)
         self.updater.rehearse(self.order.largest)
         self.reporter = Reporter(self.folder.path, progress, with_accuracy, not self.config.log.quiet)
         self.saved_at = self.clock = time.perf_counter()
-        with _deferred_signals() as signals, contextlib.closing(self.reporter):
+        with contextlib.closing(self.reporter):
             logger.info("Training started.")
             while self.limits.reason() is None:
                 if self._train_a_little(signals):

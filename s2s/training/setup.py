@@ -26,6 +26,7 @@ from s2s.training import inheritance
 from s2s.training.freezing import freeze
 from s2s.training.loop import Trainer
 from s2s.training.progress import Progress
+from s2s.training.signals import deferred_signals
 from s2s.training.store import RunFolder
 from s2s.training.update import seed_torch
 from s2s.training.validation import Validator
@@ -110,7 +111,7 @@ def _arguments(config: TrainConfig, given: Mapping[str, Any], seed: int) -> byte
 def _prepare(given: Mapping[str, Any], folder: RunFolder) -> Trainer:
     """A trainer that holds the stored state, or else the initial one."""
     own, parent, tensors, progress = None, None, None, None
-    if folder.can_resume(given.get("overwrite_output", False)) if not given.get("dry_run") else False:
+    if not given.get("dry_run") and folder.can_resume(given.get("overwrite_output", False)):
         own = checkpoint.read_description(folder.path)
         tensors, progress = folder.latest_state()
     if "params" in given:
@@ -151,33 +152,40 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder) -> Trainer:
     return trainer
 
 
+def _begin(trainer: Trainer) -> None:
+    folder = trainer.folder
+    if trainer.config.overwrite_output:
+        folder.erase()
+    checkpoint.write_description(folder.path, trainer.model.description)
+    write_tensors(checkpoint.params_path(folder.path, 0), trainer.weights)
+    trainer.save_state()
+
+
+def _resume(trainer: Trainer) -> None:
+    config, progress = trainer.config, trainer.progress
+    if progress.rows and not trainer.is_finished:
+        progress.rows[-1]["converged"] = False
+    trainer.folder.recover(progress)
+    trainer.folder.prune(progress, config.checkpoint)
+    if config.seed != progress.seed:
+        logger.warning("The run keeps the --seed %d that it started with", progress.seed)
+    what = "Nothing is left to do after" if trainer.is_finished else "Resuming from"
+    logger.info("%s update %d, checkpoint %d.", what, progress.updates, progress.checkpoint)
+
+
 def train(given: Mapping[str, Any], log: LogFile) -> None:
     """Start or resume the run that these options describe. They come from `TrainConfig.gather`."""
     folder = RunFolder(Path(given["output"]))
     with contextlib.nullcontext() if given.get("dry_run") else folder.locked(), torch.enable_grad():
         trainer = _prepare(given, folder)
-        config, progress = trainer.config, trainer.progress
         logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
-        if config.dry_run:
+        if trainer.config.dry_run:
             logger.info("Dry run: nothing was written.")
             return
-        if folder.previous is None:
-            if config.overwrite_output:
-                folder.erase()
-            checkpoint.write_description(folder.path, trainer.model.description)
-            write_tensors(checkpoint.params_path(folder.path, 0), trainer.weights)
-            trainer.save_state()
-        else:
-            if progress.rows and not trainer.is_finished:
-                progress.rows[-1]["converged"] = False
-            folder.recover(progress)
-            folder.prune(progress, config.checkpoint)
-            if config.seed != progress.seed:
-                logger.warning("The run keeps the --seed %d that it started with", progress.seed)
-            what = "Nothing is left to do after" if trainer.is_finished else "Resuming from"
-            logger.info("%s update %d, checkpoint %d.", what, progress.updates, progress.checkpoint)
-        if not trainer.is_finished:
-            log.open(folder.path / "log")
-            write_file(folder.path / "args.yaml", _arguments(config, given, progress.seed))
-            trainer.run()
+        with deferred_signals() as signals:
+            _resume(trainer) if folder.previous else _begin(trainer)
+            if not trainer.is_finished:
+                log.open(folder.path / "log")
+                write_file(folder.path / "args.yaml", _arguments(trainer.config, given, trainer.progress.seed))
+                trainer.run(signals)
         trainer.conclude()

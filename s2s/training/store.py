@@ -92,16 +92,17 @@ class RunFolder:
                 f"{', '.join(clashes[:3])}; choose another --output, or restore its {checkpoint.CONFIG}",
             )
             return False
-        if overwrite or self._state_numbers():
-            return not overwrite
+        # A run that never got past its initial state has nothing to keep, so any flag may change.
+        states = self._state_numbers()
+        trained = checkpoint.BEST in names or any(saved_checkpoints(self.path)) or any(states)
+        if overwrite or (checkpoint.is_s2s_folder(self.path) and not trained):
+            return False
         require(
-            checkpoint.is_s2s_folder(self.path)
-            and checkpoint.BEST not in names
-            and not any(saved_checkpoints(self.path)),
+            states,
             f"{self.path} holds a model but no s2s training state; go on from it with --params "
             f"{params_path(self.path)} and a new --output, or give --overwrite-output",
         )
-        return False
+        return True
 
     def erase(self) -> None:
         """The state goes first and the config last, so that an interrupted erasure can be repeated."""

@@ -1,15 +1,36 @@
 import contextlib
+import itertools
 import math
+import subprocess
+import sys
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 from s2s import checkpoint
+from s2s.backends import FusedBackend
+from s2s.config.commands import TrainConfig
+from s2s.config.training import OPTIMIZER_SETTINGS
 from s2s.model.seq2seq import Seq2Seq
 from s2s.storage import read_tensors
+from s2s.training.schedule import Schedule
 from s2s.training.update import Updater
-from tests.helpers import column, metrics, run, train, weights
+from tests.helpers import (
+    TINY,
+    child_environment,
+    column,
+    data_flags,
+    metrics,
+    random_corpus,
+    run,
+    tiny_model,
+    train,
+    weights,
+    words,
+    write_corpus,
+)
 
 
 def assert_all_saved_is_finite(folder):
@@ -115,3 +136,43 @@ def test_the_largest_batch_is_tried_before_the_first_update(toy, out, monkeypatc
 def test_a_sentence_that_cannot_fit_names_the_flag(toy, out, monkeypatch):
     limit_memory(monkeypatch, 0)
     train(toy, out).refused("--max-seq-len", status=5)
+    monkeypatch.undo()
+    train(toy, out, "--max-seq-len 5").ok()
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZER_SETTINGS)
+def test_a_step_reads_nothing_back_from_its_device(optimizer, monkeypatch):
+    """Tensors on the meta device have no values, so reading one raises; so does mixing devices."""
+
+    def kernel(*lists, lr, found_inf, grad_scale, **constants):  # torch has none for this device
+        assert all(tensor.is_meta for tensor in (lr, found_inf, grad_scale, *itertools.chain(*lists)))
+
+    monkeypatch.setattr(torch, "_fused_adam_", kernel)
+    options = {"optimizer": optimizer, "nonfinite_policy": "shrink", "gradient_clipping_type": "norm"}
+    options |= {"weight_decay": 0.1, "weight_average_decay": 0.9, "learning_rate_warmup": 5, "word_dropout": 0.1}
+    config = TrainConfig.build(options | {"pairs": "t", "validation_pairs": "v", "output": "o"})
+    model = tiny_model(rnn_cell_type="lnlstm", num_layers=2)
+    model.network.to("meta")
+    updater = Updater(model, FusedBackend(), random_corpus([(2, 3), (4, 1)]), config, Schedule(config.schedule, 5, 5))
+    assert updater.step([np.arange(2)], (0,), 1.0) == 6 and updater.tally.is_meta
+
+
+LIMITED = """
+import resource, sys
+import s2s.train, s2s.training.setup
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 300 * 2**20
+resource.setrlimit(resource.RLIMIT_AS, (size, size))
+sys.exit(s2s.train.main())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space through /proc")
+def test_a_real_lack_of_memory(tmp_path, out):
+    """One batch of all the pairs would need attention activations of 400 MB."""
+    pairs = [("one " * 99, "eins")] * 1000
+    data = data_flags(write_corpus(tmp_path, pairs, pairs[:2]))
+    flags = words(data, "-o", out, TINY, "--rnn-attention-num-hidden 1024 --batch-size 1000 --batch-type sentence")
+    line = [sys.executable, "-c", LIMITED, *flags, "--max-updates", "1"]
+    done = subprocess.run(line, env=child_environment(), capture_output=True, text=True)
+    assert done.returncode == 0 and "Out of memory on a batch of 1000" in done.stderr, done.stderr
+    assert (column(out, "updates"), column(out, "epoch")) == ([1], [1])

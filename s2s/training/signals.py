@@ -1,0 +1,32 @@
+"""Lets a trainer choose its moment to stop."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+from s2s.errors import Interrupted
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Note a first SIGINT or SIGTERM for the loop to act on. A second one acts at once."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    first = 0.0
+
+    def note(number: int, frame: object) -> None:
+        nonlocal first
+        # Wrappers often pass on a signal that the whole process group got anyway.
+        if received and time.monotonic() > first + 1:
+            raise Interrupted("stopped at once; the same command resumes from the last saved state", number)
+        first = first or time.monotonic()
+        received.append(number)
+
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

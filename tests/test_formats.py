@@ -1,0 +1,75 @@
+"""Every release must open what version 1 stored. Never write these fixtures again: add a folder for a new version."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from s2s import storage
+from s2s.errors import InputError
+from s2s.training import store
+from tests.helpers import ROOT, lines_of, metrics, run, write_lines
+
+FIXTURE = ROOT / "tests/fixtures/v1"
+EXPECTED = json.loads((FIXTURE / "expected.json").read_bytes())
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    folder = shutil.copytree(FIXTURE, tmp_path / "v1")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def assert_ends_like_the_unbroken_run(folder):
+    last = metrics(folder)[-1]
+    assert {key: last[key] for key in EXPECTED["unbroken_run"]} == pytest.approx(EXPECTED["unbroken_run"], rel=1e-3)
+
+
+def test_the_model_opens(here):
+    printed = run("score", "-m model -s dev.src -t dev.trg -sf dev.len --output-type json").lines
+    assert [json.loads(line)["logprob"] for line in printed] == pytest.approx(EXPECTED["logprobs"], abs=1e-4)
+    assert all(run("translate", "-m model -i dev.src -if dev.len").lines)
+
+
+@pytest.mark.parametrize("flags", ["--config train.yaml -o model", "--config model/args.yaml --max-updates 12"])
+def test_the_training_state_resumes(here, flags):
+    assert "Resuming from update 7" in run("train", flags).ok().err
+    assert_ends_like_the_unbroken_run(here / "model")
+
+
+def test_the_prepared_data_opens_and_can_take_the_texts_place(here):
+    text = ("source:", "target:", "source-factors:")
+    write_lines(here / "rest.yaml", [line for line in lines_of(here / "train.yaml") if not line.startswith(text)])
+    run("train", "--config rest.yaml --prepared-data prepared -o model").ok()
+    assert_ends_like_the_unbroken_run(here / "model")
+
+
+@pytest.mark.parametrize("name", ["model/config.yaml", "prepared/data.yaml"])
+def test_a_folder_from_a_later_release_is_refused(here, name):
+    (here / name).write_text((here / name).read_text().replace("version: 1", "version: 2"))
+    run("train", "-d prepared -vs dev.src -vt dev.trg --params model -o new").refused("version 2", "upgrade")
+
+
+@pytest.mark.parametrize(("module", "name"), [(storage, "TENSOR_FILE_VERSION"), (store, "STATE_VERSION")])
+def test_a_state_from_a_later_release_is_refused_not_passed_over(here, monkeypatch, module, name):
+    with monkeypatch.context() as later:
+        later.setattr(module, name, 2)
+        run("train", "--config train.yaml -o model --max-updates 8").ok()
+    run("train", "--config train.yaml -o model").refused("version 2", "upgrade")
+
+
+def test_a_cut_config_is_not_filled_with_defaults(here):
+    write_lines(here / "model/config.yaml", lines_of(here / "model/config.yaml")[:-1])
+    run("translate", "-m model").refused("config.yaml", "length_ratio_std")
+
+
+def test_no_changed_byte_goes_unnoticed(tmp_path):
+    path, tensors = tmp_path / "file", {"a": torch.ones(2, 3), "b": torch.tensor(7.0, dtype=torch.float64)}
+    storage.write_tensors(path, tensors, {"step": 1})
+    whole = path.read_bytes()
+    for position in range(len(whole)):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 2]) + whole[position + 1 :])
+        with pytest.raises(InputError, match="file"):
+            storage.read_tensors(path)
