@@ -13,6 +13,9 @@ from s2s.backends.reference import Backend, CellWeights, Loss, Map, Norm, Scorer
 class FusedBackend(Backend):
     name = "fused"
 
+    def frozen(self) -> Backend:
+        return FrozenBackend()
+
     def linear_steps(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Sequence[Tensor]:
         return F.linear(inputs, weight, bias).unbind()
 
@@ -41,3 +44,32 @@ class FusedBackend(Backend):
 
     def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
         return Loss(*fused_loss.ChunkedLoss.apply(hidden, weight, bias, labels, smoothing, torch.is_grad_enabled()))
+
+
+class FrozenBackend(FusedBackend):
+    """Keeps each large weight in oneDNN's packed layout.
+
+    An ordinary product packs its weight anew at every call, and with the few rows of a search step
+    that takes longer than the multiplying. The operators are private; without them it multiplies as usual.
+    """
+
+    SMALLEST = 2**15  # elements; below this the call costs more than it saves
+
+    def __init__(self) -> None:
+        self.packed: dict[object, tuple[Tensor, Tensor]] = {}
+
+    def loop_linear(self, weight: Tensor, bias: Tensor | None = None) -> Map:
+        operators = torch.ops.mkldnn
+        available = hasattr(operators, "_linear_pointwise") and hasattr(operators, "_reorder_linear_weight")
+        if not (available and weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= self.SMALLEST):
+            return lambda x: F.linear(x, weight, bias)
+        key = weight.data_ptr(), weight.shape, weight.stride()
+        if key not in self.packed:  # holding the weight keeps its address from being used again
+            self.packed[key] = weight, operators._reorder_linear_weight(weight.detach().contiguous(), 64)
+        packed, multiply = self.packed[key][1], operators._linear_pointwise.default
+        return lambda x: multiply(x, packed, bias, "none", [], "")
+
+    def linear_steps(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Sequence[Tensor]:
+        if len(inputs) > 1:
+            return super().linear_steps(inputs, weight, bias)
+        return [self.loop_linear(weight, bias)(inputs[0])]

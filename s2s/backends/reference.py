@@ -68,6 +68,10 @@ class Backend:
 
     name = "reference"
 
+    def frozen(self) -> "Backend":
+        """A backend for inference with weights that will not change while it is in use."""
+        return self
+
     def linear_steps(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Sequence[Tensor]:
         """A linear map of inputs (T, N, in) that are known before the loop; one result a step."""
         return [F.linear(x, weight, bias) for x in inputs]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from s2s.backends.reference import Backend
@@ -37,10 +36,10 @@ def _reading(description: Description) -> object:
 
 
 class Ensemble:
-    """The first model decides how text is split, written out and aligned."""
+    """The first model decides how text is split, written out and aligned. The weights must not change."""
 
     def __init__(self, models: Sequence[Model], backend: Backend) -> None:
-        self.models, self.backend = models, backend
+        self.models, self.backend = models, backend.frozen()
         first = models[0].description
         self.codec, self.device = first.codec, models[0].network.device
         self.lengths = [model.description.lengths for model in models]
@@ -61,7 +60,7 @@ class Ensemble:
         self.longest_source = min((limit for limit in limits if limit is not None), default=None)
         self.usual_input = min(lengths.max_input_tokens for lengths in self.lengths)
         with torch.no_grad():
-            self.outputs = [model.network.output_weights() for model in models]
+            self.outputs = [self.backend.loop_linear(*model.network.output_weights()) for model in models]
         tokenizer, tokens = self.codec.target_tokenizer, self.codec.target_vocab.tokens
         self.blank_tokens = [k for k, token in enumerate(tokens) if len(token) < 3 and not tokenizer.join([token])]
 
@@ -77,8 +76,8 @@ class Ensemble:
     def logprobs(self, outputs: Sequence[Tensor], config: CostConfig) -> Tensor:
         """Each model's decoder output (N, H) to log-probabilities (N, V)."""
         members = []
-        for model, output, weights in zip(self.models, outputs, self.outputs, strict=True):
-            logits = F.linear(model.network.output.projection(output), *weights)
+        for model, output, layer in zip(self.models, outputs, self.outputs, strict=True):
+            logits = layer(model.network.output.projection(output))
             if config.softmax_temperature:
                 logits /= config.softmax_temperature
             members.append(torch.log_softmax(logits, -1, out=logits))

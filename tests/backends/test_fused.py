@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend, FusedBackend, fused_loops, fused_loss
+from s2s.backends.fused import FrozenBackend
 from s2s.config.model import CELLS, DropoutConfig
 from s2s.rnn import Cell
 from tests.helpers import random_batch, tiny_model
@@ -64,6 +65,22 @@ def test_small_chunks_and_frequent_weight_products_change_nothing(monkeypatch):
     monkeypatch.setattr(fused_loss, "MIN_ROWS", 4)
     monkeypatch.setattr(fused_loops.Linear, "ROWS", 7)
     assert_backends_agree(tiny_model(**ARCHITECTURES["gru"]).network.double())
+
+
+@pytest.mark.parametrize("available", [True, False])
+@pytest.mark.parametrize("name", ["lstm", "lnggru-upper", "coverage-gru", "bilinear", "mhdot", "location", "tied"])
+@torch.no_grad()
+def test_packed_weights_for_inference_equal_the_reference(name, available, monkeypatch):
+    monkeypatch.setattr(FrozenBackend, "SMALLEST", 1)
+    if not available:
+        monkeypatch.setattr(torch.ops, "mkldnn", object())
+    network, frozen = tiny_model(**ARCHITECTURES[name]).network, FusedBackend().frozen()
+    counts = []
+    for seed, lengths in enumerate([*SHAPES, [(3, 0)] * 70, [(3, 0)]]):
+        batch = random_batch(lengths, seed)
+        assert_close(list(network.steps(frozen, batch)), list(network.steps(Backend(), batch)), atol=1e-4, rtol=0)
+        counts.append(len(frozen.packed))
+    assert counts[-1] == counts[-2] and bool(counts[0]) == (available and torch.backends.mkldnn.is_available())
 
 
 def leaves(*shapes, scale=1.0):

@@ -105,7 +105,7 @@ def test_no_padding_no_start_marker_and_no_empty_output(out, options):
 def test_nor_an_output_of_spaces_alone(learnt_char, options):
     model = s2s.Translator(learnt_char)
     ensemble = model._ensemble
-    ensemble.outputs[0][1][[*ensemble.blank_tokens, EOS]] += torch.tensor([60.0, 50.0])
+    ensemble.models[0].network.output.bias[[*ensemble.blank_tokens, EOS]] += torch.tensor([60.0, 50.0])
     assert model.translate(["one"], **options)[0].text
 
 
