@@ -68,6 +68,8 @@ def _search(body: schemas.TranslateRequest, config: ServeConfig) -> SearchConfig
     given = body.model_dump(exclude={"text", "constraints", "avoid", "attention"}, exclude_none=True)
     beam_size = given.get("beam_size", config.search.beam_size)
     require(beam_size <= config.max_beam_size, f"beam_size: the limit is {config.max_beam_size}; ask for less")
+    if not (given or config.search.sampling):
+        return config.search
     values = config.search.values() | given
     if values["seed"] is None and (values["sample"] is not None or values["top_p"]):
         values["seed"] = secrets.randbits(62)  # or equal requests would keep drawing the same

@@ -1,15 +1,20 @@
-"""Joins concurrent requests into batches, which one worker thread translates."""
+"""Joins concurrent requests into batches, which worker threads translate."""
 
 import asyncio
 import contextlib
 import functools
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+
+import torch
 
 from s2s.config.search import SearchConfig
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.results import Request, Translation
 from s2s.inference.translation import Translating
+
+logger = logging.getLogger("s2s.serve")
 
 _GATHER_SECONDS = 0.02  # the longest wait for clients that were just answered to ask again
 
@@ -24,13 +29,28 @@ class _Job(NamedTuple):
     answer: asyncio.Future[list[Translation]]
 
 
+def _workers(count: int, threads: int) -> ThreadPoolExecutor:
+    def start() -> None:
+        torch.get_num_threads()  # a thread takes the process's setting at its first use of torch, so use it first
+        torch.set_num_threads(threads)
+
+    return ThreadPoolExecutor(count, initializer=start)
+
+
 class Batcher:
-    """Everything but `_work` runs on the event loop, so nothing needs a lock."""
+    """Everything but `_work` runs on the event loop, so nothing needs a lock.
+
+    Much of a small batch's step is serial, so on a CPU two lanes with half the threads each get more
+    done than one. A lone request gets all the threads.
+    """
 
     def __init__(self, ensemble: Ensemble, max_queue: int) -> None:
         self.max_queue = max_queue
         self.waiting: list[_Job] = []
         self.arrival = asyncio.Event()
+        self.working, self.clients = 0, 1  # requests in the lanes; and all that there were when a batch last ended
+        self.lanes = 2 if ensemble.device.type == "cpu" and torch.get_num_threads() > 1 else 1
+        self.free_lanes = asyncio.Semaphore(self.lanes)
         self.translating = functools.lru_cache(maxsize=16)(functools.partial(Translating, ensemble))
 
     async def translate(self, requests: list[Request], config: SearchConfig, attention: bool) -> list[Translation]:
@@ -46,13 +66,17 @@ class Batcher:
             self.arrival.clear()
             await self.arrival.wait()
 
+    def _share(self) -> int:
+        """The requests that a lane should take."""
+        return -(-max(self.clients, self.working + len(self.waiting)) // self.lanes)
+
     def _take(self) -> list[_Job]:
         """The oldest job, and those with the same options that fit beside it."""
         taken: list[_Job] = []
         left, options = [], self.waiting[0].options
-        room = options[0].batch_size
+        room, share = options[0].batch_size, self._share()
         for job in self.waiting:
-            if job.options == options and (len(job.requests) <= room or not taken):
+            if job.options == options and len(taken) < share and (len(job.requests) <= room or not taken):
                 taken.append(job)
                 room -= len(job.requests)
             else:
@@ -63,29 +87,40 @@ class Batcher:
     def _work(self, jobs: list[_Job]) -> list[list[Translation] | Exception]:
         requests = [request for job in jobs for request in job.requests]
         numbers = [number for job in jobs for number in range(1, len(job.requests) + 1)]
+        logger.debug("A batch of %d requests with %d lines", len(jobs), len(requests))
         try:
             results = iter(self.translating(*jobs[0].options).translate(requests, numbers))
         except Exception as error:  # it goes to the client whose request caused it, and to no other
             return [error] if len(jobs) == 1 else [self._work([job])[0] for job in jobs]
         return [[next(results) for _ in job.requests] for job in jobs]
 
+    async def _answer(self, jobs: list[_Job], workers: ThreadPoolExecutor) -> None:
+        outcomes = await asyncio.get_running_loop().run_in_executor(workers, self._work, jobs)
+        self.clients = self.working + len(self.waiting)
+        self.working -= len(jobs)
+        self.free_lanes.release()
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if job.answer.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                job.answer.set_exception(outcome)
+            else:
+                job.answer.set_result(outcome)
+
     async def run(self) -> None:
-        clients = 1
-        with ThreadPoolExecutor(1) as worker:
-            while True:
-                await self._wait_for(1)
-                # Without this wait, steady clients would settle into two alternating half batches.
-                # A lone client never waits.
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_GATHER_SECONDS):
-                        await self._wait_for(min(clients, self.max_queue))
-                jobs = self._take()
-                outcomes = await asyncio.get_running_loop().run_in_executor(worker, self._work, jobs)
-                clients = min(len(jobs) + len(self.waiting), jobs[0].options[0].batch_size)
-                for job, outcome in zip(jobs, outcomes, strict=True):
-                    if job.answer.cancelled():
-                        continue
-                    if isinstance(outcome, Exception):
-                        job.answer.set_exception(outcome)
+        threads = torch.get_num_threads()
+        with _workers(1, threads) as alone, _workers(self.lanes, threads // self.lanes) as lanes:
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    await self.free_lanes.acquire()
+                    await self._wait_for(1)
+                    # Without this wait, steady clients would fall into ever smaller batches. A lone one never waits.
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_GATHER_SECONDS):
+                            await self._wait_for(min(self._share(), self.max_queue))
+                    jobs = self._take()
+                    self.working += len(jobs)
+                    if self.working == self.clients == 1 and not self.waiting:
+                        await self._answer(jobs, alone)
                     else:
-                        job.answer.set_result(outcome)
+                        tasks.create_task(self._answer(jobs, lanes))

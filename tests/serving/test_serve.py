@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 import s2s
 from s2s.config.common import DeviceConfig
@@ -38,7 +39,7 @@ def serving(model, flags=""):
 
 @pytest.fixture(scope="module")
 def server(learnt):
-    with serving(learnt, "--max-body-size 20000") as client:
+    with serving(learnt, "--max-body-size 20000 --threads 2") as client:
         yield client
 
 
@@ -124,7 +125,9 @@ def test_a_full_queue_is_answered_with_503(learnt):
         assert ask(client, text="one")
 
 
-def test_waiting_requests_share_a_batch_but_not_a_failure(learnt, monkeypatch):
+@pytest.mark.parametrize(("threads", "expected"), [(1, [4]), (2, [2, 2])])
+def test_waiting_requests_share_batches_but_not_a_failure(learnt, monkeypatch, threads, expected):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     sizes, translate = [], Translating.translate
 
     def watched(self, requests, numbers):
@@ -145,7 +148,7 @@ def test_waiting_requests_share_a_batch_but_not_a_failure(learnt, monkeypatch):
             worker.cancel()
 
     monkeypatch.setattr(Translating, "translate", watched)
-    assert asyncio.run(scenario(["one two", "six ten"] * 2)) == ["eins zwei", "sechs zehn"] * 2 and sizes == [4]
+    assert asyncio.run(scenario(["one two", "six ten"] * 2)) == ["eins zwei", "sechs zehn"] * 2 and sizes == expected
     assert asyncio.run(scenario(["one two", "bad"])) == ["eins zwei", "bad"]
 
 
