@@ -88,9 +88,8 @@ class Scoring:
             outputs.append(torch.cat([output for output, _ in steps])[batch.positions])
             weights.append(torch.cat([attention for _, attention in steps]))
         values = torch.zeros(batch.inputs.numel(), device=ensemble.device)
-        for part in torch.arange(len(batch.labels), device=ensemble.device).split(
-            chunk_rows(ensemble.models[0].network.output.bias)
-        ):
+        rows = chunk_rows(ensemble.models[0].network.output.bias)
+        for part in torch.arange(len(batch.labels), device=ensemble.device).split(rows):
             logprobs = ensemble.logprobs([output[part] for output in outputs], self.config.cost)
             values[batch.positions[part]] = logprobs.gather(1, batch.labels[part, None])[:, 0]
         by_pair, attention = values.view_as(batch.inputs).t().tolist(), None
