@@ -16,7 +16,6 @@ weight-tying-type: src_trg_softmax
 embed-dropout: 0.15
 rnn-decoder-hidden-dropout: 0.2
 
-# In so short a run, a constant rate with a moving average does better than a decaying rate.
 batch-size: 1000
 gradient-clipping-type: norm
 initial-learning-rate: 0.003

@@ -1,6 +1,6 @@
 """Named sets of training options. Flags and --config files win over them.
 
-They are recipes/multi30k/best.yaml and recipes/g2p/g2p.yaml, except that they cannot know how long
+They follow recipes/multi30k/best.yaml and recipes/g2p/g2p.yaml, except that they cannot know how long
 a run should be: the rate falls on plateaus, and training stops when nothing improves.
 """
 

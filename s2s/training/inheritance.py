@@ -49,6 +49,7 @@ def _meaningful(values: Mapping[str, Any]) -> dict[str, Any]:
     """An architecture's values, with those that have no effect made equal."""
     kind, values = values["rnn_attention_type"], dict(values)
     values["rnn_attention_num_hidden"] = values["rnn_attention_num_hidden"] or values["rnn_num_hidden"]
+    values["lhuc"] = [part for part in ("encoder", "decoder", "state_init") if {part, "all"} & set(values["lhuc"])]
     unused = [name for name in values if "coverage" in name and kind != "coverage"]
     unused += [] if values["weight_tying"] else ["weight_tying_type"]
     unused += ["source_factors_num_embed"] if values["source_factors_combine"] == "sum" else []
@@ -68,7 +69,10 @@ def require_same(now: Mapping[str, Any], before: Mapping[str, Any], where: str, 
 
 def check_against_parent(config: TrainConfig, parent: Description) -> None:
     where = f"the model of --params {config.tuning.params}"
-    require_same(config.data.text.values(), parent.codec.config.values(), where, "Drop the flag")
+    text = config.data.text.values()
+    if config.data.prepared_data:  # Sockeye's scripts prepare data without this flag, which its models have as none
+        del text["unicode_normalization"]
+    require_same(text, parent.codec.config.values(), where, "Give the model's value, or drop the flag")
     if not config.tuning.allow_missing_params:
         now = _meaningful(config.model.values())
         del now["lhuc"]

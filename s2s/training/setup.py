@@ -39,8 +39,7 @@ _RESUME_CURE = "Restore that to resume, or choose a new --output (with --params 
 def _resolve(given: Mapping[str, Any], parent: Description | None, prepared: Prepared | None) -> TrainConfig:
     inherited, given = inheritance.inherited_options(parent) if parent else {}, dict(given)
     if parent:  # scales that the parent has cannot be taken away
-        parts = [*parent.model.lhuc, *given.get("lhuc", ())]
-        given["lhuc"] = ["all"] if "all" in parts else sorted(set(parts))
+        given["lhuc"] = sorted({*parent.model.lhuc, *given.get("lhuc", ())})
     if prepared:
         inherited |= prepared.data.codec.config.values()
         if given.get("max_seq_len", prepared.max_seq_len) != prepared.max_seq_len:
@@ -59,8 +58,9 @@ def _training_data(config: TrainConfig, base: Description | None, prepared: Prep
         )
         inheritance.check_vocab_files(options.vocab, data.codec, where)
         require(
-            base is None or (base.codec.files(), base.codec.config) == (data.codec.files(), data.codec.config),
-            f"{where} has other vocabularies or text handling than the model; train from the text instead",
+            base is None or base.codec.files() == data.codec.files(),
+            f"{where} has other vocabularies than the model; prepare it with the model's --source-vocab and "
+            "--target-vocab, or train from the text",
         )
     else:
         if base:

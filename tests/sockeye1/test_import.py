@@ -58,6 +58,16 @@ def test_fine_tuning_inherits_and_leaves_the_folder_alone(old, out, tmp_path):
     assert logprobs(out, checkpoints=0) == logprobs(old) and sum(logprobs(out)) > sum(logprobs(old))
 
 
+def test_fine_tuning_from_prepared_data(old, out, tmp_path):
+    data = data_flags(write_corpus(tmp_path, [("a b", "c")], [("a", "b")]))
+    tune = [*data[4:], "-d", tmp_path / "prepared", "-o", out, "--params", old / "params.best", "--max-updates", 1]
+    run("prepare_data", data[:4], "-o", tmp_path / "prepared").ok()
+    run("train", tune).refused("--source-vocab")
+    vocabs = ["--source-vocab", old / "vocab.src.0.json", "--target-vocab", old / "vocab.trg.0.json"]
+    run("prepare_data", data[:4], vocabs, "-o", tmp_path / "prepared").ok()
+    run("train", tune).ok()
+
+
 def test_an_average_of_its_checkpoints_can_be_its_params_best(old):
     other = random_arrays(1)
     (old / "params.00002").write_bytes(pack(other))

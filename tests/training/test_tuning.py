@@ -55,6 +55,8 @@ def test_a_bare_parameter_file_needs_the_flags(toy, tmp_path, out):
     train(toy, out, "--params", bare, "--num-embed 4").refused("shape")
     train(toy, out, "--params", bare, "--num-layers 2").refused("lacks", "--allow-missing-params")
     train(toy, out, "--params", tmp_path / "absent").refused("absent")
+    for limit in (2, 4):
+        train(toy, tmp_path / "adapted", "--params", bare, f"--lhuc encoder decoder --max-updates {limit}").ok()
     train(toy, out, "--params", bare).ok()
     assert_close(weights(out, 0), weights(tmp_path / "parent"))
 
