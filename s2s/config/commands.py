@@ -245,6 +245,9 @@ class PrepareConfig(Command):
     log: LogConfig
     output: str = option("", FOLDER, "the folder to create", "-o")
     seed: int = option(13, integer(0), "fixes the sample that subwords are learnt on")
+    workers: int | None = option(
+        None, integer(1, 1024), "processes that tokenize (default: the cores this process may use)", "--threads"
+    )
 
     def __post_init__(self) -> None:
         self.corpus.files().check("")

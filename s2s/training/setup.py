@@ -15,7 +15,7 @@ from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml
 from s2s.config.model import LengthConfig
 from s2s.config.options import require, spell
-from s2s.data.building import TrainingData, build_training_data, log_corpus
+from s2s.data.building import TrainingData, log_corpus
 from s2s.data.prepared import Prepared, load_prepared
 from s2s.logs import LogFile
 from s2s.model.description import Description, Model
@@ -23,6 +23,7 @@ from s2s.model.initial import initialize
 from s2s.sockeye1.names import sockeye_name
 from s2s.storage import write_file, write_tensors
 from s2s.training import inheritance
+from s2s.training.feed import Feed
 from s2s.training.freezing import freeze
 from s2s.training.loop import Trainer
 from s2s.training.progress import Progress
@@ -46,33 +47,6 @@ def _resolve(given: Mapping[str, Any], parent: Description | None, prepared: Pre
             logger.warning("The data was prepared with --max-seq-len %s, which stands", spell(prepared.max_seq_len))
         given["max_seq_len"] = prepared.max_seq_len
     return TrainConfig.resolve(given, inherited)
-
-
-def _training_data(config: TrainConfig, base: Description | None, prepared: Prepared | None, seed: int) -> TrainingData:
-    """`base` is the model whose vocabularies and tokenizers the run must keep, if there is one."""
-    options, tied = config.data, config.model.ties("src")
-    if prepared:
-        data, where = prepared.data, f"--prepared-data {options.prepared_data}"
-        inheritance.require_same(
-            options.text.values(), data.codec.config.values(), where, "Give it to s2s.prepare_data"
-        )
-        inheritance.check_vocab_files(options.vocab, data.codec, where)
-        require(
-            base is None or base.codec.files() == data.codec.files(),
-            f"{where} has other vocabularies than the model; prepare it with the model's --source-vocab and "
-            "--target-vocab, or train from the text",
-        )
-    else:
-        if base:
-            inheritance.check_vocab_files(options.vocab, base.codec, "the model that training goes on from")
-        shared = options.vocab.shared_vocab or tied
-        codec = base.codec if base else None
-        data = build_training_data(options.corpus, options.text, options.vocab, seed, shared, codec)
-    require(
-        not tied or data.codec.source_vocabs[0] == data.codec.target_vocab,
-        "--weight-tying of both embeddings needs one vocabulary; make it with --shared-vocab",
-    )
-    return data
 
 
 def _describe(config: TrainConfig, data: TrainingData, base: Description | None) -> Description:
@@ -108,7 +82,7 @@ def _arguments(config: TrainConfig, given: Mapping[str, Any], seed: int) -> byte
     return dump_yaml(config.values() | {"overwrite_output": False, "lhuc": list(given.get("lhuc", ())), "seed": seed})
 
 
-def _prepare(given: Mapping[str, Any], folder: RunFolder) -> Trainer:
+def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed) -> Trainer:
     """A trainer that holds the stored state, or else the initial one."""
     own, parent, tensors, progress = None, None, None, None
     if not given.get("dry_run") and folder.can_resume(given.get("overwrite_output", False)):
@@ -128,7 +102,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder) -> Trainer:
         inheritance.check_against_parent(config, parent)
         logger.info("Architecture, vocabularies and tokenizers come from the model of --params")
 
-    data = _training_data(config, own or parent, prepared, seed)
+    data = feed.load(config, own or parent, prepared, seed)
     description = own or _describe(config, data, parent)
     validator = Validator(config, description)
     log_corpus(data, validator.corpus)
@@ -152,21 +126,24 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder) -> Trainer:
     return trainer
 
 
-def _begin(trainer: Trainer) -> None:
+def _begin(trainer: Trainer, feed: Feed) -> None:
     folder = trainer.folder
     if trainer.config.overwrite_output:
         folder.erase()
     checkpoint.write_description(folder.path, trainer.model.description)
     write_tensors(checkpoint.params_path(folder.path, 0), trainer.weights)
     trainer.save_state()
+    feed.keep()
 
 
-def _resume(trainer: Trainer) -> None:
+def _resume(trainer: Trainer, feed: Feed) -> None:
     config, progress = trainer.config, trainer.progress
     if progress.rows and not trainer.is_finished:
         progress.rows[-1]["converged"] = False
     trainer.folder.recover(progress)
     trainer.folder.prune(progress, config.checkpoint)
+    if not trainer.is_finished:
+        feed.keep()
     if config.seed != progress.seed:
         logger.warning("The run keeps the --seed %d that it started with", progress.seed)
     what = "Nothing is left to do after" if trainer.is_finished else "Resuming from"
@@ -176,14 +153,15 @@ def _resume(trainer: Trainer) -> None:
 def train(given: Mapping[str, Any], log: LogFile) -> None:
     """Start or resume the run that these options describe. They come from `TrainConfig.gather`."""
     folder = RunFolder(Path(given["output"]))
-    with contextlib.nullcontext() if given.get("dry_run") else folder.locked(), torch.enable_grad():
-        trainer = _prepare(given, folder)
+    lock = contextlib.nullcontext() if given.get("dry_run") else folder.locked()
+    with lock, contextlib.closing(Feed(folder.states, writes=not given.get("dry_run"))) as feed, torch.enable_grad():
+        trainer = _prepare(given, folder, feed)
         logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
         if trainer.config.dry_run:
             logger.info("Dry run: nothing was written.")
             return
         with deferred_signals() as signals:
-            _resume(trainer) if folder.previous else _begin(trainer)
+            _resume(trainer, feed) if folder.previous else _begin(trainer, feed)
             if not trainer.is_finished:
                 log.open(folder.path / "log")
                 write_file(folder.path / "args.yaml", _arguments(trainer.config, given, trainer.progress.seed))
