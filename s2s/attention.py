@@ -87,17 +87,20 @@ class MlpAttention(Attention):
         return memory.states.new_zeros(*memory.states.shape[:2], self.coverage.size) if self.coverage else None
 
     def bind(self, backend: Backend, memory: Memory, keys: Tensor) -> Attend:
-        project, total = self.query.in_loop(backend), backend.loop_weighted_sum(memory.states)
-        score = backend.loop_mlp_scores(keys, self.score.weight[0], self.norm.weights if self.norm else None)
-        update = self.coverage.bind(backend, memory.states) if self.coverage else None
+        project, vector = self.query.in_loop(backend), self.score.weight[0]
+        norm = self.norm.weights if self.norm else None
+        if not self.coverage:
+            step = backend.loop_mlp_attention(keys, memory.states, memory.lengths, vector, norm)
+            return lambda queries, _: Attended(*step(memory.by_sentence(project(queries))))
+        score, total = backend.loop_mlp_scores(keys, vector, norm), backend.loop_weighted_sum(memory.states)
+        update = self.coverage.bind(backend, memory.states)
 
         def attend(queries: Tensor, coverage: Tensor | None) -> Attended:
-            before = None if coverage is None else memory.by_sentence(coverage)
-            extra = None if before is None else self.covered(before)
-            weights = memory.softmax(score(memory.by_sentence(project(queries)), extra))
-            if update and before is not None:
-                coverage = update(before, memory.by_sentence(queries), weights[..., None]).flatten(0, 1)
-            return Attended(total(weights), weights, coverage)
+            assert coverage is not None
+            before = memory.by_sentence(coverage)
+            weights = memory.softmax(score(memory.by_sentence(project(queries)), self.covered(before)))
+            after = update(before, memory.by_sentence(queries), weights[..., None])
+            return Attended(total(weights), weights, after.flatten(0, 1))
 
         return attend
 

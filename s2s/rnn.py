@@ -61,7 +61,7 @@ class CellStep:
         self.backend, self.rate = backend, rates.recurrent
         self.weights = weights = cell.weights()
         self.amplitude = amplitude(cell.lhuc)
-        self.recurrent = cell.recurrent.in_loop(backend)
+        self.recurrent, self.cell = cell.recurrent.in_loop(backend), backend.loop_cell(weights)
         self.state_mask = dropout_mask(weights.input_weight, rates.states, rows, cell.size)
         rest = weights.input_weight.shape[1] - known
         self.input_mask = dropout_mask(weights.input_weight, rates.inputs, rows, rest)
@@ -81,5 +81,5 @@ class CellStep:
         if known is not None:
             a = a + known
         h = scaled(state[0], self.state_mask)
-        state = self.backend.cell(self.weights, a, self.recurrent(h), (h, *state[1:]), dropout_mask(h, self.rate))
+        state = self.cell(a, self.recurrent(h), (h, *state[1:]), dropout_mask(h, self.rate))
         return scaled(state[0], self.amplitude), state

@@ -4,9 +4,14 @@ Shapes, here and in the model: B sentences, S source positions, T target positio
 sentence, N rows (B * K, or real tokens), E embedding, H hidden and A attention size, V vocabulary.
 """
 
+import torch
+
 from s2s.backends.fused import FusedBackend
 from s2s.backends.reference import Backend
 
+CPU = torch.device("cpu")
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
-def get_backend(name: str) -> Backend:
-    return Backend() if name == "reference" else FusedBackend()
+
+def get_backend(name: str, device: torch.device = CPU, precision: str = "fp32") -> Backend:
+    return Backend(DTYPES[precision]) if name == "reference" else FusedBackend(DTYPES[precision])

@@ -37,6 +37,15 @@ def choose_device(config: DeviceConfig) -> torch.device:
     return torch.device("cuda", max(wanted, 0))
 
 
+def choose_precision(config: DeviceConfig, device: torch.device, training: bool) -> str:
+    """`auto` goes by what the hardware has, not by a timing, so one machine always gives one answer."""
+    if config.precision != "auto":
+        return config.precision
+    if not training or config.backend == "reference":
+        return "fp32"
+    return "bf16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+
+
 def describe(device: torch.device, config: DeviceConfig) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"

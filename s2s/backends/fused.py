@@ -6,18 +6,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from s2s.backends import fused_cells, fused_loops, fused_loss
-from s2s.backends.reference import Backend, CellWeights, Loss, Map, Norm, Scorer, State
+from s2s.backends import fused_cells, fused_loops, fused_loss, kernel_loops
+from s2s.backends.kernels import Kernels
+from s2s.backends.reference import Attender, Backend, CellMap, CellWeights, Loss, Map, Norm, Scorer, State
 
 
 class FusedBackend(Backend):
+    """Without `kernels`, torch's own operators do their work."""
+
     name = "fused"
 
+    def __init__(self, dtype: torch.dtype = torch.float32, kernels: Kernels | None = None) -> None:
+        super().__init__(dtype)
+        self.kernels = kernels
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kernels.name} kernels)" if self.kernels else self.name
+
     def frozen(self) -> Backend:
-        return FrozenBackend()
+        return FrozenBackend(self.dtype, self.kernels)
 
     def linear_steps(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Sequence[Tensor]:
-        return F.linear(inputs, weight, bias).unbind()
+        return self.linear(inputs, weight, bias).unbind()
 
     def loop_linear(self, weight: Tensor, bias: Tensor | None = None) -> Map:
         return fused_loops.Linear(weight, bias).bind()
@@ -27,6 +37,19 @@ class FusedBackend(Backend):
 
     def loop_mlp_scores(self, keys: Tensor, vector: Tensor, norm: Norm | None) -> Scorer:
         return fused_loops.MlpScores(keys, vector, *(norm or (None, None))).bind()
+
+    def loop_mlp_attention(
+        self, keys: Tensor, values: Tensor, lengths: Tensor, vector: Tensor, norm: Norm | None
+    ) -> Attender:
+        if not self.kernels:
+            return super().loop_mlp_attention(keys, values, lengths, vector, norm)
+        return kernel_loops.MlpAttention(self.kernels, keys, values, lengths, vector, norm).bind()
+
+    def loop_cell(self, cell: CellWeights) -> CellMap:
+        if not self.kernels or cell.kind.startswith("rnn_"):
+            return super().loop_cell(cell)
+        step = kernel_loops.Cell(self.kernels, cell).bind()
+        return lambda a, b, state, mask: step(a, b, state[-1], mask)
 
     def cell(self, cell: CellWeights, a: Tensor, b: Tensor, state: State, mask: Tensor | None = None) -> State:
         return fused_cells.step(cell.kind, a, b, state, mask, cell.norms)
@@ -43,7 +66,9 @@ class FusedBackend(Backend):
         return torch.lstm(inputs, [zeros, zeros], weights, True, 1, 0.0, torch.is_grad_enabled(), False, False)[0]
 
     def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
-        return Loss(*fused_loss.ChunkedLoss.apply(hidden, weight, bias, labels, smoothing, torch.is_grad_enabled()))
+        rows = self.kernels.cross_entropy if self.kernels else fused_loss.cross_entropy
+        training = torch.is_grad_enabled()
+        return Loss(*fused_loss.ChunkedLoss.apply(hidden, weight, bias, labels, smoothing, training, rows))
 
 
 class FrozenBackend(FusedBackend):
@@ -55,7 +80,8 @@ class FrozenBackend(FusedBackend):
 
     SMALLEST = 2**15  # elements; below this the call costs more than it saves
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: torch.dtype = torch.float32, kernels: Kernels | None = None) -> None:
+        super().__init__(dtype, kernels)
         self.packed: dict[object, tuple[Tensor, Tensor]] = {}
 
     def loop_linear(self, weight: Tensor, bias: Tensor | None = None) -> Map:

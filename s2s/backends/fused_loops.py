@@ -20,14 +20,16 @@ Gradients = Sequence[Tensor | None]
 class Loop:
     """`forward` and `backward` see one step's inputs; `finish` gives the fixed operands' gradients."""
 
+    KEPT: tuple[int, ...] = ()  # outputs without a gradient of their own, which `backward` gets after the inputs
+
     def __init__(self, *fixed: Tensor | None) -> None:
         self.fixed = fixed
         self.totals: list[Tensor | None] = [None] * len(fixed)
 
-    def forward(self, *inputs: Any) -> Tensor:
+    def forward(self, *inputs: Any) -> Any:
         raise NotImplementedError
 
-    def backward(self, grad: Tensor, *inputs: Any) -> Gradients:
+    def backward(self, grad: Any, *inputs: Any) -> Gradients:
         raise NotImplementedError
 
     def finish(self) -> Gradients:
@@ -39,10 +41,10 @@ class Loop:
         total = self.totals[index]
         self.totals[index] = share if total is None else total.add_(share)
 
-    def bind(self) -> Callable[..., Tensor]:
+    def bind(self) -> Callable[..., Any]:
         if not torch.is_grad_enabled():
             return self.forward
-        anchor = _Anchor.apply(self, *self.fixed)
+        anchor = None if self.fixed[0] is None else _Anchor.apply(self, *self.fixed)
         return lambda *inputs: _Step.apply(self, anchor, *inputs)
 
 
@@ -60,14 +62,18 @@ class _Anchor(torch.autograd.Function):
 
 class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, loop: Loop, anchor: Tensor, *inputs: Tensor | None) -> Tensor:
-        ctx.loop = loop
-        ctx.save_for_backward(*inputs)
-        return loop.forward(*inputs)
+    def forward(ctx: Any, loop: Loop, anchor: Tensor | None, *inputs: Tensor | None) -> Any:
+        outputs = loop.forward(*inputs)
+        ctx.loop, ctx.several = loop, isinstance(outputs, tuple)
+        kept = [outputs[k] for k in loop.KEPT]
+        ctx.save_for_backward(*inputs, *kept)
+        ctx.mark_non_differentiable(*kept)
+        ctx.set_materialize_grads(not ctx.several)
+        return outputs
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *ctx.loop.backward(grad, *ctx.saved_tensors)
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *ctx.loop.backward(grads if ctx.several else grads[0], *ctx.saved_tensors)
 
 
 def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:

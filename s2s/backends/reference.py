@@ -1,6 +1,8 @@
 """The primitives in plain operators and autograd. This is the definition that fast paths are held to."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -13,6 +15,8 @@ Norm = tuple[Tensor, Tensor]  # gain and offset; shaped (G, n), they normalise G
 State = tuple[Tensor, ...]  # (h, c) for an LSTM, else (h,)
 Map = Callable[[Tensor], Tensor]
 Scorer = Callable[[Tensor, Tensor | None], Tensor]
+Attender = Callable[[Tensor], tuple[Tensor, Tensor]]
+CellMap = Callable[[Tensor, Tensor, State, Tensor | None], State]
 
 
 class CellWeights(NamedTuple):
@@ -64,21 +68,37 @@ def _gru(kind: str, a: Tensor, b: Tensor, h: Tensor, norms: Sequence[Norm]) -> S
 
 
 class Backend:
-    """The `loop_*` methods take what stays fixed over a time loop, and return what to call at each step."""
+    """The `loop_*` methods take what stays fixed over a time loop, and return what to call at each step.
+
+    Products with weight matrices are taken in `dtype`. All else, their results included, stays in fp32.
+    """
 
     name = "reference"
+
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+        self.dtype = dtype
+
+    def __str__(self) -> str:
+        return self.name
 
     def frozen(self) -> "Backend":
         """A backend for inference with weights that will not change while it is in use."""
         return self
 
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """(..., in) to (..., out)."""
+        if self.dtype == torch.float32:
+            return F.linear(x, weight, bias)
+        product = F.linear(x.to(self.dtype), weight.to(self.dtype)).float()
+        return product if bias is None else product + bias
+
     def linear_steps(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Sequence[Tensor]:
         """A linear map of inputs (T, N, in) that are known before the loop; one result a step."""
-        return [F.linear(x, weight, bias) for x in inputs]
+        return [self.linear(x, weight, bias) for x in inputs]
 
     def loop_linear(self, weight: Tensor, bias: Tensor | None = None) -> Map:
         """(N, in) to (N, out)."""
-        return lambda x: F.linear(x, weight, bias)
+        return lambda x: self.linear(x, weight, bias)
 
     def loop_weighted_sum(self, values: Tensor) -> Map:
         """For values (B, S, H): weights (B, K, S) to sums (B, K, H)."""
@@ -95,6 +115,22 @@ class Backend:
 
         return scores
 
+    def loop_mlp_attention(
+        self, keys: Tensor, values: Tensor, lengths: Tensor, vector: Tensor, norm: Norm | None
+    ) -> Attender:
+        """Queries (B, K, A) to contexts (B, K, H) and weights (B, K, S). The weights have no gradient."""
+        score, total = self.loop_mlp_scores(keys, vector, norm), self.loop_weighted_sum(values)
+        padding = torch.arange(keys.shape[1], device=keys.device) >= lengths[:, None, None]
+
+        def attend(queries: Tensor) -> tuple[Tensor, Tensor]:
+            weights = score(queries, None).masked_fill(padding, -math.inf).softmax(-1)
+            return total(weights), weights.detach()
+
+        return attend
+
+    def loop_cell(self, cell: CellWeights) -> CellMap:
+        return partial(self.cell, cell)
+
     def cell(self, cell: CellWeights, a: Tensor, b: Tensor, state: State, mask: Tensor | None = None) -> State:
         """A cell's pointwise part. `a` and `b` are its mapped input and state; `mask` drops LSTM candidates."""
         if cell.kind.endswith("lstm"):
@@ -107,20 +143,24 @@ class Backend:
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
         """A layer over inputs (S, B, in), from zero states. Dropout masks are (B, H) and (S, B, H)."""
-        recurrent = self.loop_linear(cell.recurrent_weight, cell.recurrent_bias)
+        recurrent, step = self.loop_linear(cell.recurrent_weight, cell.recurrent_bias), self.loop_cell(cell)
         zeros = inputs.new_zeros(inputs.shape[1], cell.recurrent_weight.shape[1])
         state: State = (zeros, zeros) if cell.kind.endswith("lstm") else (zeros,)
         outputs = []
         for t, a in enumerate(self.linear_steps(inputs, cell.input_weight, cell.input_bias)):
             h = state[0] if state_mask is None else state[0] * state_mask
-            state = self.cell(cell, a, recurrent(h), (h, *state[1:]), None if masks is None else masks[t])
+            state = step(a, recurrent(h), (h, *state[1:]), None if masks is None else masks[t])
             outputs.append(state[0])
         return torch.stack(outputs)
 
     def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
-        """Output layer and cross-entropy for hidden (N, H), against 1 - a on the label and a / (V - 1) elsewhere."""
-        logprobs = F.linear(hidden, weight, bias).log_softmax(-1)
-        gold = logprobs.gather(1, labels[:, None])[:, 0]
+        """Output layer and cross-entropy for hidden (N, H), against 1 - a on the label and a / (V - 1) elsewhere.
+
+        Rows with a negative label are padding, and count for nothing.
+        """
+        real = labels >= 0
+        logprobs = self.linear(hidden, weight, bias).log_softmax(-1) * real[:, None]
+        gold = logprobs.gather(1, labels.clamp(min=0)[:, None])[:, 0]
         others = logprobs.sum(-1) - gold
         smoothed = -((1 - smoothing) * gold + smoothing / (len(weight) - 1) * others).sum()
-        return Loss(smoothed, -gold.detach().sum(), (gold >= logprobs.detach().amax(-1)).sum())
+        return Loss(smoothed, -gold.detach().sum(), (real & (gold >= logprobs.detach().amax(-1))).sum())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from s2s.config import legacy
-from s2s.config.common import DeviceConfig, LogConfig, ReadConfig
+from s2s.config.common import DeviceConfig, DiagnosisConfig, LogConfig, ReadConfig
 from s2s.config.data import CorpusConfig, TextConfig, TrainDataConfig, VocabConfig
 from s2s.config.documents import read_yaml
 from s2s.config.kinds import COUNT, FILE, FILES, FOLDER, SWITCH, TEXT, choice, integer, many, number, shown
@@ -98,6 +98,7 @@ class TrainConfig(Command):
     limits: LimitConfig
     tuning: TuningConfig
     device: DeviceConfig
+    diagnosis: DiagnosisConfig
     log: LogConfig
     output: str = option("", FOLDER, "the model folder to create, or to resume", "-o")
     preset: str | None = option(
@@ -167,6 +168,7 @@ class TranslateConfig(Command):
     ensemble: EnsembleConfig
     search: SearchConfig
     device: DeviceConfig
+    diagnosis: DiagnosisConfig
     log: LogConfig
     input: str | None = option(None, FILE, "the text to translate (default: standard input)", "-i")
     input_factors: tuple[str, ...] = option((), FILES, "its factor files; without them, write word|f1|f2", "-if")

@@ -27,12 +27,26 @@ class DeviceConfig(Options):
     backend: str = option(
         "auto", choice("auto", "fused", "reference"), "auto is fused; reference is the slow, plain version"
     )
+    precision: str = option(
+        "auto",
+        choice("auto", "fp32", "bf16", "fp16"),
+        "of matrix products; auto trains in bf16 where the hardware is faster at it, and otherwise is fp32",
+    )
+    no_cuda_graphs: bool = option(False, SWITCH, "launch each GPU kernel by itself, which is slower")
 
     def __post_init__(self) -> None:
         require(
             self.use_cpu or (len(self.device_ids) == 1 and self.device_ids[0] >= -1),
             "--device-ids: s2s runs on one device; name one GPU, or give -1",
         )
+
+
+@dataclass(frozen=True)
+class DiagnosisConfig(Options):
+    """Diagnosis."""
+
+    check_backend: bool = option(False, SWITCH, "first compare every fast primitive with the reference")
+    profile: int | None = option(None, integer(1), "print where this many steps spend their time, and write a trace")
 
 
 @dataclass(frozen=True)

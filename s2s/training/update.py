@@ -15,6 +15,7 @@ from s2s.data.corpus import Corpus
 from s2s.errors import MemoryLimitError, is_out_of_memory
 from s2s.model.description import Model
 from s2s.training.optimizer import Optimizer
+from s2s.training.passes import Passes
 from s2s.training.progress import Tally
 from s2s.training.schedule import Schedule
 
@@ -32,6 +33,7 @@ class Updater:
         self.backend, self.corpus, self.config, self.schedule = backend, corpus, config, schedule
         trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.optimizer = Optimizer(trained, config.optim, fused=backend.name == "fused")
+        self.passes = Passes(self.network, backend, config)
         self.result = model  # what is validated and saved
         if config.optim.weight_average_decay:
             self.result = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
@@ -118,8 +120,5 @@ class Updater:
             batches = [part for batch in batches for part in np.array_split(batch, 2 if len(batch) >= size else 1)]
 
     def _backward(self, indices: np.ndarray, divisor: int) -> Tensor:
-        batch = make_batch(self.corpus, indices, self.with_eos).to(self.network.device)
-        loss = self.network.loss(self.backend, batch, self.config.batch.label_smoothing, self.config.dropout)
-        if loss.smoothed.requires_grad:
-            (loss.smoothed / divisor).backward()
-        return torch.stack([part.detach().double() for part in loss])
+        batch = make_batch(self.corpus, indices, self.with_eos)
+        return self.passes(batch, torch.full((), float(divisor), device=self.network.device))
