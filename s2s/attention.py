@@ -46,7 +46,7 @@ Score = Callable[[Tensor], Tensor]  # queries (B * K, Q) to scores (B, K, S)
 class Attention(nn.Module):
     """`keys` does the work that depends on the source alone; `bind` prepares a time loop."""
 
-    def keys(self, memory: Memory) -> Tensor:
+    def keys(self, backend: Backend, memory: Memory) -> Tensor:
         return memory.states
 
     def start(self, memory: Memory) -> Tensor | None:
@@ -80,8 +80,8 @@ class MlpAttention(Attention):
         if self.coverage:
             self.covered = Linear(self.coverage.size, size, bias=False)
 
-    def keys(self, memory: Memory) -> Tensor:
-        return self.key(memory.states)
+    def keys(self, backend: Backend, memory: Memory) -> Tensor:
+        return self.key.through(backend, memory.states)
 
     def start(self, memory: Memory) -> Tensor | None:
         return memory.states.new_zeros(*memory.states.shape[:2], self.coverage.size) if self.coverage else None
@@ -116,8 +116,8 @@ class DotAttention(Attention):
         self.query = Linear(query_size, size, bias=False) if size != hidden or size != query_size else None
         self.scale = size**-0.5 if config.rnn_scale_dot_attention and not bilinear else 1.0
 
-    def keys(self, memory: Memory) -> Tensor:
-        return (self.key(memory.states) if self.key else memory.states) * self.scale
+    def keys(self, backend: Backend, memory: Memory) -> Tensor:
+        return (self.key.through(backend, memory.states) if self.key else memory.states) * self.scale
 
     def scorer(self, backend: Backend, memory: Memory, keys: Tensor) -> Score:
         project = self.query.in_loop(backend) if self.query else None
@@ -134,8 +134,8 @@ class MultiHeadAttention(Attention):
         self.key = Linear(config.rnn_num_hidden, 2 * config.rnn_num_hidden)  # keys, then values
         self.query = Linear(query_size, config.rnn_num_hidden)
 
-    def keys(self, memory: Memory) -> Tensor:
-        return self.key(memory.states)
+    def keys(self, backend: Backend, memory: Memory) -> Tensor:
+        return self.key.through(backend, memory.states)
 
     def _split(self, x: Tensor) -> Tensor:
         """(B, n, H) to (B * heads, n, H / heads)."""

@@ -22,6 +22,9 @@ class Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 
+    def through(self, backend: Backend, x: Tensor) -> Tensor:
+        return backend.linear(x, self.weight, self.bias)
+
     def in_loop(self, backend: Backend) -> Map:
         return backend.loop_linear(self.weight, self.bias)
 

@@ -7,6 +7,8 @@ sentence, N rows (B * K, or real tokens), E embedding, H hidden and A attention 
 import torch
 
 from s2s.backends.fused import FusedBackend
+from s2s.backends.native.backend import NativeBackend
+from s2s.backends.native.library import load_library
 from s2s.backends.reference import Backend
 
 CPU = torch.device("cpu")
@@ -14,4 +16,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def get_backend(name: str, device: torch.device = CPU, precision: str = "fp32") -> Backend:
-    return Backend(DTYPES[precision]) if name == "reference" else FusedBackend(DTYPES[precision])
+    if name == "reference":
+        return Backend(DTYPES[precision])
+    library = load_library() if device.type == "cpu" else None
+    return NativeBackend(DTYPES[precision], library) if library else FusedBackend(DTYPES[precision])

@@ -1,14 +1,17 @@
 """The fast primitives."""
 
+import copy
+import math
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from s2s.backends import fused_cells, fused_loops, fused_loss, kernel_loops
+from s2s.backends.fused_layer import Layer
 from s2s.backends.kernels import Kernels
-from s2s.backends.reference import Attender, Backend, CellMap, CellWeights, Loss, Map, Norm, Scorer, State
+from s2s.backends.matrices import Matrix, OneDnnMatrix
+from s2s.backends.reference import Attender, Backend, CellMap, CellWeights, Loss, Map, Norm, Scorer, Shortlisted, State
 
 
 class FusedBackend(Backend):
@@ -19,18 +22,36 @@ class FusedBackend(Backend):
     def __init__(self, dtype: torch.dtype = torch.float32, kernels: Kernels | None = None) -> None:
         super().__init__(dtype)
         self.kernels = kernels
+        self.matrices: dict[object, Matrix] | None = None  # once frozen
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kernels.name} kernels)" if self.kernels else self.name
 
-    def frozen(self) -> Backend:
-        return FrozenBackend(self.dtype, self.kernels)
+    def frozen(self, approximate: bool = False) -> Backend:
+        backend = copy.copy(self)
+        backend.matrices = {}
+        return backend
+
+    def new_matrix(self, weight: Tensor) -> Matrix:
+        packs = self.matrices is not None and self.dtype == torch.float32 and OneDnnMatrix.suits(weight)
+        return OneDnnMatrix(weight) if packs else Matrix(weight, self.dtype)
+
+    def matrix(self, weight: Tensor) -> Matrix:
+        if self.matrices is None:
+            return self.new_matrix(weight)
+        key = weight.data_ptr(), weight.shape, weight.stride()
+        if key not in self.matrices:  # it holds the weight, which keeps the address from being used again
+            self.matrices[key] = self.new_matrix(weight)
+        return self.matrices[key]
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return self.loop_linear(weight, bias)(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 
     def linear_steps(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Sequence[Tensor]:
         return self.linear(inputs, weight, bias).unbind()
 
     def loop_linear(self, weight: Tensor, bias: Tensor | None = None) -> Map:
-        return fused_loops.Linear(weight, bias).bind()
+        return fused_loops.Linear(self.matrix(weight), weight, bias).bind()
 
     def loop_weighted_sum(self, values: Tensor) -> Map:
         return fused_loops.WeightedSum(values).bind()
@@ -57,8 +78,10 @@ class FusedBackend(Backend):
     def layer(
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
+        if self.kernels or cell.kind.startswith("rnn_"):
+            return Layer(cell.kind, self.kernels, self.matrix, state_mask, masks)(cell, inputs)
         plain = cell.kind == "lstm" and state_mask is None and masks is None
-        if not (plain and inputs.is_cpu):
+        if not (plain and inputs.is_cpu and self.dtype == torch.float32):
             return super().layer(cell, inputs, state_mask, masks)
         # torch hands a whole LSTM layer to oneDNN; for its other cells it only loops.
         zeros = inputs.new_zeros(1, inputs.shape[1], cell.recurrent_weight.shape[1])
@@ -66,36 +89,12 @@ class FusedBackend(Backend):
         return torch.lstm(inputs, [zeros, zeros], weights, True, 1, 0.0, torch.is_grad_enabled(), False, False)[0]
 
     def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
-        rows = self.kernels.cross_entropy if self.kernels else fused_loss.cross_entropy
-        training = torch.is_grad_enabled()
-        return Loss(*fused_loss.ChunkedLoss.apply(hidden, weight, bias, labels, smoothing, training, rows))
+        by_row = self.kernels.cross_entropy if self.kernels else fused_loss.cross_entropy
+        how = torch.is_grad_enabled(), self.matrix(weight), by_row
+        return Loss(*fused_loss.ChunkedLoss.apply(hidden, weight, bias, labels, smoothing, *how))
 
-
-class FrozenBackend(FusedBackend):
-    """Keeps each large weight in oneDNN's packed layout.
-
-    An ordinary product packs its weight anew at every call, and with the few rows of a search step
-    that takes longer than the multiplying. The operators are private; without them it multiplies as usual.
-    """
-
-    SMALLEST = 2**15  # elements; below this the call costs more than it saves
-
-    def __init__(self, dtype: torch.dtype = torch.float32, kernels: Kernels | None = None) -> None:
-        super().__init__(dtype, kernels)
-        self.packed: dict[object, tuple[Tensor, Tensor]] = {}
-
-    def loop_linear(self, weight: Tensor, bias: Tensor | None = None) -> Map:
-        operators = torch.ops.mkldnn
-        available = hasattr(operators, "_linear_pointwise") and hasattr(operators, "_reorder_linear_weight")
-        if not (available and weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= self.SMALLEST):
-            return lambda x: F.linear(x, weight, bias)
-        key = weight.data_ptr(), weight.shape, weight.stride()
-        if key not in self.packed:  # holding the weight keeps its address from being used again
-            self.packed[key] = weight, operators._reorder_linear_weight(weight.detach().contiguous(), 64)
-        packed, multiply = self.packed[key][1], operators._linear_pointwise.default
-        return lambda x: multiply(x, packed, bias, "none", [], "")
-
-    def linear_steps(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Sequence[Tensor]:
-        if len(inputs) > 1:
-            return super().linear_steps(inputs, weight, bias)
-        return [self.loop_linear(weight, bias)(inputs[0])]
+    def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
+        """One product over the words that are on any list."""
+        words, places = lists.clamp(min=0).unique(return_inverse=True)
+        matrix, bias, absent = self.new_matrix(weight[words]), bias[words], lists < 0
+        return lambda x, owners: matrix.times(x, bias).gather(1, places[owners]).masked_fill_(absent[owners], -math.inf)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from s2s.backends.fused_cells import norm_backward, norm_forward
+from s2s.backends.matrices import Matrix
 
 Gradients = Sequence[Tensor | None]
 
@@ -76,39 +76,42 @@ class _Step(torch.autograd.Function):
         return None, None, *ctx.loop.backward(grads if ctx.several else grads[0], *ctx.saved_tensors)
 
 
-def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:
+def joined(parts: Sequence[Tensor], dim: int) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
 
 
 class Linear(Loop):
-    ROWS = 512  # enough for an efficient product; waiting for more would only hold memory
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, matrix: Matrix, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__(weight, bias)
-        self.weight, self.bias = weight, bias
+        self.matrix, self.bias = matrix, bias
+        self.trained = weight.requires_grad or (bias is not None and bias.requires_grad)
         self.waiting: list[tuple[Tensor, Tensor]] = []
+        self.turned = False
 
     def forward(self, *inputs: Any) -> Tensor:
-        return F.linear(inputs[0], self.weight, self.bias)
+        return self.matrix.times(inputs[0], self.bias)
 
     def backward(self, grad: Tensor, *inputs: Any) -> Gradients:
-        if self.weight.requires_grad or (self.bias is not None and self.bias.requires_grad):
+        if not self.turned:
+            self.turned = True
+            self.matrix.release()
+        if self.trained:
             self.waiting.append((grad, inputs[0]))
-            if len(self.waiting) * len(grad) >= self.ROWS:
+            if len(self.waiting) * len(grad) >= self.matrix.ROWS:
                 self._multiply()
-        return [grad @ self.weight if inputs[0].requires_grad else None]
+        return [self.matrix.back(grad) if inputs[0].requires_grad else None]
 
     def _multiply(self) -> None:
-        grad, x = (_joined(parts, 0) for parts in zip(*self.waiting, strict=True))
+        grad, x = (joined(parts, 0) for parts in zip(*self.waiting, strict=True))
         self.waiting = []
-        total = self.totals[0]
-        self.totals[0] = grad.t() @ x if total is None else total.addmm_(grad.t(), x)
-        if self.bias is not None:
-            self.add(1, grad.sum(0))
+        if self.bias is not None and self.totals[1] is None:
+            self.totals[1] = torch.zeros_like(self.bias)
+        self.totals[0] = self.matrix.gradient(grad, x, self.totals[0], self.totals[1])
 
     def finish(self) -> Gradients:
         if self.waiting:
             self._multiply()
+        self.matrix.release()
         return super().finish()
 
 
@@ -130,7 +133,7 @@ class WeightedSum(Loop):
     def finish(self) -> Gradients:
         if not self.waiting:
             return [None]
-        grads, weights = (_joined(parts, 1) for parts in zip(*self.waiting, strict=True))
+        grads, weights = (joined(parts, 1) for parts in zip(*self.waiting, strict=True))
         self.waiting = []
         return [torch.bmm(weights.mT, grads)]
 

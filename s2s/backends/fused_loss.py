@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from s2s.backends.matrices import Matrix
+
 CPU_CHUNK = 2**21  # logits in a chunk
 GPU_CHUNK = 2**26
 MIN_ROWS = 128  # thinner products are slow
@@ -44,27 +46,29 @@ class ChunkedLoss(torch.autograd.Function):
         labels: Tensor,
         smoothing: float,
         training: bool,
+        matrix: Matrix,
         by_row: Callable[[Tensor, Tensor, float, bool], Tensor],
     ) -> tuple[Tensor, Tensor, Tensor]:
         tokens = len(hidden)
         wanted = [training and needed for needed in ctx.needs_input_grad[:3]]
-        dhidden = torch.empty_like(hidden) if wanted[0] else None
-        dweight = torch.zeros_like(weight) if wanted[1] else None
+        dhidden = hidden.new_empty(hidden.shape) if wanted[0] else None
+        dweight = None
         dbias = torch.zeros_like(bias) if wanted[2] else None
         chunks = -(-tokens // chunk_rows(weight))
         rows = -(-tokens // chunks)
-        buffer, shares = hidden.new_empty(rows, len(weight)), []
+        narrow = matrix.narrow and not hidden.is_cpu
+        buffer, shares = hidden.new_empty(rows, len(weight), dtype=matrix.dtype if narrow else None), []
         for start in range(0, tokens, rows):
             part = slice(start, start + rows)
             x = hidden[part]
-            logits = torch.addmm(bias, x, weight.t(), out=buffer[: len(x)])
+            logits = matrix.times(x, bias, buffer[: len(x)])
             shares.append(by_row(logits, labels[part], smoothing, any(wanted)))
             if dhidden is not None:
-                torch.mm(logits, weight, out=dhidden[part])
-            if dweight is not None:
-                dweight.addmm_(logits.t(), x)
-            if dbias is not None:
-                dbias.add_(logits.sum(0))
+                matrix.back(logits, dhidden[part])
+            if wanted[1]:
+                dweight = matrix.gradient(logits, x, dweight, dbias)
+            elif dbias is not None:
+                dbias.add_(logits.sum(0, dtype=dbias.dtype))
         smoothed, nll, correct = (column.sum() for column in torch.cat(shares).unbind(1))
         correct = correct.long()
         ctx.mark_non_differentiable(nll, correct)
@@ -73,4 +77,4 @@ class ChunkedLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if saved is None else saved * grad for saved in ctx.saved_tensors), *[None] * 4
+        return *(None if saved is None else saved * grad for saved in ctx.saved_tensors), *[None] * 5

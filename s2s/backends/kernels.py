@@ -1,8 +1,9 @@
 """What a set of compiled kernels provides: Triton's on a GPU, and the C ones on a CPU.
 
 Kernels keep nothing between calls. A backward computes again what it needs from the forward's inputs,
-and adds the gradients of shared weights to totals with one row for each row of its input, so that no
-two threads write to one place and the order of summing is fixed. All tensors are contiguous, and all
+and adds the gradients of shared weights to totals with a row for each row of its input. Only their sum
+counts; the rows are there so that no two threads write to one place, and the order of summing is fixed.
+All tensors are contiguous, and all
 arithmetic is in fp32.
 """
 

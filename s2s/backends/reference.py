@@ -16,6 +16,7 @@ State = tuple[Tensor, ...]  # (h, c) for an LSTM, else (h,)
 Map = Callable[[Tensor], Tensor]
 Scorer = Callable[[Tensor, Tensor | None], Tensor]
 Attender = Callable[[Tensor], tuple[Tensor, Tensor]]
+Shortlisted = Callable[[Tensor, Tensor], Tensor]
 CellMap = Callable[[Tensor, Tensor, State, Tensor | None], State]
 
 
@@ -81,8 +82,11 @@ class Backend:
     def __str__(self) -> str:
         return self.name
 
-    def frozen(self) -> "Backend":
-        """A backend for inference with weights that will not change while it is in use."""
+    def frozen(self, approximate: bool = False) -> "Backend":
+        """A backend for inference with weights that will not change while it is in use.
+
+        An approximate one may round its products to int8.
+        """
         return self
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -164,3 +168,23 @@ class Backend:
         others = logprobs.sum(-1) - gold
         smoothed = -((1 - smoothing) * gold + smoothing / (len(weight) - 1) * others).sum()
         return Loss(smoothed, -gold.detach().sum(), (real & (gold >= logprobs.detach().amax(-1))).sum())
+
+    def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
+        """For search, with lists of words (B, L): hidden (N, H) and each row's list (N,) to logits (N, L).
+
+        Lists are filled up with -1, whose logit is minus infinity.
+        """
+
+        def logits(x: Tensor, owners: Tensor) -> Tensor:
+            words = lists[owners]
+            return self.linear(x, weight, bias).gather(1, words.clamp(min=0)).masked_fill(words < 0, -math.inf)
+
+        return logits
+
+    def log_softmax_(self, logits: Tensor) -> Tensor:
+        """For search: of each row, in place."""
+        return torch.log_softmax(logits, -1, out=logits)
+
+    def top(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """For search: each row's largest values, in falling order, and where they are."""
+        return rows.topk(count)

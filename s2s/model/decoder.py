@@ -89,7 +89,7 @@ class Decoding:
         gating = self.config.rnn_context_gating
         top = (decoder.gate, decoder.gated_output, decoder.gated_context) if gating else (decoder.hidden,)
         self.top = [linear.in_loop(backend) for linear in top]
-        self._attend_to(memory, decoder.attention.keys(memory))
+        self._attend_to(memory, decoder.attention.keys(backend, memory))
 
     def _attend_to(self, memory: Memory, keys: Tensor) -> None:
         self.memory, self.keys = memory, keys

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from s2s.backends import Backend, FusedBackend, fused_loops, fused_loss
-from s2s.backends.fused import FrozenBackend
+from s2s.backends import Backend, FusedBackend, fused_loss
+from s2s.backends.matrices import Matrix, OneDnnMatrix
 from s2s.config.model import CELLS, DropoutConfig
 from s2s.rnn import Cell
 from tests.helpers import random_batch, tiny_model
@@ -22,8 +22,8 @@ def loss_and_gradients(network, backend, batch, dropout):
     return dict(zip(trained, grads, strict=True)) | loss._asdict()
 
 
-def assert_backends_agree(network, dropout=None, streams=1, shapes=SHAPES, **tolerance):
-    fused = FusedBackend()
+def assert_backends_agree(network, dropout=None, streams=1, shapes=SHAPES, fused=None, **tolerance):
+    fused = fused or FusedBackend()
     for seed, lengths in enumerate(shapes):
         batch = random_batch(lengths, seed, streams)
         expected = loss_and_gradients(network, Backend(), batch, dropout)
@@ -63,7 +63,7 @@ def test_with_frozen_parameters(trained):
 def test_small_chunks_and_frequent_weight_products_change_nothing(monkeypatch):
     monkeypatch.setattr(fused_loss, "CPU_CHUNK", 1)
     monkeypatch.setattr(fused_loss, "MIN_ROWS", 4)
-    monkeypatch.setattr(fused_loops.Linear, "ROWS", 7)
+    monkeypatch.setattr(Matrix, "ROWS", 7)
     assert_backends_agree(tiny_model(**ARCHITECTURES["gru"]).network.double())
 
 
@@ -71,7 +71,7 @@ def test_small_chunks_and_frequent_weight_products_change_nothing(monkeypatch):
 @pytest.mark.parametrize("name", ["lstm", "lnggru-upper", "coverage-gru", "bilinear", "mhdot", "location", "tied"])
 @torch.no_grad()
 def test_packed_weights_for_inference_equal_the_reference(name, available, monkeypatch):
-    monkeypatch.setattr(FrozenBackend, "SMALLEST", 1)
+    monkeypatch.setattr(OneDnnMatrix, "SMALLEST", 1)
     if not available:
         monkeypatch.setattr(torch.ops, "mkldnn", object())
     network, frozen = tiny_model(**ARCHITECTURES[name]).network, FusedBackend().frozen()
@@ -79,7 +79,7 @@ def test_packed_weights_for_inference_equal_the_reference(name, available, monke
     for seed, lengths in enumerate([*SHAPES, [(3, 0)] * 70, [(3, 0)]]):
         batch = random_batch(lengths, seed)
         assert_close(list(network.steps(frozen, batch)), list(network.steps(Backend(), batch)), atol=1e-4, rtol=0)
-        counts.append(len(frozen.packed))
+        counts.append(sum(isinstance(matrix, OneDnnMatrix) for matrix in frozen.matrices.values()))
     assert counts[-1] == counts[-2] and bool(counts[0]) == (available and torch.backends.mkldnn.is_available())
 
 

@@ -1,0 +1,73 @@
+/* One step of MLP attention, sentence by sentence. Padding is never read. */
+#include "common.h"
+
+typedef struct {
+    long beam, positions, size, width, normed;
+    const float *keys, *values;
+    const long *lengths;
+    const float *queries, *packed;
+    float *weights, *contexts;
+    const float *dcontexts;
+    float *dqueries, *dkeys, *totals;
+} Attention;
+
+/* The tanh layer at one position. With a norm, it also leaves `unit` and returns the norm's factor. */
+INLINE float activate(const Attention *p, const float *key, const float *query, float *hidden, float *unit) {
+    long n = p->size;
+    if (!p->normed) {
+        EACH(j, n) hidden[j] = squash(key[j] + query[j]);
+        return 1;
+    }
+    EACH(j, n) unit[j] = key[j] + query[j];
+    float factor = standardize(unit, unit, n);
+    EACH(j, n) hidden[j] = squash(unit[j] * p->packed[n + j] + p->packed[2 * n + j]);
+    return factor;
+}
+
+static void attend(const void *arguments, long row, float *scratch) {
+    const Attention *p = arguments;
+    long n = p->size, length = p->lengths[row / p->beam], first = row / p->beam * p->positions;
+    float *weights = p->weights + row * p->positions, *context = p->contexts + row * p->width, sum = 0;
+    for (long s = 0; s < length; s++) {
+        activate(p, p->keys + (first + s) * n, p->queries + row * n, scratch, scratch + n);
+        weights[s] = dot(scratch, p->packed, n);
+    }
+    float top = largest(weights, length);
+    for (long s = 0; s < length; s++) sum += weights[s] = exponential(weights[s] - top);
+    memset(weights + length, 0, (p->positions - length) * sizeof(float));
+    memset(context, 0, p->width * sizeof(float));
+    for (long s = 0; s < length; s++) {
+        const float weight = weights[s] /= sum, *value = p->values + (first + s) * p->width;
+        EACH(j, p->width) context[j] += weight * value[j];
+    }
+}
+
+static void attend_backward(const void *arguments, long row, float *scratch) {
+    const Attention *p = arguments;
+    long n = p->size, length = p->lengths[row], first = row * p->positions;
+    const float *weights = p->weights + first, *vector = p->packed;
+    float *hidden = scratch, *unit = hidden + n, *dweights = unit + n, *dquery = p->dqueries + row * n;
+    float *totals = p->totals + row * n * (p->normed ? 3 : 1);
+    for (long s = 0; s < length; s++)
+        dweights[s] = dot(p->dcontexts + row * p->width, p->values + (first + s) * p->width, p->width);
+    float mean = dot(dweights, weights, length);
+    memset(dquery, 0, n * sizeof(float));
+    for (long s = 0; s < length; s++) {
+        float dscore = weights[s] * (dweights[s] - mean), *dkey = p->dkeys + (first + s) * n;
+        float factor = activate(p, p->keys + (first + s) * n, p->queries + row * n, hidden, unit);
+        EACH(j, n) totals[j] += dscore * hidden[j], hidden[j] = dscore * vector[j] * (1 - hidden[j] * hidden[j]);
+        if (p->normed) norm_backward(hidden, unit, factor, vector + n, hidden, totals + n, n, n);
+        EACH(j, n) dquery[j] += hidden[j], dkey[j] += hidden[j];
+    }
+}
+
+/* Forward if `contexts` is given, else backward. */
+int attention(long threads, long sentences, long beam, long positions, long size, long width, long normed,
+              const float *keys, const float *values, const long *lengths, const float *queries, const float *packed,
+              float *weights, float *contexts, const float *dcontexts, float *dqueries, float *dkeys, float *totals) {
+    Attention p = {beam,    positions, size,    width,    normed,    keys,     values, lengths,
+                   queries, packed,    weights, contexts, dcontexts, dqueries, dkeys,  totals};
+    long rows = sentences * beam;
+    return share_out(threads, contexts ? attend : attend_backward, &p, rows, 2 * size + positions,
+                     rows * positions * size * 2);
+}

@@ -1,0 +1,63 @@
+"""The fused backend on the C kernels."""
+
+import torch
+from torch import Tensor
+
+from s2s.backends.fused import FusedBackend
+from s2s.backends.matrices import Matrix
+from s2s.backends.native.kernels import BF16, FP32, INT8, NativeKernels, NativeMatrix, checked
+from s2s.backends.native.library import Library, cpu_description
+from s2s.backends.reference import Backend, Shortlisted
+
+
+def has_amx() -> bool:
+    return "amx_bf16" in cpu_description().split()
+
+
+class NativeBackend(FusedBackend):
+    LONGEST_TOP = 64  # the kernel sorts by insertion
+    SMALLEST_INT8 = 2**15  # elements; below this, rounding the inputs costs more than it saves
+
+    def __init__(self, dtype: torch.dtype, library: Library) -> None:
+        super().__init__(dtype, NativeKernels(library))
+        self.run, self.int8 = library, False
+        # With AMX, torch's own bf16 product is the faster.
+        narrow = dtype == torch.bfloat16 and library.kinds & BF16 and not has_amx()
+        self.kind = FP32 if dtype == torch.float32 else BF16 if narrow else None
+
+    def __str__(self) -> str:
+        return f"{self.name} (C kernels for {'AVX-512' if self.run.width == 64 else 'AVX2'}{', int8' * self.int8})"
+
+    def frozen(self, approximate: bool = False) -> Backend:
+        backend = super().frozen()
+        assert isinstance(backend, NativeBackend)
+        backend.int8 = self.int8 or (approximate and bool(self.run.kinds & INT8))
+        return backend
+
+    def new_matrix(self, weight: Tensor) -> Matrix:
+        kind = INT8 if self.int8 and weight.numel() >= self.SMALLEST_INT8 else self.kind
+        return NativeMatrix(weight, self.run, kind) if kind else Matrix(weight, self.dtype)
+
+    def log_softmax_(self, logits: Tensor) -> Tensor:
+        logits = checked(logits)
+        self.run("log_softmax", logits, *logits.shape)
+        return logits
+
+    def top(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        if not 0 < count <= min(self.LONGEST_TOP, rows.shape[1]):
+            return super().top(rows, count)
+        values = rows.new_empty(rows.shape[0], count)
+        ids = torch.empty_like(values, dtype=torch.int64)
+        self.run("top", checked(rows), *rows.shape, count, values, ids)
+        return values, ids
+
+    def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
+        weight, bias, lists = checked(weight), checked(bias), lists.long().contiguous()
+        assert lists.max() < len(weight)
+
+        def logits(x: Tensor, owners: Tensor) -> Tensor:
+            out = x.new_empty(x.shape[0], lists.shape[1])
+            self.run("listed_logits", checked(x), weight, bias, x.shape[1], *out.shape, lists, owners.long(), out)
+            return out
+
+        return logits

@@ -1,0 +1,151 @@
+"""`Kernels` and `Matrix` on the C library."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from s2s.backends.matrices import Matrix
+from s2s.backends.native.library import Library
+from s2s.backends.reference import State
+
+FP32, BF16, INT8 = 1, 2, 4  # values in a 32-bit word
+_CELLS = {kind: number for number, kind in enumerate(("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru"))}
+
+
+def _empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="cpu")
+
+
+def checked(x: Tensor) -> Tensor:
+    """C would misread anything else."""
+    assert x.dtype is torch.float32 and x.is_cpu, "the C kernels take fp32 tensors on the CPU"
+    return x.contiguous()
+
+
+class NativeKernels:
+    name = "C"
+
+    def __init__(self, library: Library) -> None:
+        self.run = library
+
+    def _cell(self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, *rest: Tensor | None) -> None:
+        count = 0 if rest[0] is None else rest[0].numel()
+        self.run("cell", _CELLS[kind], *old.shape, count, checked(a), b, old, mask, *rest)
+
+    def cell_forward(
+        self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
+    ) -> State:
+        h, c = torch.empty_like(old), torch.empty_like(old) if kind.endswith("lstm") else None
+        self._cell(kind, a, b, old, mask, norms, h, c, *[None] * 6)
+        return (h,) if c is None else (h, c)
+
+    def cell_backward(
+        self,
+        kind: str,
+        a: Tensor,
+        b: Tensor,
+        old: Tensor,
+        mask: Tensor | None,
+        norms: Tensor | None,
+        dh: Tensor,
+        dc: Tensor | None,
+        totals: Tensor | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        da, dold = torch.empty_like(a), torch.empty_like(old)
+        db = da if kind in ("lstm", "lnglstm") else torch.empty_like(b)
+        self._cell(kind, a, b, old, mask, norms, None, None, dh, dc, da, db, dold, totals)
+        return da, db, dold
+
+    def _attention(self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, *rest: Tensor | None) -> None:
+        assert lengths.dtype is torch.int64 and rest[0] is not None
+        sizes = *queries.shape[:2], *keys.shape[1:], values.shape[2], rest[0].shape[0] > 1
+        self.run("attention", *sizes, keys, values, lengths, checked(queries), *rest)
+
+    def attention_forward(
+        self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, packed: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        sentences, beam, _ = queries.shape
+        contexts, weights = _empty(sentences, beam, values.shape[2]), _empty(sentences, beam, keys.shape[1])
+        self._attention(keys, values, lengths, queries, packed, weights, contexts, *[None] * 4)
+        return contexts, weights
+
+    def attention_backward(
+        self,
+        keys: Tensor,
+        values: Tensor,
+        lengths: Tensor,
+        queries: Tensor,
+        packed: Tensor,
+        weights: Tensor,
+        dcontext: Tensor,
+        dkeys: Tensor,
+        totals: Tensor,
+    ) -> Tensor:
+        dqueries = torch.empty_like(queries)
+        self._attention(keys, values, lengths, queries, packed, weights, None, dcontext, dqueries, dkeys, totals)
+        return dqueries
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
+        assert labels.dtype is torch.int64 and labels.max() < logits.shape[1]
+        shares = _empty(len(logits), 3)
+        self.run("cross_entropy", checked(logits), *logits.shape, labels.contiguous(), smoothing, with_gradient, shares)
+        return shares
+
+
+class NativeMatrix(Matrix):
+    """Packs its weight at the first product in each direction. `kind` INT8 is for `times` alone."""
+
+    ROWS = 96
+
+    def __init__(self, weight: Tensor, library: Library, kind: int) -> None:
+        super().__init__(weight if weight.stride(1) == 1 else weight.contiguous())
+        assert weight.dtype is torch.float32 and weight.is_cpu
+        self.run, self.kind = library, kind
+        self.forth: Tensor | None = None
+        self.backwards: Tensor | None = None
+        self.scales: Tensor | None = None
+
+    def _pack(self, lines: Tensor, kind: int) -> Tensor:
+        """Each row of `lines` becomes a column of the product."""
+        columns, depth = lines.shape
+        packed = _empty(columns + -columns % self.run.width, -(-depth // kind))
+        self.run("pack", kind, lines, columns, depth, *lines.stride(), packed)
+        return packed
+
+    def _quantize(self) -> Tensor:
+        outputs, inputs = self.weight.shape
+        scales = self.weight.abs().amax(1, keepdim=True).clamp_(min=1e-30) / 127
+        values = F.pad((self.weight / scales).round_().to(torch.int8), (0, -inputs % 4))
+        offsets = 128 * values.sum(1, dtype=torch.int32)
+        rows = torch.stack([scales[:, 0].view(torch.int32), offsets])
+        self.scales = F.pad(rows, (0, -outputs % self.run.width))
+        return self._pack(values.view(torch.int32), FP32)
+
+    def _multiply(self, a: Tensor, packed: Tensor, addend: Tensor | None, out: Tensor, sums: Tensor | None) -> Tensor:
+        (rows, depth), columns = a.shape, out.shape[1]
+        step = columns if addend is not None and addend.dim() == 2 else 0
+        self.run(
+            "multiply", self.kind, rows, columns, depth, a, *a.stride(), packed, self.scales, addend, step, out, sums
+        )
+        return out
+
+    def times(self, x: Tensor, addend: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+        if self.forth is None:
+            self.forth = self._quantize() if self.kind == INT8 else self._pack(self.weight, self.kind)
+        outputs, inputs = self.weight.shape
+        assert x.shape[1] == inputs
+        out = _empty(x.shape[0], outputs) if out is None else out
+        return self._multiply(checked(x), self.forth, None if addend is None else addend.contiguous(), out, None)
+
+    def release(self) -> None:
+        self.forth = self.backwards = None
+
+    def back(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
+        if self.backwards is None:
+            self.backwards = self._pack(self.weight.t(), self.kind)
+        out = _empty(grad.shape[0], self.weight.shape[1]) if out is None else out
+        return self._multiply(checked(grad), self.backwards, None, out, None)
+
+    def gradient(self, grad: Tensor, x: Tensor, total: Tensor | None, dbias: Tensor | None) -> Tensor:
+        out = _empty(*self.weight.shape) if total is None else total
+        return self._multiply(checked(grad).t(), self._pack(checked(x).t(), self.kind), total, out, dbias)

@@ -1,0 +1,241 @@
+/* Matrix products C = A B + addend, where B was packed beforehand and serves many calls.
+
+   Operands are held in 32-bit words of one fp32, two bf16 or four int8 values that follow each other along
+   the sum. Packed, B is panels of WIDTH columns, each with one row of words for each step of the sum. */
+#include <immintrin.h>
+#include "common.h"
+
+#if defined(__AVX512F__)
+enum { LANES = 16, VECTORS = 4 };
+#elif defined(__AVX2__) && defined(__FMA__)
+enum { LANES = 8, VECTORS = 2 };
+#else
+#error "the kernels need AVX2 and FMA"
+#endif
+enum { WIDTH = LANES * VECTORS, TILE = 6, BLOCK = 144, DEPTH = 512 }; /* a tile of C stays in registers */
+enum { FP32 = 1, BF16 = 2, INT8 = 4 };                               /* values in a word */
+
+typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Word __attribute__((may_alias));
+
+/* With the intrinsics for these instructions, gcc copies every sum at every step, which halves the speed. */
+#define ADD_BY(instruction, sum, a, b) __asm__(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define ADD_FP32(sum, a, b) sum += (Floats)(a) * (Floats)(b)
+#if defined(__AVX512BF16__)
+#define ADD_BF16(sum, a, b) ADD_BY("vdpbf16ps", sum, a, b)
+#endif
+#if defined(__AVX512VNNI__)
+#define ADD_INT8(sum, a, b) ADD_BY("vpdpbusd", sum, a, b)
+#elif defined(__AVXVNNI__) && !defined(__AVX512F__)
+#define ADD_INT8(sum, a, b) ADD_BY("%{vex%} vpdpbusd", sum, a, b)
+#endif
+
+long panel_width(void) { return WIDTH; }
+
+INLINE uint32_t to_bf16(float x) { return x != x ? 0x7fc0 : (bits_of(x) + 0x7fff + (bits_of(x) >> 16 & 1)) >> 16; }
+INLINE Word pair(float first, float second) { return to_bf16(first) | to_bf16(second) << 16; }
+
+/* Words of `count` lines, from values whose lines are adjacent, and whose `depth` steps lie `step` apart. */
+static void stage_across(long kind, const float *from, long step, long count, long depth, Word *to, long width) {
+    for (long k = 0; k < depth; k += kind, from += kind * step, to += width) {
+        for (long ahead = 8; ahead < 8 + kind; ahead++)
+            for (long j = 0; j < count; j += 16) __builtin_prefetch(from + ahead * step + j);
+        if (kind == FP32) EACH(j, count) to[j] = ((const Word *)from)[j];
+        else if (k + 1 < depth) EACH(j, count) to[j] = pair(from[j], from[step + j]);
+        else EACH(j, count) to[j] = pair(from[j], 0);
+    }
+}
+
+static void stage_bf16(const float *from, long depth, Word *to) {
+    EACH(k, depth / 2) to[k] = pair(from[2 * k], from[2 * k + 1]);
+    if (depth % 2) to[depth / 2] = pair(from[depth - 1], 0);
+}
+
+/* Each row has a scale of its own, which is returned. The instruction wants this side unsigned: 128 stands for 0. */
+static float stage_int8(const float *from, long depth, uint8_t *to) {
+    float top = 0, poison = 0;
+    REDUCE(max : top, k, depth) top = fabsf(from[k]) > top ? fabsf(from[k]) : top;
+    REDUCE(+ : poison, k, depth) poison += from[k] * 0;
+    float factor = top > 1e-30f ? 127 / top : 0;
+    EACH(k, depth) to[k] = bits_of(from[k] * factor + (0x1.8p23f + 128));
+    memset(to + depth, 128, -depth & 3);
+    return top / 127 + poison;
+}
+
+/* Four words of four lines, into a panel. */
+INLINE void transpose(const Word *from, long step, Word *to) {
+    __m128 rows[4];
+    for (int k = 0; k < 4; k++) rows[k] = _mm_loadu_ps((const float *)from + k * step);
+    _MM_TRANSPOSE4_PS(rows[0], rows[1], rows[2], rows[3]);
+    for (int k = 0; k < 4; k++) _mm_storeu_ps((float *)to + k * WIDTH, rows[k]);
+}
+
+typedef struct { long kind; const float *from; long columns, depth, column_step, depth_step; Word *to; } Packing;
+
+static void pack_panel(const void *arguments, long panel, float *scratch) {
+    Packing p = *(const Packing *)arguments;
+    long words = parts(p.depth, p.kind), count = least(WIDTH, p.columns - panel * WIDTH);
+    const float *from = p.from + panel * WIDTH * p.column_step;
+    Word *to = p.to + panel * WIDTH * words;
+    if (count < WIDTH) memset(to, 0, words * WIDTH * sizeof(Word));
+    if (p.column_step == 1) return stage_across(p.kind, from, p.depth_step, count, p.depth, to, WIDTH);
+    const Word *lines = (const Word *)from;
+    if (p.kind == BF16) {
+        for (long j = 0; j < count; j++) stage_bf16(from + j * p.column_step, p.depth, (Word *)scratch + j * words);
+        lines = (const Word *)scratch, p.column_step = words;
+    }
+    long whole = words / 4 * 4;
+    for (long start = 0; start < whole; start += 64)
+        for (long j = 0; j + 4 <= count; j += 4)
+            for (long k = start; k < least(whole, start + 64); k += 4)
+                transpose(lines + j * p.column_step + k, p.column_step, to + k * WIDTH + j);
+    for (long j = 0; j < count; j++)
+        for (long k = j < count / 4 * 4 ? whole : 0; k < words; k++) to[k * WIDTH + j] = lines[j * p.column_step + k];
+}
+
+/* One of the steps is 1. int8 values come already in words, to be packed as FP32. */
+int pack(long threads, long kind, const float *from, long columns, long depth, long column_step, long depth_step,
+         Word *to) {
+    Packing p = {kind, from, columns, depth, column_step, depth_step, to};
+    return share_out(threads, pack_panel, &p, parts(columns, WIDTH), kind == BF16 ? WIDTH * depth : 0, columns * depth);
+}
+
+typedef struct {
+    const Word *a, *b, *next; /* `next` is fetched for a later tile meanwhile */
+    long row_step, word_step, words, columns;
+    const float *row_scales, *scales, *addend;
+    const Word *offsets;
+    float *c;
+    long addend_step, c_step;
+} Tile;
+
+/* Each kind and number of rows is a function of its own, with the loops over its sums unrolled. */
+#define SUMS(KIND, Sum, ROWS)                                                                      \
+    static void sums_##KIND##_##ROWS(const Tile *t, float *out) {                                  \
+        Sum sums[ROWS * VECTORS];                                                                  \
+        PRAGMA(GCC unroll 24) for (int n = 0; n < ROWS * VECTORS; n++) sums[n] = (Sum){0};         \
+        const Word *a = t->a, *b = t->b, *next = t->next;                                          \
+        long row_step = t->row_step, word_step = t->word_step, k = t->words;                       \
+        do {                                                                                       \
+            __builtin_prefetch(next, 0, 2);                                                        \
+            PRAGMA(GCC unroll 24) for (int n = 0; n < ROWS * VECTORS; n++) {                       \
+                Words value = (Words){0} + a[n / VECTORS * row_step];                              \
+                Sum sum = sums[n];                                                                 \
+                ADD_##KIND(sum, value, ((const Words *)b)[n % VECTORS]);                           \
+                sums[n] = sum;                                                                     \
+            }                                                                                      \
+            a += word_step, b += WIDTH, next += 16;                                                \
+        } while (--k);                                                                             \
+        PRAGMA(GCC unroll 24) for (int n = 0; n < ROWS * VECTORS; n++) ((Sum *)out)[n] = sums[n];  \
+    }
+#define ALL_SUMS(K, Sum) SUMS(K, Sum, 1) SUMS(K, Sum, 2) SUMS(K, Sum, 3) SUMS(K, Sum, 4) SUMS(K, Sum, 5) SUMS(K, Sum, 6)
+#define BY_ROWS(K) [K] = {sums_##K##_1, sums_##K##_2, sums_##K##_3, sums_##K##_4, sums_##K##_5, sums_##K##_6}
+
+ALL_SUMS(FP32, Floats)
+#ifdef ADD_BF16
+ALL_SUMS(BF16, Floats)
+#endif
+#ifdef ADD_INT8
+ALL_SUMS(INT8, Words)
+#endif
+
+static void (*const SUM_FUNCTIONS[INT8 + 1][TILE])(const Tile *, float *) = {
+    BY_ROWS(FP32),
+#ifdef ADD_BF16
+    BY_ROWS(BF16),
+#endif
+#ifdef ADD_INT8
+    BY_ROWS(INT8),
+#endif
+};
+
+/* The kinds that this CPU has an instruction for, as a bit mask. */
+long product_kinds(void) { return FP32 | (SUM_FUNCTIONS[BF16][0] ? BF16 : 0) | (SUM_FUNCTIONS[INT8][0] ? INT8 : 0); }
+
+static void tile(long kind, long rows, const Tile *t) {
+    _Alignas(64) float sums[TILE][WIDTH];
+    for (long i = 0; i < rows; i++)
+        for (long j = 0; j < WIDTH; j += 16) __builtin_prefetch(t->c + i * t->c_step + j, 1, 2);
+    SUM_FUNCTIONS[kind][rows - 1](t, sums[0]);
+    for (long i = 0; i < rows && kind == INT8; i++)
+        EACH(j, WIDTH) sums[i][j] = (((Word *)sums[i])[j] - t->offsets[j]) * t->row_scales[i] * t->scales[j];
+    for (long i = 0; i < rows; i++) {
+        float *c = t->c + i * t->c_step;
+        const float *addend = t->addend ? t->addend + i * t->addend_step : NULL;
+        if (t->columns < WIDTH) for (long j = 0; j < t->columns; j++) c[j] = sums[i][j] + (addend ? addend[j] : 0);
+        else if (addend) EACH(j, WIDTH) c[j] = sums[i][j] + addend[j];
+        else EACH(j, WIDTH) c[j] = sums[i][j];
+    }
+}
+
+typedef struct {
+    long kind, rows, columns, depth;
+    const float *a;
+    long row_step, depth_step;
+    const Word *b;
+    const float *scales, *addend;
+    long addend_step;
+    float *c, *row_sums;
+    long block, run; /* an item is this many rows by this many panels */
+} Product;
+
+/* Point the tile at `depth` steps of A from `start`, in words. */
+static void stage(const Product *p, long first, long rows, long start, long depth, float *scratch, Tile *t) {
+    const float *a = p->a + first * p->row_step + start * p->depth_step;
+    Word *words = (Word *)scratch + BLOCK;
+    t->a = words, t->words = t->row_step = parts(depth, p->kind), t->word_step = 1;
+    if (p->depth_step != 1) {
+        stage_across(p->kind, a, p->depth_step, rows, depth, words, BLOCK);
+        t->row_step = 1, t->word_step = BLOCK;
+    } else if (p->kind == FP32) {
+        t->a = (const Word *)a, t->row_step = p->row_step;
+    } else {
+        for (long i = 0; i < rows; i++, a += p->row_step, words += t->words)
+            if (p->kind == BF16) stage_bf16(a, depth, words);
+            else scratch[i] = stage_int8(a, depth, (uint8_t *)words);
+    }
+}
+
+static long depth_at_once(const Product *p) { return p->kind == INT8 ? p->depth : least(p->depth, DEPTH * p->kind); }
+
+static void multiply_block(const void *arguments, long item, float *scratch) {
+    const Product *p = arguments;
+    long panels = parts(p->columns, WIDTH), runs = parts(panels, p->run), words = parts(p->depth, p->kind);
+    long first = item / runs * p->block, rows = least(p->block, p->rows - first), first_panel = item % runs * p->run;
+    for (long start = 0; start < p->depth; start += depth_at_once(p)) {
+        long depth = least(depth_at_once(p), p->depth - start);
+        Tile t = {.c_step = p->columns, .addend_step = start ? p->columns : p->addend_step};
+        stage(p, first, rows, start, depth, scratch, &t);
+        for (long k = start; k < start + depth && p->row_sums && !first_panel; k++)
+            EACH(i, rows) p->row_sums[first + i] += p->a[k * p->depth_step + first + i];
+        const Word *a = t.a;
+        const float *addend = start ? p->c : p->addend;
+        for (long panel = first_panel; panel < least(panels, first_panel + p->run); panel++) {
+            long column = panel * WIDTH;
+            t.b = p->b + (panel * words + start / p->kind) * WIDTH, t.columns = least(WIDTH, p->columns - column);
+            if (p->kind == INT8) t.scales = p->scales + column, t.offsets = (const Word *)t.scales + panels * WIDTH;
+            for (long i = 0; i < rows; i += TILE) {
+                t.a = a + i * t.row_step, t.row_scales = scratch + i, t.c = p->c + (first + i) * p->columns + column;
+                t.addend = addend ? addend + (first + i) * t.addend_step + column : NULL;
+                t.next = i / TILE < WIDTH / 16 && rows > TILE ? t.b + words * WIDTH + i / TILE * t.words * 16 : t.b;
+                tile(p->kind, least(TILE, rows - i), &t);
+            }
+        }
+    }
+}
+
+/* One of A's steps is 1. The addend may be null, a row (step 0), or C itself.
+   For int8, `scales` holds each packed column's scale, and then 128 times each one's sum as integers.
+   If A's rows are adjacent, each one's sum can be added to `row_sums`. */
+int multiply(long threads, long kind, long rows, long columns, long depth, const float *a, long row_step,
+             long depth_step, const Word *b, const float *scales, const float *addend, long addend_step, float *c,
+             float *row_sums) {
+    if (!rows) return 0;
+    Product p = {kind, rows, columns, depth, a, row_step, depth_step, b, scales, addend, addend_step, c, row_sums};
+    p.block = parts(parts(rows, parts(rows, BLOCK)), TILE) * TILE;
+    long blocks = parts(rows, p.block), panels = parts(columns, WIDTH);
+    p.run = parts(panels, threads > 1 ? parts(8 * threads, blocks) : 1);
+    long floats = BLOCK * (1 + parts(depth_at_once(&p), kind)), cycles = (rows + 4) * columns * depth / kind / LANES;
+    return share_out(threads, multiply_block, &p, blocks * parts(panels, p.run), floats, cycles);
+}
