@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "s2s/__init__.py").read_text(encoding="utf-8"))[0]
-COMMANDS = ("train", "translate", "score", "evaluate", "average", "prepare_data", "convert", "serve")
+COMMANDS = ("train", "translate", "score", "evaluate", "average", "prepare_data", "lexicon", "convert", "serve")
 
 setup(
     name="s2s",
