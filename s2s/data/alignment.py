@@ -13,7 +13,7 @@ from s2s.data.corpus import Corpus
 from s2s.data.vocab import EOS
 
 NULL = EOS  # the source of target tokens that translate nothing
-ITERATIONS = 3
+ITERATIONS = 2  # more would sharpen the table, and a shortlist would then miss more words
 MAX_ENTRIES = 8_000_000
 _NULL_PRIOR, _TENSION = 0.08, 4.0
 _FLOOR = 1e-7  # the probability of a pair that the cap has pushed out

@@ -23,7 +23,7 @@ from s2s.errors import InputError
 logger = logging.getLogger("s2s.lexicon")
 
 CHUNK_LINKS = 1_000_000  # pairs of a source and a target token that are in memory at once
-MIN_PROBABILITY = 0.001  # of a learnt entry: less likely ones would fill the rows of common words with noise
+MIN_PROBABILITY = 0.0003  # of a learnt entry: less likely ones would fill the rows of common words with noise
 _ALIGNER_NULL = "<eps>"
 
 
