@@ -41,12 +41,12 @@ class Marian(Peer):
         settings |= {"type": "s2s", "enc-type": "bi-unidirectional", "dim-emb": workload.size, "dim-rnn": workload.size}
         for side in ("enc", "dec"):
             settings |= {f"{side}-cell": "lstm", f"{side}-depth": workload.layers}
-        settings |= {"cost-type": "ce-mean-words", "label-smoothing": SMOOTHING, "dropout-rnn": DROPOUT}
-        settings |= {"learn-rate": LEARNING_RATE, "clip-norm": 1, "sync-sgd": True, "seed": seed}
+        settings |= {"cost-type": "ce-sum", "label-smoothing": SMOOTHING, "dropout-rnn": DROPOUT}
+        settings |= {"normalize-gradient": True, "learn-rate": LEARNING_RATE, "clip-norm": 1, "sync-sgd": True}
         # The whole epoch is sorted by length. The workspace, in MB for each thread, grows if it must.
         settings |= {"mini-batch-words": workload.batch, "mini-batch": 1000, "maxi-batch": 100, "max-length": 100}
         settings |= {"workspace": 2048 if workload.layers > 2 else 512}
-        return self._run("train", settings | {"after": f"{updates}u", "disp-freq": 1})
+        return self._run("train", settings | {"after": f"{updates}u", "disp-freq": 1, "seed": seed})
 
     def train(self, workload: Workload, seed: int) -> Trained:
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
