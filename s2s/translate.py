@@ -70,6 +70,11 @@ def _translate(given: dict[str, Any]) -> None:
         ensemble = load_ensemble(config.ensemble.models, config.ensemble.checkpoints, config.device)
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention or config.search.nbest_size > 1
         translating = Translating(ensemble, config.search, attention)
+        if config.search.fast:
+            lists = (
+                "on" if translating.shortlists.tables else "off; for a large vocabulary, run `python -m s2s.lexicon`"
+            )
+            logger.info("--fast: backend %s; shortlists %s.", translating.ensemble.backend, lists)
         with open_output(config.output, [config.input or "-", *config.input_factors]) as write:
             log.open_beside(config.output)
             _stream(config, translating, write)

@@ -11,7 +11,7 @@ from s2s.backends.kernels import Kernels, pack_norms
 from s2s.backends.matrices import Matrix
 from s2s.backends.reference import CellWeights
 
-_SUMMED = ("lstm", "lnglstm", "rnn_tanh", "rnn_relu")  # they see only a + b, so b is added into a and not kept
+SUMMED = ("lstm", "lnglstm", "rnn_tanh", "rnn_relu")  # they see only a + b, so b is added into a and not kept
 
 
 class Layer:
@@ -42,7 +42,7 @@ class Layer:
         """With kernels, each step's a, b and old state go to `kept`."""
         inputs, input_weight, input_bias, weight, bias, norms = given
         steps, rows, _ = inputs.shape
-        summed, recurrent = self.kind in _SUMMED, self.matrix(weight)
+        summed, recurrent = self.kind in SUMMED, self.matrix(weight)
         mapped = self.matrix(input_weight).times(inputs.flatten(0, 1), input_bias + bias if summed else input_bias)
         mapped = mapped.view(steps, rows, -1)
         old, outputs = inputs.new_zeros(rows, weight.shape[1]), list[Tensor]()
@@ -68,7 +68,7 @@ class Layer:
     def backward(self, grad: Tensor, wanted: tuple[bool, ...], *saved: Any) -> list[Tensor | None]:
         outputs, inputs, input_weight, input_bias, weight, bias, norms, *kept = saved
         steps, rows, size = outputs.shape
-        summed, first, recurrent = self.kind in _SUMMED, self.matrix(input_weight), self.matrix(weight)
+        summed, first, recurrent = self.kind in SUMMED, self.matrix(input_weight), self.matrix(weight)
         dinputs = inputs.new_empty(inputs.shape) if wanted[0] else None
         dinput_weight, dweight, carried, dc = None, None, None, None
         dinput_bias, dbias = torch.zeros_like(input_bias), torch.zeros_like(bias)

@@ -76,10 +76,7 @@ TRAIN = Legacy(
         "length_task": "learning the output's length",
     },
 )
-TRANSLATE = Legacy(
-    ignored={**_LOCKING, "skip_topk": False},
-    refused={"restrict_lexicon": "vocabulary shortlists", "restrict_lexicon_topk": "vocabulary shortlists"},
-)
+TRANSLATE = Legacy(ignored={**_LOCKING, "skip_topk": False})
 SCORE = Legacy(
     ignored={
         **_LOCKING,

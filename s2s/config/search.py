@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from s2s.config.common import ReadConfig
-from s2s.config.kinds import COUNT, FILE, SWITCH, choice, integer, number, pair
+from s2s.config.kinds import COUNT, FILE, FILES, SWITCH, choice, integer, number, pair
 from s2s.config.options import Options, option, require
 
 
@@ -59,6 +59,11 @@ class SearchConfig(Options):
     avoid_list: str | None = option(None, FILE, "phrases, one a line, that no output may hold")
     strip_unknown_words: bool = option(False, SWITCH, "delete <unk> from the output")
     replace_unknown: bool = option(False, SWITCH, "replace <unk> by the source word that it attends to most")
+    fast: bool = option(False, SWITCH, "trade a little quality for speed: int8 weights, and the model's own lexicon")
+    restrict_lexicon: tuple[str, ...] = option(
+        (), FILES, "a lexicon from s2s.lexicon, to consider only likely words; or several as KEY:FILE"
+    )
+    restrict_lexicon_topk: int | None = option(None, COUNT, "entries to take for each source word (default: all)")
 
     def __post_init__(self) -> None:
         require(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from s2s.data.vocab import PAD
 
@@ -28,6 +27,10 @@ class Beam:
     def select(self, keep: np.ndarray) -> "Beam":
         return Beam(*(part[keep] for part in vars(self).values()))
 
+    def owners(self) -> np.ndarray:
+        """The sentence of each live hypothesis."""
+        return self.sentences[np.nonzero(~self.done)[0]]
+
     def live_rows(self) -> np.ndarray:
         """(B, W): each live hypothesis's row in the log-probabilities."""
         return np.cumsum(~self.done).reshape(self.done.shape) - 1
@@ -41,11 +44,9 @@ class Choice(NamedTuple):
     costs: np.ndarray
 
 
-def choose_cheapest(beam: Beam, logprobs: Tensor, size: int) -> Choice:
-    """Live hypotheses offer their extensions, finished ones offer themselves, and the cheapest survive."""
-    offers = min(size, logprobs.shape[1])
-    values, ids = (part.cpu().numpy() for part in logprobs.topk(offers))
-    live = ~beam.done
+def choose_cheapest(beam: Beam, values: np.ndarray, ids: np.ndarray, size: int) -> Choice:
+    """Live hypotheses offer their likeliest extensions, finished ones offer themselves, and the cheapest survive."""
+    offers, live = values.shape[1], ~beam.done
     costs = np.full((*live.shape, offers), np.inf, np.float32)
     tokens = np.full(costs.shape, PAD)
     costs[..., 0] = beam.costs

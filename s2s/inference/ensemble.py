@@ -1,14 +1,16 @@
 """One model or several, as search and scoring see them."""
 
+import functools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.reference import Backend
+from s2s.backends.reference import Backend, Map
 from s2s.config.options import require
 from s2s.config.search import CostConfig
 from s2s.data.batches import pad
@@ -38,8 +40,11 @@ def _reading(description: Description) -> object:
 class Ensemble:
     """The first model decides how text is split, written out and aligned. The weights must not change."""
 
-    def __init__(self, models: Sequence[Model], backend: Backend) -> None:
-        self.models, self.backend = models, backend.frozen()
+    def __init__(
+        self, models: Sequence[Model], backend: Backend, folder: Path | None = None, approximate: bool = False
+    ) -> None:
+        self.models, self.backend, self.folder = models, backend.frozen(approximate), folder
+        self.lexicons: dict[object, np.ndarray] = {}
         first = models[0].description
         self.codec, self.device = first.codec, models[0].network.device
         self.lengths = [model.description.lengths for model in models]
@@ -60,9 +65,15 @@ class Ensemble:
         self.longest_source = min((limit for limit in limits if limit is not None), default=None)
         self.usual_input = min(lengths.max_input_tokens for lengths in self.lengths)
         with torch.no_grad():
-            self.outputs = [self.backend.loop_linear(*model.network.output_weights()) for model in models]
+            self.output_weights = [model.network.output_weights() for model in models]
+            self.outputs = [self.backend.loop_linear(*weights) for weights in self.output_weights]
         tokenizer, tokens = self.codec.target_tokenizer, self.codec.target_vocab.tokens
         self.blank_tokens = [k for k, token in enumerate(tokens) if len(token) < 3 and not tokenizer.join([token])]
+
+    @functools.cached_property
+    def approximate(self) -> "Ensemble":
+        """The same models, for `--fast`."""
+        return Ensemble(self.models, self.backend, self.folder, approximate=True)
 
     def source(self, streams: list[list[str]], text: str, factors: Sequence[str]) -> Source:
         """From the first model's tokens; `text` and `factors` are the same source, for models that cut it otherwise."""
@@ -73,14 +84,14 @@ class Ensemble:
         ]
         return Source(streams[0], ids)
 
-    def logprobs(self, outputs: Sequence[Tensor], config: CostConfig) -> Tensor:
-        """Each model's decoder output (N, H) to log-probabilities (N, V)."""
+    def logprobs(self, outputs: Sequence[Tensor], config: CostConfig, layers: Sequence[Map] = ()) -> Tensor:
+        """Each model's decoder output (N, H) to log-probabilities (N, V), or to those of other output `layers`."""
         members = []
-        for model, output, layer in zip(self.models, outputs, self.outputs, strict=True):
+        for model, output, layer in zip(self.models, outputs, layers or self.outputs, strict=True):
             logits = layer(model.network.output.projection(output))
             if config.softmax_temperature:
                 logits /= config.softmax_temperature
-            members.append(torch.log_softmax(logits, -1, out=logits))
+            members.append(self.backend.log_softmax_(logits))
         if len(members) == 1:
             return members[0]
         if config.ensemble_mode == "linear":
@@ -101,10 +112,17 @@ class Ensemble:
 
 
 class Stepper:
-    """An ensemble at work on a batch of sources."""
+    """An ensemble at work on a batch of sources, each with a shortlist if there are `lists` (B, L)."""
 
-    def __init__(self, ensemble: Ensemble, sources: Sequence[Source], config: CostConfig) -> None:
-        self.ensemble, self.config = ensemble, config
+    def __init__(
+        self, ensemble: Ensemble, sources: Sequence[Source], config: CostConfig, lists: np.ndarray | None = None
+    ) -> None:
+        self.ensemble, self.config, self.sentences = ensemble, config, np.arange(len(sources))
+        self.shortlisted = [
+            ensemble.backend.loop_shortlists(*weights, self._tensor(lists))
+            for weights in ensemble.output_weights
+            if lists is not None
+        ]
         self.decodings, self.states = [], []
         for index, model in enumerate(ensemble.models):
             side = Side.from_lists([source.ids[index] for source in sources])
@@ -117,7 +135,7 @@ class Stepper:
         return torch.from_numpy(array).to(self.ensemble.device)
 
     def step(self, tokens: np.ndarray, live: np.ndarray, with_attention: bool) -> tuple[Tensor, np.ndarray | None]:
-        """From each row's last token (N,): log-probabilities (L, V) for the `live` rows, and attention (N, S)."""
+        """From each row's last token (N,): log-probabilities for the `live` rows, and attention (N, S)."""
         ids, weights = self._tensor(tokens)[None], []
         for index, (model, decoding) in enumerate(zip(self.ensemble.models, self.decodings, strict=True)):
             (word,) = decoding.words(model.network.embeddings.embed_target(ids))
@@ -126,7 +144,11 @@ class Stepper:
         outputs = [state.output for state in self.states]
         if len(live) < len(tokens):
             outputs = [output.index_select(0, self._tensor(live)) for output in outputs]
-        logprobs = self.ensemble.logprobs(outputs, self.config)
+        layers: list[Map] = []
+        if self.shortlisted:
+            owners = self._tensor(self.sentences[live // (len(tokens) // len(self.sentences))])
+            layers = [lambda x, layer=layer: layer(x, owners) for layer in self.shortlisted]  # type: ignore[misc]
+        logprobs = self.ensemble.logprobs(outputs, self.config, layers)
         if not with_attention:
             return logprobs, None
         lengths = self.decodings[0].memory.lengths
@@ -137,5 +159,6 @@ class Stepper:
         """Go on from these rows; they belong to these sentences, or to all."""
         self.states = [state.reorder(self._tensor(rows)) for state in self.states]
         if sentences is not None:
+            self.sentences = self.sentences[sentences]
             for decoding in self.decodings:
                 decoding.keep(self._tensor(sentences))

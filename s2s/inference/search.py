@@ -15,6 +15,7 @@ from s2s.inference.costs import final_cost
 from s2s.inference.ensemble import Ensemble, Source, Stepper
 from s2s.inference.guidance import Guide, Rules
 from s2s.inference.phrases import Place
+from s2s.inference.shortlists import SPECIAL
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Task:
     limit: int  # the most steps
     expected_length: float
     rules: Rules | None = None  # without them, the plain choice serves
+    words: np.ndarray | None = None  # a shortlist; in a batch, all have one or none has
 
 
 class Found(NamedTuple):
@@ -41,10 +43,16 @@ class Search:
         self.expected = np.array([task.expected_length for task in tasks], np.float32)
         self.guides = [Guide(config, task.rules) if task.rules else None for task in tasks]
         self.attention: list[tuple[np.ndarray, np.ndarray]] = []  # by step: sentences (B,), weights (B, W, S)
+        self.lists, self.blank_columns = None, ensemble.blank_tokens
+        if lists := [task.words for task in tasks if task.words is not None]:
+            self.lists = np.full((len(tasks), max(map(len, lists))), -1)
+            for row, words in zip(self.lists, lists, strict=True):
+                row[: len(words)] = words
+            self.blank_columns = [len(SPECIAL) + k for k in range(len(ensemble.blank_tokens))]
 
     def run(self) -> list[list[Found]]:
         """For each task, its best hypotheses, the cheapest first."""
-        stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config.cost)
+        stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config.cost, self.lists)
         beam, last = Beam.start(len(self.tasks)), np.full(len(self.tasks), BOS)
         results: list[list[Found]] = [[] for _ in self.tasks]
         for step in range(1, self.limits.max() + 1):
@@ -71,24 +79,35 @@ class Search:
     def _forbid(self, beam: Beam, logprobs: Tensor, step: int) -> None:
         """No padding, no start marker, and no output that comes to nothing."""
         logprobs[:, PAD] = logprobs[:, BOS] = -math.inf
-        blanks = self.ensemble.blank_tokens
+        blanks = self.blank_columns
         if step == 1:
             if self.config.beam_size == 1:  # a wider beam loses a slot to it instead, as in Sockeye
                 logprobs[:, EOS] = -math.inf
             if blanks and self.limits.min() == 1:
                 logprobs[np.flatnonzero(self.limits == 1)[:, None], blanks] = -math.inf
         elif step == 2 and blanks:
-            only_space = np.flatnonzero(np.isin(beam.tokens[~beam.done, 0], blanks))
+            only_space = np.flatnonzero(np.isin(beam.tokens[~beam.done, 0], self.ensemble.blank_tokens))
             logprobs[only_space[:, None], [*blanks, EOS]] = -math.inf
 
     def _choose(self, beam: Beam, logprobs: Tensor, step: int) -> Choice:
-        choice = choose_cheapest(beam, logprobs, self.config.beam_size)
+        offers = min(self.config.beam_size, logprobs.shape[1])
+        best, ids = (part.cpu().numpy() for part in self.ensemble.backend.top(logprobs, offers))
+        if self.lists is not None:
+            ids = np.maximum(self.lists[beam.owners()[:, None], ids], PAD)
+        choice = choose_cheapest(beam, best, ids, self.config.beam_size)
         if not any(self.guides):
             return choice
         spare = self.config.beam_size - choice.costs.shape[1]  # a tiny vocabulary may not fill the beam at once
         parents, tokens = (np.pad(part, ((0, 0), (0, spare))) for part in choice[:2])
         costs = np.pad(choice.costs, ((0, 0), (0, spare)), constant_values=np.inf)
         values, rows = logprobs.cpu().numpy(), beam.live_rows()
+        if self.lists is not None:  # the filling, -1, goes to a spare last column
+            listed, values = (
+                values,
+                np.full((len(values), len(self.ensemble.codec.target_vocab) + 1), -np.inf, np.float32),
+            )
+            np.put_along_axis(values, self.lists[beam.owners()], listed, 1)
+            values = values[:, :-1]
         for row, sentence in enumerate(beam.sentences):
             if guide := self.guides[sentence]:
                 offers = [None if done else values[k] for k, done in zip(rows[row], beam.done[row], strict=True)]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from s2s.config.kinds import shown
 from s2s.config.search import SearchConfig
 from s2s.data.batches import cut
 from s2s.data.reader import read_lines
@@ -21,6 +22,7 @@ from s2s.inference.phrases import ImpossiblePhrase, Phrases, Place, Spelling, Tr
 from s2s.inference.pieces import Piece, assemble, split
 from s2s.inference.results import Request, Translation
 from s2s.inference.search import Found, Search, Task
+from s2s.inference.shortlists import Shortlists
 
 logger = logging.getLogger("s2s.inference")
 
@@ -58,7 +60,8 @@ class Translating:
     """An ensemble with one choice of search options. It keeps nothing between calls."""
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig, attention: bool = False, warn: bool = True) -> None:
-        self.ensemble, self.codec, self.config = ensemble, ensemble.codec, config
+        self.ensemble = ensemble.approximate if config.fast else ensemble
+        self.codec, self.config, self.shortlists = ensemble.codec, config, Shortlists(ensemble, config)
         self.attention, self.warn = attention, warn
         self.with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - self.with_eos if config.max_input_len else ensemble.usual_input
@@ -105,6 +108,9 @@ class Translating:
         if self.attention and len(line.tokens) > MAX_ATTENTION_TOKENS:
             line.error = f"attention is limited to {MAX_ATTENTION_TOKENS} tokens a line; split the line"
             return line
+        if not self.shortlists.knows(key := request.extra.get("restrict_lexicon")):
+            line.error = f"--restrict-lexicon names no lexicon {shown(key)}; use one of its keys"
+            return line
         line.pieces = split(line.tokens, self.codec.source_tokenizer, self.longest)
         if len(line.pieces) > 1 and self.warn:
             logger.warning(
@@ -136,12 +142,15 @@ class Translating:
             rules = Rules(phrases, (self.seed, line.number, index), is_last=index == len(line.pieces) - 1)
             limit += phrases.steps_needed if rules.is_last and not config.max_output_length else 0
         expected = costs.expected_length(rounded, ensemble.lengths, config.cost)
-        return Task(ensemble.source(streams, text, factors), limit, expected, rules)
+        source, key = ensemble.source(streams, text, factors), request.extra.get("restrict_lexicon")
+        return Task(source, limit, expected, rules, None if request.constraints else self.shortlists.words(source, key))
 
     def _batches(self, tasks: list[Task]) -> list[np.ndarray]:
         beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
         most = min(self.config.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
-        return cut(np.argsort(lengths, kind="stable"), [(lengths, _MAX_BATCH_POSITIONS / beam_size)], most)
+        order, listed = np.argsort(lengths, kind="stable"), np.array([task.words is not None for task in tasks])
+        budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]
+        return [batch for part in (order[listed[order]], order[~listed[order]]) for batch in cut(part, budgets, most)]
 
     def _search(self, tasks: Sequence[Task]) -> list[list[Found]]:
         with torch.inference_mode():

@@ -20,7 +20,6 @@ COMMANDS = {
 }
 TABLE = SHARED / "sockeye1/flags.tsv"
 ROWS = list(csv.DictReader(TABLE.read_text().splitlines(), delimiter="\t")) if TABLE.exists() else []
-NOT_YET = {"--restrict-lexicon", "--restrict-lexicon-topk"}
 OTHER_DEFAULTS = {("train", "--encoder"), ("train", "--decoder"), ("translate", "--batch-size")}
 
 
@@ -43,10 +42,6 @@ def declaration(row):
 @needs_shared
 @rows("works")
 def test_working_flags_have_sockeyes_spellings_defaults_and_choices(row):
-    if row["flag"] in NOT_YET:
-        with pytest.raises(InputError, match="does not support"):
-            gathered(row, row["flag"], "1")
-        return
     spec, command = declaration(row), COMMANDS[row["command"]]
     values = {"0": [], "+": ["1", "1"], "*": [], "?": []}.get(row["nargs"], ["1"])
     parsed = [parse_flags(command, "", "", [flag, *values]) for flag in (row["flag"], *row["aliases"].split())]
@@ -71,7 +66,7 @@ def test_each_working_flag_is_used_by_a_test_of_its_effect(row):
     tests = "\n".join(path.read_text() for path in paths)
     tests += "".join(path.read_text() for path in SHARED.glob("sockeye1/models/*/flags.txt"))
     spellings = [row["flag"], row["flag"][2:].replace("-", "_") or row["flag"], *row["aliases"].split()]
-    assert row["flag"] in NOT_YET or re.search(rf"(?<![\w-])({'|'.join(spellings)})(?![\w-])", tests)
+    assert re.search(rf"(?<![\w-])({'|'.join(spellings)})(?![\w-])", tests)
 
 
 @needs_shared

@@ -1,0 +1,68 @@
+"""The memory that training needs, counted from the sizes of the model and of a batch, for the fused backend."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from s2s.backends.fused_layer import SUMMED
+from s2s.backends.fused_loss import chunk_rows
+from s2s.config.model import DropoutConfig
+from s2s.data.batches import Batch
+from s2s.model.seq2seq import Seq2Seq
+from s2s.rnn import Cell
+
+FLOAT = 4  # bytes
+
+
+class Need(NamedTuple):
+    """In bytes."""
+
+    weights: int
+    gradients: int
+    optimizer: int
+    activations: int
+
+    def __str__(self) -> str:
+        sizes = self._asdict() | {"total": sum(self)}
+        return "Memory in MB: " + ", ".join(f"{name} {size / 1e6:.1f}" for name, size in sizes.items())
+
+
+def _per_step(cell: Cell, whole_sequence: bool) -> int:
+    """What backward needs of one position: the input, the gates before their squashing, and the states."""
+    gates, inputs = cell.input.weight.shape
+    if cell.kind.startswith("rnn_"):
+        return inputs + cell.size
+    return inputs + gates * (1 if whole_sequence and cell.kind in SUMMED else 2) + cell.size * cell.state_count
+
+
+def _activations(network: Seq2Seq, dropout: DropoutConfig, batch: Batch) -> int:
+    config, hidden = network.config, network.config.rnn_num_hidden
+    (source_steps, sentences, _), target_steps = batch.source.shape, len(batch.inputs)
+    encoder, decoder = (
+        [m for m in side.modules() if isinstance(m, Cell)] for side in (network.encoder, network.decoder)
+    )
+
+    source = sum(_per_step(cell, True) for cell in encoder) + network.embeddings.source_width
+    source += 2 * (hidden + config.attention_size)  # values and keys, and their gradients
+    target = sum(_per_step(cell, False) for cell in decoder) + 2 * config.num_embed[1]
+    target += len(decoder[0].input.weight)  # the word's share of the first gates
+    target += hidden + config.attention_size + source_steps  # the query and the attention weights
+    target += 2 * hidden * (2 if dropout.rnn_decoder_hidden_dropout else 1) + 3 * hidden  # the top layer, the loss
+    if config.rnn_attention_type == "coverage":
+        target += source_steps * config.attention_size
+
+    matrix = network.output_weights()[0]
+    logits = min(chunk_rows(matrix), len(batch.labels)) * len(matrix)
+    packed = sum(weight.numel() for weight in network.decoder.parameters()) + 2 * matrix.numel()
+    return sentences * (source_steps * source + target_steps * target) + logits + packed
+
+
+def count_memory(network: Seq2Seq, state: list[Tensor], dropout: DropoutConfig, batch: Batch) -> Need:
+    """`state` is all that training keeps beside the weights. Packed copies of weights count as activations."""
+    weights = list(network.parameters())
+    return Need(
+        sum(weight.nbytes for weight in weights),
+        sum(weight.nbytes for weight in weights if weight.requires_grad),
+        sum(tensor.nbytes for tensor in state),
+        FLOAT * _activations(network, dropout, batch),
+    )
