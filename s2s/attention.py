@@ -23,7 +23,7 @@ class Memory(NamedTuple):
     last: Tensor  # (B, H), the state at the last real position
 
     def select(self, sentences: Tensor) -> "Memory":
-        return Memory(*(part[sentences] for part in self))
+        return Memory(*(part.index_select(0, sentences) for part in self))
 
     def by_sentence(self, rows: Tensor) -> Tensor:
         """(B * K, ...) to (B, K, ...)."""

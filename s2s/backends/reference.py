@@ -181,6 +181,9 @@ class Backend:
 
         return logits
 
+    def tanh(self, x: Tensor) -> Tensor:
+        return x.tanh()
+
     def log_softmax_(self, logits: Tensor) -> Tensor:
         """For search: of each row, in place."""
         return torch.log_softmax(logits, -1, out=logits)

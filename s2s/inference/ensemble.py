@@ -88,7 +88,7 @@ class Ensemble:
         """Each model's decoder output (N, H) to log-probabilities (N, V), or to those of other output `layers`."""
         members = []
         for model, output, layer in zip(self.models, outputs, layers or self.outputs, strict=True):
-            logits = layer(model.network.output.projection(output))
+            logits = layer(model.network.output.project(self.backend, output))
             if config.softmax_temperature:
                 logits /= config.softmax_temperature
             members.append(self.backend.log_softmax_(logits))

@@ -41,8 +41,8 @@ class StateInit(nn.Module):
         self.norm = optional_norm(config.layer_normalization, size)
         self.lhuc = parameter(size) if config.has_lhuc("state_init") else None
 
-    def forward(self, summary: Tensor) -> Tensor:
-        return scaled(self.norm(self.linear(summary)).tanh(), amplitude(self.lhuc))
+    def forward(self, backend: Backend, summary: Tensor) -> Tensor:
+        return scaled(backend.tanh(self.norm(self.linear(summary))), amplitude(self.lhuc))
 
 
 class Decoder(nn.Module):
@@ -67,11 +67,11 @@ class Decoder(nn.Module):
             self.hidden = Linear(2 * size, size)
         self.norm = optional_norm(config.layer_normalization, size)
 
-    def first_state(self, memory: Memory) -> DecoderState:
+    def first_state(self, backend: Backend, memory: Memory) -> DecoderState:
         zeros, count = torch.zeros_like(memory.last), self.state_count
         averaged = self.config.rnn_decoder_state_init == "avg"
         summary = memory.states.sum(1) / memory.lengths[:, None] if averaged else memory.last
-        parts = [start(summary) for start in self.starts] or [zeros] * (count * len(self.layers))
+        parts = [start(backend, summary) for start in self.starts] or [zeros] * (count * len(self.layers))
         layers = tuple(tuple(parts[k : k + count]) for k in range(0, len(parts), count))
         return DecoderState(zeros, layers, self.attention.start(memory))
 
@@ -97,7 +97,7 @@ class Decoding:
 
     def keep(self, sentences: Tensor) -> None:
         """Go on with some of the sources only. For search, where there is no dropout."""
-        self._attend_to(self.memory.select(sentences), self.keys[sentences])
+        self._attend_to(self.memory.select(sentences), self.keys.index_select(0, sentences))
 
     def words(self, embedded: Tensor) -> Sequence[Word]:
         """Target embeddings (T, N, E) to the input of each step."""
@@ -127,4 +127,4 @@ class Decoding:
         u = self.top[0](dropout(torch.cat([x, context], -1), self.rates.output))
         if self.config.rnn_context_gating:
             u = torch.lerp(self.top[2](context), self.top[1](x), u.sigmoid())
-        return self.decoder.norm(u).tanh()
+        return self.backend.tanh(self.decoder.norm(u))

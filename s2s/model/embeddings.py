@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from s2s.backends.reference import Backend
 from s2s.config.model import ModelConfig
 from s2s.layers import Linear, parameter
 
@@ -37,7 +38,10 @@ class OutputLayer(nn.Module):
         self.bias = parameter(size)
         self.scale = parameter(size, 1) if config.weight_normalization else None
         projected = config.output_projection
-        self.projection = Linear(config.rnn_num_hidden, config.output_size, bias=False) if projected else nn.Identity()
+        self.projection = Linear(config.rnn_num_hidden, config.output_size, bias=False) if projected else None
+
+    def project(self, backend: Backend, outputs: Tensor) -> Tensor:
+        return self.projection.through(backend, outputs) if self.projection else outputs
 
     def matrix(self, embeddings: Embeddings) -> Tensor:
         """(V, size of the projection's output)."""

@@ -50,7 +50,7 @@ class Seq2Seq(nn.Module):
     ) -> tuple[Decoding, DecoderState]:
         """Encode source ids (S, B, 1 + factors)."""
         memory = self.encoder(backend, self.embeddings.embed_source(source), lengths, _rates(dropout, 0))
-        return Decoding(self.decoder, backend, memory, _rates(dropout, 1)), self.decoder.first_state(memory)
+        return Decoding(self.decoder, backend, memory, _rates(dropout, 1)), self.decoder.first_state(backend, memory)
 
     def steps(
         self, backend: Backend, batch: Batch, dropout: DropoutConfig | None = None
@@ -67,4 +67,4 @@ class Seq2Seq(nn.Module):
         outputs = torch.cat([output for output, _ in self.steps(backend, batch, dropout)])
         outputs = outputs.index_select(0, batch.positions)
         outputs = scaled(outputs, dropout_mask(outputs, dropout.output_dropout if dropout else 0))
-        return backend.loss(self.output.projection(outputs), *self.output_weights(), batch.labels, smoothing)
+        return backend.loss(self.output.project(backend, outputs), *self.output_weights(), batch.labels, smoothing)

@@ -78,6 +78,9 @@ def test_int8_rounds_each_row_and_each_output_by_itself(library):
         matrix = NativeMatrix(weight, library, INT8)
         assert_close(matrix.times(x, bias), x @ weight.t() + bias, rtol=1e-4, atol=5e-4)
         assert torch.equal(matrix.times(x[-1:], bias), matrix.times(x, bias)[-1:])
+        lists, owners = torch.randint(-1, outputs, (2, 11)), torch.randint(2, (rows,)).sort()[0]
+        expected = Backend().loop_shortlists(weight, bias, lists)(x, owners)
+        assert_close(matrix.listed(bias, lists, x, owners), expected, rtol=1e-4, atol=5e-4)
         assert matrix.times(torch.full_like(x, math.nan)).isnan().all()
 
 
@@ -156,6 +159,7 @@ def test_primitives_of_search(native):
         logits = 20 * torch.randn(rows, size)
         logits[:, 2::3] = -math.inf
         assert_close(native.log_softmax_(logits.clone()), logits.log_softmax(-1))
+        assert_close(native.tanh(logits / 9), (logits / 9).tanh())
         values, ids = native.top(logits, count)
         assert torch.equal(values, logits.topk(count)[0]) and torch.equal(logits.gather(1, ids), values)
         assert all(len(set(row)) == count for row in ids.tolist())

@@ -1,5 +1,7 @@
 """The fused backend on the C kernels."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -52,12 +54,15 @@ class NativeBackend(FusedBackend):
         return values, ids
 
     def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
-        weight, bias, lists = checked(weight), checked(bias), lists.long().contiguous()
+        matrix = self.matrix(weight)
+        if not isinstance(matrix, NativeMatrix):
+            return super().loop_shortlists(weight, bias, lists)
         assert lists.max() < len(weight)
+        return functools.partial(matrix.listed, checked(bias), lists.long().contiguous())
 
-        def logits(x: Tensor, owners: Tensor) -> Tensor:
-            out = x.new_empty(x.shape[0], lists.shape[1])
-            self.run("listed_logits", checked(x), weight, bias, x.shape[1], *out.shape, lists, owners.long(), out)
-            return out
-
-        return logits
+    def tanh(self, x: Tensor) -> Tensor:
+        if x.requires_grad:
+            return x.tanh()
+        y = x.new_empty(x.shape)
+        self.run("squash_all", checked(x), y, x.numel())
+        return y

@@ -121,3 +121,15 @@ int cell(long threads, long kind, long rows, long size, long norm_count, const f
     Cell p = {kind, rows, size, norm_count, a, b, old, mask, norms, h, c, dh, dc, da, db, dold, totals};
     return share_out(threads, cell_rows, &p, parts(rows, CELL_ROWS), 15 * size, rows * size * 8);
 }
+
+typedef struct { const float *x; float *y; long count; } Elements;
+
+static void squash_run(const void *arguments, long item, float *scratch) {
+    Elements p = *(const Elements *)arguments;
+    EACH(j, least(4096, p.count - item * 4096)) p.y[item * 4096 + j] = squash(p.x[item * 4096 + j]);
+}
+
+int squash_all(long threads, const float *x, float *y, long count) {
+    Elements p = {x, y, count};
+    return share_out(threads, squash_run, &p, parts(count, 4096), 0, count);
+}

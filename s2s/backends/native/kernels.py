@@ -1,5 +1,7 @@
 """`Kernels` and `Matrix` on the C library."""
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -112,14 +114,25 @@ class NativeMatrix(Matrix):
         self.run("pack", kind, lines, columns, depth, *lines.stride(), packed)
         return packed
 
-    def _quantize(self) -> Tensor:
+    @functools.cached_property
+    def words(self) -> Tensor:
+        """The weight row by row, as fp32 or int8, each filled up to a multiple of 16 words."""
         outputs, inputs = self.weight.shape
+        if self.kind != INT8:
+            return F.pad(self.weight, (0, -inputs % 16)) if inputs % 16 else self.weight.contiguous()
         scales = self.weight.abs().amax(1, keepdim=True).clamp_(min=1e-30) / 127
-        values = F.pad((self.weight / scales).round_().to(torch.int8), (0, -inputs % 4))
+        values = F.pad((self.weight / scales).round_().to(torch.int8), (0, -inputs % 64))
         offsets = 128 * values.sum(1, dtype=torch.int32)
-        rows = torch.stack([scales[:, 0].view(torch.int32), offsets])
-        self.scales = F.pad(rows, (0, -outputs % self.run.width))
-        return self._pack(values.view(torch.int32), FP32)
+        self.scales = F.pad(torch.stack([scales[:, 0].view(torch.int32), offsets]), (0, -outputs % self.run.width))
+        return values.view(torch.int32)
+
+    def listed(self, bias: Tensor, lists: Tensor, x: Tensor, owners: Tensor) -> Tensor:
+        """A step of `Backend.loop_shortlists`."""
+        words, out = self.words, _empty(x.shape[0], lists.shape[1])
+        scales, offsets = (None, None) if self.scales is None else self.scales
+        sizes = INT8 if self.kind == INT8 else FP32, *x.shape, words.shape[1], lists.shape[1]
+        self.run("listed_logits", *sizes, checked(x), words, scales, bias, offsets, lists, owners.long(), out)
+        return out
 
     def _multiply(self, a: Tensor, packed: Tensor, addend: Tensor | None, out: Tensor, sums: Tensor | None) -> Tensor:
         (rows, depth), columns = a.shape, out.shape[1]
@@ -130,9 +143,12 @@ class NativeMatrix(Matrix):
         return out
 
     def times(self, x: Tensor, addend: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-        if self.forth is None:
-            self.forth = self._quantize() if self.kind == INT8 else self._pack(self.weight, self.kind)
         outputs, inputs = self.weight.shape
+        if self.forth is None:
+            quantized = self.kind == INT8
+            self.forth = (
+                self._pack(self.words[:, : -(-inputs // 4)], FP32) if quantized else self._pack(self.weight, self.kind)
+            )
         assert x.shape[1] == inputs
         out = _empty(x.shape[0], outputs) if out is None else out
         return self._multiply(checked(x), self.forth, None if addend is None else addend.contiguous(), out, None)

@@ -30,7 +30,8 @@ _SIGNATURES = {  # after the number of threads
     "cross_entropy": "pnnpdnp",
     "log_softmax": "pnn",
     "top": "pnnnpp",
-    "listed_logits": "pppnnnppp",
+    "listed_logits": "nnnnn" + 8 * "p",
+    "squash_all": "ppn",
 }
 
 

@@ -69,32 +69,3 @@ int top(long threads, float *from, long rows, long size, long count, float *valu
     Rows p = {from, size, count, values, ids};
     return share_out(threads, top_row, &p, rows, 0, rows * size / 2);
 }
-
-typedef struct {
-    const float *x, *weight, *bias;
-    long size, rows, width;
-    const long *lists, *owners;
-    float *logits;
-} Listed;
-
-/* The first of a sentence's rows does them all, so that each word's weights are fetched once. */
-static void listed_rows(const void *arguments, long first, float *scratch) {
-    const Listed *p = arguments;
-    if (first && p->owners[first - 1] == p->owners[first]) return;
-    long end = first, n = p->size;
-    while (end < p->rows && p->owners[end] == p->owners[first]) end++;
-    const long *list = p->lists + p->owners[first] * p->width;
-    for (long k = 0; k < p->width; k++) {
-        for (long j = 0; j < n && k + 4 < p->width && list[k + 4] >= 0; j += 16)
-            __builtin_prefetch(p->weight + list[k + 4] * n + j);
-        for (long row = first; row < end; row++)
-            p->logits[row * p->width + k] =
-                list[k] < 0 ? -INFINITY : p->bias[list[k]] + dot(p->x + row * n, p->weight + list[k] * n, n);
-    }
-}
-
-int listed_logits(long threads, const float *x, const float *weight, const float *bias, long size, long rows,
-                  long width, const long *lists, const long *owners, float *logits) {
-    Listed p = {x, weight, bias, size, rows, width, lists, owners, logits};
-    return share_out(threads, listed_rows, &p, rows, 0, rows * width * size / 8);
-}
