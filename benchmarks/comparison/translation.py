@@ -9,7 +9,7 @@ from sacrebleu.metrics import BLEU
 
 from .bench import Bench
 from .data import LATENCY_LINES, TARGET, read_lines
-from .processes import Command
+from .processes import BenchmarkError, Command
 from .report import Target, alternate, figure, heading, row, verdict
 from .toolkit import Peer, Translated
 
@@ -56,6 +56,8 @@ def throughput(beam: int, bench: Bench) -> None:
     speeds, bleus, lengths = {}, {}, {}
     for name, runs in alternate(contenders, bench.rounds).items():
         outputs = runs[0].outputs
+        if not any(outputs):
+            raise BenchmarkError(f"{name}'s translations are all empty; delete its model in --work to train it again")
         bleus[name] = BLEU(tokenize="none", force=True).corpus_score(outputs, [references]).score
         lengths[name] = statistics.mean(len(output.split()) for output in outputs)
         remark = f"BLEU {bleus[name]:.2f}, {lengths[name]:.2f} words an output"
