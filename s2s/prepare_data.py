@@ -18,11 +18,15 @@ def _prepare(given: dict[str, Any]) -> None:
 
     from s2s.data.building import build_training_data, log_corpus
     from s2s.data.prepared import Prepared, check_destination, save_prepared
+    from s2s.data.workers import usable_cores
 
     folder = Path(config.output)
     check_destination(folder)
+    # The output's disk has room for a corpus; TMPDIR often has not.
+    scratch = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
     with log_file(not config.log.no_logfile) as log:
-        data = build_training_data(config.corpus, config.text, config.vocab, config.seed, config.vocab.shared_vocab)
+        options = config.corpus, config.text, config.vocab, config.seed, config.vocab.shared_vocab
+        data = build_training_data(*options, processes=config.workers or usable_cores(), scratch=scratch)
         log_corpus(data)
         save_prepared(folder, Prepared(data, config.corpus.max_seq_len))
         log.open(folder / "log")

@@ -1,4 +1,9 @@
-"""Files that are either whole or absent, and tensor files that carry their own checksum."""
+"""Files that are either whole or absent, and tensor files that carry their own checksum.
+
+Preparing data needs no tensors, so importing this module does not import torch.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import json
@@ -7,17 +12,18 @@ import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors
-import torch
-from torch import Tensor
 
 from s2s.errors import InputError, WriteError
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 PARTIAL = ".partial"  # the suffix of a file that is being written
 TENSOR_FILE_VERSION = 1
-_DTYPES = {torch.float32: "F32", torch.float64: "F64", torch.int64: "I64", torch.int32: "I32"}
+_DTYPES = {"torch.float32": "F32", "torch.float64": "F64", "torch.int64": "I64", "torch.int32": "I32"}
 
 
 class DamagedFileError(InputError):
@@ -81,6 +87,8 @@ def remove_file(path: Path) -> None:
 
 
 def _raw(tensor: Tensor) -> memoryview:
+    import torch
+
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
 
 
@@ -106,7 +114,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -
     for name in names:
         tensor = tensors[name]
         start, end = end, end + tensor.numel() * tensor.element_size()
-        header[name] = {"dtype": _DTYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": [start, end]}
+        header[name] = {"dtype": _DTYPES[str(tensor.dtype)], "shape": list(tensor.shape), "data_offsets": [start, end]}
     encoded = json.dumps(header).encode()
     encoded += b" " * (-len(encoded) % 8)
 

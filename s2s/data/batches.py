@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from s2s.data.corpus import Corpus, Side
+from s2s.data.grouping import Grouper, Runs, find_bounds
 from s2s.data.vocab import BOS, EOS, PAD
-
-_SOURCE_SLACK = 3  # a batch's padded sources may be this many times what is usual for its size
 
 
 class Batch(NamedTuple):
@@ -50,16 +49,7 @@ def cut(order: np.ndarray, budgets: list[tuple[np.ndarray, float]], most: int) -
     Each budget is the sentences' lengths and the most padded tokens in a run. A sentence that is
     over budget by itself gets its own run.
     """
-    runs, start = [], 0
-    while start < len(order):
-        count = most
-        for lengths, budget in budgets:
-            count = min(count, int(budget // max(1, lengths[order[start]])))
-            longest = np.maximum.accumulate(lengths[order[start : start + count]])
-            count = int(np.count_nonzero(longest * np.arange(1, len(longest) + 1) <= budget))
-        runs.append(order[start : start + max(1, count)])
-        start += max(1, count)
-    return runs
+    return list(Runs(order, find_bounds(len(order), [(lengths[order], budget) for lengths, budget in budgets], most)))
 
 
 def group(corpus: Corpus, indices: np.ndarray, size: int, unit: str) -> list[np.ndarray]:
@@ -67,11 +57,4 @@ def group(corpus: Corpus, indices: np.ndarray, size: int, unit: str) -> list[np.
 
     Sentences of equal lengths keep the order of `indices`.
     """
-    source, target = corpus.source.lengths + 1, corpus.target.lengths + 1
-    # Sources rise and fall in turn, so a batch that spans two target lengths still has like sources.
-    zigzag = np.where(target[indices] % 2, source[indices], -source[indices])
-    order = indices[np.lexsort((zigzag, target[indices]))]
-    if unit == "sentence":
-        return cut(order, [], size)
-    usual = size * max(1.0, source.sum() / target.sum())
-    return cut(order, [(target, size), (source, _SOURCE_SLACK * usual)], size)
+    return list(Grouper(corpus).group(indices, size, unit))

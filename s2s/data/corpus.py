@@ -1,10 +1,11 @@
 """A parallel corpus as flat arrays of token ids: 4 bytes a token and 16 a pair."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from s2s.data.arrays import blocks, spans
 from s2s.data.vocab import UNK
 
 
@@ -30,8 +31,20 @@ class Side:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    def lengths_in(self, span: slice) -> np.ndarray:
+        return np.diff(self.offsets[span.start : span.stop + 1])
+
+    def marked_lengths(self) -> np.ndarray:
+        """Lengths with an end marker, in the narrowest type that holds them: usually a byte a sentence."""
+        count = len(self.offsets) - 1
+        longest = max((int(self.lengths_in(span).max()) for span in spans(count)), default=0)
+        lengths = np.empty(count, np.min_scalar_type(longest + 1))
+        for span in spans(count):
+            lengths[span] = self.lengths_in(span) + 1
+        return lengths
+
     def unknown_rate(self) -> float:
-        return np.count_nonzero(self.ids[:, 0] == UNK) / max(1, len(self.ids))
+        return sum(int(np.count_nonzero(block[:, 0] == UNK)) for block in blocks(self.ids)) / max(1, len(self.ids))
 
 
 @dataclass(frozen=True)
@@ -44,5 +57,10 @@ class Corpus:
 
     def length_ratio(self, source_with_eos: bool) -> tuple[float, float]:
         """Mean and deviation of target length over source length, markers included."""
-        ratios = (self.target.lengths + 1) / (self.source.lengths + source_with_eos)
-        return float(ratios.mean()), float(ratios.std())
+
+        def ratios() -> Iterator[np.ndarray]:
+            for span in spans(len(self)):
+                yield (self.target.lengths_in(span) + 1) / (self.source.lengths_in(span) + source_with_eos)
+
+        mean = sum(part.sum() for part in ratios()) / len(self)
+        return float(mean), float(np.sqrt(sum(np.square(part - mean).sum() for part in ratios()) / len(self)))

@@ -1,8 +1,8 @@
 """The prepared-data folder: a corpus's arrays, to be memory-mapped, with its vocabularies and tokenizers."""
 
-import io
+import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,15 +12,17 @@ from s2s.config.data import TextConfig
 from s2s.config.documents import dump_yaml, read_yaml
 from s2s.config.kinds import COUNT, integer, pair
 from s2s.config.options import require
+from s2s.data.arrays import blocks, map_npy, npy_header
 from s2s.data.building import TrainingData
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
+from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 from s2s.storage import make_folder, remove_file, write_file
 
 FORMAT, VERSION = "s2s-data", 1
 MANIFEST = "data.yaml"  # written last, so an interrupted preparation has none
-_ARRAYS = ("source.ids.npy", "source.offsets.npy", "target.ids.npy", "target.offsets.npy")
+_CURE = "run python -m s2s.prepare_data on the text"
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,38 @@ class Prepared:
     max_seq_len: tuple[int, int]
 
 
-def _npy(array: np.ndarray) -> Iterator[bytes | memoryview]:
-    header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
-    yield header.getvalue()
-    yield array.data
+def _save_array(path: Path, array: np.ndarray) -> int:
+    """Returns the checksum of its data."""
+    checksum = 0
+
+    def summed(block: np.ndarray) -> bytes:
+        nonlocal checksum
+        content = block.tobytes()
+        checksum = zlib.crc32(content, checksum)
+        return content
+
+    write_file(path, itertools.chain([npy_header(array)], map(summed, blocks(array))))
+    return checksum
+
+
+def _load_side(folder: Path, side: str, checksums: dict[str, int], vocabs: Sequence[Vocabulary]) -> Side:
+    """Reads each file through once, which also brings it into the system's cache."""
+    names = f"{side}.ids.npy", f"{side}.offsets.npy"
+    ids, offsets = map_npy(folder / names[0], np.int32, 2), map_npy(folder / names[1], np.int64, 1)
+    sums, fits = [0, 0], ids.shape[1] == len(vocabs)
+    for block in blocks(ids):
+        sums[0] = zlib.crc32(block.data, sums[0])
+        fits = fits and all(block[:, k].max() < len(vocab) for k, vocab in enumerate(vocabs))
+    for block in blocks(offsets):
+        sums[1] = zlib.crc32(block.data, sums[1])
+    for name, checksum in zip(names, sums, strict=True):
+        require(checksum == int(checksums[name]), f"{folder / name} is damaged; {_CURE}")
+    require(fits, f"the vocabularies in {folder} do not match its token ids; {_CURE}")
+    return Side(ids, offsets)
 
 
 def check_destination(folder: Path) -> None:
+    require(folder.is_dir() or not folder.exists(), f"--output {folder} is a file; name a folder")
     for name in ("config.yaml", "config"):
         require(
             not ((folder / name).exists() and (folder / "vocab.src.0.json").exists()),
@@ -50,11 +76,10 @@ def save_prepared(folder: Path, prepared: Prepared) -> None:
     remove_file(folder / MANIFEST)
     for name, content in data.codec.files().items():
         write_file(folder / name, content)
-    arrays = corpus.source.ids, corpus.source.offsets, corpus.target.ids, corpus.target.offsets
     checksums = {}
-    for name, array in zip(_ARRAYS, map(np.ascontiguousarray, arrays), strict=True):
-        write_file(folder / name, _npy(array))
-        checksums[name] = zlib.crc32(array.data)
+    for side, part in (("source", corpus.source), ("target", corpus.target)):
+        for name, array in ((f"{side}.ids.npy", part.ids), (f"{side}.offsets.npy", part.offsets)):
+            checksums[name] = _save_array(folder / name, array)
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -69,26 +94,22 @@ def save_prepared(folder: Path, prepared: Prepared) -> None:
 
 
 def load_prepared(folder: Path) -> Prepared:
-    cure = "run python -m s2s.prepare_data on the text"
     require(
         (folder / MANIFEST).exists() or not (folder / "data.version").exists(),
-        f"--prepared-data {folder} was made by Sockeye; {cure}",
+        f"--prepared-data {folder} was made by Sockeye; {_CURE}",
     )
-    require((folder / MANIFEST).exists(), f"--prepared-data {folder} holds no finished preparation; {cure}")
+    require((folder / MANIFEST).exists(), f"--prepared-data {folder} holds no finished preparation; {_CURE}")
     manifest = read_yaml(folder / MANIFEST)
     try:
         version = COUNT.convert(manifest["version"])
         require(version <= VERSION, f"{folder} has format version {version}, from a later s2s; upgrade s2s")
         codec = Codec.load(folder, TextConfig.build(manifest["text"]), integer().convert(manifest["source_factors"]))
-        arrays = [np.load(folder / name, mmap_mode="r", allow_pickle=False) for name in _ARRAYS]
-        for name, array in zip(_ARRAYS, arrays, strict=True):
-            require(zlib.crc32(array.data) == int(manifest["crc32"][name]), f"{folder / name} is damaged; {cure}")
-        corpus = Corpus(Side(*arrays[:2]), Side(*arrays[2:]))
-        largest = [*corpus.source.ids.max(0), corpus.target.ids.max()]
-        for top, vocab in zip(largest, (*codec.source_vocabs, codec.target_vocab), strict=True):
-            require(top < len(vocab), f"the vocabularies in {folder} do not match its token ids; {cure}")
+        corpus = Corpus(
+            _load_side(folder, "source", manifest["crc32"], codec.source_vocabs),
+            _load_side(folder, "target", manifest["crc32"], [codec.target_vocab]),
+        )
         dropped = {reason: int(count) for reason, count in manifest["dropped"].items()}
         data = TrainingData(corpus, codec, dict(manifest["digests"]), dropped)
         return Prepared(data, pair(COUNT).convert(manifest["max_seq_len"]))
     except (OSError, EOFError, KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"--prepared-data {folder} is damaged ({error}); {cure}") from None
+        raise InputError(f"--prepared-data {folder} is damaged ({error}); {_CURE}") from None

@@ -144,7 +144,9 @@ def _blocks(source: _Source, encoding: str, name: str) -> Iterator[list[str]]:
 
     def checked(lines: list[str]) -> Iterator[list[str]]:
         nonlocal count
-        good = list(itertools.takewhile(lambda line: len(line) <= MAX_LINE_CHARS, lines))
+        good = lines
+        if max(map(len, lines), default=0) > MAX_LINE_CHARS:
+            good = list(itertools.takewhile(lambda line: len(line) <= MAX_LINE_CHARS, lines))
         count += len(good)
         if good:  # files that were joined together have byte-order marks further down
             yield [line.removesuffix("\r").removeprefix("\ufeff") for line in good]

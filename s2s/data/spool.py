@@ -1,19 +1,21 @@
-"""Room for text that is needed twice, since a pipe can be read only once."""
+"""Room for data that is needed twice, since a pipe can be read only once and a corpus may not fit in memory."""
 
 import contextlib
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO
 
 from s2s.errors import WriteError
 
-_IN_MEMORY = 32 * 1024 * 1024  # bytes; more goes to TMPDIR
+IN_MEMORY = 1 << 20  # bytes
 
 
 @contextlib.contextmanager
-def spool_file() -> Iterator[IO[bytes]]:
+def spool_file(folder: Path | None = None) -> Iterator[IO[bytes]]:
+    """It has no name, so nothing is left however the process ends. The default `folder` is TMPDIR."""
     try:
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY) as file:
+        with tempfile.SpooledTemporaryFile(IN_MEMORY, dir=folder) as file:
             yield file
     except OSError as error:
-        raise WriteError(f"a temporary file in {tempfile.gettempdir()} (TMPDIR)", error) from None
+        raise WriteError(f"a temporary file in {folder or tempfile.gettempdir() + ' (TMPDIR)'}", error) from None

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from typing import Literal
 
 from s2s.config.data import TextConfig
 
@@ -17,15 +18,19 @@ def is_blank(line: str) -> bool:
 
 def squeeze(line: str) -> str:
     """Words with single spaces between them. Any Unicode white space, or a NUL, separates words."""
+    if line.isprintable() and "  " not in line:  # no other white space, and nothing of zero width, is printable
+        return line.strip(" ")
     return "" if is_blank(line) else " ".join(line.replace("\0", " ").split())
 
 
 def normalize(line: str, form: str) -> str:
     """`squeeze`, with accents in one form: nfc, nfd or none."""
-    if form != "none":
-        # Ordering a run of accents takes quadratic time, so an absurdly long run is normalised in parts.
-        parts = _LONG_RUN.split(line) if len(line) > 5000 else [line]
-        line = "".join(unicodedata.normalize("NFC" if form == "nfc" else "NFD", part) for part in parts)
+    if form != "none" and not line.isascii():
+        name: Literal["NFC", "NFD"] = "NFC" if form == "nfc" else "NFD"
+        if len(line) > 5000:  # ordering a run of accents takes quadratic time, so an absurdly long one goes in parts
+            line = "".join(unicodedata.normalize(name, part) for part in _LONG_RUN.split(line))
+        else:
+            line = unicodedata.normalize(name, line)
     return squeeze(line)
 
 

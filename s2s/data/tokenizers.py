@@ -10,11 +10,13 @@ from s2s.errors import InputError
 
 SPACE = "\u2581"
 SUBWORD_KINDS = ("bpe", "unigram")
-# Two characters mean something to sentencepiece. In text they are swapped for kinds of white space,
-# which cleaned text never holds.
-_HIDE = str.maketrans({SPACE: "\u2003", "\u2585": "\u2002"})
 _SHOW = str.maketrans({"\u2003": SPACE, "\u2002": "\u2585", SPACE: " "})
 _MAX_LEARNT_CHARS = 1000  # longer lines are learnt from in parts
+
+
+def _hide(text: str) -> str:
+    """Two characters mean something to sentencepiece. They are swapped for white space, which cleaned text lacks."""
+    return text.replace(SPACE, "\u2003").replace("\u2585", "\u2002")
 
 
 class Tokenizer:
@@ -45,7 +47,7 @@ class CharTokenizer(Tokenizer):
     separator = (SPACE,)
 
     def split(self, text: str) -> list[str]:
-        return list(text.translate(_HIDE).replace(" ", SPACE))
+        return list(_hide(text).replace(" ", SPACE))
 
     def join(self, tokens: Sequence[str]) -> str:
         return " ".join("".join(tokens).translate(_SHOW).split())
@@ -68,7 +70,7 @@ class SubwordTokenizer(CharTokenizer):
             raise InputError(f"{origin} is damaged; restore it from a copy") from None
 
     def split(self, text: str) -> list[str]:
-        return self.processor.encode(text.translate(_HIDE), out_type=str)
+        return self.processor.encode(_hide(text), out_type=str)
 
     def inventory(self) -> list[str]:
         return [self.processor.id_to_piece(k) for k in range(len(SPECIALS), self.processor.get_piece_size())]
@@ -83,7 +85,7 @@ def learn_subwords(kind: str, lines: Sequence[str], size: int) -> SubwordTokeniz
     import sentencepiece
 
     parts = [
-        line[start : start + _MAX_LEARNT_CHARS].translate(_HIDE)
+        _hide(line[start : start + _MAX_LEARNT_CHARS])
         for line in lines
         for start in range(0, len(line), _MAX_LEARNT_CHARS)
     ]

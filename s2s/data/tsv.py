@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from s2s.config.kinds import shown
-from s2s.data.reader import MAX_LINE_CHARS, display_name, read_lines
+from s2s.data.reader import MAX_LINE_CHARS, display_name, read_blocks
 from s2s.data.spool import spool_file
 from s2s.data.text import is_blank
 from s2s.errors import InputError
@@ -36,6 +36,9 @@ class _Evidence:
 
     def add(self, line: str) -> None:
         if self.malformed:
+            return
+        if self.bare and not self.open and '"' not in line:  # all that such a line can still show
+            self.bare_comma += "," in line
             return
         line, self.open, position = self.open + line, "", 0
         while position < len(line):
@@ -83,9 +86,10 @@ def _unquoted(lines: Iterable[str], name: str) -> Iterator[tuple[int, list[str]]
 def _rows(path: str, encoding: str, quoting: str) -> Iterator[tuple[int, list[str]]]:
     name, evidence = display_name(path), _Evidence()
     with spool_file() as spool:
-        for line in read_lines(path, encoding):
-            evidence.add(line)
-            spool.write(line.encode() + b"\n")
+        for block in read_blocks(path, encoding):
+            for line in block:
+                evidence.add(line)
+            spool.write("\n".join([*block, ""]).encode())
         spool.seek(0)
         lines = (line[:-1].decode() for line in spool)
         quoted = quoting == "csv" or (quoting == "auto" and evidence.is_spreadsheet())
@@ -127,6 +131,9 @@ def read_tsv(path: str, encoding: str, quoting: str, header: str) -> Iterator[tu
     """Line number, source and target of each row that is not blank."""
     name, first = display_name(path), True
     for number, cells in _rows(path, encoding, quoting):
+        if not first and len(cells) == 2 and not (is_blank(cells[0]) or is_blank(cells[1])):
+            yield number, cells[0], cells[1]
+            continue
         if all(map(is_blank, cells)):
             continue
         where = f"{name}, line {number}"

@@ -1,18 +1,27 @@
-"""Where a run's token arrays come from: prepared data, or the text."""
+"""Where a run's token arrays come from: prepared data, the run's own copy, or the text."""
 
+import logging
 from pathlib import Path
+
+import torch
 
 from s2s.config.commands import TrainConfig
 from s2s.config.options import require
 from s2s.data.building import TrainingData, build_training_data
+from s2s.data.cache import Cache
+from s2s.data.codec import Codec
 from s2s.data.prepared import Prepared
 from s2s.model.description import Description
 from s2s.training import inheritance
+
+logger = logging.getLogger("s2s.training")
 
 
 class Feed:
     def __init__(self, states: Path, writes: bool) -> None:
         self.states, self.writes = states, writes
+        self.cache: Cache | None = None
+        self.data: TrainingData | None = None
 
     def load(self, config: TrainConfig, base: Description | None, prepared: Prepared | None, seed: int) -> TrainingData:
         """`base` is the model whose vocabularies and tokenizers the run must keep, if there is one."""
@@ -31,17 +40,30 @@ class Feed:
         else:
             if base:
                 inheritance.check_vocab_files(options.vocab, base.codec, "the model that training goes on from")
-            shared = options.vocab.shared_vocab or tied
-            codec = base.codec if base else None
-            data = build_training_data(options.corpus, options.text, options.vocab, seed, shared, codec)
+            data = self._from_text(config, base.codec if base else None, seed, options.vocab.shared_vocab or tied)
         require(
             not tied or data.codec.source_vocabs[0] == data.codec.target_vocab,
             "--weight-tying of both embeddings needs one vocabulary; make it with --shared-vocab",
         )
         return data
 
+    def _from_text(self, config: TrainConfig, codec: Codec | None, seed: int, shared: bool) -> TrainingData:
+        options = config.data
+        self.cache = Cache(self.states / "data", options.corpus)
+        data = earlier = self.cache.open(codec) if codec and codec.config == options.text else None
+        if data is None or not self.cache.is_text_untouched():
+            settings = options.corpus, options.text, options.vocab, seed, shared, codec
+            data = build_training_data(*settings, processes=torch.get_num_threads(), earlier=earlier)
+        if data is earlier:
+            logger.info("The text is unchanged: using its token arrays in %s", self.cache.folder)
+        self.data = data
+        return data
+
     def keep(self) -> None:
-        """The run has been accepted."""
+        """The run has been accepted, so the arrays made from its text may go into its folder."""
+        if self.writes and self.cache and self.data:
+            self.cache.save(self.data)
 
     def close(self) -> None:
-        """The run is over."""
+        """The run is over. Temporary arrays leave the disk with the last reference to them."""
+        self.cache = self.data = None

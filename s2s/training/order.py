@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from s2s.config.training import BatchConfig
-from s2s.data.batches import group
 from s2s.data.corpus import Corpus
+from s2s.data.grouping import Grouper, Runs
 
 
 @dataclass
@@ -23,23 +23,33 @@ class DataOrder:
 
     def __init__(self, corpus: Corpus, config: BatchConfig, seed: int, position: Position) -> None:
         self.corpus, self.config, self.seed, self.position = corpus, config, seed, position
-        self.batches = self._plan()
-        # Every epoch's batches have these shapes.
-        usual = group(corpus, np.arange(len(corpus)), config.batch_size, config.batch_type)
-        source, target = corpus.source.lengths, corpus.target.lengths
-        self.epoch_updates = -(-len(usual) // config.update_interval)
-        self.largest = max(usual, key=lambda batch: len(batch) * (source[batch].max() + target[batch].max())).copy()
+        self.grouper = Grouper(corpus)
+        self.epoch_updates, self.largest = self._survey()
+        self.batches, self.waiting = self._plan()
 
-    def _plan(self) -> list[np.ndarray]:
+    def _everyone(self) -> np.ndarray:
+        return np.arange(len(self.corpus), dtype=np.int32 if len(self.corpus) < 2**31 else np.int64)
+
+    def _survey(self) -> tuple[int, np.ndarray]:
+        """The updates of an epoch, and its largest batch. Every epoch's batches have the same shapes."""
+        usual = self.grouper.group(self._everyone(), self.config.batch_size, self.config.batch_type)
+        return -(-len(usual) // self.config.update_interval), self.grouper.largest(usual).astype(np.int64)
+
+    def _plan(self) -> tuple[Runs, np.ndarray]:
+        """The batches of the epoch's last stage, and the numbers of those still to come."""
         stages, current = self.position.stages, [self.config.batch_size, self.config.batch_type]
         if not stages or stages[-1][:2] != current:
             stages.append([*current, 0])
         rng = np.random.default_rng([self.seed, self.position.epoch])
-        left = [rng.permutation(len(self.corpus))]
-        for size, unit, taken in stages:
-            batches = group(self.corpus, np.concatenate(left), size, unit)
-            left = [batches[k] for k in rng.permutation(len(batches))[taken:]]
-        return left[::-1]
+        left = self._everyone()
+        rng.shuffle(left)
+        for number, (size, unit, taken) in enumerate(stages, 1):
+            batches = self.grouper.group(left, size, unit)
+            waiting = rng.permutation(len(batches))[taken:]
+            if number < len(stages):
+                left = batches.join(waiting)
+                del batches  # so that two orders are never held at once
+        return batches, waiting
 
     @property
     def epochs(self) -> float:
@@ -48,10 +58,12 @@ class DataOrder:
     def take(self) -> list[np.ndarray]:
         """The batches of one update, which never spans two epochs."""
         position = self.position
-        taken = [self.batches.pop() for _ in range(min(self.config.update_interval, len(self.batches)))]
+        taken = [self.batches[number].astype(np.int64) for number in self.waiting[: self.config.update_interval]]
+        self.waiting = self.waiting[len(taken) :]
         position.stages[-1][2] += len(taken)
         position.sentences += sum(map(len, taken))
-        if not self.batches:
+        if not len(self.waiting):
             position.epoch, position.sentences, position.stages = position.epoch + 1, 0, []
-            self.batches = self._plan()
+            del self.batches
+            self.batches, self.waiting = self._plan()
         return taken

@@ -1,0 +1,76 @@
+"""Arrays that may be larger than memory: mapped from files, and gone through a block at a time."""
+
+import io
+import mmap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from s2s.data.spool import IN_MEMORY
+
+BLOCK = 1 << 16  # rows
+_BLOCKS_MAPPED = 64  # in a pass over a file
+
+
+def spans(count: int) -> Iterator[slice]:
+    return (slice(start, min(count, start + BLOCK)) for start in range(0, count, BLOCK))
+
+
+def blocks(array: np.ndarray) -> Iterator[np.ndarray]:
+    """Pages of a file go back to the system's cache on the way, so that a pass does not swell the process."""
+    for number, span in enumerate(spans(len(array)), 1):
+        yield array[span]
+        if isinstance(array.base, mmap.mmap) and (number % _BLOCKS_MAPPED == 0 or span.stop == len(array)):
+            array.base.madvise(mmap.MADV_DONTNEED)
+
+
+def npy_header(array: np.ndarray) -> bytes:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+    )
+    return header.getvalue()
+
+
+def map_npy(path: Path, dtype: type, dimensions: int) -> np.ndarray:
+    """Raises ValueError unless the file holds such an array, and all of it."""
+    with open(path, "rb") as file:
+        np.lib.format.read_magic(file)
+        shape, by_columns, found = np.lib.format.read_array_header_1_0(file)
+        if by_columns or found != dtype or len(shape) != dimensions:
+            raise ValueError(f"{path.name} holds another kind of array")
+        start, mapping = file.tell(), mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if len(mapping) != start + found.itemsize * int(np.prod(shape)):
+        raise ValueError(f"{path.name} has the wrong size")
+    return np.ndarray(shape, found, mapping, start)
+
+
+class GrowingArray:
+    """Rows, appended to a spool file."""
+
+    def __init__(self, file: IO[bytes], dtype: type, *row: int) -> None:
+        self.file, self.dtype, self.row, self.count = file, dtype, row, 0
+
+    def append(self, rows: np.ndarray) -> None:
+        self.file.write(rows.astype(self.dtype, copy=False).tobytes())
+        self.count += len(rows)
+
+    def translate(self, tables: Sequence[np.ndarray]) -> None:
+        """Look each value up in its column's table, in place."""
+        row_bytes = len(tables) * np.dtype(self.dtype).itemsize
+        for span in spans(self.count):
+            self.file.seek(span.start * row_bytes)
+            rows: np.ndarray = np.frombuffer(self.file.read((span.stop - span.start) * row_bytes), self.dtype)
+            columns = [table.take(rows[k :: len(tables)]) for k, table in enumerate(tables)]
+            self.file.seek(span.start * row_bytes)
+            self.file.write(np.stack(columns, 1, dtype=self.dtype).tobytes())
+
+    def finish(self) -> np.ndarray:
+        """The array, read-only. It outlasts the closing of the file."""
+        is_small = self.file.seek(0, io.SEEK_END) <= IN_MEMORY
+        self.file.seek(0)
+        self.file.flush()
+        content = self.file.read() if is_small else mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.ndarray((self.count, *self.row), self.dtype, content)

@@ -1,0 +1,149 @@
+"""The first pass over training text: it checks and cleans the pairs, takes their digests, and keeps them in chunks."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from s2s.config.data import ParallelFiles, TextConfig
+from s2s.data.pace import Pace
+from s2s.data.parallel import check_factors, read_together
+from s2s.data.slips import SlipWatch
+from s2s.data.text import SOURCE, TARGET, normalize
+from s2s.data.tsv import read_tsv
+from s2s.data.workers import Workers
+from s2s.errors import InputError
+
+CHUNK_CHARS = 1 << 20
+_STEP = 64  # rows between looks at a chunk's size
+
+Chunk = list[bytes]  # source, target and each factor: cleaned lines in UTF-8, each ending in LF
+
+
+class _Raw(NamedTuple):
+    lines: np.ndarray  # the rows' line numbers
+    columns: list[str]  # source, target and each factor, with LF between the rows
+
+
+class _Cleaned(NamedTuple):
+    chunk: Chunk
+    factors: bytes  # as their digest takes them
+    lines: np.ndarray
+    lengths: np.ndarray  # (2, pairs), in characters
+    blank: int  # pairs left out, with nothing on either side
+
+
+def _in_columns(rows: Iterator[tuple[str, ...]]) -> Iterator[tuple[int, list[str]]]:
+    """How many rows, and their columns. The rows before a fault are delivered before it is raised."""
+    fault, more = None, True
+    while more:
+        parts, count, size = [], 0, 0
+        while more and size < CHUNK_CHARS:
+            some: list[tuple[str, ...]] = []
+            try:
+                some.extend(itertools.islice(rows, _STEP))
+            except InputError as error:
+                fault = error
+            if some:
+                parts.append(["\n".join(column) for column in zip(*some, strict=True)])
+                count, size = count + len(some), size + sum(map(len, parts[-1]))
+            more = len(some) == _STEP
+        if count:
+            yield count, ["\n".join(column) for column in zip(*parts, strict=True)]
+    if fault:
+        raise fault
+
+
+def _read(files: ParallelFiles) -> Iterator[_Raw]:
+    if not files.pairs:
+        assert files.source and files.target
+        line = 1
+        for count, columns in _in_columns(read_together([files.source, files.target, *files.factors], files.encoding)):
+            yield _Raw(np.arange(line, line + count), columns)
+            line += count
+        return
+    rows = read_tsv(files.pairs, files.encoding, files.quoting, files.header)
+    cells = ((str(line), source.replace("\n", " "), target.replace("\n", " ")) for line, source, target in rows)
+    for _, (lines, *columns) in _in_columns(cells):
+        yield _Raw(np.array(lines.split(), np.int64), columns)
+
+
+def _joined(lines: Sequence[str]) -> bytes:
+    return "\n".join([*lines, ""]).encode()
+
+
+@dataclass(frozen=True)
+class _Cleaner:
+    text: TextConfig
+    factor_files: tuple[str, ...]
+
+    def __call__(self, raw: _Raw) -> _Cleaned:
+        forms = self.text.unicode_normalization
+        columns = []
+        for index, column in enumerate(raw.columns):
+            form = forms[TARGET if index == TARGET else SOURCE]
+            cased = column.lower() if self.text.lowercase and index <= TARGET else column
+            columns.append([normalize(line, form) for line in cased.split("\n")])
+        if self.factor_files:
+            self._check_factors(raw.lines, columns[SOURCE], columns[2:])
+        lengths = np.array([list(map(len, column)) for column in columns[:2]], np.int32)
+        filled = lengths.any(0)
+        if not filled.all():
+            columns = [list(itertools.compress(column, filled)) for column in columns]
+        count = len(columns[SOURCE])
+        factors = _joined(list(map("\t".join, zip(*columns[2:], strict=True)))) or b"\n" * count
+        return _Cleaned(
+            list(map(_joined, columns)), factors, raw.lines[filled], lengths[:, filled], len(filled) - count
+        )
+
+    def _check_factors(self, lines: np.ndarray, sources: list[str], factors: list[list[str]]) -> None:
+        words = np.array([[line.count(" ") + bool(line) for line in column] for column in (sources, *factors)])
+        for row in np.flatnonzero((words != words[0]).any(0)):
+            places = [f"{path}, line {lines[row]}" for path in self.factor_files]
+            check_factors(sources[row], [column[row] for column in factors], places)
+
+
+class CleanText:
+    """The pairs that are not blank on both sides, in `file`. Iterating gives their chunks."""
+
+    def __init__(self, file: IO[bytes], files: ParallelFiles, text: TextConfig, workers: Workers) -> None:
+        self.file = file
+        self.pairs = self.blank = self.usable = 0
+        self.counts: list[int] = []  # each chunk's pairs
+        self.sizes: list[list[int]] = []  # and its columns' bytes
+        hashes = {name: hashlib.sha256() for name in ("source", "target", "factors")}
+        slips, pace = SlipWatch(files.name), Pace("Read")
+        for part in workers.map(_Cleaner(text, files.factors), _read(files)):
+            for digest, content in zip(hashes.values(), (*part.chunk[:2], part.factors), strict=True):
+                digest.update(content)
+            for column in part.chunk:
+                file.write(column)
+            self.counts.append(len(part.lines))
+            self.sizes.append(list(map(len, part.chunk)))
+            self.pairs += len(part.lines)
+            self.blank += part.blank
+            self.usable += int(np.count_nonzero(part.lengths.all(0)))
+            slips.add(part.lines, part.lengths)
+            pace.add(len(part.lines))
+        slips.check()
+        self.digests = {name: digest.hexdigest() for name, digest in hashes.items()}
+
+    def __iter__(self) -> Iterator[Chunk]:
+        self.file.seek(0)
+        return (list(map(self.file.read, sizes)) for sizes in self.sizes)
+
+    def sample(self, most_pairs: int, most_bytes: int, seed: int) -> tuple[list[str], list[str]]:
+        """Sources and targets of random pairs, in the text's order: all of them, if they are within both limits."""
+        size = sum(sum(sizes[:2]) for sizes in self.sizes)
+        count = min(self.pairs, most_pairs, max(1, self.pairs * most_bytes // size))
+        chosen = np.sort(np.random.default_rng(seed).choice(self.pairs, count, replace=False))
+        sample: tuple[list[str], list[str]] = [], []
+        for chunk, (start, end) in zip(self, itertools.pairwise(np.cumsum([0, *self.counts])), strict=True):
+            rows = (chosen[slice(*chosen.searchsorted([start, end]))] - start).tolist()
+            for side, column in zip(sample, chunk, strict=False):
+                lines = column.split(b"\n")
+                side.extend(lines[row].decode() for row in rows)
+        return sample
