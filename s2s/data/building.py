@@ -104,7 +104,8 @@ class _GrowingSide:
         self.ids.append(np.stack(columns, 1))
 
     def finish(self, streams: Sequence[Census], vocabs: Sequence[Vocabulary]) -> Side:
-        self.ids.translate([np.array(v.encode(s.numbers), np.int32) for s, v in zip(streams, vocabs, strict=True)])
+        both = zip(streams, vocabs, strict=True)
+        self.ids.translate([np.array(vocab.encode(stream.tokens.numbers), np.int32) for stream, vocab in both])
         return Side(self.ids.finish(), self.offsets.finish())
 
 

@@ -7,28 +7,17 @@ tokens and their counts alone, not on which process met them first.
 
 import os
 from array import array
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from s2s.data.cleaning import Chunk
 from s2s.data.tokenizers import Tokenizer
+from s2s.data.words import Index, WordIndex
 
-MOST_REMEMBERED = 500_000  # words or tokens of one stream in one process; then it starts afresh
-_END = -1  # of a line
-_END_WORD = b"\0"  # cleaned text has no NUL
-_SLICE = 1 << 15  # bytes, whose words stay in the processor's cache
-
-
-class _Memo(dict):
-    def __init__(self, make: Callable[[Any], Any]) -> None:
-        self.make = make
-
-    def __missing__(self, key: Any) -> Any:
-        value = self[key] = self.make(key)
-        return value
+MOST_REMEMBERED = 1_000_000  # words or tokens of one stream in one process; then it starts afresh
 
 
 class Stream(NamedTuple):
@@ -49,65 +38,58 @@ class Numbered(NamedTuple):
 
 
 class _Numberer:
-    """Gives the tokens that `tokenizer.split` gives for each line, by the quickest way for its kind."""
+    """Gives the tokens that `tokenizer.split` gives for each line, by the quickest way for its kind.
 
-    def __init__(self, kind: str, tokenizer: Tokenizer) -> None:
+    Each way takes a chunk's text, and returns the lines' numbers end to end and how many each line has.
+    """
+
+    def __init__(self, kind: str, tokenizer: Tokenizer, text_bytes: int) -> None:
         self.kind, self.tokenizer = kind, tokenizer
-        self.numbers, self.words = _Memo(self._new_token), _Memo(self._new_word)
-        self.new: list[str] = []
-        self.starts_word = bytearray()  # by number
+        self.words, self.tokens = WordIndex(text_bytes if kind in ("word", "bpe") else 0), Index[str]()
+        self.pieces, self.piece_offsets = array("i"), array("q", [0])  # of each word
+        self.starts_word = bytearray()  # for each token
 
-    def _new_token(self, token: str) -> int:
-        self.new.append(token)
-        self.starts_word.append(self.tokenizer.starts_word(token))
-        return len(self.starts_word) - 1
-
-    def _new_word(self, word: bytes) -> int | bytes:
-        if self.kind == "word":
-            return _END if word == _END_WORD else self._new_token(word.decode())
-        pieces = [_END] if word == _END_WORD else map(self.numbers.__getitem__, self.tokenizer.split(word.decode()))
-        return array("i", pieces).tobytes()
-
-    def _by_words(self, text: bytes) -> np.ndarray:
+    def _by_words(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
         """No BPE merge crosses a space, so a word is cut once, and looked up from then on."""
-        parts, start = [np.empty(0, np.int32)], 0
-        while start < len(text):
-            end = text.find(b"\n", start + _SLICE) + 1 or len(text)
-            words = text[start:end].replace(b"\n", b" %s " % _END_WORD).split()
-            found = map(self.words.__getitem__, words)
-            if self.kind == "word":
-                parts.append(np.fromiter(found, np.int32, len(words)))
-            else:
-                parts.append(np.frombuffer(b"".join(found), np.int32))
-            start = end
-        return np.concatenate(parts)
+        words, counts = self.words.number_text(text)
+        for word in self.words.since(len(self.piece_offsets) - 1):
+            self.pieces.extend(self.tokens.number(self.tokenizer.split(word.decode())))
+            self.piece_offsets.append(len(self.pieces))
+        offsets = np.frombuffer(self.piece_offsets, np.int64)
+        starts = offsets.take(words)
+        sizes = offsets.take(words + 1) - starts
+        before = np.concatenate([[0], np.cumsum(sizes)])
+        places = np.repeat(starts - before[:-1], sizes) + np.arange(before[-1])
+        return np.frombuffer(self.pieces, np.int32).take(places), np.diff(before[np.cumsum(counts)], prepend=0)
 
-    def _by_characters(self, text: bytes) -> np.ndarray:
+    def _by_characters(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
         codes = np.frombuffer(text.decode().encode("utf-32-le"), "<i4")
-        counts = np.bincount(codes)
-        table = np.full(len(counts), _END, np.int32)
-        for code in set(np.flatnonzero(counts).tolist()) - {ord("\n")}:
-            table[code] = self.numbers[self.tokenizer.split(chr(code))[0]]
-        return table.take(codes)
+        is_end = codes == ord("\n")
+        codes = codes[~is_end]
+        table = np.bincount(codes).astype(np.int32)
+        present = np.flatnonzero(table)
+        table[present] = self.tokens.number(self.tokenizer.split("".join(map(chr, present))))
+        return table.take(codes), np.diff(np.flatnonzero(is_end), prepend=-1) - 1
 
-    def _by_lines(self, text: bytes) -> np.ndarray:
+    def _by_lines(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
         """Rounding settles a unigram model's ties, so a word's pieces can depend on the words before it."""
-        found = array("i")
+        numbers, ends = array("i"), [0]
         for line in text.decode().split("\n")[:-1]:
-            found.extend(map(self.numbers.__getitem__, self.tokenizer.split(line)))
-            found.append(_END)
-        return np.frombuffer(found, np.int32)
+            numbers.extend(self.tokens.number(self.tokenizer.split(line)))
+            ends.append(len(numbers))
+        return np.frombuffer(numbers, np.int32), np.diff(ends)
 
     def number(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
-        """The lines' numbers end to end, and how many each line has."""
-        if max(len(self.words), len(self.numbers)) > MOST_REMEMBERED:
-            for memory in (self.words, self.numbers, self.starts_word):
-                memory.clear()
-        self.new = []
-        ways = {"word": self._by_words, "bpe": self._by_words, "char": self._by_characters}
-        marked = ways.get(self.kind, self._by_lines)(text)
-        is_end = marked == _END
-        return marked[~is_end], np.diff(np.flatnonzero(is_end), prepend=-1) - 1
+        """Also notes which tokens are `new`, and how many were `known`."""
+        self.known = len(self.starts_word)
+        if self.kind == "word":
+            found = self.words.number_text(text)
+            self.new = [word.decode() for word in self.words.since(self.known)]
+        else:
+            found = {"bpe": self._by_words, "char": self._by_characters}.get(self.kind, self._by_lines)(text)
+            self.new = self.tokens.since(self.known)
+        self.starts_word.extend(map(self.tokenizer.starts_word, self.new))
+        return found
 
     def word_indices(self, numbers: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """For each token, the word of the whole chunk that it is part of."""
@@ -124,9 +106,9 @@ class ChunkNumberer:
         self.numberers: list[_Numberer] = []
 
     def __call__(self, chunk: Chunk) -> Numbered:
-        if not self.numberers:
-            self.numberers += map(_Numberer, self.kinds, self.tokenizers)
-            self.numberers += (_Numberer("word", Tokenizer()) for _ in chunk[2:])
+        if not self.numberers or any(max(len(n.words), len(n.tokens)) > MOST_REMEMBERED for n in self.numberers):
+            self.numberers = list(map(_Numberer, self.kinds, self.tokenizers, map(len, chunk)))
+            self.numberers += (_Numberer("word", Tokenizer(), len(text)) for text in chunk[2:])
         columns = [numberer.number(text) for numberer, text in zip(self.numberers, chunk, strict=True)]
         if len(columns) > 2:  # every piece of a word gets the word's factors
             words = self.numberers[0].word_indices(*columns[0])
@@ -136,8 +118,8 @@ class ChunkNumberer:
         keep = filled & (lengths[0] <= self.limits[0]) & (lengths[1] <= self.limits[1])
         streams = []
         for numberer, (numbers, counts) in zip(self.numberers, columns, strict=True):
-            kept, known = np.repeat(keep, counts), len(numberer.starts_word) - len(numberer.new)
-            streams.append(Stream(known, numberer.new, numbers[kept], numbers[~kept]))
+            kept = np.repeat(keep, counts)
+            streams.append(Stream(numberer.known, numberer.new, numbers[kept], numbers[~kept]))
         return Numbered(os.getpid(), streams, lengths[:, keep], int((~filled).sum()), int((filled & ~keep).sum()))
 
 
@@ -145,16 +127,15 @@ class Census:
     """One stream's tokens from all processes. Like Sockeye's, its counts include the pairs that are dropped."""
 
     def __init__(self) -> None:
-        self.numbers: defaultdict[str, int] = defaultdict()
-        self.numbers.default_factory = self.numbers.__len__
+        self.tokens = Index[str]()
         self.totals = array("q")
         self.tables: dict[int, array] = {}  # for each process, from its numbers to these
 
     def add(self, process: int, stream: Stream) -> np.ndarray:
-        """The kept tokens, as indices into `numbers`."""
+        """The kept tokens, by their numbers in `tokens`."""
         table = self.tables.setdefault(process, array("i"))
-        table[stream.known :] = array("i", map(self.numbers.__getitem__, stream.new))
-        self.totals.extend([0] * (len(self.numbers) - len(self.totals)))
+        table[stream.known :] = array("i", self.tokens.number(stream.new))
+        self.totals.extend([0] * (len(self.tokens) - len(self.totals)))
         kept, dropped = (np.frombuffer(table, np.int32).take(part) for part in (stream.kept, stream.dropped))
         for part in (kept, dropped):
             np.add.at(np.frombuffer(self.totals, np.int64), part, 1)
@@ -162,5 +143,5 @@ class Census:
 
     def counts(self) -> Counter[str]:
         counts = Counter[str]()
-        dict.update(counts, zip(self.numbers, self.totals, strict=True))
+        dict.update(counts, zip(self.tokens.numbers, self.totals, strict=True))
         return counts

@@ -1,5 +1,6 @@
 """Tokens to ids and back."""
 
+import heapq
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -38,8 +39,11 @@ class Vocabulary:
         cls, counts: Mapping[str, int], most: int = 0, min_count: int = 1, multiple: int | None = None
     ) -> "Vocabulary":
         """In Sockeye's order: falling count, with ties in reverse string order."""
-        ranked = sorted(((count, token) for token, count in counts.items() if token != "<unk>"), reverse=True)
-        kept = [_ESCAPED.get(token, token) for count, token in ranked if max(count, 1) >= min_count]
+        least = min(heapq.nlargest(most + 1, counts.values()), default=0) if most else 0  # <unk> may be among them
+        ranked = [token for token, count in counts.items() if count >= least and max(count, 1) >= min_count]
+        ranked.sort(reverse=True)
+        ranked.sort(key=counts.__getitem__, reverse=True)
+        kept = [_ESCAPED.get(token, token) for token in ranked if token != "<unk>"]
         entries = [*SPECIALS, *kept[: most or None]]
         filler = range(len(entries), len(entries) + -len(entries) % (multiple or 1))
         return cls(entries + [f"<pad{k}>" + " " * (f"<pad{k}>" in counts) for k in filler])
