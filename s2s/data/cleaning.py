@@ -90,7 +90,7 @@ class _Cleaner:
         if self.factor_files:
             self._check_factors(raw.lines, columns[SOURCE], columns[2:])
         lengths = np.array([list(map(len, column)) for column in columns[:2]], np.int32)
-        filled = lengths.any(0)
+        filled = lengths.max(0) > 0
         if not filled.all():
             columns = [list(itertools.compress(column, filled)) for column in columns]
         count = len(columns[SOURCE])

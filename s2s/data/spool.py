@@ -15,7 +15,7 @@ IN_MEMORY = 1 << 20  # bytes
 def spool_file(folder: Path | None = None) -> Iterator[IO[bytes]]:
     """It has no name, so nothing is left however the process ends. The default `folder` is TMPDIR."""
     try:
-        with tempfile.SpooledTemporaryFile(IN_MEMORY, dir=folder) as file:
+        with tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder) if folder else None) as file:
             yield file
     except OSError as error:
         raise WriteError(f"a temporary file in {folder or tempfile.gettempdir() + ' (TMPDIR)'}", error) from None
