@@ -115,6 +115,13 @@ def test_the_arrays_are_what_the_codec_gives(tmp_path, monkeypatch, small_parts,
     assert codec.target_vocab == Vocabulary.build(dict.fromkeys(codec.target_tokenizer.inventory(), 0) | counts)
 
 
+@pytest.mark.parametrize("kind", ["word", "char", "bpe", "unigram"])
+def test_whole_chunks_may_be_blank(tmp_path, small_parts, kind):
+    write_corpus(tmp_path, [("", "")] * 64 + [("", "a")] * 64 + [("a", "")] * 64 + [("a", "a")], [])
+    log = run("prepare_data", text_flags(tmp_path), "--workers 1 --tokenizer", kind, "-o", tmp_path / "p").ok().err
+    assert "1 kept, 192 dropped (192 empty" in log
+
+
 @given(st.lists(st.lists(st.lists(st.sampled_from([*ODD, "w" * 8, "w" * 9, "w" * 26, "w" * 23 + "é"])))))
 def test_words_that_share_a_slot_or_a_beginning_are_told_apart(texts):
     index = WordIndex(0)
