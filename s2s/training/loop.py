@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from s2s.backends import get_backend
 from s2s.backends.reference import Backend
 from s2s.checkpoint import params_path
 from s2s.config.commands import TrainConfig
@@ -44,7 +45,7 @@ class Trainer:
         folder: RunFolder,
         progress: Progress,
     ) -> None:
-        self.config, self.backend = config, backend
+        self.config, self.fp32_backend = config, get_backend(config.device.backend, model.network.device)
         self.validator, self.folder, self.progress = validator, folder, progress
         self.order = DataOrder(corpus, config.batch, progress.seed, progress.position)
         self.limits = Limits(config, progress, self.order)
@@ -164,6 +165,7 @@ class Trainer:
                 f"training diverged ({cause}) after {progress.returns} returns to good weights; {_ADVICE}"
             )
         self._go_back(weights=True, optimizer="best")
+        self.updater.restore({}, "loss_scale")  # the bad steps have worn it down
         progress.returns += 1
         progress.rate_scale *= RETURN_FACTOR
         progress.tally = progress.tally_at_checkpoint = progress.tally._replace(streak=0)
@@ -190,14 +192,14 @@ class Trainer:
         """Add this checkpoint's row of metrics."""
         progress, network = self.progress, self.model.network
         train = progress.tally.since(progress.tally_at_checkpoint)
-        valid = self.validator.measure(self.model, self.backend) if self._weights_are_finite() else Tally()
+        valid = self.validator.measure(self.model, self.fp32_backend) if self._weights_are_finite() else Tally()
         row: dict[str, Any] = {"perplexity-train": train.perplexity, "perplexity-val": valid.perplexity}
         if self.reporter.with_accuracy:
             row |= {"accuracy-train": train.accuracy, "accuracy-val": valid.accuracy}
         # Guessing gives V. Sockeye's bound of 2V spares any improvement, but a first checkpoint always is one.
         bound = 2 * len(self.model.description.codec.target_vocab)
-        absurd = valid.perplexity > bound**2 or (progress.steps > 0 and progress.updates == 0)
-        decoded, samples = ({}, []) if absurd else self.validator.decode(self.model, self.backend)
+        absurd = valid.perplexity > bound**2 or (progress.tally.skipped > 0 and progress.updates == 0)
+        decoded, samples = ({}, []) if absurd else self.validator.decode(self.model, self.fp32_backend)
         row |= decoded
         self._tick()
         row |= {

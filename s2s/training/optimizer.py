@@ -38,8 +38,11 @@ class Optimizer:
             weight.grad = None
 
     @torch.no_grad()
-    def step(self, rate: Tensor, loss: Tensor) -> tuple[Tensor, Tensor]:
-        """Use up the gradients. Returns whether they were applied, and their norm before clipping."""
+    def step(self, rate: Tensor, loss: Tensor, excused: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Use up the gradients. Returns whether they were applied, and their norm before clipping.
+
+        A step that is `excused` shrinks no weights when it is dropped.
+        """
         # The fused kernel silently misreads a gradient whose strides differ from its weight's.
         grads = {n: torch.zeros_like(w) if w.grad is None else w.grad.contiguous() for n, w in self.weights.items()}
         self.clear_gradients()
@@ -58,7 +61,7 @@ class Optimizer:
         (self._fused_adam if self.fused else self._plain)(grads, rate, finite, divisor)
         self.count += finite
         if self.config.nonfinite_policy == "shrink":
-            factor = torch.where(finite, 1.0, SHRINK_FACTOR)
+            factor = torch.where(finite if excused is None else finite | excused, 1.0, SHRINK_FACTOR)
             for weight in self.weights.values():
                 weight.mul_(factor)
         return finite, norm

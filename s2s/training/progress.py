@@ -41,7 +41,7 @@ class Progress:
     seed: int
     identity: dict[str, Any]  # what may not change on resume
     position: Position = field(default_factory=Position)
-    steps: int = 0  # updates and skipped steps
+    steps: int = 0  # updates, skipped steps and overflows of the loss scale
     samples: int = 0
     seconds: float = 0.0
     tally: Tally = field(default_factory=Tally)
@@ -61,6 +61,8 @@ class Progress:
     rate_scale: float = 1.0
     returns: int = 0  # from divergence
     state_number: int = 0
+    precision: str = "fp32"
+    backend: str = ""  # empty if unknown
 
     @property
     def updates(self) -> int:

@@ -10,7 +10,7 @@ import torch
 
 from s2s import checkpoint
 from s2s.backends import get_backend
-from s2s.backends.device import choose_device, describe
+from s2s.backends.device import choose_device, choose_precision, describe
 from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml
 from s2s.config.model import LengthConfig
@@ -82,6 +82,25 @@ def _arguments(config: TrainConfig, given: Mapping[str, Any], seed: int) -> byte
     return dump_yaml(config.values() | {"overwrite_output": False, "lhuc": list(given.get("lhuc", ())), "seed": seed})
 
 
+def _precision(config: TrainConfig, device: torch.device, progress: Progress | None) -> str:
+    if progress and config.device.precision == "auto":
+        return progress.precision
+    return choose_precision(config.device, device, training=True)
+
+
+def _note_arithmetic(progress: Progress, precision: str, backend: str) -> None:
+    if precision != progress.precision:
+        logger.warning(
+            "The run was trained in %s so far, and goes on with --precision %s", progress.precision, precision
+        )
+    if progress.backend not in ("", backend):
+        logger.warning(
+            "The run was trained with the backend %s so far, and goes on with %s: the result will differ by rounding",
+            *(progress.backend, backend),
+        )
+    progress.precision, progress.backend = precision, backend
+
+
 def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed) -> Trainer:
     """A trainer that holds the stored state, or else the initial one."""
     own, parent, tensors, progress = None, None, None, None
@@ -94,7 +113,9 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed) -> Trainer
     if parent and progress:
         given = {"max_seq_len": tuple(progress.identity["max_seq_len"]), **given}
     config = _resolve(given, parent, prepared)
-    device, backend = choose_device(config.device), get_backend(config.device.backend)
+    device = choose_device(config.device)
+    precision = _precision(config, device, progress)
+    backend = get_backend(config.device.backend, device, precision)
     identity, seed = inheritance.option_identity(config), progress.seed if progress else config.seed
     if progress:
         inheritance.require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
@@ -118,9 +139,12 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed) -> Trainer
             inheritance.load_initial_weights(model.network, config)
     model.network.to(device)
     _log_model(model, config, frozen)
-    logger.info("Device: %s. Backend: %s.", describe(device, config.device), backend.name)
+    logger.info("Device: %s. Backend: %s. Precision: %s.", describe(device, config.device), backend, precision)
 
-    trainer = Trainer(config, model, backend, data.corpus, validator, folder, progress or Progress(seed, identity))
+    progress = progress or Progress(seed, identity, precision=precision)
+    trainer = Trainer(config, model, backend, data.corpus, validator, folder, progress)
+    if not trainer.is_finished:
+        _note_arithmetic(progress, precision, str(backend))
     if tensors:
         trainer.updater.restore(tensors, *trainer.updater.tensors())
     return trainer

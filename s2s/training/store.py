@@ -34,7 +34,7 @@ _OURS = re.compile(
 )
 _ALSO_ERASED = re.compile(r"log|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)")
 
-Sections = Mapping[str, Mapping[str, Tensor]]  # "weights", "optimizer" and maybe "average"
+Sections = Mapping[str, Mapping[str, Tensor]]  # "weights", "optimizer", and maybe "average" and "loss_scale"
 
 
 class RunFolder:

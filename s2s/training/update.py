@@ -17,6 +17,7 @@ from s2s.model.description import Model
 from s2s.training.optimizer import Optimizer
 from s2s.training.passes import Passes
 from s2s.training.progress import Tally
+from s2s.training.scaling import LossScale
 from s2s.training.schedule import Schedule
 
 logger = logging.getLogger("s2s.training")
@@ -34,6 +35,7 @@ class Updater:
         trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.optimizer = Optimizer(trained, config.optim, fused=backend.name == "fused")
         self.passes = Passes(self.network, backend, config)
+        self.loss_scale = LossScale(self.network.device) if backend.dtype == torch.float16 else None
         self.result = model  # what is validated and saved
         if config.optim.weight_average_decay:
             self.result = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
@@ -45,11 +47,13 @@ class Updater:
         sections = {"weights": dict[str, Tensor](self.network.named_parameters()), "optimizer": self.optimizer.state()}
         if self.result.network is not self.network:
             sections["average"] = dict(self.result.network.named_parameters())
+        if self.loss_scale:
+            sections["loss_scale"] = self.loss_scale.state()
         return sections
 
     @torch.no_grad()
     def restore(self, stored: Mapping[str, Mapping[str, Tensor]], *sections: str) -> None:
-        """An optimiser state that was not stored starts anew, and an average starts at the weights."""
+        """An optimiser state or loss scale that was not stored starts anew, and an average at the weights."""
         for section, live in self.tensors().items():
             source = stored.get(section) or (stored.get("weights") if section == "average" else None)
             for name, tensor in live.items() if section in sections else ():
@@ -79,14 +83,25 @@ class Updater:
         divisor = tokens if config.loss_normalization_type == "valid" else config.batch_size * len(batches)
         sums = self._gradients(batches, divisor, seed)
         updates, skipped, smoothed, nll, correct, seen, streak, last_norm = self.tally.unbind()  # as in Tally
-        finite, norm = self.optimizer.step(self.rate(updates + 1, rate_scale), sums[:2].sum())
+        finite, failed, norm = self._apply(self.rate(updates + 1, rate_scale), sums[:2].sum())
         if self.result.network is not self.network:
             self._average(updates, finite)
         smoothed_now, nll_now, correct_now = (self.tally[2:5] + sums).unbind()
         applied = [updates + 1, skipped, smoothed_now, nll_now, correct_now, seen + tokens, streak * 0, norm.double()]
-        dropped = [updates, skipped + 1, smoothed, nll, correct, seen, streak + 1, last_norm]
+        dropped = [updates, skipped + failed, smoothed, nll, correct, seen, streak + failed, last_norm]
         self.tally = torch.where(finite, torch.stack(applied), torch.stack(dropped))
         return tokens
+
+    def _apply(self, rate: Tensor, loss: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Whether the step was applied; whether it failed, which an overflow of the loss scale has not; its norm."""
+        if self.loss_scale is None:
+            finite, norm = self.optimizer.step(rate, loss)
+            return finite, ~finite, norm
+        self.loss_scale.unscale(self.optimizer.weights.values())
+        excused = self.loss_scale.excuses(loss)
+        finite, norm = self.optimizer.step(rate, loss, excused)
+        self.loss_scale.adapt(finite, ~finite & excused)
+        return finite, ~finite & ~excused, norm
 
     def rehearse(self, batch: np.ndarray) -> None:
         """Meet a lack of memory now rather than hours into the run. It changes nothing."""
@@ -121,4 +136,5 @@ class Updater:
 
     def _backward(self, indices: np.ndarray, divisor: int) -> Tensor:
         batch = make_batch(self.corpus, indices, self.with_eos)
-        return self.passes(batch, torch.full((), float(divisor), device=self.network.device))
+        on_device = torch.full((), float(divisor), device=self.network.device)
+        return self.passes(batch, on_device / self.loss_scale.value if self.loss_scale else on_device)

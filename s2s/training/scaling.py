@@ -1,0 +1,40 @@
+"""Dynamic loss scaling, which keeps small gradients from vanishing in fp16 (Micikevicius et al., 2018)."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+# The scale is a power of two, so that it changes no digit. These are exponents.
+FIRST, LOWEST, HIGHEST = 16, 0, 24
+PATIENCE = 2000  # updates without an overflow, after which the scale doubles
+
+
+class LossScale:
+    """It lives on the device, so that a step need not wait to learn whether the one before overflowed."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.halvings = torch.zeros((), device=device)  # less the doublings
+        self.calm = torch.zeros((), device=device)  # updates since the last change
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors, all of which start at zero."""
+        return {"halvings": self.halvings, "calm": self.calm}
+
+    @property
+    def value(self) -> Tensor:
+        return (FIRST - self.halvings).exp2().round()
+
+    def unscale(self, weights: Iterable[Tensor]) -> None:
+        if gradients := [weight.grad for weight in weights if weight.grad is not None]:
+            torch._foreach_div_(gradients, self.value)
+
+    def excuses(self, loss: Tensor) -> Tensor:
+        """Whether a non-finite gradient could be the scale's fault. If not, the model is in trouble."""
+        return loss.isfinite() & (FIRST - self.halvings > LOWEST)
+
+    def adapt(self, applied: Tensor, overflowed: Tensor) -> None:
+        self.calm += applied
+        grows = self.calm >= PATIENCE
+        self.halvings.add_(overflowed.float() - grows.float()).clamp_(min=FIRST - HIGHEST)
+        self.calm.masked_fill_(grows | overflowed, 0)
