@@ -102,10 +102,16 @@ class Translator:
 def train_model(**options: Any) -> Path:
     """Train, or resume, as `python -m s2s.train` does with these options. Returns the model folder."""
     from s2s.training.setup import train
+    from s2s.training.team import Team
 
     given = TrainConfig.gather(options)
     given["quiet"] = True
     device = TrainConfig.check_early(given)
+    if device.processes > 1:
+        from s2s.training.launch import launch
+
+        launch(given, device)
+        return Path(given["output"])
     logger, threads = logging.getLogger("s2s"), torch.get_num_threads()
     level, propagate = logger.level, logger.propagate
     try:
@@ -114,7 +120,7 @@ def train_model(**options: Any) -> Path:
         logger.propagate = propagate and logger.isEnabledFor(logging.INFO)
         logger.setLevel(given.get("loglevel", "INFO"))
         with log_file(not given.get("no_logfile")) as log, torch.random.fork_rng([]):
-            train(given, log)
+            train(given, log, Team())
     finally:
         torch.set_num_threads(threads)
         logger.setLevel(level)

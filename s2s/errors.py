@@ -12,6 +12,17 @@ class S2SError(Exception):
 
     exit_status = 1
 
+    @staticmethod
+    def with_status(status: int, message: str) -> "S2SError":
+        """An error like one that was raised in another process."""
+        if status > 128:
+            return Interrupted(message, status - 128)
+        kinds = {
+            kind.exit_status: kind for kind in (InputError, DivergenceError, WriteError, MemoryLimitError, WorkerError)
+        }
+        kind = kinds.get(status, S2SError)
+        return kind.__new__(kind, message)  # the message is whole, so no constructor may add to it
+
 
 class InputError(S2SError):
     """A flag, file or model folder that cannot be used as given."""
@@ -43,6 +54,19 @@ class MemoryLimitError(S2SError):
     exit_status = 5
 
 
+class WorkerError(S2SError):
+    """One of the processes that train together has died, or does not answer."""
+
+    exit_status = 6
+
+
+class Reported(S2SError):
+    """The run has failed, and its error is shown elsewhere."""
+
+    def __init__(self, status: int) -> None:
+        self.exit_status = status
+
+
 class Interrupted(S2SError):
     """A signal stopped the command. The status follows the shell's rule, 128 + signal."""
 
@@ -58,6 +82,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (
         isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs + signs_of_onednn)
     )
+
+
+def curable(error: BaseException) -> S2SError | None:
+    """What to tell the user; None for a bug."""
+    if is_out_of_memory(error):
+        return MemoryLimitError("out of memory; lower --batch-size or --beam-size, or train a smaller --rnn-num-hidden")
+    return error if isinstance(error, S2SError) else None
 
 
 def in_halves(work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], advice: str) -> list[Result]:

@@ -1,27 +1,46 @@
 """Train a recurrent sequence-to-sequence model. The same command, run again, resumes."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from s2s.cli.run import run_command
+from s2s.cli.run import run_command, show_error
 from s2s.config.commands import TrainConfig
+from s2s.errors import InputError
 from s2s.logs import log_file
+from s2s.training.place import Place
 
 
-def _train(given: dict[str, Any]) -> None:
+def _train(place: Place, given: dict[str, Any]) -> None:
     device = TrainConfig.check_early(given)
+    place.follow_launcher()
+    if place.size == 1 and device.processes > 1:
+        from s2s.training.launch import launch
+
+        return launch(given, device)
 
     from s2s.backends.device import claim_process
     from s2s.training.setup import train
+    from s2s.training.team import Team
 
-    claim_process(device)
-    with log_file(not given.get("no_logfile")) as log:
-        train(given, log)
+    claim_process(device, place.local_size)
+    with contextlib.ExitStack() as stack:
+        team = Team()
+        if place.size > 1:
+            from s2s.training.workers import joined
+
+            team = stack.enter_context(joined(place, device.worker_timeout, partial(show_error, "s2s.train")))
+        train(given, stack.enter_context(log_file(team.leads and not given.get("no_logfile"))), team)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command("train", __doc__, TrainConfig, _train, argv)
+    try:
+        place = Place.find()
+    except InputError as error:
+        return show_error("s2s.train", error)
+    return run_command("train", __doc__, TrainConfig, partial(_train, place), argv, place.rank)
 
 
 if __name__ == "__main__":

@@ -9,17 +9,20 @@ from pathlib import Path
 import torch
 
 from s2s.config.common import DeviceConfig
+from s2s.config.options import require
+from s2s.config.training import TrainDeviceConfig
 from s2s.errors import InputError
 
 logger = logging.getLogger("s2s.device")
 
 
-def available_cores() -> int:
-    """The cores this process may use, by its affinity, its container's quota and OMP_NUM_THREADS."""
+def available_cores(sharers: int = 1) -> int:
+    """The cores this process may use: its share of its affinity and its container's quota, up to OMP_NUM_THREADS."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with contextlib.suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text(encoding="ascii").split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
+    cores //= sharers
     with contextlib.suppress(KeyError, ValueError):
         cores = min(cores, int(os.environ["OMP_NUM_THREADS"]))
     return max(1, cores)
@@ -35,6 +38,23 @@ def choose_device(config: DeviceConfig) -> torch.device:
     if wanted < 0 and not (count and torch.cuda.is_available()):
         return torch.device("cpu")
     return torch.device("cuda", max(wanted, 0))
+
+
+def choose_worker_device(config: TrainDeviceConfig, index: int, workers: int) -> torch.device:
+    """For one of the `workers` that train on this machine."""
+    if workers == 1 and len(config.gpus) <= 1:
+        return choose_device(config)
+    count = torch.cuda.device_count() if not config.use_cpu and torch.cuda.is_available() else 0
+    if not (count or config.gpus):
+        return torch.device("cpu")
+    gpus, ids = config.gpus or range(workers), " ".join(map(str, config.device_ids))
+    require(
+        len(gpus) == workers,
+        f"--device-ids {ids} does not name one GPU for each of this machine's {workers} workers; drop the flag",
+    )
+    asked = f"--device-ids {ids}: there is no such GPU" if config.gpus else f"{workers} workers need a GPU each"
+    require(max(gpus) < count, f"{asked} ({count} found); ask for fewer, or give --use-cpu")
+    return torch.device("cuda", gpus[index])
 
 
 def choose_precision(config: DeviceConfig, device: torch.device, training: bool) -> str:
@@ -53,10 +73,10 @@ def describe(device: torch.device, config: DeviceConfig) -> str:
     return f"CPU, {threads} thread{'s' * (threads > 1)}" + ("" if config.use_cpu else " (no GPU found)")
 
 
-def claim_process(config: DeviceConfig) -> None:
+def claim_process(config: DeviceConfig, sharers: int = 1) -> None:
     """Process-wide settings, for commands; a library call leaves its host's alone.
 
     Denormals are slow, and only threads that start after this call will flush them.
     """
     torch.set_flush_denormal(True)
-    torch.set_num_threads(config.threads or available_cores())
+    torch.set_num_threads(config.threads or available_cores(sharers))

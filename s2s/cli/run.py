@@ -6,12 +6,16 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from s2s.cli.parser import parse_flags
 from s2s.config.commands import Command
-from s2s.errors import MemoryLimitError, S2SError, is_out_of_memory
+from s2s.errors import Reported, S2SError, curable
+
+_LEADERS_TOPICS = ("s2s.config", "s2s.data", "s2s.inference", "s2s.training")  # every worker would say the same
+_LINGER = 20  # seconds
 
 
 def _say(line: str) -> None:
@@ -27,15 +31,22 @@ def _say(line: str) -> None:
 
 
 class _Console(logging.Handler):
+    def __init__(self, rank: int) -> None:
+        super().__init__()
+        self.rank = rank
+
     def emit(self, record: logging.LogRecord) -> None:
-        _say(f"[{record.levelname}:{record.name}] {record.getMessage()}")
+        if not self.rank:
+            _say(f"[{record.levelname}:{record.name}] {record.getMessage()}")
+        elif record.levelno >= logging.WARNING and not record.name.startswith(_LEADERS_TOPICS):
+            _say(f"[{record.levelname}:{record.name}] Worker {self.rank}: {record.getMessage()}")
 
 
 @contextlib.contextmanager
-def _console() -> Iterator[logging.Handler]:
+def _console(rank: int) -> Iterator[logging.Handler]:
     if isinstance(sys.stderr, io.TextIOWrapper):
         sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
-    logger, handler = logging.getLogger("s2s"), _Console()
+    logger, handler = logging.getLogger("s2s"), _Console(rank)
     level = logger.level
     logger.addHandler(handler)
     try:
@@ -51,10 +62,14 @@ def run_command(
     command: type[Command],
     work: Callable[[dict[str, Any]], None],
     argv: Sequence[str] | None,
+    rank: int = 0,
 ) -> int:
-    """Call `work` with the options that the user gave, and return the exit status."""
+    """Call `work` with the options that the user gave, and return the exit status.
+
+    Workers of a `rank` above 0 leave the console to the first, but for what concerns them alone.
+    """
     program = f"s2s.{name}"
-    with _console() as console:
+    with _console(rank) as console:
         try:
             flags = parse_flags(command, f"python -m {program}", description or "", argv)
             console.setLevel(logging.ERROR if flags.get("quiet") else logging.DEBUG)
@@ -62,22 +77,24 @@ def run_command(
             console.setLevel(logging.ERROR if given.get("quiet") else logging.DEBUG)
             logging.getLogger("s2s").setLevel(given.get("loglevel", "INFO"))
             work(given)
-        except S2SError as error:
-            return _fail(program, error)
+        except Reported as error:
+            return error.exit_status
         except KeyboardInterrupt:
             return 128 + signal.SIGINT
         except BrokenPipeError:
             # The reader has what it wanted. Python would complain again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
+        except (S2SError, MemoryError, RuntimeError) as error:
+            if (known := curable(error)) is None:
                 raise
-            advice = "out of memory; lower --batch-size or --beam-size, or train a smaller --rnn-num-hidden"
-            return _fail(program, MemoryLimitError(advice))
+            if rank:  # if the first worker shows the same error, torchrun ends this one meanwhile
+                time.sleep(_LINGER)
+            return show_error(program, known)
     return 0
 
 
-def _fail(program: str, error: S2SError) -> int:
+def show_error(program: str, error: S2SError) -> int:
+    """Returns the exit status."""
     label = "error: " if error.exit_status < 128 else ""
     _say(f"{program}: {label}{' '.join(str(error).splitlines())}")
     return error.exit_status

@@ -22,6 +22,7 @@ from s2s.config.training import (
     LimitConfig,
     OptimizerConfig,
     ScheduleConfig,
+    TrainDeviceConfig,
     TuningConfig,
 )
 from s2s.errors import InputError
@@ -97,7 +98,7 @@ class TrainConfig(Command):
     checkpoint: CheckpointConfig
     limits: LimitConfig
     tuning: TuningConfig
-    device: DeviceConfig
+    device: TrainDeviceConfig
     diagnosis: DiagnosisConfig
     log: LogConfig
     output: str = option("", FOLDER, "the model folder to create, or to resume", "-o")
@@ -120,13 +121,13 @@ class TrainConfig(Command):
         return cls.build({**PRESETS.get(given.get("preset", ""), {}), **inherited, **given})
 
     @classmethod
-    def check_early(cls, given: Mapping[str, Any]) -> DeviceConfig:
+    def check_early(cls, given: Mapping[str, Any]) -> TrainDeviceConfig:
         """Check all that can be checked before any model is opened, which takes torch."""
         if "params" not in given:
             return cls.resolve(given, {}).device
         require(given.get("output"), "--output is required; see --help")
         TrainDataConfig.build(given)
-        return DeviceConfig.build(given)
+        return TrainDeviceConfig.build(given)
 
 
 OUTPUT_TYPES = (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from s2s.config.common import DeviceConfig
 from s2s.config.kinds import (
     COUNT,
     FILE,
@@ -64,6 +65,45 @@ def _seconds(value: Any) -> float:
         return number(0).convert(word[:-1] if unit else word) * (unit or 1)
     except ValueError:
         raise ValueError(f"expected a time such as 90s, 10m or 1h, got {shown(value)}") from None
+
+
+@dataclass(frozen=True)
+class TrainDeviceConfig(DeviceConfig):
+    """Hardware."""
+
+    device_ids: tuple[int, ...] = option(
+        (-1,), many(integer(-1024, 1024)), "the GPUs to use, or -N for the first N; -1 takes one if any, else the CPU"
+    )
+    threads: int | None = option(None, integer(1, 1024), "CPU threads of each worker (default: its share of the cores)")
+    workers: int | None = option(
+        None, integer(1, 1024), "processes that share each batch, on the CPU or with a GPU each (default: one a device)"
+    )
+    worker_timeout: float = option(
+        600.0, Kind(_seconds, "TIME"), "end the run if a worker keeps the others waiting this long: seconds, 10m, 1h"
+    )
+
+    def __post_init__(self) -> None:
+        ids = self.device_ids
+        require(
+            self.use_cpu or len(ids) == 1 or (min(ids) >= 0 and len(set(ids)) == len(ids)),
+            "--device-ids: name each GPU once, as in 0 1, or give only their count, as in -2",
+        )
+        require(
+            not self.gpus or self.workers in (None, len(self.gpus)),
+            f"--workers {self.workers} does not match --device-ids, and each worker needs a GPU; drop one of the flags",
+        )
+        require(1 <= self.worker_timeout <= 10**6, "--worker-timeout: give a time from 1s to 1000000s")
+
+    @property
+    def gpus(self) -> tuple[int, ...]:
+        """Those that were asked for; none if the choice is left to s2s."""
+        if self.use_cpu or self.device_ids == (-1,):
+            return ()
+        return self.device_ids if self.device_ids[0] >= 0 else tuple(range(-self.device_ids[0]))
+
+    @property
+    def processes(self) -> int:
+        return self.workers or len(self.gpus) or 1
 
 
 @dataclass(frozen=True)

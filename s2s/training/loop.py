@@ -1,4 +1,8 @@
-"""The training loop: steps, checkpoints, returns from divergence, and when to stop."""
+"""The training loop: steps, checkpoints, returns from divergence, and when to stop.
+
+Every worker runs it. What they could see differently, such as clocks, signals and measurements, they
+settle through their team before they act on it.
+"""
 
 import contextlib
 import logging
@@ -23,6 +27,7 @@ from s2s.training.order import DataOrder
 from s2s.training.progress import Progress, Tally
 from s2s.training.reporting import LOG_INTERVAL, Reporter
 from s2s.training.store import RunFolder
+from s2s.training.team import Team
 from s2s.training.update import Updater
 from s2s.training.validation import Validator
 
@@ -44,12 +49,13 @@ class Trainer:
         validator: Validator,
         folder: RunFolder,
         progress: Progress,
+        team: Team,
     ) -> None:
         self.config, self.fp32_backend = config, get_backend(config.device.backend, model.network.device)
-        self.validator, self.folder, self.progress = validator, folder, progress
+        self.validator, self.folder, self.progress, self.team = validator, folder, progress, team
         self.order = DataOrder(corpus, config.batch, progress.seed, progress.position)
         self.limits = Limits(config, progress, self.order)
-        self.updater = Updater(model, backend, corpus, config, self.limits.schedule)
+        self.updater = Updater(model, backend, corpus, config, self.limits.schedule, team)
         self.model = self.updater.result
         self.weights: dict[str, Tensor] = dict(self.model.network.named_parameters())
         self.updater.write_tally(progress.tally)
@@ -61,10 +67,11 @@ class Trainer:
         return self.limits.reason() is not None and self.progress.checkpoint_step == self.progress.steps
 
     def run(self, signals: list[int]) -> None:
-        progress = self.progress
+        progress, leads = self.progress, self.team.leads
         with_accuracy = "accuracy" in (*self.config.checkpoint.metrics, self.metric)
         self.updater.rehearse(self.order.largest)
-        self.reporter = Reporter(self.folder.path, progress, with_accuracy, not self.config.log.quiet)
+        folder = self.folder.path if leads else None
+        self.reporter = Reporter(folder, progress, with_accuracy, leads and not self.config.log.quiet)
         self.saved_at = self.clock = time.perf_counter()
         with contextlib.closing(self.reporter):
             logger.info("Training started.")
@@ -73,10 +80,11 @@ class Trainer:
                     self._checkpoint(on_schedule=True)
                 elif signals or time.perf_counter() - self.saved_at >= self.config.checkpoint.save_state_every:
                     self.save_state()
-                if signals and not self.is_finished:
+                if (number := self.team.highest(signals[0] if signals else 0)) and not self.is_finished:
                     if not self.folder.previous or self.folder.previous.steps != progress.steps:
                         self.save_state()
-                    raise Interrupted(f"stopped at update {progress.updates}; the same command resumes", signals[0])
+                    self.team.wait()
+                    raise Interrupted(f"stopped at update {progress.updates}; the same command resumes", number)
             if not self.is_finished:
                 self._checkpoint(on_schedule=False)
 
@@ -107,7 +115,11 @@ class Trainer:
             progress.steps += 1
             progress.samples += sum(map(len, batches))
             is_time = time.perf_counter() - started >= min(1, self.config.checkpoint.save_state_every)
-            if is_time or signals or self.limits.data_limit() or self.limits.epochs_due(epochs_before):
+            if (
+                self.team.highest(is_time or bool(signals))
+                or self.limits.data_limit()
+                or self.limits.epochs_due(epochs_before)
+            ):
                 break
         progress.tally = self.updater.read_tally()
         seconds = time.perf_counter() - started
@@ -141,7 +153,7 @@ class Trainer:
 
     def save_state(self) -> None:
         self._tick()
-        if self._weights_are_finite():
+        if self.team.leads and self._weights_are_finite():
             previous = self.folder.previous
             self.progress.state_number = previous.state_number + 1 if previous else 0
             if self.progress.best != (previous.best if previous else 0):
@@ -153,14 +165,17 @@ class Trainer:
         """To the best checkpoint's weights, and to the optimiser's "best" or "initial" state, or neither ("off")."""
         sections = ["weights", "average"] * weights + ["optimizer"] * (optimizer == "best")
         if sections:
-            self.updater.restore(self.folder.best_state(self.progress), *sections)
+            if self.team.leads:
+                self.updater.restore(self.folder.best_state(self.progress), *sections)
+            self.updater.follow_leader()
         if optimizer == "initial":
             self.updater.restore({}, "optimizer")
 
     def _return_from_divergence(self, cause: str) -> None:
         progress = self.progress
         if progress.returns >= MAX_RETURNS or self.config.optim.nonfinite_policy == "stop":
-            self.folder.write_metrics(progress)
+            if self.team.leads:
+                self.folder.write_metrics(progress)
             raise DivergenceError(
                 f"training diverged ({cause}) after {progress.returns} returns to good weights; {_ADVICE}"
             )
@@ -191,6 +206,7 @@ class Trainer:
     def _validate(self) -> dict[str, Any]:
         """Add this checkpoint's row of metrics."""
         progress, network = self.progress, self.model.network
+        self.updater.follow_leader()  # unlike processors round differently, and must not drift apart
         train = progress.tally.since(progress.tally_at_checkpoint)
         valid = self.validator.measure(self.model, self.fp32_backend) if self._weights_are_finite() else Tally()
         row: dict[str, Any] = {"perplexity-train": train.perplexity, "perplexity-val": valid.perplexity}
@@ -216,6 +232,7 @@ class Trainer:
             if network.device.type == "cuda"
             else 0,
         }
+        row = self.team.share(row)
         progress.rows.append(row)
         progress.checkpoint_step, progress.recent_tokens, progress.recent_seconds = progress.steps, 0, 0.0
         losses = {"loss-train": train.per_token(train.smoothed), "loss-val": valid.per_token(valid.nll)}
@@ -226,7 +243,8 @@ class Trainer:
         """One made off schedule, at a limit, changes nothing that later training depends on."""
         progress, row = self.progress, self._validate()
         improved = not row["diverged"] and self._improves(row)
-        if not row["diverged"]:
+        leads = self.team.leads
+        if leads and not row["diverged"]:
             write_tensors(path := params_path(self.folder.path, progress.checkpoint), self.weights)
             logger.info('Saved params to "%s"', path)
         if improved:
@@ -234,20 +252,23 @@ class Trainer:
             logger.info(
                 "Validation-%s improved to %f (delta=%f).", self.metric, self._value(progress.checkpoint), delta
             )
-            write_tensors(params_path(self.folder.path), self.weights)
+            if leads:
+                write_tensors(params_path(self.folder.path), self.weights)
             progress.published = progress.checkpoint
         elif progress.best and progress.published != progress.best:
             progress.published = progress.best
-            self.folder.republish(progress)
+            if leads:
+                self.folder.republish(progress)
         if on_schedule:
             progress.scheduled_step, progress.tally_at_checkpoint = progress.steps, progress.tally
             self._react(row, improved)
             row["converged"] = self.limits.converged()
         elif row["diverged"]:
             logger.warning("The last weights have diverged, and are not saved as a checkpoint")
-        self.folder.write_metrics(progress)
-        self.save_state()
-        self.folder.prune(progress, self.config.checkpoint)
+        if leads:
+            self.folder.write_metrics(progress)
+            self.save_state()
+            self.folder.prune(progress, self.config.checkpoint)
 
     def _react(self, row: dict[str, Any], improved: bool) -> None:
         progress, schedule = self.progress, self.config.schedule

@@ -22,9 +22,13 @@ _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{p
 
 
 class Reporter:
-    def __init__(self, folder: Path, progress: Progress, with_accuracy: bool, with_bar: bool) -> None:
+    """Without a folder it writes no events."""
+
+    def __init__(self, folder: Path | None, progress: Progress, with_accuracy: bool, with_bar: bool) -> None:
         self.progress, self.with_accuracy = progress, with_accuracy
-        self.events = EventFile(folder / "tensorboard", progress.updates + 1 if progress.steps else 0)
+        self.events = (
+            EventFile(folder / "tensorboard", progress.updates + 1 if progress.steps else 0) if folder else None
+        )
         self.with_bar = with_bar and sys.stderr.isatty()
         self.bar: tqdm | None = None
         self.seconds, self.tokens = 0.0, 0  # of training since the last log line
@@ -69,7 +73,8 @@ class Reporter:
             "gradient-norm": progress.tally.norm,
         }
         values |= {"skipped-updates": progress.tally.skipped, "target-tokens-per-sec": self.speed}
-        self.events.scalars(progress.updates, {f"train/{name}": value for name, value in values.items()})
+        if self.events:
+            self.events.scalars(progress.updates, {f"train/{name}": value for name, value in values.items()})
         progress.tally_at_log = progress.tally
         self.seconds, self.tokens, self.at_log = 0.0, 0, (progress.samples, progress.updates)
 
@@ -85,6 +90,8 @@ class Reporter:
             for name in ("perplexity", "accuracy", "bleu", "chrf", "wer", "ser"):
                 if name + suffix in row:
                     logger.info("Checkpoint [%d]\t%s-%s=%f", progress.checkpoint, label, name, row[name + suffix])
+        if not self.events:
+            return
         numbers = {name: value for name, value in row.items() if not isinstance(value, bool)}
         self.events.scalars(progress.updates, numbers | losses)
         if samples:

@@ -10,7 +10,7 @@ import torch
 
 from s2s import checkpoint
 from s2s.backends import get_backend
-from s2s.backends.device import choose_device, choose_precision, describe
+from s2s.backends.device import choose_precision, choose_worker_device, describe
 from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml
 from s2s.config.model import LengthConfig
@@ -22,13 +22,14 @@ from s2s.model.description import Description, Model
 from s2s.model.initial import initialize
 from s2s.sockeye1.names import sockeye_name
 from s2s.storage import write_file, write_tensors
-from s2s.training import inheritance
+from s2s.training import briefing, inheritance
 from s2s.training.feed import Feed
 from s2s.training.freezing import freeze
 from s2s.training.loop import Trainer
 from s2s.training.progress import Progress
 from s2s.training.signals import deferred_signals
 from s2s.training.store import RunFolder
+from s2s.training.team import Team
 from s2s.training.update import seed_torch
 from s2s.training.validation import Validator
 
@@ -82,6 +83,16 @@ def _arguments(config: TrainConfig, given: Mapping[str, Any], seed: int) -> byte
     return dump_yaml(config.values() | {"overwrite_output": False, "lhuc": list(given.get("lhuc", ())), "seed": seed})
 
 
+def _take_device(config: TrainConfig, team: Team) -> torch.device:
+    if team.size > 1:
+        briefing.require_rereadable(config)
+        if config.device.workers not in (None, team.size, team.place.local_size):
+            logger.warning("Ignoring --workers %d: torchrun has started %d", config.device.workers, team.size)
+    device = choose_worker_device(config.device, team.place.local_rank, team.place.local_size)
+    team.use(device)
+    return device
+
+
 def _precision(config: TrainConfig, device: torch.device, progress: Progress | None) -> str:
     if progress and config.device.precision == "auto":
         return progress.precision
@@ -101,20 +112,23 @@ def _note_arithmetic(progress: Progress, precision: str, backend: str) -> None:
     progress.precision, progress.backend = precision, backend
 
 
-def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed) -> Trainer:
+def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed, team: Team) -> Trainer:
     """A trainer that holds the stored state, or else the initial one."""
     own, parent, tensors, progress = None, None, None, None
-    if not given.get("dry_run") and folder.can_resume(given.get("overwrite_output", False)):
+    if team.leads and not given.get("dry_run") and folder.can_resume(given.get("overwrite_output", False)):
         own = checkpoint.read_description(folder.path)
         tensors, progress = folder.latest_state()
-    if "params" in given:
+    if team.leads and "params" in given:
         parent = own or inheritance.read_parent(given["params"], folder.path)
+    if team.size > 1:
+        own, parent = briefing.share_description(team, own), briefing.share_description(team, parent)
+        progress = briefing.share_progress(team, progress)
     prepared = load_prepared(Path(given["prepared_data"])) if "prepared_data" in given else None
     if parent and progress:
         given = {"max_seq_len": tuple(progress.identity["max_seq_len"]), **given}
     config = _resolve(given, parent, prepared)
-    device = choose_device(config.device)
-    precision = _precision(config, device, progress)
+    device = _take_device(config, team)
+    precision = team.share(_precision(config, device, progress))
     backend = get_backend(config.device.backend, device, precision)
     identity, seed = inheritance.option_identity(config), progress.seed if progress else config.seed
     if progress:
@@ -125,28 +139,32 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed) -> Trainer
 
     data = feed.load(config, own or parent, prepared, seed)
     description = own or _describe(config, data, parent)
-    validator = Validator(config, description)
+    validator = Validator(config, description, team)
     log_corpus(data, validator.corpus)
     model = Model(description, description.build())
     frozen = freeze(model.network, config.tuning, only_lhuc=bool(given.get("lhuc")))
     identity |= inheritance.data_identity(data, validator.digest, frozen)
+    briefing.require_agreement(team, config, identity)
     if progress:
         inheritance.require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
     else:
         seed_torch(seed, 0)
         initialize(model.network, config.init)
-        if config.tuning.params:
+        if team.leads and config.tuning.params:
             inheritance.load_initial_weights(model.network, config)
     model.network.to(device)
     _log_model(model, config, frozen)
     logger.info("Device: %s. Backend: %s. Precision: %s.", describe(device, config.device), backend, precision)
+    if team.size > 1:
+        logger.info("%d workers share each batch, each on a device like that.", team.size)
 
     progress = progress or Progress(seed, identity, precision=precision)
-    trainer = Trainer(config, model, backend, data.corpus, validator, folder, progress)
+    trainer = Trainer(config, model, backend, data.corpus, validator, folder, progress, team)
     if not trainer.is_finished:
         _note_arithmetic(progress, precision, str(backend))
     if tensors:
         trainer.updater.restore(tensors, *trainer.updater.tensors())
+    trainer.updater.follow_leader()
     return trainer
 
 
@@ -174,20 +192,23 @@ def _resume(trainer: Trainer, feed: Feed) -> None:
     logger.info("%s update %d, checkpoint %d.", what, progress.updates, progress.checkpoint)
 
 
-def train(given: Mapping[str, Any], log: LogFile) -> None:
+def train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
     """Start or resume the run that these options describe. They come from `TrainConfig.gather`."""
-    folder = RunFolder(Path(given["output"]))
-    lock = contextlib.nullcontext() if given.get("dry_run") else folder.locked()
-    with lock, contextlib.closing(Feed(folder.states, writes=not given.get("dry_run"))) as feed, torch.enable_grad():
-        trainer = _prepare(given, folder, feed)
+    folder, writes = RunFolder(Path(given["output"])), team.leads and not given.get("dry_run")
+    lock = folder.locked() if writes else contextlib.nullcontext()
+    with lock, contextlib.closing(Feed(folder.states, writes=writes)) as feed, torch.enable_grad():
+        trainer = _prepare(given, folder, feed, team)
         logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
         if trainer.config.dry_run:
             logger.info("Dry run: nothing was written.")
             return
         with deferred_signals() as signals:
-            _resume(trainer, feed) if folder.previous else _begin(trainer, feed)
+            if writes:
+                _resume(trainer, feed) if folder.previous else _begin(trainer, feed)
             if not trainer.is_finished:
-                log.open(folder.path / "log")
-                write_file(folder.path / "args.yaml", _arguments(trainer.config, given, trainer.progress.seed))
+                if writes:
+                    log.open(folder.path / "log")
+                    write_file(folder.path / "args.yaml", _arguments(trainer.config, given, trainer.progress.seed))
                 trainer.run(signals)
+            team.wait()  # no worker reports success before all is written
         trainer.conclude()

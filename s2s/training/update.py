@@ -19,8 +19,10 @@ from s2s.training.passes import Passes
 from s2s.training.progress import Tally
 from s2s.training.scaling import LossScale
 from s2s.training.schedule import Schedule
+from s2s.training.sharing import Exchange, split
+from s2s.training.team import Team
 
-logger = logging.getLogger("s2s.training")
+logger = logging.getLogger("s2s.device")
 
 
 def seed_torch(*keys: int) -> None:
@@ -29,12 +31,22 @@ def seed_torch(*keys: int) -> None:
 
 
 class Updater:
-    def __init__(self, model: Model, backend: Backend, corpus: Corpus, config: TrainConfig, schedule: Schedule) -> None:
+    def __init__(
+        self,
+        model: Model,
+        backend: Backend,
+        corpus: Corpus,
+        config: TrainConfig,
+        schedule: Schedule,
+        team: Team | None = None,
+    ) -> None:
         self.network, self.with_eos = model.network, model.description.lengths.source_with_eos
         self.backend, self.corpus, self.config, self.schedule = backend, corpus, config, schedule
         trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.optimizer = Optimizer(trained, config.optim, fused=backend.name == "fused")
         self.passes = Passes(self.network, backend, config)
+        self.team = team or Team()
+        self.exchange = Exchange(trained.values(), self.team) if self.team.size > 1 else None
         self.loss_scale = LossScale(self.network.device) if backend.dtype == torch.float16 else None
         self.result = model  # what is validated and saved
         if config.optim.weight_average_decay:
@@ -59,6 +71,10 @@ class Updater:
             for name, tensor in live.items() if section in sections else ():
                 tensor.zero_() if source is None else tensor.copy_(source[name])
 
+    def follow_leader(self) -> None:
+        """Take the first worker's weights and optimiser state."""
+        self.team.copy_from_leader(tensor for section in self.tensors().values() for tensor in section.values())
+
     @torch.no_grad()
     def _average(self, updates: Tensor, finite: Tensor) -> None:
         """At first the average forgets faster, so that the initial weights do not linger in it."""
@@ -68,7 +84,7 @@ class Updater:
                 mean.lerp_(weight, share)
 
     def read_tally(self) -> Tally:
-        return Tally(*self.tally.tolist())
+        return Tally(*self.team.share(self.tally.tolist()))
 
     def write_tally(self, tally: Tally) -> None:
         self.tally = torch.tensor(tally, dtype=torch.float64, device=self.network.device)
@@ -77,11 +93,13 @@ class Updater:
         return self.schedule.rate(torch.as_tensor(update, dtype=torch.float64)) * scale
 
     def step(self, batches: list[np.ndarray], seed: tuple[int, ...], rate_scale: float) -> int:
-        """Returns the number of target tokens."""
+        """Every worker is given the whole batches. Returns their number of target tokens."""
         offsets, config = self.corpus.target.offsets, self.config.batch
         tokens = sum(int((offsets[batch + 1] - offsets[batch] + 1).sum()) for batch in batches)
         divisor = tokens if config.loss_normalization_type == "valid" else config.batch_size * len(batches)
-        sums = self._gradients(batches, divisor, seed)
+        sums = self._gradients(self._own(batches), divisor, seed)
+        if self.exchange:
+            sums = self.exchange(sums)
         updates, skipped, smoothed, nll, correct, seen, streak, last_norm = self.tally.unbind()  # as in Tally
         finite, failed, norm = self._apply(self.rate(updates + 1, rate_scale), sums[:2].sum())
         if self.result.network is not self.network:
@@ -91,6 +109,12 @@ class Updater:
         dropped = [updates, skipped + failed, smoothed, nll, correct, seen, streak + failed, last_norm]
         self.tally = torch.where(finite, torch.stack(applied), torch.stack(dropped))
         return tokens
+
+    def _own(self, batches: list[np.ndarray]) -> list[np.ndarray]:
+        if self.team.size == 1:
+            return batches
+        parts = (split(self.corpus, batch, self.team.size)[self.team.rank] for batch in batches)
+        return [part for part in parts if len(part)]
 
     def _apply(self, rate: Tensor, loss: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Whether the step was applied; whether it failed, which an overflow of the loss scale has not; its norm."""
@@ -105,13 +129,15 @@ class Updater:
 
     def rehearse(self, batch: np.ndarray) -> None:
         """Meet a lack of memory now rather than hours into the run. It changes nothing."""
-        self._gradients([batch], 1, (0, 2**32))
+        self._gradients(self._own([batch]), 1, (0, 2**32))
         self.optimizer.clear_gradients()
 
     def _gradients(self, batches: list[np.ndarray], divisor: int, seed: tuple[int, ...]) -> Tensor:
         """Accumulate the gradients, in smaller batches if memory runs out. Returns the sums of `Loss`."""
+        if not batches:
+            return torch.zeros(3, dtype=torch.float64, device=self.network.device)
         while True:
-            seed_torch(*seed)
+            seed_torch(*seed, *([] if self.team.leads else [self.team.rank]))  # each draws masks of its own
             sums: list[Tensor] = []
             try:
                 for batch in batches:

@@ -27,6 +27,7 @@ from s2s.inference.translation import Translating
 from s2s.model.description import Description, Model
 from s2s.quality import Metric
 from s2s.training.progress import Tally
+from s2s.training.team import Team
 
 logger = logging.getLogger("s2s.training")
 
@@ -42,9 +43,13 @@ class Sample(NamedTuple):
 
 
 class Validator:
-    """The set is read and checked at start-up, so that it cannot fail at the first checkpoint."""
+    """The set is read and checked at start-up, so that it cannot fail at the first checkpoint.
 
-    def __init__(self, config: TrainConfig, description: Description) -> None:
+    Each worker does a part of the work, and all get the whole result.
+    """
+
+    def __init__(self, config: TrainConfig, description: Description, team: Team) -> None:
+        self.team, self.own = team, slice(team.rank, None, team.size)
         self.config, self.description, self.codec = config, description, description.codec
         files, text = config.data.validation_files(), description.codec.config
         require_factors(
@@ -116,17 +121,19 @@ class Validator:
             return [[float(loss.nll), float(loss.correct), len(batch.labels)]]
 
         batches = group(self.corpus, np.arange(len(self.corpus)), 2048, "word")
-        sums = [row for batch in batches for row in in_halves(run, batch.tolist(), "shorten the validation sentences")]
+        own = [in_halves(run, batch.tolist(), "shorten the validation sentences") for batch in batches[self.own]]
+        sums = [row for rows in self.team.collect(own) for row in rows]
         nll, correct, tokens = map(sum, zip(*sums, strict=True))
         return Tally(nll=nll, correct=correct, tokens=tokens)
 
     def decode(self, model: Model, backend: Backend) -> tuple[dict[str, float], list[Sample]]:
-        """Translate as s2s.translate does by default. Returns entries for `metrics`, and a few samples."""
+        """Translate as s2s.translate does by default. Returns entries for `metrics`, and samples for the leader."""
         if not self.decoded:
             return {}, []
         started, ensemble, search = time.perf_counter(), Ensemble([model], backend), SearchConfig.build({})
         requests = [Request(pair.source, pair.factors) for pair in self.decoded]
-        outputs = [result.text for result in Translating(ensemble, search, warn=False).translate(requests)]
+        own = Translating(ensemble, search, warn=False).translate(requests[self.own])
+        outputs = self.team.collect([result.text for result in own])
         seconds = time.perf_counter() - started
         row = {f"{metric.name}-val": float(metric(outputs, self.references)) for metric in self.metrics}
         if not self.announced:
@@ -135,7 +142,7 @@ class Validator:
                 *(len(requests), self.total, search.beam_size, self.metrics[0].signature()),
             )
             self.announced = True
-        short = [k for k, request in enumerate(requests) if 0 < len(request.text) < 500][:_SHOWN]
+        short = [k for k, request in enumerate(requests) if 0 < len(request.text) < 500][: _SHOWN * self.team.leads]
         shown = Translating(ensemble, search, attention=True, warn=False).translate([requests[k] for k in short])
         samples = [Sample(requests[k].text, self.references[k], result) for k, result in zip(short, shown, strict=True)]
         return row | {"decode-walltime-val": seconds, "avg-sec-per-sent-val": seconds / len(requests)}, samples

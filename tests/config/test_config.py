@@ -138,7 +138,11 @@ def test_any_text_is_a_mapping_or_refused(text):
         "--optimizer-params beta3:0.1",
         "--optimizer-params beta1:1",
         "--learning-rate-schedule 0.1:10",
-        "--device-ids 0 1",
+        "--device-ids 0 0",
+        "--device-ids 0 -1",
+        "--workers 3 --device-ids -2",
+        "--workers 0",
+        "--worker-timeout 0",
         "--device-id 0",
         "--encoding nonsense",
         "--threads 0",
@@ -154,6 +158,8 @@ def test_more_bad_flags():
     run("translate", "-m x --beam-size 0").refused("--beam-size")
     run("translate", "-m x --nbest-size 9").refused("--nbest-size", "--beam-size")
     run("translate", "-m x --beem-size 3").refused("did you mean --beam-size")
+    run("translate", "-m x --device-ids 0 1").refused("--device-ids", "only training")
+    run("score", "-m x -s x -t x --device-ids -2").refused("--device-ids", "only training")
     run("translate").refused("--models is required")
     run("average", "-o x").refused("inputs is required")
 

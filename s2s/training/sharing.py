@@ -1,0 +1,50 @@
+"""One update over several workers: each takes a part of every batch, and their gradients are added up."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from s2s.data.corpus import Corpus
+from s2s.training.team import Team
+
+_TARGET_COST = 3  # in source tokens: a target token also pays for attention and the output layer
+_ALIGNMENT = 16  # elements; kernels are faster on aligned tensors
+
+
+def split(corpus: Corpus, batch: np.ndarray, count: int) -> list[np.ndarray]:
+    """Runs of about equal work, some of them empty if the batch is tiny.
+
+    A batch is sorted by length, so a run of it needs less padding than every other sentence would.
+    """
+    source, target = (side.offsets[batch + 1] - side.offsets[batch] + 1 for side in (corpus.source, corpus.target))
+    costs = source + _TARGET_COST * target
+    middles = np.cumsum(costs) - costs / 2
+    return np.split(batch, np.searchsorted(middles, costs.sum() * np.arange(1, count) / count))
+
+
+class Exchange:
+    """All gradients and the loss sums in one buffer, so that an update takes one message and one copy."""
+
+    def __init__(self, weights: Iterable[Tensor], team: Team) -> None:
+        self.weights, self.team = list(weights), team
+        sizes = [weight.numel() + -weight.numel() % _ALIGNMENT for weight in self.weights]
+        self.buffer = self.weights[0].new_zeros(sum(sizes) + 3)
+        *parts, self.sums = self.buffer.split([*sizes, 3])
+        self.views = [part[: w.numel()].view(w.shape) for part, w in zip(parts, self.weights, strict=True)]
+
+    @torch.no_grad()
+    def __call__(self, sums: Tensor) -> Tensor:
+        """Turn this worker's gradients into the team's, and return the team's sums."""
+        targets, sources = [self.sums], [sums.float()]
+        for weight, view in zip(self.weights, self.views, strict=True):
+            if weight.grad is None:
+                view.zero_()
+            else:
+                targets.append(view)
+                sources.append(weight.grad)
+            weight.grad = view
+        torch._foreach_copy_(targets, sources)
+        self.team.add_up(self.buffer)
+        return self.sums.double()

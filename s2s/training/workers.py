@@ -1,0 +1,207 @@
+"""A team of several processes, on torch.distributed: how they meet, talk and fail."""
+
+import contextlib
+import json
+import secrets
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from s2s.config.options import require
+from s2s.errors import Interrupted, Reported, S2SError, WorkerError, curable
+from s2s.training.place import Place
+from s2s.training.team import Team
+
+RESUMES = "the same command resumes from the last saved state"
+_FAILURE = "failure"
+_PRECEDENCE = 5.0  # seconds in which the leader may report an error that another worker has met too
+_POLL = 0.02
+
+
+class LostWorkerError(WorkerError):
+    """Only the echo of what happened to another worker."""
+
+
+class Failure(NamedTuple):
+    """The first one that any worker met. It is kept in their store, which works when their connections do not."""
+
+    rank: int
+    status: int
+    message: str
+    is_echo: bool
+
+    @classmethod
+    def read(cls, store: dist.Store) -> "Failure | None":
+        return cls(*json.loads(store.get(_FAILURE))) if store.check([_FAILURE]) else None
+
+    def offer(self, store: dist.Store) -> "Failure":
+        """Returns the one that stands."""
+        return Failure(*json.loads(store.compare_set(_FAILURE, "", json.dumps(self))))
+
+
+def desk_store(desk: Path) -> dist.Store:
+    """Workers on one machine meet in a file, so no port is opened for that."""
+    return dist.FileStore(str(desk / "store"), -1)
+
+
+@contextlib.contextmanager
+def _contact(timeout: float) -> Iterator[None]:
+    started = time.monotonic()
+    try:
+        yield
+    except (RuntimeError, TimeoutError) as error:
+        if curable(error):
+            raise
+        if time.monotonic() - started >= 0.99 * timeout:
+            raise WorkerError(
+                f"another worker gave no answer within --worker-timeout {timeout:g}s; "
+                f"raise that if it was only slow, and {RESUMES}"
+            ) from None
+        cause = str(error).strip().partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
+        raise LostWorkerError(f"lost contact with another worker ({cause}); {RESUMES}") from None
+
+
+class Workers(Team):
+    """Decisions travel between the hosts, by gloo. Tensors on GPUs travel by NCCL, in their streams."""
+
+    def __init__(self, place: Place, timeout: float) -> None:
+        super().__init__(place)
+        self.timeout = timeout
+        self.gpus: dist.ProcessGroup | None = None
+
+    def use(self, device: torch.device) -> None:
+        require(
+            len(set(self.gather(device.type))) == 1,
+            "some workers have a GPU and others have none; give all of them one, or --use-cpu",
+        )
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            with _contact(self.timeout):
+                self.gpus = dist.new_group(backend="nccl", timeout=timedelta(seconds=self.timeout))
+
+    def _from(self, rank: int, value: Any) -> Any:
+        """As JSON: torch's own functions for objects would unpickle what comes from the network."""
+        data = bytearray(json.dumps(value).encode() if rank == self.rank else b"")
+        length = torch.tensor(len(data))
+        with _contact(self.timeout):
+            dist.broadcast(length, rank)
+            data = data or bytearray(int(length))
+            dist.broadcast(torch.frombuffer(data, dtype=torch.uint8), rank)
+        return json.loads(data)
+
+    def share(self, value: Any) -> Any:
+        return self._from(0, value)
+
+    def gather(self, value: Any) -> list[Any]:
+        return [self._from(rank, value) for rank in range(self.size)]
+
+    def highest(self, number: int) -> int:
+        tensor = torch.tensor(int(number))
+        with _contact(self.timeout):
+            dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return int(tensor)
+
+    def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            with _contact(self.timeout):
+                dist.broadcast(tensor.detach(), 0, self.gpus)
+
+    def add_up(self, tensor: Tensor) -> None:
+        with _contact(self.timeout):
+            dist.all_reduce(tensor, group=self.gpus)
+
+
+def _fresh_corner(store: dist.Store, place: Place, timeout: float) -> dist.Store:
+    """A part of the store that no earlier attempt has used.
+
+    torchrun keeps its store when it restarts the workers, with the dead ones' addresses in it, and
+    its count of restarts can differ between machines. So each worker asks the leader for a name.
+    """
+    name, deadline = secrets.token_hex(8), time.monotonic() + timeout
+    if place.rank:
+        store.set(f"s2s/asks/{place.rank}", name)
+        name = store.get(f"s2s/answer/{name}").decode()
+        store.add(f"s2s/{name}/arrived", 1)
+    while place.rank == 0 and store.add(f"s2s/{name}/arrived", 0) < place.size - 1:
+        for key in (f"s2s/asks/{rank}" for rank in range(1, place.size)):
+            if store.check([key]):
+                store.set(f"s2s/answer/{store.get(key).decode()}", name)
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(_POLL)
+    return dist.PrefixStore(f"s2s/{name}", store)
+
+
+def _meet(place: Place, timeout: float) -> dist.Store:
+    if place.desk:
+        return desk_store(place.desk)
+    try:
+        with _contact(timeout):
+            store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=timeout)))
+            return _fresh_corner(store, place, timeout)
+    except ValueError as error:
+        raise WorkerError(f"the workers cannot meet ({error}); start them with torchrun") from None
+
+
+def _handle_signals(handler: Any) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    """By unwinding, so that the leader leaves no trace of a run that never began."""
+    _handle_signals(signal.SIG_IGN)
+    raise Interrupted(f"stopped; {RESUMES}", number)
+
+
+def _first_failure(store: dist.Store, place: Place, error: S2SError) -> Failure:
+    is_echo, message = isinstance(error, LostWorkerError | Interrupted), str(error)
+    if place.rank and not isinstance(error, Interrupted):
+        message = f"worker {place.rank} on {socket.gethostname()}: {message}"
+    own = Failure(place.rank, error.exit_status, message, is_echo)
+    deadline = time.monotonic() + _PRECEDENCE * (place.rank > 0 and not isinstance(error, WorkerError))
+    try:
+        while time.monotonic() < deadline and not Failure.read(store):
+            time.sleep(_POLL)
+        return own.offer(store)
+    except RuntimeError:  # the store has gone with its machine
+        return own
+
+
+@contextlib.contextmanager
+def joined(place: Place, timeout: float, show: Callable[[S2SError], object]) -> Iterator[Team]:
+    """Join the other workers. If any of them fails, one calls `show`, and all raise `Reported` with its status.
+
+    s2s's own launcher reads the failure from the store, and shows it itself.
+    """
+    store, team = _meet(place, timeout), Workers(place, timeout)
+    try:
+        with _contact(timeout):
+            limit = timedelta(seconds=timeout)
+            dist.init_process_group("gloo", store=store, rank=place.rank, world_size=place.size, timeout=limit)
+        _handle_signals(_interrupt)
+        yield team
+    except Exception as error:
+        _handle_signals(signal.SIG_IGN)  # a launcher sends SIGTERM as soon as one worker has exited
+        known = curable(error)
+        first = _first_failure(store, place, known or S2SError(f"a bug in s2s ended the run: {error!r}"))
+        if known is None:
+            raise
+        if first.rank == place.rank and not place.desk:
+            show(S2SError.with_status(first.status, first.message))
+        raise Reported(first.status) from None
+    else:
+        _handle_signals(signal.SIG_IGN)
+        dist.destroy_process_group()
+    finally:
+        # Closed connections tell the others at once. NCCL would wait here for operations that cannot finish.
+        if dist.is_initialized() and team.gpus is None:
+            dist.destroy_process_group()
