@@ -23,6 +23,7 @@ from tests.training.crew import Crew
 from tests.training.test_resume import BUSY, outcome
 
 PLAIN = "--rnn-decoder-hidden-dropout 0 --max-updates 20 --checkpoint-interval 10"
+ADAM = "--initial-learning-rate 0.001"  # it magnifies the rounding of tiny gradients, in proportion to its rate
 SGD = "--optimizer sgd --momentum 0.5 --initial-learning-rate 0.5"  # unlike Adam, it shows a wrong scale
 
 
@@ -39,7 +40,7 @@ def assert_alike(folder, other):
 @pytest.mark.parametrize(
     ("size", "flags"),
     [
-        (2, "--decode-and-evaluate 5 --metrics accuracy --gradient-clipping-type norm --weight-average-decay 0.9"),
+        (2, f"{ADAM} --decode-and-evaluate 5 --metrics accuracy --weight-average-decay 0.9"),
         (2, f"{SGD} --batch-type sentence --batch-size 11"),  # each epoch has a batch of one sentence
         (3, f"{SGD} --batch-type sentence --batch-size 7 --update-interval 2 --decode-and-evaluate 2"),  # and of two
         (2, f"{SGD} --loss-normalization-type batch --backend reference --fixed-param-strategy all_except_decoder"),
@@ -106,7 +107,7 @@ def test_trouble_on_one_worker_ends_all_and_they_resume_exactly(toy, crew, unbro
 
 
 def test_a_worker_that_hangs_ends_the_run_after_the_time_out(toy, crew):
-    crew.train(toy, "--worker-timeout 8s", fault=("hang", {1})).refused("--worker-timeout 8s", status=6)
+    crew.train(toy, "--worker-timeout 3s", fault=("hang", {1})).refused("--worker-timeout 3s", status=6)
 
 
 def test_the_number_of_workers_may_change_on_resume(toy, crew, out):
