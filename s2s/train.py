@@ -15,7 +15,6 @@ from s2s.training.place import Place
 
 def _train(place: Place, given: dict[str, Any]) -> None:
     device = TrainConfig.check_early(given)
-    place.follow_launcher()
     if place.size == 1 and device.processes > 1:
         from s2s.training.launch import launch
 
@@ -40,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         place = Place.find()
     except InputError as error:
         return show_error("s2s.train", error)
+    place.follow_launcher()
     return run_command("train", __doc__, TrainConfig, partial(_train, place), argv, place.rank)
 
 
