@@ -85,7 +85,7 @@ class TrainDeviceConfig(DeviceConfig):
     def __post_init__(self) -> None:
         ids = self.device_ids
         require(
-            self.use_cpu or len(ids) == 1 or (min(ids) >= 0 and len(set(ids)) == len(ids)),
+            self.use_cpu or len(ids) == 1 or (min(ids, default=-1) >= 0 and len(set(ids)) == len(ids)),
             "--device-ids: name each GPU once, as in 0 1, or give only their count, as in -2",
         )
         require(
