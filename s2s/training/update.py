@@ -17,9 +17,12 @@ from s2s.model.description import Model
 from s2s.training.optimizer import Optimizer
 from s2s.training.passes import Passes
 from s2s.training.progress import Tally
+from s2s.training.scaling import LossScale
 from s2s.training.schedule import Schedule
+from s2s.training.sharing import Exchange, split
+from s2s.training.team import Team
 
-logger = logging.getLogger("s2s.training")
+logger = logging.getLogger("s2s.device")
 
 
 def seed_torch(*keys: int) -> None:
@@ -28,12 +31,23 @@ def seed_torch(*keys: int) -> None:
 
 
 class Updater:
-    def __init__(self, model: Model, backend: Backend, corpus: Corpus, config: TrainConfig, schedule: Schedule) -> None:
+    def __init__(
+        self,
+        model: Model,
+        backend: Backend,
+        corpus: Corpus,
+        config: TrainConfig,
+        schedule: Schedule,
+        team: Team | None = None,
+    ) -> None:
         self.network, self.with_eos = model.network, model.description.lengths.source_with_eos
         self.backend, self.corpus, self.config, self.schedule = backend, corpus, config, schedule
         trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.optimizer = Optimizer(trained, config.optim, fused=backend.name == "fused")
         self.passes = Passes(self.network, backend, config)
+        self.team = team or Team()
+        self.exchange = Exchange(trained.values(), self.team) if self.team.size > 1 else None
+        self.loss_scale = LossScale(self.network.device) if backend.dtype == torch.float16 else None
         self.result = model  # what is validated and saved
         if config.optim.weight_average_decay:
             self.result = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
@@ -45,15 +59,21 @@ class Updater:
         sections = {"weights": dict[str, Tensor](self.network.named_parameters()), "optimizer": self.optimizer.state()}
         if self.result.network is not self.network:
             sections["average"] = dict(self.result.network.named_parameters())
+        if self.loss_scale:
+            sections["loss_scale"] = self.loss_scale.state()
         return sections
 
     @torch.no_grad()
     def restore(self, stored: Mapping[str, Mapping[str, Tensor]], *sections: str) -> None:
-        """An optimiser state that was not stored starts anew, and an average starts at the weights."""
+        """An optimiser state or loss scale that was not stored starts anew, and an average at the weights."""
         for section, live in self.tensors().items():
             source = stored.get(section) or (stored.get("weights") if section == "average" else None)
             for name, tensor in live.items() if section in sections else ():
                 tensor.zero_() if source is None else tensor.copy_(source[name])
+
+    def follow_leader(self) -> None:
+        """Take the first worker's weights and optimiser state."""
+        self.team.copy_from_leader(tensor for section in self.tensors().values() for tensor in section.values())
 
     @torch.no_grad()
     def _average(self, updates: Tensor, finite: Tensor) -> None:
@@ -64,7 +84,7 @@ class Updater:
                 mean.lerp_(weight, share)
 
     def read_tally(self) -> Tally:
-        return Tally(*self.tally.tolist())
+        return Tally(*self.team.share(self.tally.tolist()))
 
     def write_tally(self, tally: Tally) -> None:
         self.tally = torch.tensor(tally, dtype=torch.float64, device=self.network.device)
@@ -73,30 +93,51 @@ class Updater:
         return self.schedule.rate(torch.as_tensor(update, dtype=torch.float64)) * scale
 
     def step(self, batches: list[np.ndarray], seed: tuple[int, ...], rate_scale: float) -> int:
-        """Returns the number of target tokens."""
+        """Every worker is given the whole batches. Returns their number of target tokens."""
         offsets, config = self.corpus.target.offsets, self.config.batch
         tokens = sum(int((offsets[batch + 1] - offsets[batch] + 1).sum()) for batch in batches)
         divisor = tokens if config.loss_normalization_type == "valid" else config.batch_size * len(batches)
-        sums = self._gradients(batches, divisor, seed)
+        sums = self._gradients(self._own(batches), divisor, seed)
+        if self.exchange:
+            sums = self.exchange(sums)
         updates, skipped, smoothed, nll, correct, seen, streak, last_norm = self.tally.unbind()  # as in Tally
-        finite, norm = self.optimizer.step(self.rate(updates + 1, rate_scale), sums[:2].sum())
+        finite, failed, norm = self._apply(self.rate(updates + 1, rate_scale), sums[:2].sum())
         if self.result.network is not self.network:
             self._average(updates, finite)
         smoothed_now, nll_now, correct_now = (self.tally[2:5] + sums).unbind()
         applied = [updates + 1, skipped, smoothed_now, nll_now, correct_now, seen + tokens, streak * 0, norm.double()]
-        dropped = [updates, skipped + 1, smoothed, nll, correct, seen, streak + 1, last_norm]
+        dropped = [updates, skipped + failed, smoothed, nll, correct, seen, streak + failed, last_norm]
         self.tally = torch.where(finite, torch.stack(applied), torch.stack(dropped))
         return tokens
 
+    def _own(self, batches: list[np.ndarray]) -> list[np.ndarray]:
+        if self.team.size == 1:
+            return batches
+        parts = (split(self.corpus, batch, self.team.size)[self.team.rank] for batch in batches)
+        return [part for part in parts if len(part)]
+
+    def _apply(self, rate: Tensor, loss: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Whether the step was applied; whether it failed, which an overflow of the loss scale has not; its norm."""
+        if self.loss_scale is None:
+            finite, norm = self.optimizer.step(rate, loss)
+            return finite, ~finite, norm
+        self.loss_scale.unscale(self.optimizer.weights.values())
+        excused = self.loss_scale.excuses(loss)
+        finite, norm = self.optimizer.step(rate, loss, excused)
+        self.loss_scale.adapt(finite, ~finite & excused)
+        return finite, ~finite & ~excused, norm
+
     def rehearse(self, batch: np.ndarray) -> None:
         """Meet a lack of memory now rather than hours into the run. It changes nothing."""
-        self._gradients([batch], 1, (0, 2**32))
+        self._gradients(self._own([batch]), 1, (0, 2**32))
         self.optimizer.clear_gradients()
 
     def _gradients(self, batches: list[np.ndarray], divisor: int, seed: tuple[int, ...]) -> Tensor:
         """Accumulate the gradients, in smaller batches if memory runs out. Returns the sums of `Loss`."""
+        if not batches:
+            return torch.zeros(3, dtype=torch.float64, device=self.network.device)
         while True:
-            seed_torch(*seed)
+            seed_torch(*seed, *([] if self.team.leads else [self.team.rank]))  # each draws masks of its own
             sums: list[Tensor] = []
             try:
                 for batch in batches:
@@ -121,4 +162,5 @@ class Updater:
 
     def _backward(self, indices: np.ndarray, divisor: int) -> Tensor:
         batch = make_batch(self.corpus, indices, self.with_eos)
-        return self.passes(batch, torch.full((), float(divisor), device=self.network.device))
+        on_device = torch.full((), float(divisor), device=self.network.device)
+        return self.passes(batch, on_device / self.loss_scale.value if self.loss_scale else on_device)
