@@ -8,6 +8,7 @@ from typing import Any
 
 from s2s.cli.run import run_command
 from s2s.config.commands import PrepareConfig
+from s2s.config.cores import usable_cores
 from s2s.logs import log_file
 
 logger = logging.getLogger("s2s.prepare_data")
@@ -18,7 +19,6 @@ def _prepare(given: dict[str, Any]) -> None:
 
     from s2s.data.building import build_training_data, log_corpus
     from s2s.data.prepared import Prepared, check_destination, save_prepared
-    from s2s.data.workers import usable_cores
 
     folder = Path(config.output)
     check_destination(folder)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from s2s.cli.output import open_output
 from s2s.cli.run import run_command
+from s2s.cli.start import import_torch
 from s2s.config.commands import ScoreConfig
 from s2s.config.data import ParallelFiles
 from s2s.errors import InputError
@@ -41,6 +42,7 @@ def _chunks(config: ScoreConfig, scoring: "Scoring") -> Iterator[list["Item"]]:
 
 def _score(given: dict[str, Any]) -> None:
     config = ScoreConfig.build(given)
+    import_torch()
 
     from s2s.backends.device import claim_process
     from s2s.inference.formats import format_score

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from s2s.cli.run import run_command
+from s2s.cli.start import import_torch
 from s2s.config.commands import ServeConfig
 from s2s.config.options import require
 from s2s.errors import InputError
@@ -32,6 +33,7 @@ def _serve(given: dict[str, Any]) -> None:
         all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))),
         "the server needs fastapi and uvicorn; install them, or s2s's `serve` extra",
     )
+    import_torch()
 
     import uvicorn
 

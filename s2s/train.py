@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from s2s.cli.run import run_command, show_error
+from s2s.cli.start import import_torch
 from s2s.config.commands import TrainConfig
 from s2s.errors import InputError
 from s2s.logs import log_file
@@ -15,6 +16,7 @@ from s2s.training.place import Place
 
 def _train(place: Place, given: dict[str, Any]) -> None:
     device = TrainConfig.check_early(given)
+    import_torch()
     if place.size == 1 and device.processes > 1:
         from s2s.training.launch import launch
 

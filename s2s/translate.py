@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from s2s.cli.output import open_output
 from s2s.cli.run import run_command
+from s2s.cli.start import import_torch
 from s2s.config.commands import TranslateConfig
 from s2s.config.options import require
 from s2s.logs import log_file
@@ -55,6 +56,8 @@ def _stream(config: TranslateConfig, translating: "Translating", write: Callable
 
 def _translate(given: dict[str, Any]) -> None:
     config = TranslateConfig.build(given)
+    device = config.resolved_device
+    import_torch()
 
     from s2s.backends.device import claim_process
     from s2s.inference import formats, plots
@@ -65,9 +68,9 @@ def _translate(given: dict[str, Any]) -> None:
         config.printed_type != "align_plot" or plots.is_available(),
         "--output-type align_plot needs matplotlib; install it, or s2s's `plot` extra",
     )
-    claim_process(config.device)
+    claim_process(device)
     with log_file(bool(config.output) and not config.log.no_logfile) as log:
-        ensemble = load_ensemble(config.ensemble.models, config.ensemble.checkpoints, config.device)
+        ensemble = load_ensemble(config.ensemble.models, config.ensemble.checkpoints, device)
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention or config.search.nbest_size > 1
         translating = Translating(ensemble, config.search, attention)
         if config.search.fast:

@@ -2,27 +2,25 @@
 
 import contextlib
 import logging
-import math
 import os
-from pathlib import Path
 
 import torch
 
+from s2s.backends.native.backend import is_fast_at_bf16
 from s2s.config.common import DeviceConfig
+from s2s.config.cores import usable_cores
 from s2s.config.options import require
 from s2s.config.training import TrainDeviceConfig
 from s2s.errors import InputError
 
 logger = logging.getLogger("s2s.device")
 
+SMALLEST_FOR_BF16 = 128  # hidden units; on a CPU, narrower products gain less than the rounding costs
+
 
 def available_cores(sharers: int = 1) -> int:
     """The cores this process may use: its share of its affinity and its container's quota, up to OMP_NUM_THREADS."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text(encoding="ascii").split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    cores //= sharers
+    cores = usable_cores() // sharers
     with contextlib.suppress(KeyError, ValueError):
         cores = min(cores, int(os.environ["OMP_NUM_THREADS"]))
     return max(1, cores)
@@ -57,13 +55,18 @@ def choose_worker_device(config: TrainDeviceConfig, index: int, workers: int) ->
     return torch.device("cuda", gpus[index])
 
 
-def choose_precision(config: DeviceConfig, device: torch.device, training: bool) -> str:
-    """`auto` goes by what the hardware has, not by a timing, so one machine always gives one answer."""
+def choose_precision(config: DeviceConfig, device: torch.device, trained_size: int = 0) -> str:
+    """For training a model of this hidden size, or else for inference.
+
+    `auto` goes by what the hardware has, not by a timing, so one machine always gives one answer.
+    """
     if config.precision != "auto":
         return config.precision
-    if not training or config.backend == "reference":
+    if not trained_size or config.backend == "reference":
         return "fp32"
-    return "bf16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+    return "bf16" if trained_size >= SMALLEST_FOR_BF16 and is_fast_at_bf16() else "fp32"
 
 
 def describe(device: torch.device, config: DeviceConfig) -> str:

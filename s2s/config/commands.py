@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from s2s.config import legacy
@@ -179,13 +179,21 @@ class TranslateConfig(Command):
     output_type: str = option("translation", choice(*OUTPUT_TYPES, refused=("beam_store",)), "what to print")
     attention: bool = option(False, SWITCH, "print JSON, with tokens and attention weights")
     sure_align_threshold: float = option(0.9, number(0, 1), "attention above this is an alignment link")
-    override_dtype: str | None = option(None, choice("float32", refused=("float16",)), "the type to compute in")
+    override_dtype: str | None = option(None, choice("float32", "float16"), "Sockeye's name for --precision")
 
     def __post_init__(self) -> None:
         require(
             not (self.json_input and self.input_factors),
             '--input-factors does not combine with --json-input; put "factors" in the JSON',
         )
+
+    @property
+    def resolved_device(self) -> DeviceConfig:
+        if not self.override_dtype:
+            return self.device
+        precision = self.override_dtype.replace("float", "fp")
+        require(self.device.precision in ("auto", precision), "--override-dtype contradicts --precision; drop one")
+        return replace(self.device, precision=precision)
 
     @property
     def printed_type(self) -> str:

@@ -6,7 +6,6 @@ fork a process that has threads, or run the caller's main module again, and torc
 
 import contextlib
 import itertools
-import math
 import os
 import signal
 import subprocess
@@ -14,7 +13,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
 from typing import Any, TypeVar
 
 from s2s.errors import MemoryLimitError, S2SError
@@ -23,15 +21,6 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _FEWEST_TASKS = 4  # fewer are done sooner than a process starts
-
-
-def usable_cores() -> int:
-    """By this process's affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text(encoding="ascii").split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return max(1, cores)
 
 
 def serve(descriptor: int) -> None:

@@ -16,7 +16,7 @@ logger = logging.getLogger("s2s.inference")
 def load_ensemble(folders: Sequence[str | Path], checkpoints: Sequence[int], config: DeviceConfig) -> Ensemble:
     """With no checkpoints, each folder's best."""
     device = choose_device(config)
-    precision = choose_precision(config, device, training=False)
+    precision = choose_precision(config, device)
     backend = get_backend(config.backend, device, precision)
     numbers: Sequence[int | None] = checkpoints or [None for _ in folders]
     models = [load_model(Path(folder), number, device) for folder, number in zip(folders, numbers, strict=True)]

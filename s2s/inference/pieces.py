@@ -35,7 +35,7 @@ def split(tokens: Sequence[str], tokenizer: Tokenizer, longest: int) -> list[Pie
 def _source_word(codec: Codec, tokens: Sequence[str], weights: np.ndarray) -> str:
     """The word with the most attention, summed over its tokens. Where <unk> is only a character, the token."""
     if isinstance(codec.target_tokenizer, CharTokenizer):
-        return tokens[weights[: len(tokens)].argmax()]
+        return tokens[int(weights[: len(tokens)].argmax())]
     words = np.array(codec.source_tokenizer.word_indices(tokens))
     best = np.bincount(words, weights[: len(tokens)]).argmax()
     return codec.source_tokenizer.join([token for token, word in zip(tokens, words, strict=True) if word == best])

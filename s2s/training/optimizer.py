@@ -9,6 +9,7 @@ from s2s.config.training import OptimizerConfig
 from s2s.training.rules import adam_rate, get_rule
 
 SHRINK_FACTOR = 0.95
+CPU_RUN = 2**18  # elements that a plain rule takes at once, so that its temporaries stay small
 
 
 def is_decayed(name: str, weight: Tensor) -> bool:
@@ -77,10 +78,13 @@ class Optimizer:
                 grad.div_(divisor)
             if decay := self._decay(name):
                 grad.add_(weight, alpha=decay)
-            change, updated = self.rule.step(grad, slots, rate, self.count + 1, self.settings)
-            weight.sub_(torch.where(finite, change, 0))
-            for slot, new in zip(slots, updated, strict=True):
-                slot.copy_(torch.where(finite, new, slot))
+            arrays, scalars = slots[: self.rule.tensors], slots[self.rule.tensors :]
+            before, size = [scalar.clone() for scalar in scalars], CPU_RUN if weight.is_cpu else weight.numel()
+            for part, gradient, *state in zip(*(x.view(-1).split(size) for x in (weight, grad, *arrays)), strict=True):
+                change, updated = self.rule.step(gradient, state + before, rate, self.count + 1, self.settings)
+                part.sub_(torch.where(finite, change, 0))
+                for slot, old, new in zip(state + scalars, state + before, updated, strict=True):
+                    slot.copy_(torch.where(finite, new, old))
 
     def _fused_adam(self, grads: dict[str, Tensor], rate: Tensor, finite: Tensor, divisor: Tensor | None) -> None:
         # At a huge step the kernel's own bias correction is 1, and MXNet's goes into the rate instead.

@@ -96,7 +96,7 @@ def _take_device(config: TrainConfig, team: Team) -> torch.device:
 def _precision(config: TrainConfig, device: torch.device, progress: Progress | None) -> str:
     if progress and config.device.precision == "auto":
         return progress.precision
-    return choose_precision(config.device, device, training=True)
+    return choose_precision(config.device, device, config.model.rnn_num_hidden)
 
 
 def _note_arithmetic(progress: Progress, precision: str, backend: str) -> None:
@@ -200,6 +200,7 @@ def train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
         trainer = _prepare(given, folder, feed, team)
         logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
         if trainer.config.dry_run:
+            logger.info("%s", trainer.updater.memory(trainer.order.largest))
             logger.info("Dry run: nothing was written.")
             return
         with deferred_signals() as signals:

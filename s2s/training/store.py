@@ -32,7 +32,9 @@ _OURS = re.compile(
     r"config\.yaml|args\.yaml|metrics|vocab\.(src|trg)\.\d+\.json|subword\.(src|trg)\.model|params\.(\d{5,}|best)"
     r"|training_state|tensorboard"
 )
-_ALSO_ERASED = re.compile(r"log|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)")
+_ALSO_ERASED = re.compile(
+    r"log|lexicon|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)"
+)
 
 Sections = Mapping[str, Mapping[str, Tensor]]  # "weights", "optimizer", and maybe "average" and "loss_scale"
 

@@ -14,6 +14,7 @@ from s2s.data.batches import make_batch
 from s2s.data.corpus import Corpus
 from s2s.errors import MemoryLimitError, is_out_of_memory
 from s2s.model.description import Model
+from s2s.training.memory import Need, count_memory
 from s2s.training.optimizer import Optimizer
 from s2s.training.passes import Passes
 from s2s.training.progress import Tally
@@ -126,6 +127,12 @@ class Updater:
         finite, norm = self.optimizer.step(rate, loss, excused)
         self.loss_scale.adapt(finite, ~finite & excused)
         return finite, ~finite & ~excused, norm
+
+    def memory(self, indices: np.ndarray) -> Need:
+        """What a worker needs for this batch."""
+        state = [tensor for name, section in self.tensors().items() if name != "weights" for tensor in section.values()]
+        batch = make_batch(self.corpus, split(self.corpus, indices, self.team.size)[0], self.with_eos)
+        return count_memory(self.network, state, self.config.dropout, batch)
 
     def rehearse(self, batch: np.ndarray) -> None:
         """Meet a lack of memory now rather than hours into the run. It changes nothing."""

@@ -34,7 +34,7 @@ from tests.helpers import (
 
 
 def assert_all_saved_is_finite(folder):
-    paths = [*folder.glob("params.*"), *folder.glob("training_state/*")]
+    paths = [*folder.glob("params.*"), *folder.glob("training_state/state.*")]
     assert paths and all(tensor.isfinite().all() for path in paths for tensor in read_tensors(path)[0].values())
 
 

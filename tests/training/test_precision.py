@@ -119,7 +119,7 @@ def test_a_scaled_step_reads_nothing_back_from_its_device():
 
 def test_a_run_keeps_its_precision_unless_told_otherwise(toy, out, monkeypatch):
     with monkeypatch.context() as other_hardware:
-        other_hardware.setattr(setup, "choose_precision", lambda config, device, training: "bf16")
+        other_hardware.setattr(setup, "choose_precision", lambda config, device, size: "bf16")
         train(toy, out, "--backend reference --max-updates 1").ok()
     steps = [("auto", "bf16", False), ("fp16", "fp16", True), ("auto", "fp16", False), ("fp32", "fp32", True)]
     for updates, (asked, used, warned) in enumerate(steps, 2):
@@ -132,7 +132,7 @@ def test_a_state_that_names_no_precision_is_fp32(toy, out, monkeypatch):
     tensors, note = read_tensors(newest_state(out))
     del note["progress"]["precision"], note["progress"]["backend"]
     write_tensors(newest_state(out), tensors, note)
-    monkeypatch.setattr(setup, "choose_precision", lambda config, device, training: "bf16")
+    monkeypatch.setattr(setup, "choose_precision", lambda config, device, size: "bf16")
     log = train(toy, out, "--backend reference").ok().err
     assert "Precision: fp32." in log and "WARNING" not in log
 

@@ -75,7 +75,7 @@ def test_a_kill_at_each_stage_of_writing(toy, unbroken, tmp_path):
 def test_saving_on_the_clock_changes_nothing(toy, unbroken, out):
     train(toy, out, BUSY, "--save-state-every 0").ok()
     assert outcome(out) == outcome(unbroken)
-    states = sorted(path.name for path in (out / "training_state").iterdir())
+    states = sorted(path.name for path in (out / "training_state").glob("state.*"))
     assert states[-1] == "state.00024" and len(states) <= 4
 
 
@@ -216,13 +216,13 @@ def damage(path, how):
 def test_damage_is_detected_and_resume_falls_back(toy, unbroken, copy, how):
     damage(copy / "params.best", how)
     run("translate", "-m", copy, stdin="one\n").refused("params.best", "damaged")
-    damage(max((copy / "training_state").iterdir()), how)
+    damage(max((copy / "training_state").glob("state.*")), how)
     assert "falling back" in train(toy, copy, BUSY).ok().err
     assert outcome(copy) == outcome(unbroken)
 
 
 def test_a_folder_whose_states_are_all_damaged_or_gone_is_never_overwritten(toy, copy):
-    for path in (copy / "training_state").iterdir():
+    for path in (copy / "training_state").glob("state.*"):
         damage(path, "data")
     train(toy, copy, BUSY).refused("damaged", "--params")
     shutil.rmtree(copy / "training_state")
@@ -286,7 +286,7 @@ def test_overwrite_output_removes_only_a_model(toy, copy, tmp_path):
 def test_files_are_plain_and_get_ordinary_permissions(unbroken):
     mask = os.umask(0)
     os.umask(mask)
-    for path in [*unbroken.glob("params.*"), *unbroken.glob("training_state/*")]:
+    for path in [*unbroken.glob("params.*"), *unbroken.glob("training_state/state.*")]:
         assert safetensors.torch.load_file(path) and not path.is_symlink()
         assert path.stat().st_mode & 0o777 == 0o666 & ~mask
     assert str(unbroken.parent) not in (unbroken / "config.yaml").read_text()

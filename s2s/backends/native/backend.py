@@ -8,12 +8,18 @@ from torch import Tensor
 from s2s.backends.fused import FusedBackend
 from s2s.backends.matrices import Matrix
 from s2s.backends.native.kernels import BF16, FP32, INT8, NativeKernels, NativeMatrix, checked
-from s2s.backends.native.library import Library, cpu_description
+from s2s.backends.native.library import Library, cpu_description, load_library
 from s2s.backends.reference import Backend, Shortlisted
 
 
 def has_amx() -> bool:
     return "amx_bf16" in cpu_description().split()
+
+
+def is_fast_at_bf16() -> bool:
+    """Intel's bf16 vector instruction, unlike AMD's, does no more in a cycle than its fp32 ones."""
+    library = load_library()
+    return has_amx() or bool(library and library.kinds & BF16 and "AuthenticAMD" in cpu_description())
 
 
 class NativeBackend(FusedBackend):
