@@ -29,12 +29,27 @@ def translate(learnt):
 
 
 @pytest.mark.parametrize(
-    "flags", ["", "--batch-size 2 --chunk-size 4", "--batch-size 1 --chunk-size 1", "--override-dtype float32"]
+    "flags",
+    [
+        "",
+        "--batch-size 2 --chunk-size 4",
+        "--batch-size 1 --chunk-size 1",
+        "--override-dtype float32",
+        "--override-dtype float16",
+        "--precision bf16",
+        "--fast",
+    ],
 )
 def test_output_line_i_answers_input_line_i(translate, flags):
     text = "one two three\n\nfive\rsix\n \n\u200b\nten\u2028two\n\n"
     assert translate(text, flags).lines == ["eins zwei drei", "", "fünf sechs", "", "", "zehn zwei", ""]
     assert translate("", flags).lines == []
+
+
+def test_override_dtype_is_another_name_for_precision(translate):
+    assert "Precision: fp32." in translate("").err
+    assert "Precision: fp16." in translate("", "--override-dtype float16").err
+    translate("", "--override-dtype float16 --precision fp32").refused("--override-dtype", "--precision")
 
 
 def test_files_in_and_out(translate, tmp_path):

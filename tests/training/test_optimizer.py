@@ -30,6 +30,18 @@ def everything(optimizer):
     return {name: tensor.detach().clone() for name, tensor in (optimizer.weights | optimizer.state()).items()}
 
 
+@pytest.mark.parametrize("name", OPTIMIZER_SETTINGS)
+def test_a_weight_taken_in_runs_gets_the_same_update(name, monkeypatch):
+    results = []
+    for size in (100, 4):
+        monkeypatch.setattr("s2s.training.optimizer.CPU_RUN", size)
+        optimizer = make(optimizer=name)
+        for seed in range(4):
+            step(optimizer, seed, math.nan if seed == 2 else None)
+        results.append(everything(optimizer))
+    assert_close(*results)
+
+
 @pytest.mark.parametrize(
     ("options", "theirs"),
     [

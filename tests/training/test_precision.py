@@ -5,8 +5,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from s2s.backends import Backend
+from s2s.backends import Backend, device
 from s2s.config.commands import TrainConfig
+from s2s.config.common import DeviceConfig
 from s2s.storage import read_tensors, write_tensors
 from s2s.training import scaling, setup
 from s2s.training.passes import Passes
@@ -141,3 +142,19 @@ def test_another_backend_is_warned_of_once(toy, out):
     train(toy, out, "--max-updates 2").ok()
     assert "differ by rounding" in train(toy, out, "--backend reference --max-updates 4").ok().err
     assert "WARNING" not in train(toy, out, "--backend reference").ok().err
+
+
+@pytest.mark.parametrize(
+    ("fast", "options", "size", "expected"),
+    [
+        (True, {}, 128, "bf16"),
+        (True, {}, 64, "fp32"),
+        (True, {}, 0, "fp32"),
+        (False, {}, 512, "fp32"),
+        (True, {"backend": "reference"}, 512, "fp32"),
+        (False, {"precision": "bf16"}, 0, "bf16"),
+    ],
+)
+def test_auto_on_a_cpu_is_bf16_only_for_training_that_gains_by_it(fast, options, size, expected, monkeypatch):
+    monkeypatch.setattr(device, "is_fast_at_bf16", lambda: fast)
+    assert device.choose_precision(DeviceConfig(**options), torch.device("cpu"), size) == expected

@@ -1,0 +1,42 @@
+"""What --dry-run says of memory, against what a step really keeps."""
+
+import re
+
+import pytest
+import torch
+
+from s2s.backends import get_backend
+from s2s.config.model import CELLS, DropoutConfig
+from s2s.training.memory import count_memory
+from tests.helpers import random_batch, tiny_model, train
+
+
+@pytest.mark.parametrize(
+    ("flags", "copies"),
+    [("", 2), ("--optimizer sgd --momentum 0.9 --weight-average-decay 0.9", 2), ("--optimizer adagrad", 1)],
+)
+def test_a_dry_run_counts_weights_gradients_and_state(data, tmp_path, flags, copies):
+    log = train(data, tmp_path / "model", "--dry-run --rnn-num-hidden 400", flags).ok().err
+    weights = 4 * int(re.search(r"parameters: (\d+)", log)[1]) / 1e6
+    sizes = {name: float(size) for name, size in re.findall(r"(\w+) ([\d.]+)", re.search("in MB:.*", log)[0])}
+    expected = {"weights": weights, "gradients": weights, "optimizer": copies * weights}
+    assert {name: sizes[name] for name in expected} == pytest.approx(expected, abs=0.06)
+    assert sizes["total"] == pytest.approx(sum(expected.values()) + sizes["activations"], abs=0.2)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_activations_are_what_autograd_saves_and_a_little_more(cell):
+    backend = get_backend("fused")
+    if not backend.kernels:
+        pytest.skip("the count is for the kernels")
+    network = tiny_model(rnn_cell_type=cell, num_layers=4, rnn_num_hidden=32, num_embed=32).network
+    batch, dropout, saved = random_batch([(20, 20)] * 200), DropoutConfig(), {}
+
+    def note(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        network.loss(backend, batch, 0.1, dropout)
+    kept = sum(storage.nbytes() for storage in saved.values())
+    assert kept <= count_memory(network, [], dropout, batch).activations <= 2 * kept
