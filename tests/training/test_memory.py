@@ -15,8 +15,8 @@ from tests.helpers import random_batch, tiny_model, train
     ("flags", "copies"),
     [("", 2), ("--optimizer sgd --momentum 0.9 --weight-average-decay 0.9", 2), ("--optimizer adagrad", 1)],
 )
-def test_a_dry_run_counts_weights_gradients_and_state(data, tmp_path, flags, copies):
-    log = train(data, tmp_path / "model", "--dry-run --rnn-num-hidden 400", flags).ok().err
+def test_a_dry_run_counts_weights_gradients_and_state(toy, tmp_path, flags, copies):
+    log = train(toy, tmp_path / "model", "--dry-run --rnn-num-hidden 400", flags).ok().err
     weights = 4 * int(re.search(r"parameters: (\d+)", log)[1]) / 1e6
     sizes = {name: float(size) for name, size in re.findall(r"(\w+) ([\d.]+)", re.search("in MB:.*", log)[0])}
     expected = {"weights": weights, "gradients": weights, "optimizer": copies * weights}
