@@ -1,0 +1,69 @@
+"""What the kernels share: activations, and layer norm over a row that is read block by block.
+
+The functions reduce over the first axis, so a block is either (BLOCK,) of one row or (BLOCK, n) of n rows.
+A norm is the triple of its weights' address, the row's mean and its inverse standard deviation.
+"""
+
+import triton
+import triton.language as tl
+
+from s2s.backends.reference import NORM_EPSILON
+
+EPSILON = tl.constexpr(NORM_EPSILON)
+
+
+@triton.jit
+def load(pointers: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    return tl.load(pointers, inside, 0.0).to(tl.float32)
+
+
+@triton.jit
+def add_to(pointers: tl.tensor, share: tl.tensor, inside: tl.tensor) -> None:
+    tl.store(pointers, tl.load(pointers, inside, 0.0) + share, inside)
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> tl.tensor:
+    return 2 / (1 + tl.exp(-2 * x)) - 1
+
+
+@triton.jit
+def add_moments(moments: tuple, x: tl.tensor, inside: tl.tensor, start: tl.tensor, SIZE: tl.constexpr) -> tuple:
+    """The mean and the sum of squared deviations, with one more block (Chan et al., 1979)."""
+    mean, squares = moments
+    count = tl.minimum(SIZE - start, x.shape[0]).to(tl.float32)
+    own_mean = tl.sum(tl.where(inside, x, 0.0), 0) / count
+    deviations = tl.where(inside, x - own_mean, 0.0)
+    shift = (own_mean - mean) * (count / (count + start))
+    return mean + shift, squares + tl.sum(deviations * deviations, 0) + shift * start * (own_mean - mean)
+
+
+@triton.jit
+def make_norm(weights: tl.tensor, moments: tuple, SIZE: tl.constexpr) -> tuple:
+    return weights, moments[0], tl.rsqrt(moments[1] / SIZE + EPSILON)
+
+
+@triton.jit
+def normalize(x: tl.tensor, norm: tuple, at: tl.tensor, inside: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    """The offsets lie WIDTH after the gains."""
+    weights, mean, rstd = norm
+    return (x - mean) * rstd * tl.load(weights + at, inside, 0.0) + tl.load(weights + WIDTH + at, inside, 0.0)
+
+
+@triton.jit
+def add_sums(sums: tuple, dy: tl.tensor, x: tl.tensor, norm: tuple, at: tl.tensor, inside: tl.tensor) -> tuple:
+    """The two sums over a row that `normalize_backward` needs, with one more block."""
+    weights, mean, rstd = norm
+    scaled = tl.where(inside, dy * tl.load(weights + at, inside, 0.0), 0.0)
+    return sums[0] + tl.sum(scaled, 0), sums[1] + tl.sum(scaled * ((x - mean) * rstd), 0)
+
+
+@triton.jit
+def normalize_backward(
+    dy: tl.tensor, x: tl.tensor, norm: tuple, sums: tuple, at: tl.tensor, inside: tl.tensor, SIZE: tl.constexpr
+) -> tuple:
+    """The gradient of x, and each element's share of the gain's."""
+    weights, mean, rstd = norm
+    standard = (x - mean) * rstd
+    dx = rstd * (dy * tl.load(weights + at, inside, 0.0) - sums[0] / SIZE - standard * (sums[1] / SIZE))
+    return dx, dy * standard
