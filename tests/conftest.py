@@ -1,7 +1,8 @@
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here or in child processes
-os.environ["CUDA_VISIBLE_DEVICES"] = ""  # exactness is promised on a CPU
+
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,6 +20,17 @@ LEARN = (
     "--rnn-num-hidden 48 --num-embed 16 --batch-size 200 --max-updates 450 --checkpoint-interval 150 "
     "--gradient-clipping-type norm --rnn-decoder-hidden-dropout 0"
 )
+
+
+def pytest_configure(config):
+    """Exactness is promised on a CPU, so GPUs are hidden and Triton interprets, unless tests/gpu runs by itself.
+
+    Both settings are read once for the process, when CUDA starts and when Triton is imported.
+    """
+    folder = Path(__file__).resolve().parent / "gpu"
+    paths = [(config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args]
+    if not (paths and all(path.is_relative_to(folder) for path in paths)):
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
 
 
 @pytest.fixture(scope="session")
