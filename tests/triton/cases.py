@@ -46,7 +46,10 @@ def attention_case(lengths, size, hidden, norm, beam=1, steps=1):
         return [result for query in queries for result in attend(query)]
 
     rows, positions = len(lengths), max(lengths)
-    queries, keys = torch.randn(steps, rows, beam, size), torch.randn(rows, positions, size) + torch.linspace(0, 1, size)
+    queries, keys = (
+        torch.randn(steps, rows, beam, size),
+        torch.randn(rows, positions, size) + torch.linspace(0, 1, size),
+    )
     vector, parts = torch.randn(size) * 2 / math.sqrt(size), torch.randn(2 * norm, size)
     return Case(run, [queries, keys, torch.randn(rows, positions, hidden), vector, *parts], 1)
 

@@ -36,7 +36,7 @@ def _norm(
     real: tl.tensor,
     A: tl.constexpr,
     UNITS: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     zeros = tl.full(at.shape, 0.0, tl.float32)
     moments = zeros, zeros
     for start in range(0, A, UNITS):
@@ -114,7 +114,7 @@ def forward(
 
 @triton.jit
 def _take_notes(
-    given: tuple,
+    given: tl.tuple,
     notes: tl.tensor,
     length: tl.tensor,
     S: tl.tensor,

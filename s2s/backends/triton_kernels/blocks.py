@@ -28,7 +28,7 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def add_moments(moments: tuple, x: tl.tensor, inside: tl.tensor, start: tl.tensor, SIZE: tl.constexpr) -> tuple:
+def add_moments(moments: tl.tuple, x: tl.tensor, inside: tl.tensor, start: tl.tensor, SIZE: tl.constexpr) -> tl.tuple:
     """The mean and the sum of squared deviations, with one more block (Chan et al., 1979)."""
     mean, squares = moments
     count = tl.minimum(SIZE - start, x.shape[0]).to(tl.float32)
@@ -39,19 +39,19 @@ def add_moments(moments: tuple, x: tl.tensor, inside: tl.tensor, start: tl.tenso
 
 
 @triton.jit
-def make_norm(weights: tl.tensor, moments: tuple, SIZE: tl.constexpr) -> tuple:
+def make_norm(weights: tl.tensor, moments: tl.tuple, SIZE: tl.constexpr) -> tl.tuple:
     return weights, moments[0], tl.rsqrt(moments[1] / SIZE + EPSILON)
 
 
 @triton.jit
-def normalize(x: tl.tensor, norm: tuple, at: tl.tensor, inside: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+def normalize(x: tl.tensor, norm: tl.tuple, at: tl.tensor, inside: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     """The offsets lie WIDTH after the gains."""
     weights, mean, rstd = norm
     return (x - mean) * rstd * tl.load(weights + at, inside, 0.0) + tl.load(weights + WIDTH + at, inside, 0.0)
 
 
 @triton.jit
-def add_sums(sums: tuple, dy: tl.tensor, x: tl.tensor, norm: tuple, at: tl.tensor, inside: tl.tensor) -> tuple:
+def add_sums(sums: tl.tuple, dy: tl.tensor, x: tl.tensor, norm: tl.tuple, at: tl.tensor, inside: tl.tensor) -> tl.tuple:
     """The two sums over a row that `normalize_backward` needs, with one more block."""
     weights, mean, rstd = norm
     scaled = tl.where(inside, dy * tl.load(weights + at, inside, 0.0), 0.0)
@@ -60,8 +60,8 @@ def add_sums(sums: tuple, dy: tl.tensor, x: tl.tensor, norm: tuple, at: tl.tenso
 
 @triton.jit
 def normalize_backward(
-    dy: tl.tensor, x: tl.tensor, norm: tuple, sums: tuple, at: tl.tensor, inside: tl.tensor, SIZE: tl.constexpr
-) -> tuple:
+    dy: tl.tensor, x: tl.tensor, norm: tl.tuple, sums: tl.tuple, at: tl.tensor, inside: tl.tensor, SIZE: tl.constexpr
+) -> tl.tuple:
     """The gradient of x, and each element's share of the gain's."""
     weights, mean, rstd = norm
     standard = (x - mean) * rstd

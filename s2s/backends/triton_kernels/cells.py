@@ -24,7 +24,7 @@ from s2s.backends.triton_kernels.blocks import (
 
 
 @triton.jit
-def _read(row: tuple, start: tl.tensor, GATES: tl.constexpr, H: tl.constexpr, BLOCK: tl.constexpr) -> tuple:
+def _read(row: tl.tuple, start: tl.tensor, GATES: tl.constexpr, H: tl.constexpr, BLOCK: tl.constexpr) -> tl.tuple:
     """A block of a and of b, its offsets, where it is real, and where it is a gate before any other gate acts."""
     unit, gate = start + tl.arange(0, BLOCK)[:, None], tl.arange(0, 4)[None, :]
     at, inside = gate * H + unit, (unit < H) & (gate < GATES)
@@ -33,7 +33,7 @@ def _read(row: tuple, start: tl.tensor, GATES: tl.constexpr, H: tl.constexpr, BL
 
 
 @triton.jit
-def _columns(block: tl.tensor) -> tuple:
+def _columns(block: tl.tensor) -> tl.tuple:
     even, odd = tl.split(tl.reshape(block, (block.shape[0], 2, 2)))
     first, third = tl.split(even)
     second, fourth = tl.split(odd)
@@ -46,7 +46,7 @@ def _from_columns(first: tl.tensor, second: tl.tensor, third: tl.tensor, fourth:
 
 
 @triton.jit
-def _pooled(moments: tuple, GATES: tl.constexpr, H: tl.constexpr) -> tuple:
+def _pooled(moments: tl.tuple, GATES: tl.constexpr, H: tl.constexpr) -> tl.tuple:
     """From each gate's moments to those of all gates together."""
     means, squares = moments
     mean = tl.sum(means) / GATES
@@ -55,8 +55,8 @@ def _pooled(moments: tuple, GATES: tl.constexpr, H: tl.constexpr) -> tuple:
 
 @triton.jit
 def _outer_norms(
-    row: tuple, norms: tl.tensor, GATES: tl.constexpr, NORM: tl.constexpr, H: tl.constexpr, BLOCK: tl.constexpr
-) -> tuple:
+    row: tl.tuple, norms: tl.tensor, GATES: tl.constexpr, NORM: tl.constexpr, H: tl.constexpr, BLOCK: tl.constexpr
+) -> tl.tuple:
     """The norms of a and of b, or twice that of their sum."""
     zeros = tl.full((4,), 0.0, tl.float32)
     first, second = (zeros, zeros), (zeros, zeros)
@@ -78,15 +78,15 @@ def _outer_norms(
 
 @triton.jit
 def _inner_value(
-    row: tuple,
-    outer: tuple,
+    row: tl.tuple,
+    outer: tl.tuple,
     start: tl.tensor,
     GATES: tl.constexpr,
     NORM: tl.constexpr,
     MASKED: tl.constexpr,
     H: tl.constexpr,
     BLOCK: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """A block of the inner value, of the old state, and of the factors in the cell's equations."""
     a, b, at, inside, summed = _read(row, start, GATES, H, BLOCK)
     if NORM == "whole":
@@ -109,8 +109,8 @@ def _inner_value(
 
 @triton.jit
 def _inner_norm(
-    row: tuple,
-    outer: tuple,
+    row: tl.tuple,
+    outer: tl.tuple,
     weights: tl.tensor,
     GATES: tl.constexpr,
     NORM: tl.constexpr,
@@ -118,7 +118,7 @@ def _inner_norm(
     INNER: tl.constexpr,
     H: tl.constexpr,
     BLOCK: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     zero = tl.full((), 0.0, tl.float32)
     moments = zero, zero
     if INNER:
@@ -164,13 +164,13 @@ def forward(
 @triton.jit
 def _tanh_backward(
     dh: tl.tensor,
-    block: tuple,
-    inner: tuple,
+    block: tl.tuple,
+    inner: tl.tuple,
     unit: tl.tensor,
     GATES: tl.constexpr,
     INNER: tl.constexpr,
     H: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """The last tanh, and the gradient of its argument."""
     value, _old, factors = block
     squashed = tanh(normalize(value, inner, unit, unit < H, H) if INNER else value)
@@ -179,7 +179,9 @@ def _tanh_backward(
 
 
 @triton.jit
-def _gates_backward(dh: tl.tensor, dvalue: tl.tensor, squashed: tl.tensor, block: tuple, GATES: tl.constexpr) -> tuple:
+def _gates_backward(
+    dh: tl.tensor, dvalue: tl.tensor, squashed: tl.tensor, block: tl.tuple, GATES: tl.constexpr
+) -> tl.tuple:
     """The gradients of a and b as they are after any norms, and of the old state."""
     _value, old, factors = block
     if GATES == 4:
@@ -195,7 +197,7 @@ def _gates_backward(dh: tl.tensor, dvalue: tl.tensor, squashed: tl.tensor, block
 
 
 @triton.jit
-def _add_outer_sums(sums: tuple, grads: tuple, read: tuple, outer: tuple, NORM: tl.constexpr) -> tuple:
+def _add_outer_sums(sums: tl.tuple, grads: tl.tuple, read: tl.tuple, outer: tl.tuple, NORM: tl.constexpr) -> tl.tuple:
     a, b, at, inside, summed = read
     if NORM == "whole":
         of_a = add_sums(sums[0], grads[0], a, outer[0], at, inside)
@@ -207,15 +209,15 @@ def _add_outer_sums(sums: tuple, grads: tuple, read: tuple, outer: tuple, NORM: 
 
 @triton.jit
 def _outer_backward(
-    sums: tuple,
-    grads: tuple,
-    read: tuple,
-    outer: tuple,
+    sums: tl.tuple,
+    grads: tl.tuple,
+    read: tl.tuple,
+    outer: tl.tuple,
     totals: tl.tensor,
     GATES: tl.constexpr,
     NORM: tl.constexpr,
     H: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """Takes the gradients of a and b back through the outer norms, and adds the norms' own to the totals."""
     a, b, at, inside, summed = read
     da, db = grads[0], grads[1]
