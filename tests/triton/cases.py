@@ -9,6 +9,10 @@ from torch.testing import assert_close
 
 from s2s.backends.cuda import CudaBackend
 from s2s.backends.reference import Backend
+from s2s.config.search import SearchConfig
+from s2s.inference.ensemble import Ensemble
+from s2s.inference.inputs import from_text
+from s2s.inference.translation import Translating
 from s2s.rnn import Cell
 
 KINDS = ("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru")
@@ -103,3 +107,11 @@ def check_loss(logits, labels, kernels, dtype=torch.float32, device="cpu", smoot
     shares = kernels.cross_entropy(given, labels.to(device), smoothing, with_gradient)
     assert_near(shares, torch.tensor([[part.item() for part in row] for row in rows]), torch.float32)
     assert_near(given, exact.grad if with_gradient else exact, dtype)
+
+
+def translations(model, backend, lines, **options):
+    """The texts and scores of every line's n-best list."""
+    translating = Translating(Ensemble([model], backend), SearchConfig.build(options))
+    results = translating.translate([from_text(line, 0, "a line") for line in lines])
+    found = [alternative for result in results for alternative in result.alternatives]
+    return [each.text for each in found], torch.tensor([each.score for each in found])
