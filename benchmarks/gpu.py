@@ -105,10 +105,8 @@ def compare_layer(device: str, shape: tuple[int, int, int], dtype: torch.dtype, 
         for _ in range(6)
     ]
     ours, torchs = (1000 * statistics.median(times) for times in zip(*rounds[1:], strict=True))
-    print(
-        f"layer {' x '.join(map(str, shape))}, {settings.fp32_precision}: {ours:.2f} ms, torch.nn.LSTM {torchs:.2f} ms, "
-        f"ratio {ours / torchs:.2f} (target: at most {LAYER_TARGET})"
-    )
+    name = f"layer {' x '.join(map(str, shape))}, {settings.fp32_precision}"
+    print(f"{name}: {ours:.2f} ms, {ours / torchs:.2f} times torch.nn.LSTM's (target: at most {LAYER_TARGET})")
 
 
 def main() -> None:

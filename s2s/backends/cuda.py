@@ -39,4 +39,4 @@ class CudaBackend(FusedBackend):
         plain = cell.kind in cudnn.KINDS and state_mask is None and masks is None
         if self.cudnn and plain and cudnn.steps_per_call(cell, inputs.shape[1]):
             return cudnn.layer(cell, inputs, self.dtype)
-        return Backend.layer(self, cell, inputs, state_mask, masks)
+        return super().layer(cell, inputs, state_mask, masks)

@@ -1,6 +1,7 @@
 """The CUDA backend's plain layers. Without cuDNN torch runs the same calls on a CPU, which checks all around them."""
 
 import copy
+import subprocess
 import sys
 
 import pytest
@@ -14,7 +15,7 @@ from s2s.backends.cuda import CudaBackend, flatten_weights, triton_kernels
 from s2s.config.training import OptimizerConfig
 from s2s.rnn import Cell
 from s2s.training.optimizer import Optimizer
-from tests.helpers import random_batch, save_model, tiny_model
+from tests.helpers import ROOT, child_environment, random_batch, save_model, tiny_model
 
 kinds = pytest.mark.parametrize("kind", cudnn.KINDS)
 
@@ -156,3 +157,9 @@ def test_without_triton_there_are_no_kernels(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
     with pytest.raises(ImportError):
         triton_kernels()
+
+
+def test_the_gpu_benchmark_runs_at_tiny_sizes_on_a_cpu():
+    command = [sys.executable, ROOT / "benchmarks/gpu.py", "--smoke", "--workloads", "DEEP"]
+    output = subprocess.check_output(command, env=child_environment(), text=True)
+    assert output.count("times the reference") == 2 and output.count("times torch.nn.LSTM's") == 2

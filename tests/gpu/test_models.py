@@ -1,0 +1,61 @@
+"""Whole models on a GPU."""
+
+import copy
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from s2s.backends import Backend
+from s2s.backends.cuda import CudaBackend, flatten_weights
+from s2s.config.model import CELLS
+from tests.backends.test_fused import SHAPES, loss_and_gradients
+from tests.conftest import LEARN
+from tests.helpers import lines_of, random_batch, run, tiny_model, train
+from tests.triton.cases import translations
+from tests.variety import ARCHITECTURES
+
+NAMES = [*(f"{cell}-upper" for cell in CELLS), "mlp-norm", "coverage-gru", "mhdot"]
+
+
+def on_both(name, device):
+    model = tiny_model(**ARCHITECTURES[name])
+    moved = copy.deepcopy(model)
+    flatten_weights(moved.network.to(device))
+    return model, moved
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_loss_gradients_and_search_equal_the_reference_on_a_cpu(name, kernels, device):
+    (model, moved), backend = on_both(name, device), CudaBackend(kernels=kernels)
+    lines, options = ["a b c d e f g", "c", "b a b"], {"beam_size": 3, "max_output_length": 6}
+    found, expected = translations(moved, backend, lines, **options), translations(model, Backend(), lines, **options)
+    assert found[0] == expected[0]
+    assert_close(found[1], expected[1], rtol=1e-3, atol=1e-3)
+    for seed, lengths in enumerate(SHAPES):
+        batch = random_batch(lengths, seed)
+        found = loss_and_gradients(moved.network, backend, batch.to(device), None)
+        expected = loss_and_gradients(model.network, Backend(), batch, None)
+        assert_close(found, expected, rtol=2e-3, atol=2e-3, check_device=False)
+
+
+@pytest.mark.parametrize("name", ["lstm-upper", "lnlstm-upper"])
+def test_forward_and_backward_never_wait_for_the_device(name, kernels, device):
+    network, backend = on_both(name, device)[1].network, CudaBackend(kernels=kernels)
+    batch = random_batch(SHAPES[0]).to(device)
+    expected = loss_and_gradients(network, backend, batch, None)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found = loss_and_gradients(network, backend, batch, None)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("trained_on", "precision"), [("cpu", "fp32"), ("gpu", "auto"), ("gpu", "fp16")])
+def test_a_model_trained_on_one_device_translates_alike_on_both(trained_on, precision, big_toy, out, device):
+    flags = {"cpu": "--use-cpu", "gpu": f"--device-ids {device.index} --backend fused"}
+    train(big_toy, out, LEARN, flags[trained_on], "--precision", precision).ok()
+    on_cpu, on_gpu = (run("translate", "-m", out, "-i", big_toy / "dev.src", f).lines for f in flags.values())
+    right = [ours == theirs for ours, theirs in zip(on_gpu, lines_of(big_toy / "dev.trg"), strict=True)]
+    assert on_cpu == on_gpu and sum(right) > len(right) / 2
