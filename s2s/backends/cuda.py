@@ -7,7 +7,8 @@ from s2s.backends import cudnn
 from s2s.backends.cudnn import flatten_weights
 from s2s.backends.fused import FusedBackend
 from s2s.backends.kernels import Kernels
-from s2s.backends.reference import Backend, CellWeights
+from s2s.backends.matrices import Matrix
+from s2s.backends.reference import CellWeights
 
 __all__ = ["CudaBackend", "flatten_weights", "triton_kernels"]
 
@@ -17,6 +18,21 @@ def triton_kernels() -> Kernels:
     from s2s.backends.triton_kernels import TritonKernels
 
     return TritonKernels()
+
+
+class CudaMatrix(Matrix):
+    """Saves launches: it takes cuBLAS's fp32 sums as they are, and a usual batch's gradient is one product."""
+
+    ROWS = 8192
+
+    def _product(self, a: Tensor, b: Tensor, addend: Tensor | None, out: Tensor | None) -> Tensor:
+        if not self.narrow or (out is not None and out.dtype != torch.float32):
+            return super()._product(a, b, addend, out)
+        a, b = a.to(self.dtype), b.to(self.dtype)
+        out = self.weight.new_empty(len(a), b.shape[1]) if out is None else out
+        if addend is None:
+            return torch.mm(a, b, torch.float32, out=out)
+        return torch.addmm(addend, a, b, torch.float32, out=out)
 
 
 class CudaBackend(FusedBackend):
@@ -30,8 +46,8 @@ class CudaBackend(FusedBackend):
         parts = ["cuDNN"] * self.cudnn + ([f"{self.kernels.name} kernels"] if self.kernels else [])
         return f"{self.name} ({', '.join(parts)})" if parts else self.name
 
-    def frozen(self) -> Backend:
-        return self
+    def new_matrix(self, weight: Tensor) -> Matrix:
+        return super().new_matrix(weight) if weight.is_cpu else CudaMatrix(weight, self.dtype)
 
     def layer(
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None

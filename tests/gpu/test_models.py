@@ -39,6 +39,20 @@ def test_loss_gradients_and_search_equal_the_reference_on_a_cpu(name, kernels, d
         assert_close(found, expected, rtol=2e-3, atol=2e-3, check_device=False)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("name", ["lstm-upper", "lnlstm-upper"])
+def test_half_precision_is_near_the_reference(name, dtype, kernels, device):
+    if dtype == torch.bfloat16 and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this GPU has no bf16")
+    (model, moved), batch = on_both(name, device), random_batch(SHAPES[0])
+    found = loss_and_gradients(moved.network, CudaBackend(dtype, kernels), batch.to(device), None)
+    expected = loss_and_gradients(model.network, Backend(), batch, None)
+    assert_close(found["smoothed"].cpu(), expected["smoothed"], rtol=0.02, atol=0)
+    names = dict(model.network.named_parameters())
+    ours, theirs = (torch.cat([each[name].flatten().cpu() for name in names]) for each in (found, expected))
+    assert (ours - theirs).norm() < 0.15 * theirs.norm()
+
+
 @pytest.mark.parametrize("name", ["lstm-upper", "lnlstm-upper"])
 def test_forward_and_backward_never_wait_for_the_device(name, kernels, device):
     network, backend = on_both(name, device)[1].network, CudaBackend(kernels=kernels)
