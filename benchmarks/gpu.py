@@ -36,9 +36,8 @@ def write_text(folder: Path, name: str, pairs: int) -> None:
     rng = np.random.default_rng(pairs)
     source = rng.lognormal(2.52, 0.30, pairs)
     for suffix, lengths in (("src", source), ("trg", source * rng.lognormal(-0.05, 0.17, pairs))):
-        lines = (
-            " ".join(f"w{k}" for k in rng.integers(WORDS, size=n)) for n in lengths.round().clip(1, 44).astype(int)
-        )
+        counts: list[int] = lengths.round().clip(1, 44).astype(int).tolist()
+        lines = (" ".join(f"w{k}" for k in rng.integers(WORDS, size=count)) for count in counts)
         (folder / f"{name}.{suffix}").write_text("".join(f"{line}\n" for line in lines), encoding="ascii")
 
 

@@ -36,7 +36,7 @@ def test_loss(kernels, device, with_gradient, size, dtype):
 
 def test_values_that_are_not_finite_spread_as_in_the_reference(kernels, device):
     for kind in KINDS:
-        case = cell_case(kind, 3, 5, masked=kind == "lstm", steps=2)
+        case = cell_case(kind, 3, 5, masked=kind == "lstm")
         case.operands[0][0, 0, 1], case.operands[1][0, 1, 6] = math.nan, math.inf
         check(case, kernels, device=device)
     for norm in (False, True):

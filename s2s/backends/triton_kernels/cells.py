@@ -103,7 +103,8 @@ def _inner_value(
         value, factors = f * old + i * (g * kept), (i, f, g, o, kept)
     else:
         both, b_n = _columns(tl.sigmoid(gates)), _columns(b)[2]
-        value, factors = _columns(a)[2] + both[0] * b_n, (both[0], both[1], b_n)
+        value = _columns(a)[2] + both[0] * b_n
+        factors = both[0], both[1], b_n  # type: ignore[assignment]
     return value, old, factors
 
 
