@@ -8,6 +8,7 @@ from typing import Any
 
 from s2s.cli.run import run_command
 from s2s.config.commands import PrepareConfig
+from s2s.config.cores import usable_cores
 from s2s.logs import log_file
 
 logger = logging.getLogger("s2s.prepare_data")
@@ -21,8 +22,11 @@ def _prepare(given: dict[str, Any]) -> None:
 
     folder = Path(config.output)
     check_destination(folder)
+    # The output's disk has room for a corpus; TMPDIR often has not.
+    scratch = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
     with log_file(not config.log.no_logfile) as log:
-        data = build_training_data(config.corpus, config.text, config.vocab, config.seed, config.vocab.shared_vocab)
+        options = config.corpus, config.text, config.vocab, config.seed, config.vocab.shared_vocab
+        data = build_training_data(*options, processes=config.workers or usable_cores(), scratch=scratch)
         log_corpus(data)
         save_prepared(folder, Prepared(data, config.corpus.max_seq_len))
         log.open(folder / "log")

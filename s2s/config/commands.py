@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from s2s.config import legacy
@@ -22,6 +22,7 @@ from s2s.config.training import (
     LimitConfig,
     OptimizerConfig,
     ScheduleConfig,
+    TrainDeviceConfig,
     TuningConfig,
 )
 from s2s.errors import InputError
@@ -97,7 +98,7 @@ class TrainConfig(Command):
     checkpoint: CheckpointConfig
     limits: LimitConfig
     tuning: TuningConfig
-    device: DeviceConfig
+    device: TrainDeviceConfig
     diagnosis: DiagnosisConfig
     log: LogConfig
     output: str = option("", FOLDER, "the model folder to create, or to resume", "-o")
@@ -120,13 +121,13 @@ class TrainConfig(Command):
         return cls.build({**PRESETS.get(given.get("preset", ""), {}), **inherited, **given})
 
     @classmethod
-    def check_early(cls, given: Mapping[str, Any]) -> DeviceConfig:
+    def check_early(cls, given: Mapping[str, Any]) -> TrainDeviceConfig:
         """Check all that can be checked before any model is opened, which takes torch."""
         if "params" not in given:
             return cls.resolve(given, {}).device
         require(given.get("output"), "--output is required; see --help")
         TrainDataConfig.build(given)
-        return DeviceConfig.build(given)
+        return TrainDeviceConfig.build(given)
 
 
 OUTPUT_TYPES = (
@@ -178,13 +179,21 @@ class TranslateConfig(Command):
     output_type: str = option("translation", choice(*OUTPUT_TYPES, refused=("beam_store",)), "what to print")
     attention: bool = option(False, SWITCH, "print JSON, with tokens and attention weights")
     sure_align_threshold: float = option(0.9, number(0, 1), "attention above this is an alignment link")
-    override_dtype: str | None = option(None, choice("float32", refused=("float16",)), "the type to compute in")
+    override_dtype: str | None = option(None, choice("float32", "float16"), "Sockeye's name for --precision")
 
     def __post_init__(self) -> None:
         require(
             not (self.json_input and self.input_factors),
             '--input-factors does not combine with --json-input; put "factors" in the JSON',
         )
+
+    @property
+    def resolved_device(self) -> DeviceConfig:
+        if not self.override_dtype:
+            return self.device
+        precision = self.override_dtype.replace("float", "fp")
+        require(self.device.precision in ("auto", precision), "--override-dtype contradicts --precision; drop one")
+        return replace(self.device, precision=precision)
 
     @property
     def printed_type(self) -> str:

@@ -1,17 +1,25 @@
 """The fused backend on the C kernels."""
 
+import functools
+
 import torch
 from torch import Tensor
 
 from s2s.backends.fused import FusedBackend
 from s2s.backends.matrices import Matrix
 from s2s.backends.native.kernels import BF16, FP32, INT8, NativeKernels, NativeMatrix, checked
-from s2s.backends.native.library import Library, cpu_description
+from s2s.backends.native.library import Library, cpu_description, load_library
 from s2s.backends.reference import Backend, Shortlisted
 
 
 def has_amx() -> bool:
     return "amx_bf16" in cpu_description().split()
+
+
+def is_fast_at_bf16() -> bool:
+    """Intel's bf16 vector instruction, unlike AMD's, does no more in a cycle than its fp32 ones."""
+    library = load_library()
+    return has_amx() or bool(library and library.kinds & BF16 and "AuthenticAMD" in cpu_description())
 
 
 class NativeBackend(FusedBackend):
@@ -52,12 +60,15 @@ class NativeBackend(FusedBackend):
         return values, ids
 
     def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
-        weight, bias, lists = checked(weight), checked(bias), lists.long().contiguous()
+        matrix = self.matrix(weight)
+        if not isinstance(matrix, NativeMatrix):
+            return super().loop_shortlists(weight, bias, lists)
         assert lists.max() < len(weight)
+        return functools.partial(matrix.listed, checked(bias), lists.long().contiguous())
 
-        def logits(x: Tensor, owners: Tensor) -> Tensor:
-            out = x.new_empty(x.shape[0], lists.shape[1])
-            self.run("listed_logits", checked(x), weight, bias, x.shape[1], *out.shape, lists, owners.long(), out)
-            return out
-
-        return logits
+    def tanh(self, x: Tensor) -> Tensor:
+        if x.requires_grad:
+            return x.tanh()
+        y = x.new_empty(x.shape)
+        self.run("squash_all", checked(x), y, x.numel())
+        return y

@@ -1,0 +1,147 @@
+"""The second pass over training text: chunks of cleaned lines to arrays of token numbers.
+
+The vocabulary is known only at the end. So each process numbers tokens as it meets them and reports the
+new ones, and `Census` turns those numbers into its own and counts them. What ends up stored depends on the
+tokens and their counts alone, not on which process met them first.
+"""
+
+import os
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from s2s.data.cleaning import Chunk
+from s2s.data.tokenizers import Tokenizer
+from s2s.data.words import Index, WordIndex
+
+MOST_REMEMBERED = 1_000_000  # words or tokens of one stream in one process; then it starts afresh
+
+
+class Stream(NamedTuple):
+    """A chunk's source, target or factor."""
+
+    known: int  # the process's numbers below this mean what they did in its last chunk
+    new: list[str]  # the tokens of the numbers from there on
+    kept: np.ndarray  # the numbers of the pairs that are kept, end to end
+    dropped: np.ndarray  # and of the others
+
+
+class Numbered(NamedTuple):
+    process: int
+    streams: list[Stream]
+    lengths: np.ndarray  # (2, pairs kept)
+    empty: int
+    too_long: int
+
+
+class _Numberer:
+    """Gives the tokens that `tokenizer.split` gives for each line, by the quickest way for its kind.
+
+    Each way takes a chunk's text, and returns the lines' numbers end to end and how many each line has.
+    """
+
+    def __init__(self, kind: str, tokenizer: Tokenizer, text_bytes: int) -> None:
+        self.kind, self.tokenizer = kind, tokenizer
+        self.words, self.tokens = WordIndex(text_bytes if kind in ("word", "bpe") else 0), Index[str]()
+        self.pieces, self.piece_offsets = array("i"), array("q", [0])  # of each word
+        self.starts_word = bytearray()  # for each token
+
+    def _by_words(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """No BPE merge crosses a space, so a word is cut once, and looked up from then on."""
+        words, counts = self.words.number_text(text)
+        for word in self.words.since(len(self.piece_offsets) - 1):
+            self.pieces.extend(self.tokens.number(self.tokenizer.split(word.decode())))
+            self.piece_offsets.append(len(self.pieces))
+        offsets = np.frombuffer(self.piece_offsets, np.int64)
+        starts = offsets.take(words)
+        sizes = offsets.take(words + 1) - starts
+        before = np.concatenate([[0], np.cumsum(sizes)])
+        places = np.repeat(starts - before[:-1], sizes) + np.arange(before[-1])
+        return np.frombuffer(self.pieces, np.int32).take(places), np.diff(before[np.cumsum(counts)], prepend=0)
+
+    def _by_characters(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
+        codes = np.frombuffer(text.decode().encode("utf-32-le"), "<i4")
+        is_end = codes == ord("\n")
+        codes = codes[~is_end]
+        table = np.bincount(codes).astype(np.int32)
+        present = np.flatnonzero(table)
+        table[present] = self.tokens.number(self.tokenizer.split("".join(map(chr, present))))
+        return table.take(codes), np.diff(np.flatnonzero(is_end), prepend=-1) - 1
+
+    def _by_lines(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """Rounding settles a unigram model's ties, so a word's pieces can depend on the words before it."""
+        numbers, ends = array("i"), [0]
+        for line in text.decode().split("\n")[:-1]:
+            numbers.extend(self.tokens.number(self.tokenizer.split(line)))
+            ends.append(len(numbers))
+        return np.frombuffer(numbers, np.int32), np.diff(ends)
+
+    def number(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """Also notes which tokens are `new`, and how many were `known`."""
+        self.known = len(self.starts_word)
+        if self.kind == "word":
+            found = self.words.number_text(text)
+            self.new = [word.decode() for word in self.words.since(self.known)]
+        else:
+            found = {"bpe": self._by_words, "char": self._by_characters}.get(self.kind, self._by_lines)(text)
+            self.new = self.tokens.since(self.known)
+        self.starts_word.extend(map(self.tokenizer.starts_word, self.new))
+        return found
+
+    def word_indices(self, numbers: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """For each token, the word of the whole chunk that it is part of."""
+        starts = np.frombuffer(self.starts_word, bool)[numbers]
+        starts[(np.cumsum(lengths) - lengths)[lengths > 0]] = True
+        return np.cumsum(starts) - 1
+
+
+class ChunkNumberer:
+    """The job of a worker process."""
+
+    def __init__(self, kinds: Sequence[str], tokenizers: Sequence[Tokenizer], limits: tuple[int, int]) -> None:
+        self.kinds, self.tokenizers, self.limits = kinds, tokenizers, limits
+        self.numberers: list[_Numberer] = []
+
+    def __call__(self, chunk: Chunk) -> Numbered:
+        if not self.numberers or any(max(len(n.words), len(n.tokens)) > MOST_REMEMBERED for n in self.numberers):
+            self.numberers = list(map(_Numberer, self.kinds, self.tokenizers, map(len, chunk)))
+            self.numberers += (_Numberer("word", Tokenizer(), len(text)) for text in chunk[2:])
+        columns = [numberer.number(text) for numberer, text in zip(self.numberers, chunk, strict=True)]
+        if len(columns) > 2:  # every piece of a word gets the word's factors
+            words = self.numberers[0].word_indices(*columns[0])
+            columns[2:] = [(numbers[words], columns[0][1]) for numbers, _ in columns[2:]]
+        lengths = np.stack([columns[0][1], columns[1][1]])
+        filled = lengths.all(0)
+        keep = filled & (lengths[0] <= self.limits[0]) & (lengths[1] <= self.limits[1])
+        streams = []
+        for numberer, (numbers, counts) in zip(self.numberers, columns, strict=True):
+            kept = np.repeat(keep, counts)
+            streams.append(Stream(numberer.known, numberer.new, numbers[kept], numbers[~kept]))
+        return Numbered(os.getpid(), streams, lengths[:, keep], int((~filled).sum()), int((filled & ~keep).sum()))
+
+
+class Census:
+    """One stream's tokens from all processes. Like Sockeye's, its counts include the pairs that are dropped."""
+
+    def __init__(self) -> None:
+        self.tokens = Index[str]()
+        self.totals = array("q")
+        self.tables: dict[int, array] = {}  # for each process, from its numbers to these
+
+    def add(self, process: int, stream: Stream) -> np.ndarray:
+        """The kept tokens, by their numbers in `tokens`."""
+        table = self.tables.setdefault(process, array("i"))
+        table[stream.known :] = array("i", self.tokens.number(stream.new))
+        self.totals.extend([0] * (len(self.tokens) - len(self.totals)))
+        kept, dropped = (np.frombuffer(table, np.int32).take(part) for part in (stream.kept, stream.dropped))
+        for part in (kept, dropped):
+            np.add.at(np.frombuffer(self.totals, np.int64), part, 1)
+        return kept
+
+    def counts(self) -> Counter[str]:
+        counts = Counter[str]()
+        dict.update(counts, zip(self.tokens.numbers, self.totals, strict=True))
+        return counts
