@@ -15,7 +15,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["s2s", "s2s.*"]),
-    package_data={"s2s": ["py.typed"], "s2s.serving": ["page.html"]},
+    package_data={"s2s": ["py.typed"], "s2s.serving": ["page.html"], "s2s.backends.native": ["*.c", "*.h"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=1.26",
@@ -38,6 +38,7 @@ setup(
             "ruff",
             "selenium",
             "setuptools>=71",
+            "triton>=3.6; sys_platform == 'linux' and platform_machine in 'x86_64 aarch64' and python_version < '3.15'",
             "types-PyYAML",
             "types-tqdm",
         ],
