@@ -8,9 +8,14 @@ import torch
 
 from s2s.backends.fused import FusedBackend
 from s2s.backends.reference import Backend
+from s2s.config.common import DeviceConfig
 
 CPU = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def uses_graphs(config: DeviceConfig, device: torch.device, backend: Backend) -> bool:
+    return device.type == "cuda" and backend.name != "reference" and not config.no_cuda_graphs
 
 
 def get_backend(name: str, device: torch.device = CPU, precision: str = "fp32") -> Backend:

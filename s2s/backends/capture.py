@@ -1,0 +1,79 @@
+"""Captures the kernels that a function launches, so that one call can launch them all again."""
+
+import contextlib
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+
+_CAPTURING = threading.Lock()  # one capture must not meet another's synchronising, or its emptying of the cache
+
+
+class Pool(Protocol):
+    """Graphs that share their memory. A replay may overwrite whatever was allocated by a later capture."""
+
+    def warm_up(self, work: Callable[[], Result]) -> Result:
+        """Run `work` where it will be captured, so that what is compiled or allocated on first use exists."""
+        ...
+
+    def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        """The replay, and what `work` returned. Nothing is computed: each replay fills the tensors in that."""
+        ...
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """The collector could destroy some other graph, which CUDA forbids during a capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+class CudaPool:
+    """Its graphs should be dropped all at once, and the pool with them: they share cuBLAS's workspace too."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.stream, self.handle = device, torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[None]:
+        """The default stream cannot be captured. Each stream waits for the other, so they never overlap."""
+        with _CAPTURING, torch.cuda.device(self.device):
+            usual = torch.cuda.current_stream()
+            self.stream.wait_stream(usual)
+            try:
+                with torch.cuda.stream(self.stream):
+                    yield
+            finally:
+                usual.wait_stream(self.stream)
+
+    def warm_up(self, work: Callable[[], Result]) -> Result:
+        with self._aside():
+            return work()
+
+    def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        # `torch.cuda.graph` would leave the side stream current after a capture that fails.
+        if torch.is_grad_enabled():
+            gc.collect()  # a weight's autograd node keeps the stream it was made on, while any old pass holds it
+        graph = torch.cuda.CUDAGraph()
+        with self._aside(), _no_collection():
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()  # the allocator cannot give memory back while it captures
+            # In this mode other threads, such as a server's or NCCL's, may go on using the device.
+            graph.capture_begin(self.handle, capture_error_mode="thread_local")
+            try:
+                result = work()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):
+                    graph.capture_end()
+                raise
+            graph.capture_end()
+        return graph.replay, result

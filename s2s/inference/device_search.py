@@ -1,0 +1,122 @@
+"""Plain search for a GPU: one graph encodes, one takes a step, and the host looks only every few steps."""
+
+import threading
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from s2s.backends import uses_graphs
+from s2s.backends.graphs import Graphs
+from s2s.backends.transfer import Parcel
+from s2s.config.common import DeviceConfig
+from s2s.config.search import SearchConfig
+from s2s.data.batches import pad
+from s2s.data.corpus import Side
+from s2s.data.vocab import EOS, PAD
+from s2s.inference.device_beam import MARKERS, DeviceBeam, Settings
+from s2s.inference.ensemble import Ensemble
+from s2s.inference.search import Found, Task
+from s2s.model.padding import pad_sources, round_up, source_positions
+
+LOOK_EVERY = 4  # steps
+MOST_GRAPHS = 128  # two for each shape and choice of options
+WIDEST_BEAM = 64  # in a wider one, finished hypotheses and empty slots would be much of the work
+_BITS = 2  # 8, 12, 16, 24, ...
+
+
+class SearchCache:
+    """One ensemble's graphs. They share their memory, so searches take turns."""
+
+    def __init__(self, ensemble: Ensemble, config: DeviceConfig) -> None:
+        self.lock = threading.Lock()
+        self.graphs = Graphs("search", ensemble.device, ensemble.backend.dtype, config.backend == "fused", MOST_GRAPHS)
+        self.graphs.enabled = uses_graphs(config, ensemble.device, ensemble.backend)
+
+
+def supports(tasks: Sequence[Task], config: SearchConfig) -> bool:
+    """Sampling and phrases need the host at every step."""
+    return config.beam_size <= WIDEST_BEAM and all(task.rules is None for task in tasks)
+
+
+class DeviceSearch:
+    """It finds what `Search` finds."""
+
+    def __init__(
+        self, ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig, with_attention: bool, cache: SearchCache
+    ) -> None:
+        self.ensemble, self.tasks, self.config, self.cache = ensemble, tasks, config, cache
+        first = config.beam_search_stop == "first"
+        self.settings = Settings(config.beam_size, config.beam_prune, first, config.cost, with_attention)
+
+    def run(self) -> list[list[Found]]:
+        """For each task, its best hypotheses, the cheapest first."""
+        with self.cache.lock, torch.inference_mode():
+            costs, nll, choices, attention = self._search()
+        return [
+            self._collect(task, costs[k], nll[k], choices[:, :, k], None if attention is None else attention[:, k])
+            for k, task in enumerate(self.tasks)
+        ]
+
+    def _parcel(self, padded: bool) -> Parcel:
+        """The tensors that `DeviceBeam` takes."""
+        ensemble, count = self.ensemble, len(self.tasks)
+        rows, networks = round_up(count, _BITS) if padded else count, [model.network for model in ensemble.models]
+        spare = [0] * (rows - count)
+        tensors = [
+            torch.tensor([task.limit for task in self.tasks] + spare),
+            torch.tensor([task.expected_length for task in self.tasks] + spare, dtype=torch.float32),
+            torch.tensor([*MARKERS, *ensemble.blank_tokens]),
+        ]
+        for index, member in enumerate(ensemble.lengths):
+            side = Side.from_lists([task.source.ids[index] for task in self.tasks])
+            ids, lengths = map(torch.from_numpy, pad(side, np.arange(count), member.source_with_eos))
+            positions = source_positions(len(ids), _BITS, networks) if padded else len(ids)
+            tensors += pad_sources(ids, lengths, positions, rows)
+        return Parcel(tensors, ensemble.device)
+
+    def _search(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+        """The last costs and nll (B, K), and each step's choice (T, 2, B, K) and attention (T, B, K, S)."""
+        graphs, settings = self.cache.graphs, self.settings
+        if len(graphs.graphs) + 2 > graphs.most:  # a server's requests change over time
+            graphs.release()
+        parcel = self._parcel(graphs.enabled)
+        # The beam lies in the pool. Until the search ends only its own step runs, which was captured after it.
+        beam = graphs.run(settings, partial(DeviceBeam, self.ensemble, settings), parcel, shown=DeviceBeam.contents)
+        changing, choices = beam.changing(), []
+        attention: list[Tensor] = []
+        for step in range(1, max(task.limit for task in self.tasks) + 1):
+            graphs.run(beam, beam.step, changed=changing)
+            choices.append(beam.choice.clone())
+            if settings.with_attention:
+                attention.append(beam.attention.unflatten(0, beam.costs.shape).clone())
+            if step % LOOK_EVERY == 0 and beam.ended.cpu().all():
+                break
+        costs, nll = torch.stack([beam.costs, beam.nll]).cpu().numpy()
+        return (
+            costs,
+            nll,
+            torch.stack(choices).cpu().numpy(),
+            torch.stack(attention).cpu().numpy() if attention else None,
+        )
+
+    def _collect(
+        self, task: Task, costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, attention: np.ndarray | None
+    ) -> list[Found]:
+        """Follow one sentence's best hypotheses back through the steps."""
+        length, backwards = len(task.source.tokens) + self.ensemble.lengths[0].source_with_eos, choices[::-1].tolist()
+        best = [slot for slot in np.argsort(costs, kind="stable") if np.isfinite(costs[slot])]
+        found = []
+        for last in best[: self.config.nbest_size]:
+            path = [(PAD, last)]
+            for tokens, parents in backwards:
+                path.append((tokens[path[-1][1]], parents[path[-1][1]]))
+            ids, slots = map(list, zip(*(pair for pair in reversed(path) if pair[0] != PAD), strict=True))
+            weights = None if attention is None else attention[np.arange(len(slots)), slots, :length]
+            finished = ids[-1] == EOS
+            found.append(
+                Found(ids[: len(ids) - finished], float(costs[last]), float(nll[last]), finished, weights, None)
+            )
+        return found

@@ -1,0 +1,47 @@
+"""Pads batches to one of few shapes, so that few graphs serve them all. A shape depends on its batch alone."""
+
+from collections.abc import Iterable
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from s2s.attention import LocationAttention
+from s2s.data.batches import Batch
+from s2s.data.vocab import PAD
+from s2s.model.seq2seq import Seq2Seq
+
+_SHORTEST_SOURCE = 8
+_TRAINING_BITS = 3  # 8, 10, 12, 14, 16, 20, ...: less than a quarter is added
+
+
+def round_up(size: int, bits: int) -> int:
+    """To a number with at most `bits` significant binary digits."""
+    unit = 1 << max(0, size.bit_length() - bits)
+    return -(-size // unit) * unit
+
+
+def source_positions(length: int, bits: int, networks: Iterable[Seq2Seq]) -> int:
+    """Location attention has a score for only so many positions."""
+    attentions = (network.decoder.attention for network in networks)
+    limits = [len(attention.location.weight) for attention in attentions if isinstance(attention, LocationAttention)]
+    return max(length, min([round_up(max(length, _SHORTEST_SOURCE), bits), *limits]))
+
+
+def pad_sources(source: Tensor, lengths: Tensor, positions: int, rows: int) -> tuple[Tensor, Tensor]:
+    """Added sentences have one token, since attention over none is not a number."""
+    more = rows - len(lengths)
+    return F.pad(source, (0, 0, 0, more, 0, positions - len(source)), value=PAD), F.pad(lengths, (0, more), value=1)
+
+
+def pad_batch(batch: Batch, network: Seq2Seq) -> Batch:
+    """A batch with the same loss and gradients."""
+    steps, rows, tokens = (round_up(size, _TRAINING_BITS) for size in (*batch.inputs.shape, len(batch.labels)))
+    real_steps, real_rows = batch.inputs.shape
+    more = min(tokens, steps * rows) - len(batch.labels)
+    positions = source_positions(len(batch.source), _TRAINING_BITS, [network])
+    return Batch(
+        *pad_sources(batch.source, batch.source_lengths, positions, rows),
+        F.pad(batch.inputs, (0, rows - real_rows, 0, steps - real_steps), value=PAD),
+        F.pad(batch.labels, (0, more), value=-1),
+        F.pad(batch.positions // real_rows * rows + batch.positions % real_rows, (0, more)),
+    )

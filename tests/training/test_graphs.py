@@ -1,0 +1,259 @@
+"""The training step under graphs, with a recorder in CUDA's place."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from s2s.backends import Backend, FusedBackend, uses_graphs
+from s2s.backends.transfer import Parcel
+from s2s.config.commands import TrainConfig
+from s2s.config.common import DeviceConfig
+from s2s.data.batches import Batch
+from s2s.errors import S2SError
+from s2s.model.padding import pad_batch, round_up
+from s2s.training import graphed
+from s2s.training.passes import Passes
+from s2s.training.schedule import Schedule
+from s2s.training.update import Updater
+from tests.helpers import last_params, random_batch, random_corpus, tiny_model, train
+from tests.recorder import Recorder, use_graphs
+from tests.variety import ARCHITECTURES
+
+# Three batches of one padded shape, which differ in every size.
+ALIKE = [
+    [(5, 3), (1, 2), (7, 1)] * 3,
+    [(2, 3)] * 2 + [(4, 1)] * 5 + [(1, 2)] * 3,
+    [(3, 3)] * 2 + [(6, 2)] * 6 + [(1, 1)],
+]
+OTHER = [(9, 8), (2, 1)]
+DROPOUT = {"embed_dropout": 0.1, "rnn_dropout_states": 0.2, "rnn_dropout_inputs": 0.1, "output_dropout": 0.1}
+ONE = torch.ones(())
+
+
+def configure(**options):
+    return TrainConfig.build({"pairs": "t", "validation_pairs": "v", "output": "o"} | options)
+
+
+def outcome(passes, batch, divisor=ONE):
+    passes.network.zero_grad()
+    sums = passes(batch, divisor)
+    return sums, [torch.zeros_like(w) if w.grad is None else w.grad for w in passes.network.parameters()]
+
+
+def twins(monkeypatch, network, pool=Recorder, **options):
+    """Eager passes, and graphed ones over a copy of the network."""
+    eager = Passes(network, FusedBackend(), configure(**options))
+    use_graphs(monkeypatch, pool)
+    return eager, Passes(copy.deepcopy(network), FusedBackend(), configure(**options))
+
+
+def assert_same_draws_and_result(eager, passes, lengths, seed=0):
+    batch, results = random_batch(lengths, seed), []
+    for one, given in ((eager, pad_batch(batch, eager.network)), (passes, batch)):
+        torch.manual_seed(seed)
+        results.append((outcome(one, given), torch.get_rng_state()))
+    assert_close(*results, rtol=0, atol=0)
+
+
+def test_sizes_are_few_and_close():
+    padded = {size: round_up(size, 3) for size in range(1, 1025)}
+    assert len(set(padded.values())) == 36 and all(size <= more < 1.25 * size for size, more in padded.items())
+
+
+def test_location_attention_bounds_the_padding():
+    network = tiny_model(rnn_attention_type="location").network
+    assert [len(pad_batch(random_batch([(n, 1)]), network).source) for n in (16, 20)] == [20, 21]
+
+
+@pytest.mark.parametrize(
+    ("options", "device", "backend", "used"),
+    [
+        ({}, "cuda", FusedBackend, True),
+        ({"no_cuda_graphs": True}, "cuda", FusedBackend, False),
+        ({}, "cuda", Backend, False),
+        ({}, "cpu", FusedBackend, False),
+    ],
+)
+def test_when_graphs_are_used(options, device, backend, used):
+    assert uses_graphs(DeviceConfig.build(options), torch.device(device), backend()) == used
+
+
+@pytest.mark.parametrize("name", [name for name in ARCHITECTURES if "-upper" not in name or name == "lnlstm-upper"])
+def test_one_recording_serves_other_batches_lengths_and_divisors(name, monkeypatch):
+    options = ARCHITECTURES[name] | {"num_layers": 2}
+    eager, passes = twins(monkeypatch, tiny_model(**options).network.double(), rnn_decoder_hidden_dropout=0)
+    for seed, lengths in enumerate(ALIKE):
+        batch, divisor = random_batch(lengths, seed, 1 + options.get("factors", 0)), ONE + seed
+        assert_close(outcome(passes, batch, divisor), outcome(eager, batch, divisor))
+    pool = passes.graphed.graphs.pool
+    assert (len(pool.recordings), pool.replays) == (1, 3)
+
+
+@pytest.mark.parametrize("most", [0, 1, 2])
+def test_dropout_does_not_depend_on_what_is_captured_or_checked(most, monkeypatch):
+    monkeypatch.setattr(graphed, "MOST_GRAPHS", most)
+    eager, passes = twins(monkeypatch, tiny_model().network, **DROPOUT)
+    for seed, lengths in enumerate([ALIKE[0], OTHER, ALIKE[1], OTHER, ALIKE[2], OTHER]):
+        assert_same_draws_and_result(eager, passes, lengths, seed)
+    assert len(passes.graphed.graphs.graphs) == most and passes.graphed.graphs.enabled
+
+
+def test_a_capture_keeps_the_gradients_so_far_and_frozen_weights_get_none(monkeypatch):
+    network = tiny_model().network.double()
+    network.encoder.requires_grad_(False)
+    both = twins(monkeypatch, network, rnn_decoder_hidden_dropout=0)
+    sums = [[passes(random_batch(lengths), ONE) for lengths in (ALIKE[0], OTHER, *ALIKE)] for passes in both]
+    assert_close(*sums)
+    assert_close(*([(weight, weight.grad) for weight in passes.network.parameters()] for passes in both))
+
+
+def test_updates_at_changing_rates_equal_the_eager_ones(monkeypatch):
+    corpus, config = random_corpus(sum(ALIKE, [])), configure(rnn_decoder_hidden_dropout=0, optimizer="sgd")
+    batches = np.split(np.arange(len(corpus)), np.cumsum([len(lengths) for lengths in ALIKE])[:-1])
+    results = []
+    for _ in range(2):
+        updater = Updater(tiny_model(), FusedBackend(), corpus, config, Schedule(config.schedule, 5, 5))
+        for step, batch in enumerate(batches * 2):
+            updater.step([batch], (step,), 100.0 * (1 + step))
+        results.append((updater.tensors(), updater.tally.float()))
+        use_graphs(monkeypatch)
+    assert updater.passes.graphed.graphs.pool.replays == 6
+    assert_close(*results)
+
+
+def test_weights_that_have_moved_are_captured_again(monkeypatch):
+    eager, passes = twins(monkeypatch, tiny_model().network)
+    for lengths in ALIKE * 2:
+        assert_same_draws_and_result(eager, passes, lengths)
+        if lengths is ALIKE[-1]:
+            for one in (eager, passes):
+                one.network.output.bias.data = 2 * one.network.output.bias.data
+    assert passes.graphed.graphs.enabled
+
+
+def test_a_resumed_run_equals_an_unbroken_one(toy, tmp_path, monkeypatch):
+    use_graphs(monkeypatch)
+    flags = "--embed-dropout 0.2 --loglevel DEBUG"
+    assert "Captured graph" in train(toy, tmp_path / "whole", flags).ok().err
+    train(toy, tmp_path / "parts", flags, "--max-updates 3").ok()
+    assert "SELF-CHECK" not in train(toy, tmp_path / "parts", flags).ok().err
+    assert last_params(tmp_path / "parts") == last_params(tmp_path / "whole")
+
+
+class Syncing(Recorder):
+    def capture(self, work):
+        return super().capture(lambda: (work(), torch.ones(1).item()))
+
+
+class Idle(Recorder):
+    def replay(self, recording):
+        torch.rand(3)
+
+
+class Stale(Recorder):
+    """Its replays read the batch that was captured."""
+
+    def replay(self, recording):
+        if not self.replays:
+            given = [arg for call in recording.calls for arg in call[1] if isinstance(arg, torch.Tensor)]
+            self.frozen = [(tensor, tensor.clone()) for tensor in given if tensor.dtype == torch.int64]
+        current = [(tensor, tensor.clone()) for tensor, _ in self.frozen]
+        for tensor, values in self.frozen:
+            tensor.data.copy_(values)
+        super().replay(recording)
+        for tensor, values in current:
+            tensor.data.copy_(values)
+
+
+@pytest.mark.parametrize(("pool", "reason"), [(Syncing, "capture failed"), (Idle, "differs"), (Stale, "differs")])
+def test_a_bad_graph_is_given_up_and_changes_nothing(pool, reason, monkeypatch, caplog):
+    eager, passes = twins(monkeypatch, tiny_model().network, pool, **DROPOUT)
+    for seed, lengths in enumerate(ALIKE):
+        assert_same_draws_and_result(eager, passes, lengths, seed)
+    (message,) = caplog.messages
+    assert "CUDA graphs for training" in message and reason in message and not passes.graphed.graphs.graphs
+
+
+def test_under_backend_fused_a_bad_graph_stops_the_run(monkeypatch):
+    _, passes = twins(monkeypatch, tiny_model().network, Syncing, backend="fused")
+    with pytest.raises(S2SError, match="--backend fused: cannot use CUDA graphs.*--backend auto"):
+        passes(random_batch(OTHER), ONE)
+
+
+def test_weights_that_are_not_finite_raise_no_alarm(monkeypatch):
+    _, passes = twins(monkeypatch, tiny_model().network, backend="fused")
+    passes.network.output.bias.data[5] = torch.nan
+    assert passes(random_batch(OTHER), ONE)[0].isnan() and passes.graphed.graphs.enabled
+
+
+def test_a_lack_of_memory_reaches_the_caller_and_in_the_end_turns_graphs_off(monkeypatch, caplog):
+    class Full(Recorder):
+        def capture(self, work):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    eager, passes = twins(monkeypatch, tiny_model().network, Full, backend="fused")
+    for _ in range(graphed.MOST_SHORTAGES):
+        with pytest.raises(torch.OutOfMemoryError):
+            passes(random_batch(OTHER), ONE)
+        assert passes.graphed.graphs.pool is None and passes.network.output.bias.grad is None
+    assert_same_draws_and_result(eager, passes, OTHER)
+    assert "--batch-size" in caplog.text
+
+
+def test_a_parcel_has_its_own_buffer_and_aligned_parts():
+    tensors = [torch.arange(3), torch.rand(5, 1), torch.arange(6).view(2, 3).t()]
+    first, second = Parcel(tensors, ONE.device), Parcel([-tensor for tensor in tensors], ONE.device)
+    parts = first.unpack(first.send())
+    assert_close(parts, tensors)
+    assert first.layout == second.layout and not any(part.data_ptr() % 16 for part in parts)
+
+
+class Crossings(TorchDispatchMode):
+    """Notes the operators that take tensors from two devices, or give one on another."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        parts = itertools.chain(*(part if isinstance(part, list | tuple) else [part] for part in (*args, result)))
+        if len({part.device for part in parts if isinstance(part, torch.Tensor)}) > 1:
+            self.seen.append((operator, args[2:]))
+        return result
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+@pytest.mark.parametrize("name", ["lnlstm-upper", "gru", "coverage-gru-norm", "mhdot", "location", "fixed", "tied"])
+def test_a_batch_goes_up_once_without_blocking_and_nothing_comes_back(name, graphs, monkeypatch):
+    """The meta device has no values, so reading one fails."""
+    monkeypatch.setattr(graphed, "MOST_GRAPHS", 0)
+    if graphs:
+        use_graphs(monkeypatch)
+    network = tiny_model(**ARCHITECTURES[name] | {"num_layers": 2}).network.to("meta")
+    passes, batch, divisor = (
+        Passes(network, FusedBackend(), configure(**DROPOUT)),
+        random_batch([(1, 1)]),
+        ONE.to("meta"),
+    )
+    with Crossings() as crossings:
+        sums = passes(batch, divisor)
+    assert crossings.seen == [(torch.ops.aten.copy_.default, (True,))]
+    assert sums.is_meta and network.output.bias.grad.is_meta
+
+
+def test_what_is_captured_mixes_no_devices_and_has_no_shape_that_depends_on_values(monkeypatch):
+    """Fake tensors refuse both."""
+    use_graphs(monkeypatch)
+    network, batch = tiny_model(rnn_cell_type="lnlstm").network.to("meta"), random_batch([(1, 1), (2, 2)])
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        passes = Passes(network, FusedBackend(), configure(**DROPOUT)).graphed
+        passes._passes(*Batch(*(torch.empty_like(part, device="meta") for part in batch)))
+        with pytest.raises(RuntimeError, match="device"):
+            passes._passes(*(torch.empty(part.shape, dtype=part.dtype) for part in batch))
