@@ -31,7 +31,13 @@ def _written(operator, args, kwargs):
     return _tensors([given.get(a.name) for a in schema if a.alias_info and a.alias_info.is_write])
 
 
-class Recording(TorchDispatchMode):
+class Mode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # which saves the seconds that importing the compiler takes
+
+
+class Recording(Mode):
     def __init__(self):
         super().__init__()
         self.calls, self.allocated, self.overwritten = [], [], []
@@ -99,5 +105,11 @@ def use_graphs(monkeypatch, pool=Recorder):
     """From here on the CPU counts as a GPU for graphs."""
     real = passes.uses_graphs
     monkeypatch.setattr(graphs, "CudaPool", pool)
+    # torch's reads the indices back to check them, on a CPU only.
+    monkeypatch.setattr(
+        torch.nn.functional,
+        "one_hot",
+        lambda ids, size: (ids[..., None] == torch.arange(size, device=ids.device)).long(),
+    )
     for module in (passes, device_search):
         monkeypatch.setattr(module, "uses_graphs", lambda config, _, fast: real(config, torch.device("cuda"), fast))

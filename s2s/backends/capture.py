@@ -73,7 +73,23 @@ class CudaPool:
                 result = work()
             except BaseException:
                 with contextlib.suppress(RuntimeError):
-                    graph.capture_end()
+                    self._end(graph)
                 raise
-            graph.capture_end()
+            self._end(graph)
         return graph.replay, result
+
+    def _end(self, graph: torch.cuda.CUDAGraph) -> None:
+        """If CUDA has called the capture off, torch may leave its allocator and its generator capturing."""
+        try:
+            graph.capture_end()
+        except RuntimeError:
+            with contextlib.suppress(RuntimeError, AttributeError):
+                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self.handle)
+            with contextlib.suppress(RuntimeError):  # a capture that succeeds resets the generator
+                scratch, trivial = torch.zeros(1, device=self.device), torch.cuda.CUDAGraph()
+                trivial.capture_begin(capture_error_mode="thread_local")
+                try:
+                    scratch.add_(1)
+                finally:
+                    trivial.capture_end()
+            raise

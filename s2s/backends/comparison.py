@@ -12,7 +12,7 @@ from s2s.errors import S2SError
 
 logger = logging.getLogger("s2s.backends")
 
-# Of `differences`. The one for fp32 leaves room for the TF32 products that cuDNN may take.
+# Of `differences`. The one for fp32 leaves room for TF32 products, which a host program may have allowed.
 TOLERANCES = {torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _FLOOR = 0.05  # of a typical tensor's magnitude
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from s2s.backends import Backend, FusedBackend, uses_graphs
 from s2s.backends.transfer import Parcel
@@ -21,8 +20,8 @@ from s2s.training import graphed
 from s2s.training.passes import Passes
 from s2s.training.schedule import Schedule
 from s2s.training.update import Updater
-from tests.helpers import last_params, random_batch, random_corpus, tiny_model, train
-from tests.recorder import Recorder, use_graphs
+from tests.helpers import random_batch, random_corpus, tiny_model
+from tests.recorder import Mode, Recorder, use_graphs
 from tests.variety import ARCHITECTURES
 
 # Three batches of one padded shape, which differ in every size.
@@ -137,13 +136,21 @@ def test_weights_that_have_moved_are_captured_again(monkeypatch):
     assert passes.graphed.graphs.enabled
 
 
-def test_a_resumed_run_equals_an_unbroken_one(toy, tmp_path, monkeypatch):
+def test_a_resumed_run_equals_an_unbroken_one(monkeypatch):
     use_graphs(monkeypatch)
-    flags = "--embed-dropout 0.2 --loglevel DEBUG"
-    assert "Captured graph" in train(toy, tmp_path / "whole", flags).ok().err
-    train(toy, tmp_path / "parts", flags, "--max-updates 3").ok()
-    assert "SELF-CHECK" not in train(toy, tmp_path / "parts", flags).ok().err
-    assert last_params(tmp_path / "parts") == last_params(tmp_path / "whole")
+    corpus, config = random_corpus([(2, 1), (3, 1), (1, 2), (1, 2)]), configure(**DROPOUT)
+
+    def run(steps, stored=None):
+        updater = Updater(tiny_model(), FusedBackend(), corpus, config, Schedule(config.schedule, 5, 5))
+        if stored:
+            updater.restore(stored.tensors(), *stored.tensors())
+            updater.write_tally(stored.read_tally())
+        updater.rehearse(np.arange(2))
+        for step in steps:
+            updater.step([np.arange(2) + 2 * (step % 2)], (step,), 1.0)
+        return updater
+
+    assert_close(run(range(3, 6), run(range(3))).tensors(), run(range(6)).tensors(), rtol=0, atol=0)
 
 
 class Syncing(Recorder):
@@ -159,16 +166,18 @@ class Idle(Recorder):
 class Stale(Recorder):
     """Its replays read the batch that was captured."""
 
-    def replay(self, recording):
-        if not self.replays:
-            given = [arg for call in recording.calls for arg in call[1] if isinstance(arg, torch.Tensor)]
-            self.frozen = [(tensor, tensor.clone()) for tensor in given if tensor.dtype == torch.int64]
-        current = [(tensor, tensor.clone()) for tensor, _ in self.frozen]
-        for tensor, values in self.frozen:
-            tensor.data.copy_(values)
-        super().replay(recording)
-        for tensor, values in current:
-            tensor.data.copy_(values)
+    def capture(self, work):
+        replay, result = super().capture(work)
+        ids = next(args[1] for operator, args, *_ in self.recordings[0].calls if "embedding" in str(operator))
+        captured = ids.clone()
+
+        def stale():
+            current = ids.clone()
+            ids.copy_(captured)
+            replay()
+            ids.copy_(current)
+
+        return stale, result
 
 
 @pytest.mark.parametrize(("pool", "reason"), [(Syncing, "capture failed"), (Idle, "differs"), (Stale, "differs")])
@@ -214,7 +223,7 @@ def test_a_parcel_has_its_own_buffer_and_aligned_parts():
     assert first.layout == second.layout and not any(part.data_ptr() % 16 for part in parts)
 
 
-class Crossings(TorchDispatchMode):
+class Crossings(Mode):
     """Notes the operators that take tensors from two devices, or give one on another."""
 
     def __init__(self):

@@ -1,0 +1,102 @@
+"""The self-check: a backend's primitives, then a whole model of the architecture that it is to run."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from s2s.backends.cases import RELU_GAIN, clear_of_zero, primitives
+from s2s.backends.check import FROZEN, MODES, VALIDATION, Case, Draw, Shape, compare
+from s2s.backends.fallback import Candidate, candidates, first_sound
+from s2s.backends.reference import Backend
+from s2s.config.model import CELLS
+from s2s.data.batches import Batch
+from s2s.model.description import Description, Model
+from s2s.model.seq2seq import Seq2Seq
+from s2s.rnn import Cell
+
+logger = logging.getLogger("s2s.backends")
+
+_LAYERS = 2  # upper layers run the same code, and a deep random stack would magnify rounding
+_WORDS = 203
+_MORE_SHAPES = [Shape(1, 1, 1, 6, 5), Shape(19, 21, 3, 190, 1031)]
+
+
+@torch.no_grad()
+def _stand_in(description: Description, device: torch.device) -> Seq2Seq:
+    """A shallow network of the model's widths. Its weights are its own, so the verdict cannot depend on the model's."""
+    config = description.model
+    coverage = config.rnn_attention_coverage_type
+    config = dataclasses.replace(
+        config,
+        num_layers=(min(config.num_layers[0], _LAYERS), min(config.num_layers[1], _LAYERS)),
+        rnn_attention_coverage_type="softrelu" if coverage == "relu" else coverage,  # the same primitives, and no kink
+    )
+    network = Seq2Seq(config, [_WORDS] * len(description.codec.source_vocabs), _WORDS, 32).to(device)
+    draw = Draw(device, training=False)
+    draw.begin(0)
+    for name, weight in network.named_parameters():
+        scale = 0.2 if weight.dim() == 1 else 0.5 if name.startswith("embeddings.") else weight.shape[1] ** -0.5
+        weight.copy_(draw.noise(*weight.shape) * scale + name.endswith((".gain", ".scale")))
+    for cell in network.modules():
+        if isinstance(cell, Cell) and cell.kind == "rnn_relu":
+            for weight in (*cell.input.parameters(), *cell.recurrent.parameters()):
+                weight.mul_(RELU_GAIN)
+            cell.get_parameter("input.bias").copy_(clear_of_zero(draw.noise(cell.size)))
+    return network
+
+
+def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+    """The loss; and without gradients, some steps of a beam too."""
+    rows, streams = shape.sentences, 1 + len(network.embeddings.factors)
+    source = draw.integers(0, _WORDS, shape.positions, rows, streams)
+    lengths, inputs = draw.integers(1, shape.positions + 1, rows), draw.integers(0, _WORDS, shape.steps, rows)
+    labels, positions = draw.integers(0, _WORDS, inputs.numel()), torch.arange(inputs.numel(), device=draw.device)
+    outputs = list(network.loss(backend, Batch(source, lengths, inputs, labels, positions), 0.1)[:2])
+    if draw.training:
+        return outputs
+    decoding, state = network.start(backend, source, lengths)
+    state = state.reorder(torch.arange(rows * draw.hypotheses, device=draw.device) // draw.hypotheses)
+    for tokens in draw.integers(0, _WORDS, shape.steps, 1, rows * draw.hypotheses):
+        (word,) = decoding.words(network.embeddings.embed_target(tokens))
+        state, attention = decoding.step(word, state)
+        outputs += [state.output, attention]
+    return outputs
+
+
+def _fault(models: Sequence[Model], training: bool, thorough: bool, candidate: Candidate) -> str | None:
+    """What is wrong with the candidate. A thorough check logs every case, and so goes on after one that fails."""
+    device, backend, faults = models[0].network.device, candidate.backend, []
+    modes = MODES if training or thorough else (VALIDATION, FROZEN)
+    for index, description in enumerate({model.description.model: model.description for model in models}.values()):
+        # The model's own sizes, since kernels are compiled for each.
+        config, network = description.model, _stand_in(description, device)
+        shape = Shape(3, 5, 2, config.rnn_num_hidden, len(description.codec.target_vocab))
+        shapes = [shape, shape, shape._replace(sentences=2, positions=3, steps=3), *_MORE_SHAPES * thorough]
+        candidate.arrange(network)
+        whole = Case("the whole model", partial(_whole, network), list(network.parameters()))
+        if thorough:
+            logger.info("Checking the backend %s. Its largest relative errors against the reference:", backend)
+        for case in [*primitives(CELLS if thorough and not index else [config.rnn_cell_type]), whole]:
+            outcome = compare(case, backend, modes, shapes, device)
+            if thorough:
+                verdict = f"FAILED: {outcome.where}" if outcome.failed else "ok"
+                logger.info("  %-31s %8.1e  %s", case.name, outcome.error, verdict)
+            if outcome.failed:
+                faults.append(str(outcome))
+                if not thorough:
+                    return faults[0]
+    return faults[0] if faults else None
+
+
+def checked_backend(name: str, precision: str, models: Sequence[Model], training: bool, thorough: bool) -> Backend:
+    device = models[0].network.device
+    with torch.inference_mode(False):
+        offered = candidates(name, device, precision)
+        chosen = first_sound(offered, partial(_fault, models, training, thorough), strict=name == "fused")
+    for model in models:
+        chosen.arrange(model.network)
+    return chosen.backend
