@@ -7,6 +7,8 @@ sentence, N rows (B * K, or real tokens), E embedding, H hidden and A attention 
 import torch
 
 from s2s.backends.fused import FusedBackend
+from s2s.backends.native.backend import NativeBackend
+from s2s.backends.native.library import load_library
 from s2s.backends.reference import Backend
 from s2s.config.common import DeviceConfig
 
@@ -19,4 +21,7 @@ def uses_graphs(config: DeviceConfig, device: torch.device, backend: Backend) ->
 
 
 def get_backend(name: str, device: torch.device = CPU, precision: str = "fp32") -> Backend:
-    return Backend(DTYPES[precision]) if name == "reference" else FusedBackend(DTYPES[precision])
+    if name == "reference":
+        return Backend(DTYPES[precision])
+    library = load_library() if device.type == "cpu" else None
+    return NativeBackend(DTYPES[precision], library) if library else FusedBackend(DTYPES[precision])
