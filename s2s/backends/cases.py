@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from s2s.backends.check import Case, Draw, Shape
+from s2s.backends.check import FROZEN, Case, Draw, Shape
 from s2s.backends.reference import Backend, CellWeights, Norm, State
 
 _INPUTS = 24  # the width of a map's input, where that is not the hidden size
@@ -28,13 +28,13 @@ def _affine(draw: Draw, outputs: int, inputs: int, gain: float = 1.0) -> tuple[T
 
 def _weights(draw: Draw, kind: str, size: int) -> CellWeights:
     width = size * (4 if kind.endswith("lstm") else 3 if kind.endswith("gru") else 1)
-    norms = {
+    by_kind: dict[str, list[tuple[int, ...]]] = {
         "lnlstm": [(width,), (width,), (size,)],
         "lnglstm": [(4, size), (size,)],
         "lngru": [(width,), (width,)],
         "lnggru": [(2, size), (size,)],
-    }.get(kind, [])
-    gain = RELU_GAIN if kind == "rnn_relu" else 1.0
+    }
+    norms, gain = by_kind.get(kind, []), RELU_GAIN if kind == "rnn_relu" else 1.0
     weight, bias = _affine(draw, width, _INPUTS, gain)
     bias = draw.leaf(clear_of_zero(draw.noise(width))) if kind == "rnn_relu" else bias
     return CellWeights(kind, weight, bias, *_affine(draw, width, size, gain), tuple(_norm(draw, *n) for n in norms))
@@ -106,6 +106,26 @@ def _loss(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     return [part for smoothing in (0.0, 0.2) for part in backend.loss(hidden, *weights, labels, smoothing)]
 
 
+def _shortlists(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+    lists, rows = draw.integers(0, shape.words, shape.sentences, 7), shape.sentences * draw.hypotheses
+    lists[::2, 5:] = -1
+    step = backend.loop_shortlists(*_affine(draw, shape.words, _INPUTS), lists)
+    owners = torch.arange(rows, device=draw.device) // draw.hypotheses
+    logits = [step(draw(rows - t, _INPUTS), owners[t:]) for t in range(shape.steps)]
+    return [*logits, *(part.isneginf() for part in logits)]
+
+
+def _log_softmax(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+    logprobs = backend.log_softmax_(3 * draw.noise(shape.sentences, shape.words))
+    return logprobs, logprobs.exp()
+
+
+def _top(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+    rows = draw(shape.sentences, shape.words)
+    values, places = backend.top(rows, min(5, shape.words))
+    return values, rows.gather(1, places)  # equal values may come in any order
+
+
 def primitives(kinds: Iterable[str]) -> list[Case]:
     """With these kinds of cell. A name begins with that of the primitive."""
     cases = [Case("linear", _linear), Case("linear_steps", _linear_steps), Case("loop_linear", _loop_linear)]
@@ -118,4 +138,5 @@ def primitives(kinds: Iterable[str]) -> list[Case]:
             Case(f"loop_cell of {kind}", partial(_cell, kind, True)),
             Case(f"layer of {kind}", partial(_layer, kind)),
         ]
-    return [*cases, Case("loss", _loss)]
+    for_search = {"loop_shortlists": _shortlists, "log_softmax_": _log_softmax, "top": _top}
+    return [*cases, Case("loss", _loss), *(Case(name, call, modes=[FROZEN]) for name, call in for_search.items())]

@@ -68,6 +68,7 @@ class Case(NamedTuple):
     name: str
     call: Callable[[Backend, Draw, Shape], Sequence[Tensor]]
     weights: Sequence[Tensor] = ()  # its own, whose gradients are compared too
+    modes: Sequence[str] = MODES
 
 
 class Outcome(NamedTuple):
@@ -114,7 +115,7 @@ def compare(
 ) -> Outcome:
     """Against the reference in fp32."""
     outcomes = []
-    for mode in modes:
+    for mode in (mode for mode in modes if mode in case.modes):
         expected = _results(case, Backend(), mode, shapes, device)
         allowed = [[TOLERANCES[backend.dtype]] * len(call) for call in expected]
         try:

@@ -32,7 +32,7 @@ class Planted(FusedBackend):
         super().__init__(dtype)
         self.fault, self.calls, self.kept = fault, 0, None
 
-    def frozen(self):
+    def frozen(self, approximate=False):
         return self
 
     def linear(self, x, weight, bias=None):
