@@ -12,7 +12,7 @@ from s2s.backends.cases import RELU_GAIN, clear_of_zero, primitives
 from s2s.backends.check import FROZEN, MODES, VALIDATION, Case, Draw, Shape, compare
 from s2s.backends.fallback import Candidate, candidates, first_sound
 from s2s.backends.reference import Backend
-from s2s.config.model import CELLS
+from s2s.config.model import CELLS, ModelConfig
 from s2s.data.batches import Batch
 from s2s.model.description import Description, Model
 from s2s.model.seq2seq import Seq2Seq
@@ -20,21 +20,34 @@ from s2s.rnn import Cell
 
 logger = logging.getLogger("s2s.backends")
 
-_LAYERS = 2  # upper layers run the same code, and a deep random stack would magnify rounding
+_LAYERS = 2  # those above run the same code
+_NARROWEST = 16
 _WORDS = 203
-_MORE_SHAPES = [Shape(1, 1, 1, 6, 5), Shape(19, 21, 3, 190, 1031)]
+_MORE_SHAPES = [Shape(1, 1, 1, 10, 5), Shape(19, 21, 3, 190, 1031)]
+
+
+def _tame(config: ModelConfig) -> ModelConfig:
+    """An architecture with the same primitives, and without what magnifies rounding.
+
+    That is depth, the kink of a ReLU, and a layer norm over a few units.
+    """
+    factor, coverage = -(-_NARROWEST // config.rnn_num_hidden), config.rnn_attention_coverage_num_hidden
+    attention, activation = config.rnn_attention_num_hidden, config.rnn_attention_coverage_type
+    return dataclasses.replace(
+        config,
+        num_layers=(min(config.num_layers[0], _LAYERS), min(config.num_layers[1], _LAYERS)),
+        num_embed=(factor * config.num_embed[0], factor * config.num_embed[1]),
+        rnn_num_hidden=factor * config.rnn_num_hidden,
+        rnn_attention_num_hidden=attention and max(factor * attention, _NARROWEST),
+        rnn_attention_coverage_num_hidden=1 if activation in ("count", "fertility") else max(coverage, _NARROWEST),
+        rnn_attention_coverage_type="softrelu" if activation == "relu" else activation,
+    )
 
 
 @torch.no_grad()
 def _stand_in(description: Description, device: torch.device) -> Seq2Seq:
-    """A shallow network of the model's widths. Its weights are its own, so the verdict cannot depend on the model's."""
-    config = description.model
-    coverage = config.rnn_attention_coverage_type
-    config = dataclasses.replace(
-        config,
-        num_layers=(min(config.num_layers[0], _LAYERS), min(config.num_layers[1], _LAYERS)),
-        rnn_attention_coverage_type="softrelu" if coverage == "relu" else coverage,  # the same primitives, and no kink
-    )
+    """Its weights are its own, so the verdict cannot depend on the model's."""
+    config = _tame(description.model)
     network = Seq2Seq(config, [_WORDS] * len(description.codec.source_vocabs), _WORDS, 32).to(device)
     draw = Draw(device, training=False)
     draw.begin(0)
@@ -73,7 +86,8 @@ def _fault(models: Sequence[Model], training: bool, thorough: bool, candidate: C
     modes = MODES if training or thorough else (VALIDATION, FROZEN)
     for index, description in enumerate({model.description.model: model.description for model in models}.values()):
         # The model's own sizes, since kernels are compiled for each.
-        config, network = description.model, _stand_in(description, device)
+        network = _stand_in(description, device)
+        config = network.config
         shape = Shape(3, 5, 2, config.rnn_num_hidden, len(description.codec.target_vocab))
         shapes = [shape, shape, shape._replace(sentences=2, positions=3, steps=3), *_MORE_SHAPES * thorough]
         candidate.arrange(network)

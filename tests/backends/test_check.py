@@ -173,7 +173,7 @@ def test_a_lack_of_memory_is_no_verdict(gpu, monkeypatch):
     [("rnn_relu", "bf16"), ("lnlstm-upper", "bf16"), ("coverage-relu-norm", "fp16"), ("factors", "fp32")],
 )
 def test_no_false_alarm_and_no_trace(name, precision, gpu, caplog):
-    model = tiny_model(**ARCHITECTURES[name] | {"num_layers": 12})
+    model = tiny_model(**ARCHITECTURES[name] | {"num_layers": 12, "rnn_num_hidden": 2})
     model.network.output.bias.data[0] = math.nan
     before = [weight.clone() for weight in model.network.parameters()], torch.get_rng_state()
     with torch.no_grad():
