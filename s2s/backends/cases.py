@@ -115,6 +115,10 @@ def _shortlists(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     return [*logits, *(part.isneginf() for part in logits)]
 
 
+def _tanh(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+    return [backend.tanh(draw(shape.sentences, shape.hidden, scale=2))]
+
+
 def _log_softmax(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     logprobs = backend.log_softmax_(3 * draw.noise(shape.sentences, shape.words))
     return logprobs, logprobs.exp()
@@ -129,7 +133,7 @@ def _top(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
 def primitives(kinds: Iterable[str]) -> list[Case]:
     """With these kinds of cell. A name begins with that of the primitive."""
     cases = [Case("linear", _linear), Case("linear_steps", _linear_steps), Case("loop_linear", _loop_linear)]
-    cases.append(Case("loop_weighted_sum", _weighted_sum))
+    cases += [Case("loop_weighted_sum", _weighted_sum), Case("tanh", _tanh)]
     for name, call in (("loop_mlp_scores", _scores), ("loop_mlp_attention", _attention)):
         cases += [Case(name, partial(call, False)), Case(f"{name} with a norm", partial(call, True))]
     for kind in kinds:

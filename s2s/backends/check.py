@@ -130,6 +130,8 @@ def compare(
                 raise
             return Outcome(math.inf, math.inf, case.name, f"fails in {mode} with {summarize(failure)}")
         for number, call in enumerate(zip(errors, allowed, strict=True), 1):
-            excess, error = max((error / most if most < math.inf else 0, error) for error, most in zip(*call, strict=True))
+            excess, error = max(
+                (error / most if most < math.inf else 0, error) for error, most in zip(*call, strict=True)
+            )
             outcomes.append(Outcome(excess, error, case.name, f"is off by {error:.1e} in {mode}, at call {number}"))
     return max(outcomes)

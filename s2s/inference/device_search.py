@@ -37,8 +37,8 @@ class SearchCache:
 
 
 def supports(tasks: Sequence[Task], config: SearchConfig) -> bool:
-    """Sampling and phrases need the host at every step."""
-    return config.beam_size <= WIDEST_BEAM and all(task.rules is None for task in tasks)
+    """Sampling and phrases need the host at every step, and a shortlist's size depends on its words."""
+    return config.beam_size <= WIDEST_BEAM and all(task.rules is None and task.words is None for task in tasks)
 
 
 class DeviceSearch:

@@ -186,3 +186,4 @@ def test_what_is_supported(options, fields, supported):
     config = SearchConfig.build(options)
     line = Translating(ensemble_of(tiny_model()), config)._prepare(Request("a b", **fields), 1)
     assert supports(line.tasks, config) == supported
+    assert not supports([replace(task, words=np.arange(6)) for task in line.tasks], config)
