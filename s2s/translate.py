@@ -37,14 +37,22 @@ def _render(config: TranslateConfig, number: int, request: "Request", result: "T
 def _stream(config: TranslateConfig, translating: "Translating", write: Callable[[Iterable[str]], None]) -> None:
     from s2s.cli.progress import line_counter
     from s2s.inference.inputs import read_requests
+    from s2s.inference.profiling import Profiler
+
+    def after_batch(lines: int) -> None:
+        advance(lines)
+        profiler.step()
 
     count, total = 0, 0.0
-    with line_counter(
-        config.input, shown=not config.log.quiet and bool(config.output or not sys.stdout.isatty())
-    ) as advance:
+    shown = not config.log.quiet and bool(config.output or not sys.stdout.isatty())
+    trace = Path(f"{config.output or 's2s'}.trace.json")
+    with (
+        line_counter(config.input, shown=shown) as advance,
+        Profiler(config.diagnosis.profile, translating.ensemble.device, trace) as profiler,
+    ):
         for requests in filter(None, read_requests(config, translating.codec.factor_count)):
             started, numbers = time.perf_counter(), range(count + 1, count + len(requests) + 1)
-            results = translating.translate(requests, numbers, advance)
+            results = translating.translate(requests, numbers, after_batch)
             seconds = time.perf_counter() - started
             write(
                 _render(config, *row, seconds / len(requests)) for row in zip(numbers, requests, results, strict=True)
@@ -70,7 +78,9 @@ def _translate(given: dict[str, Any]) -> None:
     )
     claim_process(device)
     with log_file(bool(config.output) and not config.log.no_logfile) as log:
-        ensemble = load_ensemble(config.ensemble.models, config.ensemble.checkpoints, device)
+        ensemble = load_ensemble(
+            config.ensemble.models, config.ensemble.checkpoints, device, config.diagnosis.check_backend
+        )
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention or config.search.nbest_size > 1
         translating = Translating(ensemble, config.search, attention)
         if config.search.fast:

@@ -1,5 +1,6 @@
 """The primitives in plain operators and autograd. This is the definition that fast paths are held to."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -81,6 +82,11 @@ class Backend:
 
     def __str__(self) -> str:
         return self.name
+
+    def in_fp32(self) -> "Backend":
+        backend = copy.copy(self)
+        backend.dtype = torch.float32
+        return backend
 
     def frozen(self, approximate: bool = False) -> "Backend":
         """A backend for inference with weights that will not change while it is in use.

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -45,6 +45,7 @@ class Ensemble:
     ) -> None:
         self.models, self.backend, self.folder = models, backend.frozen(approximate), folder
         self.lexicons: dict[object, np.ndarray] = {}
+        self.search_cache: Any = None  # on a GPU, a `SearchCache`
         first = models[0].description
         self.codec, self.device = first.codec, models[0].network.device
         self.lengths = [model.description.lengths for model in models]
@@ -72,8 +73,8 @@ class Ensemble:
 
     @functools.cached_property
     def approximate(self) -> "Ensemble":
-        """The same models, for `--fast`."""
-        return Ensemble(self.models, self.backend, self.folder, approximate=True)
+        """The same models, for `--fast`. Only a CPU has int8 products."""
+        return Ensemble(self.models, self.backend, self.folder, approximate=True) if self.device.type == "cpu" else self
 
     def source(self, streams: list[list[str]], text: str, factors: Sequence[str]) -> Source:
         """From the first model's tokens; `text` and `factors` are the same source, for models that cut it otherwise."""

@@ -153,8 +153,14 @@ class Translating:
         return [batch for part in (order[listed[order]], order[~listed[order]]) for batch in cut(part, budgets, most)]
 
     def _search(self, tasks: Sequence[Task]) -> list[list[Found]]:
+        given = self.ensemble, tasks, self.config, self.attention or self.config.replace_unknown
+        if cache := self.ensemble.search_cache:
+            from s2s.inference.device_search import DeviceSearch, supports
+
+            if supports(tasks, self.config):
+                return DeviceSearch(*given, cache).run()
         with torch.inference_mode():
-            return Search(self.ensemble, tasks, self.config, self.attention or self.config.replace_unknown).run()
+            return Search(*given).run()
 
     def _finish(self, line: _Line) -> Translation:
         columns = len(line.tokens) + self.with_eos if self.attention else None

@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s2s.backends import get_backend
 from s2s.backends.reference import Backend
 from s2s.checkpoint import params_path
 from s2s.config.commands import TrainConfig
 from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.corpus import Corpus
 from s2s.errors import DivergenceError, Interrupted
+from s2s.inference.profiling import Profiler
 from s2s.model.description import Model
 from s2s.storage import write_tensors
 from s2s.training.limits import Limits
@@ -51,7 +51,7 @@ class Trainer:
         progress: Progress,
         team: Team,
     ) -> None:
-        self.config, self.fp32_backend = config, get_backend(config.device.backend, model.network.device)
+        self.config, self.fp32_backend = config, backend.in_fp32()
         self.validator, self.folder, self.progress, self.team = validator, folder, progress, team
         self.order = DataOrder(corpus, config.batch, progress.seed, progress.position)
         self.limits = Limits(config, progress, self.order)
@@ -73,7 +73,9 @@ class Trainer:
         folder = self.folder.path if leads else None
         self.reporter = Reporter(folder, progress, with_accuracy, leads and not self.config.log.quiet)
         self.saved_at = self.clock = time.perf_counter()
-        with contextlib.closing(self.reporter):
+        profiled = self.config.diagnosis.profile if leads else None
+        self.profiler = Profiler(profiled, self.model.network.device, self.folder.path / "trace.json")
+        with contextlib.closing(self.reporter), self.profiler:
             logger.info("Training started.")
             while self.limits.reason() is None:
                 if self._train_a_little(signals):
@@ -112,6 +114,7 @@ class Trainer:
         for _ in range(1 if policy == "stop" else min(room, MAX_STREAK - int(before.streak))):
             batches = self.order.take()
             tokens += self.updater.step(batches, (progress.seed, 1, progress.steps), progress.rate_scale)
+            self.profiler.step()
             progress.steps += 1
             progress.samples += sum(map(len, batches))
             is_time = time.perf_counter() - started >= min(1, self.config.checkpoint.save_state_every)

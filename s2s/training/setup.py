@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from s2s import checkpoint
-from s2s.backends import get_backend
 from s2s.backends.device import choose_precision, choose_worker_device, describe
 from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml
@@ -18,6 +17,7 @@ from s2s.config.options import require, spell
 from s2s.data.building import TrainingData, log_corpus
 from s2s.data.prepared import Prepared, load_prepared
 from s2s.logs import LogFile
+from s2s.model.backend import choose_backend
 from s2s.model.description import Description, Model
 from s2s.model.initial import initialize
 from s2s.sockeye1.names import sockeye_name
@@ -129,7 +129,6 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed, team: Team
     config = _resolve(given, parent, prepared)
     device = _take_device(config, team)
     precision = team.share(_precision(config, device, progress))
-    backend = get_backend(config.device.backend, device, precision)
     identity, seed = inheritance.option_identity(config), progress.seed if progress else config.seed
     if progress:
         inheritance.require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
@@ -153,6 +152,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed, team: Team
         if team.leads and config.tuning.params:
             inheritance.load_initial_weights(model.network, config)
     model.network.to(device)
+    backend = choose_backend(config.device.backend, precision, [model], True, config.diagnosis.check_backend)
     _log_model(model, config, frozen)
     logger.info("Device: %s. Backend: %s. Precision: %s.", describe(device, config.device), backend, precision)
     if team.size > 1:

@@ -33,7 +33,7 @@ _OURS = re.compile(
     r"|training_state|tensorboard"
 )
 _ALSO_ERASED = re.compile(
-    r"log|lexicon|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)"
+    r"log|lexicon|trace\.json|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)"
 )
 
 Sections = Mapping[str, Mapping[str, Tensor]]  # "weights", "optimizer", and maybe "average" and "loss_scale"

@@ -29,9 +29,6 @@ class NativeBackend(FusedBackend):
     def __init__(self, dtype: torch.dtype, library: Library) -> None:
         super().__init__(dtype, NativeKernels(library))
         self.run, self.int8 = library, False
-        # With AMX, torch's own bf16 product is the faster.
-        narrow = dtype == torch.bfloat16 and library.kinds & BF16 and not has_amx()
-        self.kind = FP32 if dtype == torch.float32 else BF16 if narrow else None
 
     def __str__(self) -> str:
         return f"{self.name} (C kernels for {'AVX-512' if self.run.width == 64 else 'AVX2'}{', int8' * self.int8})"
@@ -43,8 +40,13 @@ class NativeBackend(FusedBackend):
         return backend
 
     def new_matrix(self, weight: Tensor) -> Matrix:
-        kind = INT8 if self.int8 and weight.numel() >= self.SMALLEST_INT8 else self.kind
-        return NativeMatrix(weight, self.run, kind) if kind else Matrix(weight, self.dtype)
+        if self.int8 and weight.numel() >= self.SMALLEST_INT8:
+            return NativeMatrix(weight, self.run, INT8)
+        if self.dtype == torch.float32:
+            return NativeMatrix(weight, self.run, FP32)
+        if self.dtype == torch.bfloat16 and self.run.kinds & BF16 and not has_amx():  # torch's product uses AMX
+            return NativeMatrix(weight, self.run, BF16)
+        return Matrix(weight, self.dtype)
 
     def log_softmax_(self, logits: Tensor) -> Tensor:
         logits = checked(logits)
