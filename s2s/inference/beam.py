@@ -47,8 +47,8 @@ class Choice(NamedTuple):
 def choose_cheapest(beam: Beam, values: np.ndarray, ids: np.ndarray, size: int) -> Choice:
     """Live hypotheses offer their likeliest extensions, finished ones offer themselves, and the cheapest survive."""
     offers, live = values.shape[1], ~beam.done
-    costs = np.full((*live.shape, offers), np.inf, np.float32)
-    tokens = np.full(costs.shape, PAD)
+    costs: np.ndarray = np.full((*live.shape, offers), np.inf, np.float32)
+    tokens: np.ndarray = np.full(costs.shape, PAD)
     costs[..., 0] = beam.costs
     costs[live], tokens[live] = beam.costs[live, None] - values, ids
     costs, tokens = costs.reshape(len(live), -1), tokens.reshape(len(live), -1)

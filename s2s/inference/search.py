@@ -90,8 +90,8 @@ class Search:
             logprobs[only_space[:, None], [*blanks, EOS]] = -math.inf
 
     def _choose(self, beam: Beam, logprobs: Tensor, step: int) -> Choice:
-        offers = min(self.config.beam_size, logprobs.shape[1])
-        best, ids = (part.cpu().numpy() for part in self.ensemble.backend.top(logprobs, offers))
+        count = min(self.config.beam_size, logprobs.shape[1])
+        best, ids = (part.cpu().numpy() for part in self.ensemble.backend.top(logprobs, count))
         if self.lists is not None:
             ids = np.maximum(self.lists[beam.owners()[:, None], ids], PAD)
         choice = choose_cheapest(beam, best, ids, self.config.beam_size)

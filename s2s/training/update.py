@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from s2s.backends.cudnn import flatten_weights
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import make_batch
@@ -52,6 +53,8 @@ class Updater:
         self.result = model  # what is validated and saved
         if config.optim.weight_average_decay:
             self.result = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
+            if self.network.device.type == "cuda":
+                flatten_weights(self.result.network)
         self.write_tally(Tally())
         self.warned = False
 
