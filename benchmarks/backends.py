@@ -29,7 +29,8 @@ def measure(options: argparse.Namespace, backend: str) -> tuple[float, float]:
     """Target tokens a second, and peak resident memory in GB."""
     text = {part: f"{options.data}/tok/{part}.lc.norm.tok" for part in ("train", "val")}
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "s2s.train", "--quiet", "--use-cpu", "-o", folder, "--backend", backend]
+        command = [sys.executable, "-m", "s2s.train", "--quiet", "--use-cpu", "-o", folder]
+        command += ["--backend", backend, "--precision", "fp32"]
         command += ["-s", text["train"] + ".en", "-t", text["train"] + ".de"]
         command += ["-vs", text["val"] + ".en", "-vt", text["val"] + ".de"]
         command += f"{COMMON} {WORKLOADS[options.workload]} --threads {options.threads} --decode-and-evaluate 0".split()
