@@ -87,6 +87,8 @@ def latency(bench: Bench) -> None:
 
 def launch(bench: Bench) -> None:
     bench.ours.learn()
+    compiling = "import compileall, s2s; compileall.compile_dir(s2s.__path__[0], quiet=1)"  # as pip does
+    bench.runner.run("bytecode", [sys.executable, "-c", compiling])
     flags: Command = ["-m", bench.ours.model, "--quiet"]
     contenders: dict[str, Callable[[int], float]] = {
         "to the first translation": lambda _: (

@@ -4,7 +4,7 @@ import torch
 from torch.testing import assert_close
 
 import s2s
-from s2s.backends import Backend, get_backend
+from s2s.backends import Backend, FusedBackend
 from s2s.config.model import DropoutConfig, InitConfig
 from s2s.data.batches import make_batch
 from s2s.layers import Rates, drop_embeddings
@@ -14,7 +14,7 @@ from tests.helpers import random_batch, random_corpus, save_model, tiny_model
 from tests.variety import ARCHITECTURES
 
 
-@pytest.mark.parametrize("backend", ["fused", "reference"])
+@pytest.mark.parametrize("backend", [FusedBackend, Backend])
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_padding_and_neighbours_change_nothing(name, backend):
     options = ARCHITECTURES[name]
@@ -22,7 +22,7 @@ def test_padding_and_neighbours_change_nothing(name, backend):
     corpus = random_corpus([(2, 7), (9, 1), (5, 4)], streams=1 + options.get("factors", 0))
 
     def outputs(indices):
-        steps = network.steps(get_backend(backend), make_batch(corpus, np.array(indices), True))
+        steps = network.steps(backend(), make_batch(corpus, np.array(indices), True))
         return [torch.stack(part) for part in zip(*steps, strict=True)]
 
     together, attention = outputs([0, 1, 2])
