@@ -8,6 +8,8 @@ import sys
 import torch
 
 from s2s.backends import get_backend
+from s2s.backends.device import claim_process
+from s2s.config.common import DeviceConfig
 from s2s.config.training import OptimizerConfig
 from s2s.layers import Rates
 from s2s.rnn import Cell
@@ -18,6 +20,7 @@ UPDATES = 3
 
 def main() -> None:
     inputs, size, steps, batch = map(int, sys.argv[1:])
+    claim_process(DeviceConfig())
     cell, backend = Cell("rnn_tanh", inputs, size), get_backend("fused")
     for weight in cell.parameters():
         torch.nn.init.normal_(weight, std=0.01)

@@ -43,6 +43,14 @@ def make_batch(corpus: Corpus, indices: np.ndarray, source_with_eos: bool) -> Ba
     return Batch(*map(torch.from_numpy, (source, source_lengths, inputs, target.ravel()[positions], positions)))
 
 
+def without_waste(corpus: Corpus, batch: np.ndarray, least: float) -> list[np.ndarray]:
+    """A batch as it is, or as its short and its long sources, if that saves `least` padded source positions."""
+    lengths = corpus.source.offsets[batch + 1] - corpus.source.offsets[batch]
+    order = np.argsort(lengths, kind="stable")
+    saved = np.arange(1, len(batch) + 1) * (lengths.max() - lengths[order])
+    return np.split(batch[order], [saved.argmax() + 1]) if saved.max() >= least else [batch]
+
+
 def cut(order: np.ndarray, budgets: list[tuple[np.ndarray, float]], most: int) -> list[np.ndarray]:
     """Cut `order` into runs of at most `most` sentences.
 

@@ -104,10 +104,11 @@ class Grouper:
             budgets = [(_look_up(lengths, order), budget) for lengths, budget in limits]
         return Runs(order, find_bounds(len(order), budgets, size))
 
-    def largest(self, batches: Runs) -> np.ndarray:
-        """The batch with the most padded tokens."""
+    def by_size(self, batches: Runs, most: int = 256) -> list[np.ndarray]:
+        """The batch with the most padded tokens, then others at even steps down to the smallest."""
         source, target = (
             np.maximum.reduceat(_look_up(lengths, batches.order), batches.bounds[:-1]).astype(np.int64) - 1
             for lengths in (self.source, self.target)
         )
-        return batches[int(np.argmax(np.diff(batches.bounds) * (source + target)))]
+        ranked = np.argsort(-np.diff(batches.bounds) * (source + target), kind="stable")
+        return [batches[number].astype(np.int64) for number in ranked[:: -(-len(ranked) // most)].tolist()]

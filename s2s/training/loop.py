@@ -69,7 +69,7 @@ class Trainer:
     def run(self, signals: list[int]) -> None:
         progress, leads = self.progress, self.team.leads
         with_accuracy = "accuracy" in (*self.config.checkpoint.metrics, self.metric)
-        self.updater.rehearse(self.order.largest)
+        self.updater.rehearse(self.order.examples)
         folder = self.folder.path if leads else None
         self.reporter = Reporter(folder, progress, with_accuracy, leads and not self.config.log.quiet)
         self.saved_at = self.clock = time.perf_counter()

@@ -24,16 +24,16 @@ class DataOrder:
     def __init__(self, corpus: Corpus, config: BatchConfig, seed: int, position: Position) -> None:
         self.corpus, self.config, self.seed, self.position = corpus, config, seed, position
         self.grouper = Grouper(corpus)
-        self.epoch_updates, self.largest = self._survey()
+        self.epoch_updates, self.examples = self._survey()
         self.batches, self.waiting = self._plan()
 
     def _everyone(self) -> np.ndarray:
         return np.arange(len(self.corpus), dtype=np.int32 if len(self.corpus) < 2**31 else np.int64)
 
-    def _survey(self) -> tuple[int, np.ndarray]:
-        """The updates of an epoch, and its largest batch. Every epoch's batches have the same shapes."""
+    def _survey(self) -> tuple[int, list[np.ndarray]]:
+        """The updates of an epoch, and batches of all sizes. Every epoch's batches have the same shapes."""
         usual = self.grouper.group(self._everyone(), self.config.batch_size, self.config.batch_type)
-        return -(-len(usual) // self.config.update_interval), self.grouper.largest(usual).astype(np.int64)
+        return -(-len(usual) // self.config.update_interval), self.grouper.by_size(usual)
 
     def _plan(self) -> tuple[Runs, np.ndarray]:
         """The batches of the epoch's last stage, and the numbers of those still to come."""

@@ -200,7 +200,7 @@ def train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
         trainer = _prepare(given, folder, feed, team)
         logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
         if trainer.config.dry_run:
-            logger.info("%s", trainer.updater.memory(trainer.order.largest))
+            logger.info("%s", trainer.updater.memory(trainer.order.examples))
             logger.info("Dry run: nothing was written.")
             return
         with deferred_signals() as signals:

@@ -11,7 +11,7 @@ from torch import Tensor
 from s2s.backends.cudnn import flatten_weights
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
-from s2s.data.batches import make_batch
+from s2s.data.batches import make_batch, without_waste
 from s2s.data.corpus import Corpus
 from s2s.errors import MemoryLimitError, is_out_of_memory
 from s2s.model.description import Model
@@ -25,6 +25,8 @@ from s2s.training.sharing import Exchange, split
 from s2s.training.team import Team
 
 logger = logging.getLogger("s2s.device")
+
+WORTH_A_PASS = 300_000  # source positions x hidden units of padding
 
 
 def seed_torch(*keys: int) -> None:
@@ -115,10 +117,14 @@ class Updater:
         return tokens
 
     def _own(self, batches: list[np.ndarray]) -> list[np.ndarray]:
-        if self.team.size == 1:
+        """The parts that this worker passes through the model."""
+        if self.team.size > 1:
+            shares = (split(self.corpus, batch, self.team.size)[self.team.rank] for batch in batches)
+            batches = [share for share in shares if len(share)]
+        if self.network.device.type != "cpu":  # a GPU pays more for a second pass than for padding
             return batches
-        parts = (split(self.corpus, batch, self.team.size)[self.team.rank] for batch in batches)
-        return [part for part in parts if len(part)]
+        least = WORTH_A_PASS / self.network.config.rnn_num_hidden
+        return [part for batch in batches for part in without_waste(self.corpus, batch, least)]
 
     def _apply(self, rate: Tensor, loss: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Whether the step was applied; whether it failed, which an overflow of the loss scale has not; its norm."""
@@ -131,15 +137,23 @@ class Updater:
         self.loss_scale.adapt(finite, ~finite & excused)
         return finite, ~finite & ~excused, norm
 
-    def memory(self, indices: np.ndarray) -> Need:
-        """What a worker needs for this batch."""
+    def _largest(self, batches: list[np.ndarray]) -> list[np.ndarray]:
+        """The largest pass that these batches give this worker, if they give it any."""
+
+        def padded(part: np.ndarray) -> int:
+            sides = self.corpus.source, self.corpus.target
+            return len(part) * sum(int((side.offsets[part + 1] - side.offsets[part]).max()) + 1 for side in sides)
+
+        return sorted(self._own(batches), key=padded, reverse=True)[:1]
+
+    def memory(self, batches: list[np.ndarray]) -> Need:
         state = [tensor for name, section in self.tensors().items() if name != "weights" for tensor in section.values()]
-        batch = make_batch(self.corpus, split(self.corpus, indices, self.team.size)[0], self.with_eos)
+        batch = make_batch(self.corpus, (self._largest(batches) or batches)[0], self.with_eos)
         return count_memory(self.network, state, self.config.dropout, batch)
 
-    def rehearse(self, batch: np.ndarray) -> None:
+    def rehearse(self, batches: list[np.ndarray]) -> None:
         """Meet a lack of memory now rather than hours into the run. It changes nothing."""
-        self._gradients(self._own([batch]), 1, (0, 2**32))
+        self._gradients(self._largest(batches), 1, (0, 2**32))
         self.optimizer.clear_gradients()
 
     def _gradients(self, batches: list[np.ndarray], divisor: int, seed: tuple[int, ...]) -> Tensor:

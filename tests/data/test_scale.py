@@ -68,7 +68,7 @@ def test_the_order_follows_the_plain_rule(monkeypatch, stages, longest, sort_bit
     assert [order.take()[0].tolist() for _ in left] == left and position.epoch == 3
     usual = plain_batches(source, target, range(700), size, unit)
     assert order.epoch_updates == len(usual)
-    assert list(order.largest) == max(usual, key=lambda batch: len(batch) * lengths[:, batch].max(1).sum())
+    assert list(order.examples[0]) == max(usual, key=lambda batch: len(batch) * lengths[:, batch].max(1).sum())
 
 
 def test_statistics_do_not_depend_on_blocks(monkeypatch):

@@ -2,13 +2,15 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 
 from s2s.backends import get_backend
 from s2s.config.model import CELLS, DropoutConfig
+from s2s.data.batches import without_waste
 from s2s.training.memory import count_memory
-from tests.helpers import random_batch, tiny_model, train
+from tests.helpers import random_batch, random_corpus, tiny_model, train, weights
 
 
 @pytest.mark.parametrize(
@@ -17,9 +19,9 @@ from tests.helpers import random_batch, tiny_model, train
 )
 def test_a_dry_run_counts_weights_gradients_and_state(toy, tmp_path, flags, copies):
     log = train(toy, tmp_path / "model", "--dry-run --rnn-num-hidden 400", flags).ok().err
-    weights = 4 * int(re.search(r"parameters: (\d+)", log)[1]) / 1e6
-    sizes = {name: float(size) for name, size in re.findall(r"(\w+) ([\d.]+)", re.search("in MB:.*", log)[0])}
-    expected = {"weights": weights, "gradients": weights, "optimizer": copies * weights}
+    size = 4 * int(re.search(r"parameters: (\d+)", log)[1]) / 1e6
+    sizes = {name: float(text) for name, text in re.findall(r"(\w+) ([\d.]+)", re.search("in MB:.*", log)[0])}
+    expected = {"weights": size, "gradients": size, "optimizer": copies * size}
     assert {name: sizes[name] for name in expected} == pytest.approx(expected, abs=0.06)
     assert sizes["total"] == pytest.approx(sum(expected.values()) + sizes["activations"], abs=0.2)
 
@@ -40,3 +42,24 @@ def test_activations_are_what_autograd_saves_and_a_little_more(cell):
         network.loss(backend, batch, 0.1, dropout)
     kept = sum(storage.nbytes() for storage in saved.values())
     assert kept <= count_memory(network, [], dropout, batch).activations <= 2 * kept
+
+
+def test_a_wasteful_batch_is_split_by_source_length():
+    corpus, batch = random_corpus([(9, 3), (2, 3), (3, 3), (8, 3), (2, 3)]), np.arange(5)
+    assert [part.tolist() for part in without_waste(corpus, batch, 18)] == [[1, 4, 2], [3, 0]]
+    assert [part.tolist() for part in without_waste(corpus, batch, 19)] == [batch.tolist()]
+
+
+def test_split_batches_give_the_same_update(toy, tmp_path, monkeypatch):
+    flags = "--optimizer sgd --initial-learning-rate 0.5 --rnn-decoder-hidden-dropout 0"
+    train(toy, tmp_path / "whole", flags).ok()
+    counts = []
+
+    def always(corpus, batch, least):
+        counts.append(len(parts := without_waste(corpus, batch, 1)))
+        return parts
+
+    monkeypatch.setattr("s2s.training.update.without_waste", always)
+    train(toy, tmp_path / "split", flags).ok()
+    assert 2 in counts[-6:]
+    torch.testing.assert_close(weights(tmp_path / "split"), weights(tmp_path / "whole"))

@@ -16,6 +16,8 @@ from typing import Any
 
 import torch
 
+from s2s.backends import neighbours
+
 logger = logging.getLogger("s2s.device")
 
 SOURCES = Path(__file__).parent
@@ -37,9 +39,8 @@ _SIGNATURES = {  # after the number of threads
 
 class Library:
     def __init__(self, path: Path) -> None:
-        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
         compiled = ctypes.CDLL(str(path))
-        compiled.use_threads_of(parallel)
+        compiled.use_threads_of(neighbours.openmp_entry())
         self.width: int = compiled.panel_width()
         self.kinds: int = compiled.product_kinds()
         self.functions = {name: getattr(compiled, name) for name in _SIGNATURES}
@@ -49,7 +50,10 @@ class Library:
     def __call__(self, name: str, *arguments: Any) -> None:
         """A tensor is passed as its address: the caller answers for its type and layout."""
         plain = [part.data_ptr() if isinstance(part, torch.Tensor) else part for part in arguments]
-        if self.functions[name](torch.get_num_threads(), *plain):
+        threads = torch.get_num_threads()
+        if threads == 2 and neighbours.crowded:  # larger teams stay whole: each change of size would start threads anew
+            threads = 1
+        if self.functions[name](threads, *plain):
             raise MemoryError
 
 
