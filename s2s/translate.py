@@ -37,6 +37,7 @@ def _render(config: TranslateConfig, number: int, request: "Request", result: "T
 def _stream(config: TranslateConfig, translating: "Translating", write: Callable[[Iterable[str]], None]) -> None:
     from s2s.cli.progress import line_counter
     from s2s.inference.inputs import read_requests
+    from s2s.inference.lanes import lane_count, open_lanes
     from s2s.inference.profiling import Profiler
 
     def after_batch(lines: int) -> None:
@@ -46,13 +47,15 @@ def _stream(config: TranslateConfig, translating: "Translating", write: Callable
     count, total = 0, 0.0
     shown = not config.log.quiet and bool(config.output or not sys.stdout.isatty())
     trace = Path(f"{config.output or 's2s'}.trace.json")
+    side_by_side = 1 if config.diagnosis.profile else lane_count(translating.ensemble.device)  # it sees one thread
     with (
+        open_lanes(side_by_side) as lanes,
         line_counter(config.input, shown=shown) as advance,
         Profiler(config.diagnosis.profile, translating.ensemble.device, trace) as profiler,
     ):
         for requests in filter(None, read_requests(config, translating.codec.factor_count)):
             started, numbers = time.perf_counter(), range(count + 1, count + len(requests) + 1)
-            results = translating.translate(requests, numbers, after_batch)
+            results = translating.translate(requests, numbers, after_batch, lanes if side_by_side > 1 else None)
             seconds = time.perf_counter() - started
             write(
                 _render(config, *row, seconds / len(requests)) for row in zip(numbers, requests, results, strict=True)

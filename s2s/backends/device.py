@@ -1,13 +1,12 @@
 """Chooses the device and the number of threads."""
 
 import contextlib
-import ctypes
 import logging
 import os
-import platform
 
 import torch
 
+from s2s.backends.allocator import keep_freed_memory
 from s2s.backends.native.backend import is_fast_at_bf16
 from s2s.backends.neighbours import watch_neighbours
 from s2s.config.common import DeviceConfig
@@ -79,23 +78,12 @@ def describe(device: torch.device, config: DeviceConfig) -> str:
     return f"CPU, {threads} thread{'s' * (threads > 1)}" + ("" if config.use_cpu else " (no GPU found)")
 
 
-def _keep_freed_memory() -> None:
-    """glibc would hand a step's memory back at its end, and the next step would pay for every page again.
-
-    The largest blocks still go back, because their holes in the heap would be hard to fill.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 20 << 20)
-
-
 def claim_process(config: DeviceConfig, sharers: int = 1) -> None:
     """Process-wide settings, for commands; a library call leaves its host's alone.
 
     Denormals are slow, and only threads that start after this call will flush them.
     """
-    _keep_freed_memory()
+    keep_freed_memory()
     torch.set_flush_denormal(True)
     torch.set_num_threads(config.threads or available_cores(sharers))
     if torch.get_num_threads() > 1:

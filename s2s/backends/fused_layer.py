@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from s2s.backends.fused_loops import joined
-from s2s.backends.kernels import Kernels, pack_norms
+from s2s.backends.kernels import Kernels, new_totals, pack_norms
 from s2s.backends.matrices import Matrix
 from s2s.backends.reference import CellWeights
 
@@ -72,7 +72,7 @@ class Layer:
         dinputs = inputs.new_empty(inputs.shape) if wanted[0] else None
         dinput_weight, dweight, carried, dc = None, None, None, None
         dinput_bias, dbias = torch.zeros_like(input_bias), torch.zeros_like(bias)
-        totals = None if norms is None else norms.new_zeros(rows, len(norms))
+        totals = None if norms is None or not self.kernels else new_totals(self.kernels, norms, rows)
         das, dbs = list[Tensor](), list[Tensor]()
         for t in reversed(range(steps)):
             dh = grad[t].contiguous() if carried is None else carried.add_(grad[t])

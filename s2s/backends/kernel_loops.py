@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from s2s.backends.fused_loops import Gradients, Loop
-from s2s.backends.kernels import Kernels, pack_norms
+from s2s.backends.kernels import Kernels, new_totals, pack_norms
 from s2s.backends.reference import CellWeights, Norm, State
 
 
@@ -29,7 +29,7 @@ class Cell(Loop):
         a, b, old, mask = _dense(*inputs)
         dh, dc = _dense(grads[0], grads[1] if len(grads) > 1 else None)
         if self.norms is not None and self.totals[0] is None:
-            self.totals[0] = self.norms.new_zeros(len(a), len(self.norms))
+            self.totals[0] = new_totals(self.kernels, self.norms, len(a))
         dh = torch.zeros_like(old) if dh is None else dh
         return *self.kernels.cell_backward(self.kind, a, b, old, mask, self.norms, dh, dc, self.totals[0]), None
 

@@ -1,8 +1,8 @@
 """What a set of compiled kernels provides: Triton's on a GPU, and the C ones on a CPU.
 
 Kernels keep nothing between calls. A backward computes again what it needs from the forward's inputs,
-and adds the gradients of shared weights to totals with a row for each row of its input. Only their sum
-counts; the rows are there so that no two threads write to one place, and the order of summing is fixed.
+and adds the gradients of shared weights to totals of several rows. Only their sum counts; the rows are
+there so that no two threads write to one place, and the order of summing is fixed.
 All tensors are contiguous, and all
 arithmetic is in fp32.
 """
@@ -21,8 +21,13 @@ def pack_norms(norms: Sequence[Norm]) -> Tensor | None:
     return torch.cat([part.flatten() for norm in norms for part in norm]) if norms else None
 
 
+def new_totals(kernels: "Kernels", norms: Tensor, rows: int) -> Tensor:
+    return norms.new_zeros(-(-rows // kernels.rows_per_total), len(norms))
+
+
 class Kernels(Protocol):
     name: str
+    rows_per_total: int  # a cell's totals have one row for so many of its own
 
     def cell_forward(
         self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
@@ -42,7 +47,7 @@ class Kernels(Protocol):
         dc: Tensor | None,
         totals: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of `a`, `b` and `old`; the first two may be one tensor. Adds the norms' to `totals` (N, P)."""
+        """The gradients of `a`, `b` and `old`; the first two may be one tensor. Adds the norms' to `totals` (..., P)."""
         ...
 
     def attention_forward(

@@ -5,6 +5,7 @@ import logging
 import math
 import secrets
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,6 +30,7 @@ logger = logging.getLogger("s2s.inference")
 MAX_ATTENTION_TOKENS = 5000  # attention is a matrix, so its size is the square of the length
 _MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
 _MAX_BATCH_LOGITS = 2**25
+_FEWEST_FOR_LANES = 4  # batches
 
 
 @dataclass
@@ -76,14 +78,17 @@ class Translating:
         requests: Sequence[Request],
         numbers: Sequence[int] | None = None,
         advance: Callable[[int], object] = lambda count: None,
+        lanes: Executor | None = None,
     ) -> list[Translation]:
         """`numbers` are the lines', for messages and sampling; by default 1, 2, ... `advance` hears of lines done."""
         lines = list(map(self._prepare, requests, numbers or range(1, len(requests) + 1)))
         total, done = sum(len(line.tasks) for line in lines), 0
         while turn := [(line, index) for line in lines for index in line.ready()]:
             tasks = [self._continued(line, index) for line, index in turn]
-            for batch in self._batches(tasks):
-                results = in_halves(self._search, [tasks[k] for k in batch], "lower --beam-size or --max-input-len")
+            batches = self._batches(tasks)[::-1]  # the longest first, so that the lanes end together
+            each = lanes.map if lanes and len(batches) >= _FEWEST_FOR_LANES else map
+            searched = each(self._search_within_memory, [[tasks[k] for k in batch] for batch in batches])
+            for batch, results in zip(batches, searched, strict=True):
                 for k, found in zip(batch, results, strict=True):
                     line, index = turn[k]
                     line.found[index] = found
@@ -151,6 +156,9 @@ class Translating:
         order, listed = np.argsort(lengths, kind="stable"), np.array([task.words is not None for task in tasks])
         budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]
         return [batch for part in (order[listed[order]], order[~listed[order]]) for batch in cut(part, budgets, most)]
+
+    def _search_within_memory(self, tasks: Sequence[Task]) -> list[list[Found]]:
+        return in_halves(self._search, tasks, "lower --beam-size or --max-input-len")
 
     def _search(self, tasks: Sequence[Task]) -> list[list[Found]]:
         given = self.ensemble, tasks, self.config, self.attention or self.config.replace_unknown

@@ -7,10 +7,9 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import torch
-
 from s2s.config.search import SearchConfig
 from s2s.inference.ensemble import Ensemble
+from s2s.inference.lanes import lane_count, open_lanes
 from s2s.inference.results import Request, Translation
 from s2s.inference.translation import Translating
 
@@ -29,27 +28,15 @@ class _Job(NamedTuple):
     answer: asyncio.Future[list[Translation]]
 
 
-def _workers(count: int, threads: int) -> ThreadPoolExecutor:
-    def start() -> None:
-        torch.get_num_threads()  # a thread takes the process's setting at its first use of torch, so use it first
-        torch.set_num_threads(threads)
-
-    return ThreadPoolExecutor(count, initializer=start)
-
-
 class Batcher:
-    """Everything but `_work` runs on the event loop, so nothing needs a lock.
-
-    Much of a small batch's step is serial, so on a CPU two lanes with half the threads each get more
-    done than one. A lone request gets all the threads.
-    """
+    """Everything but `_work` runs on the event loop, so nothing needs a lock. A lone request gets all the threads."""
 
     def __init__(self, ensemble: Ensemble, max_queue: int) -> None:
         self.max_queue = max_queue
         self.waiting: list[_Job] = []
         self.arrival = asyncio.Event()
         self.working, self.clients = 0, 1  # requests in the lanes; and all that there were when a batch last ended
-        self.lanes = 2 if ensemble.device.type == "cpu" and torch.get_num_threads() > 1 else 1
+        self.lanes = lane_count(ensemble.device)
         self.free_lanes = asyncio.Semaphore(self.lanes)
         self.translating = functools.lru_cache(maxsize=16)(functools.partial(Translating, ensemble))
 
@@ -108,8 +95,7 @@ class Batcher:
                 job.answer.set_result(outcome)
 
     async def run(self) -> None:
-        threads = torch.get_num_threads()
-        with _workers(1, threads) as alone, _workers(self.lanes, threads // self.lanes) as lanes:
+        with open_lanes(1) as alone, open_lanes(self.lanes) as lanes:
             async with asyncio.TaskGroup() as tasks:
                 while True:
                     await self.free_lanes.acquire()

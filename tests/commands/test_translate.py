@@ -17,6 +17,7 @@ from tests.helpers import (
     save_model,
     start,
     tiny_model,
+    toy_pairs,
     train,
     write_corpus,
     write_lines,
@@ -44,6 +45,12 @@ def test_output_line_i_answers_input_line_i(translate, flags):
     text = "one two three\n\nfive\rsix\n \n\u200b\nten\u2028two\n\n"
     assert translate(text, flags).lines == ["eins zwei drei", "", "fünf sechs", "", "", "zehn zwei", ""]
     assert translate("", flags).lines == []
+
+
+def test_two_lanes_give_the_lines_of_one(learnt):
+    text = "".join(f"{source}\n" for source, _ in toy_pairs(60, 5))
+    process = start("translate", "-m", learnt, "--threads 2 --batch-size 3", stdin=subprocess.PIPE)
+    assert finish(process, text.encode()).lines == run("translate", "-m", learnt, stdin=text).lines
 
 
 def test_override_dtype_is_another_name_for_precision(translate):

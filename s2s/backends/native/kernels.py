@@ -26,6 +26,7 @@ def checked(x: Tensor) -> Tensor:
 
 class NativeKernels:
     name = "C"
+    rows_per_total = 8  # CELL_ROWS in cells.c
 
     def __init__(self, library: Library) -> None:
         self.run = library

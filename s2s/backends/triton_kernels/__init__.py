@@ -36,6 +36,7 @@ class TritonKernels:
     """Where an operand is absent, the kernel gets a flag, and in its place some tensor that it does not touch."""
 
     name = "Triton"
+    rows_per_total = 1
 
     # The most elements in a block, which has to fit in registers. Longer rows are read in several.
     CELL_UNITS = 1024

@@ -1,0 +1,23 @@
+"""Threads that search side by side.
+
+Part of every search step is serial, so on a CPU two lanes with half the threads each get more done than one.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+
+def lane_count(device: torch.device) -> int:
+    return 2 if device.type == "cpu" and torch.get_num_threads() > 1 else 1
+
+
+def open_lanes(count: int) -> ThreadPoolExecutor:
+    """They share out the caller's number of threads. For commands: it changes what later threads start with."""
+    threads = torch.get_num_threads() // count
+
+    def start() -> None:
+        torch.get_num_threads()  # a thread takes the process's setting at its first use of torch, so use it first
+        torch.set_num_threads(threads)
+
+    return ThreadPoolExecutor(count, initializer=start)
