@@ -47,7 +47,7 @@ class Kernels(Protocol):
         dc: Tensor | None,
         totals: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of `a`, `b` and `old`; the first two may be one tensor. Adds the norms' to `totals` (..., P)."""
+        """The gradients of `a`, `b` and `old`; the first two may be one tensor. Adds the norms' to `totals`."""
         ...
 
     def attention_forward(

@@ -197,7 +197,7 @@ int multiply(long threads, long kind, long rows, long columns, long depth, const
     Product p = {kind, rows, columns, depth, a, row_step, depth_step, b, scales, addend, addend_step, c, row_sums};
     p.block = parts(parts(rows, parts(rows, BLOCK)), TILE) * TILE;
     long blocks = parts(rows, p.block), panels = parts(columns, WIDTH);
-    p.run = parts(panels, threads > 1 ? parts(8 * threads, blocks) : 1);
+    p.run = parts(panels, threads > 1 ? parts(4 * threads, blocks) : 1);
     long floats = BLOCK * (1 + parts(depth_at_once(&p), kind)), cycles = (rows + 4) * columns * depth / kind / LANES;
     return share_out(threads, multiply_block, &p, blocks * parts(panels, p.run), floats, cycles);
 }
