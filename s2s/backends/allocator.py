@@ -4,7 +4,7 @@ import ctypes
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-_LARGE_STEP = 10**9  # bytes
+_LARGE_STEP = 7 * 10**8  # bytes
 _claimed = False
 
 

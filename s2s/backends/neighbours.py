@@ -44,7 +44,7 @@ def _hold_a_team(size: int, release: threading.Event) -> None:
 
 def _watch(threads: int) -> None:
     global crowded
-    with contextlib.suppress(OSError, ValueError, AttributeError):  # on other systems there is nothing to go by
+    with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):  # another system, or no more threads
         cores, release = os.sched_getaffinity(0), threading.Event()
         openmp_entry()
         before, then = _used_by_others(cores), time.monotonic()

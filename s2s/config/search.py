@@ -39,7 +39,7 @@ class SearchConfig(Options):
     nbest_size: int = option(1, COUNT, "hypotheses to return; more than 1 prints JSON")
     beam_prune: float = option(0.0, number(0, 1e30), "drop hypotheses this far behind the best finished one", "-p")
     beam_search_stop: str = option("all", choice("all", "first"), "end when all hypotheses have finished, or one")
-    batch_size: int = option(64, COUNT, "sentences searched together")
+    batch_size: int | None = option(None, COUNT, "sentences searched together (default: 64; more for beams under 4)")
     max_input_len: int | None = option(
         None, integer(2, 10**6), "translate longer inputs, end marker included, in pieces (default: the model's)", "-n"
     )
@@ -74,6 +74,11 @@ class SearchConfig(Options):
             not (self.strip_unknown_words and self.replace_unknown),
             "--strip-unknown-words and --replace-unknown exclude each other; drop one",
         )
+
+    @property
+    def sentences_together(self) -> int:
+        """By default enough rows that a step's fixed cost counts for little."""
+        return self.batch_size or max(64, 256 // self.beam_size)
 
     @property
     def sampling(self) -> bool:

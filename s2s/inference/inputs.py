@@ -109,7 +109,7 @@ def read_requests(config: TranslateConfig, factor_count: int) -> Iterator[list[R
         return from_text(line, factor_count, place)
 
     for block in map(iter, read_blocks(path, config.search.read.encoding)):
-        while lines := list(itertools.islice(block, config.chunk_size or 32 * config.search.batch_size)):
+        while lines := list(itertools.islice(block, config.chunk_size or 32 * config.search.sentences_together)):
             chunk = []
             try:
                 for line in lines:

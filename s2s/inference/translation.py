@@ -152,7 +152,7 @@ class Translating:
 
     def _batches(self, tasks: list[Task]) -> list[np.ndarray]:
         beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
-        most = min(self.config.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
+        most = min(self.config.sentences_together, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
         order, listed = np.argsort(lengths, kind="stable"), np.array([task.words is not None for task in tasks])
         budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]
         return [batch for part in (order[listed[order]], order[~listed[order]]) for batch in cut(part, budgets, most)]

@@ -61,7 +61,7 @@ class Batcher:
         """The oldest job, and those with the same options that fit beside it."""
         taken: list[_Job] = []
         left, options = [], self.waiting[0].options
-        room, share = options[0].batch_size, self._share()
+        room, share = options[0].sentences_together, self._share()
         for job in self.waiting:
             if job.options == options and len(taken) < share and (len(job.requests) <= room or not taken):
                 taken.append(job)

@@ -27,12 +27,12 @@ class Need(NamedTuple):
         return "Memory in MB: " + ", ".join(f"{name} {size / 1e6:.1f}" for name, size in sizes.items())
 
 
-def _per_step(cell: Cell, whole_sequence: bool) -> int:
+def _per_step(cell: Cell, summed: bool) -> int:
     """What backward needs of one position: the input, the gates before their squashing, and the states."""
     gates, inputs = cell.input.weight.shape
     if cell.kind.startswith("rnn_"):
         return inputs + cell.size
-    return inputs + gates * (1 if whole_sequence and cell.kind in SUMMED else 2) + cell.size * cell.state_count
+    return inputs + gates * (1 if summed and cell.kind in SUMMED else 2) + cell.size * cell.state_count
 
 
 def _activations(network: Seq2Seq, dropout: DropoutConfig, batch: Batch) -> int:
@@ -44,7 +44,7 @@ def _activations(network: Seq2Seq, dropout: DropoutConfig, batch: Batch) -> int:
 
     source = sum(_per_step(cell, True) for cell in encoder) + network.embeddings.source_width
     source += 2 * (hidden + config.attention_size)  # values and keys, and their gradients
-    target = sum(_per_step(cell, False) for cell in decoder) + 2 * config.num_embed[1]
+    target = sum(_per_step(cell, network.device.type == "cpu") for cell in decoder) + 2 * config.num_embed[1]
     target += len(decoder[0].input.weight)  # the word's share of the first gates
     target += hidden + config.attention_size + source_steps  # the query and the attention weights
     target += 2 * hidden * (2 if dropout.rnn_decoder_hidden_dropout else 1) + 3 * hidden  # the top layer, the loss
