@@ -1,7 +1,6 @@
 """The fast primitives."""
 
 import copy
-import functools
 import math
 from collections.abc import Sequence
 
@@ -9,16 +8,10 @@ import torch
 from torch import Tensor
 
 from s2s.backends import fused_cells, fused_loops, fused_loss, kernel_loops
-from s2s.backends.fused_layer import SUMMED, Layer
+from s2s.backends.fused_layer import Layer
 from s2s.backends.kernels import Kernels
 from s2s.backends.matrices import Matrix, OneDnnMatrix
 from s2s.backends.reference import Attender, Backend, CellMap, CellWeights, Loss, Map, Norm, Scorer, Shortlisted, State
-
-
-@functools.lru_cache(maxsize=2)
-def _zeros(shape: torch.Size, dtype: torch.dtype) -> Tensor:
-    """Shared by all layers and steps, so never written to."""
-    return torch.zeros(shape, dtype=dtype, device="cpu")
 
 
 class FusedBackend(Backend):
@@ -77,10 +70,7 @@ class FusedBackend(Backend):
         if not self.kernels or cell.kind.startswith("rnn_"):
             return super().loop_cell(cell)
         step = kernel_loops.Cell(self.kernels, cell).bind()
-        if not (cell.kind in SUMMED and torch.is_grad_enabled() and cell.input_bias.is_cpu):
-            return lambda a, b, state, mask: step(a, b, state[-1], mask)
-        # Backward then keeps one tensor in place of two. On a GPU that is not worth a launch.
-        return lambda a, b, state, mask: step(a + b, _zeros(a.shape, a.dtype), state[-1], mask)
+        return lambda a, b, state, mask: step(a, b, state[-1], mask)
 
     def cell(self, cell: CellWeights, a: Tensor, b: Tensor, state: State, mask: Tensor | None = None) -> State:
         return fused_cells.step(cell.kind, a, b, state, mask, cell.norms)

@@ -145,7 +145,7 @@ def test_a_resumed_run_equals_an_unbroken_one(monkeypatch):
         if stored:
             updater.restore(stored.tensors(), *stored.tensors())
             updater.write_tally(stored.read_tally())
-        updater.rehearse(np.arange(2))
+        updater.rehearse([np.arange(2)])
         for step in steps:
             updater.step([np.arange(2) + 2 * (step % 2)], (step,), 1.0)
         return updater

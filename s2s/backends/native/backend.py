@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from s2s.backends.fused import FusedBackend
+from s2s.backends.fused_layer import SUMMED
 from s2s.backends.matrices import Matrix
 from s2s.backends.native.kernels import BF16, FP32, INT8, NativeKernels, NativeMatrix, checked
 from s2s.backends.native.library import Library, cpu_description, load_library
-from s2s.backends.reference import Backend, Shortlisted
+from s2s.backends.reference import Backend, CellMap, CellWeights, Shortlisted
 
 
 def has_amx() -> bool:
@@ -20,6 +21,12 @@ def is_fast_at_bf16() -> bool:
     """Intel's bf16 vector instruction, unlike AMD's, does no more in a cycle than its fp32 ones."""
     library = load_library()
     return has_amx() or bool(library and library.kinds & BF16 and "AuthenticAMD" in cpu_description())
+
+
+@functools.lru_cache(maxsize=2)
+def _zeros(shape: torch.Size) -> Tensor:
+    """Shared by all layers and steps, so never written to."""
+    return torch.zeros(shape, dtype=torch.float32, device="cpu")
 
 
 class NativeBackend(FusedBackend):
@@ -47,6 +54,12 @@ class NativeBackend(FusedBackend):
         if self.dtype == torch.bfloat16 and self.run.kinds & BF16 and not has_amx():  # torch's product uses AMX
             return NativeMatrix(weight, self.run, BF16)
         return Matrix(weight, self.dtype)
+
+    def loop_cell(self, cell: CellWeights) -> CellMap:
+        step = super().loop_cell(cell)
+        if cell.kind not in SUMMED or cell.kind.startswith("rnn_") or not torch.is_grad_enabled():
+            return step
+        return lambda a, b, state, mask: step(a + b, _zeros(a.shape), state, mask)  # backward keeps one tensor less
 
     def log_softmax_(self, logits: Tensor) -> Tensor:
         logits = checked(logits)
