@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.reference import Backend, Map
+from s2s.backends.reference import Backend, Map, Shortlisted
 from s2s.config.options import require
 from s2s.config.search import CostConfig
 from s2s.data.batches import pad
@@ -112,13 +112,17 @@ class Ensemble:
         return torch.stack(members).mean(0)
 
 
+def _owned_by(layer: Shortlisted, owners: Tensor) -> Map:
+    return lambda x: layer(x, owners)
+
+
 class Stepper:
     """An ensemble at work on a batch of sources, each with a shortlist if there are `lists` (B, L)."""
 
     def __init__(
         self, ensemble: Ensemble, sources: Sequence[Source], config: CostConfig, lists: np.ndarray | None = None
     ) -> None:
-        self.ensemble, self.config, self.sentences = ensemble, config, np.arange(len(sources))
+        self.ensemble, self.config = ensemble, config
         self.shortlisted = [
             ensemble.backend.loop_shortlists(*weights, self._tensor(lists))
             for weights in ensemble.output_weights
@@ -135,8 +139,13 @@ class Stepper:
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.ensemble.device)
 
-    def step(self, tokens: np.ndarray, live: np.ndarray, with_attention: bool) -> tuple[Tensor, np.ndarray | None]:
-        """From each row's last token (N,): log-probabilities for the `live` rows, and attention (N, S)."""
+    def step(
+        self, tokens: np.ndarray, live: np.ndarray, owners: np.ndarray, with_attention: bool
+    ) -> tuple[Tensor, np.ndarray | None]:
+        """From each row's last token (N,): log-probabilities for the `live` rows, and attention (N, S).
+
+        `owners` holds each live row's sentence.
+        """
         ids, weights = self._tensor(tokens)[None], []
         for index, (model, decoding) in enumerate(zip(self.ensemble.models, self.decodings, strict=True)):
             (word,) = decoding.words(model.network.embeddings.embed_target(ids))
@@ -145,10 +154,7 @@ class Stepper:
         outputs = [state.output for state in self.states]
         if len(live) < len(tokens):
             outputs = [output.index_select(0, self._tensor(live)) for output in outputs]
-        layers: list[Map] = []
-        if self.shortlisted:
-            owners = self._tensor(self.sentences[live // (len(tokens) // len(self.sentences))])
-            layers = [lambda x, layer=layer: layer(x, owners) for layer in self.shortlisted]  # type: ignore[misc]
+        layers = [_owned_by(layer, self._tensor(owners)) for layer in self.shortlisted]
         logprobs = self.ensemble.logprobs(outputs, self.config, layers)
         if not with_attention:
             return logprobs, None
@@ -160,6 +166,5 @@ class Stepper:
         """Go on from these rows; they belong to these sentences, or to all."""
         self.states = [state.reorder(self._tensor(rows)) for state in self.states]
         if sentences is not None:
-            self.sentences = self.sentences[sentences]
             for decoding in self.decodings:
                 decoding.keep(self._tensor(sentences))

@@ -56,7 +56,7 @@ class Search:
         beam, last = Beam.start(len(self.tasks)), np.full(len(self.tasks), BOS)
         results: list[list[Found]] = [[] for _ in self.tasks]
         for step in range(1, self.limits.max() + 1):
-            logprobs, attention = stepper.step(last, np.flatnonzero(~beam.done), self.with_attention)
+            logprobs, attention = stepper.step(last, np.flatnonzero(~beam.done), beam.owners(), self.with_attention)
             if attention is not None:
                 self.attention.append((beam.sentences, attention.reshape(*beam.done.shape, -1)))
             self._forbid(beam, logprobs, step)
