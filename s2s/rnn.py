@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.reference import Backend, CellWeights, Norm, State
+from s2s.backends.reference import Backend, CellWeights, DecoderLayer, Norm, State
 from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter, scaled
 
 # A cell's layer norms, in the backends' order. The norms of a group of several are applied block by block.
@@ -58,28 +58,35 @@ class CellStep:
     """
 
     def __init__(self, cell: Cell, backend: Backend, rows: int, rates: Rates, known: int = 0) -> None:
-        self.backend, self.rate = backend, rates.recurrent
+        self.backend = backend
         self.weights = weights = cell.weights()
         self.amplitude = amplitude(cell.lhuc)
         self.recurrent, self.cell = cell.recurrent.in_loop(backend), backend.loop_cell(weights)
         self.state_mask = dropout_mask(weights.input_weight, rates.states, rows, cell.size)
         rest = weights.input_weight.shape[1] - known
         self.input_mask = dropout_mask(weights.input_weight, rates.inputs, rows, rest)
+        self.known_mask = dropout_mask(weights.input_weight, rates.inputs, rows, known) if known else None
         if known:
-            self.known_mask = dropout_mask(weights.input_weight, rates.inputs, rows, known)
             self.known_weight, rest_weight = weights.input_weight.split([known, rest], 1)
             self.input = backend.loop_linear(rest_weight)
         else:
             self.input = cell.input.in_loop(backend)
 
+    def as_layer(self, residual: bool) -> DecoderLayer:
+        masks = [mask for mask in (self.known_mask, self.input_mask) if mask is not None]
+        return DecoderLayer(self.weights, residual, torch.cat(masks, 1) if masks else None, self.state_mask)
+
     def map_known(self, inputs: Tensor) -> Sequence[Tensor]:
         """(T, N, known) to what each step takes as `known`."""
         return self.backend.linear_steps(scaled(inputs, self.known_mask), self.known_weight, self.weights.input_bias)
 
-    def __call__(self, x: Tensor, state: State, known: Tensor | None = None) -> tuple[Tensor, State]:
+    def __call__(
+        self, x: Tensor, state: State, known: Tensor | None = None, mask: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        """`mask` drops candidates."""
         a = self.input(scaled(x, self.input_mask))
         if known is not None:
             a = a + known
         h = scaled(state[0], self.state_mask)
-        state = self.cell(a, self.recurrent(h), (h, *state[1:]), dropout_mask(h, self.rate))
+        state = self.cell(a, self.recurrent(h), (h, *state[1:]), mask)
         return scaled(state[0], self.amplitude), state

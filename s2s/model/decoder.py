@@ -1,4 +1,4 @@
-"""The decoder. Training, scoring and search all run `Decoding.step`."""
+"""The decoder. `Decoding.step` defines it for training, scoring and search."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from s2s.attention import Memory, make_attention
-from s2s.backends.reference import Backend, State
+from s2s.attention import Memory, MlpAttention, make_attention
+from s2s.backends.reference import Backend, DecoderPlan, SearchStep, State, StepMasks, WholeDecoder
 from s2s.config.model import ModelConfig
-from s2s.layers import Linear, Rates, amplitude, drop_embeddings, dropout, optional_norm, parameter, scaled
+from s2s.layers import LayerNorm, Linear, Rates, amplitude, drop_embeddings, dropout_mask, optional_norm, parameter, scaled
 from s2s.rnn import Cell, CellStep
 
 
@@ -31,6 +31,8 @@ class Word(NamedTuple):
 
     embedded: Tensor
     mapped: Tensor  # its share of the first layer's gates
+    top_mask: Tensor | None
+    candidate_masks: Sequence[Tensor | None]
 
 
 class StateInit(nn.Module):
@@ -99,21 +101,65 @@ class Decoding:
         """Go on with some of the sources only. For search, where there is no dropout."""
         self._attend_to(self.memory.select(sentences), self.keys.index_select(0, sentences))
 
-    def words(self, embedded: Tensor) -> Sequence[Word]:
-        """Target embeddings (T, N, E) to the input of each step."""
+    def _inputs(self, embedded: Tensor) -> tuple[Tensor, StepMasks]:
+        (steps, rows, _), size = embedded.shape, self.config.rnn_num_hidden
         embedded = drop_embeddings(embedded, self.rates)
         if self.config.rnn_enc_last_hidden_concat_to_embedding:
-            steps, rows, _ = embedded.shape
             last = self.memory.last[:, None].expand(-1, rows // len(self.memory.last), -1).flatten(0, 1)
             embedded = torch.cat([embedded, last.expand(steps, -1, -1)], -1)
-        return [Word(*parts) for parts in zip(embedded.unbind(), self.cells[0].map_known(embedded), strict=True)]
+        top = dropout_mask(embedded, self.rates.output, steps, rows, 2 * size)
+        candidates = [dropout_mask(embedded, self.rates.recurrent, steps, rows, size) for _ in self.cells]
+        return embedded, StepMasks(top, candidates)
+
+    def words(self, embedded: Tensor) -> Sequence[Word]:
+        """Target embeddings (T, N, E) to the input of each step."""
+        embedded, masks = self._inputs(embedded)
+        by_step = ([None] * len(embedded) if mask is None else mask.unbind() for mask in (masks.top, *masks.candidates))
+        parts = zip(embedded.unbind(), self.cells[0].map_known(embedded), *by_step, strict=True)
+        return [Word(word, mapped, top, candidates) for word, mapped, top, *candidates in parts]
+
+    def _plan(self, start: DecoderState) -> DecoderPlan | None:
+        decoder, config, attention = self.decoder, self.config, self.decoder.attention
+        plain = not (config.rnn_context_gating or config.has_lhuc("decoder"))
+        if not (plain and isinstance(attention, MlpAttention) and not attention.coverage):
+            return None
+        norm, top_norm = (n.weights if isinstance(n, LayerNorm) else None for n in (attention.norm, decoder.norm))
+        return DecoderPlan(
+            [cell.as_layer(config.is_residual(index)) for index, cell in enumerate(self.cells)],
+            decoder.attends_after,
+            decoder.query_has_word,
+            attention.query.weight,
+            (self.keys, self.memory.states, self.memory.lengths, attention.score.weight[0], norm),
+            decoder.hidden.weight,
+            decoder.hidden.bias,
+            top_norm,
+            start.layers,
+        )
+
+    def _whole(self, start: DecoderState) -> WholeDecoder | None:
+        return self.backend.whole_decoder(lambda: self._plan(start))
+
+    def follow(self, embedded: Tensor, start: DecoderState) -> Tensor:
+        """All steps: target embeddings (T, B, E) to outputs (T, B, H)."""
+        if whole := self._whole(start):
+            return whole.follow(*self._inputs(embedded))
+        state, outputs = start, []
+        for word in self.words(embedded):
+            state, _ = self.step(word, state)
+            outputs.append(state.output)
+        return torch.stack(outputs)
+
+    def search_step(self, embeddings: Tensor, start: DecoderState, most: int) -> SearchStep | None:
+        """For up to `most` hypotheses, if the backend can take a whole step at once."""
+        whole, joins_last = self._whole(start), self.config.rnn_enc_last_hidden_concat_to_embedding
+        return whole.search(embeddings, self.memory.last if joins_last else None, most) if whole else None
 
     def step(self, word: Word, state: DecoderState) -> tuple[DecoderState, Tensor]:
         """The next state, and the attention weights (N, S)."""
         x, context, layers = state.output, None, []
         for index, (cell, before) in enumerate(zip(self.cells, state.layers, strict=True)):
             inputs = x if context is None else torch.cat([x, context], -1)
-            output, after = cell(inputs, before, None if index else word.mapped)
+            output, after = cell(inputs, before, None if index else word.mapped, word.candidate_masks[index])
             x = x + output if self.config.is_residual(index) else output
             layers.append(after)
             if index == self.decoder.attends_after:
@@ -121,10 +167,11 @@ class Decoding:
                 attended = self.attend(query, state.coverage)
                 context = attended.context.flatten(0, 1)
         assert context is not None
-        return DecoderState(self._output(x, context), tuple(layers), attended.coverage), attended.weights.flatten(0, 1)
+        output = self._output(x, context, word.top_mask)
+        return DecoderState(output, tuple(layers), attended.coverage), attended.weights.flatten(0, 1)
 
-    def _output(self, x: Tensor, context: Tensor) -> Tensor:
-        u = self.top[0](dropout(torch.cat([x, context], -1), self.rates.output))
+    def _output(self, x: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
+        u = self.top[0](scaled(torch.cat([x, context], -1), mask))
         if self.config.rnn_context_gating:
             u = torch.lerp(self.top[2](context), self.top[1](x), u.sigmoid())
         return self.backend.tanh(self.decoder.norm(u))

@@ -64,7 +64,8 @@ class Seq2Seq(nn.Module):
     def loss(
         self, backend: Backend, batch: Batch, smoothing: float = 0.0, dropout: DropoutConfig | None = None
     ) -> Loss:
-        outputs = torch.cat([output for output, _ in self.steps(backend, batch, dropout)])
-        outputs = outputs.index_select(0, batch.positions)
+        decoding, start = self.start(backend, batch.source, batch.source_lengths, dropout)
+        outputs = decoding.follow(self.embeddings.embed_target(batch.inputs), start)
+        outputs = outputs.flatten(0, 1).index_select(0, batch.positions)
         outputs = scaled(outputs, dropout_mask(outputs, dropout.output_dropout if dropout else 0))
         return backend.loss(self.output.project(backend, outputs), *self.output_weights(), batch.labels, smoothing)

@@ -174,6 +174,7 @@ class Updater:
                     raise
             # A backward pass that failed midway has left part of its gradients behind, so all start again.
             self.optimizer.clear_gradients()
+            self.backend.release()
             size = len(batches[len(sums)])
             if size == 1:
                 raise MemoryLimitError("a single sentence does not fit in memory; lower --max-seq-len")

@@ -85,11 +85,13 @@ def test_input_and_state_masks_last_a_sentence_but_recurrent_ones_a_step():
     cell = tiny_model().network.decoder.layers[0]
     assert isinstance(cell, Cell)
     x, state = torch.randn(4, 14), (torch.randn(4, 8), torch.randn(4, 8))
-    lasting, fresh = (
-        CellStep(cell, Backend(), 4, rates) for rates in (Rates(inputs=0.5, states=0.5), Rates(recurrent=0.5))
-    )
+    lasting = CellStep(cell, Backend(), 4, Rates(inputs=0.5, states=0.5))
     assert torch.equal(lasting(x, state)[0], lasting(x, state)[0])
-    assert not torch.equal(fresh(x, state)[0], fresh(x, state)[0])
+    network, batch = tiny_model().network, make_batch(random_corpus([(3, 1)] * 4, 0), np.arange(4), True)
+    dropout = DropoutConfig.build({"rnn_dropout_recurrent": 0.5})
+    decoding, start = network.start(Backend(), batch.source, batch.source_lengths, dropout)
+    first, second = decoding.words(network.embeddings.embed_target(batch.inputs[[0, 0]]))
+    assert not torch.equal(decoding.step(first, start)[0].output, decoding.step(second, start)[0].output)
 
 
 def initial(cell="lstm", **options):

@@ -4,7 +4,7 @@
 typedef struct {
     long beam, positions, size, width, normed;
     const float *keys, *values;
-    const long *lengths;
+    const long *lengths, *owners;
     const float *queries, *packed;
     float *weights, *contexts;
     const float *dcontexts;
@@ -26,7 +26,8 @@ INLINE float activate(const Attention *p, const float *key, const float *query, 
 
 static void attend(const void *arguments, long row, float *scratch) {
     const Attention *p = arguments;
-    long n = p->size, length = p->lengths[row / p->beam], first = row / p->beam * p->positions;
+    long sentence = p->owners ? p->owners[row] : row / p->beam;
+    long n = p->size, length = p->lengths[sentence], first = sentence * p->positions;
     float *weights = p->weights + row * p->positions, *context = p->contexts + row * p->width, sum = 0;
     for (long s = 0; s < length; s++) {
         activate(p, p->keys + (first + s) * n, p->queries + row * n, scratch, scratch + n);
@@ -46,7 +47,7 @@ static void attend_backward(const void *arguments, long row, float *scratch) {
     const Attention *p = arguments;
     long n = p->size, length = p->lengths[row], first = row * p->positions;
     const float *weights = p->weights + first, *vector = p->packed;
-    float *hidden = scratch, *unit = hidden + n, *dweights = unit + n, *dquery = p->dqueries + row * n;
+    float *hidden = scratch, *unit = hidden + n, *dquery = unit + n, *dweights = dquery + n;
     float *totals = p->totals + row * n * (p->normed ? 3 : 1);
     for (long s = 0; s < length; s++)
         dweights[s] = dot(p->dcontexts + row * p->width, p->values + (first + s) * p->width, p->width);
@@ -59,15 +60,15 @@ static void attend_backward(const void *arguments, long row, float *scratch) {
         if (p->normed) norm_backward(hidden, unit, factor, vector + n, hidden, totals + n, n, n);
         EACH(j, n) dquery[j] += hidden[j], dkey[j] += hidden[j];
     }
+    memcpy(p->dqueries + row * n, dquery, n * sizeof(float)); /* which may be the query */
 }
 
-/* Forward if `contexts` is given, else backward. */
-int attention(long threads, long sentences, long beam, long positions, long size, long width, long normed,
-              const float *keys, const float *values, const long *lengths, const float *queries, const float *packed,
+/* Forward if `contexts` is given, else backward. Forward, `owners` may name each row's sentence. */
+int attention(long threads, long rows, long beam, long positions, long size, long width, long normed, const float *keys,
+              const float *values, const long *lengths, const long *owners, const float *queries, const float *packed,
               float *weights, float *contexts, const float *dcontexts, float *dqueries, float *dkeys, float *totals) {
-    Attention p = {beam,    positions, size,    width,    normed,    keys,     values, lengths,
+    Attention p = {beam,    positions, size,    width,    normed,    keys,     values, lengths, owners,
                    queries, packed,    weights, contexts, dcontexts, dqueries, dkeys,  totals};
-    long rows = sentences * beam;
-    return share_out(threads, contexts ? attend : attend_backward, &p, rows, 2 * size + positions,
+    return share_out(threads, contexts ? attend : attend_backward, &p, rows, 3 * size + positions,
                      rows * positions * size * 2);
 }

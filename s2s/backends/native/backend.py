@@ -1,6 +1,7 @@
 """The fused backend on the C kernels."""
 
 import functools
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -8,9 +9,12 @@ from torch import Tensor
 from s2s.backends.fused import FusedBackend
 from s2s.backends.fused_layer import SUMMED
 from s2s.backends.matrices import Matrix
+from s2s.backends.native import loops
+from s2s.backends.native.arena import Arena
 from s2s.backends.native.kernels import BF16, FP32, INT8, NativeKernels, NativeMatrix, checked
 from s2s.backends.native.library import Library, cpu_description, load_library
-from s2s.backends.reference import Backend, CellMap, CellWeights, Shortlisted
+from s2s.backends.native.tape import Workshop
+from s2s.backends.reference import Backend, CellMap, CellWeights, DecoderPlan, Shortlisted, WholeDecoder
 
 
 def has_amx() -> bool:
@@ -35,7 +39,7 @@ class NativeBackend(FusedBackend):
 
     def __init__(self, dtype: torch.dtype, library: Library) -> None:
         super().__init__(dtype, NativeKernels(library))
-        self.run, self.int8 = library, False
+        self.run, self.int8, self.arena = library, False, Arena()
 
     def __str__(self) -> str:
         return f"{self.name} (C kernels for {'AVX-512' if self.run.width == 64 else 'AVX2'}{', int8' * self.int8})"
@@ -46,14 +50,36 @@ class NativeBackend(FusedBackend):
         backend.int8 = self.int8 or (approximate and bool(self.run.kinds & INT8))
         return backend
 
+    def release(self) -> None:
+        self.arena = Arena()
+
+    def _has_products(self) -> bool:
+        """For bf16, torch's product is faster where it can use AMX."""
+        narrow = self.dtype == torch.bfloat16 and self.run.kinds & BF16 and not has_amx()
+        return self.dtype == torch.float32 or bool(narrow)
+
     def new_matrix(self, weight: Tensor) -> Matrix:
         if self.int8 and weight.numel() >= self.SMALLEST_INT8:
             return NativeMatrix(weight, self.run, INT8)
-        if self.dtype == torch.float32:
-            return NativeMatrix(weight, self.run, FP32)
-        if self.dtype == torch.bfloat16 and self.run.kinds & BF16 and not has_amx():  # torch's product uses AMX
-            return NativeMatrix(weight, self.run, BF16)
+        if self._has_products():
+            return NativeMatrix(weight, self.run, FP32 if self.dtype == torch.float32 else BF16)
         return Matrix(weight, self.dtype)
+
+    def _workshop(self, kind: str) -> Workshop | None:
+        usable = self._has_products() and not kind.startswith("rnn_")
+        return Workshop(self.run, self.matrix, self.arena) if usable else None
+
+    def layer(
+        self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
+    ) -> Tensor:
+        if workshop := self._workshop(cell.kind):
+            return loops.layer(workshop, cell, inputs, state_mask, masks)
+        return super().layer(cell, inputs, state_mask, masks)
+
+    def whole_decoder(self, plan: Callable[[], DecoderPlan | None]) -> WholeDecoder | None:
+        made = plan()
+        workshop = self._workshop(made.layers[0].cell.kind) if made else None
+        return loops.Decoder(workshop, made) if made and workshop else None
 
     def loop_cell(self, cell: CellWeights) -> CellMap:
         step = super().loop_cell(cell)

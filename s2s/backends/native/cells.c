@@ -1,7 +1,8 @@
-/* The pointwise part of LSTM and GRU cells, row by row. A backward first repeats its row's forward. */
+/* The pointwise part of LSTM and GRU cells and of a tanh layer, row by row. A backward first repeats its row's forward.
+   A new state may overwrite the old one, and each gradient its operand; the old state's, the new one's. */
 #include "common.h"
 
-enum { LSTM, LNLSTM, LNGLSTM, GRU, LNGRU, LNGGRU };
+enum { LSTM, LNLSTM, LNGLSTM, GRU, LNGRU, LNGGRU, TANH };
 enum { CELL_ROWS = 8 }; /* rows in an item, which has a row of the totals to itself */
 
 typedef struct {
@@ -18,23 +19,26 @@ INLINE void affine(const float *unit, const float *gain, long apart, float *y, l
 
 static void lstm_row(const Cell *p, long row, float *scratch, float *totals) {
     long n = p->size, wide = 4 * n, last = p->norm_count - 2 * n; /* where the norm of c begins */
-    const float *a = p->a + row * wide, *b = p->b + row * wide, *old = p->old + row * n, *norms = p->norms;
-    const float *mask = p->mask ? p->mask + row * n : NULL;
+    const float *a = p->a + row * wide, *b = p->b ? p->b + row * wide : NULL, *old = p->old + row * n;
+    const float *norms = p->norms, *mask = p->mask ? p->mask + row * n : NULL;
     float *i = scratch, *f = i + n, *g = f + n, *o = g + n, *unit_a = o + n, *unit_b = unit_a + wide;
     float *unit_c = unit_b + wide, *out = unit_c + n, *c = p->c ? p->c + row * n : out + n, factors[5];
     if (p->kind == LNLSTM) {
         factors[0] = standardize(a, unit_a, wide), factors[1] = standardize(b, unit_b, wide);
         const float *second = norms + 2 * wide;
         EACH(j, wide) i[j] = unit_a[j] * norms[j] + norms[wide + j] + (unit_b[j] * second[j] + second[wide + j]);
-    } else {
+        a = i;
+    } else if (b) {
         EACH(j, wide) i[j] = a[j] + b[j];
+        a = i;
     }
     if (p->kind == LNGLSTM) {
-        for (int k = 0; k < 4; k++) factors[k] = standardize(i + k * n, unit_a + k * n, n);
+        for (int k = 0; k < 4; k++) factors[k] = standardize(a + k * n, unit_a + k * n, n);
         affine(unit_a, norms, wide, i, wide);
+        a = i;
     }
-    EACH(j, 2 * n) i[j] = sigmoid(i[j]);
-    EACH(j, n) g[j] = squash(g[j]), o[j] = sigmoid(o[j]);
+    EACH(j, 2 * n) i[j] = sigmoid(a[j]);
+    EACH(j, n) g[j] = squash(a[2 * n + j]), o[j] = sigmoid(a[3 * n + j]);
     if (mask) EACH(j, n) c[j] = f[j] * old[j] + i[j] * g[j] * mask[j];
     else EACH(j, n) c[j] = f[j] * old[j] + i[j] * g[j];
     if (norms) factors[4] = standardize(c, unit_c, n), affine(unit_c, norms + last, n, out, n);
@@ -45,7 +49,7 @@ static void lstm_row(const Cell *p, long row, float *scratch, float *totals) {
     }
 
     const float *dh = p->dh + row * n;
-    float *da = p->da + row * wide, *dc = p->dold + row * n;
+    float *da = p->da + row * wide, *dc = out + 2 * n;
     EACH(j, n) {
         float t = squash(inner[j]);
         da[3 * n + j] = dh[j] * t * o[j] * (1 - o[j]), dc[j] = dh[j] * o[j] * (1 - t * t);
@@ -56,7 +60,7 @@ static void lstm_row(const Cell *p, long row, float *scratch, float *totals) {
         da[j] = dc[j] * g[j] * i[j] * (1 - i[j]);
         da[n + j] = dc[j] * old[j] * f[j] * (1 - f[j]);
         da[2 * n + j] = dc[j] * i[j] * (1 - g[j] * g[j]);
-        dc[j] *= f[j];
+        p->dold[row * n + j] = dc[j] * f[j];
     }
     if (mask) EACH(j, n) da[j] *= mask[j], da[2 * n + j] *= mask[j];
     if (p->kind == LNLSTM) {
@@ -93,9 +97,9 @@ static void gru_row(const Cell *p, long row, float *scratch, float *totals) {
     const float *dh = p->dh + row * n;
     float *da = p->da + row * wide, *db = p->db + row * wide, *dg = da + 2 * n;
     EACH(j, n) {
-        p->dold[row * n + j] = dh[j] * z[j];
         da[n + j] = dh[j] * (old[j] - g[j]) * z[j] * (1 - z[j]);
         dg[j] = dh[j] * (1 - z[j]) * (1 - g[j] * g[j]);
+        p->dold[row * n + j] = dh[j] * z[j];
     }
     if (p->kind == LNGGRU) norm_backward(dg, unit_b, factors[2], norms + 4 * n, dg, totals + 4 * n, n, n);
     EACH(j, n) da[j] = dg[j] * b[2 * n + j] * r[j] * (1 - r[j]), db[2 * n + j] = dg[j] * r[j];
@@ -108,18 +112,32 @@ static void gru_row(const Cell *p, long row, float *scratch, float *totals) {
     }
 }
 
-static void cell_rows(const void *arguments, long item, float *scratch) {
-    const Cell *p = arguments;
-    for (long row = item * CELL_ROWS; row < least(p->rows, (item + 1) * CELL_ROWS); row++)
-        (p->kind < GRU ? lstm_row : gru_row)(p, row, scratch, p->totals ? p->totals + item * p->norm_count : NULL);
+static void tanh_row(const Cell *p, long row, float *scratch, float *totals) {
+    long n = p->size;
+    const float *x = p->a + row * n;
+    float *unit = scratch + n, factor = 1;
+    if (p->norms) factor = standardize(x, unit, n), affine(unit, p->norms, n, scratch, n), x = scratch;
+    float *y = p->h ? p->h + row * n : scratch;
+    EACH(j, n) y[j] = squash(x[j]);
+    if (p->h) return;
+    float *da = p->da + row * n;
+    EACH(j, n) da[j] = p->dh[row * n + j] * (1 - y[j] * y[j]);
+    if (p->norms) norm_backward(da, unit, factor, p->norms, da, totals, n, n);
 }
 
-/* Forward if `h` is given, else backward. `db` is left alone where it equals `da`: for LSTM and LNGLSTM. */
+static void cell_rows(const void *arguments, long item, float *scratch) {
+    const Cell *p = arguments;
+    float *totals = p->totals ? p->totals + item * p->norm_count : NULL;
+    for (long row = item * CELL_ROWS; row < least(p->rows, (item + 1) * CELL_ROWS); row++)
+        (p->kind < GRU ? lstm_row : p->kind < TANH ? gru_row : tanh_row)(p, row, scratch, totals);
+}
+
+/* Forward if `h` is given, else backward. LSTM and LNGLSTM see only a + b: `b` may be null, and `db` is left alone. */
 int cell(long threads, long kind, long rows, long size, long norm_count, const float *a, const float *b,
          const float *old, const float *mask, const float *norms, float *h, float *c, const float *dh, const float *dc,
          float *da, float *db, float *dold, float *totals) {
     Cell p = {kind, rows, size, norm_count, a, b, old, mask, norms, h, c, dh, dc, da, db, dold, totals};
-    return share_out(threads, cell_rows, &p, parts(rows, CELL_ROWS), 15 * size, rows * size * 8);
+    return share_out(threads, cell_rows, &p, parts(rows, CELL_ROWS), 16 * size, rows * size * 8);
 }
 
 typedef struct { const float *x; float *y; long count; } Elements;

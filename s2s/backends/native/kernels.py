@@ -11,7 +11,7 @@ from s2s.backends.native.library import Library
 from s2s.backends.reference import State
 
 FP32, BF16, INT8 = 1, 2, 4  # values in a 32-bit word
-_CELLS = {kind: number for number, kind in enumerate(("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru"))}
+KINDS = {kind: k for k, kind in enumerate(("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru", "tanh"))}  # cells.c
 
 
 def _empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -33,7 +33,7 @@ class NativeKernels:
 
     def _cell(self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, *rest: Tensor | None) -> None:
         count = 0 if rest[0] is None else rest[0].numel()
-        self.run("cell", _CELLS[kind], *old.shape, count, checked(a), b, old, mask, *rest)
+        self.run("cell", KINDS[kind], *old.shape, count, checked(a), b, old, mask, *rest)
 
     def cell_forward(
         self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
@@ -61,8 +61,9 @@ class NativeKernels:
 
     def _attention(self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, *rest: Tensor | None) -> None:
         assert lengths.dtype is torch.int64 and rest[0] is not None
-        sizes = *queries.shape[:2], *keys.shape[1:], values.shape[2], rest[0].shape[0] > 1
-        self.run("attention", *sizes, keys, values, lengths, checked(queries), *rest)
+        sentences, beam, _ = queries.shape
+        sizes = sentences * beam, beam, *keys.shape[1:], values.shape[2], rest[0].shape[0] > 1
+        self.run("attention", *sizes, keys, values, lengths, None, checked(queries), *rest)
 
     def attention_forward(
         self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, packed: Tensor
@@ -98,14 +99,12 @@ class NativeKernels:
 class NativeMatrix(Matrix):
     """Packs its weight at the first product in each direction. `kind` INT8 is for `times` alone."""
 
-    ROWS = 96
+    ROWS, MOST_ROWS = 96, 1024  # `gradient` packs at most so many at once, which stay in the cache
 
     def __init__(self, weight: Tensor, library: Library, kind: int) -> None:
         super().__init__(weight if weight.stride(1) == 1 else weight.contiguous())
         assert weight.dtype is torch.float32 and weight.is_cpu
         self.run, self.kind = library, kind
-        self.forth: Tensor | None = None
-        self.backwards: Tensor | None = None
         self.scales: Tensor | None = None
 
     def _pack(self, lines: Tensor, kind: int) -> Tensor:
@@ -135,6 +134,20 @@ class NativeMatrix(Matrix):
         self.run("listed_logits", *sizes, checked(x), words, scales, bias, offsets, lists, owners.long(), out)
         return out
 
+    @functools.cached_property
+    def forth(self) -> Tensor:
+        if self.kind == INT8:
+            return self._pack(self.words[:, : -(-self.weight.shape[1] // 4)], FP32)
+        return self._pack(self.weight, self.kind)
+
+    @functools.cached_property
+    def backwards(self) -> Tensor:
+        return self._pack(self.weight.t(), self.kind)
+
+    def release(self) -> None:
+        for name in ("forth", "backwards"):
+            vars(self).pop(name, None)
+
     def _multiply(self, a: Tensor, packed: Tensor, addend: Tensor | None, out: Tensor, sums: Tensor | None) -> Tensor:
         (rows, depth), columns = a.shape, out.shape[1]
         step = columns if addend is not None and addend.dim() == 2 else 0
@@ -145,24 +158,18 @@ class NativeMatrix(Matrix):
 
     def times(self, x: Tensor, addend: Tensor | None = None, out: Tensor | None = None) -> Tensor:
         outputs, inputs = self.weight.shape
-        if self.forth is None:
-            quantized = self.kind == INT8
-            self.forth = (
-                self._pack(self.words[:, : -(-inputs // 4)], FP32) if quantized else self._pack(self.weight, self.kind)
-            )
         assert x.shape[1] == inputs
         out = _empty(x.shape[0], outputs) if out is None else out
         return self._multiply(checked(x), self.forth, None if addend is None else addend.contiguous(), out, None)
 
-    def release(self) -> None:
-        self.forth = self.backwards = None
-
     def back(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
-        if self.backwards is None:
-            self.backwards = self._pack(self.weight.t(), self.kind)
         out = _empty(grad.shape[0], self.weight.shape[1]) if out is None else out
         return self._multiply(checked(grad), self.backwards, None, out, None)
 
     def gradient(self, grad: Tensor, x: Tensor, total: Tensor | None, dbias: Tensor | None) -> Tensor:
         out = _empty(*self.weight.shape) if total is None else total
-        return self._multiply(checked(grad).t(), self._pack(checked(x).t(), self.kind), total, out, dbias)
+        for start in range(0, len(x), self.MOST_ROWS):
+            part = slice(start, start + self.MOST_ROWS)
+            packed = self._pack(checked(x[part]).t(), self.kind)
+            total = self._multiply(checked(grad[part]).t(), packed, total, out, dbias)
+        return out

@@ -28,12 +28,14 @@ _SIGNATURES = {  # after the number of threads
     "pack": "npnnnnp",
     "multiply": "nnnnpnnpppnpp",
     "cell": "nnnn" + 13 * "p",
-    "attention": "nnnnnn" + 11 * "p",
+    "attention": "nnnnnn" + 12 * "p",
     "cross_entropy": "pnnpdnp",
     "log_softmax": "pnn",
     "top": "pnnnpp",
     "listed_logits": "nnnnn" + 8 * "p",
     "squash_all": "ppn",
+    "combine": "nnpnppnpnpn",
+    "run_program": "pnnnn",
 }
 
 
@@ -44,6 +46,7 @@ class Library:
         self.width: int = compiled.panel_width()
         self.kinds: int = compiled.product_kinds()
         self.functions = {name: getattr(compiled, name) for name in _SIGNATURES}
+        self.addresses = {name: ctypes.cast(entry, ctypes.c_void_p).value or 0 for name, entry in self.functions.items()}
         for name, letters in _SIGNATURES.items():
             self.functions[name].argtypes = [_TYPES[letter] for letter in "n" + letters]
 

@@ -3,6 +3,7 @@
 #include "words.h"
 
 enum { WIDTH = LANES * VECTORS, TILE = 6, BLOCK = 144, DEPTH = 512 }; /* a tile of C stays in registers */
+enum { FEWEST_TILES = 6 };
 
 long panel_width(void) { return WIDTH; }
 
@@ -72,16 +73,18 @@ typedef struct {
     long addend_step, c_step;
 } Tile;
 
-/* Each kind and number of rows is a function of its own, with the loops over its sums unrolled. */
+/* Each kind and number of rows is a function of its own, with the loops over its sums unrolled.
+   It writes whole vectors to `out`, whose rows lie `step` apart. */
+#define UNROLLED(n, count) PRAGMA(GCC unroll 24) for (int n = 0; n < (count); n++)
 #define SUMS(KIND, Sum, ROWS)                                                                      \
-    static void sums_##KIND##_##ROWS(const Tile *t, float *out) {                                  \
+    static void sums_##KIND##_##ROWS(const Tile *t, const float *addend, float *out, long step) {  \
         Sum sums[ROWS * VECTORS];                                                                  \
-        PRAGMA(GCC unroll 24) for (int n = 0; n < ROWS * VECTORS; n++) sums[n] = (Sum){0};         \
+        UNROLLED(n, ROWS * VECTORS) sums[n] = (Sum){0};                                            \
         const Word *a = t->a, *b = t->b, *next = t->next;                                          \
         long row_step = t->row_step, word_step = t->word_step, k = t->words;                       \
         do {                                                                                       \
             __builtin_prefetch(next, 0, 2);                                                        \
-            PRAGMA(GCC unroll 24) for (int n = 0; n < ROWS * VECTORS; n++) {                       \
+            UNROLLED(n, ROWS * VECTORS) {                                                          \
                 Words value = (Words){0} + a[n / VECTORS * row_step];                              \
                 Sum sum = sums[n];                                                                 \
                 ADD_##KIND(sum, value, ((const Words *)b)[n % VECTORS]);                           \
@@ -89,7 +92,9 @@ typedef struct {
             }                                                                                      \
             a += word_step, b += WIDTH, next += 16;                                                \
         } while (--k);                                                                             \
-        PRAGMA(GCC unroll 24) for (int n = 0; n < ROWS * VECTORS; n++) ((Sum *)out)[n] = sums[n];  \
+        long apart = t->addend_step;                                                               \
+        if (addend) UNROLLED(n, ROWS * VECTORS) sums[n] += ((const Sum *)(addend + n / VECTORS * apart))[n % VECTORS]; \
+        UNROLLED(n, ROWS * VECTORS) ((Sum *)(out + n / VECTORS * step))[n % VECTORS] = sums[n];    \
     }
 #define ALL_SUMS(K, Sum) SUMS(K, Sum, 1) SUMS(K, Sum, 2) SUMS(K, Sum, 3) SUMS(K, Sum, 4) SUMS(K, Sum, 5) SUMS(K, Sum, 6)
 #define BY_ROWS(K) [K] = {sums_##K##_1, sums_##K##_2, sums_##K##_3, sums_##K##_4, sums_##K##_5, sums_##K##_6}
@@ -102,7 +107,7 @@ ALL_SUMS(BF16, Floats)
 ALL_SUMS(INT8, Words)
 #endif
 
-static void (*const SUM_FUNCTIONS[INT8 + 1][TILE])(const Tile *, float *) = {
+static void (*const SUM_FUNCTIONS[INT8 + 1][TILE])(const Tile *, const float *, float *, long) = {
     BY_ROWS(FP32),
 #ifdef ADD_BF16
     BY_ROWS(BF16),
@@ -116,18 +121,17 @@ static void (*const SUM_FUNCTIONS[INT8 + 1][TILE])(const Tile *, float *) = {
 long product_kinds(void) { return FP32 | (SUM_FUNCTIONS[BF16][0] ? BF16 : 0) | (SUM_FUNCTIONS[INT8][0] ? INT8 : 0); }
 
 static void tile(long kind, long rows, const Tile *t) {
-    _Alignas(64) float sums[TILE][WIDTH];
     for (long i = 0; i < rows; i++)
-        for (long j = 0; j < WIDTH; j += 16) __builtin_prefetch(t->c + i * t->c_step + j, 1, 2);
-    SUM_FUNCTIONS[kind][rows - 1](t, sums[0]);
+        for (long j = 0; j < WIDTH; j += 16) __builtin_prefetch(t->c + i * t->c_step + j, 1, 3);
+    if (kind != INT8 && t->columns == WIDTH) return SUM_FUNCTIONS[kind][rows - 1](t, t->addend, t->c, t->c_step);
+    _Alignas(64) float sums[TILE][WIDTH];
+    SUM_FUNCTIONS[kind][rows - 1](t, NULL, sums[0], WIDTH);
     for (long i = 0; i < rows && kind == INT8; i++)
         EACH(j, WIDTH) sums[i][j] = (((Word *)sums[i])[j] - t->offsets[j]) * t->row_scales[i] * t->scales[j];
     for (long i = 0; i < rows; i++) {
         float *c = t->c + i * t->c_step;
-        const float *addend = t->addend ? t->addend + i * t->addend_step : NULL;
-        if (t->columns < WIDTH) for (long j = 0; j < t->columns; j++) c[j] = sums[i][j] + (addend ? addend[j] : 0);
-        else if (addend) EACH(j, WIDTH) c[j] = sums[i][j] + addend[j];
-        else EACH(j, WIDTH) c[j] = sums[i][j];
+        if (t->addend) EACH(j, t->columns) c[j] = sums[i][j] + t->addend[i * t->addend_step + j];
+        else EACH(j, t->columns) c[j] = sums[i][j];
     }
 }
 
@@ -139,7 +143,8 @@ typedef struct {
     const float *scales, *addend;
     long addend_step;
     float *c, *row_sums;
-    long block, run; /* an item is this many rows by this many panels */
+    long threads, tiles, panels; /* a block of rows has this many tiles in each of its panels */
+    long next;                   /* tiles are numbered block by block, then panel by panel */
 } Product;
 
 /* Point the tile at `depth` steps of A from `start`, in words. */
@@ -161,29 +166,51 @@ static void stage(const Product *p, long first, long rows, long start, long dept
 
 static long depth_at_once(const Product *p) { return p->kind == INT8 ? p->depth : least(p->depth, DEPTH * p->kind); }
 
-static void multiply_block(const void *arguments, long item, float *scratch) {
-    const Product *p = arguments;
-    long panels = parts(p->columns, WIDTH), runs = parts(panels, p->run), words = parts(p->depth, p->kind);
-    long first = item / runs * p->block, rows = least(p->block, p->rows - first), first_panel = item % runs * p->run;
-    for (long start = 0; start < p->depth; start += depth_at_once(p)) {
+static void add_row_sums(const Product *p, long first, long rows, long start, long depth) {
+    float sums[BLOCK] = {0};
+    for (long k = start; k < start + depth; k++) EACH(i, rows) sums[i] += p->a[k * p->depth_step + first + i];
+    EACH(i, rows) p->row_sums[first + i] += sums[i];
+}
+
+/* Tiles `from` up to `to` of one block: whole panels, or a part of one. */
+static void multiply_tiles(const Product *p, long from, long to, float *scratch) {
+    long tiles = least(to - from, p->tiles), words = parts(p->depth, p->kind), first_panel = from / p->tiles % p->panels;
+    long first = (from / p->tiles / p->panels * p->tiles + from % p->tiles) * TILE;
+    long rows = least(tiles * TILE, p->rows - first);
+    for (long start = 0; start < p->depth && rows > 0; start += depth_at_once(p)) {
         long depth = least(depth_at_once(p), p->depth - start);
         Tile t = {.c_step = p->columns, .addend_step = start ? p->columns : p->addend_step};
         stage(p, first, rows, start, depth, scratch, &t);
-        for (long k = start; k < start + depth && p->row_sums && !first_panel; k++)
-            EACH(i, rows) p->row_sums[first + i] += p->a[k * p->depth_step + first + i];
+        if (p->row_sums && !first_panel) add_row_sums(p, first, rows, start, depth);
         const Word *a = t.a;
         const float *addend = start ? p->c : p->addend;
-        for (long panel = first_panel; panel < least(panels, first_panel + p->run); panel++) {
+        for (long panel = first_panel; panel < first_panel + (to - from) / tiles; panel++) {
             long column = panel * WIDTH;
             t.b = p->b + (panel * words + start / p->kind) * WIDTH, t.columns = least(WIDTH, p->columns - column);
-            if (p->kind == INT8) t.scales = p->scales + column, t.offsets = (const Word *)t.scales + panels * WIDTH;
+            if (p->kind == INT8) t.scales = p->scales + column, t.offsets = (const Word *)t.scales + p->panels * WIDTH;
+            const Word *next = t.b + words * WIDTH;
+            if (panel + 1 == first_panel + (to - from) / tiles && start + depth < p->depth)
+                next = p->b + (first_panel * words + (start + depth) / p->kind) * WIDTH;
             for (long i = 0; i < rows; i += TILE) {
                 t.a = a + i * t.row_step, t.row_scales = scratch + i, t.c = p->c + (first + i) * p->columns + column;
                 t.addend = addend ? addend + (first + i) * t.addend_step + column : NULL;
-                t.next = i / TILE < WIDTH / 16 && rows > TILE ? t.b + words * WIDTH + i / TILE * t.words * 16 : t.b;
+                t.next = i / TILE < WIDTH / 16 && rows > TILE ? next + i / TILE * t.words * 16 : t.b;
                 tile(p->kind, least(TILE, rows - i), &t);
             }
         }
+    }
+}
+
+/* Threads take ever shorter runs of tiles, so that they end together even if one is slower. */
+static void take_tiles(const void *arguments, long item, float *scratch) {
+    Product *p = (Product *)arguments;
+    long block = p->tiles * p->panels, all = parts(p->rows, p->tiles * TILE) * block;
+    for (long from = __atomic_load_n(&p->next, __ATOMIC_RELAXED); from < all;) {
+        long count = p->threads > 1 ? (all - from) / (2 * p->threads) : all, within = from % p->tiles;
+        if (count >= p->tiles && !within) count = least(count / p->tiles * p->tiles, block - from % block);
+        else count = least(count > FEWEST_TILES ? count : FEWEST_TILES, p->tiles - within);
+        if (__atomic_compare_exchange_n(&p->next, &from, from + count, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+            multiply_tiles(p, from, from + count, scratch), from += count;
     }
 }
 
@@ -195,9 +222,7 @@ int multiply(long threads, long kind, long rows, long columns, long depth, const
              float *row_sums) {
     if (!rows) return 0;
     Product p = {kind, rows, columns, depth, a, row_step, depth_step, b, scales, addend, addend_step, c, row_sums};
-    p.block = parts(parts(rows, parts(rows, BLOCK)), TILE) * TILE;
-    long blocks = parts(rows, p.block), panels = parts(columns, WIDTH);
-    p.run = parts(panels, threads > 1 ? parts(4 * threads, blocks) : 1);
+    p.threads = threads, p.tiles = parts(parts(rows, parts(rows, BLOCK)), TILE), p.panels = parts(columns, WIDTH);
     long floats = BLOCK * (1 + parts(depth_at_once(&p), kind)), cycles = (rows + 4) * columns * depth / kind / LANES;
-    return share_out(threads, multiply_block, &p, blocks * parts(panels, p.run), floats, cycles);
+    return share_out(threads, take_tiles, &p, threads, floats, cycles);
 }

@@ -1,0 +1,267 @@
+"""Records one step of a time loop as a `Program`, and derives the program for its gradients.
+
+What backward needs is kept for all steps in one tensor. A product's result has one reader, which overwrites it with
+its gradient, so a weight's gradient is one large product after the loop.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from s2s.backends.matrices import Matrix
+from s2s.backends.native.arena import Arena
+from s2s.backends.native.kernels import KINDS, NativeKernels, NativeMatrix, checked
+from s2s.backends.native.library import Library
+from s2s.backends.native.program import Moving, Program, at, width
+
+
+class Workshop(NamedTuple):
+    library: Library
+    matrix: Callable[[Tensor], Matrix]
+    arena: Arena
+
+
+def _empty(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="cpu")
+
+
+def _flat(x: Tensor) -> Tensor:
+    return x.flatten(0, 1)
+
+
+@dataclass
+class Gradient:
+    data: Tensor | None = None
+    written: bool = False  # by the calls so far, so that the next one adds to it
+    kept: bool = False  # for all steps
+
+
+@dataclass
+class Value:
+    """`data` is (T, N, n) if it is kept for all steps, else (N, n). A state before and after a step has one gradient."""
+
+    data: Tensor
+    grad: Gradient = field(default_factory=Gradient)
+
+
+class Backward:
+    """The backward pass, which the recorded operations write in reverse order."""
+
+    def __init__(self, library: Library, steps: int, rows: int) -> None:
+        self.program, self.steps, self.rows = Program(library, rows), steps, rows
+        self.afterwards: list[Callable[[], object]] = []
+        self.results: dict[int, Tensor] = {}  # by the id of a tensor that was given to the tape
+
+    def of(self, value: Value) -> Tensor:
+        """The value's gradient, for the last time."""
+        assert value.grad.data is not None and value.grad.written
+        value.grad.written = False
+        return value.grad.data
+
+    def into(self, value: Value) -> tuple[Tensor, Tensor | None]:
+        """Where a share of the value's gradient goes, and what to add to it."""
+        grad = value.grad
+        if grad.data is None:
+            grad.data = _empty(*[self.steps] * grad.kept, self.rows, width(value.data))
+        addend, grad.written = grad.data if grad.written else None, True
+        return grad.data, addend
+
+    def add(self, source: Tensor, value: Value, mask: Tensor | None = None, column: int = 0) -> None:
+        target, addend = self.into(value)
+        self.program.combine(source, target, mask, addend, column)
+
+    def totals(self, shared: Tensor, count: int) -> Tensor:
+        """Rows whose sum will be the gradient of `shared`."""
+        totals = shared.new_zeros(count, *shared.shape)
+        self.afterwards.append(lambda: self.give(shared, totals.sum(0)))
+        return totals
+
+    def give(self, given: Tensor, grad: Tensor) -> None:
+        before = self.results.get(id(given))
+        self.results[id(given)] = grad if before is None else before + grad
+
+    def give_later(self, given: Tensor, grad: Tensor) -> None:
+        """Once the program has filled it."""
+        self.afterwards.append(lambda: self.give(given, grad))
+
+    def weigh(self, matrix: Matrix, weight: Tensor, bias: Tensor | None, grad: Tensor, x: Tensor) -> None:
+        """The gradients of a product's weight and bias."""
+        matrix.release()
+        if len(x) and (weight.requires_grad or (bias is not None and bias.requires_grad)):
+            dbias = None if bias is None else self.results.setdefault(id(bias), torch.zeros_like(bias))
+            self.give(weight, matrix.gradient(_flat(grad), _flat(x), None, dbias))
+
+    def run(self, operations: list["Operation"]) -> dict[int, Tensor]:
+        """It uses them up, so that their tensors are freed as soon as can be."""
+        try:
+            while operations:
+                operations.pop()(self)
+            self.program.run(range(self.steps - 1, -1, -1))
+            del self.program
+            while self.afterwards:
+                self.afterwards.pop(0)()
+        finally:
+            self.afterwards.clear()  # they hold this object, so only the cycle collector would free them
+        return self.results
+
+
+Operation = Callable[[Backward], object]  # it must not hold its tape, which would keep both alive
+
+
+class Tape:
+    """For a loop of `steps`. In a search they are None: t is then the number of rows, which `rows` is the most of."""
+
+    def __init__(self, workshop: Workshop, steps: int | None, rows: int, training: bool) -> None:
+        self.workshop, self.steps, self.rows, self.training = workshop, steps or 0, rows, training
+        self.program = Program(workshop.library, Moving(0, 1) if steps is None else rows)
+        self.operations: list[Operation] = []
+        self.matrices: list[Matrix] = []
+
+    def _all_steps(self, size: int, more: int = 0) -> Tensor:
+        return (self.workshop.arena.take if self.training else _empty)(self.steps + more, self.rows, size)
+
+    def new(self, size: int, kept: bool = True) -> Value:
+        return Value(self._all_steps(size) if kept and self.training else _empty(self.rows, size))
+
+    def _matrix(self, weight: Tensor) -> NativeMatrix:
+        matrix = self.workshop.matrix(weight)
+        assert isinstance(matrix, NativeMatrix)
+        self.matrices.append(matrix)
+        return matrix
+
+    def given(self, x: Tensor) -> Value:
+        """An input (T, N, n)."""
+        value = Value(checked(x), Gradient(kept=True))
+        self.operations.append(lambda back: back.give_later(x, back.of(value)))
+        return value
+
+    def state(self, size: int, start: Tensor | None, kept: bool = False) -> tuple[Value, Value]:
+        """Before a step, and after it. It starts at zero by default. Unless kept, the one overwrites the other."""
+        if kept or self.training:
+            data = self._all_steps(size, more=1)
+            first, old, new = data[0], data[:-1], data[1:]
+        else:
+            first = old = new = _empty(self.rows, size)
+        first.zero_() if start is None else first.copy_(start)
+        grad = Gradient(torch.zeros_like(first) if self.training else None, written=True)
+        before = Value(old, grad)
+        if start is not None:
+            self.operations.append(lambda back: back.give_later(start, back.of(before)))
+        return before, Value(new, grad)
+
+    def picked(self, parts: Sequence[tuple[Tensor, Tensor]]) -> Value:
+        """For search: tables side by side, each with the numbers of the rows to take."""
+        value, column = self.new(sum(width(table) for table, _ in parts)), 0
+        for table, picks in parts:
+            self.program.combine(checked(table), value.data, column=column, picks=picks)
+            column += width(table)
+        return value
+
+    def join(self, parts: Sequence[Value], mask: Tensor | None) -> Value:
+        """Side by side, times the mask. The result is kept."""
+        if len(parts) == 1 and mask is None and (parts[0].data.dim() == 3 or not self.training):
+            return parts[0]
+        sizes = [width(part.data) for part in parts]
+        value, mask = self.new(sum(sizes)), None if mask is None else checked(mask)
+        placed = [(part, sum(sizes[:k])) for k, part in enumerate(parts)]
+        for part, column in placed:
+            self.program.combine(part.data, value.data, mask, column=column)
+
+        def reverse(back: Backward) -> None:
+            grad = back.of(value)
+            for part, column in placed:
+                back.add(grad, part, mask, column)
+
+        self.operations.append(reverse)
+        return value
+
+    def add(self, x: Value, y: Value) -> Value:
+        value = self.new(width(x.data), kept=False)
+        self.program.combine(x.data, value.data, addend=y.data)
+
+        def reverse(back: Backward) -> None:
+            grad = back.of(value)
+            back.add(grad, x)
+            back.add(grad, y)
+
+        self.operations.append(reverse)
+        return value
+
+    def product_ahead(self, x: Tensor, weight: Tensor, bias: Tensor) -> Value:
+        """Of an input (T, N, n), for all steps at once."""
+        matrix, rows, result = self._matrix(weight), checked(x), self._all_steps(len(weight))
+        matrix.times(_flat(rows), bias, _flat(result))
+
+        def gradients(back: Backward) -> None:
+            if x.requires_grad:
+                back.give(x, matrix.back(_flat(result)).view(x.shape))
+            back.weigh(matrix, weight, bias, result, rows)
+
+        self.operations.append(lambda back: back.afterwards.append(lambda: gradients(back)))
+        return Value(result)
+
+    def product(self, x: Value, weight: Tensor, bias: Tensor | None, into: Value | None = None, first: int = 0) -> Value:
+        """Of a kept value. It has a bias or is added `into` another product; then it may begin at a later step."""
+        matrix, (outputs, inputs), value = self._matrix(weight), weight.shape, into or self.new(len(weight))
+        addend = (at(into.data), outputs) if into else (None if bias is None else checked(bias), 0)
+        sizes = matrix.kind, self.program.rows, outputs, inputs
+        operands = at(x.data), inputs, 1, matrix.forth, matrix.scales
+        self.program.add("multiply", *sizes, *operands, *addend, at(value.data), first_step=first)
+
+        def reverse(back: Backward) -> None:
+            target, addend = back.into(x)
+            operands = at(value.data), outputs, 1, matrix.backwards, None, at(addend), inputs, at(target)
+            back.program.add("multiply", matrix.kind, back.rows, inputs, outputs, *operands, first_step=first)
+            matrix.release()
+            back.afterwards.append(lambda: back.weigh(matrix, weight, bias, value.data[first:], x.data[first:]))
+
+        self.operations.append(reverse)
+        return value
+
+    def cell(
+        self,
+        kind: str,
+        products: Sequence[Value],
+        old: Value | None,
+        mask: Tensor | None,
+        norms: Tensor | None,
+        new: Sequence[Value],
+    ) -> None:
+        """As `Kernels.cell_forward`, of one product or two, into the `new` state."""
+        a, b = at(products[0].data), at(products[1].data) if len(products) > 1 else None
+        sizes = KINDS[kind], self.program.rows, width(new[0].data), width(norms)
+        given = *sizes, a, b, old and at(old.data), None if mask is None else at(checked(mask)), norms
+        self.program.add("cell", *given, *(at(part.data) for part in new))
+
+        def reverse(back: Backward) -> None:
+            grads = [*(back.of(part) for part in new), None][:2]
+            dold, addend = back.into(old) if old else (None, None)
+            assert addend is None, "a cell is the last to read its old state"
+            totals = None if norms is None else back.totals(norms, -(-back.rows // NativeKernels.rows_per_total))
+            back.program.add("cell", *given, None, None, *grads, a, b, at(dold), totals)
+
+        self.operations.append(reverse)
+
+    def attention(
+        self, query: Value, keys: Tensor, values: Tensor, lengths: Tensor, packed: Tensor, owners: Tensor | None
+    ) -> tuple[Value, Tensor]:
+        """As `Kernels.attention_forward`, of a product. Without `owners`, each row is a sentence."""
+        assert lengths.dtype is torch.int64
+        context, weights = self.new(width(values), kept=False), self.new(keys.shape[1]).data
+        context.grad.kept = True
+        sizes = self.program.rows, 1, *keys.shape[1:], width(values), len(packed) > 1
+        memory = checked(keys), checked(values), lengths.contiguous(), owners
+        given = *sizes, *memory, at(query.data), packed, at(weights)
+        self.program.add("attention", *given, at(context.data))
+
+        def reverse(back: Backward) -> None:
+            dcontext, dkeys, totals = back.of(context), keys.new_zeros(keys.shape), back.totals(packed, back.rows)
+            back.program.add("attention", *given, None, at(dcontext), at(query.data), dkeys, totals)
+            back.give_later(keys, dkeys)
+            back.afterwards.append(lambda: back.give(values, weights.permute(1, 2, 0) @ dcontext.transpose(0, 1)))
+
+        self.operations.append(reverse)
+        return context, weights
