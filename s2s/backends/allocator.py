@@ -4,8 +4,6 @@ import ctypes
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-_LARGE_STEP = 7 * 10**8  # bytes
-_claimed = False
 
 
 def keep_freed_memory() -> None:
@@ -13,14 +11,6 @@ def keep_freed_memory() -> None:
 
     The largest blocks still go back, because their holes in the heap would be hard to fill.
     """
-    global _claimed
     if platform.libc_ver()[0] == "glibc":
-        _claimed = True
         ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 2**31 - 1)
         ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 20 << 20)
-
-
-def expect_steps_of(size: int) -> None:
-    """A large step also hands back middling blocks: a tenth less memory, for page faults that it hardly notices."""
-    if _claimed and size >= _LARGE_STEP:
-        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 4 << 20)

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.allocator import expect_steps_of
 from s2s.backends.cudnn import flatten_weights
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
@@ -154,7 +153,6 @@ class Updater:
 
     def rehearse(self, batches: list[np.ndarray]) -> None:
         """Meet a lack of memory now rather than hours into the run. It changes nothing."""
-        expect_steps_of(self.memory(batches).activations)
         self._gradients(self._largest(batches), 1, (0, 2**32))
         self.optimizer.clear_gradients()
 

@@ -2,7 +2,7 @@
    Packed, B is panels of WIDTH columns, each with one row of words for each step of the sum. */
 #include "words.h"
 
-enum { WIDTH = LANES * VECTORS, TILE = 6, BLOCK = 144, DEPTH = 512 }; /* a tile of C stays in registers */
+enum { WIDTH = LANES * VECTORS, TILE = 6, BLOCK = 144, DEPTH = 64 * LANES }; /* a tile of C stays in registers */
 enum { FEWEST_TILES = 6 };
 
 long panel_width(void) { return WIDTH; }
@@ -10,14 +10,17 @@ long panel_width(void) { return WIDTH; }
 INLINE uint32_t to_bf16(float x) { return x != x ? 0x7fc0 : (bits_of(x) + 0x7fff + (bits_of(x) >> 16 & 1)) >> 16; }
 INLINE Word pair(float first, float second) { return to_bf16(first) | to_bf16(second) << 16; }
 
-/* Words of `count` lines, from values whose lines are adjacent, and whose `depth` steps lie `step` apart. */
-static void stage_across(long kind, const float *from, long step, long count, long depth, Word *to, long width) {
+/* Words of `count` lines, from values whose lines are adjacent, and whose `depth` steps lie `step` apart.
+   Each line is added to its place in `sums`, unless that is null. */
+static void stage_across(long kind, const float *from, long step, long count, long depth, Word *to, long width,
+                         float *sums) {
     for (long k = 0; k < depth; k += kind, from += kind * step, to += width) {
         for (long ahead = 8; ahead < 8 + kind; ahead++)
             for (long j = 0; j < count; j += 16) __builtin_prefetch(from + ahead * step + j);
         if (kind == FP32) EACH(j, count) to[j] = ((const Word *)from)[j];
         else if (k + 1 < depth) EACH(j, count) to[j] = pair(from[j], from[step + j]);
         else EACH(j, count) to[j] = pair(from[j], 0);
+        for (long m = 0; sums && m < least(kind, depth - k); m++) EACH(j, count) sums[j] += from[m * step + j];
     }
 }
 
@@ -42,7 +45,7 @@ static void pack_panel(const void *arguments, long panel, float *scratch) {
     const float *from = p.from + panel * WIDTH * p.column_step;
     Word *to = p.to + panel * WIDTH * words;
     if (count < WIDTH) memset(to, 0, words * WIDTH * sizeof(Word));
-    if (p.column_step == 1) return stage_across(p.kind, from, p.depth_step, count, p.depth, to, WIDTH);
+    if (p.column_step == 1) return stage_across(p.kind, from, p.depth_step, count, p.depth, to, WIDTH, NULL);
     const Word *lines = (const Word *)from;
     if (p.kind == BF16) {
         for (long j = 0; j < count; j++) stage_bf16(from + j * p.column_step, p.depth, (Word *)scratch + j * words);
@@ -148,12 +151,12 @@ typedef struct {
 } Product;
 
 /* Point the tile at `depth` steps of A from `start`, in words. */
-static void stage(const Product *p, long first, long rows, long start, long depth, float *scratch, Tile *t) {
+static void stage(const Product *p, long first, long rows, long start, long depth, float *sums, float *scratch, Tile *t) {
     const float *a = p->a + first * p->row_step + start * p->depth_step;
     Word *words = (Word *)scratch + BLOCK;
     t->a = words, t->words = t->row_step = parts(depth, p->kind), t->word_step = 1;
     if (p->depth_step != 1) {
-        stage_across(p->kind, a, p->depth_step, rows, depth, words, BLOCK);
+        stage_across(p->kind, a, p->depth_step, rows, depth, words, BLOCK, sums);
         t->row_step = 1, t->word_step = BLOCK;
     } else if (p->kind == FP32) {
         t->a = (const Word *)a, t->row_step = p->row_step;
@@ -166,30 +169,24 @@ static void stage(const Product *p, long first, long rows, long start, long dept
 
 static long depth_at_once(const Product *p) { return p->kind == INT8 ? p->depth : least(p->depth, DEPTH * p->kind); }
 
-static void add_row_sums(const Product *p, long first, long rows, long start, long depth) {
-    float sums[BLOCK] = {0};
-    for (long k = start; k < start + depth; k++) EACH(i, rows) sums[i] += p->a[k * p->depth_step + first + i];
-    EACH(i, rows) p->row_sums[first + i] += sums[i];
-}
-
 /* Tiles `from` up to `to` of one block: whole panels, or a part of one. */
 static void multiply_tiles(const Product *p, long from, long to, float *scratch) {
     long tiles = least(to - from, p->tiles), words = parts(p->depth, p->kind), first_panel = from / p->tiles % p->panels;
     long first = (from / p->tiles / p->panels * p->tiles + from % p->tiles) * TILE;
-    long rows = least(tiles * TILE, p->rows - first);
+    long rows = least(tiles * TILE, p->rows - first), last_panel = first_panel + (to - from) / tiles - 1;
+    float sums[BLOCK] = {0};
     for (long start = 0; start < p->depth && rows > 0; start += depth_at_once(p)) {
         long depth = least(depth_at_once(p), p->depth - start);
         Tile t = {.c_step = p->columns, .addend_step = start ? p->columns : p->addend_step};
-        stage(p, first, rows, start, depth, scratch, &t);
-        if (p->row_sums && !first_panel) add_row_sums(p, first, rows, start, depth);
+        stage(p, first, rows, start, depth, p->row_sums && !first_panel ? sums : NULL, scratch, &t);
         const Word *a = t.a;
         const float *addend = start ? p->c : p->addend;
-        for (long panel = first_panel; panel < first_panel + (to - from) / tiles; panel++) {
+        for (long panel = first_panel; panel <= last_panel; panel++) {
             long column = panel * WIDTH;
             t.b = p->b + (panel * words + start / p->kind) * WIDTH, t.columns = least(WIDTH, p->columns - column);
             if (p->kind == INT8) t.scales = p->scales + column, t.offsets = (const Word *)t.scales + p->panels * WIDTH;
             const Word *next = t.b + words * WIDTH;
-            if (panel + 1 == first_panel + (to - from) / tiles && start + depth < p->depth)
+            if (panel == last_panel && start + depth < p->depth)
                 next = p->b + (first_panel * words + (start + depth) / p->kind) * WIDTH;
             for (long i = 0; i < rows; i += TILE) {
                 t.a = a + i * t.row_step, t.row_scales = scratch + i, t.c = p->c + (first + i) * p->columns + column;
@@ -199,6 +196,7 @@ static void multiply_tiles(const Product *p, long from, long to, float *scratch)
             }
         }
     }
+    if (p->row_sums && !first_panel) EACH(i, rows) p->row_sums[first + i] += sums[i];
 }
 
 /* Threads take ever shorter runs of tiles, so that they end together even if one is slower. */
@@ -207,10 +205,12 @@ static void take_tiles(const void *arguments, long item, float *scratch) {
     long block = p->tiles * p->panels, all = parts(p->rows, p->tiles * TILE) * block;
     for (long from = __atomic_load_n(&p->next, __ATOMIC_RELAXED); from < all;) {
         long count = p->threads > 1 ? (all - from) / (2 * p->threads) : all, within = from % p->tiles;
-        if (count >= p->tiles && !within) count = least(count / p->tiles * p->tiles, block - from % block);
+        if (count >= block && from % block == 0) count = count / block * block;
+        else if (count >= p->tiles && !within) count = least(count / p->tiles * p->tiles, block - from % block);
         else count = least(count > FEWEST_TILES ? count : FEWEST_TILES, p->tiles - within);
         if (__atomic_compare_exchange_n(&p->next, &from, from + count, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
-            multiply_tiles(p, from, from + count, scratch), from += count;
+            for (long end = from + count; from < end; from = least(end, from + block))
+                multiply_tiles(p, from, least(end, from + block), scratch);
     }
 }
 
