@@ -155,7 +155,7 @@ static void stage(const Product *p, long first, long rows, long start, long dept
     const float *a = p->a + first * p->row_step + start * p->depth_step;
     Word *words = (Word *)scratch + BLOCK;
     t->a = words, t->words = t->row_step = parts(depth, p->kind), t->word_step = 1;
-    if (p->depth_step != 1) {
+    if (p->depth_step != 1 || p->row_sums) {
         stage_across(p->kind, a, p->depth_step, rows, depth, words, BLOCK, sums);
         t->row_step = 1, t->word_step = BLOCK;
     } else if (p->kind == FP32) {
