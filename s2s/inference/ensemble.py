@@ -10,11 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.reference import Backend, Map, Shortlisted
+from s2s.backends.reference import Backend, Map
 from s2s.config.options import require
 from s2s.config.search import CostConfig
-from s2s.data.batches import pad
-from s2s.data.corpus import Side
 from s2s.model.description import Description, Model
 
 SourceIds = list[list[int]]  # the words, then each factor
@@ -110,61 +108,3 @@ class Ensemble:
                 member = member.gather(1, (lengths[:, None] - 1 - positions) % member.shape[1])
             members.append(member)
         return torch.stack(members).mean(0)
-
-
-def _owned_by(layer: Shortlisted, owners: Tensor) -> Map:
-    return lambda x: layer(x, owners)
-
-
-class Stepper:
-    """An ensemble at work on a batch of sources, each with a shortlist if there are `lists` (B, L)."""
-
-    def __init__(
-        self, ensemble: Ensemble, sources: Sequence[Source], config: CostConfig, lists: np.ndarray | None = None
-    ) -> None:
-        self.ensemble, self.config = ensemble, config
-        self.shortlisted = [
-            ensemble.backend.loop_shortlists(*weights, self._tensor(lists))
-            for weights in ensemble.output_weights
-            if lists is not None
-        ]
-        self.decodings, self.states = [], []
-        for index, model in enumerate(ensemble.models):
-            side = Side.from_lists([source.ids[index] for source in sources])
-            ids, lengths = pad(side, np.arange(len(sources)), model.description.lengths.source_with_eos)
-            decoding, state = model.network.start(ensemble.backend, self._tensor(ids), self._tensor(lengths))
-            self.decodings.append(decoding)
-            self.states.append(state)
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.ensemble.device)
-
-    def step(
-        self, tokens: np.ndarray, live: np.ndarray, owners: np.ndarray, with_attention: bool
-    ) -> tuple[Tensor, np.ndarray | None]:
-        """From each row's last token (N,): log-probabilities for the `live` rows, and attention (N, S).
-
-        `owners` holds each live row's sentence.
-        """
-        ids, weights = self._tensor(tokens)[None], []
-        for index, (model, decoding) in enumerate(zip(self.ensemble.models, self.decodings, strict=True)):
-            (word,) = decoding.words(model.network.embeddings.embed_target(ids))
-            self.states[index], attention = decoding.step(word, self.states[index])
-            weights.append(attention)
-        outputs = [state.output for state in self.states]
-        if len(live) < len(tokens):
-            outputs = [output.index_select(0, self._tensor(live)) for output in outputs]
-        layers = [_owned_by(layer, self._tensor(owners)) for layer in self.shortlisted]
-        logprobs = self.ensemble.logprobs(outputs, self.config, layers)
-        if not with_attention:
-            return logprobs, None
-        lengths = self.decodings[0].memory.lengths
-        lengths = lengths.repeat_interleave(len(tokens) // len(lengths))
-        return logprobs, self.ensemble.attention(weights, lengths).cpu().numpy()
-
-    def reorder(self, rows: np.ndarray, sentences: np.ndarray | None) -> None:
-        """Go on from these rows; they belong to these sentences, or to all."""
-        self.states = [state.reorder(self._tensor(rows)) for state in self.states]
-        if sentences is not None:
-            for decoding in self.decodings:
-                decoding.keep(self._tensor(sentences))

@@ -12,10 +12,11 @@ from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.beam import Beam, Choice, choose_cheapest
 from s2s.inference.costs import final_cost
-from s2s.inference.ensemble import Ensemble, Source, Stepper
+from s2s.inference.ensemble import Ensemble, Source
 from s2s.inference.guidance import Guide, Rules
 from s2s.inference.phrases import Place
 from s2s.inference.shortlists import SPECIAL
+from s2s.inference.stepper import Stepper
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Search:
 
     def run(self) -> list[list[Found]]:
         """For each task, its best hypotheses, the cheapest first."""
-        stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config.cost, self.lists)
+        stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config, self.lists)
         beam, last = Beam.start(len(self.tasks)), np.full(len(self.tasks), BOS)
         results: list[list[Found]] = [[] for _ in self.tasks]
         for step in range(1, self.limits.max() + 1):

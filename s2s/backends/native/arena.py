@@ -13,7 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_ALIGNMENT = 64  # bytes
+_ALIGNMENT, _LARGE = 64, 2**19  # bytes
+
+
+def empty(*shape: int) -> Tensor:
+    """A large one comes from plain malloc. glibc cannot fit an aligned block, as torch's are, into its own hole."""
+    size = 4 * math.prod(shape)
+    if size < _LARGE:
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % _ALIGNMENT
+    return torch.from_numpy(block[start : start + size].view(np.float32).reshape(shape))
 
 
 def _pages(size: int) -> mmap.mmap:
@@ -50,4 +60,4 @@ class Arena(threading.local):
         block = np.frombuffer(memory, np.float32, count, offset)
         self.taken.append((weakref.ref(block), end))
         self.needed = max(self.needed, end)
-        return torch.from_numpy(block).view(shape)
+        return torch.from_numpy(block.reshape(shape))

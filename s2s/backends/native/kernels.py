@@ -7,15 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from s2s.backends.matrices import Matrix
+from s2s.backends.native.arena import empty
 from s2s.backends.native.library import Library
 from s2s.backends.reference import State
 
 FP32, BF16, INT8 = 1, 2, 4  # values in a 32-bit word
 KINDS = {kind: k for k, kind in enumerate(("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru", "tanh"))}  # cells.c
-
-
-def _empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="cpu")
 
 
 def checked(x: Tensor) -> Tensor:
@@ -69,7 +66,7 @@ class NativeKernels:
         self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, packed: Tensor
     ) -> tuple[Tensor, Tensor]:
         sentences, beam, _ = queries.shape
-        contexts, weights = _empty(sentences, beam, values.shape[2]), _empty(sentences, beam, keys.shape[1])
+        contexts, weights = empty(sentences, beam, values.shape[2]), empty(sentences, beam, keys.shape[1])
         self._attention(keys, values, lengths, queries, packed, weights, contexts, *[None] * 4)
         return contexts, weights
 
@@ -91,7 +88,7 @@ class NativeKernels:
 
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
         assert labels.dtype is torch.int64 and labels.max() < logits.shape[1]
-        shares = _empty(len(logits), 3)
+        shares = empty(len(logits), 3)
         self.run("cross_entropy", checked(logits), *logits.shape, labels.contiguous(), smoothing, with_gradient, shares)
         return shares
 
@@ -110,7 +107,7 @@ class NativeMatrix(Matrix):
     def _pack(self, lines: Tensor, kind: int) -> Tensor:
         """Each row of `lines` becomes a column of the product."""
         columns, depth = lines.shape
-        packed = _empty(columns + -columns % self.run.width, -(-depth // kind))
+        packed = empty(columns + -columns % self.run.width, -(-depth // kind))
         self.run("pack", kind, lines, columns, depth, *lines.stride(), packed)
         return packed
 
@@ -128,7 +125,7 @@ class NativeMatrix(Matrix):
 
     def listed(self, bias: Tensor, lists: Tensor, x: Tensor, owners: Tensor) -> Tensor:
         """A step of `Backend.loop_shortlists`."""
-        words, out = self.words, _empty(x.shape[0], lists.shape[1])
+        words, out = self.words, empty(x.shape[0], lists.shape[1])
         scales, offsets = (None, None) if self.scales is None else self.scales
         sizes = INT8 if self.kind == INT8 else FP32, *x.shape, words.shape[1], lists.shape[1]
         self.run("listed_logits", *sizes, checked(x), words, scales, bias, offsets, lists, owners.long(), out)
@@ -159,15 +156,15 @@ class NativeMatrix(Matrix):
     def times(self, x: Tensor, addend: Tensor | None = None, out: Tensor | None = None) -> Tensor:
         outputs, inputs = self.weight.shape
         assert x.shape[1] == inputs
-        out = _empty(x.shape[0], outputs) if out is None else out
+        out = empty(x.shape[0], outputs) if out is None else out
         return self._multiply(checked(x), self.forth, None if addend is None else addend.contiguous(), out, None)
 
     def back(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
-        out = _empty(grad.shape[0], self.weight.shape[1]) if out is None else out
+        out = empty(grad.shape[0], self.weight.shape[1]) if out is None else out
         return self._multiply(checked(grad), self.backwards, None, out, None)
 
     def gradient(self, grad: Tensor, x: Tensor, total: Tensor | None, dbias: Tensor | None) -> Tensor:
-        out = _empty(*self.weight.shape) if total is None else total
+        out = empty(*self.weight.shape) if total is None else total
         for start in range(0, len(x), self.MOST_ROWS):
             part = slice(start, start + self.MOST_ROWS)
             packed = self._pack(checked(x[part]).t(), self.kind)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from s2s.backends.matrices import Matrix
-from s2s.backends.native.arena import Arena
+from s2s.backends.native.arena import Arena, empty
 from s2s.backends.native.kernels import KINDS, NativeKernels, NativeMatrix, checked
 from s2s.backends.native.library import Library
 from s2s.backends.native.program import Moving, Program, at, width
@@ -22,10 +22,6 @@ class Workshop(NamedTuple):
     library: Library
     matrix: Callable[[Tensor], Matrix]
     arena: Arena
-
-
-def _empty(*shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, device="cpu")
 
 
 def _flat(x: Tensor) -> Tensor:
@@ -55,19 +51,24 @@ class Backward:
         self.afterwards: list[Callable[[], object]] = []
         self.results: dict[int, Tensor] = {}  # by the id of a tensor that was given to the tape
 
+    def _data(self, value: Value) -> Tensor:
+        grad = value.grad
+        if grad.data is None:
+            grad.data = empty(*[self.steps] * grad.kept, self.rows, width(value.data))
+            if grad.written:
+                grad.data.zero_()
+        return grad.data
+
     def of(self, value: Value) -> Tensor:
         """The value's gradient, for the last time."""
-        assert value.grad.data is not None and value.grad.written
-        value.grad.written = False
-        return value.grad.data
+        assert value.grad.written
+        data, value.grad.written = self._data(value), False
+        return data
 
     def into(self, value: Value) -> tuple[Tensor, Tensor | None]:
         """Where a share of the value's gradient goes, and what to add to it."""
-        grad = value.grad
-        if grad.data is None:
-            grad.data = _empty(*[self.steps] * grad.kept, self.rows, width(value.data))
-        addend, grad.written = grad.data if grad.written else None, True
-        return grad.data, addend
+        data, written, value.grad.written = self._data(value), value.grad.written, True
+        return data, data if written else None
 
     def add(self, source: Tensor, value: Value, mask: Tensor | None = None, column: int = 0) -> None:
         target, addend = self.into(value)
@@ -121,10 +122,10 @@ class Tape:
         self.matrices: list[Matrix] = []
 
     def _all_steps(self, size: int, more: int = 0) -> Tensor:
-        return (self.workshop.arena.take if self.training else _empty)(self.steps + more, self.rows, size)
+        return (self.workshop.arena.take if self.training else empty)(self.steps + more, self.rows, size)
 
     def new(self, size: int, kept: bool = True) -> Value:
-        return Value(self._all_steps(size) if kept and self.training else _empty(self.rows, size))
+        return Value(self._all_steps(size) if kept and self.training else empty(self.rows, size))
 
     def _matrix(self, weight: Tensor) -> NativeMatrix:
         matrix = self.workshop.matrix(weight)
@@ -144,9 +145,9 @@ class Tape:
             data = self._all_steps(size, more=1)
             first, old, new = data[0], data[:-1], data[1:]
         else:
-            first = old = new = _empty(self.rows, size)
+            first = old = new = empty(self.rows, size)
         first.zero_() if start is None else first.copy_(start)
-        grad = Gradient(torch.zeros_like(first) if self.training else None, written=True)
+        grad = Gradient(written=True)  # by the next step, or as zero
         before = Value(old, grad)
         if start is not None:
             self.operations.append(lambda back: back.give_later(start, back.of(before)))
