@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.reference import Backend, CellWeights, DecoderLayer, Norm, State
+from s2s.backends.decoders import LayerMasks
+from s2s.backends.reference import Backend, CellWeights, Norm, State
 from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter, scaled
 
 # A cell's layer norms, in the backends' order. The norms of a group of several are applied block by block.
@@ -72,9 +73,9 @@ class CellStep:
         else:
             self.input = cell.input.in_loop(backend)
 
-    def as_layer(self, residual: bool) -> DecoderLayer:
-        masks = [mask for mask in (self.known_mask, self.input_mask) if mask is not None]
-        return DecoderLayer(self.weights, residual, torch.cat(masks, 1) if masks else None, self.state_mask)
+    def masks(self, candidates: Tensor | None) -> LayerMasks:
+        inputs = [mask for mask in (self.known_mask, self.input_mask) if mask is not None]
+        return LayerMasks(torch.cat(inputs, 1) if inputs else None, self.state_mask, candidates)
 
     def map_known(self, inputs: Tensor) -> Sequence[Tensor]:
         """(T, N, known) to what each step takes as `known`."""

@@ -4,12 +4,14 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from s2s.backends.decoders import DecoderPlan, WholeDecoder
 
 NORM_EPSILON = 1e-6  # Sockeye's, not torch's
 
@@ -31,51 +33,6 @@ class CellWeights(NamedTuple):
     recurrent_weight: Tensor
     recurrent_bias: Tensor
     norms: tuple[Norm, ...]
-
-
-class DecoderLayer(NamedTuple):
-    cell: CellWeights
-    residual: bool
-    input_mask: Tensor | None
-    state_mask: Tensor | None
-
-
-class DecoderPlan(NamedTuple):
-    """A decoder with MLP attention and a tanh layer on top, at work on a batch of sources."""
-
-    layers: Sequence[DecoderLayer]
-    attends_after: int
-    query_has_word: bool
-    query_weight: Tensor
-    attention: tuple[Tensor, Tensor, Tensor, Tensor, Norm | None]  # as `Backend.loop_mlp_attention` takes them
-    top_weight: Tensor
-    top_bias: Tensor | None
-    top_norm: Norm | None
-    start: Sequence[State]
-
-
-class StepMasks(NamedTuple):
-    """Dropout that differs from step to step, each (T, B, n): before the top layer, and of each layer's candidates."""
-
-    top: Tensor | None
-    candidates: Sequence[Tensor | None]
-
-
-# Each hypothesis's last token, its row at the step before and its sentence, to outputs (N, H) and attention (N, S).
-# Before the first step there is a row for each sentence. The results hold until the next call.
-SearchStep = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[Tensor, Tensor]]
-
-
-class WholeDecoder(Protocol):
-    """All of a decoder's step at once. Its reference is the model's own `Decoding.step`."""
-
-    def follow(self, words: Tensor, masks: StepMasks) -> Tensor:
-        """Inputs (T, B, n) to outputs (T, B, H). Gradients can be taken once."""
-        ...
-
-    def search(self, embeddings: Tensor, by_sentence: Tensor | None, most: int) -> SearchStep:
-        """For up to `most` hypotheses, whose input is their token's embedding, then their row of `by_sentence`."""
-        ...
 
 
 class Loss(NamedTuple):
@@ -144,7 +101,7 @@ class Backend:
     def release(self) -> None:
         """Give back the memory that is kept for the next pass."""
 
-    def whole_decoder(self, plan: Callable[[], DecoderPlan | None]) -> WholeDecoder | None:
+    def whole_decoder(self, plan: Callable[[], "DecoderPlan | None"]) -> "WholeDecoder | None":
         """If this backend has something faster than taking the plan's steps primitive by primitive."""
         return None
 

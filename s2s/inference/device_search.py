@@ -13,12 +13,9 @@ from s2s.backends.graphs import Graphs
 from s2s.backends.transfer import Parcel
 from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
-from s2s.data.batches import pad
-from s2s.data.corpus import Side
-from s2s.data.vocab import EOS, PAD
 from s2s.inference.device_beam import MARKERS, DeviceBeam, Settings
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.search import Found, Task
+from s2s.inference.search import Found, Task, traced_back
 from s2s.model.padding import pad_sources, round_up, source_positions
 
 LOOK_EVERY = 4  # steps
@@ -55,10 +52,11 @@ class DeviceSearch:
         """For each task, its best hypotheses, the cheapest first."""
         with self.cache.lock, torch.inference_mode():
             costs, nll, choices, attention = self._search()
-        return [
-            self._collect(task, costs[k], nll[k], choices[:, :, k], None if attention is None else attention[:, k])
-            for k, task in enumerate(self.tasks)
-        ]
+        found, with_eos = [], self.ensemble.lengths[0].source_with_eos
+        for k, task in enumerate(self.tasks):
+            weights = None if attention is None else attention[:, k, :, : len(task.source.tokens) + with_eos]
+            found.append(traced_back(costs[k], nll[k], choices[:, :, k], self.config.nbest_size, weights))
+        return found
 
     def _parcel(self, padded: bool) -> Parcel:
         """The tensors that `DeviceBeam` takes."""
@@ -70,9 +68,8 @@ class DeviceSearch:
             torch.tensor([task.expected_length for task in self.tasks] + spare, dtype=torch.float32),
             torch.tensor([*MARKERS, *ensemble.blank_tokens]),
         ]
-        for index, member in enumerate(ensemble.lengths):
-            side = Side.from_lists([task.source.ids[index] for task in self.tasks])
-            ids, lengths = map(torch.from_numpy, pad(side, np.arange(count), member.source_with_eos))
+        for index in range(len(networks)):
+            ids, lengths = ensemble.padded([task.source for task in self.tasks], index)
             positions = source_positions(len(ids), _BITS, networks) if padded else len(ids)
             tensors += pad_sources(ids, lengths, positions, rows)
         return Parcel(tensors, ensemble.device)
@@ -101,22 +98,3 @@ class DeviceSearch:
             torch.stack(choices).cpu().numpy(),
             torch.stack(attention).cpu().numpy() if attention else None,
         )
-
-    def _collect(
-        self, task: Task, costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, attention: np.ndarray | None
-    ) -> list[Found]:
-        """Follow one sentence's best hypotheses back through the steps."""
-        length, backwards = len(task.source.tokens) + self.ensemble.lengths[0].source_with_eos, choices[::-1].tolist()
-        best = [slot for slot in np.argsort(costs, kind="stable") if np.isfinite(costs[slot])]
-        found = []
-        for last in best[: self.config.nbest_size]:
-            path = [(PAD, last)]
-            for tokens, parents in backwards:
-                path.append((tokens[path[-1][1]], parents[path[-1][1]]))
-            ids, slots = map(list, zip(*(pair for pair in reversed(path) if pair[0] != PAD), strict=True))
-            weights = None if attention is None else attention[np.arange(len(slots)), slots, :length]
-            finished = ids[-1] == EOS
-            found.append(
-                Found(ids[: len(ids) - finished], float(costs[last]), float(nll[last]), finished, weights, None)
-            )
-        return found

@@ -13,6 +13,8 @@ from torch import Tensor
 from s2s.backends.reference import Backend, Map
 from s2s.config.options import require
 from s2s.config.search import CostConfig
+from s2s.data.batches import pad
+from s2s.data.corpus import Side
 from s2s.model.description import Description, Model
 
 SourceIds = list[list[int]]  # the words, then each factor
@@ -66,6 +68,7 @@ class Ensemble:
         with torch.no_grad():
             self.output_weights = [model.network.output_weights() for model in models]
             self.outputs = [self.backend.loop_linear(*weights) for weights in self.output_weights]
+            self.decoders = [self.backend.whole_decoder(model.network.decoder.plan) for model in models]
         tokenizer, tokens = self.codec.target_tokenizer, self.codec.target_vocab.tokens
         self.blank_tokens = [k for k, token in enumerate(tokens) if len(token) < 3 and not tokenizer.join([token])]
 
@@ -82,6 +85,12 @@ class Ensemble:
             for codec, alike in zip(codecs, self.reads_alike, strict=True)
         ]
         return Source(streams[0], ids)
+
+    def padded(self, sources: Sequence[Source], member: int) -> tuple[Tensor, Tensor]:
+        """One model's ids (S, B, 1 + factors) and lengths, on the host."""
+        side = Side.from_lists([source.ids[member] for source in sources])
+        ids, lengths = pad(side, np.arange(len(sources)), self.lengths[member].source_with_eos)
+        return torch.from_numpy(ids), torch.from_numpy(lengths)
 
     def logprobs(self, outputs: Sequence[Tensor], config: CostConfig, layers: Sequence[Map] = ()) -> Tensor:
         """Each model's decoder output (N, H) to log-probabilities (N, V), or to those of other output `layers`."""

@@ -1,4 +1,4 @@
-"""The one search. A sentence's result does not depend on the others in its batch."""
+"""The plain search, which faster ones are held to. A sentence's result does not depend on the others in its batch."""
 
 import math
 from collections.abc import Sequence
@@ -37,6 +37,37 @@ class Found(NamedTuple):
     place: Place | None  # under rules, where it ends
 
 
+def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray | None, list[int]]:
+    """Their words (B, L), filled up with -1, and the columns of the blank tokens."""
+    given = [task.words for task in tasks if task.words is not None]
+    if not given:
+        return None, ensemble.blank_tokens
+    lists = np.full((len(tasks), max(map(len, given))), -1)
+    for row, words in zip(lists, given, strict=True):
+        row[: len(words)] = words
+    return lists, [len(SPECIAL) + k for k in range(len(ensemble.blank_tokens))]
+
+
+def traced_back(
+    costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, count: int, attention: np.ndarray | None = None
+) -> list[Found]:
+    """A sentence's best hypotheses, from each step's tokens and parents (T, 2, K) and attention (T, K, S)."""
+    best, backwards = (
+        [slot for slot in costs.argsort(kind="stable") if math.isfinite(costs[slot])],
+        choices[::-1].tolist(),
+    )
+    found = []
+    for last in best[:count]:
+        path = [(PAD, last)]
+        for tokens, parents in backwards:
+            path.append((tokens[path[-1][1]], parents[path[-1][1]]))
+        ids, slots = map(list, zip(*(pair for pair in reversed(path) if pair[0] != PAD), strict=True))
+        weights = None if attention is None else attention[np.arange(len(slots)), slots]
+        finished = ids[-1] == EOS
+        found.append(Found(ids[: len(ids) - finished], float(costs[last]), float(nll[last]), finished, weights, None))
+    return found
+
+
 class Search:
     def __init__(self, ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig, with_attention: bool) -> None:
         self.ensemble, self.tasks, self.config, self.with_attention = ensemble, tasks, config, with_attention
@@ -44,12 +75,7 @@ class Search:
         self.expected = np.array([task.expected_length for task in tasks], np.float32)
         self.guides = [Guide(config, task.rules) if task.rules else None for task in tasks]
         self.attention: list[tuple[np.ndarray, np.ndarray]] = []  # by step: sentences (B,), weights (B, W, S)
-        self.lists, self.blank_columns = None, ensemble.blank_tokens
-        if lists := [task.words for task in tasks if task.words is not None]:
-            self.lists = np.full((len(tasks), max(map(len, lists))), -1)
-            for row, words in zip(self.lists, lists, strict=True):
-                row[: len(words)] = words
-            self.blank_columns = [len(SPECIAL) + k for k in range(len(ensemble.blank_tokens))]
+        self.lists, self.blank_columns = shortlists_of(ensemble, tasks)
 
     def run(self) -> list[list[Found]]:
         """For each task, its best hypotheses, the cheapest first."""

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.reference import Map, SearchStep, Shortlisted
+from s2s.backends.decoders import SearchStep
+from s2s.backends.reference import Map, Shortlisted
 from s2s.config.search import SearchConfig
-from s2s.data.batches import pad
-from s2s.data.corpus import Side
 from s2s.inference.ensemble import Ensemble, Source
 from s2s.model.decoder import DecoderState, Decoding
 from s2s.model.seq2seq import Seq2Seq
@@ -64,7 +63,7 @@ class Stepper:
     def __init__(
         self, ensemble: Ensemble, sources: Sequence[Source], config: SearchConfig, lists: np.ndarray | None = None
     ) -> None:
-        self.ensemble, self.config = ensemble, config.cost
+        self.ensemble, self.config, beam_size = ensemble, config.cost, config.beam_size
         self.shortlisted = [
             ensemble.backend.loop_shortlists(*weights, self._tensor(lists))
             for weights in ensemble.output_weights
@@ -72,13 +71,15 @@ class Stepper:
         ]
         self.members: list[_ByPrimitives | _AtOnce] = []
         self.lengths: list[np.ndarray] = []
-        for index, (description, network) in enumerate((m.description, m.network) for m in ensemble.models):
-            side = Side.from_lists([source.ids[index] for source in sources])
-            ids, lengths = pad(side, np.arange(len(sources)), description.lengths.source_with_eos)
-            decoding, state = network.start(ensemble.backend, self._tensor(ids), self._tensor(lengths))
-            whole = decoding.search_step(network.embeddings.target, state, len(sources) * config.beam_size)
-            self.members.append(_AtOnce(whole, len(sources)) if whole else _ByPrimitives(network, decoding, state))
-            self.lengths.append(lengths)
+        for index, (model, whole) in enumerate(zip(ensemble.models, ensemble.decoders, strict=True)):
+            network, (ids, lengths) = model.network, ensemble.padded(sources, index)
+            given = ensemble.backend, ids.to(ensemble.device), lengths.to(ensemble.device)
+            if whole:
+                step = whole.search_step(network.sources(*given), network.embeddings.target, len(sources) * beam_size)
+            self.members.append(
+                _AtOnce(step, len(sources)) if whole else _ByPrimitives(network, *network.start(*given))
+            )
+            self.lengths.append(lengths.numpy())
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.ensemble.device)

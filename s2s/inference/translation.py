@@ -16,7 +16,7 @@ from s2s.config.search import SearchConfig
 from s2s.data.batches import cut
 from s2s.data.reader import read_lines
 from s2s.errors import InputError, in_halves
-from s2s.inference import costs
+from s2s.inference import costs, pooled
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.guidance import Rules
 from s2s.inference.phrases import ImpossiblePhrase, Phrases, Place, Spelling, Trie
@@ -65,6 +65,7 @@ class Translating:
         self.ensemble = ensemble.approximate if config.fast else ensemble
         self.codec, self.config, self.shortlists = ensemble.codec, config, Shortlists(ensemble, config)
         self.attention, self.warn = attention, warn
+        self.is_pooled = not attention and pooled.serves(self.ensemble, config)
         self.with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - self.with_eos if config.max_input_len else ensemble.usual_input
         self.longest = min(wanted, ensemble.longest_source or wanted)
@@ -167,6 +168,8 @@ class Translating:
 
             if supports(tasks, self.config):
                 return DeviceSearch(*given, cache).run()
+        if self.is_pooled and all(map(pooled.takes, tasks)):
+            return pooled.search(self.ensemble, tasks, self.config)
         with torch.inference_mode():
             return Search(*given).run()
 

@@ -7,9 +7,20 @@ import torch
 from torch import Tensor, nn
 
 from s2s.attention import Memory, MlpAttention, make_attention
-from s2s.backends.reference import Backend, DecoderPlan, SearchStep, State, StepMasks, WholeDecoder
+from s2s.backends.decoders import DecoderPlan, Sources
+from s2s.backends.reference import Backend, State
 from s2s.config.model import ModelConfig
-from s2s.layers import LayerNorm, Linear, Rates, amplitude, drop_embeddings, dropout_mask, optional_norm, parameter, scaled
+from s2s.layers import (
+    LayerNorm,
+    Linear,
+    Rates,
+    amplitude,
+    drop_embeddings,
+    dropout_mask,
+    optional_norm,
+    parameter,
+    scaled,
+)
 from s2s.rnn import Cell, CellStep
 
 
@@ -77,6 +88,30 @@ class Decoder(nn.Module):
         layers = tuple(tuple(parts[k : k + count]) for k in range(0, len(parts), count))
         return DecoderState(zeros, layers, self.attention.start(memory))
 
+    def plan(self) -> DecoderPlan | None:
+        """If it is of the kind that a backend may run whole."""
+        config, attention = self.config, self.attention
+        plain = not (config.rnn_context_gating or config.has_lhuc("decoder"))
+        if not (plain and isinstance(attention, MlpAttention) and not attention.coverage):
+            return None
+        score_norm, top_norm = (n.weights if isinstance(n, LayerNorm) else None for n in (attention.norm, self.norm))
+        return DecoderPlan(
+            [cell.weights() for cell in self.layers if isinstance(cell, Cell)],
+            [config.is_residual(index) for index in range(len(self.layers))],
+            self.attends_after,
+            self.query_has_word,
+            attention.query.weight,
+            attention.score.weight[0],
+            score_norm,
+            self.hidden.weight,
+            self.hidden.bias,
+            top_norm,
+        )
+
+    def sources(self, memory: Memory, keys: Tensor, start: DecoderState) -> Sources:
+        suffix = memory.last if self.config.rnn_enc_last_hidden_concat_to_embedding else None
+        return Sources(keys, memory.states, memory.lengths, start.layers, suffix)
+
 
 class Decoding:
     """The decoder at work on one batch of sources."""
@@ -101,7 +136,8 @@ class Decoding:
         """Go on with some of the sources only. For search, where there is no dropout."""
         self._attend_to(self.memory.select(sentences), self.keys.index_select(0, sentences))
 
-    def _inputs(self, embedded: Tensor) -> tuple[Tensor, StepMasks]:
+    def _inputs(self, embedded: Tensor) -> tuple[Tensor, Tensor | None, list[Tensor | None]]:
+        """For all steps: the first layer's known input, and masks for the top layer and each layer's candidates."""
         (steps, rows, _), size = embedded.shape, self.config.rnn_num_hidden
         embedded = drop_embeddings(embedded, self.rates)
         if self.config.rnn_enc_last_hidden_concat_to_embedding:
@@ -109,50 +145,26 @@ class Decoding:
             embedded = torch.cat([embedded, last.expand(steps, -1, -1)], -1)
         top = dropout_mask(embedded, self.rates.output, steps, rows, 2 * size)
         candidates = [dropout_mask(embedded, self.rates.recurrent, steps, rows, size) for _ in self.cells]
-        return embedded, StepMasks(top, candidates)
+        return embedded, top, candidates
 
     def words(self, embedded: Tensor) -> Sequence[Word]:
         """Target embeddings (T, N, E) to the input of each step."""
-        embedded, masks = self._inputs(embedded)
-        by_step = ([None] * len(embedded) if mask is None else mask.unbind() for mask in (masks.top, *masks.candidates))
+        embedded, top, candidates = self._inputs(embedded)
+        by_step = ([None] * len(embedded) if mask is None else mask.unbind() for mask in (top, *candidates))
         parts = zip(embedded.unbind(), self.cells[0].map_known(embedded), *by_step, strict=True)
-        return [Word(word, mapped, top, candidates) for word, mapped, top, *candidates in parts]
-
-    def _plan(self, start: DecoderState) -> DecoderPlan | None:
-        decoder, config, attention = self.decoder, self.config, self.decoder.attention
-        plain = not (config.rnn_context_gating or config.has_lhuc("decoder"))
-        if not (plain and isinstance(attention, MlpAttention) and not attention.coverage):
-            return None
-        norm, top_norm = (n.weights if isinstance(n, LayerNorm) else None for n in (attention.norm, decoder.norm))
-        return DecoderPlan(
-            [cell.as_layer(config.is_residual(index)) for index, cell in enumerate(self.cells)],
-            decoder.attends_after,
-            decoder.query_has_word,
-            attention.query.weight,
-            (self.keys, self.memory.states, self.memory.lengths, attention.score.weight[0], norm),
-            decoder.hidden.weight,
-            decoder.hidden.bias,
-            top_norm,
-            start.layers,
-        )
-
-    def _whole(self, start: DecoderState) -> WholeDecoder | None:
-        return self.backend.whole_decoder(lambda: self._plan(start))
+        return [Word(word, mapped, mask, masks) for word, mapped, mask, *masks in parts]
 
     def follow(self, embedded: Tensor, start: DecoderState) -> Tensor:
         """All steps: target embeddings (T, B, E) to outputs (T, B, H)."""
-        if whole := self._whole(start):
-            return whole.follow(*self._inputs(embedded))
+        if whole := self.backend.whole_decoder(self.decoder.plan):
+            words, top, candidates = self._inputs(embedded)
+            masks = [cell.masks(part) for cell, part in zip(self.cells, candidates, strict=True)]
+            return whole.follow(self.decoder.sources(self.memory, self.keys, start), words, masks, top)
         state, outputs = start, []
         for word in self.words(embedded):
             state, _ = self.step(word, state)
             outputs.append(state.output)
         return torch.stack(outputs)
-
-    def search_step(self, embeddings: Tensor, start: DecoderState, most: int) -> SearchStep | None:
-        """For up to `most` hypotheses, if the backend can take a whole step at once."""
-        whole, joins_last = self._whole(start), self.config.rnn_enc_last_hidden_concat_to_embedding
-        return whole.search(embeddings, self.memory.last if joins_last else None, most) if whole else None
 
     def step(self, word: Word, state: DecoderState) -> tuple[DecoderState, Tensor]:
         """The next state, and the attention weights (N, S)."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from s2s.backends.decoders import Sources
 from s2s.backends.reference import Backend, Loss
 from s2s.config.model import DropoutConfig, ModelConfig
 from s2s.data.batches import Batch
@@ -51,6 +52,11 @@ class Seq2Seq(nn.Module):
         """Encode source ids (S, B, 1 + factors)."""
         memory = self.encoder(backend, self.embeddings.embed_source(source), lengths, _rates(dropout, 0))
         return Decoding(self.decoder, backend, memory, _rates(dropout, 1)), self.decoder.first_state(backend, memory)
+
+    def sources(self, backend: Backend, source: Tensor, lengths: Tensor) -> Sources:
+        """As `start`, for a search by a `WholeDecoder`."""
+        decoder, memory = self.decoder, self.encoder(backend, self.embeddings.embed_source(source), lengths, Rates())
+        return decoder.sources(memory, decoder.attention.keys(backend, memory), decoder.first_state(backend, memory))
 
     def steps(
         self, backend: Backend, batch: Batch, dropout: DropoutConfig | None = None

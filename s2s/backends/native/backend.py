@@ -6,15 +6,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from s2s.backends.decoders import DecoderPlan, WholeDecoder
 from s2s.backends.fused import FusedBackend
 from s2s.backends.fused_layer import SUMMED
 from s2s.backends.matrices import Matrix
 from s2s.backends.native import loops
 from s2s.backends.native.arena import Arena
+from s2s.backends.native.decoder import NativeDecoder
 from s2s.backends.native.kernels import BF16, FP32, INT8, NativeKernels, NativeMatrix, checked
 from s2s.backends.native.library import Library, cpu_description, load_library
 from s2s.backends.native.tape import Workshop
-from s2s.backends.reference import Backend, CellMap, CellWeights, DecoderPlan, Shortlisted, WholeDecoder
+from s2s.backends.reference import Backend, CellMap, CellWeights, Shortlisted
 
 
 def has_amx() -> bool:
@@ -78,8 +80,8 @@ class NativeBackend(FusedBackend):
 
     def whole_decoder(self, plan: Callable[[], DecoderPlan | None]) -> WholeDecoder | None:
         made = plan()
-        workshop = self._workshop(made.layers[0].cell.kind) if made else None
-        return loops.Decoder(workshop, made) if made and workshop else None
+        workshop = self._workshop(made.cells[0].kind) if made else None
+        return NativeDecoder(workshop, made) if made and workshop else None
 
     def loop_cell(self, cell: CellWeights) -> CellMap:
         step = super().loop_cell(cell)

@@ -123,12 +123,17 @@ class NativeMatrix(Matrix):
         self.scales = F.pad(torch.stack([scales[:, 0].view(torch.int32), offsets]), (0, -outputs % self.run.width))
         return values.view(torch.int32)
 
+    def listing(self, bias: Tensor, lists: Tensor) -> tuple[int | Tensor | None, ...]:
+        """The arguments of `listed_logits` that stay the same from step to step."""
+        words = self.words
+        scales, offsets = (None, None) if self.scales is None else self.scales
+        sizes = INT8 if self.kind == INT8 else FP32, self.weight.shape[1], words.shape[1], lists.shape[1]
+        return *sizes, words, scales, bias, offsets, lists
+
     def listed(self, bias: Tensor, lists: Tensor, x: Tensor, owners: Tensor) -> Tensor:
         """A step of `Backend.loop_shortlists`."""
-        words, out = self.words, empty(x.shape[0], lists.shape[1])
-        scales, offsets = (None, None) if self.scales is None else self.scales
-        sizes = INT8 if self.kind == INT8 else FP32, *x.shape, words.shape[1], lists.shape[1]
-        self.run("listed_logits", *sizes, checked(x), words, scales, bias, offsets, lists, owners.long(), out)
+        out = empty(x.shape[0], lists.shape[1])
+        self.run("listed_logits", x.shape[0], checked(x), owners.long(), out, *self.listing(bias, lists))
         return out
 
     @functools.cached_property

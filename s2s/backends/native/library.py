@@ -32,9 +32,10 @@ _SIGNATURES = {  # after the number of threads
     "cross_entropy": "pnnpdnp",
     "log_softmax": "pnn",
     "top": "pnnnpp",
-    "listed_logits": "nnnnn" + 8 * "p",
+    "listed_logits": "npppnnnn" + 5 * "p",
     "squash_all": "ppn",
     "combine": "nnpnppnpnpn",
+    "search": "pnn",
     "run_program": "pnnnn",
 }
 
@@ -46,7 +47,9 @@ class Library:
         self.width: int = compiled.panel_width()
         self.kinds: int = compiled.product_kinds()
         self.functions = {name: getattr(compiled, name) for name in _SIGNATURES}
-        self.addresses = {name: ctypes.cast(entry, ctypes.c_void_p).value or 0 for name, entry in self.functions.items()}
+        self.addresses = {
+            name: ctypes.cast(entry, ctypes.c_void_p).value or 0 for name, entry in self.functions.items()
+        }
         for name, letters in _SIGNATURES.items():
             self.functions[name].argtypes = [_TYPES[letter] for letter in "n" + letters]
 

@@ -61,7 +61,7 @@ class Program:
         column: int = 0,
         picks: Tensor | None = None,
     ) -> None:
-        """target = source[picks] * mask + addend. The wider of source and target begins at `column`, as the mask does."""
+        """target = source[picks] * mask + addend. The mask, and the wider of source and target, begin at `column`."""
         size = min(width(source), width(target))
         reading, writing = (at(rows, column if width(rows) > size else 0) for rows in (source, target))
         others = at(mask, column), width(mask), at(addend), width(addend)

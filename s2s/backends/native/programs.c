@@ -1,4 +1,5 @@
 /* Runs a list of kernel calls at each step of a time loop, and moves rows between their operands. */
+#pragma once
 #include "common.h"
 
 enum { ARGUMENTS = 19, MOVED_ROWS = 16 };

@@ -84,9 +84,9 @@ static void listed_rows(const void *arguments, long first, float *scratch) {
 }
 
 /* Each token's weights are `words` long, a multiple of 16, filled up with zeros. A list's -1 gives minus infinity. */
-int listed_logits(long threads, long kind, long rows, long size, long words, long width, const float *x,
-                  const Word *weights, const float *scales, const float *bias, const Word *offsets, const long *lists,
-                  const long *owners, float *logits) {
+int listed_logits(long threads, long rows, const float *x, const long *owners, float *logits, long kind, long size,
+                  long words, long width, const Word *weights, const float *scales, const float *bias,
+                  const Word *offsets, const long *lists) {
     Listed p = {kind, rows, size, words, width, x, weights, scales, bias, offsets, lists, owners, logits};
     return share_out(threads, listed_rows, &p, rows, TOGETHER * words, rows * width * words / 8);
 }

@@ -37,7 +37,7 @@ class Gradient:
 
 @dataclass
 class Value:
-    """`data` is (T, N, n) if it is kept for all steps, else (N, n). A state before and after a step has one gradient."""
+    """`data` is (T, N, n) if kept for all steps, else (N, n). A state before and after a step has one gradient."""
 
     data: Tensor
     grad: Gradient = field(default_factory=Gradient)
@@ -204,7 +204,9 @@ class Tape:
         self.operations.append(lambda back: back.afterwards.append(lambda: gradients(back)))
         return Value(result)
 
-    def product(self, x: Value, weight: Tensor, bias: Tensor | None, into: Value | None = None, first: int = 0) -> Value:
+    def product(
+        self, x: Value, weight: Tensor, bias: Tensor | None = None, into: Value | None = None, first: int = 0
+    ) -> Value:
         """Of a kept value. It has a bias or is added `into` another product; then it may begin at a later step."""
         matrix, (outputs, inputs), value = self._matrix(weight), weight.shape, into or self.new(len(weight))
         addend = (at(into.data), outputs) if into else (None if bias is None else checked(bias), 0)
@@ -222,6 +224,12 @@ class Tape:
         self.operations.append(reverse)
         return value
 
+    def listed(self, x: Value, weight: Tensor, bias: Tensor, lists: Tensor, owners: Tensor) -> Value:
+        """For search: a step of `Backend.loop_shortlists`."""
+        value, operands = self.new(width(lists)), self._matrix(weight).listing(checked(bias), lists)
+        self.program.add("listed_logits", self.program.rows, x.data, owners, value.data, *operands)
+        return value
+
     def cell(
         self,
         kind: str,
@@ -234,7 +242,7 @@ class Tape:
         """As `Kernels.cell_forward`, of one product or two, into the `new` state."""
         a, b = at(products[0].data), at(products[1].data) if len(products) > 1 else None
         sizes = KINDS[kind], self.program.rows, width(new[0].data), width(norms)
-        given = *sizes, a, b, old and at(old.data), None if mask is None else at(checked(mask)), norms
+        given = *sizes, a, b, at(old.data) if old else None, None if mask is None else at(checked(mask)), norms
         self.program.add("cell", *given, *(at(part.data) for part in new))
 
         def reverse(back: Backward) -> None:

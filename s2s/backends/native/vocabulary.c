@@ -1,4 +1,5 @@
 /* Work on rows as wide as the vocabulary: the loss, and what search needs. */
+#pragma once
 #include "common.h"
 
 typedef struct { float *logits; long size; const long *labels; float smoothing; long with_gradient; float *shares; } Loss;

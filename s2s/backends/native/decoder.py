@@ -1,0 +1,111 @@
+"""A `WholeDecoder` on the C kernels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from s2s.backends.decoders import DecoderPlan, LayerMasks, Pool, PoolPlan, SearchStep, Sources
+from s2s.backends.kernels import pack_norms
+from s2s.backends.native.arena import empty
+from s2s.backends.native.loops import Carried, Cell, run_loop
+from s2s.backends.native.pool import NativePool, Recorded
+from s2s.backends.native.program import width
+from s2s.backends.native.tape import Tape, Value, Workshop
+
+
+class NativeDecoder:
+    def __init__(self, workshop: Workshop, plan: DecoderPlan) -> None:
+        self.workshop, self.plan, self.size = workshop, plan, len(plan.top_weight)
+        self.cells = [Cell.of(cell) for cell in plan.cells]
+        self.scorer = torch.stack([plan.score_vector, *(plan.score_norm or ())])
+        self.top_norm = pack_norms([plan.top_norm] if plan.top_norm else [])
+
+    def _step(
+        self,
+        tape: Tape,
+        sources: Sources,
+        word: Value,
+        output: Carried,
+        states: Sequence[Sequence[Carried]],
+        masks: Sequence[LayerMasks],
+        top_masks: Tensor | None = None,
+        owners: Tensor | None = None,
+    ) -> Tensor:
+        """Records a step, and returns where its attention weights will be."""
+        plan, x, context = self.plan, output[0], list[Value]()
+        for index, (cell, state, mask) in enumerate(zip(self.cells, states, masks, strict=True)):
+            inputs = tape.join([x, *context] if index else [word, x], mask.inputs)
+            h = cell.record(tape, tape.product(inputs, cell.input_weight, cell.input_bias), state, mask)
+            x = tape.add(x, h) if plan.residual[index] else h
+            if index == plan.attends_after:
+                query = tape.product(tape.join([word, x] if plan.query_has_word else [x], None), plan.query_weight)
+                attended, weights = tape.attention(query, *sources[:3], self.scorer, owners)
+                context.append(attended)
+        top = tape.product(tape.join([x, *context], top_masks), plan.top_weight, plan.top_bias)
+        tape.cell("tanh", [top], None, None, self.top_norm, [output[1]])
+        return weights
+
+    def follow(self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None) -> Tensor:
+        def record(tape: Tape) -> Value:
+            output = tape.state(self.size, None, kept=True)
+            states = [[tape.state(self.size, part) for part in state] for state in sources.start]
+            self._step(tape, sources, tape.given(words), output, states, masks, top_masks)
+            return output[1]
+
+        plan = self.plan
+        given = [words, *sources[:2], plan.query_weight, self.scorer, plan.top_weight, plan.top_bias, self.top_norm]
+        given += [part for cell, state in zip(self.cells, sources.start, strict=True) for part in (*cell[1:], *state)]
+        return run_loop(self.workshop, words.shape[0], words.shape[1], record, given)
+
+    def _search_step(
+        self, tape: Tape, sources: Sources, embeddings: Tensor, picks: np.ndarray
+    ) -> tuple[Sources, Value, Tensor]:
+        """The start states are moved to rows after the tape's own. Returns them so, the output and the attention."""
+        tokens, parents, owners = map(torch.from_numpy, picks)
+
+        def carried(start: Tensor) -> tuple[Carried, Tensor]:
+            rows = empty(tape.rows + len(sources.lengths), self.size)
+            return (tape.picked([(rows, parents)]), Value(rows)), rows[tape.rows :].copy_(start)
+
+        suffix = [] if sources.word_suffix is None else [(sources.word_suffix, owners)]
+        word, (output, _) = tape.picked([(embeddings, tokens), *suffix]), carried(embeddings.new_zeros(()))
+        states, start = zip(*(zip(*map(carried, state), strict=True) for state in sources.start), strict=True)
+        weights = self._step(tape, sources, word, output, states, [LayerMasks()] * len(states), owners=owners)
+        return sources._replace(start=start), output[1], weights
+
+    def search_step(self, sources: Sources, embeddings: Tensor, most: int) -> SearchStep:
+        tape, picks = Tape(self.workshop, None, most, training=False), np.zeros((3, most), np.int64)
+        _, output, weights = self._search_step(tape, sources, embeddings, picks)
+        sentences, offset = len(sources.lengths), most
+        limits = np.array([[len(embeddings)], [most + sentences], [sentences]], np.uint64)
+
+        def step(tokens: np.ndarray, parents: np.ndarray, owners: np.ndarray) -> tuple[Tensor, Tensor]:
+            nonlocal offset
+            rows = len(tokens)
+            picks[:, :rows], offset = (tokens, parents + offset, owners), 0
+            assert (picks.view(np.uint64) < limits).all()
+            tape.program.run(range(rows, rows + 1))
+            return output.data[:rows], weights[:rows]
+
+        return step
+
+    def pool(self, plan: PoolPlan, embeddings: Tensor, projection: Tensor | None, weight: Tensor, bias: Tensor) -> Pool:
+        most, suffix = plan.slots * plan.beam_size, width(self.cells[0].input_weight) - self.size - width(embeddings)
+        tape, picks = Tape(self.workshop, None, most, training=False), np.zeros((3, most), np.int64)
+        blank = Sources(
+            empty(plan.slots, plan.positions, width(self.scorer)),
+            empty(plan.slots, plan.positions, self.size),
+            torch.zeros(plan.slots, dtype=torch.int64, device="cpu"),
+            [(embeddings.new_zeros(()),) * cell.state_count for cell in self.cells],
+            empty(plan.slots, suffix) if suffix else None,
+        )
+        sources, x, _ = self._search_step(tape, blank, embeddings, picks)
+        x = x if projection is None else tape.product(x, projection)
+        lists = np.zeros((plan.slots, plan.list_length), np.int64) if plan.list_length else None
+        if lists is None:
+            logits = tape.product(x, weight, bias)
+        else:
+            logits = tape.listed(x, weight, bias, torch.from_numpy(lists), torch.from_numpy(picks[2]))
+        return NativePool(plan, Recorded(tape.program, picks, sources, most, lists, logits.data))

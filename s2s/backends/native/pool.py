@@ -1,0 +1,75 @@
+"""A `Pool` on search.c."""
+
+import ctypes
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from s2s.backends.decoders import PoolPlan, Sources
+from s2s.backends.native.program import Program
+
+WIDEST_BEAM = 64  # as in search.c, which the three records below follow too
+_HYPOTHESIS = np.dtype([("cost", "f4"), ("nll", "f4"), ("done", "i4"), ("token", "i4"), ("row", "i4")])
+_SENTENCE = np.dtype([("step", "i4"), ("limit", "i4"), ("expected", "f4")])
+
+
+class _Pool(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_long * 10), ("rules", ctypes.c_double * 4), ("arrays", ctypes.c_void_p * 13))
+
+
+class Recorded(NamedTuple):
+    """A decoder's step and output layer. The start of slot s lies in row s of `sources`, which is `first_start` + s."""
+
+    program: Program
+    picks: np.ndarray  # (3, N): what the program takes, as a `SearchStep` does
+    sources: Sources
+    first_start: int
+    lists: np.ndarray | None
+    logits: Tensor
+
+
+def _arrays(sources: Sources) -> list[np.ndarray]:
+    """numpy copies small arrays faster, and without letting go of the interpreter's lock."""
+    parts = *sources[:3], *(part for state in sources.start for part in state), sources.word_suffix
+    return [part.numpy() for part in parts if part is not None]
+
+
+class NativePool:
+    def __init__(self, plan: PoolPlan, step: Recorded) -> None:
+        rows, columns = step.logits.shape
+        assert plan.beam_size <= WIDEST_BEAM and max((*plan.markers, *plan.blank_columns)) < columns
+        self.plan, self.step, self.sources = plan, step, _arrays(step.sources)
+        self.sentences = np.zeros(plan.slots, _SENTENCE)
+        self.beams = np.zeros((plan.slots, plan.beam_size), _HYPOTHESIS)
+        self.history = np.empty((plan.slots, plan.steps, 2, plan.beam_size), np.int32)
+        blanks = np.array([plan.blank_tokens, plan.blank_columns], np.int64)
+        offers = np.empty((rows, plan.beam_size), np.float32), np.empty((rows, plan.beam_size), np.int64)
+        self.held = np.frombuffer(step.program.words, np.int64), *blanks, step.lists, self.sentences, self.beams
+        self.held += self.history, *step.picks, step.logits.numpy(), *offers
+        counts = plan.slots, plan.steps, plan.beam_size, columns, plan.stops_at_first, *plan.markers
+        self.record = _Pool(
+            (*counts, blanks.shape[1], len(step.program.held)),
+            (plan.prune, plan.penalty_alpha, plan.penalty_beta, plan.brevity_weight),
+            tuple(None if array is None else array.ctypes.data for array in self.held),
+        )
+
+    def begin(
+        self, slots: np.ndarray, sources: Sources, limits: np.ndarray, expected: np.ndarray, lists: np.ndarray | None
+    ) -> None:
+        assert not self.sentences["limit"][slots].any() and limits.min() > 0 and limits.max() <= self.plan.steps
+        for ours, theirs in zip(self.sources, _arrays(sources), strict=True):
+            (ours[:, : theirs.shape[1]] if ours.ndim == 3 else ours)[slots] = theirs
+        if self.step.lists is not None:
+            self.step.lists[slots] = lists
+        self.sentences[slots] = [(0, *pair) for pair in zip(limits, expected, strict=True)]
+        self.beams[slots] = np.inf, np.inf, True, 0, 0
+        self.beams[slots, 0] = [(0, 0, False, self.plan.markers[1], self.step.first_start + slot) for slot in slots]
+
+    def run(self, steps: int, ends: int) -> list[int]:
+        busy = self.sentences["limit"] > 0
+        self.step.program.library("search", ctypes.addressof(self.record), steps, ends)
+        return [int(slot) for slot in np.flatnonzero(busy & (self.sentences["limit"] == 0))]
+
+    def result(self, slot: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.beams["cost"][slot], self.beams["nll"][slot], self.history[slot, : self.sentences["step"][slot]]
