@@ -28,7 +28,7 @@ setup(
     ],
     extras_require={
         "plot": ["matplotlib>=3.8"],
-        "serve": ["fastapi>=0.110", "pydantic>=2.6", "uvicorn>=0.29"],
+        "serve": ["fastapi>=0.110", "httptools>=0.6.3", "pydantic>=2.6", "uvicorn>=0.29"],
         "dev": [
             "httpx",
             "hypothesis",

@@ -1,5 +1,6 @@
 """Serve a model over HTTP: POST /translate, GET /health, and a page at / to try it on."""
 
+import gc
 import importlib.util
 import logging
 import socket
@@ -46,7 +47,8 @@ def _serve(given: dict[str, Any]) -> None:
     with _listen(config) as listener:
         host, port = listener.getsockname()[:2]
         logger.info("Listening on http://%s:%d/", f"[{host}]" if ":" in host else host, port)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+        gc.freeze()  # or the collector would halt all requests to walk through the framework and the model
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, ws="none")).run([listener])
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from s2s.backends.reference import CellWeights, Norm, State
 
+WIDEST_BEAM = 64  # in a pool
+
 
 class DecoderPlan(NamedTuple):
     """The weights of a decoder with MLP attention and a tanh layer on top."""
@@ -64,16 +66,14 @@ class PoolPlan(NamedTuple):
 
 
 class Pool(Protocol):
-    """Beam searches that take their steps together. Each has a slot, and can begin while others are under way."""
+    """The beam searches of a batch, with a slot for each sentence. It can serve one batch after another."""
 
-    def begin(
-        self, slots: np.ndarray, sources: Sources, limits: np.ndarray, expected: np.ndarray, lists: np.ndarray | None
-    ) -> None:
-        """With each one's most steps, expected length and shortlist."""
+    def begin(self, sources: Sources, limits: np.ndarray, expected: np.ndarray, lists: np.ndarray | None) -> None:
+        """With each sentence's most steps, expected length and shortlist."""
         ...
 
-    def run(self, steps: int, ends: int) -> list[int]:
-        """Up to `steps` steps, or until `ends` searches have ended. Returns the slots that this has freed."""
+    def run(self, steps: int) -> bool:
+        """Up to so many steps. Returns whether any search goes on."""
         ...
 
     def result(self, slot: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from s2s.inference.results import Hypothesis, Request, Score, Translation
 
 NEED_ATTENTION = ("translation_with_alignments", "translation_with_alignment_matrix", "align_text", "align_plot")
 # JSON allows these bare, but many readers take them for line ends. A lone surrogate cannot be encoded.
-_ESCAPES = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029, *range(0xD800, 0xE000))}
+_ESCAPED = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
+_JSON = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False)
 
 
 def _finite(value: Any) -> Any:
@@ -25,7 +27,11 @@ def _finite(value: Any) -> Any:
 
 def to_json(fields: dict[str, Any]) -> str:
     """One line of valid JSON, in which an infinite score is null."""
-    return json.dumps(_finite(fields), sort_keys=True, ensure_ascii=False).translate(_ESCAPES)
+    try:
+        text = _JSON.encode(fields)
+    except ValueError:
+        text = _JSON.encode(_finite(fields))
+    return _ESCAPED.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _by_source(hypothesis: Hypothesis, translation: Translation) -> np.ndarray:

@@ -1,74 +1,77 @@
 """Plain search by a backend that takes its steps without Python. It finds what `Search` finds."""
 
+import contextlib
+from collections import deque
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from s2s.backends.decoders import PoolPlan
+from s2s.backends.decoders import WIDEST_BEAM, Pool, PoolPlan
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search import Found, Task, shortlists_of, traced_back
 
-WIDEST_BEAM, MOST_STEPS = 64, 4096
+MOST_STEPS = 4096
 _STEPS_AT_ONCE = 32  # signals are handled in between
 
-Key = TypeVar("Key")
+
+class _Room(NamedTuple):
+    sentences: int
+    positions: int
+    steps: int
+    list_length: int
 
 
-def serves(ensemble: Ensemble, config: SearchConfig) -> bool:
-    plain = not (config.sampling or config.replace_unknown or config.cost.softmax_temperature)
-    return plain and config.beam_size <= WIDEST_BEAM and len(ensemble.decoders) == 1 and all(ensemble.decoders)
+_SMALL = _Room(16, 64, 256, 0)  # setting up a pool costs as much as searching a sentence, so ones of this size are kept
+_MOST_KEPT_LOGITS = 2**22
 
 
-def takes(task: Task) -> bool:
-    return task.rules is None and task.limit <= MOST_STEPS
+class PooledSearch:
+    """Several threads may use it at once."""
 
-
-class Searches(Generic[Key]):
-    """Up to `slots` at a time, for sources of up to `tokens` and outputs of up to `steps`.
-
-    With shortlists, `listed` must be the tasks that all begin together.
-    """
-
-    @torch.inference_mode()
-    def __init__(
-        self, ensemble: Ensemble, config: SearchConfig, slots: int, tokens: int, steps: int, listed: Sequence[Task] = ()
-    ) -> None:
+    def __init__(self, ensemble: Ensemble, config: SearchConfig) -> None:
         self.ensemble, self.config, self.network = ensemble, config, ensemble.models[0].network
-        self.lists, blank_columns = shortlists_of(ensemble, listed)
-        room = slots, tokens + 1, steps, 0 if self.lists is None else self.lists.shape[1]
+        self.keeps = _SMALL.sentences * config.beam_size * len(ensemble.codec.target_vocab) <= _MOST_KEPT_LOGITS
+        self.idle = deque[Pool](maxlen=2)
+
+    def supports(self, tasks: Sequence[Task]) -> bool:
+        config, decoders = self.config, self.ensemble.decoders
+        plain = config.beam_size <= WIDEST_BEAM and not config.cost.softmax_temperature
+        unruled = all(task.rules is None and task.limit <= MOST_STEPS for task in tasks)
+        return plain and unruled and len(decoders) == 1 and decoders[0] is not None
+
+    def _new_pool(self, room: _Room, blank_columns: Sequence[int]) -> Pool:
+        ensemble, config, cost = self.ensemble, self.config, self.config.cost
         beam = config.beam_size, config.beam_search_stop == "first", config.beam_prune
-        cost = config.cost.length_penalty_alpha, config.cost.length_penalty_beta, config.cost.brevity_penalty_weight
-        plan = PoolPlan(*room, *beam, *cost, (PAD, BOS, EOS), ensemble.blank_tokens, blank_columns)
-        (decoder,), projection = ensemble.decoders, self.network.output.projection
+        penalties = cost.length_penalty_alpha, cost.length_penalty_beta, cost.brevity_penalty_weight
+        plan = PoolPlan(*room, *beam, *penalties, (PAD, BOS, EOS), ensemble.blank_tokens, blank_columns)
+        decoder, projection = ensemble.decoders[0], self.network.output.projection
         assert decoder
         output = projection.weight if projection else None, *ensemble.output_weights[0]
-        self.pool = decoder.pool(plan, self.network.embeddings.target, *output)
-        self.free, self.keys = list(range(slots)), dict[int, Key]()
+        return decoder.pool(plan, self.network.embeddings.target, *output)
+
+    def _small_pool(self) -> Pool:
+        with contextlib.suppress(IndexError):
+            return self.idle.pop()
+        return self._new_pool(_SMALL, self.ensemble.blank_tokens)
 
     @torch.inference_mode()
-    def begin(self, keys: Sequence[Key], tasks: Sequence[Task]) -> None:
-        sources = self.network.sources(self.ensemble.backend, *self.ensemble.padded([t.source for t in tasks], 0))
-        slots, self.free = self.free[: len(tasks)], self.free[len(tasks) :]
-        self.keys.update(zip(slots, keys, strict=True))
-        limits, expected = np.array([t.limit for t in tasks]), np.array([t.expected_length for t in tasks])
-        self.pool.begin(np.array(slots), sources, limits, expected, self.lists)
-
-    def run(self, steps: int, ends: int) -> list[tuple[Key, list[Found]]]:
-        """Up to `steps` steps, or until `ends` searches have ended. Returns those that have."""
-        ended = self.pool.run(steps, ends)
-        self.free[:0] = ended
-        return [(self.keys.pop(slot), traced_back(*self.pool.result(slot), self.config.nbest_size)) for slot in ended]
-
-
-def search(ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig) -> list[list[Found]]:
-    """For each task, its best hypotheses, the cheapest first."""
-    room = len(tasks), max(len(task.source.tokens) for task in tasks), max(task.limit for task in tasks)
-    searches, found = Searches[int](ensemble, config, *room, tasks), dict[int, list[Found]]()
-    searches.begin(range(len(tasks)), tasks)
-    while searches.keys:
-        found.update(searches.run(_STEPS_AT_ONCE, len(tasks)))
-    return [found[k] for k in range(len(tasks))]
+    def run(self, tasks: Sequence[Task]) -> list[list[Found]]:
+        """For each task, its best hypotheses, the cheapest first."""
+        ensemble, limits = self.ensemble, np.array([task.limit for task in tasks])
+        sources = self.network.sources(ensemble.backend, *ensemble.padded([task.source for task in tasks], 0))
+        lists, blank_columns = shortlists_of(ensemble, tasks)
+        room = _Room(len(tasks), sources.keys.shape[1], int(limits.max()), 0 if lists is None else lists.shape[1])
+        is_small = self.keeps and all(size <= most for size, most in zip(room, _SMALL, strict=True))
+        pool = self._small_pool() if is_small else self._new_pool(room, blank_columns)
+        pool.begin(sources, limits, np.array([task.expected_length for task in tasks]), lists)
+        del sources
+        while pool.run(_STEPS_AT_ONCE):
+            pass
+        found = [traced_back(*pool.result(k), self.config.nbest_size) for k in range(len(tasks))]
+        if is_small:
+            self.idle.append(pool)
+        return found

@@ -16,11 +16,12 @@ from s2s.config.search import SearchConfig
 from s2s.data.batches import cut
 from s2s.data.reader import read_lines
 from s2s.errors import InputError, in_halves
-from s2s.inference import costs, pooled
+from s2s.inference import costs
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.guidance import Rules
 from s2s.inference.phrases import ImpossiblePhrase, Phrases, Place, Spelling, Trie
 from s2s.inference.pieces import Piece, assemble, split
+from s2s.inference.pooled import PooledSearch
 from s2s.inference.results import Request, Translation
 from s2s.inference.search import Found, Search, Task
 from s2s.inference.shortlists import Shortlists
@@ -59,13 +60,13 @@ class _Line:
 
 
 class Translating:
-    """An ensemble with one choice of search options. It keeps nothing between calls."""
+    """An ensemble with one choice of search options. No call affects another."""
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig, attention: bool = False, warn: bool = True) -> None:
         self.ensemble = ensemble.approximate if config.fast else ensemble
         self.codec, self.config, self.shortlists = ensemble.codec, config, Shortlists(ensemble, config)
         self.attention, self.warn = attention, warn
-        self.is_pooled = not attention and pooled.serves(self.ensemble, config)
+        self.pooled = PooledSearch(self.ensemble, config)
         self.with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - self.with_eos if config.max_input_len else ensemble.usual_input
         self.longest = min(wanted, ensemble.longest_source or wanted)
@@ -162,14 +163,15 @@ class Translating:
         return in_halves(self._search, tasks, "lower --beam-size or --max-input-len")
 
     def _search(self, tasks: Sequence[Task]) -> list[list[Found]]:
-        given = self.ensemble, tasks, self.config, self.attention or self.config.replace_unknown
+        with_attention = self.attention or self.config.replace_unknown
+        given = self.ensemble, tasks, self.config, with_attention
         if cache := self.ensemble.search_cache:
             from s2s.inference.device_search import DeviceSearch, supports
 
             if supports(tasks, self.config):
                 return DeviceSearch(*given, cache).run()
-        if self.is_pooled and all(map(pooled.takes, tasks)):
-            return pooled.search(self.ensemble, tasks, self.config)
+        if not with_attention and self.pooled.supports(tasks):
+            return self.pooled.run(tasks)
         with torch.inference_mode():
             return Search(*given).run()
 

@@ -35,7 +35,7 @@ _SIGNATURES = {  # after the number of threads
     "listed_logits": "npppnnnn" + 5 * "p",
     "squash_all": "ppn",
     "combine": "nnpnppnpnpn",
-    "search": "pnn",
+    "search": "pn",
     "run_program": "pnnnn",
 }
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from s2s.backends.decoders import PoolPlan, Sources
+from s2s.backends.decoders import WIDEST_BEAM, PoolPlan, Sources
 from s2s.backends.native.program import Program
 
-WIDEST_BEAM = 64  # as in search.c, which the three records below follow too
+# These three records are laid out as in search.c.
 _HYPOTHESIS = np.dtype([("cost", "f4"), ("nll", "f4"), ("done", "i4"), ("token", "i4"), ("row", "i4")])
 _SENTENCE = np.dtype([("step", "i4"), ("limit", "i4"), ("expected", "f4")])
 
@@ -54,22 +54,21 @@ class NativePool:
             tuple(None if array is None else array.ctypes.data for array in self.held),
         )
 
-    def begin(
-        self, slots: np.ndarray, sources: Sources, limits: np.ndarray, expected: np.ndarray, lists: np.ndarray | None
-    ) -> None:
-        assert not self.sentences["limit"][slots].any() and limits.min() > 0 and limits.max() <= self.plan.steps
+    def begin(self, sources: Sources, limits: np.ndarray, expected: np.ndarray, lists: np.ndarray | None) -> None:
+        count, sentences, beams = len(limits), self.sentences, self.beams
+        assert limits.min() > 0 and limits.max() <= self.plan.steps and len(sources.lengths) == count
         for ours, theirs in zip(self.sources, _arrays(sources), strict=True):
-            (ours[:, : theirs.shape[1]] if ours.ndim == 3 else ours)[slots] = theirs
+            ours[tuple(map(slice, theirs.shape))] = theirs
         if self.step.lists is not None:
-            self.step.lists[slots] = lists
-        self.sentences[slots] = [(0, *pair) for pair in zip(limits, expected, strict=True)]
-        self.beams[slots] = np.inf, np.inf, True, 0, 0
-        self.beams[slots, 0] = [(0, 0, False, self.plan.markers[1], self.step.first_start + slot) for slot in slots]
+            self.step.lists[:count] = lists
+        sentences[:] = 0
+        sentences["limit"][:count], sentences["expected"][:count] = limits, expected
+        beams[:, 0], beams[:, 1:] = (0, 0, False, self.plan.markers[1], 0), (np.inf, np.inf, True, 0, 0)
+        beams["row"][:, 0] = self.step.first_start + np.arange(len(beams))
 
-    def run(self, steps: int, ends: int) -> list[int]:
-        busy = self.sentences["limit"] > 0
-        self.step.program.library("search", ctypes.addressof(self.record), steps, ends)
-        return [int(slot) for slot in np.flatnonzero(busy & (self.sentences["limit"] == 0))]
+    def run(self, steps: int) -> bool:
+        self.step.program.library("search", ctypes.addressof(self.record), steps)
+        return bool(self.sentences["limit"].any())
 
     def result(self, slot: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.beams["cost"][slot], self.beams["nll"][slot], self.history[slot, : self.sentences["step"][slot]]

@@ -2,12 +2,12 @@
 #include "programs.c"
 #include "vocabulary.c"
 
-enum { WIDEST_BEAM = 64 };
+enum { WIDEST_BEAM = 64 }; /* as in backends/decoders.py */
 
 /* An empty one is done, and costs infinity. `row` is where its decoder state lies. */
 typedef struct { float cost, nll; int32_t done, token, row; } Hypothesis;
 
-/* A slot is free once its limit is 0. */
+/* Once it has ended, its limit is 0. */
 typedef struct { int32_t step, limit; float expected; } Sentence;
 
 typedef struct {
@@ -82,9 +82,8 @@ static int advance(const Pool *p, long slot) {
     return ++sentence->step >= sentence->limit || !live || (p->stops_at_first && finished);
 }
 
-/* Up to `steps` steps, or until `ends` sentences have ended. */
-int search(long threads, const Pool *p, long steps, long ends) {
-    for (; steps > 0 && ends > 0; steps--) {
+int search(long threads, const Pool *p, long steps) {
+    for (; steps > 0; steps--) {
         long rows = 0;
         for (long slot = 0; slot < p->slots; slot++)
             for (long k = 0; k < p->size && p->sentences[slot].limit; k++) {
@@ -97,7 +96,7 @@ int search(long threads, const Pool *p, long steps, long ends) {
         if (run_program(threads, p->calls, p->call_count, rows, rows + 1, 1)) return 1;
         if (share_out(threads, offer, p, rows, 0, rows * p->columns)) return 1;
         for (long slot = 0; slot < p->slots; slot++)
-            if (p->sentences[slot].limit && advance(p, slot)) p->sentences[slot].limit = 0, ends--;
+            if (p->sentences[slot].limit && advance(p, slot)) p->sentences[slot].limit = 0;
     }
     return 0;
 }
