@@ -48,7 +48,8 @@ def _serve(given: dict[str, Any]) -> None:
         host, port = listener.getsockname()[:2]
         logger.info("Listening on http://%s:%d/", f"[{host}]" if ":" in host else host, port)
         gc.freeze()  # or the collector would halt all requests to walk through the framework and the model
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, ws="none")).run([listener])
+        settings = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", proxy_headers=False)
+        uvicorn.Server(settings).run([listener])
 
 
 def main(argv: Sequence[str] | None = None) -> int:

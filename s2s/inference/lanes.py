@@ -3,6 +3,8 @@
 Part of every search step is serial, so on a CPU two lanes with half the threads each get more done than one.
 """
 
+import contextlib
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -19,5 +21,9 @@ def open_lanes(count: int) -> ThreadPoolExecutor:
     def start() -> None:
         torch.get_num_threads()  # a thread takes the process's setting at its first use of torch, so use it first
         torch.set_num_threads(threads)
+        # A lane that wakes must not push aside the thread that feeds it, which may hold the interpreter's lock.
+        with contextlib.suppress(AttributeError, OSError):  # Linux only
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
     return ThreadPoolExecutor(count, initializer=start)

@@ -4,19 +4,18 @@ import torch
 from torch import Tensor, nn
 
 from s2s.attention import Memory
-from s2s.backends.reference import Backend
+from s2s.backends.reference import Backend, Map
 from s2s.config.model import ModelConfig
 from s2s.layers import Rates, drop_embeddings, dropout
 from s2s.rnn import Cell
 
 
-def flip(x: Tensor, lengths: Tensor) -> Tensor:
-    """Reverse the real positions of x (S, B, n), leaving the padding last."""
-    steps, rows, _ = x.shape
-    positions = torch.arange(steps, device=x.device)[:, None]
+def flipper(steps: int, lengths: Tensor) -> Map:
+    """Reverses the real positions of a tensor (S, B, n), leaving the padding last."""
+    positions, rows = torch.arange(steps, device=lengths.device)[:, None], len(lengths)
     flipped = torch.where(positions < lengths, lengths - 1 - positions, positions)
-    index = flipped * rows + torch.arange(rows, device=x.device)
-    return x.flatten(0, 1).index_select(0, index.flatten()).view_as(x)
+    index = (flipped * rows + torch.arange(rows, device=lengths.device)).flatten()
+    return lambda x: x.flatten(0, 1).index_select(0, index).view_as(x)
 
 
 class Encoder(nn.Module):
@@ -30,11 +29,11 @@ class Encoder(nn.Module):
 
     def forward(self, backend: Backend, embedded: Tensor, lengths: Tensor, rates: Rates) -> Memory:
         """From embeddings (S, B, E). A reversed input stays reversed in the result."""
-        x = drop_embeddings(embedded, rates)
-        ahead, behind = x, flip(x, lengths)
+        x, flip = drop_embeddings(embedded, rates), flipper(len(embedded), lengths)
+        ahead, behind = x, flip(x)
         if self.config.rnn_encoder_reverse_input:
             ahead, behind = behind, ahead
-        x = torch.cat([self.rightward(backend, ahead, rates), flip(self.leftward(backend, behind, rates), lengths)], -1)
+        x = torch.cat([self.rightward(backend, ahead, rates), flip(self.leftward(backend, behind, rates))], -1)
         for index, layer in enumerate(self.layers, 1):
             output = layer(backend, x, rates)
             x = x + output if self.config.is_residual(index) else output

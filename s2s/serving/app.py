@@ -15,6 +15,7 @@ import pydantic
 from fastapi import HTTPException
 from fastapi.responses import HTMLResponse, Response
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 
 from s2s import __version__
 from s2s.config.commands import ServeConfig
@@ -119,7 +120,9 @@ def _page() -> HTMLResponse:
 
 def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
     batcher = Batcher(ensemble, config.max_queue)
-    batcher.translating(config.search, False)  # a bad --avoid-list fails now, not at the first request
+    translating = batcher.translating(config.search, False)  # a bad --avoid-list fails now, not at the first request
+    with contextlib.suppress(S2SError):  # and the weights are packed now
+        translating.translate([Request("a", ("a",) * ensemble.codec.factor_count)])
 
     @contextlib.asynccontextmanager
     async def lifespan(app: fastapi.FastAPI) -> AsyncIterator[None]:
@@ -148,6 +151,9 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
         except S2SError as error:
             return _json({"detail": str(error)}, 422)
         return _json({"translations": [_result(result) for result in results]})
+
+    # That route is for the description. This one serves, without FastAPI's search for parameters.
+    app.router.routes.insert(0, Route("/translate", translate, methods=["POST"]))
 
     @app.get("/health")
     async def health() -> schemas.Health:
