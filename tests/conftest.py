@@ -5,7 +5,11 @@ os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here 
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
+
+from s2s.backends.native.backend import NativeBackend
+from s2s.backends.native.library import THIS_CPU, load_library
 
 pytest.register_assert_rewrite("tests.helpers")
 
@@ -69,3 +73,13 @@ def learnt_char(big_toy, tmp_path_factory):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "model"
+
+
+@pytest.fixture(params=[THIS_CPU, "-march=haswell"], ids=["native", "avx2"])
+def library(request):
+    return load_library(request.param) or pytest.skip("needs an x86 CPU with AVX2, and a C compiler")
+
+
+@pytest.fixture
+def native(library):
+    return NativeBackend(torch.float32, library)

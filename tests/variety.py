@@ -36,3 +36,22 @@ ARCHITECTURES = {
     "factors": {"factors": 2, "source_factors_num_embed": [2, 3]},
     "summed": {"factors": 1, "source_factors_combine": "sum", "weight_tying": True, "weight_tying_type": "src_trg"},
 }
+
+_ALL = {
+    "num_layers": (2, 3),
+    "rnn_residual_connections": True,
+    "rnn_attention_in_upper_layers": True,
+    "rnn_attention_use_prev_word": True,
+    "rnn_enc_last_hidden_concat_to_embedding": True,
+    "rnn_attention_num_hidden": 11,
+    "layer_normalization": True,
+    "weight_normalization": True,
+}
+# Those that the C kernels run whole.
+WHOLE_DECODERS = {
+    **{f"{cell}-all": _ALL | {"rnn_cell_type": cell} for cell in CELLS if not cell.startswith("rnn_")},
+    "one layer": {"num_layers": 1, "rnn_decoder_state_init": "zero"},
+    "stacked": {"num_layers": 3, "rnn_cell_type": "gru"},
+    "residual": {"num_layers": 3, "rnn_residual_connections": True, "rnn_decoder_state_init": "avg"},
+    "projected": {"weight_tying": True, "weight_tying_type": "trg_softmax", "output_projection": True},
+}

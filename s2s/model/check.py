@@ -71,9 +71,17 @@ def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequ
     outputs = list(network.loss(backend, Batch(source, lengths, inputs, labels, positions), 0.1)[:2])
     if draw.training:
         return outputs
+    owners = torch.arange(rows * draw.hypotheses, device=draw.device) // draw.hypotheses
+    steps = draw.integers(0, _WORDS, shape.steps, 1, len(owners))
+    if whole := backend.whole_decoder(network.decoder.plan):
+        step = whole.search_step(network.sources(backend, source, lengths), network.embeddings.target, len(owners))
+        for t, tokens in enumerate(steps):
+            parents = torch.arange(len(owners)) if t else owners
+            outputs += [part.clone() for part in step(tokens[0].numpy(), parents.numpy(), owners.numpy())]
+        return outputs
     decoding, state = network.start(backend, source, lengths)
-    state = state.reorder(torch.arange(rows * draw.hypotheses, device=draw.device) // draw.hypotheses)
-    for tokens in draw.integers(0, _WORDS, shape.steps, 1, rows * draw.hypotheses):
+    state = state.reorder(owners)
+    for tokens in steps:
         (word,) = decoding.words(network.embeddings.embed_target(tokens))
         state, attention = decoding.step(word, state)
         outputs += [state.output, attention]

@@ -9,7 +9,6 @@ from torch.testing import assert_close
 from s2s.backends import Backend, FusedBackend, fused_loss, get_backend
 from s2s.backends.matrices import Matrix
 from s2s.backends.native import library as building
-from s2s.backends.native.backend import NativeBackend
 from s2s.backends.native.kernels import BF16, FP32, INT8, NativeMatrix
 from s2s.config.model import CELLS, DropoutConfig
 from tests.backends.test_fused import SHAPES, assert_backends_agree, loss_and_gradients
@@ -18,16 +17,6 @@ from tests.variety import ARCHITECTURES
 
 CLOSE = {"rtol": 1e-3, "atol": 1e-3}
 SIZES = [(1, 1, 1), (5, 3, 7), (7, 64, 64), (13, 37, 71), (150, 1100, 130), (1100, 2, 17), (6, 300, 1), (2, 1, 200)]
-
-
-@pytest.fixture(params=[building.THIS_CPU, "-march=haswell"], ids=["native", "avx2"])
-def library(request):
-    return building.load_library(request.param) or pytest.skip("needs an x86 CPU with AVX2, and a C compiler")
-
-
-@pytest.fixture
-def native(library):
-    return NativeBackend(torch.float32, library)
 
 
 def on_threads(count, work):

@@ -59,7 +59,9 @@ def _work(variables, arguments, folder, fault):
     os.chdir(folder)
     with open("stderr", "wb") as stream:
         os.dup2(stream.fileno(), 2)
-    if fault:
+    if fault == ("no shared memory",):
+        del os.memfd_create
+    elif fault:
         plant(*fault)
     sys.exit(main(arguments))
 
@@ -81,10 +83,14 @@ class Crew:
         (self.root / f"worker{rank}").mkdir(exist_ok=True)
         return self.root / f"worker{rank}"
 
-    def train(self, data, *flags, size=2, fault=None, last_flags=""):
-        """The last worker gets the `fault` and `last_flags`. All that end by themselves must agree on the status."""
+    def train(self, data, *flags, size=2, fault=None, last_flags="", local=False):
+        """The last worker gets the `fault` and `last_flags`. All that end by themselves must agree on the status.
+
+        Unless they are `local`, each is told that it has a machine to itself.
+        """
         common = {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(self.port)}
         common |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": LOOPBACK}
+        common["LOCAL_WORLD_SIZE"] = str(size if local else 1)
         workers = []
         for rank in range(size):
             is_last = rank == size - 1

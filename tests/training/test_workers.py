@@ -53,6 +53,16 @@ def test_several_workers_equal_one(toy, crew, out, size, flags):
     assert column(out, "epoch")[-1] >= 1 and log.count("Training started") == 1 and "WARNING" not in log
 
 
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")
+@pytest.mark.parametrize(("size", "fault"), [(2, None), (3, None), (2, ("no shared memory",))])
+def test_workers_on_one_machine_add_up_in_shared_memory_if_all_can(toy, crew, out, size, fault):
+    flags = f"{SGD} --batch-type sentence --batch-size 11"
+    log = crew.train(toy, PLAIN, flags, size=size, fault=fault, local=True).ok().err
+    train(toy, out, PLAIN, flags).ok()
+    assert_alike(crew.model, out)
+    assert ("shared memory" in log) == (fault is None)
+
+
 def test_a_validation_set_of_several_batches_is_shared_out(crew, tmp_path, out):
     data = write_corpus(tmp_path / "data", toy_pairs(20, 1), toy_pairs(900, 2))
     crew.train(data, "--max-updates 0 --metrics accuracy").ok()
