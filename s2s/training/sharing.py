@@ -1,6 +1,5 @@
 """One update over several workers: each takes a part of every batch, and their gradients are added up."""
 
-import logging
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,10 +7,7 @@ import torch
 from torch import Tensor
 
 from s2s.data.corpus import Corpus
-from s2s.training.shared_memory import add_up_shared, share_buffers
 from s2s.training.team import Team
-
-logger = logging.getLogger("s2s.training")
 
 _TARGET_COST = 3  # in source tokens: a target token also pays for attention and the output layer
 _ALIGNMENT = 16  # elements; kernels are faster on aligned tensors
@@ -34,11 +30,7 @@ class Exchange:
     def __init__(self, weights: Iterable[Tensor], team: Team) -> None:
         self.weights, self.team = list(weights), team
         sizes = [weight.numel() + -weight.numel() % _ALIGNMENT for weight in self.weights]
-        is_local = self.weights[0].is_cpu and team.place.local_size == team.size
-        self.shared = None if team.highest(not is_local) else share_buffers(team, sum(sizes) + 3)
-        if self.shared:
-            logger.info("The workers add up their gradients in shared memory")
-        self.buffer = self.shared[team.rank] if self.shared else self.weights[0].new_zeros(sum(sizes) + 3)
+        self.buffer = team.new_buffer(self.weights[0], sum(sizes) + 3)
         *parts, self.sums = self.buffer.split([*sizes, 3])
         self.views = [part[: w.numel()].view(w.shape) for part, w in zip(parts, self.weights, strict=True)]
 
@@ -54,8 +46,5 @@ class Exchange:
                 sources.append(weight.grad)
             weight.grad = view
         torch._foreach_copy_(targets, sources)
-        if self.shared:
-            add_up_shared(self.team, self.shared)
-        else:
-            self.team.add_up(self.buffer)
+        self.team.add_up(self.buffer)
         return self.sums.double()

@@ -46,5 +46,9 @@ class Team:
     def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
         """In place."""
 
+    def new_buffer(self, like: Tensor, size: int) -> Tensor:
+        """Zeros, which `add_up` may be faster on than on other tensors."""
+        return like.new_zeros(size)
+
     def add_up(self, tensor: Tensor) -> None:
         """In place. Every worker gets the same bits."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import secrets
 import signal
 import socket
@@ -17,8 +18,11 @@ from torch import Tensor
 
 from s2s.config.options import require
 from s2s.errors import Interrupted, Reported, S2SError, WorkerError, curable
+from s2s.training.local import Pipes, add_up_shared, share_buffers
 from s2s.training.place import Place
 from s2s.training.team import Team
+
+logger = logging.getLogger("s2s.training")
 
 RESUMES = "the same command resumes from the last saved state"
 _FAILURE = "failure"
@@ -70,18 +74,25 @@ def _contact(timeout: float) -> Iterator[None]:
 
 
 class Workers(Team):
-    """Decisions travel between the hosts, by gloo. Tensors on GPUs travel by NCCL, in their streams."""
+    """Decisions travel between the hosts, by gloo. Tensors on GPUs travel by NCCL, in their streams.
+
+    Workers that are all on one machine take shortcuts where they can.
+    """
 
     def __init__(self, place: Place, timeout: float) -> None:
         super().__init__(place)
         self.timeout = timeout
         self.gpus: dist.ProcessGroup | None = None
+        self.pipes: Pipes | None = None
+        self.buffers: list[Tensor] | None = None
 
     def use(self, device: torch.device) -> None:
         require(
             len(set(self.gather(device.type))) == 1,
             "some workers have a GPU and others have none; give all of them one, or --use-cpu",
         )
+        if not self.highest(self.place.local_size < self.size):
+            self.pipes = Pipes(self)
         if device.type == "cuda":
             torch.cuda.set_device(device)
             with _contact(self.timeout):
@@ -104,8 +115,10 @@ class Workers(Team):
         return [self._from(rank, value) for rank in range(self.size)]
 
     def highest(self, number: int) -> int:
-        tensor = torch.tensor(int(number))
         with _contact(self.timeout):
+            if self.pipes and self.pipes.incoming:
+                return self.pipes.highest(int(number), self.timeout)
+            tensor = torch.tensor(int(number))
             dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return int(tensor)
 
@@ -114,7 +127,16 @@ class Workers(Team):
             with _contact(self.timeout):
                 dist.broadcast(tensor.detach(), 0, self.gpus)
 
+    def new_buffer(self, like: Tensor, size: int) -> Tensor:
+        self.buffers = share_buffers(self, size) if self.pipes and like.is_cpu else None
+        if not self.buffers:
+            return like.new_zeros(size)
+        logger.info("The workers add up their gradients in shared memory")
+        return self.buffers[self.rank]
+
     def add_up(self, tensor: Tensor) -> None:
+        if self.buffers and tensor is self.buffers[self.rank]:
+            return add_up_shared(self, self.buffers)
         with _contact(self.timeout):
             dist.all_reduce(tensor, group=self.gpus)
 
@@ -203,5 +225,7 @@ def joined(place: Place, timeout: float, show: Callable[[S2SError], object]) -> 
         dist.destroy_process_group()
     finally:
         # Closed connections tell the others at once. NCCL would wait here for operations that cannot finish.
+        if team.pipes:
+            team.pipes.close()
         if dist.is_initialized() and team.gpus is None:
             dist.destroy_process_group()

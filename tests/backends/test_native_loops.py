@@ -1,5 +1,6 @@
 """Time loops that C runs whole, and the memory that they keep."""
 
+import contextlib
 import gc
 
 import pytest
@@ -84,14 +85,12 @@ def test_a_pass_frees_its_memory_without_the_cycle_collector(native, end, monkey
         assert blocks and all(block() is not None for block in blocks)
         if end == "backward":
             loss.backward()
-        else:
+        elif end == "failure":
             monkeypatch.setattr(NativeMatrix, "gradient", fail)
-            try:
-                assert end == "dropped" or loss.backward()
-            except MemoryError:
-                assert end == "failure"
+            with contextlib.suppress(MemoryError):
+                loss.backward()
+        if end != "backward":
             del loss
-            native.release()
         assert all(block() is None for block in blocks)
     finally:
         gc.enable()

@@ -108,16 +108,20 @@ def unbroken(toy, tmp_path_factory):
         ("bug", 1, "ZeroDivisionError: planted", 8),
     ],
 )
-def test_trouble_on_one_worker_ends_all_and_they_resume_exactly(toy, crew, unbroken, fault, status, said, update):
-    result = crew.train(toy, BUSY, "--tokenizer word:bpe", fault=(fault, {10}))
+@pytest.mark.parametrize("local", [False, True])
+def test_trouble_on_one_worker_ends_all_and_they_resume_exactly(
+    toy, crew, unbroken, fault, status, said, update, local
+):
+    result = crew.train(toy, BUSY, "--tokenizer word:bpe", fault=(fault, {10}), local=local)
     assert result.status == status and result.err.count(said) == 1, result.err
     assert (result.err.count("s2s.train: "), result.err.count("Traceback")) == ((0, 1) if fault == "bug" else (1, 0))
     assert f"Resuming from update {update}," in crew.train(toy, BUSY, "--tokenizer word:bpe").ok().err
     assert outcome(crew.model) == unbroken
 
 
-def test_a_worker_that_hangs_ends_the_run_after_the_time_out(toy, crew):
-    crew.train(toy, "--worker-timeout 3s", fault=("hang", {1})).refused("--worker-timeout 3s", status=6)
+@pytest.mark.parametrize("local", [False, True])
+def test_a_worker_that_hangs_ends_the_run_after_the_time_out(toy, crew, local):
+    crew.train(toy, "--worker-timeout 3s", fault=("hang", {1}), local=local).refused("--worker-timeout 3s", status=6)
 
 
 def test_the_number_of_workers_may_change_on_resume(toy, crew, out):

@@ -53,8 +53,6 @@ class NativeBackend(FusedBackend):
         return backend
 
     def release(self) -> None:
-        with torch.enable_grad():  # autograd holds what a failed backward pass had left to do, until the next one
-            (torch.zeros((), device="cpu", requires_grad=True) * 1).backward()
         self.arena = Arena()
 
     def _has_products(self) -> bool:

@@ -52,10 +52,14 @@ static void pack_panel(const void *arguments, long panel, float *scratch) {
         lines = (const Word *)scratch, p.column_step = words;
     }
     long whole = words / 4 * 4;
+    const float *later = from + WIDTH * p.column_step; /* the next panel, if the lines follow each other */
+    const Word *later_to = to + WIDTH * words;
     for (long start = 0; start < whole; start += 64)
         for (long j = 0; j + 4 <= count; j += 4)
-            for (long k = start; k < least(whole, start + 64); k += 4)
+            for (long k = start; k < least(whole, start + 64); k += 4, later += 16, later_to += 16) {
+                __builtin_prefetch(later, 0, 2), __builtin_prefetch(later_to, 1, 2);
                 transpose(lines + j * p.column_step + k, p.column_step, to + k * WIDTH + j);
+            }
     for (long j = 0; j < count; j++)
         for (long k = j < count / 4 * 4 ? whole : 0; k < words; k++) to[k * WIDTH + j] = lines[j * p.column_step + k];
 }
