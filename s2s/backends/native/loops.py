@@ -9,8 +9,9 @@ from torch import Tensor
 from s2s.backends.decoders import LayerMasks
 from s2s.backends.fused_layer import SUMMED
 from s2s.backends.kernels import pack_norms
+from s2s.backends.native.backward import Backward, Value
 from s2s.backends.native.program import width
-from s2s.backends.native.tape import Backward, Tape, Value, Workshop
+from s2s.backends.native.tape import Tape, Workshop
 from s2s.backends.reference import CellWeights
 
 Recorder = Callable[[Tape], Value]  # records a step, and returns its output, which is a kept state

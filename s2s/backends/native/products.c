@@ -155,7 +155,8 @@ typedef struct {
 } Product;
 
 /* Point the tile at `depth` steps of A from `start`, in words. */
-static void stage(const Product *p, long first, long rows, long start, long depth, float *sums, float *scratch, Tile *t) {
+static void stage(const Product *p, long first, long rows, long start, long depth, float *sums, float *scratch,
+                  Tile *t) {
     const float *a = p->a + first * p->row_step + start * p->depth_step;
     Word *words = (Word *)scratch + BLOCK;
     t->a = words, t->words = t->row_step = parts(depth, p->kind), t->word_step = 1;
@@ -175,7 +176,8 @@ static long depth_at_once(const Product *p) { return p->kind == INT8 ? p->depth 
 
 /* Tiles `from` up to `to` of one block: whole panels, or a part of one. */
 static void multiply_tiles(const Product *p, long from, long to, float *scratch) {
-    long tiles = least(to - from, p->tiles), words = parts(p->depth, p->kind), first_panel = from / p->tiles % p->panels;
+    long tiles = least(to - from, p->tiles), words = parts(p->depth, p->kind);
+    long first_panel = from / p->tiles % p->panels;
     long first = (from / p->tiles / p->panels * p->tiles + from % p->tiles) * TILE;
     long rows = least(tiles * TILE, p->rows - first), last_panel = first_panel + (to - from) / tiles - 1;
     float sums[BLOCK] = {0};

@@ -16,8 +16,9 @@ int run_program(long threads, const Call *calls, long count, long start, long st
         for (const Call *call = calls; call < calls + count; call++) {
             long a[ARGUMENTS];
             EACH(k, ARGUMENTS) a[k] = call->bases[k] + t * call->slopes[k];
-            if (t >= call->first_step && call->kernel(threads, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9],
-                                                      a[10], a[11], a[12], a[13], a[14], a[15], a[16], a[17], a[18]))
+            if (t >= call->first_step &&
+                call->kernel(threads, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12],
+                             a[13], a[14], a[15], a[16], a[17], a[18]))
                 return 1;
         }
     return 0;
@@ -50,8 +51,8 @@ static void combine_rows(const void *arguments, long item, float *scratch) {
 }
 
 /* to = from[picks] * mask + addend, where the last three may be null, and the addend may be `to`. */
-int combine(long threads, long rows, long width, const float *from, long from_step, const long *picks, const float *mask,
-            long mask_step, const float *addend, long addend_step, float *to, long to_step) {
+int combine(long threads, long rows, long width, const float *from, long from_step, const long *picks,
+            const float *mask, long mask_step, const float *addend, long addend_step, float *to, long to_step) {
     Combination p = {rows, width, from, from_step, picks, mask, mask_step, addend, addend_step, to, to_step};
     return share_out(threads, combine_rows, &p, parts(rows, MOVED_ROWS), 0, rows * width * 2);
 }

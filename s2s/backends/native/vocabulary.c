@@ -2,7 +2,9 @@
 #pragma once
 #include "common.h"
 
-typedef struct { float *logits; long size; const long *labels; float smoothing; long with_gradient; float *shares; } Loss;
+typedef struct {
+    float *logits; long size; const long *labels; float smoothing; long with_gradient; float *shares;
+} Loss;
 
 static void loss_row(const void *arguments, long row, float *scratch) {
     const Loss *p = arguments;
