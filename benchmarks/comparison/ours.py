@@ -11,6 +11,8 @@ from .toolkit import Toolkit, Trained, Translated, note
 from .workloads import DROPOUT, LEARNER, LEARNING_RATE, SMOOTHING, Workload
 
 FP32 = ("--precision", "fp32")
+# OpenNMT-py's initial weights. From Sockeye's, which are the default, this network learns much less in two epochs.
+UNIFORM_START = ("--weight-init", "uniform", "--weight-init-scale", "0.1", "--rnn-h2h-init", "default")
 
 
 def network_flags(workload: Workload) -> list[str]:
@@ -54,7 +56,7 @@ class S2S(Toolkit):
             note("training the s2s model that translates")
             partial = self.folder / "learning"  # an interrupted run resumes
             recipe = "--rnn-forget-bias 1 --learning-rate-warmup 50 --weight-average-decay 0.97 --save-state-every 60"
-            flags = [*self.corpus_flags("val"), *network_flags(LEARNER), *recipe.split()]
+            flags = [*self.corpus_flags("val"), *network_flags(LEARNER), *recipe.split(), *UNIFORM_START]
             self.command("train", [*flags, "--max-updates", LEARNER.updates, "-o", partial])
             partial.rename(self.model)
 
