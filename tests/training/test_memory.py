@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from s2s.backends import get_backend
+from s2s.backends.native.arena import Arena
 from s2s.config.model import CELLS, DropoutConfig
 from s2s.data.batches import without_waste
 from s2s.training.memory import count_memory
@@ -27,7 +28,7 @@ def test_a_dry_run_counts_weights_gradients_and_state(toy, tmp_path, flags, copi
 
 
 @pytest.mark.parametrize("cell", CELLS)
-def test_activations_are_what_autograd_saves_and_a_little_more(cell):
+def test_activations_are_what_a_pass_keeps_and_a_little_more(cell, monkeypatch):
     backend = get_backend("fused")
     if not backend.kernels:
         pytest.skip("the count is for the kernels")
@@ -38,6 +39,8 @@ def test_activations_are_what_autograd_saves_and_a_little_more(cell):
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
         return tensor
 
+    take = Arena.take  # the loops that C runs keep theirs out of autograd's sight
+    monkeypatch.setattr(Arena, "take", lambda *arguments: note(take(*arguments)))
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         network.loss(backend, batch, 0.1, dropout)
     kept = sum(storage.nbytes() for storage in saved.values())
