@@ -170,6 +170,11 @@ def main() -> None:
     options = parser.parse_args()
     if not 0 < options.small < options.large or options.updates < 1:
         parser.error("give a --large above --small, and positive numbers")
+    if options.folder:
+        try:
+            Path(options.folder).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            parser.error(f"{error}; give a --folder that can be written")
     print("     pairs   preparing    pairs/s     peak  bytes/token    first  waiting     data path   trainer")
     print("    target                          1.50 GB                15.0 s    2.00%   40.0 B/pair")
     rows = []
