@@ -10,7 +10,7 @@ from torch import Tensor
 from s2s.backends import fused_cells, fused_loops, fused_loss, kernel_loops
 from s2s.backends.fused_layer import Layer
 from s2s.backends.kernels import Kernels
-from s2s.backends.matrices import Matrix, OneDnnMatrix
+from s2s.backends.matrices import Matrix, OneDnnMatrix, unless_onednn_refuses
 from s2s.backends.reference import Attender, Backend, CellMap, CellWeights, Loss, Map, Norm, Scorer, Shortlisted, State
 
 
@@ -33,8 +33,10 @@ class FusedBackend(Backend):
         return backend
 
     def new_matrix(self, weight: Tensor) -> Matrix:
-        packs = self.matrices is not None and self.dtype == torch.float32 and OneDnnMatrix.suits(weight)
-        return OneDnnMatrix(weight) if packs else Matrix(weight, self.dtype)
+        if self.matrices is not None and self.dtype == torch.float32 and OneDnnMatrix.suits(weight):
+            with unless_onednn_refuses():
+                return OneDnnMatrix(weight)
+        return Matrix(weight, self.dtype)
 
     def matrix(self, weight: Tensor) -> Matrix:
         if self.matrices is None:
@@ -86,7 +88,9 @@ class FusedBackend(Backend):
         # torch hands a whole LSTM layer to oneDNN; for its other cells it only loops.
         zeros = inputs.new_zeros(1, inputs.shape[1], cell.recurrent_weight.shape[1])
         weights = [cell.input_weight, cell.recurrent_weight, cell.input_bias, cell.recurrent_bias]
-        return torch.lstm(inputs, [zeros, zeros], weights, True, 1, 0.0, torch.is_grad_enabled(), False, False)[0]
+        with unless_onednn_refuses():
+            return torch.lstm(inputs, [zeros, zeros], weights, True, 1, 0.0, torch.is_grad_enabled(), False, False)[0]
+        return super().layer(cell, inputs)
 
     def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
         by_row = self.kernels.cross_entropy if self.kernels else fused_loss.cross_entropy

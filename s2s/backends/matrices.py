@@ -1,5 +1,8 @@
 """A weight matrix, made ready for the three products that training takes with it."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -42,6 +45,16 @@ class Matrix:
         """Free any packed copy of the weight until it is needed again."""
 
 
+@contextlib.contextmanager
+def unless_onednn_refuses() -> Iterator[None]:
+    """Go on after the block if it does. Once oneDNN has lacked the memory for a new kernel, it never makes another."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "could not create a primitive" not in str(error):
+            raise
+
+
 class OneDnnMatrix(Matrix):
     """For inference: keeps the weight in oneDNN's packed layout.
 
@@ -63,7 +76,9 @@ class OneDnnMatrix(Matrix):
 
     def times(self, x: Tensor, addend: Tensor | None = None, out: Tensor | None = None) -> Tensor:
         is_bias = addend is None or addend.dim() == 1
-        product: Tensor = self.multiply(x, self.packed, addend if is_bias else None, "none", [], "")
-        if addend is not None and not is_bias:
-            product.add_(addend)
-        return product if out is None else out.copy_(product)
+        with unless_onednn_refuses():
+            product: Tensor = self.multiply(x, self.packed, addend if is_bias else None, "none", [], "")
+            if addend is not None and not is_bias:
+                product.add_(addend)
+            return product if out is None else out.copy_(product)
+        return super().times(x, addend, out)

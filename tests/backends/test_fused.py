@@ -83,6 +83,26 @@ def test_packed_weights_for_inference_equal_the_reference(name, available, monke
     assert counts[-1] == counts[-2] and bool(counts[0]) == (available and torch.backends.mkldnn.is_available())
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("operator", ["lstm", "_reorder_linear_weight", "_linear_pointwise"])
+def test_plain_operators_take_over_when_onednn_makes_no_more_kernels(operator, monkeypatch):
+    calls = []
+
+    def refuse(*arguments):
+        calls.append(arguments)
+        raise RuntimeError("could not create a primitive")
+
+    refuse.default = refuse
+    monkeypatch.setattr(torch if operator == "lstm" else torch.ops.mkldnn, operator, refuse)
+    monkeypatch.setattr(OneDnnMatrix, "SMALLEST", 1)
+    network, batch = tiny_model(**ARCHITECTURES["lstm"]).network, random_batch(SHAPES[0], 0)
+    assert_backends_agree(network, rtol=2e-3, atol=1e-4)
+    with torch.no_grad():
+        steps = [list(network.steps(backend, batch)) for backend in (FusedBackend().frozen(), Backend())]
+    assert_close(*steps, atol=1e-4, rtol=0)
+    assert calls
+
+
 def leaves(*shapes, scale=1.0):
     return [(scale * torch.randn(shape, dtype=torch.float64)).requires_grad_() for shape in shapes]
 
