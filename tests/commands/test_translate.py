@@ -1,8 +1,11 @@
 import gzip
 import json
+import os
 import re
 import select
 import subprocess
+import threading
+import time
 
 import pytest
 
@@ -224,6 +227,16 @@ def test_a_closed_output_ends_it_quietly(learnt, tmp_path):
 
 def test_a_long_file_shows_progress_on_a_terminal(learnt, tmp_path):
     source = write_lines(tmp_path / "in", ["one two three four five six"] * 4000)
+    os.mkfifo(tmp_path / "out")
+
+    def read_late():
+        """The output overfills the pipe, so the run outlasts the bar's delay on any machine."""
+        with open(tmp_path / "out", "rb", buffering=0) as pipe:
+            pipe.read(1)
+            time.sleep(1.5)
+            pipe.readall()
+
+    threading.Thread(target=read_late, daemon=True).start()
     assert re.search(
         rb"\d+/4000 ", on_terminal("translate", "-m", learnt, "-i", source, "-o", tmp_path / "out", "--batch-size 4")
     )
