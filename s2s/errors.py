@@ -6,6 +6,8 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+ONEDNN_REFUSAL = "could not create a primitive"
+
 
 class S2SError(Exception):
     """Base of every error that s2s raises on purpose."""
@@ -78,7 +80,7 @@ class Interrupted(S2SError):
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether an allocation failed. On a CPU torch raises a plain RuntimeError for that."""
     signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc")
-    signs_of_onednn = ("could not create a primitive", "could not execute a primitive")
+    signs_of_onednn = (ONEDNN_REFUSAL, "could not execute a primitive")
     return isinstance(error, MemoryError) or (
         isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs + signs_of_onednn)
     )

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from s2s.errors import ONEDNN_REFUSAL
+
 
 class Matrix:
     """For a weight (out, in). Operands are rounded to `dtype`; results are in the weight's own type.
@@ -51,7 +53,7 @@ def unless_onednn_refuses() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if "could not create a primitive" not in str(error):
+        if ONEDNN_REFUSAL not in str(error):
             raise
 
 
