@@ -21,7 +21,7 @@ import numpy as np
 import torch
 from backends import COMMON, WORKLOADS
 
-from s2s.backends.cuda import CudaBackend, flatten_weights
+from s2s.backends.cuda.backend import CudaBackend, flatten_weights
 from s2s.rnn import Cell
 
 TARGET = 5  # fused over reference, on DEEP

@@ -16,8 +16,8 @@ from backends import COMMON, WORKLOADS
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from s2s.backends import DTYPES, Backend
-from s2s.backends.cuda import CudaBackend
-from s2s.backends.triton_kernels import TritonKernels
+from s2s.backends.cuda.backend import CudaBackend
+from s2s.backends.cuda.triton_kernels import TritonKernels
 from s2s.cli.parser import parse_flags
 from s2s.config.commands import TrainConfig
 from s2s.config.model import DropoutConfig, ModelConfig

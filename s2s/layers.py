@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from s2s.backends.reference import Backend, Map, Norm, normalize
+from s2s.backends.protocols import Map, Norm
+from s2s.backends.reference import Backend, normalize
 
 
 def parameter(*shape: int) -> nn.Parameter:

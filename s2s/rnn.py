@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.decoders import LayerMasks
-from s2s.backends.reference import Backend, CellWeights, Norm, State
+from s2s.backends.protocols import CellWeights, LayerMasks, Norm, State
+from s2s.backends.reference import Backend
 from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter, scaled
 
 # A cell's layer norms, in the backends' order. The norms of a group of several are applied block by block.

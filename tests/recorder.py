@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from s2s.backends import graphs
+from s2s.backends.cuda import graphs
 from s2s.inference import device_search
 from s2s.training import passes
 

@@ -6,7 +6,7 @@ sentence, N rows (B * K, or real tokens), E embedding, H hidden and A attention 
 
 import torch
 
-from s2s.backends.fused import FusedBackend
+from s2s.backends.fused.backend import FusedBackend
 from s2s.backends.native.backend import NativeBackend
 from s2s.backends.native.library import load_library
 from s2s.backends.reference import Backend

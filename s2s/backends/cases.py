@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from s2s.backends.check import FROZEN, Case, Draw, Shape
-from s2s.backends.reference import Backend, CellWeights, Norm, State
+from s2s.backends.protocols import CellWeights, Norm, State
+from s2s.backends.reference import Backend
 
 _INPUTS = 24  # the width of a map's input, where that is not the hidden size
 RELU_GAIN = 0.05

@@ -6,9 +6,8 @@ import os
 
 import torch
 
-from s2s.backends.allocator import keep_freed_memory
+from s2s.backends.host import keep_freed_memory, watch_neighbours
 from s2s.backends.native.backend import is_fast_at_bf16
-from s2s.backends.neighbours import watch_neighbours
 from s2s.config.common import DeviceConfig
 from s2s.config.cores import usable_cores
 from s2s.config.options import require

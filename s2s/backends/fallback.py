@@ -12,7 +12,7 @@ from torch import nn
 
 from s2s.backends import DTYPES, get_backend
 from s2s.backends.comparison import give_way, summarize
-from s2s.backends.fused import FusedBackend
+from s2s.backends.fused.backend import FusedBackend
 from s2s.backends.reference import Backend
 
 logger = logging.getLogger("s2s.backends")
@@ -32,7 +32,7 @@ def _triton_has_a_wheel() -> bool:
 
 def _for_gpu(dtype: torch.dtype, strict: bool) -> list[Candidate]:
     try:
-        cuda = importlib.import_module("s2s.backends.cuda")
+        cuda = importlib.import_module("s2s.backends.cuda.backend")
     except Exception as error:
         give_way(f"{TRITON} and {CUDNN}", summarize(error), FUSED, strict)
         return []

@@ -4,43 +4,26 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from s2s.backends.decoders import DecoderPlan, WholeDecoder
+from s2s.backends.protocols import (
+    Attender,
+    CellMap,
+    CellWeights,
+    DecoderPlan,
+    Loss,
+    Map,
+    Norm,
+    Scorer,
+    Shortlisted,
+    State,
+    WholeDecoder,
+)
 
 NORM_EPSILON = 1e-6  # Sockeye's, not torch's
-
-Norm = tuple[Tensor, Tensor]  # gain and offset; shaped (G, n), they normalise G blocks of n separately
-State = tuple[Tensor, ...]  # (h, c) for an LSTM, else (h,)
-Map = Callable[[Tensor], Tensor]
-Scorer = Callable[[Tensor, Tensor | None], Tensor]
-Attender = Callable[[Tensor], tuple[Tensor, Tensor]]
-Shortlisted = Callable[[Tensor, Tensor], Tensor]
-CellMap = Callable[[Tensor, Tensor, State, Tensor | None], State]
-
-
-class CellWeights(NamedTuple):
-    """`norms` by kind: lnlstm (input, recurrent, c); lnglstm (gates, c); lngru (input, recurrent); lnggru (rz, n)."""
-
-    kind: str
-    input_weight: Tensor
-    input_bias: Tensor
-    recurrent_weight: Tensor
-    recurrent_bias: Tensor
-    norms: tuple[Norm, ...]
-
-
-class Loss(NamedTuple):
-    """Sums over tokens. Only `smoothed` has a gradient."""
-
-    smoothed: Tensor
-    nll: Tensor
-    correct: Tensor
 
 
 def normalize(x: Tensor, norm: Norm) -> Tensor:
@@ -101,7 +84,7 @@ class Backend:
     def release(self) -> None:
         """Give back the memory that is kept for the next pass."""
 
-    def whole_decoder(self, plan: Callable[[], "DecoderPlan | None"]) -> "WholeDecoder | None":
+    def whole_decoder(self, plan: Callable[[], DecoderPlan | None]) -> WholeDecoder | None:
         """If this backend has something faster than taking the plan's steps primitive by primitive."""
         return None
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from s2s.backends import uses_graphs
-from s2s.backends.graphs import Graphs
-from s2s.backends.transfer import Parcel
+from s2s.backends.cuda.graphs import Graphs
+from s2s.backends.cuda.transfer import Parcel
 from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
 from s2s.inference.device_beam import MARKERS, DeviceBeam, Settings

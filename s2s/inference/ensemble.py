@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.reference import Backend, Map
+from s2s.backends.protocols import Map
+from s2s.backends.reference import Backend
 from s2s.config.options import require
 from s2s.config.search import CostConfig
 from s2s.data.batches import pad

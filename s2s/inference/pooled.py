@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from s2s.backends.decoders import WIDEST_BEAM, Pool, PoolPlan
+from s2s.backends.protocols import WIDEST_BEAM, Pool, PoolPlan
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble

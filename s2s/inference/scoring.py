@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from s2s.backends.fused_loss import chunk_rows
+from s2s.backends.fused.loss import chunk_rows
 from s2s.config.options import require
 from s2s.config.search import ScoringConfig
 from s2s.data.batches import cut, make_batch

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.decoders import SearchStep
-from s2s.backends.reference import Map, Shortlisted
+from s2s.backends.protocols import Map, SearchStep, Shortlisted
 from s2s.config.search import SearchConfig
 from s2s.inference.ensemble import Ensemble, Source
 from s2s.model.decoder import DecoderState, Decoding

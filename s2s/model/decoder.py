@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from s2s.attention import Memory, MlpAttention, make_attention
-from s2s.backends.decoders import DecoderPlan, Sources
-from s2s.backends.reference import Backend, State
+from s2s.backends.protocols import DecoderPlan, Sources, State
+from s2s.backends.reference import Backend
 from s2s.config.model import ModelConfig
 from s2s.layers import (
     LayerNorm,

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from s2s.attention import Memory
-from s2s.backends.reference import Backend, Map
+from s2s.backends.protocols import Map
+from s2s.backends.reference import Backend
 from s2s.config.model import ModelConfig
 from s2s.layers import Rates, drop_embeddings, dropout
 from s2s.rnn import Cell

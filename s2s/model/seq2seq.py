@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.decoders import Sources
-from s2s.backends.reference import Backend, Loss
+from s2s.backends.protocols import Loss, Sources
+from s2s.backends.reference import Backend
 from s2s.config.model import DropoutConfig, ModelConfig
 from s2s.data.batches import Batch
 from s2s.layers import Rates, dropout_mask, scaled

@@ -5,9 +5,10 @@ import logging
 import torch
 from torch import Tensor
 
-from s2s.backends.graphs import Graphs, copy_all
-from s2s.backends.reference import Backend, Loss
-from s2s.backends.transfer import Parcel
+from s2s.backends.cuda.graphs import Graphs, copy_all
+from s2s.backends.cuda.transfer import Parcel
+from s2s.backends.protocols import Loss
+from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import Batch
 from s2s.errors import is_out_of_memory

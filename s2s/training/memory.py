@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from s2s.backends.fused_layer import SUMMED
-from s2s.backends.fused_loss import chunk_rows
+from s2s.backends.fused.layer import SUMMED
+from s2s.backends.fused.loss import chunk_rows
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import Batch
 from s2s.model.seq2seq import Seq2Seq

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from s2s.backends import uses_graphs
+from s2s.backends.cuda.transfer import Parcel
 from s2s.backends.reference import Backend
-from s2s.backends.transfer import Parcel
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import Batch
 from s2s.model.seq2seq import Seq2Seq

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.cudnn import flatten_weights
+from s2s.backends.cuda.cudnn import flatten_weights
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import make_batch, without_waste

@@ -116,7 +116,7 @@ def gpu(monkeypatch):
         network.flat = True
 
     module = SimpleNamespace(CudaBackend=CudaBackend, triton_kernels=triton_kernels, flatten_weights=flatten_weights)
-    monkeypatch.setitem(sys.modules, "s2s.backends.cuda", module)
+    monkeypatch.setitem(sys.modules, "s2s.backends.cuda.backend", module)
     monkeypatch.setattr(check, "candidates", lambda name, _, precision: fallback.candidates(name, GPU, precision))
     monkeypatch.setattr(fallback, "_triton_has_a_wheel", lambda: "platform" not in broken)
     return broken
@@ -153,7 +153,7 @@ def test_where_triton_has_no_wheel_its_lack_only_warns(gpu, caplog):
 
 
 def test_the_last_resort_is_the_reference(gpu, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "s2s.backends.cuda", None)
+    monkeypatch.setitem(sys.modules, "s2s.backends.cuda.backend", None)
     monkeypatch.setattr(FusedBackend, "frozen", lambda self: Planted(FAULTS["value"][0]))
     assert start_up(tiny_model()).name == "reference"
     assert "Triton kernels and cuDNN" in caplog.messages[0] and "fused path (linear is off" in caplog.messages[1]

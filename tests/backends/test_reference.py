@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from s2s.backends import Backend
-from s2s.backends.reference import CellWeights
+from s2s.backends.protocols import CellWeights
 from s2s.layers import dropout_mask
 
 MODULES = {

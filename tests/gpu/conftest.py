@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from s2s.backends.cuda import triton_kernels
+from s2s.backends.cuda.backend import triton_kernels
 
 
 @pytest.fixture(scope="package", autouse=True)

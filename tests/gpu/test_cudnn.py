@@ -6,9 +6,10 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from s2s.backends import Backend, cudnn
-from s2s.backends.cuda import CudaBackend
-from tests.backends.test_cuda import layer_results, random_cell
+from s2s.backends import Backend
+from s2s.backends.cuda import cudnn
+from s2s.backends.cuda.backend import CudaBackend
+from tests.backends.cuda.test_backend import layer_results, random_cell
 
 pytestmark = pytest.mark.filterwarnings("error:RNN module weights are not part")
 kinds = pytest.mark.parametrize("kind", cudnn.KINDS)

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from s2s.backends.graphs import Graphs
-from s2s.backends.transfer import Parcel
+from s2s.backends.cuda.graphs import Graphs
+from s2s.backends.cuda.transfer import Parcel
 from s2s.config.common import DeviceConfig
 from s2s.inference.device_search import SearchCache
 from s2s.inference.ensemble import Ensemble

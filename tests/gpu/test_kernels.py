@@ -5,8 +5,17 @@ import math
 import pytest
 import torch
 
-from s2s.backends.cuda import CudaBackend
-from tests.triton.cases import KINDS, assert_near, attention_case, cell_case, check, check_loss, loss_case, results
+from s2s.backends.cuda.backend import CudaBackend
+from tests.backends.cuda.triton_kernels.cases import (
+    KINDS,
+    assert_near,
+    attention_case,
+    cell_case,
+    check,
+    check_loss,
+    loss_case,
+    results,
+)
 
 # Less than a warp; the usual size; several blocks. Each pair costs a compilation.
 sizes = pytest.mark.parametrize(("size", "dtype"), [(5, torch.float32), (512, torch.bfloat16), (1100, torch.float16)])

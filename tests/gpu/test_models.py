@@ -7,12 +7,12 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend
-from s2s.backends.cuda import CudaBackend, flatten_weights
+from s2s.backends.cuda.backend import CudaBackend, flatten_weights
 from s2s.config.model import CELLS
-from tests.backends.test_fused import SHAPES, loss_and_gradients
+from tests.backends.cuda.triton_kernels.cases import translations
+from tests.backends.fused.test_backend import SHAPES, loss_and_gradients
 from tests.conftest import LEARN
 from tests.helpers import lines_of, random_batch, run, tiny_model, train
-from tests.triton.cases import translations
 from tests.variety import ARCHITECTURES
 
 NAMES = [*(f"{cell}-upper" for cell in CELLS), "mlp-norm", "coverage-gru", "mhdot"]

@@ -16,7 +16,7 @@ from s2s.inference.ensemble import Ensemble
 from s2s.inference.pooled import PooledSearch
 from s2s.inference.search import Search
 from s2s.inference.shortlists import SPECIAL
-from tests.backends.test_native import on_threads
+from tests.backends.native.test_backend import on_threads
 from tests.helpers import tiny_model
 from tests.inference.test_device_search import CHOICES, make_tasks, search_config
 from tests.variety import ARCHITECTURES, WHOLE_DECODERS

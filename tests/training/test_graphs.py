@@ -10,7 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 from s2s.backends import Backend, FusedBackend, uses_graphs
-from s2s.backends.transfer import Parcel
+from s2s.backends.cuda.transfer import Parcel
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
 from s2s.data.batches import Batch

@@ -6,17 +6,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from s2s.backends.decoders import DecoderPlan, WholeDecoder
-from s2s.backends.fused import FusedBackend
-from s2s.backends.fused_layer import SUMMED
-from s2s.backends.matrices import Matrix
+from s2s.backends.fused.backend import FusedBackend
+from s2s.backends.fused.layer import SUMMED
+from s2s.backends.fused.matrices import Matrix
 from s2s.backends.native import loops
 from s2s.backends.native.arena import Arena
 from s2s.backends.native.decoder import NativeDecoder
 from s2s.backends.native.kernels import BF16, FP32, INT8, NativeKernels, NativeMatrix, checked
 from s2s.backends.native.library import Library, cpu_description, load_library
 from s2s.backends.native.tape import Workshop
-from s2s.backends.reference import Backend, CellMap, CellWeights, Shortlisted
+from s2s.backends.protocols import CellMap, CellWeights, DecoderPlan, Shortlisted, WholeDecoder
+from s2s.backends.reference import Backend
 
 
 def has_amx() -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from s2s.backends.matrices import Matrix
+from s2s.backends.fused.matrices import Matrix
 from s2s.backends.native.arena import empty
 from s2s.backends.native.library import Library
 from s2s.backends.native.program import Program, width

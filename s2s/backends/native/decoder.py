@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.decoders import DecoderPlan, LayerMasks, Pool, PoolPlan, SearchStep, Sources
-from s2s.backends.kernels import pack_norms
 from s2s.backends.native.arena import empty
 from s2s.backends.native.backward import Value
 from s2s.backends.native.loops import Carried, Cell, run_loop
 from s2s.backends.native.pool import NativePool, Recorded
 from s2s.backends.native.program import width
 from s2s.backends.native.tape import Tape, Workshop
+from s2s.backends.protocols import DecoderPlan, LayerMasks, Pool, PoolPlan, SearchStep, Sources, pack_norms
 
 
 class NativeDecoder:

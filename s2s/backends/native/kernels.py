@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from s2s.backends.matrices import Matrix
+from s2s.backends.fused.matrices import Matrix
 from s2s.backends.native.arena import empty
 from s2s.backends.native.library import Library
-from s2s.backends.reference import State
+from s2s.backends.protocols import State
 
 FP32, BF16, INT8 = 1, 2, 4  # values in a 32-bit word
 KINDS = {kind: k for k, kind in enumerate(("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru", "tanh"))}  # cells.c

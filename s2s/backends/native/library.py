@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from s2s.backends import neighbours
+from s2s.backends import host
 
 logger = logging.getLogger("s2s.device")
 
@@ -43,7 +43,7 @@ _SIGNATURES = {  # after the number of threads
 class Library:
     def __init__(self, path: Path) -> None:
         compiled = ctypes.CDLL(str(path))
-        compiled.use_threads_of(neighbours.openmp_entry())
+        compiled.use_threads_of(host.openmp_entry())
         self.width: int = compiled.panel_width()
         self.kinds: int = compiled.product_kinds()
         self.functions = {name: getattr(compiled, name) for name in _SIGNATURES}
@@ -57,7 +57,7 @@ class Library:
         """A tensor is passed as its address: the caller answers for its type and layout."""
         plain = [part.data_ptr() if isinstance(part, torch.Tensor) else part for part in arguments]
         threads = torch.get_num_threads()
-        if threads == 2 and neighbours.crowded:  # larger teams stay whole: each change of size would start threads anew
+        if threads == 2 and host.crowded:  # larger teams stay whole: each change of size would start threads anew
             threads = 1
         if self.functions[name](threads, *plain):
             raise MemoryError

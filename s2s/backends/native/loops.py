@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from s2s.backends.decoders import LayerMasks
-from s2s.backends.fused_layer import SUMMED
-from s2s.backends.kernels import pack_norms
+from s2s.backends.fused.layer import SUMMED
 from s2s.backends.native.backward import Backward, Value
 from s2s.backends.native.program import width
 from s2s.backends.native.tape import Tape, Workshop
-from s2s.backends.reference import CellWeights
+from s2s.backends.protocols import CellWeights, LayerMasks, pack_norms
 
 Recorder = Callable[[Tape], Value]  # records a step, and returns its output, which is a kept state
 Carried = tuple[Value, Value]  # before a step, and after it

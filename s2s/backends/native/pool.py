@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from s2s.backends.decoders import WIDEST_BEAM, PoolPlan, Sources
 from s2s.backends.native.program import Program
+from s2s.backends.protocols import WIDEST_BEAM, PoolPlan, Sources
 
 # These three records are laid out as in search.c.
 _HYPOTHESIS = np.dtype([("cost", "f4"), ("nll", "f4"), ("done", "i4"), ("token", "i4"), ("row", "i4")])

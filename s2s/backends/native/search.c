@@ -2,7 +2,7 @@
 #include "programs.c"
 #include "vocabulary.c"
 
-enum { WIDEST_BEAM = 64 }; /* as in backends/decoders.py */
+enum { WIDEST_BEAM = 64 }; /* as in backends/protocols.py */
 
 /* An empty one is done, and costs infinity. `row` is where its decoder state lies. */
 typedef struct { float cost, nll; int32_t done, token, row; } Hypothesis;

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from s2s.backends.matrices import Matrix
+from s2s.backends.fused.matrices import Matrix
 from s2s.backends.native.arena import Arena, empty
 from s2s.backends.native.backward import Backward, Gradient, Operation, Value
 from s2s.backends.native.kernels import KINDS, NativeKernels, NativeMatrix, checked

@@ -1,0 +1,130 @@
+"""Runs work from a graph for each shape, and holds each graph's first replays to eager runs."""
+
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from s2s.backends.comparison import TOLERANCES, differences, give_way, summarize
+from s2s.backends.cuda.capture import CudaPool, Pool, Result
+from s2s.backends.cuda.transfer import Parcel
+from s2s.errors import is_out_of_memory
+
+logger = logging.getLogger("s2s.backends")
+
+CHECKED_REPLAYS = 2  # the second has other inputs, and shows a value that the capture has frozen
+
+
+def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """In a few launches, if they have one dtype."""
+    if targets:
+        torch._foreach_copy_(list(targets), list(sources))
+
+
+def _random_state(device: torch.device) -> Callable[[], object]:
+    """Returns what puts the device's generator back to where it is now."""
+    if device.type == "cuda":
+        return partial(torch.cuda.set_rng_state, torch.cuda.get_rng_state(device), device)
+    return partial(torch.set_rng_state, torch.get_rng_state())
+
+
+@dataclass
+class _Graph:
+    buffer: Tensor | None  # where it reads its parcel
+    replay: Callable[[], None] | None = None
+    result: Any = None
+    checks: int = CHECKED_REPLAYS
+
+
+class Graphs:
+    """Up to `most` graphs in one pool; other shapes run eagerly. It serves one thread at a time.
+
+    `name` is for messages. `random` says that the work draws random numbers.
+    """
+
+    def __init__(
+        self, name: str, device: torch.device, dtype: torch.dtype, strict: bool, most: int, random: bool = False
+    ) -> None:
+        self.name, self.device, self.tolerance = name, device, TOLERANCES[dtype]
+        self.strict, self.most, self.random = strict, most, random
+        self.enabled = True
+        self.pool: Pool | None = None
+        self.graphs: dict[Hashable, _Graph] = {}
+
+    def release(self) -> None:
+        """Drop every graph. Work that comes again is captured again."""
+        if self.graphs and self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()  # replays may still be queued
+        self.graphs, self.pool = {}, None
+
+    def run(
+        self,
+        key: Hashable,
+        work: Callable[..., Result],
+        parcel: Parcel | None = None,
+        changed: Sequence[Tensor] = (),
+        shown: Callable[[Result], Sequence[Tensor]] = lambda result: (),
+    ) -> Result:
+        """`work(*tensors of the parcel)`, with the effect of one call however often it is run.
+
+        With one key and one layout of the parcel, the work must launch the same kernels on the same tensors.
+        `changed` are the tensors that it writes to, and `shown` gives those in its result. The result of a
+        graph is the same object each time, and is good only until an older graph runs.
+        """
+        key = key, parcel and parcel.layout
+        graph = self.graphs.get(key)
+        try:
+            buffer = parcel.send(graph.buffer if graph else None) if parcel else None
+            if graph and graph.replay and not graph.checks:
+                graph.replay()
+                return graph.result
+            inputs = parcel.unpack(buffer) if parcel and buffer is not None else []
+            if not graph and (not self.enabled or len(self.graphs) >= self.most):
+                return work(*inputs)
+            graph = self.graphs.setdefault(key, _Graph(buffer))
+            return self._checked(graph, lambda: work(*inputs), changed, shown)
+        except BaseException:
+            self.release()  # a pool may not outlive its graphs, and a lack of memory is eased by this
+            raise
+
+    def _checked(
+        self,
+        graph: _Graph,
+        work: Callable[[], Result],
+        changed: Sequence[Tensor],
+        shown: Callable[[Result], Sequence[Tensor]],
+    ) -> Result:
+        """Run eagerly, undo that, and replay. If the two differ, graphs are given up."""
+        pool = self.pool = self.pool or CudaPool(self.device)
+        before, rewind = [tensor.clone() for tensor in changed], _random_state(self.device) if self.random else None
+
+        def undo() -> None:
+            copy_all(changed, before)
+            if rewind:
+                rewind()
+
+        expected = [*shown(pool.warm_up(work)), *(tensor.clone() for tensor in changed)]
+        try:
+            if not graph.replay:
+                graph.replay, graph.result = pool.capture(work)
+                logger.debug("Captured graph %d of %s", len(self.graphs), self.name)
+            undo()
+            graph.replay()
+            error = max(differences([*shown(graph.result), *changed], expected))
+            if error <= self.tolerance:
+                graph.checks -= 1
+                return graph.result
+            reason = f"a replay differs from an eager run by {error:.2g}"
+        except Exception as failure:
+            if is_out_of_memory(failure):
+                raise
+            reason = f"the capture failed with {summarize(failure)}"
+        self.enabled = False
+        self.release()
+        give_way(f"CUDA graphs for {self.name}", reason, "one launch a kernel, as with --no-cuda-graphs", self.strict)
+        undo()
+        return work()

@@ -1,0 +1,147 @@
+"""`Kernels` in Triton. Importing this package needs Triton.
+
+A model's sizes are compiled into the kernels. The numbers of rows, hypotheses and source positions are not,
+so batches of every shape share one compilation. There is no tuning, no atomic operation and no wait for the
+device: a call gives the same bits every time, and can be captured in a graph.
+"""
+
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from s2s.backends.cuda.triton_kernels import attention, cells, loss
+from s2s.backends.protocols import State
+
+_GATES_AND_NORM = {
+    "lstm": (4, "none"),
+    "lnlstm": (4, "whole"),
+    "lnglstm": (4, "gate"),
+    "gru": (3, "none"),
+    "lngru": (3, "whole"),
+    "lnggru": (3, "gate"),
+}
+
+
+def _block(size: int, most: int) -> int:
+    return min(1 << (size - 1).bit_length(), most)
+
+
+def _warps(elements: int, each_thread: int) -> int:
+    return min(max(elements // (32 * each_thread), 1), 8)
+
+
+class TritonKernels:
+    """Where an operand is absent, the kernel gets a flag, and in its place some tensor that it does not touch."""
+
+    name = "Triton"
+    rows_per_total = 1
+
+    # The most elements in a block, which has to fit in registers. Longer rows are read in several.
+    CELL_UNITS = 1024
+    ATTENTION_UNITS = 512
+    ATTENTION_BLOCK = 4096
+    LOSS_BLOCK = 4096
+
+    def launch(self, kernel: triton.JITFunction, programs: int, *arguments: Any, **constants: Any) -> None:
+        with torch.cuda.device_of(arguments[0]):  # Triton launches on the current device, wherever the tensors are
+            kernel[(programs,)](*arguments, **constants)
+
+    def _launch_cell(
+        self,
+        kernel: triton.JITFunction,
+        kind: str,
+        inputs: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
+        others: list[Tensor | None],
+        **flags: bool,
+    ) -> None:
+        old, mask, norms = inputs[2:]
+        gates, norm = _GATES_AND_NORM[kind]
+        block = _block(old.shape[1], self.CELL_UNITS)
+        self.launch(
+            kernel,
+            len(old),
+            *(old if tensor is None else tensor for tensor in (*inputs, *others)),
+            **flags,
+            GATES=gates,
+            NORM=norm,
+            MASKED=mask is not None,
+            INNER=kind in ("lnlstm", "lnglstm", "lnggru"),
+            P=0 if norms is None else len(norms),
+            H=old.shape[1],
+            BLOCK=block,
+            num_warps=_warps(block, 2),
+        )
+
+    def cell_forward(
+        self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
+    ) -> State:
+        h, c = torch.empty_like(old), torch.empty_like(old) if kind.endswith("lstm") else None
+        self._launch_cell(cells.forward, kind, (a, b, old, mask, norms), [h, c])
+        return (h,) if c is None else (h, c)
+
+    def cell_backward(
+        self,
+        kind: str,
+        a: Tensor,
+        b: Tensor,
+        old: Tensor,
+        mask: Tensor | None,
+        norms: Tensor | None,
+        dh: Tensor,
+        dc: Tensor | None,
+        totals: Tensor | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        assert (norms is None) == (totals is None)
+        alike = kind in ("lstm", "lnglstm") and a.dtype == b.dtype
+        da, dold = torch.empty_like(a), torch.empty_like(old)
+        db = da if alike else torch.empty_like(b)
+        inputs, others = (a, b, old, mask, norms), [dh, dc, totals, da, db, dold]
+        self._launch_cell(cells.backward, kind, inputs, others, WITH_DC=dc is not None, WITH_DB=not alike)
+        return da, db, dold
+
+    def _attention_constants(self, keys: Tensor, values: Tensor, packed: Tensor) -> dict[str, int]:
+        size, hidden = keys.shape[2], values.shape[2]
+        units = _block(max(size, hidden), self.ATTENTION_UNITS)
+        span = min(self.ATTENTION_BLOCK // units, 32)
+        warps = _warps(units * span, 16)
+        return {"NORM": len(packed) == 3, "A": size, "H": hidden, "UNITS": units, "SPAN": span, "num_warps": warps}
+
+    def attention_forward(
+        self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, packed: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        (sentences, positions, hidden), beam = values.shape, queries.shape[1]
+        contexts, weights = packed.new_empty(sentences, beam, hidden), packed.new_empty(sentences, beam, positions)
+        arguments = keys, values, lengths, queries, packed, contexts, weights, positions, beam
+        self.launch(attention.forward, sentences * beam, *arguments, **self._attention_constants(keys, values, packed))
+        return contexts, weights
+
+    def attention_backward(
+        self,
+        keys: Tensor,
+        values: Tensor,
+        lengths: Tensor,
+        queries: Tensor,
+        packed: Tensor,
+        weights: Tensor,
+        dcontext: Tensor,
+        dkeys: Tensor,
+        totals: Tensor,
+    ) -> Tensor:
+        (sentences, positions, _), constants = keys.shape, self._attention_constants(keys, values, packed)
+        dqueries, notes = (
+            torch.empty_like(queries),
+            packed.new_empty(sentences, 5 if constants["NORM"] else 1, positions),
+        )
+        arguments = keys, values, lengths, queries, packed, weights, dcontext, dkeys, totals, dqueries, notes, positions
+        self.launch(attention.backward, sentences, *arguments, **constants)
+        return dqueries
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
+        rows, size = logits.shape
+        shares, block = logits.new_empty(rows, 3, dtype=torch.float32), _block(size, self.LOSS_BLOCK)
+        spread = smoothing / (size - 1)
+        constants = {"WITH_GRADIENT": with_gradient, "V": size, "BLOCK": block, "num_warps": _warps(block, 16)}
+        self.launch(loss.cross_entropy, rows, logits, labels, shares, 1 - smoothing - spread, spread, **constants)
+        return shares

@@ -1,0 +1,169 @@
+"""Each cell's pointwise part as one operation with a written backward.
+
+A forward pushes what it must keep onto a list, and its backward pops them in reverse.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from s2s.backends.protocols import Norm, State
+from s2s.backends.reference import NORM_EPSILON
+
+aten = torch.ops.aten
+
+
+def tanh_(x: Tensor) -> Tensor:
+    """In place. On a CPU torch's tanh can be three times as slow as its sigmoid."""
+    return x.mul_(2).sigmoid_().mul_(2).sub_(1) if x.is_cpu and x.numel() > 8192 else x.tanh_()
+
+
+def norm_forward(x: Tensor, norm: Norm, kept: list[Tensor]) -> Tensor:
+    gain, offset = norm
+    if gain.dim() == 1:
+        y, mean, rstd = torch.native_layer_norm(x, gain.shape, gain, offset, NORM_EPSILON)
+    else:
+        x = x.unflatten(-1, gain.shape)
+        y, mean, rstd = torch.native_layer_norm(x, gain.shape[1:], None, None, NORM_EPSILON)
+        y = y.mul_(gain).add_(offset).flatten(-2)
+    kept += [x, mean, rstd]
+    return y
+
+
+def norm_backward(dy: Tensor, norm: Norm, kept: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """The gradients of the input, and of gain and offset."""
+    gain, offset = norm
+    rstd, mean, x = kept.pop(), kept.pop(), kept.pop()
+    if gain.dim() == 1:
+        dx, dgain, doffset = aten.native_layer_norm_backward(dy, x, gain.shape, mean, rstd, gain, offset, [True] * 3)
+        return dx, [dgain, doffset]
+    dy = dy.unflatten(-1, gain.shape)
+    wanted = [True, False, False]
+    dx = aten.native_layer_norm_backward(dy * gain, x, gain.shape[1:], mean, rstd, None, None, wanted)[0]
+    return dx.flatten(-2), [(x - mean).mul_(rstd).mul_(dy).sum(0), dy.sum(0)]
+
+
+def _lstm_forward(
+    kind: str, a: Tensor, b: Tensor, c: Tensor, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+) -> State:
+    gates = norm_forward(a, norms[0], kept).add_(norm_forward(b, norms[1], kept)) if kind == "lnlstm" else a + b
+    if kind == "lnglstm":
+        gates = norm_forward(gates, norms[0], kept)
+    # One sigmoid serves all four blocks, since tanh(g) = 2 * sigmoid(2 * g) - 1.
+    i, f, g, o = gates.chunk(4, -1)
+    g.mul_(2)
+    gates.sigmoid_()
+    candidate = g.mul(2).sub_(1)
+    if mask is not None:
+        candidate.mul_(mask)
+    new_c = candidate.mul_(i).addcmul_(f, c)
+    kept += [gates, c]
+    squashed = tanh_(norm_forward(new_c, norms[-1], kept) if norms else new_c.clone())
+    kept += [o, squashed]
+    return o * squashed, new_c
+
+
+def _lstm_backward(
+    kind: str, grads: State, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+) -> list[Tensor]:
+    dh, dnew_c = grads
+    squashed, o = kept.pop(), kept.pop()
+    dc = aten.tanh_backward(dh * o, squashed)
+    dnorms: list[Tensor] = []
+    if norms:
+        dc, dnorms = norm_backward(dc, norms[-1], kept)
+    dc.add_(dnew_c)
+    c, gates = kept.pop(), kept.pop()
+    i, f, g, _ = gates.chunk(4, -1)
+    dgates = torch.empty_like(gates)
+    di, df, dg, do = dgates.chunk(4, -1)
+    dcandidate = dc if mask is None else dc * mask
+    torch.mul(g, 2, out=di).sub_(1).mul_(dcandidate)
+    torch.mul(dc, c, out=df)
+    torch.mul(dcandidate, i, out=dg).mul_(4)
+    torch.mul(dh, squashed, out=do)
+    aten.sigmoid_backward.grad_input(dgates, gates, grad_input=dgates)
+    dc.mul_(f)
+    if kind == "lnlstm":
+        db, drecurrent = norm_backward(dgates, norms[1], kept)
+        da, dinput = norm_backward(dgates, norms[0], kept)
+        return [da, db, dc, *dinput, *drecurrent, *dnorms]
+    if kind == "lnglstm":
+        dgates, dblocks = norm_backward(dgates, norms[0], kept)
+        dnorms = dblocks + dnorms
+    return [dgates, dgates, dc, *dnorms]
+
+
+def _gru_forward(
+    kind: str, a: Tensor, b: Tensor, h: Tensor, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+) -> State:
+    if kind == "lngru":
+        a, b = norm_forward(a, norms[0], kept), norm_forward(b, norms[1], kept)
+    split = 2 * h.shape[-1]
+    gates, b_n = a[:, :split] + b[:, :split], b[:, split:].contiguous()
+    if kind == "lnggru":
+        gates = norm_forward(gates, norms[0], kept)
+    r, z = gates.sigmoid_().chunk(2, -1)
+    n = torch.addcmul(a[:, split:], r, b_n)
+    n = tanh_(norm_forward(n, norms[1], kept) if kind == "lnggru" else n)
+    kept += [gates, b_n, n, h]
+    return (torch.lerp(n, h, z),)
+
+
+def _gru_backward(
+    kind: str, grads: State, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+) -> list[Tensor]:
+    (dnew_h,) = grads
+    h, n, b_n, gates = kept.pop(), kept.pop(), kept.pop(), kept.pop()
+    r, z = gates.chunk(2, -1)
+    dh = dnew_h * z
+    dn = aten.tanh_backward(dnew_h - dh, n)
+    dnorms: list[Tensor] = []
+    if kind == "lnggru":
+        dn, dnorms = norm_backward(dn, norms[1], kept)
+    dgates = torch.empty_like(gates)
+    dr, dz = dgates.chunk(2, -1)
+    torch.mul(dn, b_n, out=dr)
+    torch.sub(h, n, out=dz).mul_(dnew_h)
+    aten.sigmoid_backward.grad_input(dgates, gates, grad_input=dgates)
+    if kind == "lnggru":
+        dgates, dblocks = norm_backward(dgates, norms[0], kept)
+        dnorms = dblocks + dnorms
+    da, db = torch.cat([dgates, dn], -1), torch.cat([dgates, dn * r], -1)
+    if kind == "lngru":
+        db, drecurrent = norm_backward(db, norms[1], kept)
+        da, dinput = norm_backward(da, norms[0], kept)
+        dnorms = dinput + drecurrent
+    return [da, db, dh, *dnorms]
+
+
+def _pairs(flat: Sequence[Tensor]) -> list[Norm]:
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+class _Cell(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kind: str, mask: Tensor | None, a: Tensor, b: Tensor, old: Tensor, *norms: Tensor) -> State:
+        kept: list[Tensor] = []
+        state = (_lstm_forward if kind.endswith("lstm") else _gru_forward)(kind, a, b, old, mask, _pairs(norms), kept)
+        ctx.kind, ctx.norm_count = kind, len(norms)
+        ctx.save_for_backward(mask, *norms, *kept)
+        return state
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        mask, *rest = ctx.saved_tensors
+        norms, kept = _pairs(rest[: ctx.norm_count]), rest[ctx.norm_count :]
+        backward = _lstm_backward if ctx.kind.endswith("lstm") else _gru_backward
+        return None, None, *backward(ctx.kind, grads, mask, norms, kept)
+
+
+def step(kind: str, a: Tensor, b: Tensor, state: State, mask: Tensor | None, norms: Sequence[Norm]) -> State:
+    if kind.startswith("rnn_"):  # autograd's own backward keeps only the output, and is a single operation
+        return ((a + b).tanh_() if kind == "rnn_tanh" else (a + b).relu_(),)
+    old = state[-1]  # an LSTM's c, a GRU's h
+    if not torch.is_grad_enabled():
+        return (_lstm_forward if kind.endswith("lstm") else _gru_forward)(kind, a, b, old, mask, norms, [])
+    return _Cell.apply(kind, mask, a, b, old, *(tensor for norm in norms for tensor in norm))

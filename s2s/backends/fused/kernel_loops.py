@@ -1,0 +1,69 @@
+"""The steps of a time loop that run as one compiled kernel each way."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from s2s.backends.fused.loops import Gradients, Loop
+from s2s.backends.protocols import CellWeights, Kernels, Norm, State, new_totals, pack_norms
+
+
+def _dense(*tensors: Tensor | None) -> list[Any]:
+    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+
+
+class Cell(Loop):
+    """A step's inputs are a, b, the old state and the mask."""
+
+    def __init__(self, kernels: Kernels, cell: CellWeights) -> None:
+        self.kernels, self.kind, self.norms = kernels, cell.kind, pack_norms(cell.norms)
+        super().__init__(self.norms)
+
+    def forward(self, *inputs: Any) -> State:
+        a, b, old, mask = _dense(*inputs)
+        return self.kernels.cell_forward(self.kind, a, b, old, mask, self.norms)
+
+    def backward(self, grads: Gradients, *inputs: Any) -> Gradients:
+        a, b, old, mask = _dense(*inputs)
+        dh, dc = _dense(grads[0], grads[1] if len(grads) > 1 else None)
+        if self.norms is not None and self.totals[0] is None:
+            self.totals[0] = new_totals(self.kernels, self.norms, len(a))
+        dh = torch.zeros_like(old) if dh is None else dh
+        return *self.kernels.cell_backward(self.kind, a, b, old, mask, self.norms, dh, dc, self.totals[0]), None
+
+    def finish(self) -> Gradients:
+        return [None if total is None else total.sum(0) for total in super().finish()]
+
+
+class MlpAttention(Loop):
+    KEPT = (1,)
+
+    def __init__(
+        self, kernels: Kernels, keys: Tensor, values: Tensor, lengths: Tensor, vector: Tensor, norm: Norm | None
+    ) -> None:
+        self.kernels, self.packed = kernels, torch.stack([vector, *(norm or ())])
+        self.keys, self.values, self.lengths = _dense(keys, values, lengths)
+        super().__init__(self.keys, self.values, self.packed)
+        self.waiting: list[tuple[Tensor, Tensor]] = []
+
+    def forward(self, *inputs: Any) -> State:
+        return self.kernels.attention_forward(self.keys, self.values, self.lengths, inputs[0].contiguous(), self.packed)
+
+    def backward(self, grads: Gradients, *inputs: Any) -> Gradients:
+        queries, weights, dcontext = _dense(*inputs, grads[0])
+        assert queries.shape[1] == 1, "gradients are taken with one hypothesis a sentence"
+        if not self.waiting:
+            self.dkeys = torch.zeros_like(self.keys)
+            self.dpacked = self.packed.new_zeros(len(queries), *self.packed.shape)
+        self.waiting.append((weights, dcontext))
+        given = self.keys, self.values, self.lengths, queries, self.packed
+        return [self.kernels.attention_backward(*given, weights, dcontext, self.dkeys, self.dpacked)]
+
+    def finish(self) -> Gradients:
+        if not self.waiting:
+            return [None] * 3
+        weights, dcontexts = (torch.cat(parts, 1) for parts in zip(*self.waiting, strict=True))
+        totals = self.dkeys, torch.bmm(weights.mT, dcontexts), self.dpacked.sum(0)
+        del self.waiting[:], self.dkeys, self.dpacked
+        return totals

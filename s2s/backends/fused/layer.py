@@ -1,0 +1,122 @@
+"""A recurrent layer over a whole sequence as one operation, with its backward through time written out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from s2s.backends.fused.loops import joined
+from s2s.backends.fused.matrices import Matrix
+from s2s.backends.protocols import CellWeights, Kernels, new_totals, pack_norms
+
+SUMMED = ("lstm", "lnglstm", "rnn_tanh", "rnn_relu")  # they see only a + b, so b is added into a and not kept
+
+
+class Layer:
+    """One call of `Backend.layer`. The rnn_* kinds need no kernels."""
+
+    def __init__(
+        self,
+        kind: str,
+        kernels: Kernels | None,
+        matrix: Callable[[Tensor], Matrix],
+        state_mask: Tensor | None,
+        masks: Tensor | None,
+    ) -> None:
+        self.kind, self.kernels, self.matrix = kind, None if kind.startswith("rnn_") else kernels, matrix
+        self.state_mask, self.masks = state_mask, masks
+
+    def __call__(self, cell: CellWeights, inputs: Tensor) -> Tensor:
+        given = inputs, *cell[1:5], pack_norms(cell.norms)
+        return _Function.apply(self, *given) if torch.is_grad_enabled() else self.forward(None, *given)
+
+    def _masked(self, h: Tensor) -> Tensor:
+        return h if self.state_mask is None else h * self.state_mask
+
+    def _mask(self, t: int) -> Tensor | None:
+        return None if self.masks is None else self.masks[t]
+
+    def forward(self, kept: list[Tensor] | None, *given: Any) -> Tensor:
+        """With kernels, each step's a, b and old state go to `kept`."""
+        inputs, input_weight, input_bias, weight, bias, norms = given
+        steps, rows, _ = inputs.shape
+        summed, recurrent = self.kind in SUMMED, self.matrix(weight)
+        mapped = self.matrix(input_weight).times(inputs.flatten(0, 1), input_bias + bias if summed else input_bias)
+        mapped = mapped.view(steps, rows, -1)
+        old, outputs = inputs.new_zeros(rows, weight.shape[1]), list[Tensor]()
+        b = torch.zeros_like(mapped[0]) if summed else bias.expand(rows, -1).contiguous()
+        for t, a in enumerate(mapped.unbind()):
+            if outputs:
+                h = self._masked(outputs[-1])
+                old = old if self.kind.endswith("lstm") else h
+                if summed:
+                    recurrent.times(h, a, a)
+                else:
+                    b = recurrent.times(h, bias)
+            if not self.kernels:
+                outputs.append(a.tanh_() if self.kind == "rnn_tanh" else a.relu_())
+                continue
+            if kept is not None:
+                kept += [a, b, old]
+            state = self.kernels.cell_forward(self.kind, a, b, old, self._mask(t), norms)
+            outputs.append(state[0])
+            old = state[-1]
+        return torch.stack(outputs) if self.kernels else mapped
+
+    def backward(self, grad: Tensor, wanted: tuple[bool, ...], *saved: Any) -> list[Tensor | None]:
+        outputs, inputs, input_weight, input_bias, weight, bias, norms, *kept = saved
+        steps, rows, size = outputs.shape
+        summed, first, recurrent = self.kind in SUMMED, self.matrix(input_weight), self.matrix(weight)
+        dinputs = inputs.new_empty(inputs.shape) if wanted[0] else None
+        dinput_weight, dweight, carried, dc = None, None, None, None
+        dinput_bias, dbias = torch.zeros_like(input_bias), torch.zeros_like(bias)
+        totals = None if norms is None or not self.kernels else new_totals(self.kernels, norms, rows)
+        das, dbs = list[Tensor](), list[Tensor]()
+        for t in reversed(range(steps)):
+            dh = grad[t].contiguous() if carried is None else carried.add_(grad[t])
+            if self.kernels:
+                a, b, old = kept[3 * t : 3 * t + 3]
+                da, db, dold = self.kernels.cell_backward(self.kind, a, b, old, self._mask(t), norms, dh, dc, totals)
+                dc = dold if self.kind.endswith("lstm") else None
+            elif self.kind == "rnn_tanh":
+                da = db = torch.ops.aten.tanh_backward(dh, outputs[t])
+            else:
+                da = db = torch.ops.aten.threshold_backward(dh, outputs[t], 0)
+            if t:
+                carried = recurrent.back(db)
+                carried = self._masked(carried.add_(dold) if self.kind.endswith("gru") else carried)
+            das.insert(0, da)
+            dbs.insert(0, db)
+            if t and len(das) * rows < first.ROWS:
+                continue
+            end, da = t + len(das), joined(das, 0)
+            db = da if summed else joined(dbs, 0)
+            das, dbs = [], []
+            if dinputs is not None:
+                first.back(da, dinputs[t:end].flatten(0, 1))
+            if not any(wanted[1:5]):
+                continue
+            dinput_weight = first.gradient(da, inputs[t:end].flatten(0, 1), dinput_weight, dinput_bias)
+            if not t:  # the first step saw a zero state
+                dbias.add_(db[:rows].sum(0))
+                db = db[rows:]
+            if len(db):
+                before = self._masked(outputs[max(t - 1, 0) : end - 1]).reshape(-1, size)
+                dweight = recurrent.gradient(db, before, dweight, dbias)
+        dweight = torch.zeros_like(weight) if dweight is None else dweight
+        return [dinputs, dinput_weight, dinput_bias, dweight, dbias, None if totals is None else totals.sum(0)]
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, layer: Layer, *given: Tensor | None) -> Tensor:
+        kept: list[Tensor] = []
+        outputs = layer.forward(kept, *given)
+        ctx.layer = layer
+        ctx.save_for_backward(outputs, *given, *kept)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.layer.backward(grad, ctx.needs_input_grad[1:], *ctx.saved_tensors)

@@ -1,0 +1,196 @@
+"""The types that the model and the backends share, and what compiled kernels and whole decoders provide."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Norm = tuple[Tensor, Tensor]  # gain and offset; shaped (G, n), they normalise G blocks of n separately
+State = tuple[Tensor, ...]  # (h, c) for an LSTM, else (h,)
+Map = Callable[[Tensor], Tensor]
+Scorer = Callable[[Tensor, Tensor | None], Tensor]
+Attender = Callable[[Tensor], tuple[Tensor, Tensor]]
+Shortlisted = Callable[[Tensor, Tensor], Tensor]
+CellMap = Callable[[Tensor, Tensor, State, Tensor | None], State]
+
+
+class CellWeights(NamedTuple):
+    """`norms` by kind: lnlstm (input, recurrent, c); lnglstm (gates, c); lngru (input, recurrent); lnggru (rz, n)."""
+
+    kind: str
+    input_weight: Tensor
+    input_bias: Tensor
+    recurrent_weight: Tensor
+    recurrent_bias: Tensor
+    norms: tuple[Norm, ...]
+
+
+class Loss(NamedTuple):
+    """Sums over tokens. Only `smoothed` has a gradient."""
+
+    smoothed: Tensor
+    nll: Tensor
+    correct: Tensor
+
+
+def pack_norms(norms: Sequence[Norm]) -> Tensor | None:
+    """(P,): the first norm's gain, its offset, the second norm's gain, and so on."""
+    return torch.cat([part.flatten() for norm in norms for part in norm]) if norms else None
+
+
+def new_totals(kernels: "Kernels", norms: Tensor, rows: int) -> Tensor:
+    return norms.new_zeros(-(-rows // kernels.rows_per_total), len(norms))
+
+
+class Kernels(Protocol):
+    """Triton's on a GPU, and the C ones on a CPU. All tensors are contiguous, and all arithmetic is in fp32.
+
+    Kernels keep nothing between calls: a backward computes what it needs again from the forward's inputs.
+    It adds the gradients of shared weights to totals of several rows, of which only the sum counts.
+    The rows keep two threads from writing to one place, and fix the order of summing.
+    """
+
+    name: str
+    rows_per_total: int  # a cell's totals have one row for so many of its own
+
+    def cell_forward(
+        self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
+    ) -> State:
+        """`Backend.cell` for the LSTM and GRU kinds. `old` (N, H) is an LSTM's c or a GRU's h; `norms` are packed."""
+        ...
+
+    def cell_backward(
+        self,
+        kind: str,
+        a: Tensor,
+        b: Tensor,
+        old: Tensor,
+        mask: Tensor | None,
+        norms: Tensor | None,
+        dh: Tensor,
+        dc: Tensor | None,
+        totals: Tensor | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of `a`, `b` and `old`; the first two may be one tensor. Adds the norms' to `totals`."""
+        ...
+
+    def attention_forward(
+        self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, packed: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`Backend.loop_mlp_attention`'s step. `packed` is (1, A), the vector, or (3, A) with the gain and offset."""
+        ...
+
+    def attention_backward(
+        self,
+        keys: Tensor,
+        values: Tensor,
+        lengths: Tensor,
+        queries: Tensor,
+        packed: Tensor,
+        weights: Tensor,
+        dcontext: Tensor,
+        dkeys: Tensor,
+        totals: Tensor,
+    ) -> Tensor:
+        """For K = 1, the queries' gradient. Adds the keys' to `dkeys`, and `packed`'s to `totals` (B, 1 or 3, A)."""
+        ...
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
+        """(N, 3): each row's share of `Loss`. With a gradient, that of `smoothed` overwrites the logits (N, V).
+
+        A row whose label is negative gives zeros.
+        """
+        ...
+
+
+WIDEST_BEAM = 64  # in a pool
+
+
+class DecoderPlan(NamedTuple):
+    """The weights of a decoder with MLP attention and a tanh layer on top."""
+
+    cells: Sequence[CellWeights]
+    residual: Sequence[bool]
+    attends_after: int
+    query_has_word: bool
+    query_weight: Tensor
+    score_vector: Tensor
+    score_norm: Norm | None
+    top_weight: Tensor
+    top_bias: Tensor | None
+    top_norm: Norm | None
+
+
+class Sources(NamedTuple):
+    """A batch, as a decoder starts on it."""
+
+    keys: Tensor  # (B, S, A)
+    values: Tensor  # (B, S, H)
+    lengths: Tensor
+    start: Sequence[State]
+    word_suffix: Tensor | None  # (B, n): in a search, it is joined to each token's embedding
+
+
+class LayerMasks(NamedTuple):
+    """Dropout: (B, n) of a layer's input and state, and (T, B, H) of its candidates."""
+
+    inputs: Tensor | None = None
+    state: Tensor | None = None
+    candidates: Tensor | None = None
+
+
+class PoolPlan(NamedTuple):
+    """The room in a `Pool`, and the rules of its search."""
+
+    slots: int
+    positions: int  # of a source
+    steps: int
+    list_length: int  # 0 without shortlists
+    beam_size: int
+    stops_at_first: bool
+    prune: float
+    penalty_alpha: float
+    penalty_beta: float
+    brevity_weight: float
+    markers: tuple[int, int, int]  # padding, start and end, which have the same columns in a shortlist
+    blank_tokens: Sequence[int]
+    blank_columns: Sequence[int]
+
+
+class Pool(Protocol):
+    """The beam searches of a batch, with a slot for each sentence. It can serve one batch after another."""
+
+    def begin(self, sources: Sources, limits: np.ndarray, expected: np.ndarray, lists: np.ndarray | None) -> None:
+        """With each sentence's most steps, expected length and shortlist."""
+        ...
+
+    def run(self, steps: int) -> bool:
+        """Up to so many steps. Returns whether any search goes on."""
+        ...
+
+    def result(self, slot: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The last costs and nll (K,), and the tokens and parents of each step (T, 2, K)."""
+        ...
+
+
+# Each hypothesis's last token, its row at the step before and its sentence, to outputs (N, H) and attention (N, S).
+# Before the first step there is a row for each sentence. The results hold until the next call.
+SearchStep = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[Tensor, Tensor]]
+
+
+class WholeDecoder(Protocol):
+    """A decoder that a backend runs by itself. It is held to `Decoding.step` and to the plain search."""
+
+    def follow(self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None) -> Tensor:
+        """Inputs (T, B, n) to outputs (T, B, H). Gradients can be taken once."""
+        ...
+
+    def search_step(self, sources: Sources, embeddings: Tensor, most: int) -> SearchStep:
+        """For up to `most` hypotheses."""
+        ...
+
+    def pool(self, plan: PoolPlan, embeddings: Tensor, projection: Tensor | None, weight: Tensor, bias: Tensor) -> Pool:
+        """With the output layer, and any map before it."""
+        ...
