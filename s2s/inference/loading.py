@@ -8,7 +8,7 @@ from s2s.backends.device import choose_device, choose_precision, describe
 from s2s.checkpoint import load_model
 from s2s.config.common import DeviceConfig
 from s2s.inference.ensemble import Ensemble
-from s2s.model.backend import choose_backend
+from s2s.selfcheck.selection import choose_backend
 
 logger = logging.getLogger("s2s.inference")
 

@@ -17,9 +17,9 @@ from s2s.config.options import require, spell
 from s2s.data.building import TrainingData, log_corpus
 from s2s.data.prepared import Prepared, load_prepared
 from s2s.logs import LogFile
-from s2s.model.backend import choose_backend
 from s2s.model.description import Description, Model
 from s2s.model.initial import initialize
+from s2s.selfcheck.selection import choose_backend
 from s2s.sockeye1.names import sockeye_name
 from s2s.storage import write_file, write_tensors
 from s2s.training import briefing, inheritance

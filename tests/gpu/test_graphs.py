@@ -14,8 +14,8 @@ from s2s.config.common import DeviceConfig
 from s2s.inference.device_search import SearchCache
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.profiling import Profiler
-from s2s.model.backend import choose_backend
 from s2s.model.padding import pad_batch
+from s2s.selfcheck.selection import choose_backend
 from s2s.training.passes import Passes
 from tests.helpers import random_batch, tiny_model
 from tests.inference.test_device_search import assert_same, make_tasks, search_config

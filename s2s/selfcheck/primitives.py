@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from s2s.backends.check import FROZEN, Case, Draw, Shape
 from s2s.backends.protocols import CellWeights, Norm, State
 from s2s.backends.reference import Backend
+from s2s.selfcheck.compare import FROZEN, Case, Draw, Shape
 
 _INPUTS = 24  # the width of a map's input, where that is not the hidden size
 RELU_GAIN = 0.05

@@ -8,15 +8,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from s2s.backends.cases import RELU_GAIN, clear_of_zero, primitives
-from s2s.backends.check import FROZEN, MODES, VALIDATION, Case, Draw, Shape, compare
-from s2s.backends.fallback import Candidate, candidates, first_sound
 from s2s.backends.reference import Backend
 from s2s.config.model import CELLS, ModelConfig
 from s2s.data.batches import Batch
 from s2s.model.description import Description, Model
 from s2s.model.seq2seq import Seq2Seq
 from s2s.rnn import Cell
+from s2s.selfcheck.compare import FROZEN, MODES, VALIDATION, Case, Draw, Shape, compare
+from s2s.selfcheck.fallback import Candidate, candidates, first_sound
+from s2s.selfcheck.primitives import RELU_GAIN, clear_of_zero, primitives
 
 logger = logging.getLogger("s2s.backends")
 

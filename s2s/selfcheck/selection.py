@@ -20,6 +20,6 @@ def choose_backend(name: str, precision: str, models: Sequence[Model], training:
         logger.warning("--check-backend has nothing to compare under --backend reference; drop one of them")
     if name == "reference" or not (thorough or device.type == "cuda"):
         return get_backend(name, device, precision)
-    from s2s.model.check import checked_backend
+    from s2s.selfcheck.whole_model import checked_backend
 
     return checked_backend(name, precision, models, training, thorough)

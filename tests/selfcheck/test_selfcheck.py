@@ -10,14 +10,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from s2s.backends import Backend, FusedBackend, fallback
-from s2s.backends.cases import primitives
-from s2s.backends.check import MODES, Shape, compare
+from s2s.backends import Backend, FusedBackend
 from s2s.backends.comparison import differences
 from s2s.config.model import CELLS
 from s2s.errors import S2SError
-from s2s.model import check
-from s2s.model.backend import choose_backend
+from s2s.selfcheck import fallback, whole_model
+from s2s.selfcheck.compare import MODES, Shape, compare
+from s2s.selfcheck.primitives import primitives
+from s2s.selfcheck.selection import choose_backend
 from tests.helpers import child_environment, tiny_model
 from tests.variety import ARCHITECTURES
 
@@ -117,13 +117,13 @@ def gpu(monkeypatch):
 
     module = SimpleNamespace(CudaBackend=CudaBackend, triton_kernels=triton_kernels, flatten_weights=flatten_weights)
     monkeypatch.setitem(sys.modules, "s2s.backends.cuda.backend", module)
-    monkeypatch.setattr(check, "candidates", lambda name, _, precision: fallback.candidates(name, GPU, precision))
+    monkeypatch.setattr(whole_model, "candidates", lambda name, _, precision: fallback.candidates(name, GPU, precision))
     monkeypatch.setattr(fallback, "_triton_has_a_wheel", lambda: "platform" not in broken)
     return broken
 
 
 def start_up(model, name="auto", precision="fp32", training=True):
-    return check.checked_backend(name, precision, [model], training, thorough=False)
+    return whole_model.checked_backend(name, precision, [model], training, thorough=False)
 
 
 @pytest.mark.parametrize(
@@ -194,11 +194,11 @@ def test_the_thorough_check_logs_the_error_of_every_primitive(caplog, capsys):
 
 def test_a_cpu_imports_none_of_it():
     code = (
-        "import sys, torch, s2s.training.setup, s2s.inference.loading, s2s.model.backend as b\n"
+        "import sys, torch, s2s.training.setup, s2s.inference.loading, s2s.selfcheck.selection as b\n"
         "from types import SimpleNamespace as Has\n"
         "b.choose_backend('auto', 'fp32', [Has(network=Has(device=torch.device('cpu')))], True, False)\n"
         "print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], env=child_environment(), text=True).split())
-    unwanted = {f"s2s.backends.{name}" for name in ("check", "comparison", "fallback", "graphs", "cuda")}
-    assert "s2s.model.backend" in loaded and not loaded & unwanted
+    unwanted = {"s2s.selfcheck.whole_model", "s2s.selfcheck.fallback", "s2s.backends.cuda.backend", "triton"}
+    assert "s2s.selfcheck.selection" in loaded and not loaded & unwanted
