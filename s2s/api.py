@@ -101,14 +101,14 @@ class Translator:
 
 def train_model(**options: Any) -> Path:
     """Train, or resume, as `python -m s2s.train` does with these options. Returns the model folder."""
+    from s2s.training.distributed.team import Team
     from s2s.training.setup import train
-    from s2s.training.team import Team
 
     given = TrainConfig.gather(options)
     given["quiet"] = True
     device = TrainConfig.check_early(given)
     if device.processes > 1:
-        from s2s.training.launch import launch
+        from s2s.training.distributed.launch import launch
 
         launch(given, device)
         return Path(given["output"])

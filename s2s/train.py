@@ -11,26 +11,26 @@ from s2s.cli.start import import_torch
 from s2s.config.commands import TrainConfig
 from s2s.errors import InputError
 from s2s.logs import log_file
-from s2s.training.place import Place
+from s2s.training.distributed.rank import Place
 
 
 def _train(place: Place, given: dict[str, Any]) -> None:
     device = TrainConfig.check_early(given)
     import_torch()
     if place.size == 1 and device.processes > 1:
-        from s2s.training.launch import launch
+        from s2s.training.distributed.launch import launch
 
         return launch(given, device)
 
     from s2s.backends.device import claim_process
+    from s2s.training.distributed.team import Team
     from s2s.training.setup import train
-    from s2s.training.team import Team
 
     claim_process(device, place.local_size)
     with contextlib.ExitStack() as stack:
         team = Team()
         if place.size > 1:
-            from s2s.training.workers import joined
+            from s2s.training.distributed.group import joined
 
             team = stack.enter_context(joined(place, device.worker_timeout, partial(show_error, "s2s.train")))
         train(given, stack.enter_context(log_file(team.leads and not given.get("no_logfile"))), team)

@@ -8,7 +8,7 @@ import torch
 
 from s2s import storage
 from s2s.errors import InputError
-from s2s.training import store
+from s2s.training import run_folder
 from tests.helpers import ROOT, lines_of, metrics, run, write_lines
 
 FIXTURE = ROOT / "tests/fixtures/v1"
@@ -52,7 +52,7 @@ def test_a_folder_from_a_later_release_is_refused(here, name):
     run("train", "-d prepared -vs dev.src -vt dev.trg --params model -o new").refused("version 2", "upgrade")
 
 
-@pytest.mark.parametrize(("module", "name"), [(storage, "TENSOR_FILE_VERSION"), (store, "STATE_VERSION")])
+@pytest.mark.parametrize(("module", "name"), [(storage, "TENSOR_FILE_VERSION"), (run_folder, "STATE_VERSION")])
 def test_a_state_from_a_later_release_is_refused_not_passed_over(here, monkeypatch, module, name):
     with monkeypatch.context() as later:
         later.setattr(module, name, 2)

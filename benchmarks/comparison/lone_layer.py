@@ -13,7 +13,7 @@ from s2s.config.common import DeviceConfig
 from s2s.config.training import OptimizerConfig
 from s2s.layers import Rates
 from s2s.rnn import Cell
-from s2s.training.optimizer import Optimizer
+from s2s.training.optim.optimizer import Optimizer
 
 UPDATES = 3
 

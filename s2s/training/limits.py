@@ -4,9 +4,9 @@ import math
 
 from s2s.config.commands import TrainConfig
 from s2s.config.training import in_epochs
+from s2s.training.optim.schedule import Schedule
 from s2s.training.order import DataOrder
 from s2s.training.progress import Progress
-from s2s.training.schedule import Schedule
 
 
 class Limits:

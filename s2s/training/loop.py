@@ -22,13 +22,13 @@ from s2s.errors import DivergenceError, Interrupted
 from s2s.inference.profiling import Profiler
 from s2s.model.description import Model
 from s2s.storage import write_tensors
+from s2s.training.distributed.team import Team
 from s2s.training.limits import Limits
 from s2s.training.order import DataOrder
 from s2s.training.progress import Progress, Tally
 from s2s.training.reporting import LOG_INTERVAL, Reporter
-from s2s.training.store import RunFolder
-from s2s.training.team import Team
-from s2s.training.update import Updater
+from s2s.training.run_folder import RunFolder
+from s2s.training.step import Updater
 from s2s.training.validation import Validator
 
 logger = logging.getLogger("s2s.training")

@@ -1,14 +1,81 @@
-"""The forward and backward pass over one batch."""
+"""The forward and backward pass over one batch: eager, or as one CUDA graph for each padded shape."""
+
+import logging
 
 import torch
 from torch import Tensor
 
 from s2s.backends import uses_graphs
+from s2s.backends.cuda.graphs import Graphs, copy_all
 from s2s.backends.cuda.transfer import Parcel
+from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import Batch
+from s2s.errors import is_out_of_memory
+from s2s.model.padding import pad_batch
 from s2s.model.seq2seq import Seq2Seq
+
+logger = logging.getLogger("s2s.training")
+
+MOST_GRAPHS = 256
+MOST_SHORTAGES = 3  # each lack of memory drops all graphs, and capturing them over and over would gain nothing
+
+
+class GraphedPasses:
+    """Every graph writes to the same buffers outside the pool, so they can run in any order.
+
+    A batch is padded even if it then runs eagerly. So its dropout masks do not depend on what was
+    captured before it, and a resumed run draws the same ones.
+    """
+
+    def __init__(self, network: Seq2Seq, backend: Backend, config: TrainConfig) -> None:
+        self.network, self.backend, self.config = network, backend, config
+        strict, device = config.device.backend == "fused", network.device
+        self.graphs = Graphs("training", device, backend.dtype, strict, MOST_GRAPHS, random=True)
+        self.weights = list(network.parameters())
+        self.trained = [weight for weight in self.weights if weight.requires_grad]
+        self.gradients = [weight.new_zeros(weight.shape) for weight in self.trained]
+        self.divisor = network.output.bias.new_ones(())
+        self.sums = torch.zeros(len(Loss._fields), dtype=torch.float64, device=device)
+        self.addresses: list[int] = []
+        self.shortages = 0
+
+    def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:
+        addresses = [weight.data_ptr() for weight in self.weights]
+        if addresses != self.addresses:  # a graph would go on reading the old ones
+            self.graphs.release()
+            self.addresses = addresses
+        self.divisor.copy_(divisor)
+        parcel = Parcel(pad_batch(batch, self.network), self.network.device)
+        try:
+            self.graphs.run("passes", self._passes, parcel, [self.sums, *self.gradients])
+        except RuntimeError as error:
+            self.shortages += is_out_of_memory(error)
+            if self.graphs.enabled and self.shortages >= MOST_SHORTAGES:
+                self.graphs.enabled = False
+                logger.warning("Memory is too short for CUDA graphs. Going on without; lower --batch-size to use them")
+            raise
+        self._accumulate()
+        return self.sums.clone()
+
+    def _passes(self, *tensors: Tensor) -> None:
+        loss = self.network.loss(self.backend, Batch(*tensors), self.config.batch.label_smoothing, self.config.dropout)
+        if loss.smoothed.requires_grad:
+            gradients = torch.autograd.grad(loss.smoothed / self.divisor, self.trained, materialize_grads=True)
+            copy_all(self.gradients, [gradient.contiguous() for gradient in gradients])
+        self.sums.copy_(torch.stack([part.detach().double() for part in loss]))
+
+    def _accumulate(self) -> None:
+        pairs = list(zip(self.trained, self.gradients, strict=True))
+        begun = [(weight.grad, gradient) for weight, gradient in pairs if weight.grad is not None]
+        if begun:
+            torch._foreach_add_([total for total, _ in begun], [gradient for _, gradient in begun])
+        fresh = [(weight, gradient) for weight, gradient in pairs if weight.grad is None]
+        copies = [torch.empty_like(gradient) for _, gradient in fresh]
+        copy_all(copies, [gradient for _, gradient in fresh])
+        for (weight, _), copy in zip(fresh, copies, strict=True):
+            weight.grad = copy
 
 
 class Passes:
@@ -16,8 +83,6 @@ class Passes:
         self.network, self.backend, self.config = network, backend, config
         self.graphed = None
         if uses_graphs(config.device, network.device, backend):
-            from s2s.training.graphed import GraphedPasses
-
             self.graphed = GraphedPasses(network, backend, config)
 
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:

@@ -22,15 +22,17 @@ from s2s.model.initial import initialize
 from s2s.selfcheck.selection import choose_backend
 from s2s.sockeye1.names import sockeye_name
 from s2s.storage import write_file, write_tensors
-from s2s.training import briefing, inheritance
-from s2s.training.feed import Feed
-from s2s.training.freezing import freeze
+from s2s.training import finetune
+from s2s.training.data_source import Feed
+from s2s.training.distributed import handshake
+from s2s.training.distributed.team import Team
+from s2s.training.finetune import freeze
+from s2s.training.identity import data_identity, option_identity, require_same
 from s2s.training.loop import Trainer
 from s2s.training.progress import Progress
+from s2s.training.run_folder import RunFolder
 from s2s.training.signals import deferred_signals
-from s2s.training.store import RunFolder
-from s2s.training.team import Team
-from s2s.training.update import seed_torch
+from s2s.training.step import seed_torch
 from s2s.training.validation import Validator
 
 logger = logging.getLogger("s2s.training")
@@ -39,7 +41,7 @@ _RESUME_CURE = "Restore that to resume, or choose a new --output (with --params 
 
 
 def _resolve(given: Mapping[str, Any], parent: Description | None, prepared: Prepared | None) -> TrainConfig:
-    inherited, given = inheritance.inherited_options(parent) if parent else {}, dict(given)
+    inherited, given = finetune.inherited_options(parent) if parent else {}, dict(given)
     if parent:  # scales that the parent has cannot be taken away
         given["lhuc"] = sorted({*parent.model.lhuc, *given.get("lhuc", ())})
     if prepared:
@@ -85,7 +87,7 @@ def _arguments(config: TrainConfig, given: Mapping[str, Any], seed: int) -> byte
 
 def _take_device(config: TrainConfig, team: Team) -> torch.device:
     if team.size > 1:
-        briefing.require_rereadable(config)
+        handshake.require_rereadable(config)
         if config.device.workers not in (None, team.size, team.place.local_size):
             logger.warning("Ignoring --workers %d: torchrun has started %d", config.device.workers, team.size)
     device = choose_worker_device(config.device, team.place.local_rank, team.place.local_size)
@@ -119,21 +121,21 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed, team: Team
         own = checkpoint.read_description(folder.path)
         tensors, progress = folder.latest_state()
     if team.leads and "params" in given:
-        parent = own or inheritance.read_parent(given["params"], folder.path)
+        parent = own or finetune.read_parent(given["params"], folder.path)
     if team.size > 1:
-        own, parent = briefing.share_description(team, own), briefing.share_description(team, parent)
-        progress = briefing.share_progress(team, progress)
+        own, parent = handshake.share_description(team, own), handshake.share_description(team, parent)
+        progress = handshake.share_progress(team, progress)
     prepared = load_prepared(Path(given["prepared_data"])) if "prepared_data" in given else None
     if parent and progress:
         given = {"max_seq_len": tuple(progress.identity["max_seq_len"]), **given}
     config = _resolve(given, parent, prepared)
     device = _take_device(config, team)
     precision = team.share(_precision(config, device, progress))
-    identity, seed = inheritance.option_identity(config), progress.seed if progress else config.seed
+    identity, seed = option_identity(config), progress.seed if progress else config.seed
     if progress:
-        inheritance.require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
+        require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
     elif parent:
-        inheritance.check_against_parent(config, parent)
+        finetune.check_against_parent(config, parent)
         logger.info("Architecture, vocabularies and tokenizers come from the model of --params")
 
     data = feed.load(config, own or parent, prepared, seed)
@@ -142,15 +144,15 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed, team: Team
     log_corpus(data, validator.corpus)
     model = Model(description, description.build())
     frozen = freeze(model.network, config.tuning, only_lhuc=bool(given.get("lhuc")))
-    identity |= inheritance.data_identity(data, validator.digest, frozen)
-    briefing.require_agreement(team, config, identity)
+    identity |= data_identity(data, validator.digest, frozen)
+    handshake.require_agreement(team, config, identity)
     if progress:
-        inheritance.require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
+        require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
     else:
         seed_torch(seed, 0)
         initialize(model.network, config.init)
         if team.leads and config.tuning.params:
-            inheritance.load_initial_weights(model.network, config)
+            finetune.load_initial_weights(model.network, config)
     model.network.to(device)
     backend = choose_backend(config.device.backend, precision, [model], True, config.diagnosis.check_backend)
     _log_model(model, config, frozen)

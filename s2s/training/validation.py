@@ -26,8 +26,8 @@ from s2s.inference.results import Request, Translation
 from s2s.inference.translation import Translating
 from s2s.model.description import Description, Model
 from s2s.quality import Metric
+from s2s.training.distributed.team import Team
 from s2s.training.progress import Tally
-from s2s.training.team import Team
 
 logger = logging.getLogger("s2s.training")
 

@@ -19,7 +19,7 @@ from s2s.selfcheck.selection import choose_backend
 from s2s.training.passes import Passes
 from tests.helpers import random_batch, tiny_model
 from tests.inference.test_device_search import assert_same, make_tasks, search_config
-from tests.training.test_graphs import ALIKE, DROPOUT, OTHER, configure, outcome
+from tests.training.test_passes import ALIKE, DROPOUT, OTHER, configure, outcome
 from tests.variety import ARCHITECTURES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

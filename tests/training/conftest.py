@@ -3,7 +3,7 @@ import math
 import pytest
 
 from s2s.training.progress import Tally
-from s2s.training.update import Updater
+from s2s.training.step import Updater
 from s2s.training.validation import Validator
 
 

@@ -15,8 +15,8 @@ from s2s.config.commands import TrainConfig
 from s2s.config.training import OPTIMIZER_SETTINGS
 from s2s.model.seq2seq import Seq2Seq
 from s2s.storage import read_tensors
-from s2s.training.schedule import Schedule
-from s2s.training.update import Updater
+from s2s.training.optim.schedule import Schedule
+from s2s.training.step import Updater
 from tests.helpers import (
     TINY,
     child_environment,

@@ -62,7 +62,7 @@ def test_split_batches_give_the_same_update(toy, tmp_path, monkeypatch):
         counts.append(len(parts := without_waste(corpus, batch, 1)))
         return parts
 
-    monkeypatch.setattr("s2s.training.update.without_waste", always)
+    monkeypatch.setattr("s2s.training.step.without_waste", always)
     train(toy, tmp_path / "split", flags).ok()
     assert 2 in counts[-6:]
     torch.testing.assert_close(weights(tmp_path / "split"), weights(tmp_path / "whole"))

@@ -9,10 +9,11 @@ from s2s.backends import Backend, device
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
 from s2s.storage import read_tensors, write_tensors
-from s2s.training import scaling, setup
+from s2s.training import setup
+from s2s.training.optim import loss_scale
+from s2s.training.optim.schedule import Schedule
 from s2s.training.passes import Passes
-from s2s.training.schedule import Schedule
-from s2s.training.update import Updater
+from s2s.training.step import Updater
 from s2s.training.validation import Validator
 from tests.helpers import column, last_params, metrics, random_corpus, tiny_model, train, weights
 
@@ -25,14 +26,14 @@ def newest_state(folder):
 
 
 def exponent(folder):
-    return scaling.FIRST - int(read_tensors(newest_state(folder))[0]["loss_scale/halvings"])
+    return loss_scale.FIRST - int(read_tensors(newest_state(folder))[0]["loss_scale/halvings"])
 
 
 @pytest.fixture
 def too_high_a_scale(monkeypatch):
     """Real overflows, more in a row than would count as divergence."""
-    monkeypatch.setattr(scaling, "FIRST", 32)
-    monkeypatch.setattr(scaling, "HIGHEST", 32)
+    monkeypatch.setattr(loss_scale, "FIRST", 32)
+    monkeypatch.setattr(loss_scale, "HIGHEST", 32)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 1e-3), ("bf16", 1e-2)])
@@ -74,16 +75,16 @@ def test_overflows_are_no_skips_under_any_policy(toy, tmp_path, too_high_a_scale
 
 
 def test_the_scale_grows_up_to_its_limit(toy, out, monkeypatch):
-    monkeypatch.setattr(scaling, "PATIENCE", 2)
-    monkeypatch.setattr(scaling, "FIRST", 4)
-    monkeypatch.setattr(scaling, "HIGHEST", 7)
+    monkeypatch.setattr(loss_scale, "PATIENCE", 2)
+    monkeypatch.setattr(loss_scale, "FIRST", 4)
+    monkeypatch.setattr(loss_scale, "HIGHEST", 7)
     for updates, expected in ((1, 4), (5, 6), (10, 7)):
         train(toy, out, FP16, f"--max-updates {updates}").ok()
         assert exponent(out) == expected
 
 
 def test_the_scale_resumes_exactly(toy, tmp_path, out, too_high_a_scale, monkeypatch):
-    monkeypatch.setattr(scaling, "PATIENCE", 2)
+    monkeypatch.setattr(loss_scale, "PATIENCE", 2)
     for limit in (3, 12):
         train(toy, out, FP16, f"--max-updates {limit}").ok()
     train(toy, tmp_path / "whole", FP16, "--max-updates 12").ok()
@@ -97,7 +98,7 @@ def test_gradients_that_no_scale_cures_are_divergence(toy, out, poison, policy, 
 
 
 def test_a_return_from_divergence_starts_the_scale_anew(toy, out, poison):
-    poison(range(2, 2 + scaling.FIRST + 10))
+    poison(range(2, 2 + loss_scale.FIRST + 10))
     assert "Training diverged" in train(toy, out, FP16).ok().err
     assert column(out, "skipped-updates") == [10] and exponent(out) > 10
 
@@ -106,7 +107,7 @@ def test_a_non_finite_loss_is_a_skip_at_any_scale(toy, out, monkeypatch):
     call, factors = Passes.__call__, iter([1, 1, math.nan])
     monkeypatch.setattr(Passes, "__call__", lambda *arguments: call(*arguments) * next(factors, 1))
     assert "Skipped a step" in train(toy, out, FP16).ok().err
-    assert column(out, "skipped-updates") == [1] and exponent(out) == scaling.FIRST
+    assert column(out, "skipped-updates") == [1] and exponent(out) == loss_scale.FIRST
 
 
 def test_a_scaled_step_reads_nothing_back_from_its_device():

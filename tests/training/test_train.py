@@ -15,7 +15,7 @@ from tensorboard.util.tensor_util import make_ndarray
 from torch.testing import assert_close
 
 from s2s import checkpoint
-from s2s.training.update import Updater
+from s2s.training.step import Updater
 from tests.helpers import (
     TINY,
     column,

@@ -15,7 +15,7 @@ from s2s.backends.cuda import cudnn
 from s2s.backends.cuda.backend import CudaBackend, flatten_weights, triton_kernels
 from s2s.config.training import OptimizerConfig
 from s2s.rnn import Cell
-from s2s.training.optimizer import Optimizer
+from s2s.training.optim.optimizer import Optimizer
 from tests.helpers import ROOT, child_environment, random_batch, save_model, tiny_model
 
 kinds = pytest.mark.parametrize("kind", cudnn.KINDS)

@@ -12,7 +12,7 @@ from s2s.backends import Backend
 from s2s.backends.cuda.backend import CudaBackend, flatten_weights
 from s2s.config.model import DropoutConfig
 from s2s.config.training import OptimizerConfig
-from s2s.training.optimizer import Optimizer
+from s2s.training.optim.optimizer import Optimizer
 from tests.backends.cuda.triton_kernels import INTERPRETED
 from tests.backends.cuda.triton_kernels.cases import translations
 from tests.helpers import ROOT, child_environment, random_batch, tiny_model

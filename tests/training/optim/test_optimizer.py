@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from s2s.config.training import OPTIMIZER_SETTINGS, OptimizerConfig, ScheduleConfig
-from s2s.training.optimizer import SHRINK_FACTOR, Optimizer
-from s2s.training.schedule import Schedule
+from s2s.training.optim.optimizer import SHRINK_FACTOR, Optimizer
+from s2s.training.optim.schedule import Schedule
 
 RATE, FINE = torch.tensor(0.1, dtype=torch.float64), torch.tensor(1.0)
 
@@ -34,7 +34,7 @@ def everything(optimizer):
 def test_a_weight_taken_in_runs_gets_the_same_update(name, monkeypatch):
     results = []
     for size in (100, 4):
-        monkeypatch.setattr("s2s.training.optimizer.CPU_RUN", size)
+        monkeypatch.setattr("s2s.training.optim.optimizer.CPU_RUN", size)
         optimizer = make(optimizer=name)
         for seed in range(4):
             step(optimizer, seed, math.nan if seed == 2 else None)

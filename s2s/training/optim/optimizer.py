@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from s2s.config.training import OptimizerConfig
-from s2s.training.rules import adam_rate, get_rule
+from s2s.training.optim.rules import adam_rate, get_rule
 
 SHRINK_FACTOR = 0.95
 CPU_RUN = 2**18  # elements that a plain rule takes at once, so that its temporaries stay small

@@ -18,9 +18,9 @@ from torch import Tensor
 
 from s2s.config.options import require
 from s2s.errors import Interrupted, Reported, S2SError, WorkerError, curable
-from s2s.training.local import Pipes, add_up_shared, share_buffers
-from s2s.training.place import Place
-from s2s.training.team import Team
+from s2s.training.distributed.rank import Place
+from s2s.training.distributed.shared_memory import Pipes, add_up_shared, share_buffers
+from s2s.training.distributed.team import Team
 
 logger = logging.getLogger("s2s.training")
 

@@ -16,10 +16,9 @@ from s2s.config.common import DeviceConfig
 from s2s.data.batches import Batch
 from s2s.errors import S2SError
 from s2s.model.padding import pad_batch, round_up
-from s2s.training import graphed
-from s2s.training.passes import Passes
-from s2s.training.schedule import Schedule
-from s2s.training.update import Updater
+from s2s.training.optim.schedule import Schedule
+from s2s.training.passes import MOST_SHORTAGES, Passes
+from s2s.training.step import Updater
 from tests.helpers import random_batch, random_corpus, tiny_model
 from tests.recorder import Mode, Recorder, use_graphs
 from tests.variety import ARCHITECTURES
@@ -96,7 +95,7 @@ def test_one_recording_serves_other_batches_lengths_and_divisors(name, monkeypat
 
 @pytest.mark.parametrize("most", [0, 1, 2])
 def test_dropout_does_not_depend_on_what_is_captured_or_checked(most, monkeypatch):
-    monkeypatch.setattr(graphed, "MOST_GRAPHS", most)
+    monkeypatch.setattr("s2s.training.passes.MOST_GRAPHS", most)
     eager, passes = twins(monkeypatch, tiny_model().network, **DROPOUT)
     for seed, lengths in enumerate([ALIKE[0], OTHER, ALIKE[1], OTHER, ALIKE[2], OTHER]):
         assert_same_draws_and_result(eager, passes, lengths, seed)
@@ -207,7 +206,7 @@ def test_a_lack_of_memory_reaches_the_caller_and_in_the_end_turns_graphs_off(mon
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     eager, passes = twins(monkeypatch, tiny_model().network, Full, backend="fused")
-    for _ in range(graphed.MOST_SHORTAGES):
+    for _ in range(MOST_SHORTAGES):
         with pytest.raises(torch.OutOfMemoryError):
             passes(random_batch(OTHER), ONE)
         assert passes.graphed.graphs.pool is None and passes.network.output.bias.grad is None
@@ -242,7 +241,7 @@ class Crossings(Mode):
 @pytest.mark.parametrize("name", ["lnlstm-upper", "gru", "coverage-gru-norm", "mhdot", "location", "fixed", "tied"])
 def test_a_batch_goes_up_once_without_blocking_and_nothing_comes_back(name, graphs, monkeypatch):
     """The meta device has no values, so reading one fails."""
-    monkeypatch.setattr(graphed, "MOST_GRAPHS", 0)
+    monkeypatch.setattr("s2s.training.passes.MOST_GRAPHS", 0)
     if graphs:
         use_graphs(monkeypatch)
     network = tiny_model(**ARCHITECTURES[name] | {"num_layers": 2}).network.to("meta")

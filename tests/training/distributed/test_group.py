@@ -13,13 +13,13 @@ from s2s.config.commands import TrainConfig
 from s2s.config.training import TrainDeviceConfig
 from s2s.data.batches import group
 from s2s.errors import InputError, S2SError, WriteError
-from s2s.training.place import Place
-from s2s.training.schedule import Schedule
-from s2s.training.sharing import split
-from s2s.training.team import Team
-from s2s.training.update import Updater
+from s2s.training.distributed.data_parallel import split
+from s2s.training.distributed.rank import Place
+from s2s.training.distributed.team import Team
+from s2s.training.optim.schedule import Schedule
+from s2s.training.step import Updater
 from tests.helpers import column, metrics, random_corpus, tiny_model, toy_pairs, train, weights, write_corpus
-from tests.training.crew import Crew
+from tests.training.distributed.cluster import Crew
 from tests.training.test_resume import BUSY, outcome
 
 PLAIN = "--rnn-decoder-hidden-dropout 0 --max-updates 20 --checkpoint-interval 10"

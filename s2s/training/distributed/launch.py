@@ -20,9 +20,9 @@ from s2s.config.documents import dump_yaml
 from s2s.config.training import TrainDeviceConfig
 from s2s.errors import Interrupted, S2SError, WorkerError, WriteError
 from s2s.storage import write_file
-from s2s.training.place import Place
+from s2s.training.distributed.group import RESUMES, Failure, desk_store
+from s2s.training.distributed.rank import Place
 from s2s.training.signals import deferred_signals
-from s2s.training.workers import RESUMES, Failure, desk_store
 
 _POLL = 0.1  # seconds
 _TAKEN_BY_TORCH = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s2s.training.place import Place
+from s2s.training.distributed.rank import Place
 
 
 class Team:

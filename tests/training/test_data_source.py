@@ -9,7 +9,7 @@ import pytest
 from s2s.config.commands import TrainConfig
 from s2s.data import building, cache, prepared
 from s2s.errors import WriteError
-from s2s.training.feed import Feed
+from s2s.training.data_source import Feed
 from tests.helpers import TINY, last_params, lines_of, run, snapshot, train, write_lines
 
 FLAGS = "--tokenizer word:bpe"

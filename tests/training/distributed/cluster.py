@@ -16,12 +16,14 @@ from pathlib import Path
 import torch.distributed as dist
 
 from s2s.train import main
-from s2s.training.update import Updater
+from s2s.training.step import Updater
 from tests.helpers import TINY, Result, data_flags, words
 
 LOOPBACK = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "s2s.training.setup", "s2s.training.workers", "sacrebleu", "sentencepiece"])
+_FORKS.set_forkserver_preload(
+    [__name__, "s2s.training.setup", "s2s.training.distributed.group", "sacrebleu", "sentencepiece"]
+)
 
 
 def _poison(updater):

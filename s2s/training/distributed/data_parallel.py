@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from s2s.data.corpus import Corpus
-from s2s.training.team import Team
+from s2s.training.distributed.team import Team
 
 _TARGET_COST = 3  # in source tokens: a target token also pays for attention and the output layer
 _ALIGNMENT = 16  # elements; kernels are faster on aligned tensors

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from s2s.training.team import Team
+from s2s.training.distributed.team import Team
 
 _RUN = 2**16  # elements, which stay in the cache between being added and being copied
 _VOTE = 8  # bytes; a pipe passes them whole

@@ -15,14 +15,14 @@ from s2s.data.batches import make_batch, without_waste
 from s2s.data.corpus import Corpus
 from s2s.errors import MemoryLimitError, is_out_of_memory
 from s2s.model.description import Model
+from s2s.training.distributed.data_parallel import Exchange, split
+from s2s.training.distributed.team import Team
 from s2s.training.memory import Need, count_memory
-from s2s.training.optimizer import Optimizer
+from s2s.training.optim.loss_scale import LossScale
+from s2s.training.optim.optimizer import Optimizer
+from s2s.training.optim.schedule import Schedule
 from s2s.training.passes import Passes
 from s2s.training.progress import Tally
-from s2s.training.scaling import LossScale
-from s2s.training.schedule import Schedule
-from s2s.training.sharing import Exchange, split
-from s2s.training.team import Team
 
 logger = logging.getLogger("s2s.device")
 

@@ -14,7 +14,7 @@ import pytest
 import s2s
 from s2s.errors import InputError
 from tests.helpers import TINY, child_environment, data_flags, finish, start, train, words
-from tests.training.crew import LOOPBACK, Crew, children, is_running
+from tests.training.distributed.cluster import LOOPBACK, Crew, children, is_running
 from tests.training.test_resume import outcome, wait_for
 
 ENDLESS = "--checkpoint-interval 5 --max-updates 1000000 --max-num-checkpoint-not-improved -1"
@@ -116,7 +116,7 @@ def meeting_point():
 def test_two_torchrun_agents_train_together_and_restart_after_a_kill(toy, out, tmp_path):
     flags = data_flags(toy), TINY, "--checkpoint-interval 3 --max-updates 9"
     nodes = f"--nnodes 2 --nproc-per-node 1 --max-restarts 3 {meeting_point()} --log-dir", tmp_path
-    command = "-m tests.training.crew 4", *flags, "-o"
+    command = "-m tests.training.distributed.cluster 4", *flags, "-o"
     with (
         torchrun(*nodes, "--node-rank 0", *command, out) as first,
         torchrun(*nodes, "--node-rank 1", *command, tmp_path / "unused") as second,

@@ -12,9 +12,9 @@ from s2s.data.codec import Codec
 from s2s.data.tokenizers import SubwordTokenizer, plain_tokenizer
 from s2s.data.vocab import Vocabulary
 from s2s.model.description import Description
-from s2s.training.inheritance import require_same
+from s2s.training.distributed.team import Team
+from s2s.training.identity import require_same
 from s2s.training.progress import Progress
-from s2s.training.team import Team
 
 
 def _to_plain(description: Description) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from s2s.data.cache import Cache
 from s2s.data.codec import Codec
 from s2s.data.prepared import Prepared
 from s2s.model.description import Description
-from s2s.training import inheritance
+from s2s.training.identity import check_vocab_files, require_same
 
 logger = logging.getLogger("s2s.training")
 
@@ -28,10 +28,8 @@ class Feed:
         options, tied = config.data, config.model.ties("src")
         if prepared:
             data, where = prepared.data, f"--prepared-data {options.prepared_data}"
-            inheritance.require_same(
-                options.text.values(), data.codec.config.values(), where, "Give it to s2s.prepare_data"
-            )
-            inheritance.check_vocab_files(options.vocab, data.codec, where)
+            require_same(options.text.values(), data.codec.config.values(), where, "Give it to s2s.prepare_data")
+            check_vocab_files(options.vocab, data.codec, where)
             require(
                 base is None or base.codec.files() == data.codec.files(),
                 f"{where} has other vocabularies than the model; prepare it with the model's --source-vocab and "
@@ -39,7 +37,7 @@ class Feed:
             )
         else:
             if base:
-                inheritance.check_vocab_files(options.vocab, base.codec, "the model that training goes on from")
+                check_vocab_files(options.vocab, base.codec, "the model that training goes on from")
             data = self._from_text(config, base.codec if base else None, seed, options.vocab.shared_vocab or tied)
         require(
             not tied or data.codec.source_vocabs[0] == data.codec.target_vocab,

@@ -1,0 +1,98 @@
+"""Training from a parent model: what is taken over from it, and which parameters are frozen."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from s2s import checkpoint
+from s2s.config.commands import TrainConfig
+from s2s.config.kinds import shown
+from s2s.config.options import require, suggestion
+from s2s.config.training import TuningConfig
+from s2s.model.description import Description
+from s2s.model.seq2seq import Seq2Seq
+from s2s.sockeye1.names import sockeye_name
+from s2s.training.identity import effective_architecture, require_same
+
+logger = logging.getLogger("s2s.training")
+
+
+def weights_file(params: str) -> Path:
+    path = Path(params)
+    return checkpoint.params_path(path) if path.is_dir() else path
+
+
+def read_parent(params: str, output: Path) -> Description | None:
+    """The model whose folder --params points into, if it does."""
+    path = weights_file(params)
+    require(path.is_file(), f"--params {params}: there is no such file; check the path")
+    require(
+        output.resolve() not in (path.parent.resolve(), path.resolve().parent),
+        f"--params {params} lies in the --output folder, and would be overwritten; choose a new --output",
+    )
+    folder = next(filter(checkpoint.is_model_folder, (path.parent, path.resolve().parent)), None)
+    return checkpoint.read_description(folder) if folder else None
+
+
+def inherited_options(parent: Description) -> dict[str, Any]:
+    longest = parent.lengths.source_positions - parent.lengths.source_with_eos
+    lengths = {"max_seq_len": (longest, max(longest, 99))} if parent.longest_source or longest > 99 else {}
+    return parent.model.values() | parent.codec.config.values() | lengths
+
+
+def check_against_parent(config: TrainConfig, parent: Description) -> None:
+    where = f"the model of --params {config.tuning.params}"
+    text = config.data.text.values()
+    if config.data.prepared_data:  # Sockeye's scripts prepare data without this flag, which its models have as none
+        del text["unicode_normalization"]
+    require_same(text, parent.codec.config.values(), where, "Give the model's value, or drop the flag")
+    if not config.tuning.allow_missing_params:
+        now = effective_architecture(config.model.values())
+        del now["lhuc"]
+        require_same(
+            now, effective_architecture(parent.model.values()), where, "Drop the flag, or give --allow-missing-params"
+        )
+
+
+def load_initial_weights(network: Seq2Seq, config: TrainConfig) -> None:
+    assert config.tuning.params
+    path, lenient = weights_file(config.tuning.params), config.tuning.allow_missing_params
+    cure = "give the flags and vocabularies that it was trained with"
+    found, missing, unused = checkpoint.match_weights(network, checkpoint.read_weights(path), path, cure)
+    needed = [name for name in missing if not name.endswith("lhuc")]
+    require(lenient or not needed, f"{path} lacks {', '.join(needed[:3])}; {cure}, or --allow-missing-params")
+    require(lenient or not unused, f"the model has no place for {', '.join(unused[:3])} of {path}; {cure}")
+    require(found, f"{path} has no parameter of this model; {cure}")
+    network.load_state_dict(found, strict=False)
+    logger.info("Loaded %d parameter tensors from %s", len(found), path)
+    for names, what in ((missing, "Starting anew"), (unused, "Not used")):
+        if names:
+            logger.info("%s: %s", what, ", ".join(names))
+
+
+def _spared(network: Seq2Seq, strategy: str | None) -> tuple[str, ...]:
+    """The beginnings of the names that a strategy leaves to be trained."""
+    encoder_layers, decoder_layers = network.config.num_layers
+    outer = ("encoder.rightward.", "encoder.leftward.", f"encoder.layers.{encoder_layers - 2}.")
+    return {
+        None: ("",),
+        "all_except_decoder": ("decoder.",),
+        "all_except_outer_layers": (*outer, "decoder.layers.0.", f"decoder.layers.{decoder_layers - 1}."),
+        "all_except_embeddings": ("embeddings.",),
+        "all_except_output_proj": ("output.",),
+    }[strategy]
+
+
+def freeze(network: Seq2Seq, config: TuningConfig, only_lhuc: bool) -> list[str]:
+    """Turn off the gradients of frozen parameters, and return their names."""
+    weights = dict(network.named_parameters())
+    known = {sockeye_name(name, network.config): name for name in weights} | {name: name for name in weights}
+    for name in config.fixed_param_names:
+        advice = suggestion(name, known, "--dry-run lists them")
+        require(name in known, f"--fixed-param-names: the model has no {shown(name)}; {advice}")
+    named, spared = {known[name] for name in config.fixed_param_names}, _spared(network, config.fixed_param_strategy)
+    frozen = [n for n in weights if n in named or not n.startswith(spared) or (only_lhuc and not n.endswith(".lhuc"))]
+    require(len(frozen) < len(weights), "every parameter is frozen; relax --fixed-param-names, its strategy, or --lhuc")
+    for name in frozen:
+        weights[name].requires_grad_(False)
+    return frozen

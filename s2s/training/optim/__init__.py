@@ -1,0 +1,1 @@
+"""The optimiser: its update rules, the learning rate and the loss scale."""
