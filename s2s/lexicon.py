@@ -18,8 +18,8 @@ logger = logging.getLogger("s2s.lexicon")
 
 
 def _create(config: LexiconConfig, description: "Description", path: Path) -> None:
-    from s2s.data import shortlists
-    from s2s.inference.lexicon import encode_lexicon, is_lexicon
+    from s2s.lexicons import build
+    from s2s.lexicons.file import encode_lexicon, is_lexicon
     from s2s.storage import write_file
 
     require(path.parent.is_dir(), f"there is no folder {path.parent} for {path}; make it, or change --output")
@@ -29,11 +29,11 @@ def _create(config: LexiconConfig, description: "Description", path: Path) -> No
     )
     codec = description.codec
     if config.input:
-        table = shortlists.read_aligner_table(config.input, config.corpus.read.encoding, codec)
+        table = build.read_aligner_table(config.input, config.corpus.read.encoding, codec)
     else:
-        table = shortlists.learn_table(config.corpus, codec)
+        table = build.learn_table(config.corpus, codec)
     size, with_eos = len(codec.source_vocabs[0]), description.lengths.source_with_eos
-    rows = shortlists.best_rows(table, size, config.k or DEFAULT_K, with_eos)
+    rows = build.best_rows(table, size, config.k or DEFAULT_K, with_eos)
     write_file(path, encode_lexicon(rows, description))
     logger.info("Wrote %s: up to %d target tokens for each of %d source tokens", path, rows.shape[1], size)
 
@@ -45,7 +45,7 @@ def _listing(label: str, tokens: Sequence[str], ids: Iterable[int]) -> str:
 def _inspect(config: LexiconConfig, description: "Description", path: Path) -> None:
     from s2s.data.reader import STDIN, read_lines
     from s2s.data.vocab import EOS, SPECIALS
-    from s2s.inference.lexicon import load_lexicon
+    from s2s.lexicons.file import load_lexicon
 
     codec, rows = description.codec, load_lexicon(path, description, config.k)
     with open_output(None) as write:
@@ -62,7 +62,7 @@ def _lexicon(given: dict[str, Any]) -> None:
     config = LexiconConfig.build(given)
 
     from s2s.checkpoint import read_description
-    from s2s.inference.lexicon import DEFAULT_NAME
+    from s2s.lexicons.file import DEFAULT_NAME
 
     folder = Path(config.model)
     path = Path(config.output or config.lexicon or folder / DEFAULT_NAME)

@@ -37,8 +37,8 @@ def _render(config: TranslateConfig, number: int, request: "Request", result: "T
 def _stream(config: TranslateConfig, translating: "Translating", write: Callable[[Iterable[str]], None]) -> None:
     from s2s.cli.progress import line_counter
     from s2s.inference.inputs import read_requests
-    from s2s.inference.lanes import lane_count, open_lanes
-    from s2s.inference.profiling import Profiler
+    from s2s.inference.threads import lane_count, open_lanes
+    from s2s.profiling import Profiler
 
     def after_batch(lines: int) -> None:
         advance(lines)

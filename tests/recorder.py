@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from s2s.backends.cuda import graphs
-from s2s.inference import device_search
+from s2s.inference.search import cuda
 from s2s.training import passes
 
 NEEDS_THE_HOST = {"_local_scalar_dense", "item", "is_nonzero", "equal", "nonzero", "masked_select", "lift_fresh"}
@@ -111,5 +111,5 @@ def use_graphs(monkeypatch, pool=Recorder):
         "one_hot",
         lambda ids, size: (ids[..., None] == torch.arange(size, device=ids.device)).long(),
     )
-    for module in (passes, device_search):
+    for module in (passes, cuda):
         monkeypatch.setattr(module, "uses_graphs", lambda config, _, fast: real(config, torch.device("cuda"), fast))

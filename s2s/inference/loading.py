@@ -24,7 +24,7 @@ def load_ensemble(
     backend = choose_backend(config.backend, precision, models, False, check_backend)
     ensemble = Ensemble(models, backend, Path(folders[0]))
     if device.type == "cuda" and backend.name != "reference":
-        from s2s.inference.device_search import SearchCache
+        from s2s.inference.search.cuda import SearchCache
 
         ensemble.search_cache = SearchCache(ensemble, config)
     names = ", ".join(map(str, folders))

@@ -9,9 +9,9 @@ from s2s.config.search import SearchConfig
 from s2s.data.codec import Codec
 from s2s.data.tokenizers import CharTokenizer, Tokenizer
 from s2s.data.vocab import UNK
-from s2s.inference.costs import final_cost
 from s2s.inference.results import Hypothesis
-from s2s.inference.search import Found
+from s2s.inference.search.penalties import final_cost
+from s2s.inference.search.task import Found
 
 
 class Piece(NamedTuple):

@@ -14,9 +14,9 @@ from s2s.config.search import ScoringConfig
 from s2s.data.batches import cut, make_batch
 from s2s.data.corpus import Corpus, Side
 from s2s.errors import in_halves
-from s2s.inference import costs
 from s2s.inference.ensemble import Ensemble, Source
 from s2s.inference.results import Request, Score
+from s2s.inference.search import penalties
 
 logger = logging.getLogger("s2s.inference")
 
@@ -105,9 +105,9 @@ class Scoring:
     def _result(self, item: Item, values: list[float], attention: np.ndarray | None) -> Score:
         ensemble, config, source, words = self.ensemble, self.config, item.source.tokens, len(item.target)
         values = values[: words + 1]
-        rounded = costs.rounded_length(len(source), ensemble.usual_input, ensemble.lengths[0], config.cost)
-        expected = costs.expected_length(rounded, ensemble.lengths, config.cost)
-        cost = float(costs.final_cost(-sum(values), words, expected, config.cost))
+        rounded = penalties.rounded_length(len(source), ensemble.usual_input, ensemble.lengths[0], config.cost)
+        expected = penalties.expected_length(rounded, ensemble.lengths, config.cost)
+        cost = float(penalties.final_cost(-sum(values), words, expected, config.cost))
         if attention is not None:
             attention = attention[: words + 1, : len(source) + self.with_eos].copy()
         score = cost if config.score_type == "neglogprob" else -cost

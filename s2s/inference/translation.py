@@ -16,15 +16,16 @@ from s2s.config.search import SearchConfig
 from s2s.data.batches import cut
 from s2s.data.reader import read_lines
 from s2s.errors import InputError, in_halves
-from s2s.inference import costs
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.guidance import Rules
-from s2s.inference.phrases import ImpossiblePhrase, Phrases, Place, Spelling, Trie
 from s2s.inference.pieces import Piece, assemble, split
-from s2s.inference.pooled import PooledSearch
 from s2s.inference.results import Request, Translation
-from s2s.inference.search import Found, Search, Task
-from s2s.inference.shortlists import Shortlists
+from s2s.inference.search import penalties
+from s2s.inference.search.constraints import ImpossiblePhrase, Phrases, Place, Spelling, Trie
+from s2s.inference.search.guided import Rules
+from s2s.inference.search.native import PooledSearch
+from s2s.inference.search.plain import Search
+from s2s.inference.search.shortlists import Shortlists
+from s2s.inference.search.task import Found, Task
 
 logger = logging.getLogger("s2s.inference")
 
@@ -142,13 +143,13 @@ class Translating:
             tokenizer = self.codec.source_tokenizer
             firsts = [k for k, token in enumerate(streams[0]) if k == 0 or tokenizer.starts_word(token)]
             text, factors = tokenizer.join(streams[0]), tuple(" ".join(s[k] for k in firsts) for s in streams[1:])
-        rounded = costs.rounded_length(len(streams[0]), self.longest, ensemble.lengths[0], config.cost)
-        limit, rules = costs.step_limit(rounded, ensemble.lengths, config), None
+        rounded = penalties.rounded_length(len(streams[0]), self.longest, ensemble.lengths[0], config.cost)
+        limit, rules = penalties.step_limit(rounded, ensemble.lengths, config), None
         if config.sampling or line.phrases:
             phrases = line.phrases or Phrases(self.spelling, (), ())
             rules = Rules(phrases, (self.seed, line.number, index), is_last=index == len(line.pieces) - 1)
             limit += phrases.steps_needed if rules.is_last and not config.max_output_length else 0
-        expected = costs.expected_length(rounded, ensemble.lengths, config.cost)
+        expected = penalties.expected_length(rounded, ensemble.lengths, config.cost)
         source, key = ensemble.source(streams, text, factors), request.extra.get("restrict_lexicon")
         return Task(source, limit, expected, rules, None if request.constraints else self.shortlists.words(source, key))
 
@@ -166,7 +167,7 @@ class Translating:
         with_attention = self.attention or self.config.replace_unknown
         given = self.ensemble, tasks, self.config, with_attention
         if cache := self.ensemble.search_cache:
-            from s2s.inference.device_search import DeviceSearch, supports
+            from s2s.inference.search.cuda import DeviceSearch, supports
 
             if supports(tasks, self.config):
                 return DeviceSearch(*given, cache).run()

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from s2s.config.search import SearchConfig
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.lanes import lane_count, open_lanes
 from s2s.inference.results import Request, Translation
+from s2s.inference.threads import lane_count, open_lanes
 from s2s.inference.translation import Translating
 
 logger = logging.getLogger("s2s.serve")

@@ -19,8 +19,8 @@ from s2s.config.commands import TrainConfig
 from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.corpus import Corpus
 from s2s.errors import DivergenceError, Interrupted
-from s2s.inference.profiling import Profiler
 from s2s.model.description import Model
+from s2s.profiling import Profiler
 from s2s.storage import write_tensors
 from s2s.training.distributed.team import Team
 from s2s.training.limits import Limits

@@ -13,10 +13,10 @@ import pytest
 
 from s2s.checkpoint import read_description
 from s2s.config.model import LengthConfig
-from s2s.data import alignment, shortlists
 from s2s.data.vocab import EOS, UNK
 from s2s.errors import InputError
-from s2s.inference.lexicon import DEFAULT_NAME, encode_lexicon, load_lexicon
+from s2s.lexicons import build, ibm1
+from s2s.lexicons.file import DEFAULT_NAME, encode_lexicon, load_lexicon
 from tests.helpers import (
     NUMBERS,
     child_environment,
@@ -90,7 +90,7 @@ def test_the_vectorised_estimate_equals_the_textbook_loops():
     corpus = random_corpus([(1, 3), (4, 2), (5, 5), (3, 1), (2, 6)])
     sources, targets = (np.split(side.ids[:, 0], side.offsets[1:-1]) for side in (corpus.source, corpus.target))
     expected = defaultdict(lambda: 1.0)
-    for _ in range(alignment.ITERATIONS):
+    for _ in range(ibm1.ITERATIONS):
         counts = defaultdict(float)
         for source, target in zip(sources, targets, strict=True):
             for j, f in enumerate(target):
@@ -101,20 +101,20 @@ def test_the_vectorised_estimate_equals_the_textbook_loops():
                 for e, prior in priors:
                     counts[e, f] += prior * expected[e, f] / sum(p * expected[other, f] for other, p in priors)
         expected = {(e, f): c / sum(n for (o, _), n in counts.items() if o == e) for (e, f), c in counts.items()}
-    table = alignment.translation_table(lambda: [corpus])
+    table = ibm1.translation_table(lambda: [corpus])
     pairs = zip(table.sources, table.targets, strict=True)
     assert dict(zip(pairs, table.values, strict=True)) == pytest.approx(expected)
 
 
 def test_chunks_change_nothing_and_a_capped_table_keeps_the_translations(model, text, lexicon, monkeypatch):
     whole = rows_of(model, k=3)
-    monkeypatch.setattr(shortlists, "CHUNK_LINKS", 500)
+    monkeypatch.setattr(build, "CHUNK_LINKS", 500)
     run("lexicon", "create -m", model, text).ok()
     assert all(rows_of(model, k=3)[word] == whole[word] for word in [*NUMBERS, "</s>"])
     corpus = random_corpus([(6, 6)] * 200, size=40)
-    table = alignment.translation_table(lambda: [dataclasses.replace(corpus, target=corpus.source)] * 2, most=100)
+    table = ibm1.translation_table(lambda: [dataclasses.replace(corpus, target=corpus.source)] * 2, most=100)
     assert len(table.keys) == 100
-    assert shortlists.best_rows(table, 40, 1, True)[4:, 0].tolist() == list(range(4, 40))
+    assert build.best_rows(table, 40, 1, True)[4:, 0].tolist() == list(range(4, 40))
 
 
 def test_a_table_of_fast_align_s_in_any_order(model, tmp_path):
@@ -195,5 +195,5 @@ def test_bad_input_is_refused_and_nothing_is_lost(model, text, lexicon, tmp_path
 
 
 def test_the_reader_needs_no_torch():
-    code = "import sys, s2s.inference.lexicon; sys.exit('torch' in sys.modules)"
+    code = "import sys, s2s.lexicons.file; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=child_environment()).returncode == 0

@@ -1,4 +1,4 @@
-/* Plain beam search over a pool of sentences. inference/search.py defines it. */
+/* Plain beam search over a pool of sentences. inference/search/plain.py defines it. */
 #include "programs.c"
 #include "vocabulary.c"
 

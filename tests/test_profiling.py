@@ -8,7 +8,7 @@ from torch.autograd import DeviceType
 from torch.autograd.profiler_util import Interval
 
 from s2s.errors import WriteError
-from s2s.inference.profiling import Profiler, report
+from s2s.profiling import Profiler, report
 
 X = torch.ones(3, 3)
 

@@ -8,7 +8,7 @@ import torch
 
 import s2s
 from s2s.data.vocab import BOS, EOS, PAD, UNK
-from s2s.inference.search import Search
+from s2s.inference.search.plain import Search
 from tests.helpers import save_model, tiny_model
 
 LINES = ["a b c d e f g a b c d e", "g", "c a", "", "b b b b b", "a b c d e f g a b"]

@@ -9,7 +9,7 @@ from s2s.config.options import require
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.inference.ensemble import Ensemble, Source
-from s2s.inference.lexicon import DEFAULT_NAME, load_lexicon
+from s2s.lexicons.file import DEFAULT_NAME, load_lexicon
 
 SPECIAL = sorted((PAD, UNK, BOS, EOS))  # every list starts with these, so each one's column is its id
 WORTHWHILE = 4  # --fast takes a lexicon by itself only if the vocabulary is this many times a usual list

@@ -13,9 +13,9 @@ from s2s.backends.cuda.graphs import Graphs
 from s2s.backends.cuda.transfer import Parcel
 from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
-from s2s.inference.device_beam import MARKERS, DeviceBeam, Settings
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.search import Found, Task, traced_back
+from s2s.inference.search.cuda_beam import MARKERS, DeviceBeam, Settings
+from s2s.inference.search.task import Found, Task, traced_back
 from s2s.model.padding import pad_sources, round_up, source_positions
 
 LOOK_EVERY = 4  # steps

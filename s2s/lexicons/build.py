@@ -10,7 +10,6 @@ import numpy as np
 
 from s2s.config.data import CorpusConfig
 from s2s.config.options import require
-from s2s.data.alignment import NULL, Table, pair_keys, translation_table
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import read_pairs
@@ -19,6 +18,7 @@ from s2s.data.spool import spool_file
 from s2s.data.text import SOURCE, TARGET, clean, is_blank
 from s2s.data.vocab import SPECIALS, UNK
 from s2s.errors import InputError
+from s2s.lexicons.ibm1 import NULL, Table, pair_keys, translation_table
 
 logger = logging.getLogger("s2s.lexicon")
 

@@ -14,12 +14,13 @@ from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.errors import S2SError
-from s2s.inference import device_search
-from s2s.inference.device_beam import DeviceBeam
-from s2s.inference.device_search import DeviceSearch, SearchCache, supports
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.results import Request
-from s2s.inference.search import Search, Task
+from s2s.inference.search import cuda
+from s2s.inference.search.cuda import DeviceSearch, SearchCache, supports
+from s2s.inference.search.cuda_beam import DeviceBeam
+from s2s.inference.search.plain import Search
+from s2s.inference.search.task import Task
 from s2s.inference.translation import Translating
 from s2s.model.description import Model
 from tests.helpers import tiny_model
@@ -118,7 +119,7 @@ def test_a_model_that_is_not_finite_finds_nothing(cache_for):
 
 @pytest.mark.parametrize("most", [4, 128])
 def test_threads_share_a_cache_over_shapes_and_options(most, cache_for, monkeypatch):
-    monkeypatch.setattr(device_search, "MOST_GRAPHS", most)
+    monkeypatch.setattr(cuda, "MOST_GRAPHS", most)
     ensemble = ensemble_of(tiny_model(spread=0.7))
     cache = cache_for(ensemble)
 
@@ -136,11 +137,11 @@ def test_the_host_looks_every_few_steps_and_stops_soon_after_the_end(cache_for, 
     cache, looks, to_host = cache_for(ensemble), [], torch.Tensor.cpu
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: looks.append(1) or to_host(tensor))
     DeviceSearch(ensemble, make_tasks(ensemble, (2,), limits=[20]), search_config(), False, cache).run()
-    assert len(looks) == 20 // device_search.LOOK_EVERY + 2 and cache.graphs.pool.replays == 1 + 20
+    assert len(looks) == 20 // cuda.LOOK_EVERY + 2 and cache.graphs.pool.replays == 1 + 20
     ensemble = ensemble_of(tiny_model(), biases={EOS: 30})
     cache = cache_for(ensemble)
     DeviceSearch(ensemble, make_tasks(ensemble, (2,), limits=[10**6]), search_config(), False, cache).run()
-    assert cache.graphs.pool.replays == 1 + device_search.LOOK_EVERY
+    assert cache.graphs.pool.replays == 1 + cuda.LOOK_EVERY
 
 
 def test_a_step_reads_nothing_back_and_stays_on_its_device():

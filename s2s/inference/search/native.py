@@ -12,7 +12,7 @@ from s2s.backends.protocols import WIDEST_BEAM, Pool, PoolPlan
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.search import Found, Task, shortlists_of, traced_back
+from s2s.inference.search.task import Found, Task, shortlists_of, traced_back
 
 MOST_STEPS = 4096
 _STEPS_AT_ONCE = 32  # signals are handled in between

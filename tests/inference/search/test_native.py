@@ -13,12 +13,12 @@ from s2s.backends import Backend
 from s2s.backends.native.backend import NativeBackend
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.pooled import PooledSearch
-from s2s.inference.search import Search
-from s2s.inference.shortlists import SPECIAL
+from s2s.inference.search.native import PooledSearch
+from s2s.inference.search.plain import Search
+from s2s.inference.search.shortlists import SPECIAL
 from tests.backends.native.test_backend import on_threads
 from tests.helpers import tiny_model
-from tests.inference.test_device_search import CHOICES, make_tasks, search_config
+from tests.inference.search.test_cuda import CHOICES, make_tasks, search_config
 from tests.variety import ARCHITECTURES, WHOLE_DECODERS
 
 BATCHES = [(3, 1, 7, 2, 2), (1, 1, 4, 5, 2, 6), (2,), (1, 2, 3) * 7, (70, 2), (2, 2, 2, 3, 1)]

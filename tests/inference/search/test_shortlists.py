@@ -11,7 +11,7 @@ import s2s
 from s2s.backends.native.kernels import INT8
 from s2s.backends.native.library import load_library
 from s2s.data.vocab import EOS, UNK
-from s2s.inference.lexicon import encode_lexicon
+from s2s.lexicons.file import encode_lexicon
 from tests.helpers import run, save_model, tiny_model
 
 TOKENS = [f"w{k}" for k in range(200)]

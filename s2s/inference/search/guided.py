@@ -9,7 +9,7 @@ import numpy as np
 
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import EOS, PAD
-from s2s.inference.phrases import Phrases, Place
+from s2s.inference.search.constraints import Phrases, Place
 
 
 class Rules(NamedTuple):

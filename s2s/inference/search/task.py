@@ -1,0 +1,63 @@
+"""What every search takes and returns."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from s2s.data.vocab import EOS, PAD
+from s2s.inference.ensemble import Ensemble, Source
+from s2s.inference.search.constraints import Place
+from s2s.inference.search.guided import Rules
+from s2s.inference.search.shortlists import SPECIAL
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Source
+    limit: int  # the most steps
+    expected_length: float
+    rules: Rules | None = None  # without them, the plain choice serves
+    words: np.ndarray | None = None  # a shortlist; in a batch, all have one or none has
+
+
+class Found(NamedTuple):
+    ids: list[int]  # without the end marker
+    cost: float
+    nll: float
+    finished: bool
+    attention: np.ndarray | None  # (steps taken, source positions)
+    place: Place | None  # under rules, where it ends
+
+
+def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray | None, list[int]]:
+    """Their words (B, L), filled up with -1, and the columns of the blank tokens."""
+    given = [task.words for task in tasks if task.words is not None]
+    if not given:
+        return None, ensemble.blank_tokens
+    lists = np.full((len(tasks), max(map(len, given))), -1)
+    for row, words in zip(lists, given, strict=True):
+        row[: len(words)] = words
+    return lists, [len(SPECIAL) + k for k in range(len(ensemble.blank_tokens))]
+
+
+def traced_back(
+    costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, count: int, attention: np.ndarray | None = None
+) -> list[Found]:
+    """A sentence's best hypotheses, from each step's tokens and parents (T, 2, K) and attention (T, K, S)."""
+    best, backwards = (
+        [slot for slot in costs.argsort(kind="stable") if math.isfinite(costs[slot])],
+        choices[::-1].tolist(),
+    )
+    found = []
+    for last in best[:count]:
+        path = [(PAD, last)]
+        for tokens, parents in backwards:
+            path.append((tokens[path[-1][1]], parents[path[-1][1]]))
+        ids, slots = map(list, zip(*(pair for pair in reversed(path) if pair[0] != PAD), strict=True))
+        weights = None if attention is None else attention[np.arange(len(slots)), slots]
+        finished = ids[-1] == EOS
+        found.append(Found(ids[: len(ids) - finished], float(costs[last]), float(nll[last]), finished, weights, None))
+    return found
