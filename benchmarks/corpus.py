@@ -120,8 +120,8 @@ def probe_data_path(folder: str) -> None:
     """What a trainer does with a corpus, without a model whose memory would hide it."""
     from s2s.config.training import BatchConfig
     from s2s.data.batches import make_batch
-    from s2s.data.building import log_corpus
-    from s2s.data.prepared import load_prepared
+    from s2s.data.prepare.build import log_corpus
+    from s2s.data.prepare.folder import load_prepared
     from s2s.training.order import DataOrder, Position
 
     before = private_bytes(os.getpid())

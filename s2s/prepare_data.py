@@ -17,8 +17,8 @@ logger = logging.getLogger("s2s.prepare_data")
 def _prepare(given: dict[str, Any]) -> None:
     config = PrepareConfig.build(given)
 
-    from s2s.data.building import build_training_data, log_corpus
-    from s2s.data.prepared import Prepared, check_destination, save_prepared
+    from s2s.data.prepare.build import build_training_data, log_corpus
+    from s2s.data.prepare.folder import Prepared, check_destination, save_prepared
 
     folder = Path(config.output)
     check_destination(folder)

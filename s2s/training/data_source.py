@@ -7,10 +7,10 @@ import torch
 
 from s2s.config.commands import TrainConfig
 from s2s.config.options import require
-from s2s.data.building import TrainingData, build_training_data
-from s2s.data.cache import Cache
 from s2s.data.codec import Codec
-from s2s.data.prepared import Prepared
+from s2s.data.prepare.build import TrainingData, build_training_data
+from s2s.data.prepare.cache import Cache
+from s2s.data.prepare.folder import Prepared
 from s2s.model.description import Description
 from s2s.training.identity import check_vocab_files, require_same
 

@@ -7,8 +7,8 @@ from typing import Any
 from s2s.config.commands import TrainConfig
 from s2s.config.data import VocabConfig
 from s2s.config.options import flag, require, spell
-from s2s.data.building import TrainingData
 from s2s.data.codec import Codec
+from s2s.data.prepare.build import TrainingData
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 

@@ -14,8 +14,8 @@ from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml
 from s2s.config.model import LengthConfig
 from s2s.config.options import require, spell
-from s2s.data.building import TrainingData, log_corpus
-from s2s.data.prepared import Prepared, load_prepared
+from s2s.data.prepare.build import TrainingData, log_corpus
+from s2s.data.prepare.folder import Prepared, load_prepared
 from s2s.logs import LogFile
 from s2s.model.description import Description, Model
 from s2s.model.initial import initialize

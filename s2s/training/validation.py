@@ -15,9 +15,9 @@ from s2s.config.commands import TrainConfig
 from s2s.config.options import require
 from s2s.config.search import SearchConfig
 from s2s.data.batches import group, make_batch
-from s2s.data.building import warn_of_slip
 from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import Pair, read_pairs
+from s2s.data.prepare.build import warn_of_slip
 from s2s.data.text import SOURCE, TARGET, clean, clean_factor, is_blank, normalize
 from s2s.errors import in_halves
 from s2s.inference.ensemble import Ensemble

@@ -3,9 +3,9 @@ import pytest
 
 from s2s.config.data import CorpusConfig, TextConfig, VocabConfig
 from s2s.config.training import BatchConfig
-from s2s.data import building
 from s2s.data.batches import group
-from s2s.data.slips import find_slip
+from s2s.data.prepare import build
+from s2s.data.prepare.misalignment import find_slip
 from s2s.training.order import DataOrder, Position
 from tests.helpers import random_corpus, toy_pairs, write_corpus
 
@@ -69,12 +69,12 @@ def test_no_false_alarm(seed):
 def test_subwords_are_learnt_from_a_bounded_seeded_sample(tmp_path, monkeypatch):
     pairs = [(f"{source} {k}", target) for k, (source, target) in enumerate(toy_pairs(400, 0))]
     write_corpus(tmp_path, pairs, [])
-    samples, learn = [], building.learn_subwords
-    monkeypatch.setattr(building, "SUBWORD_SAMPLE", 50)
-    monkeypatch.setattr(building, "learn_subwords", lambda *a: samples.append(a[1]) or learn(*a))
+    samples, learn = [], build.learn_subwords
+    monkeypatch.setattr(build, "SUBWORD_SAMPLE", 50)
+    monkeypatch.setattr(build, "learn_subwords", lambda *a: samples.append(a[1]) or learn(*a))
     config = CorpusConfig.build({"source": tmp_path / "train.src", "target": tmp_path / "train.trg"})
     for seed in (1, 1, 2):
-        data = building.build_training_data(config, TextConfig(("bpe", "word")), VocabConfig(), seed, False)
+        data = build.build_training_data(config, TextConfig(("bpe", "word")), VocabConfig(), seed, False)
     assert len(samples[0]) == 50 and samples[0] == samples[1] != samples[2]
     assert max(int(line.split()[-1]) for line in samples[0]) > 300
     assert data.corpus.source.ids.dtype == np.int32 and len(data.corpus) == 400

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from s2s.config.commands import TrainConfig
-from s2s.data import building, cache, prepared
+from s2s.data.prepare import build, cache, folder
 from s2s.errors import WriteError
 from s2s.training.data_source import Feed
 from tests.helpers import TINY, last_params, lines_of, run, snapshot, train, write_lines
@@ -36,8 +36,8 @@ def passes(text, monkeypatch):
     """The passes over the training text from now on."""
     made = []
     for name, word in (("CleanText", "read"), ("ChunkNumberer", "tokenize")):
-        real = getattr(building, name)
-        monkeypatch.setattr(building, name, lambda *a, real=real, word=word: made.append(word) or real(*a))
+        real = getattr(build, name)
+        monkeypatch.setattr(build, name, lambda *a, real=real, word=word: made.append(word) or real(*a))
     return made
 
 
@@ -96,7 +96,7 @@ def test_no_room_for_the_arrays_does_not_stop_training(toy, out, unbroken, monke
     def full(path, array):
         raise WriteError(path, OSError(errno.ENOSPC, "No space left on device"))
 
-    monkeypatch.setattr(prepared, "_save_array", full)
+    monkeypatch.setattr(folder, "_save_array", full)
     assert "will tokenize the text again" in train(toy, out, FLAGS).ok().err
     assert last_params(out) == unbroken and not (out / "training_state/data").exists()
 

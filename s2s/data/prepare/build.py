@@ -12,16 +12,16 @@ import numpy as np
 from s2s.config.data import CorpusConfig, TextConfig, VocabConfig
 from s2s.config.options import require, spell
 from s2s.data.arrays import GrowingArray
-from s2s.data.cleaning import CleanText
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
-from s2s.data.numbering import Census, ChunkNumberer
-from s2s.data.pace import Pace
-from s2s.data.slips import warn_of_slip
+from s2s.data.prepare.cleaning import CleanText
+from s2s.data.prepare.misalignment import warn_of_slip
+from s2s.data.prepare.numbering import Census, ChunkNumberer
+from s2s.data.prepare.process_pool import Workers
+from s2s.data.prepare.progress import Pace
 from s2s.data.spool import spool_file
 from s2s.data.tokenizers import SUBWORD_KINDS, Tokenizer, learn_subwords, plain_tokenizer
 from s2s.data.vocab import Vocabulary
-from s2s.data.workers import Workers
 
 __all__ = ["TrainingData", "build_training_data", "log_corpus", "warn_of_slip"]
 

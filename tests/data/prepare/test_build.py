@@ -15,11 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s2s.config.data import CorpusConfig, TextConfig, VocabConfig
-from s2s.data import arrays, building, cleaning, numbering, pace, slips, spool, workers
-from s2s.data.prepared import load_prepared
+from s2s.data import arrays, spool
+from s2s.data.prepare import build, cleaning, misalignment, numbering, process_pool, progress
+from s2s.data.prepare.folder import load_prepared
+from s2s.data.prepare.word_index import WordIndex
 from s2s.data.text import is_blank, squeeze
 from s2s.data.vocab import Vocabulary
-from s2s.data.words import WordIndex
 from s2s.errors import InputError
 from tests.helpers import (
     child_environment,
@@ -97,12 +98,12 @@ def sentences(side):
 @pytest.mark.parametrize("kind", ["word", "char", "bpe", "unigram"])
 def test_the_arrays_are_what_the_codec_gives(tmp_path, monkeypatch, small_parts, kind, remembered):
     monkeypatch.setattr(numbering, "MOST_REMEMBERED", remembered)
-    monkeypatch.setattr(building, "SUBWORD_SAMPLE", 4)  # so that some characters are unknown to the subwords
+    monkeypatch.setattr(build, "SUBWORD_SAMPLE", 4)  # so that some characters are unknown to the subwords
     pairs, limit = odd_corpus(tmp_path), 5 if kind == "word" else 10
     names = {"source": tmp_path / "train.src", "target": tmp_path / "train.trg"}
     config = CorpusConfig.build(names | {"source_factors": [tmp_path / "train.len"], "max_seq_len": limit})
     text = TextConfig((kind, kind), True, ("nfc", "nfd"))
-    data = building.build_training_data(config, text, VocabConfig(subword_vocab_size=(60, 60)), 1, False)
+    data = build.build_training_data(config, text, VocabConfig(subword_vocab_size=(60, 60)), 1, False)
     codec, factors = data.codec, lines_of(tmp_path / "train.len")
     tokens = [(codec.source_tokens(s, [f]), codec.target_tokens(t)) for (s, t), f in zip(pairs, factors, strict=True)]
     filled = [(source, target) for source, target in tokens if source[0] and target]
@@ -152,7 +153,7 @@ def test_the_result_does_not_depend_on_workers_or_chunks(tmp_path, request, star
 def test_packed_pairs_from_standard_input_with_progress(tmp_path, monkeypatch, small_parts):
     pairs = toy_pairs(400, 0)
     run("prepare_data", text_flags(write_corpus(tmp_path, pairs, []))[:4], "--no-logfile -o", tmp_path / "two").ok()
-    monkeypatch.setattr(pace, "INTERVAL", 0)
+    monkeypatch.setattr(progress, "INTERVAL", 0)
     rows = "".join('"{}"\t"{}"\n'.format(source.replace(" ", "\n", 1), target) for source, target in pairs)
     flags = "--pairs - --pairs-quoting csv --workers 2 --no-logfile -o"
     log = run("prepare_data", flags, tmp_path / "one", stdin=gzip.compress(rows.encode())).ok().err
@@ -173,7 +174,7 @@ def test_the_first_fault_is_the_one_reported(tmp_path, small_parts, started, cou
 
 
 def test_a_slip_in_a_later_window_is_reported_once(tmp_path, monkeypatch, small_parts):
-    monkeypatch.setattr(slips, "WINDOW", 300)
+    monkeypatch.setattr(misalignment, "WINDOW", 300)
     pairs = toy_pairs(1001, 0)
     write_corpus(tmp_path, pairs[:450] + [(pairs[k][0], pairs[k + 1][1]) for k in range(450, 1000)], [])
     log = run("prepare_data", text_flags(tmp_path), "--workers 1 -o", tmp_path / "prepared").ok().err
@@ -182,14 +183,14 @@ def test_a_slip_in_a_later_window_is_reported_once(tmp_path, monkeypatch, small_
 
 def test_the_sample_is_bounded_in_bytes_too(tmp_path, monkeypatch):
     write_corpus(tmp_path, [("a" * 49, "b" * 49)] * 100, [])
-    monkeypatch.setattr(building, "SUBWORD_SAMPLE_BYTES", 1000)
+    monkeypatch.setattr(build, "SUBWORD_SAMPLE_BYTES", 1000)
     assert "from 10 of 100 pairs" in run("prepare_data", text_flags(tmp_path), "--tokenizer bpe -o", tmp_path / "p").err
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, 5), (signal.SIGTERM, 1)])
 def test_a_worker_that_dies_ends_the_command(tmp_path, monkeypatch, small_parts, started, number, status):
     write_corpus(tmp_path, toy_pairs(900, 0), [])
-    monkeypatch.setattr(pace.Pace, "add", lambda *_: started[1].send_signal(number))
+    monkeypatch.setattr(progress.Pace, "add", lambda *_: started[1].send_signal(number))
     result = run("prepare_data", text_flags(tmp_path), "--workers 2 -o", tmp_path / "prepared")
     result.refused("tokenizing process", "--threads", status=status)
     assert not (tmp_path / "prepared").exists() and None not in [process.returncode for process in started]
@@ -225,7 +226,7 @@ def test_preparing_does_not_import_torch(toy, tmp_path):
 
 
 def test_workers_keep_the_order_of_their_tasks():
-    pool = workers.Workers(3)
+    pool = process_pool.Workers(3)
     try:
         assert list(pool.map(abs, range(0, -20, -1))) == list(range(20))
         assert list(pool.map(str, range(4))) == list("0123")

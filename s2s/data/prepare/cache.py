@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 from s2s.config.data import CorpusConfig, ParallelFiles
-from s2s.data.building import TrainingData
 from s2s.data.codec import Codec
-from s2s.data.prepared import MANIFEST, Prepared, load_prepared, save_prepared
+from s2s.data.prepare.build import TrainingData
+from s2s.data.prepare.folder import MANIFEST, Prepared, load_prepared, save_prepared
 from s2s.data.reader import STDIN
 from s2s.errors import InputError, WriteError
 from s2s.storage import write_file

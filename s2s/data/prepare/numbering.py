@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from s2s.data.cleaning import Chunk
+from s2s.data.prepare.cleaning import Chunk
+from s2s.data.prepare.word_index import Index, WordIndex
 from s2s.data.tokenizers import Tokenizer
-from s2s.data.words import Index, WordIndex
 
 MOST_REMEMBERED = 1_000_000  # words or tokens of one stream in one process; then it starts afresh
 

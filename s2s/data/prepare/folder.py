@@ -13,9 +13,9 @@ from s2s.config.documents import dump_yaml, read_yaml
 from s2s.config.kinds import COUNT, integer, pair
 from s2s.config.options import require
 from s2s.data.arrays import blocks, map_npy, npy_header
-from s2s.data.building import TrainingData
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
+from s2s.data.prepare.build import TrainingData
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 from s2s.storage import make_folder, remove_file, write_file

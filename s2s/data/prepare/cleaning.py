@@ -9,12 +9,12 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from s2s.config.data import ParallelFiles, TextConfig
-from s2s.data.pace import Pace
 from s2s.data.parallel import check_factors, read_together
-from s2s.data.slips import SlipWatch
+from s2s.data.prepare.misalignment import SlipWatch
+from s2s.data.prepare.process_pool import Workers
+from s2s.data.prepare.progress import Pace
 from s2s.data.text import SOURCE, TARGET, normalize
 from s2s.data.tsv import read_tsv
-from s2s.data.workers import Workers
 from s2s.errors import InputError
 
 CHUNK_CHARS = 1 << 20
