@@ -17,8 +17,8 @@ from s2s.errors import InputError
 from s2s.inference.inputs import from_fields, from_text, strings
 from s2s.inference.loading import load_ensemble
 from s2s.inference.results import Request, Score, Translation
-from s2s.inference.scoring import Scoring
-from s2s.inference.translation import Translating
+from s2s.inference.scoring import ScoringPipeline
+from s2s.inference.translation import TranslationPipeline
 from s2s.logs import log_file
 
 Folder = str | os.PathLike[str]
@@ -74,8 +74,8 @@ class Translator:
 
         `options` are s2s.translate's for search, such as `beam_size=10` or `sample=True, seed=1`.
         """
-        translating = Translating(self._ensemble, _options(SearchConfig, options), attention)
-        return translating.translate([self._request(line, n) for n, line in enumerate(_as_list(lines, "lines"), 1)])
+        pipeline = TranslationPipeline(self._ensemble, _options(SearchConfig, options), attention)
+        return pipeline.translate([self._request(line, n) for n, line in enumerate(_as_list(lines, "lines"), 1)])
 
     def score(
         self,
@@ -89,7 +89,7 @@ class Translator:
 
         `options` are s2s.score's, such as `length_penalty_alpha=0`.
         """
-        scoring = Scoring(self._ensemble, _options(ScoringConfig, options), attention)
+        scoring = ScoringPipeline(self._ensemble, _options(ScoringConfig, options), attention)
         lines, outputs = _as_list(sources, "sources"), _as_list(targets, "targets")
         require(len(lines) == len(outputs), f"{len(lines)} sources but {len(outputs)} targets; give one for each")
         items = []

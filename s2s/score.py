@@ -14,14 +14,14 @@ from s2s.errors import InputError
 from s2s.logs import log_file
 
 if TYPE_CHECKING:
-    from s2s.inference.scoring import Item, Scoring
+    from s2s.inference.scoring import Item, ScoringPipeline
 
 logger = logging.getLogger("s2s.score")
 
 _CHUNK = 5000  # pairs that are sorted by length together
 
 
-def _chunks(config: ScoreConfig, scoring: "Scoring") -> Iterator[list["Item"]]:
+def _chunks(config: ScoreConfig, scoring: "ScoringPipeline") -> Iterator[list["Item"]]:
     """All pairs before a fault are delivered first."""
     from s2s.data.parallel import read_pairs
     from s2s.inference.results import Request
@@ -48,12 +48,12 @@ def _score(given: dict[str, Any]) -> None:
     from s2s.inference.formats import format_score
     from s2s.inference.inputs import require_factors
     from s2s.inference.loading import load_ensemble
-    from s2s.inference.scoring import Scoring
+    from s2s.inference.scoring import ScoringPipeline
 
     claim_process(config.device)
     kind, count = "json" if config.attention else config.output_type, 0
     with log_file(bool(config.output) and not config.log.no_logfile) as log:
-        scoring = Scoring(load_ensemble([config.model], (), config.device), config.scoring, config.attention)
+        scoring = ScoringPipeline(load_ensemble([config.model], (), config.device), config.scoring, config.attention)
         require_factors(
             len(config.source_factors), scoring.codec.factor_count, "--source-factors", "give a file for each"
         )

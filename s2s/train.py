@@ -11,13 +11,13 @@ from s2s.cli.start import import_torch
 from s2s.config.commands import TrainConfig
 from s2s.errors import InputError
 from s2s.logs import log_file
-from s2s.training.distributed.rank import Place
+from s2s.training.distributed.rank import RankInfo
 
 
-def _train(place: Place, given: dict[str, Any]) -> None:
+def _train(rank_info: RankInfo, given: dict[str, Any]) -> None:
     device = TrainConfig.check_early(given)
     import_torch()
-    if place.size == 1 and device.processes > 1:
+    if rank_info.size == 1 and device.processes > 1:
         from s2s.training.distributed.launch import launch
 
         return launch(given, device)
@@ -26,23 +26,23 @@ def _train(place: Place, given: dict[str, Any]) -> None:
     from s2s.training.distributed.team import Team
     from s2s.training.setup import train
 
-    claim_process(device, place.local_size)
+    claim_process(device, rank_info.local_size)
     with contextlib.ExitStack() as stack:
         team = Team()
-        if place.size > 1:
+        if rank_info.size > 1:
             from s2s.training.distributed.group import joined
 
-            team = stack.enter_context(joined(place, device.worker_timeout, partial(show_error, "s2s.train")))
+            team = stack.enter_context(joined(rank_info, device.worker_timeout, partial(show_error, "s2s.train")))
         train(given, stack.enter_context(log_file(team.leads and not given.get("no_logfile"))), team)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        place = Place.find()
+        rank_info = RankInfo.find()
     except InputError as error:
         return show_error("s2s.train", error)
-    place.follow_launcher()
-    return run_command("train", __doc__, TrainConfig, partial(_train, place), argv, place.rank)
+    rank_info.follow_launcher()
+    return run_command("train", __doc__, TrainConfig, partial(_train, rank_info), argv, rank_info.rank)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from s2s.logs import log_file
 
 if TYPE_CHECKING:
     from s2s.inference.results import Request, Translation
-    from s2s.inference.translation import Translating
+    from s2s.inference.translation import TranslationPipeline
 
 logger = logging.getLogger("s2s.translate")
 
@@ -34,10 +34,10 @@ def _render(config: TranslateConfig, number: int, request: "Request", result: "T
     return formats.format_translation(config.printed_type, number, request, result, threshold, seconds)
 
 
-def _stream(config: TranslateConfig, translating: "Translating", write: Callable[[Iterable[str]], None]) -> None:
+def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", write: Callable[[Iterable[str]], None]) -> None:
     from s2s.cli.progress import line_counter
     from s2s.inference.inputs import read_requests
-    from s2s.inference.threads import lane_count, open_lanes
+    from s2s.inference.threads import parallel_searches, search_threads
     from s2s.profiling import Profiler
 
     def after_batch(lines: int) -> None:
@@ -47,15 +47,15 @@ def _stream(config: TranslateConfig, translating: "Translating", write: Callable
     count, total = 0, 0.0
     shown = not config.log.quiet and bool(config.output or not sys.stdout.isatty())
     trace = Path(f"{config.output or 's2s'}.trace.json")
-    side_by_side = 1 if config.diagnosis.profile else lane_count(translating.ensemble.device)  # it sees one thread
+    side_by_side = 1 if config.diagnosis.profile else parallel_searches(pipeline.ensemble.device)  # it sees one thread
     with (
-        open_lanes(side_by_side) as lanes,
+        search_threads(side_by_side) as searchers,
         line_counter(config.input, shown=shown) as advance,
-        Profiler(config.diagnosis.profile, translating.ensemble.device, trace) as profiler,
+        Profiler(config.diagnosis.profile, pipeline.ensemble.device, trace) as profiler,
     ):
-        for requests in filter(None, read_requests(config, translating.codec.factor_count)):
+        for requests in filter(None, read_requests(config, pipeline.codec.factor_count)):
             started, numbers = time.perf_counter(), range(count + 1, count + len(requests) + 1)
-            results = translating.translate(requests, numbers, after_batch, lanes if side_by_side > 1 else None)
+            results = pipeline.translate(requests, numbers, after_batch, searchers if side_by_side > 1 else None)
             seconds = time.perf_counter() - started
             write(
                 _render(config, *row, seconds / len(requests)) for row in zip(numbers, requests, results, strict=True)
@@ -73,7 +73,7 @@ def _translate(given: dict[str, Any]) -> None:
     from s2s.backends.device import claim_process
     from s2s.inference import formats, plots
     from s2s.inference.loading import load_ensemble
-    from s2s.inference.translation import Translating
+    from s2s.inference.translation import TranslationPipeline
 
     require(
         config.printed_type != "align_plot" or plots.is_available(),
@@ -85,15 +85,13 @@ def _translate(given: dict[str, Any]) -> None:
             config.ensemble.models, config.ensemble.checkpoints, device, config.diagnosis.check_backend
         )
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention or config.search.nbest_size > 1
-        translating = Translating(ensemble, config.search, attention)
+        pipeline = TranslationPipeline(ensemble, config.search, attention)
         if config.search.fast:
-            lists = (
-                "on" if translating.shortlists.tables else "off; for a large vocabulary, run `python -m s2s.lexicon`"
-            )
-            logger.info("--fast: backend %s; shortlists %s.", translating.ensemble.backend, lists)
+            lists = "on" if pipeline.shortlists.tables else "off; for a large vocabulary, run `python -m s2s.lexicon`"
+            logger.info("--fast: backend %s; shortlists %s.", pipeline.ensemble.backend, lists)
         with open_output(config.output, [config.input or "-", *config.input_factors]) as write:
             log.open_beside(config.output)
-            _stream(config, translating, write)
+            _stream(config, pipeline, write)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -73,7 +73,7 @@ class Recording(Mode):
 
 
 class Recorder:
-    """A `Pool`."""
+    """A `GraphPool`."""
 
     def __init__(self, device):
         self.recordings, self.replays = [], 0
@@ -104,7 +104,7 @@ class Recorder:
 def use_graphs(monkeypatch, pool=Recorder):
     """From here on the CPU counts as a GPU for graphs."""
     real = passes.uses_graphs
-    monkeypatch.setattr(graphs, "CudaPool", pool)
+    monkeypatch.setattr(graphs, "CudaGraphPool", pool)
     # torch's reads the indices back to check them, on a CPU only.
     monkeypatch.setattr(
         torch.nn.functional,

@@ -47,7 +47,7 @@ def summarize(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 
-def give_way(part: str, reason: str, fallback: str, strict: bool) -> None:
+def fall_back(part: str, reason: str, fallback: str, strict: bool) -> None:
     """Announce that `part` is dropped, or stop if the user asked for the fast path by name."""
     if strict:
         raise S2SError(f"--backend fused: cannot use {part} ({reason}); give --backend auto to go on with {fallback}")

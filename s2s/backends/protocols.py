@@ -141,8 +141,8 @@ class LayerMasks(NamedTuple):
     candidates: Tensor | None = None
 
 
-class PoolPlan(NamedTuple):
-    """The room in a `Pool`, and the rules of its search."""
+class BeamPoolPlan(NamedTuple):
+    """The room in a `BeamPool`, and the rules of its search."""
 
     slots: int
     positions: int  # of a source
@@ -159,7 +159,7 @@ class PoolPlan(NamedTuple):
     blank_columns: Sequence[int]
 
 
-class Pool(Protocol):
+class BeamPool(Protocol):
     """The beam searches of a batch, with a slot for each sentence. It can serve one batch after another."""
 
     def begin(self, sources: Sources, limits: np.ndarray, expected: np.ndarray, lists: np.ndarray | None) -> None:
@@ -191,6 +191,8 @@ class WholeDecoder(Protocol):
         """For up to `most` hypotheses."""
         ...
 
-    def pool(self, plan: PoolPlan, embeddings: Tensor, projection: Tensor | None, weight: Tensor, bias: Tensor) -> Pool:
+    def pool(
+        self, plan: BeamPoolPlan, embeddings: Tensor, projection: Tensor | None, weight: Tensor, bias: Tensor
+    ) -> BeamPool:
         """With the output layer, and any map before it."""
         ...

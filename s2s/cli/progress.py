@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from s2s.data.reader import read_blocks
 from s2s.errors import InputError
 
-_MOST_BYTES_COUNTED = 1 << 28
+_MAX_BYTES_COUNTED = 1 << 28
 
 
 def _count_lines(path: str | None) -> int | None:
     """Only a regular file can be read twice."""
-    if not path or not os.path.isfile(path) or path.startswith("/dev/") or os.path.getsize(path) > _MOST_BYTES_COUNTED:
+    if not path or not os.path.isfile(path) or path.startswith("/dev/") or os.path.getsize(path) > _MAX_BYTES_COUNTED:
         return None
     with contextlib.suppress(InputError):  # the real reading reports it, at its line
         return sum(map(len, read_blocks(path, "latin-1")))

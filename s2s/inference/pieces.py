@@ -11,7 +11,7 @@ from s2s.data.tokenizers import CharTokenizer, Tokenizer
 from s2s.data.vocab import UNK
 from s2s.inference.results import Hypothesis
 from s2s.inference.search.penalties import final_cost
-from s2s.inference.search.task import Found
+from s2s.inference.search.task import SearchResult
 
 
 class Piece(NamedTuple):
@@ -41,7 +41,9 @@ def _source_word(codec: Codec, tokens: Sequence[str], weights: np.ndarray) -> st
     return codec.source_tokenizer.join([token for token, word in zip(tokens, words, strict=True) if word == best])
 
 
-def _written(codec: Codec, source: Sequence[str], found: Found, config: SearchConfig) -> tuple[list[str], list[int]]:
+def _written(
+    codec: Codec, source: Sequence[str], found: SearchResult, config: SearchConfig
+) -> tuple[list[str], list[int]]:
     """The output's tokens once unknown ones are dealt with, and the step that made each."""
     steps = [k for k, token in enumerate(found.ids) if token != UNK or not config.strip_unknown_words]
     tokens = codec.target_vocab.decode(found.ids[k] for k in steps)
@@ -55,7 +57,7 @@ def _written(codec: Codec, source: Sequence[str], found: Found, config: SearchCo
 def assemble(
     codec: Codec,
     source: Sequence[str],
-    parts: Sequence[tuple[Piece, Found]],
+    parts: Sequence[tuple[Piece, SearchResult]],
     expected_length: float,
     config: SearchConfig,
     columns: int | None,

@@ -8,7 +8,7 @@ from s2s.data.vocab import EOS, SPECIALS
 from s2s.inference.results import Translation
 
 _CELL = 0.3  # inches
-_MOST_LABELS = 120  # on an axis
+_MAX_LABELS = 120  # on an axis
 
 
 def is_available() -> bool:
@@ -22,7 +22,7 @@ def heat_map(translation: Translation) -> bytes:
     attention = translation.attention
     assert attention is not None
     rows, columns = attention.shape
-    width, height = (_CELL * min(max(count, 2), _MOST_LABELS) for count in (columns, rows))
+    width, height = (_CELL * min(max(count, 2), _MAX_LABELS) for count in (columns, rows))
     figure = Figure(figsize=(width, height), dpi=90)
     axes = figure.add_axes((0, 0, 1, 1))
     if attention.size:
@@ -31,7 +31,7 @@ def heat_map(translation: Translation) -> bytes:
         (axes.xaxis, translation.source_tokens, columns),
         (axes.yaxis, translation.tokens, rows),
     ):
-        labels, ticks = [*tokens, SPECIALS[EOS]], range(0, count, 1 + count // (_MOST_LABELS + 1))
+        labels, ticks = [*tokens, SPECIALS[EOS]], range(0, count, 1 + count // (_MAX_LABELS + 1))
         axis.set_ticks(ticks, [labels[k][:30] for k in ticks], parse_math=False)
     axes.xaxis.tick_top()
     axes.tick_params(length=0)

@@ -31,7 +31,7 @@ class Item(NamedTuple):
     target: list[str]
 
 
-class Scoring:
+class ScoringPipeline:
     def __init__(self, ensemble: Ensemble, config: ScoringConfig, attention: bool = False) -> None:
         self.ensemble, self.codec, self.config, self.attention = ensemble, ensemble.codec, config, attention
         self.with_eos = ensemble.lengths[0].source_with_eos

@@ -1,6 +1,6 @@
 """Threads that search side by side.
 
-Part of every search step is serial, so on a CPU two lanes with half the threads each get more done than one.
+Part of every search step is serial, so on a CPU two searches with half the threads each get more done than one.
 """
 
 import contextlib
@@ -10,18 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 
-def lane_count(device: torch.device) -> int:
+def parallel_searches(device: torch.device) -> int:
     return 2 if device.type == "cpu" and torch.get_num_threads() > 1 else 1
 
 
-def open_lanes(count: int) -> ThreadPoolExecutor:
+def search_threads(count: int) -> ThreadPoolExecutor:
     """They share out the caller's number of threads. For commands: it changes what later threads start with."""
     threads = torch.get_num_threads() // count
 
     def start() -> None:
         torch.get_num_threads()  # a thread takes the process's setting at its first use of torch, so use it first
         torch.set_num_threads(threads)
-        # A lane that wakes must not push aside the thread that feeds it, which may hold the interpreter's lock.
+        # A searcher that wakes must not push aside the thread that feeds it, which may hold the interpreter's lock.
         with contextlib.suppress(AttributeError, OSError):  # Linux only
             if os.sched_getscheduler(0) == os.SCHED_OTHER:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -20,19 +20,19 @@ from s2s.inference.ensemble import Ensemble
 from s2s.inference.pieces import Piece, assemble, split
 from s2s.inference.results import Request, Translation
 from s2s.inference.search import penalties
-from s2s.inference.search.constraints import ImpossiblePhrase, Phrases, Place, Spelling, Trie
+from s2s.inference.search.constraints import ImpossiblePhrase, MatchState, Phrases, Spelling, Trie
 from s2s.inference.search.guided import Rules
-from s2s.inference.search.native import PooledSearch
-from s2s.inference.search.plain import Search
+from s2s.inference.search.native import NativeSearch
+from s2s.inference.search.plain import PlainSearch
 from s2s.inference.search.shortlists import Shortlists
-from s2s.inference.search.task import Found, Task
+from s2s.inference.search.task import SearchResult, Task
 
 logger = logging.getLogger("s2s.inference")
 
 MAX_ATTENTION_TOKENS = 5000  # attention is a matrix, so its size is the square of the length
 _MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
 _MAX_BATCH_LOGITS = 2**25
-_FEWEST_FOR_LANES = 4  # batches
+_MIN_PARALLEL_BATCHES = 4  # batches
 
 
 @dataclass
@@ -42,7 +42,7 @@ class _Line:
     pieces: list[Piece] = field(default_factory=list)
     tasks: list[Task] = field(default_factory=list)
     phrases: Phrases | None = None  # if it has constraints or avoided phrases
-    found: dict[int, list[Found]] = field(default_factory=dict)  # by piece
+    found: dict[int, list[SearchResult]] = field(default_factory=dict)  # by piece
     error: str | None = None
 
     def ready(self) -> range:
@@ -52,7 +52,7 @@ class _Line:
             return range(0)
         return range(done, min(len(self.tasks), done + 1) if self.phrases else len(self.tasks))
 
-    def ranks(self) -> list[Sequence[Found]]:
+    def ranks(self) -> list[Sequence[SearchResult]]:
         """The best hypothesis of every piece, then the second best, and so on."""
         found = [self.found.get(index, []) for index in range(len(self.tasks))]
         if self.phrases and found:  # only the last piece can vary, since the others were its start
@@ -60,14 +60,14 @@ class _Line:
         return list(zip(*found, strict=False))
 
 
-class Translating:
+class TranslationPipeline:
     """An ensemble with one choice of search options. No call affects another."""
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig, attention: bool = False, warn: bool = True) -> None:
         self.ensemble = ensemble.approximate if config.fast else ensemble
         self.codec, self.config, self.shortlists = ensemble.codec, config, Shortlists(ensemble, config)
         self.attention, self.warn = attention, warn
-        self.pooled = PooledSearch(self.ensemble, config)
+        self.pooled = NativeSearch(self.ensemble, config)
         self.with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - self.with_eos if config.max_input_len else ensemble.usual_input
         self.longest = min(wanted, ensemble.longest_source or wanted)
@@ -81,15 +81,15 @@ class Translating:
         requests: Sequence[Request],
         numbers: Sequence[int] | None = None,
         advance: Callable[[int], object] = lambda count: None,
-        lanes: Executor | None = None,
+        searchers: Executor | None = None,
     ) -> list[Translation]:
         """`numbers` are the lines', for messages and sampling; by default 1, 2, ... `advance` hears of lines done."""
         lines = list(map(self._prepare, requests, numbers or range(1, len(requests) + 1)))
         total, done = sum(len(line.tasks) for line in lines), 0
         while turn := [(line, index) for line in lines for index in line.ready()]:
             tasks = [self._continued(line, index) for line, index in turn]
-            batches = self._batches(tasks)[::-1]  # the longest first, so that the lanes end together
-            each = lanes.map if lanes and len(batches) >= _FEWEST_FOR_LANES else map
+            batches = self._batches(tasks)[::-1]  # the longest first, so that the searchers end together
+            each = searchers.map if searchers and len(batches) >= _MIN_PARALLEL_BATCHES else map
             searched = each(self._search_within_memory, [[tasks[k] for k in batch] for batch in batches])
             for batch, results in zip(batches, searched, strict=True):
                 for k, found in zip(batch, results, strict=True):
@@ -105,8 +105,8 @@ class Translating:
         if not (index and line.phrases and task.rules):
             return task
         gap = self.codec.target_tokenizer.separator if line.pieces[index].opens_word else ()
-        start = line.phrases.read(line.found[index - 1][0].place or Place(), gap)
-        return dataclasses.replace(task, rules=task.rules._replace(start=start or Place()))
+        start = line.phrases.read(line.found[index - 1][0].state or MatchState(), gap)
+        return dataclasses.replace(task, rules=task.rules._replace(start=start or MatchState()))
 
     def _prepare(self, request: Request, number: int) -> _Line:
         streams = self.codec.source_tokens(request.text, request.factors)
@@ -160,21 +160,21 @@ class Translating:
         budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]
         return [batch for part in (order[listed[order]], order[~listed[order]]) for batch in cut(part, budgets, most)]
 
-    def _search_within_memory(self, tasks: Sequence[Task]) -> list[list[Found]]:
+    def _search_within_memory(self, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         return in_halves(self._search, tasks, "lower --beam-size or --max-input-len")
 
-    def _search(self, tasks: Sequence[Task]) -> list[list[Found]]:
+    def _search(self, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         with_attention = self.attention or self.config.replace_unknown
         given = self.ensemble, tasks, self.config, with_attention
         if cache := self.ensemble.search_cache:
-            from s2s.inference.search.cuda import DeviceSearch, supports
+            from s2s.inference.search.cuda import CudaSearch, supports
 
             if supports(tasks, self.config):
-                return DeviceSearch(*given, cache).run()
+                return CudaSearch(*given, cache).run()
         if not with_attention and self.pooled.supports(tasks):
             return self.pooled.run(tasks)
         with torch.inference_mode():
-            return Search(*given).run()
+            return PlainSearch(*given).run()
 
     def _finish(self, line: _Line) -> Translation:
         columns = len(line.tokens) + self.with_eos if self.attention else None

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from s2s.backends import DTYPES, get_backend
-from s2s.backends.comparison import give_way, summarize
+from s2s.backends.comparison import fall_back, summarize
 from s2s.backends.fused.backend import FusedBackend
 from s2s.backends.reference import Backend
 
@@ -34,7 +34,7 @@ def _for_gpu(dtype: torch.dtype, strict: bool) -> list[Candidate]:
     try:
         cuda = importlib.import_module("s2s.backends.cuda.backend")
     except Exception as error:
-        give_way(f"{TRITON} and {CUDNN}", summarize(error), FUSED, strict)
+        fall_back(f"{TRITON} and {CUDNN}", summarize(error), FUSED, strict)
         return []
     only_cudnn = Candidate(cuda.CudaBackend(dtype, None), (CUDNN, FUSED), cuda.flatten_weights)
     try:
@@ -44,7 +44,7 @@ def _for_gpu(dtype: torch.dtype, strict: bool) -> list[Candidate]:
             logger.warning("Triton is not available on this platform. Going on without its kernels, which is slower")
         else:
             cure = "; install triton" * isinstance(error, ImportError)
-            give_way(TRITON, summarize(error) + cure, "torch's operators", strict)
+            fall_back(TRITON, summarize(error) + cure, "torch's operators", strict)
         return [only_cudnn]
     both = Candidate(cuda.CudaBackend(dtype, kernels), (TRITON, CUDNN, FUSED), cuda.flatten_weights)
     return [both, Candidate(cuda.CudaBackend(dtype, kernels, cudnn=False), (TRITON, FUSED)), only_cudnn]
@@ -70,5 +70,5 @@ def first_sound(offered: Sequence[Candidate], fault: Callable[[Candidate], str |
     if faults:
         dropped = [part for part in offered[0].parts if part not in chosen.parts] if chosen.parts else [FUSED]
         reason = faults[0] if chosen.parts else faults[-1]
-        give_way(" and ".join(dropped), reason, f"the backend {chosen.backend}", strict)
+        fall_back(" and ".join(dropped), reason, f"the backend {chosen.backend}", strict)
     return chosen

@@ -120,9 +120,9 @@ def _page() -> HTMLResponse:
 
 def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
     batcher = Batcher(ensemble, config.max_queue)
-    translating = batcher.translating(config.search, False)  # a bad --avoid-list fails now, not at the first request
+    pipeline = batcher.pipeline(config.search, False)  # a bad --avoid-list fails now, not at the first request
     with contextlib.suppress(S2SError):  # and the weights are packed now
-        translating.translate([Request("a", ("a",) * ensemble.codec.factor_count)])
+        pipeline.translate([Request("a", ("a",) * ensemble.codec.factor_count)])
 
     @contextlib.asynccontextmanager
     async def lifespan(app: fastapi.FastAPI) -> AsyncIterator[None]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from s2s.config.search import SearchConfig
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.results import Request, Translation
-from s2s.inference.threads import lane_count, open_lanes
-from s2s.inference.translation import Translating
+from s2s.inference.threads import parallel_searches, search_threads
+from s2s.inference.translation import TranslationPipeline
 
 logger = logging.getLogger("s2s.serve")
 
@@ -35,10 +35,10 @@ class Batcher:
         self.max_queue = max_queue
         self.waiting: list[_Job] = []
         self.arrival = asyncio.Event()
-        self.working, self.clients = 0, 1  # requests in the lanes; and all that there were when a batch last ended
-        self.lanes = lane_count(ensemble.device)
-        self.free_lanes = asyncio.Semaphore(self.lanes)
-        self.translating = functools.lru_cache(maxsize=16)(functools.partial(Translating, ensemble))
+        self.working, self.clients = 0, 1  # requests being searched; and all that there were when a batch last ended
+        self.searchers = parallel_searches(ensemble.device)
+        self.free_searchers = asyncio.Semaphore(self.searchers)
+        self.pipeline = functools.lru_cache(maxsize=16)(functools.partial(TranslationPipeline, ensemble))
 
     async def translate(self, requests: list[Request], config: SearchConfig, attention: bool) -> list[Translation]:
         if len(self.waiting) >= self.max_queue:
@@ -54,8 +54,8 @@ class Batcher:
             await self.arrival.wait()
 
     def _share(self) -> int:
-        """The requests that a lane should take."""
-        return -(-max(self.clients, self.working + len(self.waiting)) // self.lanes)
+        """The requests that a searcher should take."""
+        return -(-max(self.clients, self.working + len(self.waiting)) // self.searchers)
 
     def _take(self) -> list[_Job]:
         """The oldest job, and those with the same options that fit beside it."""
@@ -76,7 +76,7 @@ class Batcher:
         numbers = [number for job in jobs for number in range(1, len(job.requests) + 1)]
         logger.debug("A batch of %d requests with %d lines", len(jobs), len(requests))
         try:
-            results = iter(self.translating(*jobs[0].options).translate(requests, numbers))
+            results = iter(self.pipeline(*jobs[0].options).translate(requests, numbers))
         except Exception as error:  # it goes to the client whose request caused it, and to no other
             return [error] if len(jobs) == 1 else [self._work([job])[0] for job in jobs]
         return [[next(results) for _ in job.requests] for job in jobs]
@@ -85,7 +85,7 @@ class Batcher:
         outcomes = await asyncio.get_running_loop().run_in_executor(workers, self._work, jobs)
         self.clients = self.working + len(self.waiting)
         self.working -= len(jobs)
-        self.free_lanes.release()
+        self.free_searchers.release()
         for job, outcome in zip(jobs, outcomes, strict=True):
             if job.answer.cancelled():
                 continue
@@ -95,10 +95,10 @@ class Batcher:
                 job.answer.set_result(outcome)
 
     async def run(self) -> None:
-        with open_lanes(1) as alone, open_lanes(self.lanes) as lanes:
+        with search_threads(1) as alone, search_threads(self.searchers) as searchers:
             async with asyncio.TaskGroup() as tasks:
                 while True:
-                    await self.free_lanes.acquire()
+                    await self.free_searchers.acquire()
                     await self._wait_for(1)
                     # Without this wait, steady clients would fall into ever smaller batches. A lone one never waits.
                     with contextlib.suppress(TimeoutError):
@@ -109,4 +109,4 @@ class Batcher:
                     if self.working == self.clients == 1 and not self.waiting:
                         await self._answer(jobs, alone)
                     else:
-                        tasks.create_task(self._answer(jobs, lanes))
+                        tasks.create_task(self._answer(jobs, searchers))

@@ -17,7 +17,7 @@ from s2s.training.identity import check_vocab_files, require_same
 logger = logging.getLogger("s2s.training")
 
 
-class Feed:
+class DataSource:
     def __init__(self, states: Path, writes: bool) -> None:
         self.states, self.writes = states, writes
         self.cache: Cache | None = None

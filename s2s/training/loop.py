@@ -34,8 +34,8 @@ from s2s.training.validation import Validator
 logger = logging.getLogger("s2s.training")
 
 MAX_STREAK = 10  # skipped steps in a row that count as divergence
-MAX_RETURNS = 3
-RETURN_FACTOR = 0.5  # what each return multiplies the learning rate by
+MAX_ROLLBACKS = 3
+ROLLBACK_FACTOR = 0.5  # what each return multiplies the learning rate by
 _ADVICE = "lower --initial-learning-rate, or add --gradient-clipping-type norm and --learning-rate-warmup"
 
 
@@ -69,7 +69,7 @@ class Trainer:
     def run(self, signals: list[int]) -> None:
         progress, leads = self.progress, self.team.leads
         with_accuracy = "accuracy" in (*self.config.checkpoint.metrics, self.metric)
-        self.updater.rehearse(self.order.examples)
+        self.updater.try_largest_batch(self.order.examples)
         folder = self.folder.path if leads else None
         self.reporter = Reporter(folder, progress, with_accuracy, leads and not self.config.log.quiet)
         self.saved_at = self.clock = time.perf_counter()
@@ -82,10 +82,10 @@ class Trainer:
                     self._checkpoint(on_schedule=True)
                 elif signals or time.perf_counter() - self.saved_at >= self.config.checkpoint.save_state_every:
                     self.save_state()
-                if (number := self.team.highest(signals[0] if signals else 0)) and not self.is_finished:
+                if (number := self.team.reduce_max(signals[0] if signals else 0)) and not self.is_finished:
                     if not self.folder.previous or self.folder.previous.steps != progress.steps:
                         self.save_state()
-                    self.team.wait()
+                    self.team.barrier()
                     raise Interrupted(f"stopped at update {progress.updates}; the same command resumes", number)
             if not self.is_finished:
                 self._checkpoint(on_schedule=False)
@@ -119,7 +119,7 @@ class Trainer:
             progress.samples += sum(map(len, batches))
             is_time = time.perf_counter() - started >= min(1, self.config.checkpoint.save_state_every)
             if (
-                self.team.highest(is_time or bool(signals))
+                self.team.reduce_max(is_time or bool(signals))
                 or self.limits.data_limit()
                 or self.limits.epochs_due(epochs_before)
             ):
@@ -139,7 +139,7 @@ class Trainer:
                 )
             logger.warning("Skipped a step with a non-finite loss or gradient (%d so far)", progress.tally.skipped)
         if progress.tally.streak >= MAX_STREAK:
-            self._return_from_divergence(f"{MAX_STREAK} steps in a row were not finite")
+            self._recover_from_divergence(f"{MAX_STREAK} steps in a row were not finite")
         return self.limits.epochs_due(epochs_before) or (advanced and self.limits.updates_due())
 
     def _rate(self) -> float:
@@ -164,7 +164,7 @@ class Trainer:
             self.folder.save_state(self.updater.tensors(), self.progress)
         self.saved_at = time.perf_counter()
 
-    def _go_back(self, weights: bool, optimizer: str) -> None:
+    def _roll_back(self, weights: bool, optimizer: str) -> None:
         """To the best checkpoint's weights, and to the optimiser's "best" or "initial" state, or neither ("off")."""
         sections = ["weights", "average"] * weights + ["optimizer"] * (optimizer == "best")
         if sections:
@@ -174,25 +174,25 @@ class Trainer:
         if optimizer == "initial":
             self.updater.restore({}, "optimizer")
 
-    def _return_from_divergence(self, cause: str) -> None:
+    def _recover_from_divergence(self, cause: str) -> None:
         progress = self.progress
-        if progress.returns >= MAX_RETURNS or self.config.optim.nonfinite_policy == "stop":
+        if progress.returns >= MAX_ROLLBACKS or self.config.optim.nonfinite_policy == "stop":
             if self.team.leads:
                 self.folder.write_metrics(progress)
             raise DivergenceError(
                 f"training diverged ({cause}) after {progress.returns} returns to good weights; {_ADVICE}"
             )
-        self._go_back(weights=True, optimizer="best")
+        self._roll_back(weights=True, optimizer="best")
         self.updater.restore({}, "loss_scale")  # the bad steps have worn it down
         progress.returns += 1
-        progress.rate_scale *= RETURN_FACTOR
+        progress.rate_scale *= ROLLBACK_FACTOR
         progress.tally = progress.tally_at_checkpoint = progress.tally._replace(streak=0)
         self.updater.write_tally(progress.tally)
         logger.warning(
             "Training diverged: %s. Going back to %s with a lower learning rate, %.3g (return %d of at most %d)",
             cause,
             f"the best checkpoint, {progress.best}," if progress.best else "the initial weights",
-            *(self._rate(), progress.returns, MAX_RETURNS),
+            *(self._rate(), progress.returns, MAX_ROLLBACKS),
         )
 
     def _value(self, checkpoint: int) -> float:
@@ -235,7 +235,7 @@ class Trainer:
             if network.device.type == "cuda"
             else 0,
         }
-        row = self.team.share(row)
+        row = self.team.broadcast(row)
         progress.rows.append(row)
         progress.checkpoint_step, progress.recent_tokens, progress.recent_seconds = progress.steps, 0, 0.0
         losses = {"loss-train": train.per_token(train.smoothed), "loss-val": valid.per_token(valid.nll)}
@@ -280,7 +280,7 @@ class Trainer:
             return
         if row["diverged"]:
             progress.plateau = 0
-            self._return_from_divergence(f"the validation perplexity is {row['perplexity-val']:.3g}")
+            self._recover_from_divergence(f"the validation perplexity is {row['perplexity-val']:.3g}")
             return
         progress.not_improved += 1
         progress.plateau += 1
@@ -300,4 +300,6 @@ class Trainer:
                 *(progress.plateau, row["learning-rate"], self._rate()),
             )
             progress.plateau = 0
-            self._go_back(schedule.learning_rate_decay_param_reset, schedule.learning_rate_decay_optimizer_states_reset)
+            self._roll_back(
+                schedule.learning_rate_decay_param_reset, schedule.learning_rate_decay_optimizer_states_reset
+            )

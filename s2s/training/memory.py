@@ -14,7 +14,7 @@ from s2s.rnn import Cell
 FLOAT = 4  # bytes
 
 
-class Need(NamedTuple):
+class MemoryEstimate(NamedTuple):
     """In bytes."""
 
     weights: int
@@ -57,10 +57,10 @@ def _activations(network: Seq2Seq, dropout: DropoutConfig, batch: Batch) -> int:
     return sentences * (source_steps * source + target_steps * target) + logits + packed
 
 
-def count_memory(network: Seq2Seq, state: list[Tensor], dropout: DropoutConfig, batch: Batch) -> Need:
+def count_memory(network: Seq2Seq, state: list[Tensor], dropout: DropoutConfig, batch: Batch) -> MemoryEstimate:
     """`state` is all that training keeps beside the weights. Packed copies of weights count as activations."""
     weights = list(network.parameters())
-    return Need(
+    return MemoryEstimate(
         sum(weight.nbytes for weight in weights),
         sum(weight.nbytes for weight in weights if weight.requires_grad),
         sum(tensor.nbytes for tensor in state),

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from s2s.backends import uses_graphs
 from s2s.backends.cuda.graphs import Graphs, copy_all
-from s2s.backends.cuda.transfer import Parcel
+from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
@@ -18,8 +18,8 @@ from s2s.model.seq2seq import Seq2Seq
 
 logger = logging.getLogger("s2s.training")
 
-MOST_GRAPHS = 256
-MOST_SHORTAGES = 3  # each lack of memory drops all graphs, and capturing them over and over would gain nothing
+MAX_GRAPHS = 256
+MAX_OUT_OF_MEMORY = 3  # each lack of memory drops all graphs, and capturing them over and over would gain nothing
 
 
 class GraphedPasses:
@@ -32,14 +32,14 @@ class GraphedPasses:
     def __init__(self, network: Seq2Seq, backend: Backend, config: TrainConfig) -> None:
         self.network, self.backend, self.config = network, backend, config
         strict, device = config.device.backend == "fused", network.device
-        self.graphs = Graphs("training", device, backend.dtype, strict, MOST_GRAPHS, random=True)
+        self.graphs = Graphs("training", device, backend.dtype, strict, MAX_GRAPHS, random=True)
         self.weights = list(network.parameters())
         self.trained = [weight for weight in self.weights if weight.requires_grad]
         self.gradients = [weight.new_zeros(weight.shape) for weight in self.trained]
         self.divisor = network.output.bias.new_ones(())
         self.sums = torch.zeros(len(Loss._fields), dtype=torch.float64, device=device)
         self.addresses: list[int] = []
-        self.shortages = 0
+        self.out_of_memory_count = 0
 
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:
         addresses = [weight.data_ptr() for weight in self.weights]
@@ -47,12 +47,12 @@ class GraphedPasses:
             self.graphs.release()
             self.addresses = addresses
         self.divisor.copy_(divisor)
-        parcel = Parcel(pad_batch(batch, self.network), self.network.device)
+        pinned = PinnedBatch(pad_batch(batch, self.network), self.network.device)
         try:
-            self.graphs.run("passes", self._passes, parcel, [self.sums, *self.gradients])
+            self.graphs.run("passes", self._passes, pinned, [self.sums, *self.gradients])
         except RuntimeError as error:
-            self.shortages += is_out_of_memory(error)
-            if self.graphs.enabled and self.shortages >= MOST_SHORTAGES:
+            self.out_of_memory_count += is_out_of_memory(error)
+            if self.graphs.enabled and self.out_of_memory_count >= MAX_OUT_OF_MEMORY:
                 self.graphs.enabled = False
                 logger.warning("Memory is too short for CUDA graphs. Going on without; lower --batch-size to use them")
             raise
@@ -93,8 +93,8 @@ class Passes:
         if self.graphed:
             return self.graphed(batch, divisor)
         if self.network.device.type != "cpu":
-            parcel = Parcel(batch, self.network.device)
-            batch = Batch(*parcel.unpack(parcel.send()))
+            pinned = PinnedBatch(batch, self.network.device)
+            batch = Batch(*pinned.unpack(pinned.send()))
         loss = self.network.loss(self.backend, batch, self.config.batch.label_smoothing, self.config.dropout)
         if loss.smoothed.requires_grad:
             (loss.smoothed / divisor).backward()

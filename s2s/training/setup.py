@@ -23,7 +23,7 @@ from s2s.selfcheck.selection import choose_backend
 from s2s.sockeye1.names import sockeye_name
 from s2s.storage import write_file, write_tensors
 from s2s.training import finetune
-from s2s.training.data_source import Feed
+from s2s.training.data_source import DataSource
 from s2s.training.distributed import handshake
 from s2s.training.distributed.team import Team
 from s2s.training.finetune import freeze
@@ -88,9 +88,9 @@ def _arguments(config: TrainConfig, given: Mapping[str, Any], seed: int) -> byte
 def _take_device(config: TrainConfig, team: Team) -> torch.device:
     if team.size > 1:
         handshake.require_rereadable(config)
-        if config.device.workers not in (None, team.size, team.place.local_size):
+        if config.device.workers not in (None, team.size, team.rank_info.local_size):
             logger.warning("Ignoring --workers %d: torchrun has started %d", config.device.workers, team.size)
-    device = choose_worker_device(config.device, team.place.local_rank, team.place.local_size)
+    device = choose_worker_device(config.device, team.rank_info.local_rank, team.rank_info.local_size)
     team.use(device)
     return device
 
@@ -114,7 +114,7 @@ def _note_arithmetic(progress: Progress, precision: str, backend: str) -> None:
     progress.precision, progress.backend = precision, backend
 
 
-def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed, team: Team) -> Trainer:
+def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource, team: Team) -> Trainer:
     """A trainer that holds the stored state, or else the initial one."""
     own, parent, tensors, progress = None, None, None, None
     if team.leads and not given.get("dry_run") and folder.can_resume(given.get("overwrite_output", False)):
@@ -130,7 +130,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed, team: Team
         given = {"max_seq_len": tuple(progress.identity["max_seq_len"]), **given}
     config = _resolve(given, parent, prepared)
     device = _take_device(config, team)
-    precision = team.share(_precision(config, device, progress))
+    precision = team.broadcast(_precision(config, device, progress))
     identity, seed = option_identity(config), progress.seed if progress else config.seed
     if progress:
         require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
@@ -138,7 +138,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed, team: Team
         finetune.check_against_parent(config, parent)
         logger.info("Architecture, vocabularies and tokenizers come from the model of --params")
 
-    data = feed.load(config, own or parent, prepared, seed)
+    data = data_source.load(config, own or parent, prepared, seed)
     description = own or _describe(config, data, parent)
     validator = Validator(config, description, team)
     log_corpus(data, validator.corpus)
@@ -170,24 +170,24 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, feed: Feed, team: Team
     return trainer
 
 
-def _begin(trainer: Trainer, feed: Feed) -> None:
+def _begin(trainer: Trainer, data_source: DataSource) -> None:
     folder = trainer.folder
     if trainer.config.overwrite_output:
         folder.erase()
     checkpoint.write_description(folder.path, trainer.model.description)
     write_tensors(checkpoint.params_path(folder.path, 0), trainer.weights)
     trainer.save_state()
-    feed.keep()
+    data_source.keep()
 
 
-def _resume(trainer: Trainer, feed: Feed) -> None:
+def _resume(trainer: Trainer, data_source: DataSource) -> None:
     config, progress = trainer.config, trainer.progress
     if progress.rows and not trainer.is_finished:
         progress.rows[-1]["converged"] = False
     trainer.folder.recover(progress)
     trainer.folder.prune(progress, config.checkpoint)
     if not trainer.is_finished:
-        feed.keep()
+        data_source.keep()
     if config.seed != progress.seed:
         logger.warning("The run keeps the --seed %d that it started with", progress.seed)
     what = "Nothing is left to do after" if trainer.is_finished else "Resuming from"
@@ -198,8 +198,8 @@ def train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
     """Start or resume the run that these options describe. They come from `TrainConfig.gather`."""
     folder, writes = RunFolder(Path(given["output"])), team.leads and not given.get("dry_run")
     lock = folder.locked() if writes else contextlib.nullcontext()
-    with lock, contextlib.closing(Feed(folder.states, writes=writes)) as feed, torch.enable_grad():
-        trainer = _prepare(given, folder, feed, team)
+    with lock, contextlib.closing(DataSource(folder.states, writes=writes)) as data_source, torch.enable_grad():
+        trainer = _prepare(given, folder, data_source, team)
         logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
         if trainer.config.dry_run:
             logger.info("%s", trainer.updater.memory(trainer.order.examples))
@@ -207,11 +207,11 @@ def train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
             return
         with deferred_signals() as signals:
             if writes:
-                _resume(trainer, feed) if folder.previous else _begin(trainer, feed)
+                _resume(trainer, data_source) if folder.previous else _begin(trainer, data_source)
             if not trainer.is_finished:
                 if writes:
                     log.open(folder.path / "log")
                     write_file(folder.path / "args.yaml", _arguments(trainer.config, given, trainer.progress.seed))
                 trainer.run(signals)
-            team.wait()  # no worker reports success before all is written
+            team.barrier()  # no worker reports success before all is written
         trainer.conclude()

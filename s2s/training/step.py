@@ -15,9 +15,9 @@ from s2s.data.batches import make_batch, without_waste
 from s2s.data.corpus import Corpus
 from s2s.errors import MemoryLimitError, is_out_of_memory
 from s2s.model.description import Model
-from s2s.training.distributed.data_parallel import Exchange, split
+from s2s.training.distributed.data_parallel import GradientAllReduce, split
 from s2s.training.distributed.team import Team
-from s2s.training.memory import Need, count_memory
+from s2s.training.memory import MemoryEstimate, count_memory
 from s2s.training.optim.loss_scale import LossScale
 from s2s.training.optim.optimizer import Optimizer
 from s2s.training.optim.schedule import Schedule
@@ -50,7 +50,7 @@ class Updater:
         self.optimizer = Optimizer(trained, config.optim, fused=backend.name == "fused")
         self.passes = Passes(self.network, backend, config)
         self.team = team or Team()
-        self.exchange = Exchange(trained.values(), self.team) if self.team.size > 1 else None
+        self.exchange = GradientAllReduce(trained.values(), self.team) if self.team.size > 1 else None
         self.loss_scale = LossScale(self.network.device) if backend.dtype == torch.float16 else None
         self.result = model  # what is validated and saved
         if config.optim.weight_average_decay:
@@ -79,7 +79,7 @@ class Updater:
 
     def follow_leader(self) -> None:
         """Take the first worker's weights and optimiser state."""
-        self.team.copy_from_leader(tensor for section in self.tensors().values() for tensor in section.values())
+        self.team.broadcast_tensors(tensor for section in self.tensors().values() for tensor in section.values())
 
     @torch.no_grad()
     def _average(self, updates: Tensor, finite: Tensor) -> None:
@@ -90,7 +90,7 @@ class Updater:
                 mean.lerp_(weight, share)
 
     def read_tally(self) -> Tally:
-        return Tally(*self.team.share(self.tally.tolist()))
+        return Tally(*self.team.broadcast(self.tally.tolist()))
 
     def write_tally(self, tally: Tally) -> None:
         self.tally = torch.tensor(tally, dtype=torch.float64, device=self.network.device)
@@ -146,12 +146,12 @@ class Updater:
 
         return sorted(self._own(batches), key=padded, reverse=True)[:1]
 
-    def memory(self, batches: list[np.ndarray]) -> Need:
+    def memory(self, batches: list[np.ndarray]) -> MemoryEstimate:
         state = [tensor for name, section in self.tensors().items() if name != "weights" for tensor in section.values()]
         batch = make_batch(self.corpus, (self._largest(batches) or batches)[0], self.with_eos)
         return count_memory(self.network, state, self.config.dropout, batch)
 
-    def rehearse(self, batches: list[np.ndarray]) -> None:
+    def try_largest_batch(self, batches: list[np.ndarray]) -> None:
         """Meet a lack of memory now rather than hours into the run. It changes nothing."""
         self._gradients(self._largest(batches), 1, (0, 2**32))
         self.optimizer.clear_gradients()

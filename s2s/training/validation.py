@@ -17,13 +17,13 @@ from s2s.config.search import SearchConfig
 from s2s.data.batches import group, make_batch
 from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import Pair, read_pairs
-from s2s.data.prepare.build import warn_of_slip
+from s2s.data.prepare.build import warn_of_misalignment
 from s2s.data.text import SOURCE, TARGET, clean, clean_factor, is_blank, normalize
 from s2s.errors import in_halves
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.inputs import require_factors
 from s2s.inference.results import Request, Translation
-from s2s.inference.translation import Translating
+from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Description, Model
 from s2s.quality import Metric
 from s2s.training.distributed.team import Team
@@ -62,7 +62,7 @@ class Validator:
         ]
         self.digest = hashlib.sha256("\n".join("\t".join(cells) for cells in cleaned).encode()).hexdigest()
         lengths = [len(cells[0]) for cells in cleaned], [len(cells[1]) for cells in cleaned]
-        warn_of_slip(files.name, [pair.line for pair in pairs], *lengths)
+        warn_of_misalignment(files.name, [pair.line for pair in pairs], *lengths)
         self.corpus = self._encode(pairs, files.name)
         count = config.checkpoint.decode_and_evaluate
         if count == 0 and config.checkpoint.optimized_metric in DECODED_METRICS:
@@ -132,7 +132,7 @@ class Validator:
             return {}, []
         started, ensemble, search = time.perf_counter(), Ensemble([model], backend), SearchConfig.build({})
         requests = [Request(pair.source, pair.factors) for pair in self.decoded]
-        own = Translating(ensemble, search, warn=False).translate(requests[self.own])
+        own = TranslationPipeline(ensemble, search, warn=False).translate(requests[self.own])
         outputs = self.team.collect([result.text for result in own])
         seconds = time.perf_counter() - started
         row = {f"{metric.name}-val": float(metric(outputs, self.references)) for metric in self.metrics}
@@ -143,6 +143,8 @@ class Validator:
             )
             self.announced = True
         short = [k for k, request in enumerate(requests) if 0 < len(request.text) < 500][: _SHOWN * self.team.leads]
-        shown = Translating(ensemble, search, attention=True, warn=False).translate([requests[k] for k in short])
+        shown = TranslationPipeline(ensemble, search, attention=True, warn=False).translate(
+            [requests[k] for k in short]
+        )
         samples = [Sample(requests[k].text, self.references[k], result) for k, result in zip(short, shown, strict=True)]
         return row | {"decode-walltime-val": seconds, "avg-sec-per-sent-val": seconds / len(requests)}, samples

@@ -5,7 +5,7 @@ from s2s.config.data import CorpusConfig, TextConfig, VocabConfig
 from s2s.config.training import BatchConfig
 from s2s.data.batches import group
 from s2s.data.prepare import build
-from s2s.data.prepare.misalignment import find_slip
+from s2s.data.prepare.misalignment import find_misalignment
 from s2s.training.order import DataOrder, Position
 from tests.helpers import random_corpus, toy_pairs, write_corpus
 
@@ -53,17 +53,17 @@ def lengths(count, seed):
 def test_a_slip_is_found_near_its_start(seed, count, start, end, shift):
     source, target = lengths(count, seed)
     target[start:end] = np.roll(target, shift)[start:end]
-    assert abs(find_slip(source, target) - start) <= 12
+    assert abs(find_misalignment(source, target) - start) <= 12
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_no_false_alarm(seed):
     source, target = lengths([30, 300, 50_000][seed % 3], seed)
     order = np.argsort(source)
-    assert find_slip(source, target) is None
-    assert find_slip(source[order], target[order]) is None
-    assert find_slip(source, np.random.default_rng(seed).permutation(target)) is None
-    assert find_slip(source * 0 + 5, target * 0 + 7) is None
+    assert find_misalignment(source, target) is None
+    assert find_misalignment(source[order], target[order]) is None
+    assert find_misalignment(source, np.random.default_rng(seed).permutation(target)) is None
+    assert find_misalignment(source * 0 + 5, target * 0 + 7) is None
 
 
 def test_subwords_are_learnt_from_a_bounded_seeded_sample(tmp_path, monkeypatch):

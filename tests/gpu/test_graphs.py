@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends.cuda.graphs import Graphs
-from s2s.backends.cuda.transfer import Parcel
+from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.config.common import DeviceConfig
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search.cuda import SearchCache
@@ -94,8 +94,8 @@ def test_after_a_capture_that_fails_the_device_works_as_before(caplog):
     torch.manual_seed(1)
     expected = torch.rand((), device=GPU).item() + 2
     torch.manual_seed(1)
-    parcel = Parcel([torch.tensor([2.0])], GPU)
-    graphs.run(0, lambda x: total.add_(torch.rand((), device=GPU) + x.item()), parcel, [total])
+    pinned = PinnedBatch([torch.tensor([2.0])], GPU)
+    graphs.run(0, lambda x: total.add_(torch.rand((), device=GPU) + x.item()), pinned, [total])
     assert "capture failed" in caplog.text and total.item() == pytest.approx(expected)
     assert torch.cuda.current_stream(GPU) == torch.cuda.default_stream(GPU)
     torch.cuda.empty_cache()

@@ -17,7 +17,7 @@ from s2s.config.search import SearchConfig
 from s2s.errors import InputError
 from s2s.inference.loading import load_ensemble
 from s2s.inference.results import Request
-from s2s.inference.translation import Translating
+from s2s.inference.translation import TranslationPipeline
 from s2s.serving.batcher import Batcher
 from tests.helpers import ROOT, finish, run, start, toy_pairs
 
@@ -128,7 +128,7 @@ def test_a_full_queue_is_answered_with_503(learnt):
 @pytest.mark.parametrize(("threads", "expected"), [(1, [4]), (2, [2, 2])])
 def test_waiting_requests_share_batches_but_not_a_failure(learnt, monkeypatch, threads, expected):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    sizes, translate = [], Translating.translate
+    sizes, translate = [], TranslationPipeline.translate
 
     def watched(self, requests, numbers):
         sizes.append(len(requests))
@@ -147,7 +147,7 @@ def test_waiting_requests_share_batches_but_not_a_failure(learnt, monkeypatch, t
         finally:
             worker.cancel()
 
-    monkeypatch.setattr(Translating, "translate", watched)
+    monkeypatch.setattr(TranslationPipeline, "translate", watched)
     assert asyncio.run(scenario(["one two", "six ten"] * 2)) == ["eins zwei", "sechs zehn"] * 2 and sizes == expected
     assert asyncio.run(scenario(["one two", "bad"])) == ["eins zwei", "bad"]
 

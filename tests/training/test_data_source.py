@@ -9,7 +9,7 @@ import pytest
 from s2s.config.commands import TrainConfig
 from s2s.data.prepare import build, cache, folder
 from s2s.errors import WriteError
-from s2s.training.data_source import Feed
+from s2s.training.data_source import DataSource
 from tests.helpers import TINY, last_params, lines_of, run, snapshot, train, write_lines
 
 FLAGS = "--tokenizer word:bpe"
@@ -109,7 +109,7 @@ def test_a_feed_that_does_not_write_leaves_no_file(toy, out):
         "validation_target": "dev.trg",
     }
     config = TrainConfig.resolve(TrainConfig.gather({k: toy / name for k, name in names.items()} | {"output": out}), {})
-    feed = Feed(out / "training_state", writes=False)
+    feed = DataSource(out / "training_state", writes=False)
     data = feed.load(config, None, None, 1)
     feed.keep()
     feed.close()

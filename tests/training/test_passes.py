@@ -10,14 +10,14 @@ from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 from s2s.backends import Backend, FusedBackend, uses_graphs
-from s2s.backends.cuda.transfer import Parcel
+from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
 from s2s.data.batches import Batch
 from s2s.errors import S2SError
 from s2s.model.padding import pad_batch, round_up
 from s2s.training.optim.schedule import Schedule
-from s2s.training.passes import MOST_SHORTAGES, Passes
+from s2s.training.passes import MAX_OUT_OF_MEMORY, Passes
 from s2s.training.step import Updater
 from tests.helpers import random_batch, random_corpus, tiny_model
 from tests.recorder import Mode, Recorder, use_graphs
@@ -95,7 +95,7 @@ def test_one_recording_serves_other_batches_lengths_and_divisors(name, monkeypat
 
 @pytest.mark.parametrize("most", [0, 1, 2])
 def test_dropout_does_not_depend_on_what_is_captured_or_checked(most, monkeypatch):
-    monkeypatch.setattr("s2s.training.passes.MOST_GRAPHS", most)
+    monkeypatch.setattr("s2s.training.passes.MAX_GRAPHS", most)
     eager, passes = twins(monkeypatch, tiny_model().network, **DROPOUT)
     for seed, lengths in enumerate([ALIKE[0], OTHER, ALIKE[1], OTHER, ALIKE[2], OTHER]):
         assert_same_draws_and_result(eager, passes, lengths, seed)
@@ -144,7 +144,7 @@ def test_a_resumed_run_equals_an_unbroken_one(monkeypatch):
         if stored:
             updater.restore(stored.tensors(), *stored.tensors())
             updater.write_tally(stored.read_tally())
-        updater.rehearse([np.arange(2)])
+        updater.try_largest_batch([np.arange(2)])
         for step in steps:
             updater.step([np.arange(2) + 2 * (step % 2)], (step,), 1.0)
         return updater
@@ -206,7 +206,7 @@ def test_a_lack_of_memory_reaches_the_caller_and_in_the_end_turns_graphs_off(mon
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     eager, passes = twins(monkeypatch, tiny_model().network, Full, backend="fused")
-    for _ in range(MOST_SHORTAGES):
+    for _ in range(MAX_OUT_OF_MEMORY):
         with pytest.raises(torch.OutOfMemoryError):
             passes(random_batch(OTHER), ONE)
         assert passes.graphed.graphs.pool is None and passes.network.output.bias.grad is None
@@ -216,7 +216,7 @@ def test_a_lack_of_memory_reaches_the_caller_and_in_the_end_turns_graphs_off(mon
 
 def test_a_parcel_has_its_own_buffer_and_aligned_parts():
     tensors = [torch.arange(3), torch.rand(5, 1), torch.arange(6).view(2, 3).t()]
-    first, second = Parcel(tensors, ONE.device), Parcel([-tensor for tensor in tensors], ONE.device)
+    first, second = PinnedBatch(tensors, ONE.device), PinnedBatch([-tensor for tensor in tensors], ONE.device)
     parts = first.unpack(first.send())
     assert_close(parts, tensors)
     assert first.layout == second.layout and not any(part.data_ptr() % 16 for part in parts)
@@ -241,7 +241,7 @@ class Crossings(Mode):
 @pytest.mark.parametrize("name", ["lnlstm-upper", "gru", "coverage-gru-norm", "mhdot", "location", "fixed", "tied"])
 def test_a_batch_goes_up_once_without_blocking_and_nothing_comes_back(name, graphs, monkeypatch):
     """The meta device has no values, so reading one fails."""
-    monkeypatch.setattr("s2s.training.passes.MOST_GRAPHS", 0)
+    monkeypatch.setattr("s2s.training.passes.MAX_GRAPHS", 0)
     if graphs:
         use_graphs(monkeypatch)
     network = tiny_model(**ARCHITECTURES[name] | {"num_layers": 2}).network.to("meta")

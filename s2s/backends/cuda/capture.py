@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 _CAPTURING = threading.Lock()  # one capture must not meet another's synchronising, or its emptying of the cache
 
 
-class Pool(Protocol):
+class GraphPool(Protocol):
     """Graphs that share their memory. A replay may overwrite whatever was allocated by a later capture."""
 
     def warm_up(self, work: Callable[[], Result]) -> Result:
@@ -37,7 +37,7 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-class CudaPool:
+class CudaGraphPool:
     """Its graphs should be dropped all at once, and the pool with them: they share cuBLAS's workspace too."""
 
     def __init__(self, device: torch.device) -> None:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from s2s.backends.protocols import CellWeights
 
 KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
-MOST_STEPS = 2**16 - 1  # cuDNN refuses more in one call
-MOST_ELEMENTS = 2**29  # of one call's gates. It keeps a few times as much for backward, which must stay under 2^31
+MAX_STEPS = 2**16 - 1  # cuDNN refuses more in one call
+MAX_ELEMENTS = 2**29  # of one call's gates. It keeps a few times as much for backward, which must stay under 2^31
 
 _setting = threading.Lock()
 
@@ -74,7 +74,7 @@ def _products(precision: str) -> Iterator[None]:
 
 def steps_per_call(cell: CellWeights, rows: int) -> int:
     """0 if even one step is too large for cuDNN."""
-    return min(MOST_STEPS, MOST_ELEMENTS // (rows * max(cell.input_weight.shape)))
+    return min(MAX_STEPS, MAX_ELEMENTS // (rows * max(cell.input_weight.shape)))
 
 
 def _run(kind: str, steps: int, training: bool, inputs: Tensor, *weights: Tensor) -> Tensor:

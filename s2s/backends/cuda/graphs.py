@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s2s.backends.comparison import TOLERANCES, differences, give_way, summarize
-from s2s.backends.cuda.capture import CudaPool, Pool, Result
-from s2s.backends.cuda.transfer import Parcel
+from s2s.backends.comparison import TOLERANCES, differences, fall_back, summarize
+from s2s.backends.cuda.capture import CudaGraphPool, GraphPool, Result
+from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.errors import is_out_of_memory
 
 logger = logging.getLogger("s2s.backends")
@@ -34,7 +34,7 @@ def _random_state(device: torch.device) -> Callable[[], object]:
 
 @dataclass
 class _Graph:
-    buffer: Tensor | None  # where it reads its parcel
+    buffer: Tensor | None  # where it reads its batch
     replay: Callable[[], None] | None = None
     result: Any = None
     checks: int = CHECKED_REPLAYS
@@ -52,7 +52,7 @@ class Graphs:
         self.name, self.device, self.tolerance = name, device, TOLERANCES[dtype]
         self.strict, self.most, self.random = strict, most, random
         self.enabled = True
-        self.pool: Pool | None = None
+        self.pool: GraphPool | None = None
         self.graphs: dict[Hashable, _Graph] = {}
 
     def release(self) -> None:
@@ -65,24 +65,24 @@ class Graphs:
         self,
         key: Hashable,
         work: Callable[..., Result],
-        parcel: Parcel | None = None,
+        pinned: PinnedBatch | None = None,
         changed: Sequence[Tensor] = (),
         shown: Callable[[Result], Sequence[Tensor]] = lambda result: (),
     ) -> Result:
-        """`work(*tensors of the parcel)`, with the effect of one call however often it is run.
+        """`work(*tensors of the batch)`, with the effect of one call however often it is run.
 
-        With one key and one layout of the parcel, the work must launch the same kernels on the same tensors.
+        With one key and one layout of the batch, the work must launch the same kernels on the same tensors.
         `changed` are the tensors that it writes to, and `shown` gives those in its result. The result of a
         graph is the same object each time, and is good only until an older graph runs.
         """
-        key = key, parcel and parcel.layout
+        key = key, pinned and pinned.layout
         graph = self.graphs.get(key)
         try:
-            buffer = parcel.send(graph.buffer if graph else None) if parcel else None
+            buffer = pinned.send(graph.buffer if graph else None) if pinned else None
             if graph and graph.replay and not graph.checks:
                 graph.replay()
                 return graph.result
-            inputs = parcel.unpack(buffer) if parcel and buffer is not None else []
+            inputs = pinned.unpack(buffer) if pinned and buffer is not None else []
             if not graph and (not self.enabled or len(self.graphs) >= self.most):
                 return work(*inputs)
             graph = self.graphs.setdefault(key, _Graph(buffer))
@@ -99,7 +99,7 @@ class Graphs:
         shown: Callable[[Result], Sequence[Tensor]],
     ) -> Result:
         """Run eagerly, undo that, and replay. If the two differ, graphs are given up."""
-        pool = self.pool = self.pool or CudaPool(self.device)
+        pool = self.pool = self.pool or CudaGraphPool(self.device)
         before, rewind = [tensor.clone() for tensor in changed], _random_state(self.device) if self.random else None
 
         def undo() -> None:
@@ -125,6 +125,6 @@ class Graphs:
             reason = f"the capture failed with {summarize(failure)}"
         self.enabled = False
         self.release()
-        give_way(f"CUDA graphs for {self.name}", reason, "one launch a kernel, as with --no-cuda-graphs", self.strict)
+        fall_back(f"CUDA graphs for {self.name}", reason, "one launch a kernel, as with --no-cuda-graphs", self.strict)
         undo()
         return work()

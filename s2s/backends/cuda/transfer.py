@@ -8,10 +8,10 @@ from torch import Tensor
 _ALIGNMENT = 16  # bytes; Triton compiles a kernel again for an address that is not a multiple of this
 
 
-class Parcel:
+class PinnedBatch:
     """Tensors on the host, end to end in one buffer.
 
-    For a GPU the buffer is pinned. Each parcel takes a new one from torch's allocator, which hands it out
+    For a GPU the buffer is pinned. Each batch takes a new one from torch's allocator, which hands it out
     again only after the copies from it have run. So the host may be any number of batches ahead.
     """
 

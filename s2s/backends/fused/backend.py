@@ -53,25 +53,25 @@ class FusedBackend(Backend):
         return self.linear(inputs, weight, bias).unbind()
 
     def loop_linear(self, weight: Tensor, bias: Tensor | None = None) -> Map:
-        return loops.Linear(self.matrix(weight), weight, bias).bind()
+        return loops.LinearLoop(self.matrix(weight), weight, bias).bind()
 
     def loop_weighted_sum(self, values: Tensor) -> Map:
-        return loops.WeightedSum(values).bind()
+        return loops.WeightedSumLoop(values).bind()
 
     def loop_mlp_scores(self, keys: Tensor, vector: Tensor, norm: Norm | None) -> Scorer:
-        return loops.MlpScores(keys, vector, *(norm or (None, None))).bind()
+        return loops.MlpScoresLoop(keys, vector, *(norm or (None, None))).bind()
 
     def loop_mlp_attention(
         self, keys: Tensor, values: Tensor, lengths: Tensor, vector: Tensor, norm: Norm | None
     ) -> Attender:
         if not self.kernels:
             return super().loop_mlp_attention(keys, values, lengths, vector, norm)
-        return kernel_loops.MlpAttention(self.kernels, keys, values, lengths, vector, norm).bind()
+        return kernel_loops.MlpAttentionLoop(self.kernels, keys, values, lengths, vector, norm).bind()
 
     def loop_cell(self, cell: CellWeights) -> CellMap:
         if not self.kernels or cell.kind.startswith("rnn_"):
             return super().loop_cell(cell)
-        step = kernel_loops.Cell(self.kernels, cell).bind()
+        step = kernel_loops.CellLoop(self.kernels, cell).bind()
         return lambda a, b, state, mask: step(a, b, state[-1], mask)
 
     def cell(self, cell: CellWeights, a: Tensor, b: Tensor, state: State, mask: Tensor | None = None) -> State:

@@ -13,7 +13,7 @@ def _dense(*tensors: Tensor | None) -> list[Any]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
-class Cell(Loop):
+class CellLoop(Loop):
     """A step's inputs are a, b, the old state and the mask."""
 
     def __init__(self, kernels: Kernels, cell: CellWeights) -> None:
@@ -36,7 +36,7 @@ class Cell(Loop):
         return [None if total is None else total.sum(0) for total in super().finish()]
 
 
-class MlpAttention(Loop):
+class MlpAttentionLoop(Loop):
     KEPT = (1,)
 
     def __init__(

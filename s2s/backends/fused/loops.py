@@ -80,7 +80,7 @@ def joined(parts: Sequence[Tensor], dim: int) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
 
 
-class Linear(Loop):
+class LinearLoop(Loop):
     def __init__(self, matrix: Matrix, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__(weight, bias)
         self.matrix, self.bias = matrix, bias
@@ -115,7 +115,7 @@ class Linear(Loop):
         return super().finish()
 
 
-class WeightedSum(Loop):
+class WeightedSumLoop(Loop):
     def __init__(self, values: Tensor) -> None:
         super().__init__(values)
         self.values = values
@@ -138,7 +138,7 @@ class WeightedSum(Loop):
         return [torch.bmm(weights.mT, grads)]
 
 
-class MlpScores(Loop):
+class MlpScoresLoop(Loop):
     """The (B, K, S, A) activation is computed again in backward, not kept for every step.
 
     It is held as s = sigmoid(2x), which is cheaper than tanh(x) = 2s - 1.

@@ -14,7 +14,7 @@ from s2s.backends.native.arena import Arena
 from s2s.backends.native.decoder import NativeDecoder
 from s2s.backends.native.kernels import BF16, FP32, INT8, NativeKernels, NativeMatrix, checked
 from s2s.backends.native.library import Library, cpu_description, load_library
-from s2s.backends.native.tape import Workshop
+from s2s.backends.native.tape import Runtime
 from s2s.backends.protocols import CellMap, CellWeights, DecoderPlan, Shortlisted, WholeDecoder
 from s2s.backends.reference import Backend
 
@@ -67,21 +67,21 @@ class NativeBackend(FusedBackend):
             return NativeMatrix(weight, self.run, FP32 if self.dtype == torch.float32 else BF16)
         return Matrix(weight, self.dtype)
 
-    def _workshop(self, kind: str) -> Workshop | None:
+    def _runtime(self, kind: str) -> Runtime | None:
         usable = self._has_products() and not kind.startswith("rnn_")
-        return Workshop(self.run, self.matrix, self.arena) if usable else None
+        return Runtime(self.run, self.matrix, self.arena) if usable else None
 
     def layer(
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
-        if workshop := self._workshop(cell.kind):
-            return loops.layer(workshop, cell, inputs, state_mask, masks)
+        if runtime := self._runtime(cell.kind):
+            return loops.layer(runtime, cell, inputs, state_mask, masks)
         return super().layer(cell, inputs, state_mask, masks)
 
     def whole_decoder(self, plan: Callable[[], DecoderPlan | None]) -> WholeDecoder | None:
         made = plan()
-        workshop = self._workshop(made.cells[0].kind) if made else None
-        return NativeDecoder(workshop, made) if made and workshop else None
+        runtime = self._runtime(made.cells[0].kind) if made else None
+        return NativeDecoder(runtime, made) if made and runtime else None
 
     def loop_cell(self, cell: CellWeights) -> CellMap:
         step = super().loop_cell(cell)

@@ -8,17 +8,17 @@ from torch import Tensor
 
 from s2s.backends.native.arena import empty
 from s2s.backends.native.backward import Value
-from s2s.backends.native.loops import Carried, Cell, run_loop
-from s2s.backends.native.pool import NativePool, Recorded
+from s2s.backends.native.loops import Carried, PackedCell, run_loop
+from s2s.backends.native.pool import NativeBeamPool, Recorded
 from s2s.backends.native.program import width
-from s2s.backends.native.tape import Tape, Workshop
-from s2s.backends.protocols import DecoderPlan, LayerMasks, Pool, PoolPlan, SearchStep, Sources, pack_norms
+from s2s.backends.native.tape import Runtime, Tape
+from s2s.backends.protocols import BeamPool, BeamPoolPlan, DecoderPlan, LayerMasks, SearchStep, Sources, pack_norms
 
 
 class NativeDecoder:
-    def __init__(self, workshop: Workshop, plan: DecoderPlan) -> None:
-        self.workshop, self.plan, self.size = workshop, plan, len(plan.top_weight)
-        self.cells = [Cell.of(cell) for cell in plan.cells]
+    def __init__(self, runtime: Runtime, plan: DecoderPlan) -> None:
+        self.runtime, self.plan, self.size = runtime, plan, len(plan.top_weight)
+        self.cells = [PackedCell.of(cell) for cell in plan.cells]
         self.scorer = torch.stack([plan.score_vector, *(plan.score_norm or ())])
         self.top_norm = pack_norms([plan.top_norm] if plan.top_norm else [])
 
@@ -57,7 +57,7 @@ class NativeDecoder:
         plan = self.plan
         given = [words, *sources[:2], plan.query_weight, self.scorer, plan.top_weight, plan.top_bias, self.top_norm]
         given += [part for cell, state in zip(self.cells, sources.start, strict=True) for part in (*cell[1:], *state)]
-        return run_loop(self.workshop, words.shape[0], words.shape[1], record, given)
+        return run_loop(self.runtime, words.shape[0], words.shape[1], record, given)
 
     def _search_step(
         self, tape: Tape, sources: Sources, embeddings: Tensor, picks: np.ndarray
@@ -76,7 +76,7 @@ class NativeDecoder:
         return sources._replace(start=start), output[1], weights
 
     def search_step(self, sources: Sources, embeddings: Tensor, most: int) -> SearchStep:
-        tape, picks = Tape(self.workshop, None, most, training=False), np.zeros((3, most), np.int64)
+        tape, picks = Tape(self.runtime, None, most, training=False), np.zeros((3, most), np.int64)
         _, output, weights = self._search_step(tape, sources, embeddings, picks)
         sentences, offset = len(sources.lengths), most
         limits = np.array([[len(embeddings)], [most + sentences], [sentences]], np.uint64)
@@ -91,9 +91,11 @@ class NativeDecoder:
 
         return step
 
-    def pool(self, plan: PoolPlan, embeddings: Tensor, projection: Tensor | None, weight: Tensor, bias: Tensor) -> Pool:
+    def pool(
+        self, plan: BeamPoolPlan, embeddings: Tensor, projection: Tensor | None, weight: Tensor, bias: Tensor
+    ) -> BeamPool:
         most, suffix = plan.slots * plan.beam_size, width(self.cells[0].input_weight) - self.size - width(embeddings)
-        tape, picks = Tape(self.workshop, None, most, training=False), np.zeros((3, most), np.int64)
+        tape, picks = Tape(self.runtime, None, most, training=False), np.zeros((3, most), np.int64)
         blank = Sources(
             empty(plan.slots, plan.positions, width(self.scorer)),
             empty(plan.slots, plan.positions, self.size),
@@ -108,4 +110,4 @@ class NativeDecoder:
             logits = tape.product(x, weight, bias)
         else:
             logits = tape.listed(x, weight, bias, torch.from_numpy(lists), torch.from_numpy(picks[2]))
-        return NativePool(plan, Recorded(tape.program, picks, sources, most, lists, logits.data))
+        return NativeBeamPool(plan, Recorded(tape.program, picks, sources, most, lists, logits.data))

@@ -96,7 +96,7 @@ class NativeKernels:
 class NativeMatrix(Matrix):
     """Packs its weight at the first product in each direction. `kind` INT8 is for `times` alone."""
 
-    ROWS, MOST_ROWS = 96, 1024  # `gradient` packs at most so many at once, which stay in the cache
+    ROWS, MAX_ROWS = 96, 1024  # `gradient` packs at most so many at once, which stay in the cache
 
     def __init__(self, weight: Tensor, library: Library, kind: int) -> None:
         super().__init__(weight if weight.stride(1) == 1 else weight.contiguous())
@@ -170,8 +170,8 @@ class NativeMatrix(Matrix):
 
     def gradient(self, grad: Tensor, x: Tensor, total: Tensor | None, dbias: Tensor | None) -> Tensor:
         out = empty(*self.weight.shape) if total is None else total
-        for start in range(0, len(x), self.MOST_ROWS):
-            part = slice(start, start + self.MOST_ROWS)
+        for start in range(0, len(x), self.MAX_ROWS):
+            part = slice(start, start + self.MAX_ROWS)
             packed = self._pack(checked(x[part]).t(), self.kind)
             total = self._multiply(checked(grad[part]).t(), packed, total, out, dbias)
         return out

@@ -9,7 +9,7 @@ from torch import Tensor
 from s2s.backends.fused.layer import SUMMED
 from s2s.backends.native.backward import Backward, Value
 from s2s.backends.native.program import width
-from s2s.backends.native.tape import Tape, Workshop
+from s2s.backends.native.tape import Runtime, Tape
 from s2s.backends.protocols import CellWeights, LayerMasks, pack_norms
 
 Recorder = Callable[[Tape], Value]  # records a step, and returns its output, which is a kept state
@@ -28,7 +28,7 @@ class _Function(torch.autograd.Function):
         output = _forward(tape, record)
         for matrix in tape.matrices:
             matrix.release()
-        ctx.loop = Backward(tape.workshop.library, tape.steps, tape.rows), tape.operations, output, given
+        ctx.loop = Backward(tape.runtime.library, tape.steps, tape.rows), tape.operations, output, given
         result = output.data.detach()
         ctx.save_for_backward(result, *given)  # so that autograd notices if one is changed in place
         return result
@@ -44,14 +44,14 @@ class _Function(torch.autograd.Function):
         return None, None, *(results.get(id(tensor)) for tensor in given)
 
 
-def run_loop(workshop: Workshop, steps: int, rows: int, record: Recorder, given: Iterable[Tensor | None]) -> Tensor:
+def run_loop(runtime: Runtime, steps: int, rows: int, record: Recorder, given: Iterable[Tensor | None]) -> Tensor:
     """`given` is every tensor that the step takes and that may have a gradient."""
     trained = {id(tensor): tensor for tensor in given if tensor is not None and tensor.requires_grad}
-    tape = Tape(workshop, steps, rows, training=torch.is_grad_enabled() and bool(trained))
+    tape = Tape(runtime, steps, rows, training=torch.is_grad_enabled() and bool(trained))
     return _Function.apply(tape, record, *trained.values()) if tape.training else _forward(tape, record).data
 
 
-class Cell(NamedTuple):
+class PackedCell(NamedTuple):
     """A kind that sees only the sum of its products has one bias, and the second product is added into the first."""
 
     kind: str
@@ -62,7 +62,7 @@ class Cell(NamedTuple):
     norms: Tensor | None
 
     @classmethod
-    def of(cls, cell: CellWeights) -> "Cell":
+    def of(cls, cell: CellWeights) -> "PackedCell":
         first, second = cell.input_bias, cell.recurrent_bias
         bias, other = (first + second, None) if cell.kind in SUMMED else (first, second)
         return cls(cell.kind, cell.input_weight, bias, cell.recurrent_weight, other, pack_norms(cell.norms))
@@ -84,14 +84,14 @@ class Cell(NamedTuple):
 
 
 def layer(
-    workshop: Workshop, weights: CellWeights, inputs: Tensor, state_mask: Tensor | None, masks: Tensor | None
+    runtime: Runtime, weights: CellWeights, inputs: Tensor, state_mask: Tensor | None, masks: Tensor | None
 ) -> Tensor:
     """`Backend.layer`."""
-    cell, size = Cell.of(weights), width(weights.recurrent_weight)
+    cell, size = PackedCell.of(weights), width(weights.recurrent_weight)
 
     def record(tape: Tape) -> Value:
         state = [tape.state(size, None, kept=not k) for k in range(cell.state_count)]
         a = tape.product_ahead(inputs, cell.input_weight, cell.input_bias)
         return cell.record(tape, a, state, LayerMasks(None, state_mask, masks), first=1)
 
-    return run_loop(workshop, inputs.shape[0], inputs.shape[1], record, [inputs, *cell[1:]])
+    return run_loop(runtime, inputs.shape[0], inputs.shape[1], record, [inputs, *cell[1:]])

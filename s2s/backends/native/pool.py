@@ -1,4 +1,4 @@
-"""A `Pool` on search.c."""
+"""A `BeamPool` on search.c."""
 
 import ctypes
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from s2s.backends.native.program import Program
-from s2s.backends.protocols import WIDEST_BEAM, PoolPlan, Sources
+from s2s.backends.protocols import WIDEST_BEAM, BeamPoolPlan, Sources
 
 # These three records are laid out as in search.c.
 _HYPOTHESIS = np.dtype([("cost", "f4"), ("nll", "f4"), ("done", "i4"), ("token", "i4"), ("row", "i4")])
@@ -35,8 +35,8 @@ def _arrays(sources: Sources) -> list[np.ndarray]:
     return [part.numpy() for part in parts if part is not None]
 
 
-class NativePool:
-    def __init__(self, plan: PoolPlan, step: Recorded) -> None:
+class NativeBeamPool:
+    def __init__(self, plan: BeamPoolPlan, step: Recorded) -> None:
         rows, columns = step.logits.shape
         assert plan.beam_size <= WIDEST_BEAM and max((*plan.markers, *plan.blank_columns)) < columns
         self.plan, self.step, self.sources = plan, step, _arrays(step.sources)

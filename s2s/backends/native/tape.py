@@ -18,7 +18,7 @@ from s2s.backends.native.library import Library
 from s2s.backends.native.program import Moving, Program, at, width
 
 
-class Workshop(NamedTuple):
+class Runtime(NamedTuple):
     library: Library
     matrix: Callable[[Tensor], Matrix]
     arena: Arena
@@ -31,20 +31,20 @@ def _flat(x: Tensor) -> Tensor:
 class Tape:
     """For a loop of `steps`. In a search they are None: t is then the number of rows, which `rows` is the most of."""
 
-    def __init__(self, workshop: Workshop, steps: int | None, rows: int, training: bool) -> None:
-        self.workshop, self.steps, self.rows, self.training = workshop, steps or 0, rows, training
-        self.program = Program(workshop.library, Moving(0, 1) if steps is None else rows)
+    def __init__(self, runtime: Runtime, steps: int | None, rows: int, training: bool) -> None:
+        self.runtime, self.steps, self.rows, self.training = runtime, steps or 0, rows, training
+        self.program = Program(runtime.library, Moving(0, 1) if steps is None else rows)
         self.operations: list[Operation] = []
         self.matrices: list[Matrix] = []
 
     def _all_steps(self, size: int, more: int = 0) -> Tensor:
-        return (self.workshop.arena.take if self.training else empty)(self.steps + more, self.rows, size)
+        return (self.runtime.arena.take if self.training else empty)(self.steps + more, self.rows, size)
 
     def new(self, size: int, kept: bool = True) -> Value:
         return Value(self._all_steps(size) if kept and self.training else empty(self.rows, size))
 
     def _matrix(self, weight: Tensor) -> NativeMatrix:
-        matrix = self.workshop.matrix(weight)
+        matrix = self.runtime.matrix(weight)
         assert isinstance(matrix, NativeMatrix)
         self.matrices.append(matrix)
         return matrix

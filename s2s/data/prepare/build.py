@@ -15,15 +15,15 @@ from s2s.data.arrays import GrowingArray
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
 from s2s.data.prepare.cleaning import CleanText
-from s2s.data.prepare.misalignment import warn_of_slip
-from s2s.data.prepare.numbering import Census, ChunkNumberer
-from s2s.data.prepare.process_pool import Workers
-from s2s.data.prepare.progress import Pace
+from s2s.data.prepare.misalignment import warn_of_misalignment
+from s2s.data.prepare.numbering import ChunkNumberer, TokenCounts
+from s2s.data.prepare.process_pool import ProcessPool
+from s2s.data.prepare.progress import ProgressLog
 from s2s.data.spool import spool_file
 from s2s.data.tokenizers import SUBWORD_KINDS, Tokenizer, learn_subwords, plain_tokenizer
 from s2s.data.vocab import Vocabulary
 
-__all__ = ["TrainingData", "build_training_data", "log_corpus", "warn_of_slip"]
+__all__ = ["TrainingData", "build_training_data", "log_corpus", "warn_of_misalignment"]
 
 logger = logging.getLogger("s2s.data")
 
@@ -60,7 +60,7 @@ def _tokenizers(text: TextConfig, vocab: VocabConfig, cleaned: CleanText, seed: 
 
 
 def _vocabularies(
-    config: VocabConfig, tokenizers: Sequence[Tokenizer], streams: Sequence[Census], shared: bool
+    config: VocabConfig, tokenizers: Sequence[Tokenizer], streams: Sequence[TokenCounts], shared: bool
 ) -> list[Vocabulary]:
     """For source, target and each factor."""
 
@@ -103,25 +103,25 @@ class _GrowingSide:
         self.offsets.append(self.ids.count + np.cumsum(lengths, dtype=np.int64))
         self.ids.append(np.stack(columns, 1))
 
-    def finish(self, streams: Sequence[Census], vocabs: Sequence[Vocabulary]) -> Side:
+    def finish(self, streams: Sequence[TokenCounts], vocabs: Sequence[Vocabulary]) -> Side:
         both = zip(streams, vocabs, strict=True)
         self.ids.translate([np.array(vocab.encode(stream.tokens.numbers), np.int32) for stream, vocab in both])
         return Side(self.ids.finish(), self.offsets.finish())
 
 
 def _tokenize(
-    cleaned: CleanText, job: ChunkNumberer, workers: Workers, config: CorpusConfig, sides: Sequence[_GrowingSide]
-) -> tuple[list[Census], dict[str, int]]:
+    cleaned: CleanText, job: ChunkNumberer, pool: ProcessPool, config: CorpusConfig, sides: Sequence[_GrowingSide]
+) -> tuple[list[TokenCounts], dict[str, int]]:
     """Fill the sides. Returns the census of source, target and each factor, and what was dropped."""
-    streams = [Census() for _ in range(2 + len(config.source_factors))]
-    dropped, pace = {"empty": cleaned.blank, "too long": 0}, Pace("Tokenized", cleaned.pairs)
-    for count, part in zip(cleaned.counts, workers.map(job, cleaned), strict=True):
+    streams = [TokenCounts() for _ in range(2 + len(config.source_factors))]
+    dropped, progress_log = {"empty": cleaned.blank, "too long": 0}, ProgressLog("Tokenized", cleaned.pairs)
+    for count, part in zip(cleaned.counts, pool.map(job, cleaned), strict=True):
         source, target, *factors = (c.add(part.process, s) for c, s in zip(streams, part.streams, strict=True))
         sides[0].append([source, *factors], part.lengths[0])
         sides[1].append([target], part.lengths[1])
         dropped["empty"] += part.empty
         dropped["too long"] += part.too_long
-        pace.add(count)
+        progress_log.add(count)
     require(
         sides[0].ids.count,
         f"no pair of {config.files().name} is left: {dropped['empty']} have an empty side and "
@@ -152,8 +152,8 @@ def build_training_data(
         f"the model has {codec and codec.factor_count} source factors; give --source-factors a file for each",
     )
     with contextlib.ExitStack() as files:
-        with spool_file(scratch) as file, contextlib.closing(Workers(processes)) as workers:
-            cleaned = CleanText(file, config.files(), text, workers)
+        with spool_file(scratch) as file, contextlib.closing(ProcessPool(processes)) as pool:
+            cleaned = CleanText(file, config.files(), text, pool)
             require(cleaned.usable, f"no pair of {config.files().name} has text on both sides; check the files")
             if earlier and earlier.digests == cleaned.digests:
                 return earlier
@@ -163,7 +163,7 @@ def build_training_data(
                 tokenizers = _tokenizers(text, vocab, cleaned, seed, shared)
             sides = [_GrowingSide(files, scratch, count) for count in (1 + len(config.source_factors), 1)]
             job = ChunkNumberer(text.tokenizer, tokenizers, config.max_seq_len)
-            streams, dropped = _tokenize(cleaned, job, workers, config, sides)
+            streams, dropped = _tokenize(cleaned, job, pool, config, sides)
         if codec is None:
             source, target, *factors = _vocabularies(vocab, tokenizers, streams, shared)
             codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target)

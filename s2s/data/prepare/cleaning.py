@@ -10,9 +10,9 @@ import numpy as np
 
 from s2s.config.data import ParallelFiles, TextConfig
 from s2s.data.parallel import check_factors, read_together
-from s2s.data.prepare.misalignment import SlipWatch
-from s2s.data.prepare.process_pool import Workers
-from s2s.data.prepare.progress import Pace
+from s2s.data.prepare.misalignment import MisalignmentWatch
+from s2s.data.prepare.process_pool import ProcessPool
+from s2s.data.prepare.progress import ProgressLog
 from s2s.data.text import SOURCE, TARGET, normalize
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
@@ -109,14 +109,14 @@ class _Cleaner:
 class CleanText:
     """The pairs that are not blank on both sides, in `file`. Iterating gives their chunks."""
 
-    def __init__(self, file: IO[bytes], files: ParallelFiles, text: TextConfig, workers: Workers) -> None:
+    def __init__(self, file: IO[bytes], files: ParallelFiles, text: TextConfig, pool: ProcessPool) -> None:
         self.file = file
         self.pairs = self.blank = self.usable = 0
         self.counts: list[int] = []  # each chunk's pairs
         self.sizes: list[list[int]] = []  # and its columns' bytes
         hashes = {name: hashlib.sha256() for name in ("source", "target", "factors")}
-        slips, pace = SlipWatch(files.name), Pace("Read")
-        for part in workers.map(_Cleaner(text, files.factors), _read(files)):
+        misalignment, progress_log = MisalignmentWatch(files.name), ProgressLog("Read")
+        for part in pool.map(_Cleaner(text, files.factors), _read(files)):
             for digest, content in zip(hashes.values(), (*part.chunk[:2], part.factors), strict=True):
                 digest.update(content)
             for column in part.chunk:
@@ -126,9 +126,9 @@ class CleanText:
             self.pairs += len(part.lines)
             self.blank += part.blank
             self.usable += int(np.count_nonzero(part.lengths.all(0)))
-            slips.add(part.lines, part.lengths)
-            pace.add(len(part.lines))
-        slips.check()
+            misalignment.add(part.lines, part.lengths)
+            progress_log.add(len(part.lines))
+        misalignment.check()
         self.digests = {name: digest.hexdigest() for name, digest in hashes.items()}
 
     def __iter__(self) -> Iterator[Chunk]:

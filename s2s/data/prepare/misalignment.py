@@ -33,7 +33,7 @@ def _stretch(source: np.ndarray, target: np.ndarray, shift: int) -> tuple[int, i
     return (start, end, evidence) if evidence > _MIN_EVIDENCE else None
 
 
-def find_slip(source_lengths: np.ndarray, target_lengths: np.ndarray) -> int | None:
+def find_misalignment(source_lengths: np.ndarray, target_lengths: np.ndarray) -> int | None:
     """The index of the first pair of the earliest run that fits much better a few lines off."""
     if len(source_lengths) < _MIN_LINES:
         return None
@@ -50,9 +50,9 @@ def find_slip(source_lengths: np.ndarray, target_lengths: np.ndarray) -> int | N
 Numbers = Sequence[int] | np.ndarray
 
 
-def warn_of_slip(name: str, lines: Numbers, source_lengths: Numbers, target_lengths: Numbers) -> bool:
+def warn_of_misalignment(name: str, lines: Numbers, source_lengths: Numbers, target_lengths: Numbers) -> bool:
     """Returns whether there is one."""
-    slip = find_slip(np.asarray(source_lengths), np.asarray(target_lengths))
+    slip = find_misalignment(np.asarray(source_lengths), np.asarray(target_lengths))
     if slip is not None:
         logger.warning(
             "%s: the lengths suggest that the two sides slip out of step near line %d; "
@@ -63,7 +63,7 @@ def warn_of_slip(name: str, lines: Numbers, source_lengths: Numbers, target_leng
     return slip is not None
 
 
-class SlipWatch:
+class MisalignmentWatch:
     """Warns of the first slip in a corpus that streams by."""
 
     def __init__(self, name: str) -> None:
@@ -79,5 +79,5 @@ class SlipWatch:
     def check(self) -> None:
         """Judge what has come since the last check."""
         if self.parts and not self.warned:
-            self.warned = warn_of_slip(self.name, *np.hstack(self.parts))
+            self.warned = warn_of_misalignment(self.name, *np.hstack(self.parts))
         self.parts = []

@@ -1,7 +1,7 @@
 """The second pass over training text: chunks of cleaned lines to arrays of token numbers.
 
 The vocabulary is known only at the end. So each process numbers tokens as it meets them and reports the
-new ones, and `Census` turns those numbers into its own and counts them. What ends up stored depends on the
+new ones, and `TokenCounts` turns those numbers into its own and counts them. What ends up stored depends on the
 tokens and their counts alone, not on which process met them first.
 """
 
@@ -17,7 +17,7 @@ from s2s.data.prepare.cleaning import Chunk
 from s2s.data.prepare.word_index import Index, WordIndex
 from s2s.data.tokenizers import Tokenizer
 
-MOST_REMEMBERED = 1_000_000  # words or tokens of one stream in one process; then it starts afresh
+MAX_REMEMBERED = 1_000_000  # words or tokens of one stream in one process; then it starts afresh
 
 
 class Stream(NamedTuple):
@@ -106,7 +106,7 @@ class ChunkNumberer:
         self.numberers: list[_Numberer] = []
 
     def __call__(self, chunk: Chunk) -> Numbered:
-        if not self.numberers or any(max(len(n.words), len(n.tokens)) > MOST_REMEMBERED for n in self.numberers):
+        if not self.numberers or any(max(len(n.words), len(n.tokens)) > MAX_REMEMBERED for n in self.numberers):
             self.numberers = list(map(_Numberer, self.kinds, self.tokenizers, map(len, chunk)))
             self.numberers += (_Numberer("word", Tokenizer(), len(text)) for text in chunk[2:])
         columns = [numberer.number(text) for numberer, text in zip(self.numberers, chunk, strict=True)]
@@ -123,7 +123,7 @@ class ChunkNumberer:
         return Numbered(os.getpid(), streams, lengths[:, keep], int((~filled).sum()), int((filled & ~keep).sum()))
 
 
-class Census:
+class TokenCounts:
     """One stream's tokens from all processes. Like Sockeye's, its counts include the pairs that are dropped."""
 
     def __init__(self) -> None:

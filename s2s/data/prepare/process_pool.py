@@ -20,7 +20,7 @@ from s2s.errors import MemoryLimitError, S2SError
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_FEWEST_TASKS = 4  # fewer are done sooner than a process starts
+_MIN_TASKS = 4  # fewer are done sooner than a process starts
 
 
 def serve(descriptor: int) -> None:
@@ -80,7 +80,7 @@ def _until_error(tasks: Iterable[Task], errors: list[S2SError]) -> Iterator[Task
         errors.append(error)
 
 
-class Workers:
+class ProcessPool:
     """At most `most` processes, started when there is work for them. With 1, the caller does the work."""
 
     def __init__(self, most: int) -> None:
@@ -91,8 +91,8 @@ class Workers:
         """Each process keeps a copy of `job` for all its tasks. An error of `tasks` comes in its turn."""
         errors: list[S2SError] = []
         rest = _until_error(tasks, errors)
-        first = list(itertools.islice(rest, max(self.most, _FEWEST_TASKS)))
-        if self.most == 1 or len(first) < _FEWEST_TASKS:
+        first = list(itertools.islice(rest, max(self.most, _MIN_TASKS)))
+        if self.most == 1 or len(first) < _MIN_TASKS:
             yield from map(job, itertools.chain(first, rest))
         else:
             self._start(min(self.most, len(first)))

@@ -8,7 +8,7 @@ logger = logging.getLogger("s2s.data")
 INTERVAL = 5.0  # seconds
 
 
-class Pace:
+class ProgressLog:
     def __init__(self, verb: str, total: int | None = None) -> None:
         self.verb, self.total, self.done = verb, total, 0
         self.started = self.logged = time.perf_counter()

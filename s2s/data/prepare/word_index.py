@@ -14,7 +14,7 @@ Key = TypeVar("Key")
 
 _KEY_BYTES = 24  # longer words always go to the dict
 _ROW_BYTES = 32  # a word, padded with the NULs that cleaned text never holds, then its number
-_MOST_SLOT_BITS = 21
+_MAX_SLOT_BITS = 21
 _STEP = 8192  # words, whose arrays stay in the processor's cache
 _MASKS = np.tril(np.full((_KEY_BYTES + 1, _ROW_BYTES), 255, np.uint8), -1).view(np.uint64)  # by a word's length
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93], np.uint64)
@@ -42,7 +42,7 @@ class WordIndex(Index[bytes]):
     def __init__(self, text_bytes: int) -> None:
         """`text_bytes` is the size of a usual text; a small one gets a small table."""
         super().__init__()
-        bits = min(_MOST_SLOT_BITS, text_bytes.bit_length() + 2)
+        bits = min(_MAX_SLOT_BITS, text_bytes.bit_length() + 2)
         self.table, self.shift = np.zeros((1 << bits, _ROW_BYTES // 8), np.uint64), np.uint64(64 - bits)
 
     def number_text(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:

@@ -71,8 +71,8 @@ class Trie:
             self.ends.add(node)
 
 
-class Place(NamedTuple):
-    """What matters about the output so far."""
+class MatchState(NamedTuple):
+    """How far the output so far matches the phrases."""
 
     last: str = SPACE
     avoiding: frozenset[tuple[int, int]] = frozenset()  # (trie, node) of each avoided phrase that has begun
@@ -88,7 +88,7 @@ class Phrases:
         spelt = {spelling.of_phrase(phrase): phrase for phrase in constraints}
         self.required = [symbols for symbols in spelt if symbols]
         self.usual_tokens = [spelling.codec.target_tokens(spelt[symbols]) for symbols in self.required]
-        self._moves: dict[tuple[Place, int], Place | None] = {}
+        self._moves: dict[tuple[MatchState, int], MatchState | None] = {}
         for symbols, tokens in zip(self.required, self.usual_tokens, strict=True):
             phrase = shown(spelt[symbols])
             unknown = [token for token, k in zip(tokens, spelling.vocab.encode(tokens), strict=True) if k == UNK]
@@ -96,8 +96,8 @@ class Phrases:
                 raise ImpossiblePhrase(
                     f"the constraint {phrase} needs {shown(unknown[0])}, which the model cannot write"
                 )
-            place = self.read(Place(), symbols)
-            if place is None or self.ends_avoided(place):
+            state = self.read(MatchState(), symbols)
+            if state is None or self.ends_avoided(state):
                 raise ImpossiblePhrase(f"the constraint {phrase} holds an avoided phrase")
 
     @property
@@ -105,55 +105,55 @@ class Phrases:
         """At most, to write every constraint."""
         return sum(len(symbols) + 1 for symbols in self.required)
 
-    def ends_avoided(self, place: Place) -> bool:
-        return any(node in self.tries[trie].ends for trie, node in place.avoiding)
+    def ends_avoided(self, state: MatchState) -> bool:
+        return any(node in self.tries[trie].ends for trie, node in state.avoiding)
 
-    def met(self, place: Place) -> frozenset[int]:
+    def met(self, state: MatchState) -> frozenset[int]:
         """The constraints that hold if the output ends here."""
-        return place.met | {k for k, count in place.begun if count == len(self.required[k])}
+        return state.met | {k for k, count in state.begun if count == len(self.required[k])}
 
-    def satisfied(self, place: Place) -> bool:
-        return len(self.met(place)) == len(self.required) and not self.ends_avoided(place)
+    def satisfied(self, state: MatchState) -> bool:
+        return len(self.met(state)) == len(self.required) and not self.ends_avoided(state)
 
-    def read(self, place: Place, symbols: Symbols) -> Place | None:
+    def read(self, state: MatchState, symbols: Symbols) -> MatchState | None:
         """None if the symbols would complete an avoided phrase."""
         for symbol in symbols:
-            if self.spelling.by_character and symbol == place.last == SPACE:
+            if self.spelling.by_character and symbol == state.last == SPACE:
                 continue
-            boundary = not (self.spelling.joins(place.last) and self.spelling.joins(symbol))
-            if boundary and self.ends_avoided(place):
+            boundary = not (self.spelling.joins(state.last) and self.spelling.joins(symbol))
+            if boundary and self.ends_avoided(state):
                 return None
-            met = self.met(place) if boundary else place.met
-            nodes = [*place.avoiding, *((trie, 0) for trie in range(len(self.tries)) if boundary)]
+            met = self.met(state) if boundary else state.met
+            nodes = [*state.avoiding, *((trie, 0) for trie in range(len(self.tries)) if boundary)]
             avoiding = {(t, self.tries[t].edges[n, symbol]) for t, n in nodes if (n, symbol) in self.tries[t].edges}
-            counts = [*place.begun, *((k, 0) for k in range(len(self.required)) if boundary)]
+            counts = [*state.begun, *((k, 0) for k in range(len(self.required)) if boundary)]
             begun = {(k, n + 1) for k, n in counts if k not in met and self.required[k][n : n + 1] == (symbol,)}
-            place = Place(symbol, frozenset(avoiding), frozenset(begun), met)
-            if not self.spelling.joins(symbol) and self.ends_avoided(place):
+            state = MatchState(symbol, frozenset(avoiding), frozenset(begun), met)
+            if not self.spelling.joins(symbol) and self.ends_avoided(state):
                 return None
-        return place
+        return state
 
-    def after(self, place: Place, token: int) -> Place | None:
-        if (place, token) not in self._moves:
-            self._moves[place, token] = self.read(place, self.spelling.of_token(token))
-        return self._moves[place, token]
+    def after(self, state: MatchState, token: int) -> MatchState | None:
+        if (state, token) not in self._moves:
+            self._moves[state, token] = self.read(state, self.spelling.of_token(token))
+        return self._moves[state, token]
 
-    def _stage(self, place: Place, k: int) -> int:
+    def _stage(self, state: MatchState, k: int) -> int:
         """How far constraint k has come: 0 inside some other word, 1 where a word may begin, and so on."""
-        count = max((count for other, count in place.begun if other == k), default=0)
-        return count + 1 if count or not self.spelling.joins(place.last) else 0
+        count = max((count for other, count in state.begun if other == k), default=0)
+        return count + 1 if count or not self.spelling.joins(state.last) else 0
 
-    def progress(self, place: Place) -> int:
+    def progress(self, state: MatchState) -> int:
         """Rises with each step of the shortest way to meeting every constraint."""
-        met = self.met(place)
-        furthest = max((self._stage(place, k) for k in range(len(self.required)) if k not in met), default=0)
+        met = self.met(state)
+        furthest = max((self._stage(state, k) for k in range(len(self.required)) if k not in met), default=0)
         return sum(len(self.required[k]) + 2 for k in met) + furthest
 
-    def _next_tokens(self, place: Place, k: int) -> Iterator[int]:
+    def _next_tokens(self, state: MatchState, k: int) -> Iterator[int]:
         """Ways to go on with constraint k, the most natural first: as the tokenizer would cut it."""
-        spelling, tokens, count = self.spelling, self.usual_tokens[k], max(0, self._stage(place, k) - 1)
+        spelling, tokens, count = self.spelling, self.usual_tokens[k], max(0, self._stage(state, k) - 1)
         rest = self.required[k][count:]
-        if not count and spelling.has_words and place.last != SPACE:
+        if not count and spelling.has_words and state.last != SPACE:
             yield from spelling.vocab.encode([tokens[0] if tokens[0].startswith(SPACE) else SPACE])
         yield from (
             spelling.vocab.encode(tokens)[n] for n in range(len(tokens)) if spelling.of_tokens(tokens[n:]) == rest
@@ -162,10 +162,10 @@ class Phrases:
         yield from spelling.longest_token(rest)
         yield from spelling.vocab.encode(tokens[:1] + [SPACE] * spelling.has_words)
 
-    def useful_tokens(self, place: Place) -> set[int]:
+    def useful_tokens(self, state: MatchState) -> set[int]:
         """For each constraint that is not met yet, a token that starts or continues it."""
-        met, found = self.met(place), set[int]()
+        met, found = self.met(state), set[int]()
         for k in (k for k in range(len(self.required)) if k not in met):
-            allowed = (token for token in self._next_tokens(place, k) if self.after(place, token))
+            allowed = (token for token in self._next_tokens(state, k) if self.after(state, token))
             found.update(itertools.islice(allowed, 1))
         return found

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from s2s.backends import uses_graphs
 from s2s.backends.cuda.graphs import Graphs
-from s2s.backends.cuda.transfer import Parcel
+from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.search.cuda_beam import MARKERS, DeviceBeam, Settings
-from s2s.inference.search.task import Found, Task, traced_back
+from s2s.inference.search.cuda_beam import MARKERS, CudaBeam, Settings
+from s2s.inference.search.task import SearchResult, Task, traced_back
 from s2s.model.padding import pad_sources, round_up, source_positions
 
 LOOK_EVERY = 4  # steps
-MOST_GRAPHS = 128  # two for each shape and choice of options
+MAX_GRAPHS = 128  # two for each shape and choice of options
 WIDEST_BEAM = 64  # in a wider one, finished hypotheses and empty slots would be much of the work
 _BITS = 2  # 8, 12, 16, 24, ...
 
@@ -29,7 +29,7 @@ class SearchCache:
 
     def __init__(self, ensemble: Ensemble, config: DeviceConfig) -> None:
         self.lock = threading.Lock()
-        self.graphs = Graphs("search", ensemble.device, ensemble.backend.dtype, config.backend == "fused", MOST_GRAPHS)
+        self.graphs = Graphs("search", ensemble.device, ensemble.backend.dtype, config.backend == "fused", MAX_GRAPHS)
         self.graphs.enabled = uses_graphs(config, ensemble.device, ensemble.backend)
 
 
@@ -38,8 +38,8 @@ def supports(tasks: Sequence[Task], config: SearchConfig) -> bool:
     return config.beam_size <= WIDEST_BEAM and all(task.rules is None and task.words is None for task in tasks)
 
 
-class DeviceSearch:
-    """It finds what `Search` finds."""
+class CudaSearch:
+    """It finds what `PlainSearch` finds."""
 
     def __init__(
         self, ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig, with_attention: bool, cache: SearchCache
@@ -48,7 +48,7 @@ class DeviceSearch:
         first = config.beam_search_stop == "first"
         self.settings = Settings(config.beam_size, config.beam_prune, first, config.cost, with_attention)
 
-    def run(self) -> list[list[Found]]:
+    def run(self) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
         with self.cache.lock, torch.inference_mode():
             costs, nll, choices, attention = self._search()
@@ -58,8 +58,8 @@ class DeviceSearch:
             found.append(traced_back(costs[k], nll[k], choices[:, :, k], self.config.nbest_size, weights))
         return found
 
-    def _parcel(self, padded: bool) -> Parcel:
-        """The tensors that `DeviceBeam` takes."""
+    def _pinned_batch(self, padded: bool) -> PinnedBatch:
+        """The tensors that `CudaBeam` takes."""
         ensemble, count = self.ensemble, len(self.tasks)
         rows, networks = round_up(count, _BITS) if padded else count, [model.network for model in ensemble.models]
         spare = [0] * (rows - count)
@@ -72,16 +72,16 @@ class DeviceSearch:
             ids, lengths = ensemble.padded([task.source for task in self.tasks], index)
             positions = source_positions(len(ids), _BITS, networks) if padded else len(ids)
             tensors += pad_sources(ids, lengths, positions, rows)
-        return Parcel(tensors, ensemble.device)
+        return PinnedBatch(tensors, ensemble.device)
 
     def _search(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
         """The last costs and nll (B, K), and each step's choice (T, 2, B, K) and attention (T, B, K, S)."""
         graphs, settings = self.cache.graphs, self.settings
         if len(graphs.graphs) + 2 > graphs.most:  # a server's requests change over time
             graphs.release()
-        parcel = self._parcel(graphs.enabled)
+        pinned = self._pinned_batch(graphs.enabled)
         # The beam lies in the pool. Until the search ends only its own step runs, which was captured after it.
-        beam = graphs.run(settings, partial(DeviceBeam, self.ensemble, settings), parcel, shown=DeviceBeam.contents)
+        beam = graphs.run(settings, partial(CudaBeam, self.ensemble, settings), pinned, shown=CudaBeam.contents)
         changing, choices = beam.changing(), []
         attention: list[Tensor] = []
         for step in range(1, max(task.limit for task in self.tasks) + 1):

@@ -1,6 +1,6 @@
 """A batch's whole search state as tensors of fixed shapes, which a step changes in place and never reads back.
 
-It follows the rules of `Search`. But every sentence has all K slots from the start, and stays when it has ended.
+It follows the rules of `PlainSearch`. But every sentence has all K slots from the start, and stays when it has ended.
 """
 
 import math
@@ -36,7 +36,7 @@ def _tensors(nested: object) -> Iterator[Tensor]:
             yield from _tensors(part)
 
 
-class DeviceBeam:
+class CudaBeam:
     """`limits` and `expected` are (B,), and a limit of 0 marks padding. `special` is `MARKERS`, then the blank tokens.
 
     `sources` are each model's ids, then its lengths.

@@ -9,7 +9,7 @@ import numpy as np
 
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import EOS, PAD
-from s2s.inference.search.constraints import Phrases, Place
+from s2s.inference.search.constraints import MatchState, Phrases
 
 
 class Rules(NamedTuple):
@@ -18,14 +18,14 @@ class Rules(NamedTuple):
     phrases: Phrases
     seed: Sequence[int]  # makes its draws, whatever its batch
     is_last: bool
-    start: Place = Place()
+    start: MatchState = MatchState()
 
 
 class _Offer(NamedTuple):
     cost: float
     parent: int
     token: int
-    place: Place
+    state: MatchState
     forced: bool = False  # made for the sake of a constraint
 
 
@@ -45,8 +45,8 @@ class Guide:
         self.rng = np.random.default_rng(rules.seed) if config.sampling else None
         self.slots = [_Offer(0.0, 0, PAD, rules.start)]
 
-    def may_end(self, place: Place) -> bool:
-        return self.phrases.satisfied(place) if self.owes else not self.phrases.ends_avoided(place)
+    def may_end(self, state: MatchState) -> bool:
+        return self.phrases.satisfied(state) if self.owes else not self.phrases.ends_avoided(state)
 
     def choose(
         self, costs: np.ndarray, logprobs: Sequence[np.ndarray | None], step: int, limit: int
@@ -68,23 +68,23 @@ class Guide:
 
     def _extend(self, parent: _Offer, values: np.ndarray, token: int, forced: bool = False) -> _Offer | None:
         if token == EOS:
-            place = parent.place if self.step > 1 and self.may_end(parent.place) else None
+            state = parent.state if self.step > 1 and self.may_end(parent.state) else None
         else:
-            place = self.phrases.after(parent.place, token)
+            state = self.phrases.after(parent.state, token)
         if (
-            place is None
+            state is None
             or values[token] == -math.inf
-            or (self.step == self.limit and self.phrases.ends_avoided(place))
+            or (self.step == self.limit and self.phrases.ends_avoided(state))
         ):
             return None
-        return _Offer(parent.cost - values[token], parent.parent, token, place, forced)
+        return _Offer(parent.cost - values[token], parent.parent, token, state, forced)
 
     def _forced(self, parent: _Offer, values: np.ndarray) -> list[_Offer]:
-        tokens = sorted(self.phrases.useful_tokens(parent.place)) if self.owes else []
+        tokens = sorted(self.phrases.useful_tokens(parent.state)) if self.owes else []
         return [offer for token in tokens if (offer := self._extend(parent, values, token, forced=True))]
 
     def _furthest(self, offers: Sequence[_Offer]) -> _Offer:
-        return min(offers, key=lambda offer: (-self.phrases.progress(offer.place), offer.cost))
+        return min(offers, key=lambda offer: (-self.phrases.progress(offer.state), offer.cost))
 
     def _preference(self, values: np.ndarray) -> np.ndarray:
         """Adding Gumbel noise and taking the largest is a draw, among any tokens that turn out to be allowed."""
@@ -108,8 +108,8 @@ class Guide:
         if due and (forced := self._forced(parent, values)):
             return self._furthest(forced)
         offers = (self._extend(parent, values, token, parent.forced) for token in itertools.chain([first], ranking))
-        kept = self.phrases.met(parent.place) if due else frozenset()  # one more letter would undo a finished word
-        return next((offer for offer in offers if offer and kept <= self.phrases.met(offer.place)), None)
+        kept = self.phrases.met(parent.state) if due else frozenset()  # one more letter would undo a finished word
+        return next((offer for offer in offers if offer and kept <= self.phrases.met(offer.state)), None)
 
     def _extensions(self, parent: _Offer, values: np.ndarray) -> list[_Offer]:
         forced = self._forced(parent, values)
@@ -127,8 +127,8 @@ class Guide:
             return offers[: self.config.beam_size]
         banks: dict[tuple[bool, int, bool], list[_Offer]] = {}
         for offer in offers:
-            met = self.phrases.met(offer.place)
-            midway = offer.forced and met == self.phrases.met(self.slots[offer.parent].place)
+            met = self.phrases.met(offer.state)
+            midway = offer.forced and met == self.phrases.met(self.slots[offer.parent].state)
             banks.setdefault((offer.token == PAD, len(met), midway), []).append(offer)
         finished = [offer for offer in offers if offer.token == PAD]
         live = [offer for offer in offers if offer.token != PAD]

@@ -13,10 +13,10 @@ from s2s.inference.search.beam import Beam, Choice, choose_cheapest
 from s2s.inference.search.guided import Guide
 from s2s.inference.search.penalties import final_cost
 from s2s.inference.search.stepper import Stepper
-from s2s.inference.search.task import Found, Task, shortlists_of
+from s2s.inference.search.task import SearchResult, Task, shortlists_of
 
 
-class Search:
+class PlainSearch:
     def __init__(self, ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig, with_attention: bool) -> None:
         self.ensemble, self.tasks, self.config, self.with_attention = ensemble, tasks, config, with_attention
         self.limits = np.array([task.limit for task in tasks])
@@ -25,11 +25,11 @@ class Search:
         self.attention: list[tuple[np.ndarray, np.ndarray]] = []  # by step: sentences (B,), weights (B, W, S)
         self.lists, self.blank_columns = shortlists_of(ensemble, tasks)
 
-    def run(self) -> list[list[Found]]:
+    def run(self) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
         stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config, self.lists)
         beam, last = Beam.start(len(self.tasks)), np.full(len(self.tasks), BOS)
-        results: list[list[Found]] = [[] for _ in self.tasks]
+        results: list[list[SearchResult]] = [[] for _ in self.tasks]
         for step in range(1, self.limits.max() + 1):
             logprobs, attention = stepper.step(last, np.flatnonzero(~beam.done), beam.owners(), self.with_attention)
             if attention is not None:
@@ -114,21 +114,21 @@ class Search:
             ended |= (beam.done & np.isfinite(beam.costs)).any(1)
         return ended
 
-    def _collect(self, beam: Beam, row: int) -> list[Found]:
+    def _collect(self, beam: Beam, row: int) -> list[SearchResult]:
         sentence = beam.sentences[row]
         guide = self.guides[sentence]
         order = np.argsort(beam.costs[row], kind="stable")
         slots = [k for k in order if np.isfinite(beam.costs[row, k])]
         if guide:
-            slots = [k for k in slots if guide.may_end(guide.slots[k].place)]
+            slots = [k for k in slots if guide.may_end(guide.slots[k].state)]
         found = []
         for slot in slots[: self.config.nbest_size]:
             ids = [token for token in beam.tokens[row, slot].tolist() if token != PAD]
             attention = self._trace(sentence, beam.slots[row, slot, : len(ids)]) if self.with_attention else None
             finished = ids[-1] == EOS
             cost, nll = float(beam.costs[row, slot]), float(beam.nll[row, slot])
-            place = guide.slots[slot].place if guide else None
-            found.append(Found(ids[:-1] if finished else ids, cost, nll, finished, attention, place))
+            state = guide.slots[slot].state if guide else None
+            found.append(SearchResult(ids[:-1] if finished else ids, cost, nll, finished, attention, state))
         return found
 
     def _trace(self, sentence: int, slots: np.ndarray) -> np.ndarray:

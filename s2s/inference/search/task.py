@@ -9,7 +9,7 @@ import numpy as np
 
 from s2s.data.vocab import EOS, PAD
 from s2s.inference.ensemble import Ensemble, Source
-from s2s.inference.search.constraints import Place
+from s2s.inference.search.constraints import MatchState
 from s2s.inference.search.guided import Rules
 from s2s.inference.search.shortlists import SPECIAL
 
@@ -23,13 +23,13 @@ class Task:
     words: np.ndarray | None = None  # a shortlist; in a batch, all have one or none has
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     ids: list[int]  # without the end marker
     cost: float
     nll: float
     finished: bool
     attention: np.ndarray | None  # (steps taken, source positions)
-    place: Place | None  # under rules, where it ends
+    state: MatchState | None  # under rules, where it ends
 
 
 def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray | None, list[int]]:
@@ -45,7 +45,7 @@ def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray
 
 def traced_back(
     costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, count: int, attention: np.ndarray | None = None
-) -> list[Found]:
+) -> list[SearchResult]:
     """A sentence's best hypotheses, from each step's tokens and parents (T, 2, K) and attention (T, K, S)."""
     best, backwards = (
         [slot for slot in costs.argsort(kind="stable") if math.isfinite(costs[slot])],
@@ -59,5 +59,7 @@ def traced_back(
         ids, slots = map(list, zip(*(pair for pair in reversed(path) if pair[0] != PAD), strict=True))
         weights = None if attention is None else attention[np.arange(len(slots)), slots]
         finished = ids[-1] == EOS
-        found.append(Found(ids[: len(ids) - finished], float(costs[last]), float(nll[last]), finished, weights, None))
+        found.append(
+            SearchResult(ids[: len(ids) - finished], float(costs[last]), float(nll[last]), finished, weights, None)
+        )
     return found

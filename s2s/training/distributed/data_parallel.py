@@ -24,7 +24,7 @@ def split(corpus: Corpus, batch: np.ndarray, count: int) -> list[np.ndarray]:
     return np.split(batch, np.searchsorted(middles, costs.sum() * np.arange(1, count) / count))
 
 
-class Exchange:
+class GradientAllReduce:
     """All gradients and the loss sums in one buffer, so that an update takes one message and one copy."""
 
     def __init__(self, weights: Iterable[Tensor], team: Team) -> None:
@@ -46,5 +46,5 @@ class Exchange:
                 sources.append(weight.grad)
             weight.grad = view
         torch._foreach_copy_(targets, sources)
-        self.team.add_up(self.buffer)
+        self.team.all_reduce(self.buffer)
         return self.sums.double()

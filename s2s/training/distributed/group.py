@@ -18,8 +18,8 @@ from torch import Tensor
 
 from s2s.config.options import require
 from s2s.errors import Interrupted, Reported, S2SError, WorkerError, curable
-from s2s.training.distributed.rank import Place
-from s2s.training.distributed.shared_memory import Pipes, add_up_shared, share_buffers
+from s2s.training.distributed.rank import RankInfo
+from s2s.training.distributed.shared_memory import Pipes, all_reduce_shared, share_buffers
 from s2s.training.distributed.team import Team
 
 logger = logging.getLogger("s2s.training")
@@ -51,9 +51,9 @@ class Failure(NamedTuple):
         return Failure(*json.loads(store.compare_set(_FAILURE, "", json.dumps(self))))
 
 
-def desk_store(desk: Path) -> dist.Store:
+def rendezvous_store(rendezvous: Path) -> dist.Store:
     """Workers on one machine meet in a file, so no port is opened for that."""
-    return dist.FileStore(str(desk / "store"), -1)
+    return dist.FileStore(str(rendezvous / "store"), -1)
 
 
 @contextlib.contextmanager
@@ -73,14 +73,14 @@ def _contact(timeout: float) -> Iterator[None]:
         raise LostWorkerError(f"lost contact with another worker ({cause}); {RESUMES}") from None
 
 
-class Workers(Team):
+class DistributedTeam(Team):
     """Decisions travel between the hosts, by gloo. Tensors on GPUs travel by NCCL, in their streams.
 
     Workers that are all on one machine take shortcuts where they can.
     """
 
-    def __init__(self, place: Place, timeout: float) -> None:
-        super().__init__(place)
+    def __init__(self, rank_info: RankInfo, timeout: float) -> None:
+        super().__init__(rank_info)
         self.timeout = timeout
         self.gpus: dist.ProcessGroup | None = None
         self.pipes: Pipes | None = None
@@ -88,10 +88,10 @@ class Workers(Team):
 
     def use(self, device: torch.device) -> None:
         require(
-            len(set(self.gather(device.type))) == 1,
+            len(set(self.all_gather(device.type))) == 1,
             "some workers have a GPU and others have none; give all of them one, or --use-cpu",
         )
-        if not self.highest(self.place.local_size < self.size):
+        if not self.reduce_max(self.rank_info.local_size < self.size):
             self.pipes = Pipes(self)
         if device.type == "cuda":
             torch.cuda.set_device(device)
@@ -108,21 +108,21 @@ class Workers(Team):
             dist.broadcast(torch.frombuffer(data, dtype=torch.uint8), rank)
         return json.loads(data)
 
-    def share(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         return self._from(0, value)
 
-    def gather(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
         return [self._from(rank, value) for rank in range(self.size)]
 
-    def highest(self, number: int) -> int:
+    def reduce_max(self, number: int) -> int:
         with _contact(self.timeout):
             if self.pipes and self.pipes.incoming:
-                return self.pipes.highest(int(number), self.timeout)
+                return self.pipes.reduce_max(int(number), self.timeout)
             tensor = torch.tensor(int(number))
             dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return int(tensor)
 
-    def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast_tensors(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
             with _contact(self.timeout):
                 dist.broadcast(tensor.detach(), 0, self.gpus)
@@ -134,26 +134,26 @@ class Workers(Team):
         logger.info("The workers add up their gradients in shared memory")
         return self.buffers[self.rank]
 
-    def add_up(self, tensor: Tensor) -> None:
+    def all_reduce(self, tensor: Tensor) -> None:
         if self.buffers and tensor is self.buffers[self.rank]:
-            return add_up_shared(self, self.buffers)
+            return all_reduce_shared(self, self.buffers)
         with _contact(self.timeout):
             dist.all_reduce(tensor, group=self.gpus)
 
 
-def _fresh_corner(store: dist.Store, place: Place, timeout: float) -> dist.Store:
+def _fresh_corner(store: dist.Store, rank_info: RankInfo, timeout: float) -> dist.Store:
     """A part of the store that no earlier attempt has used.
 
     torchrun keeps its store when it restarts the workers, with the dead ones' addresses in it, and
     its count of restarts can differ between machines. So each worker asks the leader for a name.
     """
     name, deadline = secrets.token_hex(8), time.monotonic() + timeout
-    if place.rank:
-        store.set(f"s2s/asks/{place.rank}", name)
+    if rank_info.rank:
+        store.set(f"s2s/asks/{rank_info.rank}", name)
         name = store.get(f"s2s/answer/{name}").decode()
         store.add(f"s2s/{name}/arrived", 1)
-    while place.rank == 0 and store.add(f"s2s/{name}/arrived", 0) < place.size - 1:
-        for key in (f"s2s/asks/{rank}" for rank in range(1, place.size)):
+    while rank_info.rank == 0 and store.add(f"s2s/{name}/arrived", 0) < rank_info.size - 1:
+        for key in (f"s2s/asks/{rank}" for rank in range(1, rank_info.size)):
             if store.check([key]):
                 store.set(f"s2s/answer/{store.get(key).decode()}", name)
         if time.monotonic() > deadline:
@@ -162,13 +162,13 @@ def _fresh_corner(store: dist.Store, place: Place, timeout: float) -> dist.Store
     return dist.PrefixStore(f"s2s/{name}", store)
 
 
-def _meet(place: Place, timeout: float) -> dist.Store:
-    if place.desk:
-        return desk_store(place.desk)
+def _meet(rank_info: RankInfo, timeout: float) -> dist.Store:
+    if rank_info.rendezvous:
+        return rendezvous_store(rank_info.rendezvous)
     try:
         with _contact(timeout):
             store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=timeout)))
-            return _fresh_corner(store, place, timeout)
+            return _fresh_corner(store, rank_info, timeout)
     except ValueError as error:
         raise WorkerError(f"the workers cannot meet ({error}); start them with torchrun") from None
 
@@ -184,12 +184,12 @@ def _interrupt(number: int, frame: object) -> None:
     raise Interrupted(f"stopped; {RESUMES}", number)
 
 
-def _first_failure(store: dist.Store, place: Place, error: S2SError) -> Failure:
+def _first_failure(store: dist.Store, rank_info: RankInfo, error: S2SError) -> Failure:
     is_echo, message = isinstance(error, LostWorkerError | Interrupted), str(error)
-    if place.rank and not isinstance(error, Interrupted):
-        message = f"worker {place.rank} on {socket.gethostname()}: {message}"
-    own = Failure(place.rank, error.exit_status, message, is_echo)
-    deadline = time.monotonic() + _PRECEDENCE * (place.rank > 0 and not isinstance(error, WorkerError))
+    if rank_info.rank and not isinstance(error, Interrupted):
+        message = f"worker {rank_info.rank} on {socket.gethostname()}: {message}"
+    own = Failure(rank_info.rank, error.exit_status, message, is_echo)
+    deadline = time.monotonic() + _PRECEDENCE * (rank_info.rank > 0 and not isinstance(error, WorkerError))
     try:
         while time.monotonic() < deadline and not Failure.read(store):
             time.sleep(_POLL)
@@ -199,25 +199,25 @@ def _first_failure(store: dist.Store, place: Place, error: S2SError) -> Failure:
 
 
 @contextlib.contextmanager
-def joined(place: Place, timeout: float, show: Callable[[S2SError], object]) -> Iterator[Team]:
+def joined(rank_info: RankInfo, timeout: float, show: Callable[[S2SError], object]) -> Iterator[Team]:
     """Join the other workers. If any of them fails, one calls `show`, and all raise `Reported` with its status.
 
     s2s's own launcher reads the failure from the store, and shows it itself.
     """
-    store, team = _meet(place, timeout), Workers(place, timeout)
+    store, team = _meet(rank_info, timeout), DistributedTeam(rank_info, timeout)
     try:
         with _contact(timeout):
             limit = timedelta(seconds=timeout)
-            dist.init_process_group("gloo", store=store, rank=place.rank, world_size=place.size, timeout=limit)
+            dist.init_process_group("gloo", store=store, rank=rank_info.rank, world_size=rank_info.size, timeout=limit)
         _handle_signals(_interrupt)
         yield team
     except Exception as error:
         _handle_signals(signal.SIG_IGN)  # a launcher sends SIGTERM as soon as one worker has exited
         known = curable(error)
-        first = _first_failure(store, place, known or S2SError(f"a bug in s2s ended the run: {error!r}"))
+        first = _first_failure(store, rank_info, known or S2SError(f"a bug in s2s ended the run: {error!r}"))
         if known is None:
             raise
-        if first.rank == place.rank and not place.desk:
+        if first.rank == rank_info.rank and not rank_info.rendezvous:
             show(S2SError.with_status(first.status, first.message))
         raise Reported(first.status) from None
     else:

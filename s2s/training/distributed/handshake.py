@@ -42,12 +42,12 @@ def _from_plain(plain: dict[str, Any]) -> Description:
 
 
 def share_description(team: Team, description: Description | None) -> Description | None:
-    plain = team.share(description and _to_plain(description))
+    plain = team.broadcast(description and _to_plain(description))
     return description if team.leads else plain and _from_plain(plain)
 
 
 def share_progress(team: Team, progress: Progress | None) -> Progress | None:
-    plain = team.share(progress and progress.to_plain())
+    plain = team.broadcast(progress and progress.to_plain())
     return progress if team.leads else plain and Progress.from_plain(plain)
 
 
@@ -68,5 +68,5 @@ def require_agreement(team: Team, config: TrainConfig, identity: dict[str, Any])
     for group in (config.batch, config.dropout, config.optim, config.schedule, config.checkpoint, config.limits):
         own |= group.values()
     own |= identity
-    require_same(own, team.share(own), "worker 0", "Give every machine the same command and files")
-    team.wait()
+    require_same(own, team.broadcast(own), "worker 0", "Give every machine the same command and files")
+    team.barrier()

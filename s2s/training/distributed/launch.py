@@ -20,8 +20,8 @@ from s2s.config.documents import dump_yaml
 from s2s.config.training import TrainDeviceConfig
 from s2s.errors import Interrupted, S2SError, WorkerError, WriteError
 from s2s.storage import write_file
-from s2s.training.distributed.group import RESUMES, Failure, desk_store
-from s2s.training.distributed.rank import Place
+from s2s.training.distributed.group import RESUMES, Failure, rendezvous_store
+from s2s.training.distributed.rank import RankInfo
 from s2s.training.signals import deferred_signals
 
 _POLL = 0.1  # seconds
@@ -29,7 +29,7 @@ _TAKEN_BY_TORCH = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 @contextlib.contextmanager
-def _desk() -> Iterator[Path]:
+def _rendezvous_folder() -> Iterator[Path]:
     try:
         folder = tempfile.TemporaryDirectory(prefix="s2s-", ignore_cleanup_errors=True)
     except OSError as error:
@@ -49,17 +49,19 @@ def _quiet_manager() -> Iterator[None]:
         logger.disabled = disabled
 
 
-def _start(given: Mapping[str, Any], size: int, desk: Path) -> PContext:
-    write_file(desk / "options.yaml", dump_yaml(dict(given)))
+def _start(given: Mapping[str, Any], size: int, rendezvous: Path) -> PContext:
+    write_file(rendezvous / "options.yaml", dump_yaml(dict(given)))
     common = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     if loopback := [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]:
         common["GLOO_SOCKET_IFNAME"] = loopback[0]
-    arguments = "-m", "s2s.train", "--config", str(desk / "options.yaml")
-    variables = {rank: common | Place(rank, size, rank, size, os.getpid(), desk).variables() for rank in range(size)}
+    arguments = "-m", "s2s.train", "--config", str(rendezvous / "options.yaml")
+    variables = {
+        rank: common | RankInfo(rank, size, rank, size, os.getpid(), rendezvous).variables() for rank in range(size)
+    }
     is_main = threading.current_thread() is threading.main_thread()
     handlers = {number: signal.getsignal(number) for number in _TAKEN_BY_TORCH if is_main}
     try:
-        logs = DefaultLogsSpecs(log_dir=str(desk))
+        logs = DefaultLogsSpecs(log_dir=str(rendezvous))
         return start_processes("s2s", sys.executable, dict.fromkeys(variables, arguments), variables, logs)
     finally:
         for number, handler in handlers.items():
@@ -98,11 +100,11 @@ def _cause(statuses: Mapping[int, int], failure: Failure | None, signals: list[i
 def launch(given: Mapping[str, Any], device: TrainDeviceConfig) -> None:
     """Train with these options in several processes. It raises what the first of them to fail has raised."""
     choose_worker_device(device, 0, device.processes)
-    with _desk() as desk, _quiet_manager(), deferred_signals() as signals:
-        workers = _start(given, device.processes, desk)
+    with _rendezvous_folder() as rendezvous, _quiet_manager(), deferred_signals() as signals:
+        workers = _start(given, device.processes, rendezvous)
         try:
             statuses = _wait(workers, signals)
         finally:
             workers.close(signal.SIGKILL)
         if statuses:
-            raise _cause(statuses, Failure.read(desk_store(desk)), signals)
+            raise _cause(statuses, Failure.read(rendezvous_store(rendezvous)), signals)

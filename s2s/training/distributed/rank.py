@@ -10,24 +10,24 @@ from pathlib import Path
 from s2s.config.options import require
 from s2s.errors import WorkerError
 
-_DESK, _LAUNCHER = "S2S_LAUNCHER_FOLDER", "S2S_LAUNCHER_PID"
+_RENDEZVOUS, _LAUNCHER = "S2S_LAUNCHER_FOLDER", "S2S_LAUNCHER_PID"
 _WATCH_INTERVAL = 0.2  # seconds
 
 
 @dataclass(frozen=True)
-class Place:
+class RankInfo:
     rank: int = 0
     size: int = 1
     local_rank: int = 0  # among the workers of this machine
     local_size: int = 1
     launcher: int | None = None  # its process id
-    desk: Path | None = None  # a private folder of s2s's own launcher, where its workers meet
+    rendezvous: Path | None = None  # a private folder of s2s's own launcher, where its workers meet
 
     @classmethod
-    def find(cls) -> "Place":
+    def find(cls) -> "RankInfo":
         """From torchrun's variables. Schedulers leave some of them set in jobs of one process, too."""
         variables = os.environ
-        if "RANK" not in variables or not {"MASTER_ADDR", _DESK} & variables.keys():
+        if "RANK" not in variables or not {"MASTER_ADDR", _RENDEZVOUS} & variables.keys():
             return cls()
         texts = [variables.get(name, "0") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")]
         cure = "RANK, WORLD_SIZE and LOCAL_RANK in the environment name no worker; unset them, or use torchrun"
@@ -37,14 +37,14 @@ class Place:
             return cls()
         require(rank < size, cure)
         numbers = rank, size, local_rank, max(local_size, local_rank + 1)
-        if _DESK in variables:
-            return cls(*numbers, int(variables[_LAUNCHER]), Path(variables[_DESK]))
+        if _RENDEZVOUS in variables:
+            return cls(*numbers, int(variables[_LAUNCHER]), Path(variables[_RENDEZVOUS]))
         return cls(*numbers, os.getppid() if "TORCHELASTIC_RUN_ID" in variables else None)
 
     def variables(self) -> dict[str, str]:
         """The environment in which `find` gives this place to a worker of s2s's own launcher."""
-        names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", _LAUNCHER, _DESK
-        values = self.rank, self.size, self.local_rank, self.local_size, self.launcher, self.desk
+        names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", _LAUNCHER, _RENDEZVOUS
+        values = self.rank, self.size, self.local_rank, self.local_size, self.launcher, self.rendezvous
         return dict(zip(names, map(str, values), strict=True))
 
     def follow_launcher(self) -> None:
@@ -53,8 +53,8 @@ class Place:
         def watch() -> None:
             while os.getppid() == self.launcher:
                 time.sleep(_WATCH_INTERVAL)
-            if self.desk:
-                shutil.rmtree(self.desk, ignore_errors=True)
+            if self.rendezvous:
+                shutil.rmtree(self.rendezvous, ignore_errors=True)
             os._exit(WorkerError.exit_status)
 
         if self.launcher:

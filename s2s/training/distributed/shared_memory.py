@@ -24,32 +24,32 @@ def _swap(team: Team, offered: Sequence[int], mode: int, stack: contextlib.ExitS
 
     If any worker lacks any, all get None. The inode shows that a path means the same in both processes.
     """
-    offers = team.gather([(f"/proc/{os.getpid()}/fd/{own}", os.fstat(own).st_ino) for own in offered])
+    offers = team.all_gather([(f"/proc/{os.getpid()}/fd/{own}", os.fstat(own).st_ino) for own in offered])
     opened = []
     with contextlib.suppress(OSError):
         for path, inode in (offer[team.rank] for offer in offers if offer):
             if os.stat(path).st_ino == inode:
                 opened.append(os.open(path, mode))
                 stack.callback(os.close, opened[-1])
-    return None if team.highest(len(opened) < team.size) else opened
+    return None if team.reduce_max(len(opened) < team.size) else opened
 
 
 class Pipes:
     """One from each worker to each. A worker's end, however it comes, closes its pipes."""
 
-    MOST_WORKERS = 64  # each holds three descriptors for each
+    MAX_WORKERS = 64  # each holds three descriptors for each
 
     def __init__(self, team: Team) -> None:
         self.stack, ends = contextlib.ExitStack(), list[int]()
         with contextlib.suppress(OSError):
-            for _ in range(team.size if team.size <= self.MOST_WORKERS else 0):
+            for _ in range(team.size if team.size <= self.MAX_WORKERS else 0):
                 ends += os.pipe()  # the reading end stays open here too, so no write fails
                 for end in ends[-2:]:
                     self.stack.callback(os.close, end)
         self.outgoing = ends[1::2]
         self.incoming = _swap(team, ends[::2] if len(self.outgoing) == team.size else [], os.O_RDONLY, self.stack)
 
-    def highest(self, number: int, timeout: float) -> int:
+    def reduce_max(self, number: int, timeout: float) -> int:
         assert self.incoming
         for end in self.outgoing:
             os.write(end, number.to_bytes(_VOTE, signed=True))
@@ -80,16 +80,16 @@ def share_buffers(team: Team, size: int) -> list[Tensor] | None:
         with contextlib.suppress(OSError):
             for file in _swap(team, offered, os.O_RDWR, stack) or ():
                 buffers.append(torch.frombuffer(mmap.mmap(file, 0), dtype=torch.float32))
-        return None if team.highest(len(buffers) < team.size) else buffers
+        return None if team.reduce_max(len(buffers) < team.size) else buffers
 
 
-def add_up_shared(team: Team, buffers: Sequence[Tensor]) -> None:
+def all_reduce_shared(team: Team, buffers: Sequence[Tensor]) -> None:
     """Each worker adds up a part, in the order of the ranks, and writes it to all."""
-    team.wait()
+    team.barrier()
     parts = (buffer.tensor_split(team.size)[team.rank].split(_RUN) for buffer in buffers)
     for total, *others in zip(*parts, strict=True):
         for other in others:
             total.add_(other)
         for other in others:
             other.copy_(total)
-    team.wait()
+    team.barrier()

@@ -72,7 +72,7 @@ def test_a_plain_layer_is_one_call_that_copies_no_flat_weights(kind, flat, monke
 
 
 @kinds
-@pytest.mark.parametrize(("limit", "value", "lengths"), [("MOST_STEPS", 3, [3, 3, 1]), ("MOST_ELEMENTS", 1, [])])
+@pytest.mark.parametrize(("limit", "value", "lengths"), [("MAX_STEPS", 3, [3, 3, 1]), ("MAX_ELEMENTS", 1, [])])
 def test_work_beyond_cudnn_is_split_or_takes_the_loop(kind, limit, value, lengths, monkeypatch):
     monkeypatch.setattr(cudnn, limit, value)
     cell, x = random_cell(kind), torch.randn(7, 2, 5, requires_grad=True)

@@ -1,4 +1,4 @@
-"""The order of `CudaPool`'s calls to torch, which are only noted. tests/gpu makes them for real."""
+"""The order of `CudaGraphPool`'s calls to torch, which are only noted. tests/gpu makes them for real."""
 
 import contextlib
 import gc
@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from s2s.backends.cuda.capture import CudaPool
+from s2s.backends.cuda.capture import CudaGraphPool
 
 ENTER = ["side waits for usual", "enter side", "synchronize", "empty_cache", "begin in pool"]
 LEAVE = ["leave side", "usual waits for side"]
@@ -52,7 +52,7 @@ def calls(monkeypatch):
 
 @torch.no_grad()
 def test_a_capture_runs_on_the_side_stream_and_a_replay_on_the_usual_one(calls):
-    replay, result = CudaPool(torch.device("cpu")).capture(lambda: calls.append("work") or 7)
+    replay, result = CudaGraphPool(torch.device("cpu")).capture(lambda: calls.append("work") or 7)
     replay()
     assert result == 7 and calls == [*ENTER, "work", "end", *LEAVE, "replay"] and gc.isenabled()
 
@@ -64,5 +64,5 @@ def test_a_failed_capture_is_ended_and_its_first_error_stands(cause, repair, cal
         raise RuntimeError(cause)
 
     with pytest.raises(RuntimeError, match=cause):
-        CudaPool(torch.device("cpu")).capture(work)
+        CudaGraphPool(torch.device("cpu")).capture(work)
     assert calls == [*ENTER, cause, "end", *repair, *LEAVE] and gc.isenabled()

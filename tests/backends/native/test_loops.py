@@ -20,7 +20,7 @@ from tests.variety import WHOLE_DECODERS
 @pytest.mark.parametrize("dropping", [False, True])
 @pytest.mark.parametrize("name", WHOLE_DECODERS)
 def test_whole_decoders_equal_the_reference(native, name, dropping, monkeypatch):
-    monkeypatch.setattr(NativeMatrix, "MOST_ROWS", 5)
+    monkeypatch.setattr(NativeMatrix, "MAX_ROWS", 5)
     network = tiny_model(spread=0.1, **WHOLE_DECODERS[name]).network
     assert native.whole_decoder(network.decoder.plan)
     recurrent = (0.2, 0.3) if network.config.rnn_cell_type == "lstm" else (0, 0)

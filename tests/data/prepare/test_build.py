@@ -97,7 +97,7 @@ def sentences(side):
 @pytest.mark.parametrize("remembered", [5, 10**6])
 @pytest.mark.parametrize("kind", ["word", "char", "bpe", "unigram"])
 def test_the_arrays_are_what_the_codec_gives(tmp_path, monkeypatch, small_parts, kind, remembered):
-    monkeypatch.setattr(numbering, "MOST_REMEMBERED", remembered)
+    monkeypatch.setattr(numbering, "MAX_REMEMBERED", remembered)
     monkeypatch.setattr(build, "SUBWORD_SAMPLE", 4)  # so that some characters are unknown to the subwords
     pairs, limit = odd_corpus(tmp_path), 5 if kind == "word" else 10
     names = {"source": tmp_path / "train.src", "target": tmp_path / "train.trg"}
@@ -190,7 +190,7 @@ def test_the_sample_is_bounded_in_bytes_too(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, 5), (signal.SIGTERM, 1)])
 def test_a_worker_that_dies_ends_the_command(tmp_path, monkeypatch, small_parts, started, number, status):
     write_corpus(tmp_path, toy_pairs(900, 0), [])
-    monkeypatch.setattr(progress.Pace, "add", lambda *_: started[1].send_signal(number))
+    monkeypatch.setattr(progress.ProgressLog, "add", lambda *_: started[1].send_signal(number))
     result = run("prepare_data", text_flags(tmp_path), "--workers 2 -o", tmp_path / "prepared")
     result.refused("tokenizing process", "--threads", status=status)
     assert not (tmp_path / "prepared").exists() and None not in [process.returncode for process in started]
@@ -226,7 +226,7 @@ def test_preparing_does_not_import_torch(toy, tmp_path):
 
 
 def test_workers_keep_the_order_of_their_tasks():
-    pool = process_pool.Workers(3)
+    pool = process_pool.ProcessPool(3)
     try:
         assert list(pool.map(abs, range(0, -20, -1))) == list(range(20))
         assert list(pool.map(str, range(4))) == list("0123")

@@ -17,11 +17,11 @@ from s2s.errors import S2SError
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.results import Request
 from s2s.inference.search import cuda
-from s2s.inference.search.cuda import DeviceSearch, SearchCache, supports
-from s2s.inference.search.cuda_beam import DeviceBeam
-from s2s.inference.search.plain import Search
+from s2s.inference.search.cuda import CudaSearch, SearchCache, supports
+from s2s.inference.search.cuda_beam import CudaBeam
+from s2s.inference.search.plain import PlainSearch
 from s2s.inference.search.task import Task
-from s2s.inference.translation import Translating
+from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Model
 from tests.helpers import tiny_model
 from tests.recorder import Recorder, use_graphs
@@ -60,8 +60,8 @@ def search_config(**options):
 
 def assert_same(ensemble, tasks, config, cache, attention=True):
     with torch.inference_mode():
-        expected = Search(ensemble, tasks, config, attention).run()
-    results = DeviceSearch(ensemble, tasks, config, attention, cache).run()
+        expected = PlainSearch(ensemble, tasks, config, attention).run()
+    results = CudaSearch(ensemble, tasks, config, attention, cache).run()
     assert [[(f.ids, f.finished) for f in r] for r in results] == [[(f.ids, f.finished) for f in r] for r in expected]
     for found, wanted in zip(sum(results, []), sum(expected, []), strict=True):
         assert (found.cost, found.nll) == pytest.approx((wanted.cost, wanted.nll), rel=1e-4, abs=1e-4)
@@ -111,7 +111,7 @@ def test_members_that_differ_in_end_marker_and_longest_source(cache_for):
 
 def test_a_model_that_is_not_finite_finds_nothing(cache_for):
     ensemble = ensemble_of(tiny_model(), biases={5: math.nan})
-    assert DeviceSearch(ensemble, make_tasks(ensemble, (2, 3)), search_config(), True, cache_for(ensemble)).run() == [
+    assert CudaSearch(ensemble, make_tasks(ensemble, (2, 3)), search_config(), True, cache_for(ensemble)).run() == [
         [],
         [],
     ]
@@ -119,7 +119,7 @@ def test_a_model_that_is_not_finite_finds_nothing(cache_for):
 
 @pytest.mark.parametrize("most", [4, 128])
 def test_threads_share_a_cache_over_shapes_and_options(most, cache_for, monkeypatch):
-    monkeypatch.setattr(cuda, "MOST_GRAPHS", most)
+    monkeypatch.setattr(cuda, "MAX_GRAPHS", most)
     ensemble = ensemble_of(tiny_model(spread=0.7))
     cache = cache_for(ensemble)
 
@@ -136,11 +136,11 @@ def test_the_host_looks_every_few_steps_and_stops_soon_after_the_end(cache_for, 
     ensemble = ensemble_of(tiny_model(), biases={EOS: -30})
     cache, looks, to_host = cache_for(ensemble), [], torch.Tensor.cpu
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: looks.append(1) or to_host(tensor))
-    DeviceSearch(ensemble, make_tasks(ensemble, (2,), limits=[20]), search_config(), False, cache).run()
+    CudaSearch(ensemble, make_tasks(ensemble, (2,), limits=[20]), search_config(), False, cache).run()
     assert len(looks) == 20 // cuda.LOOK_EVERY + 2 and cache.graphs.pool.replays == 1 + 20
     ensemble = ensemble_of(tiny_model(), biases={EOS: 30})
     cache = cache_for(ensemble)
-    DeviceSearch(ensemble, make_tasks(ensemble, (2,), limits=[10**6]), search_config(), False, cache).run()
+    CudaSearch(ensemble, make_tasks(ensemble, (2,), limits=[10**6]), search_config(), False, cache).run()
     assert cache.graphs.pool.replays == 1 + cuda.LOOK_EVERY
 
 
@@ -148,10 +148,10 @@ def test_a_step_reads_nothing_back_and_stays_on_its_device():
     model = tiny_model(**ARCHITECTURES["coverage-gru"])
     model.network.to("meta")
     ensemble = ensemble_of(model)
-    search = DeviceSearch(ensemble, make_tasks(ensemble, (2, 3)), search_config(beam_prune=1), True, None)
-    parcel = search._parcel(padded=True)
+    search = CudaSearch(ensemble, make_tasks(ensemble, (2, 3)), search_config(beam_prune=1), True, None)
+    pinned = search._pinned_batch(padded=True)
     with torch.inference_mode():
-        beam = DeviceBeam(ensemble, search.settings, *parcel.unpack(parcel.send()))
+        beam = CudaBeam(ensemble, search.settings, *pinned.unpack(pinned.send()))
         beam.step()
     assert all(tensor.is_meta for tensor in beam.contents())
 
@@ -185,6 +185,6 @@ def test_a_bad_graph_is_given_up_in_the_middle_of_a_search(broken, monkeypatch, 
 )
 def test_what_is_supported(options, fields, supported):
     config = SearchConfig.build(options)
-    line = Translating(ensemble_of(tiny_model()), config)._prepare(Request("a b", **fields), 1)
+    line = TranslationPipeline(ensemble_of(tiny_model()), config)._prepare(Request("a b", **fields), 1)
     assert supports(line.tasks, config) == supported
     assert not supports([replace(task, words=np.arange(6)) for task in line.tasks], config)

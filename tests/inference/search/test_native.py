@@ -13,8 +13,8 @@ from s2s.backends import Backend
 from s2s.backends.native.backend import NativeBackend
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.search.native import PooledSearch
-from s2s.inference.search.plain import Search
+from s2s.inference.search.native import NativeSearch
+from s2s.inference.search.plain import PlainSearch
 from s2s.inference.search.shortlists import SPECIAL
 from tests.backends.native.test_backend import on_threads
 from tests.helpers import tiny_model
@@ -26,7 +26,7 @@ BATCHES = [(3, 1, 7, 2, 2), (1, 1, 4, 5, 2, 6), (2,), (1, 2, 3) * 7, (70, 2), (2
 
 @torch.inference_mode()
 def plain(ensemble, tasks, config, attention=False):
-    return Search(ensemble, tasks, config, attention).run()
+    return PlainSearch(ensemble, tasks, config, attention).run()
 
 
 def assert_same(results, expected):
@@ -46,7 +46,7 @@ def test_mixes_of_options(native, seed):
     ours, reference = Ensemble([model], native), Ensemble([model], Backend())
     ours.blank_tokens = reference.blank_tokens = blanks
     config = search_config(**{name: rng.choice(CHOICES[name]) for name in CHOICES if name != "softmax_temperature"})
-    pooled, others = PooledSearch(ours, config), [k for k in range(4, 11) if k not in blanks]
+    pooled, others = NativeSearch(ours, config), [k for k in range(4, 11) if k not in blanks]
     for batch, lengths in enumerate(BATCHES):
         tasks = make_tasks(ours, lengths, seed + batch, limits=(1, 2, 5, 7, 40))
         if (seed + batch) % 3 == 0:
@@ -61,7 +61,7 @@ def test_architectures(native, name):
     spread = 0.1 if "relu" in name else 0.4  # large states would saturate the top layer, and make ties
     model, config = tiny_model(spread=spread, **(ARCHITECTURES | WHOLE_DECODERS)[name]), search_config(beam_size=3)
     ours, reference = Ensemble([model], native), Ensemble([model], Backend())
-    pooled = PooledSearch(ours, config)
+    pooled = NativeSearch(ours, config)
     for seed, lengths in enumerate(BATCHES[:3]):
         tasks = make_tasks(ours, lengths, seed)
         expected = plain(reference, tasks, config, attention=True)
@@ -74,15 +74,15 @@ def test_an_ensemble_of_a_whole_decoder_and_another(native):
     models, config = [tiny_model(spread=0.5), tiny_model(1, rnn_attention_type="dot")], search_config()
     ours = Ensemble(models, native)
     tasks = make_tasks(ours, BATCHES[0])
-    assert ours.decoders[0] and not ours.decoders[1] and not PooledSearch(ours, config).supports(tasks)
+    assert ours.decoders[0] and not ours.decoders[1] and not NativeSearch(ours, config).supports(tasks)
     assert_same(plain(ours, tasks, config, True), plain(Ensemble(models, Backend()), tasks, config, True))
 
 
 @pytest.mark.parametrize("options", [{"beam_size": 65}, {"softmax_temperature": 0.5}])
 def test_what_it_leaves_to_the_plain_search(native, options):
     ensemble = Ensemble([tiny_model()], native)
-    assert not PooledSearch(ensemble, search_config(**options)).supports(make_tasks(ensemble, [2]))
-    assert not PooledSearch(ensemble, search_config()).supports(make_tasks(ensemble, [2], limits=[10**9]))
+    assert not NativeSearch(ensemble, search_config(**options)).supports(make_tasks(ensemble, [2]))
+    assert not NativeSearch(ensemble, search_config()).supports(make_tasks(ensemble, [2], limits=[10**9]))
 
 
 @pytest.mark.parametrize("approximate", [False, True])
@@ -90,7 +90,7 @@ def test_no_result_depends_on_threads_neighbours_or_earlier_batches(native, appr
     monkeypatch.setattr(NativeBackend, "SMALLEST_INT8", 1)
     model = tiny_model(spread=0.1, rnn_num_hidden=128, rnn_decoder_state_init="zero")
     ensemble, config = Ensemble([model], native, approximate=approximate), search_config()
-    tasks, pooled = make_tasks(ensemble, (1, 5, 3) * 8), PooledSearch(ensemble, config)
+    tasks, pooled = make_tasks(ensemble, (1, 5, 3) * 8), NativeSearch(ensemble, config)
     together = on_threads(3, lambda: pooled.run(tasks))
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda task: pooled.run([task])[0], tasks)) == together
@@ -101,4 +101,4 @@ def test_a_model_without_finite_probabilities_finds_nothing(native):
     model = tiny_model()
     model.network.output.bias.data[5] = math.nan
     ensemble = Ensemble([model], native)
-    assert PooledSearch(ensemble, search_config()).run(make_tasks(ensemble, (2, 3))) == [[], []]
+    assert NativeSearch(ensemble, search_config()).run(make_tasks(ensemble, (2, 3))) == [[], []]

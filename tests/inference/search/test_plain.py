@@ -8,7 +8,7 @@ import torch
 
 import s2s
 from s2s.data.vocab import BOS, EOS, PAD, UNK
-from s2s.inference.search.plain import Search
+from s2s.inference.search.plain import PlainSearch
 from tests.helpers import save_model, tiny_model
 
 LINES = ["a b c d e f g a b c d e", "g", "c a", "", "b b b b b", "a b c d e f g a b"]
@@ -232,7 +232,7 @@ def test_unknown_words_can_be_stripped_or_replaced(out):
 
 
 def test_out_of_memory_splits_the_batch(deep, monkeypatch):
-    options, search = {"sample": True, "seed": 1}, Search.run
+    options, search = {"sample": True, "seed": 1}, PlainSearch.run
     expected = texts(deep.translate(LINES, **options))
 
     def limited(self):
@@ -241,5 +241,5 @@ def test_out_of_memory_splits_the_batch(deep, monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return found
 
-    monkeypatch.setattr(Search, "run", limited)
+    monkeypatch.setattr(PlainSearch, "run", limited)
     assert texts(deep.translate(LINES, **options)) == expected

@@ -68,7 +68,7 @@ def _work(variables, arguments, folder, fault):
     sys.exit(main(arguments))
 
 
-class Crew:
+class Cluster:
     """Each worker has a working folder of its own, so a relative path is on no shared file system."""
 
     def __init__(self, root):

@@ -14,12 +14,12 @@ from s2s.config.training import TrainDeviceConfig
 from s2s.data.batches import group
 from s2s.errors import InputError, S2SError, WriteError
 from s2s.training.distributed.data_parallel import split
-from s2s.training.distributed.rank import Place
+from s2s.training.distributed.rank import RankInfo
 from s2s.training.distributed.team import Team
 from s2s.training.optim.schedule import Schedule
 from s2s.training.step import Updater
 from tests.helpers import column, metrics, random_corpus, tiny_model, toy_pairs, train, weights, write_corpus
-from tests.training.distributed.cluster import Crew
+from tests.training.distributed.cluster import Cluster
 from tests.training.test_resume import BUSY, outcome
 
 PLAIN = "--rnn-decoder-hidden-dropout 0 --max-updates 20 --checkpoint-interval 10"
@@ -28,8 +28,8 @@ SGD = "--optimizer sgd --momentum 0.5 --initial-learning-rate 0.5"  # unlike Ada
 
 
 @pytest.fixture
-def crew(tmp_path):
-    return Crew(tmp_path)
+def cluster(tmp_path):
+    return Cluster(tmp_path)
 
 
 def assert_alike(folder, other):
@@ -46,58 +46,58 @@ def assert_alike(folder, other):
         (2, f"{SGD} --loss-normalization-type batch --backend reference --fixed-param-strategy all_except_decoder"),
     ],
 )
-def test_several_workers_equal_one(toy, crew, out, size, flags):
-    log = crew.train(toy, PLAIN, flags, size=size).ok().err
+def test_several_workers_equal_one(toy, cluster, out, size, flags):
+    log = cluster.train(toy, PLAIN, flags, size=size).ok().err
     train(toy, out, PLAIN, flags).ok()
-    assert_alike(crew.model, out)
+    assert_alike(cluster.model, out)
     assert column(out, "epoch")[-1] >= 1 and log.count("Training started") == 1 and "WARNING" not in log
 
 
 @pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")
 @pytest.mark.parametrize(("size", "fault"), [(2, None), (3, None), (2, ("no shared memory",))])
-def test_workers_on_one_machine_add_up_in_shared_memory_if_all_can(toy, crew, out, size, fault):
+def test_workers_on_one_machine_add_up_in_shared_memory_if_all_can(toy, cluster, out, size, fault):
     flags = f"{SGD} --batch-type sentence --batch-size 11"
-    log = crew.train(toy, PLAIN, flags, size=size, fault=fault, local=True).ok().err
+    log = cluster.train(toy, PLAIN, flags, size=size, fault=fault, local=True).ok().err
     train(toy, out, PLAIN, flags).ok()
-    assert_alike(crew.model, out)
+    assert_alike(cluster.model, out)
     assert ("shared memory" in log) == (fault is None)
 
 
-def test_a_validation_set_of_several_batches_is_shared_out(crew, tmp_path, out):
+def test_a_validation_set_of_several_batches_is_shared_out(cluster, tmp_path, out):
     data = write_corpus(tmp_path / "data", toy_pairs(20, 1), toy_pairs(900, 2))
-    crew.train(data, "--max-updates 0 --metrics accuracy").ok()
+    cluster.train(data, "--max-updates 0 --metrics accuracy").ok()
     train(data, out, "--max-updates 0 --metrics accuracy").ok()
-    assert metrics(crew.model) == metrics(out)
+    assert metrics(cluster.model) == metrics(out)
 
 
 @pytest.mark.parametrize("steps", [{3, 4}, set(range(12, 22))], ids=["skip", "return"])
-def test_a_nan_on_one_worker_counts_on_both(toy, crew, out, poison, steps):
-    log = crew.train(toy, PLAIN, SGD, fault=("nan", steps)).ok().err
+def test_a_nan_on_one_worker_counts_on_both(toy, cluster, out, poison, steps):
+    log = cluster.train(toy, PLAIN, SGD, fault=("nan", steps)).ok().err
     poison(steps)
     train(toy, out, PLAIN, SGD).ok()
-    assert_alike(crew.model, out)
-    assert column(crew.model, "skipped-updates")[-1] == len(steps)
+    assert_alike(cluster.model, out)
+    assert column(cluster.model, "skipped-updates")[-1] == len(steps)
     assert log.count("Going back to the best checkpoint, 1") == (len(steps) == 10)
 
 
-def test_divergence_on_one_worker_is_one_error(toy, crew):
-    crew.train(toy, "--nonfinite-policy stop", fault=("nan", {2})).refused("error: non-finite", "update 3", status=3)
+def test_divergence_on_one_worker_is_one_error(toy, cluster):
+    cluster.train(toy, "--nonfinite-policy stop", fault=("nan", {2})).refused("error: non-finite", "update 3", status=3)
 
 
-def test_an_fp16_overflow_on_one_worker_lowers_the_scale_of_both(toy, crew, out, poison):
+def test_an_fp16_overflow_on_one_worker_lowers_the_scale_of_both(toy, cluster, out, poison):
     flags = f"{PLAIN} {SGD} --max-updates 6 --backend reference --precision fp16 --nonfinite-policy stop"
-    crew.train(toy, flags, fault=("nan", {1, 2})).ok()
+    cluster.train(toy, flags, fault=("nan", {1, 2})).ok()
     poison({1, 2})
     train(toy, out, flags).ok()
-    assert_close(weights(crew.model), weights(out), atol=1e-3, rtol=0)
+    assert_close(weights(cluster.model), weights(out), atol=1e-3, rtol=0)
 
 
 @pytest.fixture(scope="module")
 def unbroken(toy, tmp_path_factory):
-    crew = Crew(tmp_path_factory.mktemp("unbroken"))
-    crew.train(toy, BUSY, "--tokenizer word:bpe").ok()
-    assert len(set(column(crew.model, "learning-rate")[1:])) > 1  # it has gone back to its best weights
-    return outcome(crew.model)
+    cluster = Cluster(tmp_path_factory.mktemp("unbroken"))
+    cluster.train(toy, BUSY, "--tokenizer word:bpe").ok()
+    assert len(set(column(cluster.model, "learning-rate")[1:])) > 1  # it has gone back to its best weights
+    return outcome(cluster.model)
 
 
 @pytest.mark.parametrize(
@@ -110,50 +110,50 @@ def unbroken(toy, tmp_path_factory):
 )
 @pytest.mark.parametrize("local", [False, True])
 def test_trouble_on_one_worker_ends_all_and_they_resume_exactly(
-    toy, crew, unbroken, fault, status, said, update, local
+    toy, cluster, unbroken, fault, status, said, update, local
 ):
-    result = crew.train(toy, BUSY, "--tokenizer word:bpe", fault=(fault, {10}), local=local)
+    result = cluster.train(toy, BUSY, "--tokenizer word:bpe", fault=(fault, {10}), local=local)
     assert result.status == status and result.err.count(said) == 1, result.err
     assert (result.err.count("s2s.train: "), result.err.count("Traceback")) == ((0, 1) if fault == "bug" else (1, 0))
-    assert f"Resuming from update {update}," in crew.train(toy, BUSY, "--tokenizer word:bpe").ok().err
-    assert outcome(crew.model) == unbroken
+    assert f"Resuming from update {update}," in cluster.train(toy, BUSY, "--tokenizer word:bpe").ok().err
+    assert outcome(cluster.model) == unbroken
 
 
 @pytest.mark.parametrize("local", [False, True])
-def test_a_worker_that_hangs_ends_the_run_after_the_time_out(toy, crew, local):
-    crew.train(toy, "--worker-timeout 3s", fault=("hang", {1}), local=local).refused("--worker-timeout 3s", status=6)
+def test_a_worker_that_hangs_ends_the_run_after_the_time_out(toy, cluster, local):
+    cluster.train(toy, "--worker-timeout 3s", fault=("hang", {1}), local=local).refused("--worker-timeout 3s", status=6)
 
 
-def test_the_number_of_workers_may_change_on_resume(toy, crew, out):
-    crew.train(toy, PLAIN, SGD, "--checkpoint-interval 5 --max-updates 5").ok()
-    train(toy, crew.model, PLAIN, SGD, "--checkpoint-interval 5 --max-updates 10").ok()
-    crew.train(toy, PLAIN, SGD, "--checkpoint-interval 5", size=3).ok()
+def test_the_number_of_workers_may_change_on_resume(toy, cluster, out):
+    cluster.train(toy, PLAIN, SGD, "--checkpoint-interval 5 --max-updates 5").ok()
+    train(toy, cluster.model, PLAIN, SGD, "--checkpoint-interval 5 --max-updates 10").ok()
+    cluster.train(toy, PLAIN, SGD, "--checkpoint-interval 5", size=3).ok()
     train(toy, out, PLAIN, SGD, "--checkpoint-interval 5").ok()
-    assert_alike(crew.model, out)
-    assert "Nothing is left to do" in crew.train(toy, PLAIN, SGD).ok().err
+    assert_alike(cluster.model, out)
+    assert "Nothing is left to do" in cluster.train(toy, PLAIN, SGD).ok().err
 
 
-def test_only_the_first_worker_needs_the_parent_and_the_clock_is_its_own(toy, crew, out):
-    parent = crew.folder(0) / "parent"
+def test_only_the_first_worker_needs_the_parent_and_the_clock_is_its_own(toy, cluster, out):
+    parent = cluster.folder(0) / "parent"
     train(toy, parent, "--tokenizer char:unigram").ok()
     flags = f"{PLAIN} {SGD} --checkpoint-interval 2 --max-seconds 0 --save-state-every 0 --params"
-    assert "--max-seconds 0 is reached" in crew.train(toy, flags, "parent").ok().err
+    assert "--max-seconds 0 is reached" in cluster.train(toy, flags, "parent").ok().err
     train(toy, out, flags, parent).ok()
-    assert_alike(crew.model, out)
+    assert_alike(cluster.model, out)
 
 
-def test_bad_input_is_one_line_once(toy, crew, tmp_path):
-    result = crew.train(toy, "-t", toy / "dev.trg").refused("dev.trg")
+def test_bad_input_is_one_line_once(toy, cluster, tmp_path):
+    result = cluster.train(toy, "-t", toy / "dev.trg").refused("dev.trg")
     assert len(result.err.splitlines()) == 1
     os.mkfifo(tmp_path / "pipe")
-    crew.train(toy, "-vs", tmp_path / "pipe").refused("pipe", "save it to a file")
-    assert not crew.model.exists()
+    cluster.train(toy, "-vs", tmp_path / "pipe").refused("pipe", "save it to a file")
+    assert not cluster.model.exists()
 
 
 @pytest.mark.parametrize(("flags", "mention"), [("-s missing", "missing"), ("--batch-size 61", "--batch-size is 61")])
-def test_bad_input_on_one_machine_names_its_worker(toy, crew, flags, mention):
-    crew.train(toy, "-q", last_flags=flags).refused("worker 1 on", mention)
-    assert not crew.model.exists()
+def test_bad_input_on_one_machine_names_its_worker(toy, cluster, flags, mention):
+    cluster.train(toy, "-q", last_flags=flags).refused("worker 1 on", mention)
+    assert not cluster.model.exists()
 
 
 def test_parts_are_balanced_and_hold_each_sentence_once():
@@ -174,15 +174,15 @@ def updater_of(team, device, **options):
 
 
 def test_an_update_is_one_message_and_reads_nothing_back_from_its_device():
-    team, sent = Team(Place(1, 2)), []
-    team.add_up = sent.append
+    team, sent = Team(RankInfo(1, 2)), []
+    team.all_reduce = sent.append
     updater = updater_of(team, "meta")
     assert updater.step([np.arange(2), np.arange(2, 4)], (0,), 1.0) == 16 and updater.tally.is_meta
     assert len(sent) == 1 and sent[0].is_meta
 
 
 def test_workers_draw_different_dropout_masks():
-    sums = [updater_of(Team(Place(rank, 2)), "cpu")._gradients([np.arange(4)], 1, (5, 1, 0)) for rank in (0, 0, 1)]
+    sums = [updater_of(Team(RankInfo(rank, 2)), "cpu")._gradients([np.arange(4)], 1, (5, 1, 0)) for rank in (0, 0, 1)]
     assert sums[0].equal(sums[1]) and not sums[0].equal(sums[2])
 
 

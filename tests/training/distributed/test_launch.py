@@ -14,7 +14,7 @@ import pytest
 import s2s
 from s2s.errors import InputError
 from tests.helpers import TINY, child_environment, data_flags, finish, start, train, words
-from tests.training.distributed.cluster import LOOPBACK, Crew, children, is_running
+from tests.training.distributed.cluster import LOOPBACK, Cluster, children, is_running
 from tests.training.test_resume import outcome, wait_for
 
 ENDLESS = "--checkpoint-interval 5 --max-updates 1000000 --max-num-checkpoint-not-improved -1"
@@ -53,9 +53,9 @@ def test_a_killed_worker_ends_the_run_which_resumes_exactly(launched, toy, out, 
     assert not any(map(is_running, workers))
     limit = f"--max-updates {5 * len(list(out.glob('params.0*')))}"
     train(toy, out, ENDLESS, limit, "--workers 2 -q").ok()
-    crew = Crew(tmp_path)
-    crew.train(toy, ENDLESS, limit).ok()
-    assert outcome(out) == outcome(crew.model) and "Resuming from update" in (out / "log").read_text()
+    cluster = Cluster(tmp_path)
+    cluster.train(toy, ENDLESS, limit).ok()
+    assert outcome(out) == outcome(cluster.model) and "Resuming from update" in (out / "log").read_text()
 
 
 @needs_proc
@@ -123,9 +123,9 @@ def test_two_torchrun_agents_train_together_and_restart_after_a_kill(toy, out, t
     ):
         logs = [finish(agent).ok().err for agent in (first, second)]
     assert "Resuming from update 3," in logs[0] and "INFO:s2s" not in logs[1] and not (tmp_path / "unused").exists()
-    crew = Crew(tmp_path)
-    crew.train(toy, *flags).ok()
-    assert outcome(out) == outcome(crew.model)
+    cluster = Cluster(tmp_path)
+    cluster.train(toy, *flags).ok()
+    assert outcome(out) == outcome(cluster.model)
 
 
 def test_a_bad_flag_under_torchrun_is_shown_once(toy, out, tmp_path):
