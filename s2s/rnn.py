@@ -7,15 +7,8 @@ from torch import Tensor, nn
 
 from s2s.backends.protocols import CellWeights, LayerMasks, Norm, State
 from s2s.backends.reference import Backend
+from s2s.config.cells import CELLS
 from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter, scaled
-
-# A cell's layer norms, in the backends' order. The norms of a group of several are applied block by block.
-_NORMS = {
-    "lnlstm": (("input",), ("recurrent",), ("c",)),
-    "lnglstm": (("i", "f", "g", "o"), ("c",)),
-    "lngru": (("input",), ("recurrent",)),
-    "lnggru": (("r", "z"), ("n",)),
-}
 
 
 class Cell(nn.Module):
@@ -23,13 +16,12 @@ class Cell(nn.Module):
 
     def __init__(self, kind: str, inputs: int, size: int, lhuc: bool = False) -> None:
         super().__init__()
-        self.kind, self.size = kind, size
-        self.state_count = 2 if kind.endswith("lstm") else 1
-        width = size * (4 if kind.endswith("lstm") else 3 if kind.endswith("gru") else 1)
-        self.input = Linear(inputs, width)
-        self.recurrent = Linear(size, width)
-        names = [name for group in _NORMS.get(kind, ()) for name in group]
-        self.norms = nn.ModuleDict({n: LayerNorm(width if n in ("input", "recurrent") else size) for n in names})
+        self.kind = CELLS[kind]
+        self.size = size
+        self.input = Linear(inputs, self.kind.gates * size)
+        self.recurrent = Linear(size, self.kind.gates * size)
+        names = [name for group in self.kind.norm_groups for name in group]
+        self.norms = nn.ModuleDict({name: LayerNorm(self.kind.norm_size(name, size)) for name in names})
         self.lhuc = parameter(size) if lhuc else None
 
     def _norm(self, group: Sequence[str]) -> Norm:
@@ -38,7 +30,7 @@ class Cell(nn.Module):
 
     def weights(self) -> CellWeights:
         assert self.input.bias is not None and self.recurrent.bias is not None
-        norms = tuple(self._norm(group) for group in _NORMS.get(self.kind, ()))
+        norms = tuple(self._norm(group) for group in self.kind.norm_groups)
         return CellWeights(
             self.kind, self.input.weight, self.input.bias, self.recurrent.weight, self.recurrent.bias, norms
         )

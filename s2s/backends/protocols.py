@@ -1,11 +1,13 @@
 """The types that the model and the backends share, and what compiled kernels and whole decoders provide."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from s2s.config.cells import CellKind
 
 Norm = tuple[Tensor, Tensor]  # gain and offset; shaped (G, n), they normalise G blocks of n separately
 State = tuple[Tensor, ...]  # (h, c) for an LSTM, else (h,)
@@ -17,9 +19,9 @@ CellMap = Callable[[Tensor, Tensor, State, Tensor | None], State]
 
 
 class CellWeights(NamedTuple):
-    """`norms` by kind: lnlstm (input, recurrent, c); lnglstm (gates, c); lngru (input, recurrent); lnggru (rz, n)."""
+    """`norms` has an entry for each of the kind's `norm_groups`."""
 
-    kind: str
+    kind: CellKind
     input_weight: Tensor
     input_bias: Tensor
     recurrent_weight: Tensor
@@ -53,17 +55,18 @@ class Kernels(Protocol):
     """
 
     name: str
+    cell_kinds: Collection[str]  # the names of those that it runs
     rows_per_total: int  # a cell's totals have one row for so many of its own
 
     def cell_forward(
-        self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
+        self, kind: CellKind, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
     ) -> State:
-        """`Backend.cell` for the LSTM and GRU kinds. `old` (N, H) is an LSTM's c or a GRU's h; `norms` are packed."""
+        """`Backend.cell`. `old` (N, H) is an LSTM's c or a GRU's h; `norms` are packed."""
         ...
 
     def cell_backward(
         self,
-        kind: str,
+        kind: CellKind,
         a: Tensor,
         b: Tensor,
         old: Tensor,

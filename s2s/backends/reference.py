@@ -22,8 +22,10 @@ from s2s.backends.protocols import (
     State,
     WholeDecoder,
 )
+from s2s.config.cells import CellKind
 
 NORM_EPSILON = 1e-6  # Sockeye's, not torch's
+_ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
 
 
 def normalize(x: Tensor, norm: Norm) -> Tensor:
@@ -34,9 +36,9 @@ def normalize(x: Tensor, norm: Norm) -> Tensor:
     return (blocks * gain + offset).flatten(-2)
 
 
-def _lstm(kind: str, a: Tensor, b: Tensor, c: Tensor, norms: Sequence[Norm], mask: Tensor | None) -> State:
-    gates = normalize(a, norms[0]) + normalize(b, norms[1]) if kind == "lnlstm" else a + b
-    if kind == "lnglstm":
+def _lstm(kind: CellKind, a: Tensor, b: Tensor, c: Tensor, norms: Sequence[Norm], mask: Tensor | None) -> State:
+    gates = normalize(a, norms[0]) + normalize(b, norms[1]) if kind.norm == "whole" else a + b
+    if kind.norm == "gate":
         gates = normalize(gates, norms[0])
     i, f, g, o = gates.chunk(4, -1)
     candidate = g.tanh() if mask is None else g.tanh() * mask
@@ -44,12 +46,12 @@ def _lstm(kind: str, a: Tensor, b: Tensor, c: Tensor, norms: Sequence[Norm], mas
     return o.sigmoid() * (normalize(c, norms[-1]) if norms else c).tanh(), c
 
 
-def _gru(kind: str, a: Tensor, b: Tensor, h: Tensor, norms: Sequence[Norm]) -> State:
-    if kind == "lngru":
+def _gru(kind: CellKind, a: Tensor, b: Tensor, h: Tensor, norms: Sequence[Norm]) -> State:
+    if kind.norm == "whole":
         a, b = normalize(a, norms[0]), normalize(b, norms[1])
     sizes = [2 * h.shape[-1], h.shape[-1]]
     (a_rz, a_n), (b_rz, b_n) = a.split(sizes, -1), b.split(sizes, -1)
-    per_gate = kind == "lnggru"
+    per_gate = kind.norm == "gate"
     r, z = (normalize(a_rz + b_rz, norms[0]) if per_gate else a_rz + b_rz).sigmoid().chunk(2, -1)
     n = (normalize(a_n + r * b_n, norms[1]) if per_gate else a_n + r * b_n).tanh()
     return (z * h + (1 - z) * n,)
@@ -136,11 +138,11 @@ class Backend:
 
     def cell(self, cell: CellWeights, a: Tensor, b: Tensor, state: State, mask: Tensor | None = None) -> State:
         """A cell's pointwise part. `a` and `b` are its mapped input and state; `mask` drops LSTM candidates."""
-        if cell.kind.endswith("lstm"):
+        if cell.kind.family == "lstm":
             return _lstm(cell.kind, a, b, state[1], cell.norms, mask)
-        if cell.kind.endswith("gru"):
+        if cell.kind.family == "gru":
             return _gru(cell.kind, a, b, state[0], cell.norms)
-        return ((a + b).tanh() if cell.kind == "rnn_tanh" else (a + b).relu(),)
+        return (_ACTIVATIONS[cell.kind.activation](a + b),)
 
     def layer(
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
@@ -148,7 +150,7 @@ class Backend:
         """A layer over inputs (S, B, in), from zero states. Dropout masks are (B, H) and (S, B, H)."""
         recurrent, step = self.loop_linear(cell.recurrent_weight, cell.recurrent_bias), self.loop_cell(cell)
         zeros = inputs.new_zeros(inputs.shape[1], cell.recurrent_weight.shape[1])
-        state: State = (zeros, zeros) if cell.kind.endswith("lstm") else (zeros,)
+        state: State = (zeros,) * cell.kind.states
         outputs = []
         for t, a in enumerate(self.linear_steps(inputs, cell.input_weight, cell.input_bias)):
             h = state[0] if state_mask is None else state[0] * state_mask

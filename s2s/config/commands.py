@@ -111,7 +111,7 @@ class TrainConfig(Command):
 
     def __post_init__(self) -> None:
         require(
-            self.model.rnn_cell_type == "lstm" or not any(self.dropout.rnn_dropout_recurrent),
+            self.model.cell_kind.drops_candidates or not any(self.dropout.rnn_dropout_recurrent),
             "--rnn-dropout-recurrent works with --rnn-cell-type lstm only; use --rnn-dropout-states",
         )
 

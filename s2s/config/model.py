@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from s2s.config.cells import CELLS, CellKind
 from s2s.config.kinds import COUNT, FRACTION, SWITCH, choice, integer, many, number, pair
 from s2s.config.options import Options, option, require
 
-CELLS = ("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru", "rnn_tanh", "rnn_relu")
 ATTENTIONS = ("mlp", "dot", "bilinear", "mhdot", "location", "fixed", "coverage")
 COVERAGES = ("count", "fertility", "gru", "tanh", "sigmoid", "relu", "softrelu")
 _OTHER_ENCODERS = ("rnn-with-conv-embed", "transformer", "transformer-with-conv-embed", "cnn", "image-pretrain-cnn")
@@ -103,6 +103,10 @@ class ModelConfig(Options):
     def is_residual(self, layer: int) -> bool:
         """For a layer counted from 0."""
         return self.rnn_residual_connections and layer + 1 >= self.rnn_first_residual_layer
+
+    @property
+    def cell_kind(self) -> CellKind:
+        return CELLS[self.rnn_cell_type]
 
     @property
     def attention_size(self) -> int:

@@ -69,7 +69,7 @@ class Decoder(nn.Module):
         inputs = [self.word_size + size] + [2 * size if k > self.attends_after else size for k in range(1, depth)]
         cells = [Cell(config.rnn_cell_type, width, size, config.has_lhuc("decoder")) for width in inputs]
         self.layers = nn.ModuleList(cells)
-        self.state_count = cells[0].state_count
+        self.state_count = config.cell_kind.states
         learnt = 0 if config.rnn_decoder_state_init == "zero" else depth * self.state_count
         self.starts = nn.ModuleList(StateInit(config) for _ in range(learnt))
         self.attention = make_attention(config, size + self.word_size * self.query_has_word, source_positions)

@@ -27,12 +27,14 @@ def _cell(cell: Cell, config: InitConfig) -> None:
     weight, size = cell.recurrent.weight, cell.size
     if config.rnn_h2h_init == "orthogonal":
         # Without gates to damp it, a gain above 1 would make the state grow at every step.
-        nn.init.orthogonal_(weight, gain=1.0 if cell.kind.startswith("rnn_") else 1.414)
+        nn.init.orthogonal_(weight, gain=1.0 if cell.kind.family == "rnn" else 1.414)
     elif config.rnn_h2h_init == "orthogonal_stacked":
         weight.copy_(torch.eye(size).repeat(len(weight) // size, 1))
-    if cell.kind == "lnglstm":  # its norm would remove a bias
+    if cell.kind.family != "lstm":
+        return
+    if cell.kind.norm == "gate":  # its norm would remove a bias
         cell.get_parameter("norms.f.offset").fill_(config.rnn_forget_bias)
-    elif cell.kind.endswith("lstm"):
+    else:
         cell.get_parameter("input.bias")[size : 2 * size] = config.rnn_forget_bias
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from s2s.backends.protocols import CellWeights, Norm, State
 from s2s.backends.reference import Backend
+from s2s.config.cells import CELLS, CellKind
 from s2s.selfcheck.compare import FROZEN, Case, Draw, Shape
 
 _INPUTS = 24  # the width of a map's input, where that is not the hidden size
@@ -27,18 +28,18 @@ def _affine(draw: Draw, outputs: int, inputs: int, gain: float = 1.0) -> tuple[T
     return draw(outputs, inputs, scale=gain * inputs**-0.5), draw(outputs, scale=0.2 * gain)
 
 
-def _weights(draw: Draw, kind: str, size: int) -> CellWeights:
-    width = size * (4 if kind.endswith("lstm") else 3 if kind.endswith("gru") else 1)
-    by_kind: dict[str, list[tuple[int, ...]]] = {
-        "lnlstm": [(width,), (width,), (size,)],
-        "lnglstm": [(4, size), (size,)],
-        "lngru": [(width,), (width,)],
-        "lnggru": [(2, size), (size,)],
-    }
-    norms, gain = by_kind.get(kind, []), RELU_GAIN if kind == "rnn_relu" else 1.0
+def _weights(draw: Draw, kind: CellKind, size: int) -> CellWeights:
+    width = kind.gates * size
+    gain = RELU_GAIN if kind.activation == "relu" else 1.0
     weight, bias = _affine(draw, width, _INPUTS, gain)
-    bias = draw.leaf(clear_of_zero(draw.noise(width))) if kind == "rnn_relu" else bias
-    return CellWeights(kind, weight, bias, *_affine(draw, width, size, gain), tuple(_norm(draw, *n) for n in norms))
+    if kind.activation == "relu":
+        bias = draw.leaf(clear_of_zero(draw.noise(width)))
+    recurrent = _affine(draw, width, size, gain)
+    norms = [
+        _norm(draw, len(group), size) if len(group) > 1 else _norm(draw, kind.norm_size(group[0], size))
+        for group in kind.norm_groups
+    ]
+    return CellWeights(kind, weight, bias, *recurrent, tuple(norms))
 
 
 def _linear(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
@@ -78,22 +79,22 @@ def _attention(normed: bool, backend: Backend, draw: Draw, shape: Shape) -> Sequ
     return [part for _ in range(shape.steps) for part in step(draw(shape.sentences, draw.hypotheses, size))]
 
 
-def _cell(kind: str, in_loop: bool, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+def _cell(kind: CellKind, in_loop: bool, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     cell, rows = _weights(draw, kind, shape.hidden), shape.sentences
     step = backend.loop_cell(cell) if in_loop else partial(backend.cell, cell)
-    state: State = tuple(draw(rows, shape.hidden) for _ in range(1 + kind.endswith("lstm")))
+    state: State = tuple(draw(rows, shape.hidden) for _ in range(kind.states))
     outputs: list[Tensor] = []
     for t in range(shape.steps):
         a, b = (draw(rows, len(cell.input_bias)) for _ in range(2))
-        state = step(a, b, state, draw.mask(rows, shape.hidden) if kind == "lstm" and t % 2 else None)
+        state = step(a, b, state, draw.mask(rows, shape.hidden) if kind.drops_candidates and t % 2 else None)
         outputs += state
     return outputs
 
 
-def _layer(kind: str, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+def _layer(kind: CellKind, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     cell, rows = _weights(draw, kind, shape.hidden), (shape.positions, shape.sentences)
     inputs, state_mask = draw(*rows, _INPUTS), draw.mask(shape.sentences, shape.hidden)
-    masks = draw.mask(*rows, shape.hidden) if kind == "lstm" else None
+    masks = draw.mask(*rows, shape.hidden) if kind.drops_candidates else None
     return backend.layer(cell, inputs), backend.layer(cell, inputs, state_mask, masks)
 
 
@@ -137,11 +138,11 @@ def primitives(kinds: Iterable[str]) -> list[Case]:
     cases += [Case("loop_weighted_sum", _weighted_sum), Case("tanh", _tanh)]
     for name, call in (("loop_mlp_scores", _scores), ("loop_mlp_attention", _attention)):
         cases += [Case(name, partial(call, False)), Case(f"{name} with a norm", partial(call, True))]
-    for kind in kinds:
+    for kind in map(CELLS.__getitem__, kinds):
         cases += [
-            Case(f"cell of {kind}", partial(_cell, kind, False)),
-            Case(f"loop_cell of {kind}", partial(_cell, kind, True)),
-            Case(f"layer of {kind}", partial(_layer, kind)),
+            Case(f"cell of {kind.name}", partial(_cell, kind, False)),
+            Case(f"loop_cell of {kind.name}", partial(_cell, kind, True)),
+            Case(f"layer of {kind.name}", partial(_layer, kind)),
         ]
     for_search = {"loop_shortlists": _shortlists, "log_softmax_": _log_softmax, "top": _top}
     return [*cases, Case("loss", _loss), *(Case(name, call, modes=[FROZEN]) for name, call in for_search.items())]

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from s2s.backends.reference import Backend
-from s2s.config.model import CELLS, ModelConfig
+from s2s.config.cells import CELLS
+from s2s.config.model import ModelConfig
 from s2s.data.batches import Batch
 from s2s.model.description import Description, Model
 from s2s.model.seq2seq import Seq2Seq
@@ -55,7 +56,7 @@ def _stand_in(description: Description, device: torch.device) -> Seq2Seq:
         scale = 0.2 if weight.dim() == 1 else 0.5 if name.startswith("embeddings.") else weight.shape[1] ** -0.5
         weight.copy_(draw.noise(*weight.shape) * scale + name.endswith((".gain", ".scale")))
     for cell in network.modules():
-        if isinstance(cell, Cell) and cell.kind == "rnn_relu":
+        if isinstance(cell, Cell) and cell.kind.activation == "relu":
             for weight in (*cell.input.parameters(), *cell.recurrent.parameters()):
                 weight.mul_(RELU_GAIN)
             cell.get_parameter("input.bias").copy_(clear_of_zero(draw.noise(cell.size)))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from s2s.config.cells import CELLS, CellKind
 from s2s.config.model import ModelConfig
 
 _CELLS = {
@@ -25,10 +26,10 @@ _DECODER = {"norm": "hidden_norm", "gated_output": "mapped_rnn_output", "gated_c
 _LEAVES = {"gain": "gamma", "offset": "beta", "scale": "wn_scale"}
 
 
-def _in_cell(name: str, kind: str) -> str:
+def _in_cell(name: str, kind: CellKind) -> str:
     maps = {"input": "i2h", "recurrent": "h2h"}
     match name.split("."):
-        case ["norms", block, leaf] if kind in ("lnglstm", "lnggru"):
+        case ["norms", block, leaf] if kind.norm == "gate":
             # In the per-gate cells Sockeye's names are crossed: `shift` is the gain.
             return {"g": "c", "c": "s", "n": "o"}.get(block, block) + ("_shift" if leaf == "gain" else "_scale")
         case ["norms", block, leaf]:
@@ -41,7 +42,7 @@ def _in_cell(name: str, kind: str) -> str:
 def sockeye_name(name: str, config: ModelConfig) -> str:
     for pattern, prefix in _CELLS.items():
         if match := re.match(pattern, name):
-            kind = "lnggru" if prefix == "cov_gru" else config.rnn_cell_type
+            kind = CELLS["lnggru"] if prefix == "cov_gru" else config.cell_kind
             return match.expand(prefix) + _in_cell(name[match.end() :], kind)
     *path, leaf = name.split(".")
     leaf = _LEAVES.get(leaf, leaf)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from s2s.backends.fused.layer import SUMMED
 from s2s.backends.fused.loss import chunk_rows
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import Batch
@@ -30,9 +29,9 @@ class MemoryEstimate(NamedTuple):
 def _per_step(cell: Cell, summed: bool) -> int:
     """What backward needs of one position: the input, the gates before their squashing, and the states."""
     gates, inputs = cell.input.weight.shape
-    if cell.kind.startswith("rnn_"):
+    if cell.kind.family == "rnn":
         return inputs + cell.size
-    return inputs + gates * (1 if summed and cell.kind in SUMMED else 2) + cell.size * cell.state_count
+    return inputs + gates * (1 if summed and cell.kind.sums_products else 2) + cell.size * cell.kind.states
 
 
 def _activations(network: Seq2Seq, dropout: DropoutConfig, batch: Batch) -> int:

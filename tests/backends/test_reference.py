@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from s2s.backends import Backend
 from s2s.backends.protocols import CellWeights
+from s2s.config.cells import CELLS
 from s2s.layers import dropout_mask
 
 MODULES = {
@@ -20,7 +21,7 @@ MODULES = {
 @pytest.mark.parametrize("kind", MODULES)
 def test_plain_layers_equal_torchs(kind):
     module, x = MODULES[kind](), torch.randn(6, 2, 3)
-    cell = CellWeights(kind, module.weight_ih_l0, module.bias_ih_l0, module.weight_hh_l0, module.bias_hh_l0, ())
+    cell = CellWeights(CELLS[kind], module.weight_ih_l0, module.bias_ih_l0, module.weight_hh_l0, module.bias_hh_l0, ())
     assert_close(Backend().layer(cell, x), module(x)[0])
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from s2s.backends.cuda.backend import CudaBackend
+from s2s.config.cells import CELLS
 from tests.backends.cuda.triton_kernels.cases import (
     KINDS,
     assert_near,
@@ -71,7 +72,7 @@ def test_a_graph_replays_the_kernels_on_new_inputs(kernels, device):
     lengths = torch.tensor([7, 1, 3, 4], device=device)
 
     def step():
-        h = kernels.cell_forward("lstm", a, a, old, None, None)[0]
+        h = kernels.cell_forward(CELLS["lstm"], a, a, old, None, None)[0]
         logits = kernels.attention_forward(keys, keys, lengths, h[:, None], packed)[0][:, 0]
         return kernels.cross_entropy(logits, lengths % 5, 0.1, True), logits
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from s2s.backends import Backend
 from s2s.backends.cuda.backend import CudaBackend, flatten_weights
-from s2s.config.model import CELLS
+from s2s.config.cells import CELLS
 from tests.backends.cuda.triton_kernels.cases import translations
 from tests.backends.fused.test_backend import SHAPES, loss_and_gradients
 from tests.conftest import LEARN

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from s2s.backends import Backend, FusedBackend
 from s2s.backends.comparison import differences
-from s2s.config.model import CELLS
+from s2s.config.cells import CELLS
 from s2s.errors import S2SError
 from s2s.selfcheck import fallback, whole_model
 from s2s.selfcheck.compare import MODES, Shape, compare

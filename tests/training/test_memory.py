@@ -8,7 +8,8 @@ import torch
 
 from s2s.backends import get_backend
 from s2s.backends.native.arena import Arena
-from s2s.config.model import CELLS, DropoutConfig
+from s2s.config.cells import CELLS
+from s2s.config.model import DropoutConfig
 from s2s.data.batches import without_waste
 from s2s.training.memory import count_memory
 from tests.helpers import random_batch, random_corpus, tiny_model, train, weights

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from s2s.backends.protocols import CellWeights
+from s2s.config.cells import CellKind
 
 KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 MAX_STEPS = 2**16 - 1  # cuDNN refuses more in one call
@@ -19,7 +20,7 @@ _setting = threading.Lock()
 
 @runtime_checkable
 class _Cell(Protocol):
-    kind: str
+    kind: CellKind
 
     def weights(self) -> CellWeights: ...
 
@@ -51,7 +52,7 @@ def flatten_weights(network: nn.Module) -> None:
     still runs, at the cost of a copy in each call. Addresses change, so do this before capturing a graph.
     """
     for module in network.modules():
-        if isinstance(module, _Cell) and module.kind in KINDS and not is_flat(cell := module.weights()):
+        if isinstance(module, _Cell) and module.kind.name in KINDS and not is_flat(cell := module.weights()):
             weights = _in_order(cell)
             for weight, copy in zip(weights, _flat_copies(weights, weights[0].dtype), strict=True):
                 weight.data = copy
@@ -121,6 +122,6 @@ def layer(cell: CellWeights, inputs: Tensor, dtype: torch.dtype) -> Tensor:
     steps, precision = steps_per_call(cell, x.shape[1]), "tf32" if dtype == torch.bfloat16 else "ieee"
     operands = [x.contiguous(), *weights]
     if torch.is_grad_enabled() and any(operand.requires_grad for operand in operands):
-        return _Layer.apply(cell.kind, steps, precision, *operands).to(inputs.dtype)
+        return _Layer.apply(cell.kind.name, steps, precision, *operands).to(inputs.dtype)
     with _products(precision):
-        return _run(cell.kind, steps, False, *operands).to(inputs.dtype)
+        return _run(cell.kind.name, steps, False, *operands).to(inputs.dtype)

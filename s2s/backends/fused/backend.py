@@ -12,6 +12,7 @@ from s2s.backends.fused.layer import Layer
 from s2s.backends.fused.matrices import Matrix, OneDnnMatrix, unless_onednn_refuses
 from s2s.backends.protocols import Attender, CellMap, CellWeights, Kernels, Loss, Map, Norm, Scorer, Shortlisted, State
 from s2s.backends.reference import Backend
+from s2s.config.cells import CellKind
 
 
 class FusedBackend(Backend):
@@ -68,21 +69,28 @@ class FusedBackend(Backend):
             return super().loop_mlp_attention(keys, values, lengths, vector, norm)
         return kernel_loops.MlpAttentionLoop(self.kernels, keys, values, lengths, vector, norm).bind()
 
+    def kernels_for(self, kind: CellKind) -> Kernels | None:
+        return self.kernels if self.kernels and kind.name in self.kernels.cell_kinds else None
+
     def loop_cell(self, cell: CellWeights) -> CellMap:
-        if not self.kernels or cell.kind.startswith("rnn_"):
+        kernels = self.kernels_for(cell.kind)
+        if not kernels:
             return super().loop_cell(cell)
-        step = kernel_loops.CellLoop(self.kernels, cell).bind()
+        step = kernel_loops.CellLoop(kernels, cell).bind()
         return lambda a, b, state, mask: step(a, b, state[-1], mask)
 
     def cell(self, cell: CellWeights, a: Tensor, b: Tensor, state: State, mask: Tensor | None = None) -> State:
+        if cell.kind.name not in cells.KINDS:
+            return super().cell(cell, a, b, state, mask)
         return cells.step(cell.kind, a, b, state, mask, cell.norms)
 
     def layer(
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
-        if self.kernels or cell.kind.startswith("rnn_"):
-            return Layer(cell.kind, self.kernels, self.matrix, state_mask, masks)(cell, inputs)
-        plain = cell.kind == "lstm" and state_mask is None and masks is None
+        kernels = self.kernels_for(cell.kind)
+        if kernels or cell.kind.name in cells.UNGATED_KINDS:
+            return Layer(cell.kind, kernels, self.matrix, state_mask, masks)(cell, inputs)
+        plain = cell.kind.name == "lstm" and state_mask is None and masks is None
         if not (plain and inputs.is_cpu and self.dtype == torch.float32):
             return super().layer(cell, inputs, state_mask, masks)
         # torch hands a whole LSTM layer to oneDNN; for its other cells it only loops.

@@ -11,8 +11,14 @@ from torch import Tensor
 
 from s2s.backends.protocols import Norm, State
 from s2s.backends.reference import NORM_EPSILON
+from s2s.config.cells import CellKind
 
 aten = torch.ops.aten
+
+# The kinds that `step` supports. The ungated ones are a single operator each way, and need no kernel.
+GATED_KINDS = ("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru")
+UNGATED_KINDS = ("rnn_tanh", "rnn_relu")
+KINDS = GATED_KINDS + UNGATED_KINDS
 
 
 def tanh_(x: Tensor) -> Tensor:
@@ -46,10 +52,10 @@ def norm_backward(dy: Tensor, norm: Norm, kept: list[Tensor]) -> tuple[Tensor, l
 
 
 def _lstm_forward(
-    kind: str, a: Tensor, b: Tensor, c: Tensor, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+    kind: CellKind, a: Tensor, b: Tensor, c: Tensor, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
 ) -> State:
-    gates = norm_forward(a, norms[0], kept).add_(norm_forward(b, norms[1], kept)) if kind == "lnlstm" else a + b
-    if kind == "lnglstm":
+    gates = norm_forward(a, norms[0], kept).add_(norm_forward(b, norms[1], kept)) if kind.norm == "whole" else a + b
+    if kind.norm == "gate":
         gates = norm_forward(gates, norms[0], kept)
     # One sigmoid serves all four blocks, since tanh(g) = 2 * sigmoid(2 * g) - 1.
     i, f, g, o = gates.chunk(4, -1)
@@ -66,7 +72,7 @@ def _lstm_forward(
 
 
 def _lstm_backward(
-    kind: str, grads: State, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+    kind: CellKind, grads: State, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
 ) -> list[Tensor]:
     dh, dnew_c = grads
     squashed, o = kept.pop(), kept.pop()
@@ -86,34 +92,34 @@ def _lstm_backward(
     torch.mul(dh, squashed, out=do)
     aten.sigmoid_backward.grad_input(dgates, gates, grad_input=dgates)
     dc.mul_(f)
-    if kind == "lnlstm":
+    if kind.norm == "whole":
         db, drecurrent = norm_backward(dgates, norms[1], kept)
         da, dinput = norm_backward(dgates, norms[0], kept)
         return [da, db, dc, *dinput, *drecurrent, *dnorms]
-    if kind == "lnglstm":
+    if kind.norm == "gate":
         dgates, dblocks = norm_backward(dgates, norms[0], kept)
         dnorms = dblocks + dnorms
     return [dgates, dgates, dc, *dnorms]
 
 
 def _gru_forward(
-    kind: str, a: Tensor, b: Tensor, h: Tensor, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+    kind: CellKind, a: Tensor, b: Tensor, h: Tensor, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
 ) -> State:
-    if kind == "lngru":
+    if kind.norm == "whole":
         a, b = norm_forward(a, norms[0], kept), norm_forward(b, norms[1], kept)
     split = 2 * h.shape[-1]
     gates, b_n = a[:, :split] + b[:, :split], b[:, split:].contiguous()
-    if kind == "lnggru":
+    if kind.norm == "gate":
         gates = norm_forward(gates, norms[0], kept)
     r, z = gates.sigmoid_().chunk(2, -1)
     n = torch.addcmul(a[:, split:], r, b_n)
-    n = tanh_(norm_forward(n, norms[1], kept) if kind == "lnggru" else n)
+    n = tanh_(norm_forward(n, norms[1], kept) if kind.norm == "gate" else n)
     kept += [gates, b_n, n, h]
     return (torch.lerp(n, h, z),)
 
 
 def _gru_backward(
-    kind: str, grads: State, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+    kind: CellKind, grads: State, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
 ) -> list[Tensor]:
     (dnew_h,) = grads
     h, n, b_n, gates = kept.pop(), kept.pop(), kept.pop(), kept.pop()
@@ -121,22 +127,26 @@ def _gru_backward(
     dh = dnew_h * z
     dn = aten.tanh_backward(dnew_h - dh, n)
     dnorms: list[Tensor] = []
-    if kind == "lnggru":
+    if kind.norm == "gate":
         dn, dnorms = norm_backward(dn, norms[1], kept)
     dgates = torch.empty_like(gates)
     dr, dz = dgates.chunk(2, -1)
     torch.mul(dn, b_n, out=dr)
     torch.sub(h, n, out=dz).mul_(dnew_h)
     aten.sigmoid_backward.grad_input(dgates, gates, grad_input=dgates)
-    if kind == "lnggru":
+    if kind.norm == "gate":
         dgates, dblocks = norm_backward(dgates, norms[0], kept)
         dnorms = dblocks + dnorms
     da, db = torch.cat([dgates, dn], -1), torch.cat([dgates, dn * r], -1)
-    if kind == "lngru":
+    if kind.norm == "whole":
         db, drecurrent = norm_backward(db, norms[1], kept)
         da, dinput = norm_backward(da, norms[0], kept)
         dnorms = dinput + drecurrent
     return [da, db, dh, *dnorms]
+
+
+_FORWARD = {"lstm": _lstm_forward, "gru": _gru_forward}
+_BACKWARD = {"lstm": _lstm_backward, "gru": _gru_backward}
 
 
 def _pairs(flat: Sequence[Tensor]) -> list[Norm]:
@@ -145,10 +155,13 @@ def _pairs(flat: Sequence[Tensor]) -> list[Norm]:
 
 class _Cell(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, kind: str, mask: Tensor | None, a: Tensor, b: Tensor, old: Tensor, *norms: Tensor) -> State:
+    def forward(
+        ctx: Any, kind: CellKind, mask: Tensor | None, a: Tensor, b: Tensor, old: Tensor, *norms: Tensor
+    ) -> State:
         kept: list[Tensor] = []
-        state = (_lstm_forward if kind.endswith("lstm") else _gru_forward)(kind, a, b, old, mask, _pairs(norms), kept)
-        ctx.kind, ctx.norm_count = kind, len(norms)
+        state = _FORWARD[kind.family](kind, a, b, old, mask, _pairs(norms), kept)
+        ctx.kind = kind
+        ctx.norm_count = len(norms)
         ctx.save_for_backward(mask, *norms, *kept)
         return state
 
@@ -156,14 +169,13 @@ class _Cell(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         mask, *rest = ctx.saved_tensors
         norms, kept = _pairs(rest[: ctx.norm_count]), rest[ctx.norm_count :]
-        backward = _lstm_backward if ctx.kind.endswith("lstm") else _gru_backward
-        return None, None, *backward(ctx.kind, grads, mask, norms, kept)
+        return None, None, *_BACKWARD[ctx.kind.family](ctx.kind, grads, mask, norms, kept)
 
 
-def step(kind: str, a: Tensor, b: Tensor, state: State, mask: Tensor | None, norms: Sequence[Norm]) -> State:
-    if kind.startswith("rnn_"):  # autograd's own backward keeps only the output, and is a single operation
-        return ((a + b).tanh_() if kind == "rnn_tanh" else (a + b).relu_(),)
+def step(kind: CellKind, a: Tensor, b: Tensor, state: State, mask: Tensor | None, norms: Sequence[Norm]) -> State:
+    if kind.family == "rnn":  # autograd's own backward keeps only the output, and is a single operation
+        return ((a + b).tanh_() if kind.activation == "tanh" else (a + b).relu_(),)
     old = state[-1]  # an LSTM's c, a GRU's h
     if not torch.is_grad_enabled():
-        return (_lstm_forward if kind.endswith("lstm") else _gru_forward)(kind, a, b, old, mask, norms, [])
+        return _FORWARD[kind.family](kind, a, b, old, mask, norms, [])
     return _Cell.apply(kind, mask, a, b, old, *(tensor for norm in norms for tensor in norm))

@@ -9,23 +9,28 @@ from torch import Tensor
 from s2s.backends.fused.loops import joined
 from s2s.backends.fused.matrices import Matrix
 from s2s.backends.protocols import CellWeights, Kernels, new_totals, pack_norms
-
-SUMMED = ("lstm", "lnglstm", "rnn_tanh", "rnn_relu")  # they see only a + b, so b is added into a and not kept
+from s2s.config.cells import CellKind
 
 
 class Layer:
-    """One call of `Backend.layer`. The rnn_* kinds need no kernels."""
+    """One call of `Backend.layer`: of a kind that the kernels run, or without kernels of an ungated one.
+
+    For a kind that sums its products, b is added into a and not kept.
+    """
 
     def __init__(
         self,
-        kind: str,
+        kind: CellKind,
         kernels: Kernels | None,
         matrix: Callable[[Tensor], Matrix],
         state_mask: Tensor | None,
         masks: Tensor | None,
     ) -> None:
-        self.kind, self.kernels, self.matrix = kind, None if kind.startswith("rnn_") else kernels, matrix
-        self.state_mask, self.masks = state_mask, masks
+        self.kind = kind
+        self.kernels = kernels
+        self.matrix = matrix
+        self.state_mask = state_mask
+        self.masks = masks
 
     def __call__(self, cell: CellWeights, inputs: Tensor) -> Tensor:
         given = inputs, *cell[1:5], pack_norms(cell.norms)
@@ -41,7 +46,8 @@ class Layer:
         """With kernels, each step's a, b and old state go to `kept`."""
         inputs, input_weight, input_bias, weight, bias, norms = given
         steps, rows, _ = inputs.shape
-        summed, recurrent = self.kind in SUMMED, self.matrix(weight)
+        summed = self.kind.sums_products
+        recurrent = self.matrix(weight)
         mapped = self.matrix(input_weight).times(inputs.flatten(0, 1), input_bias + bias if summed else input_bias)
         mapped = mapped.view(steps, rows, -1)
         old, outputs = inputs.new_zeros(rows, weight.shape[1]), list[Tensor]()
@@ -49,13 +55,13 @@ class Layer:
         for t, a in enumerate(mapped.unbind()):
             if outputs:
                 h = self._masked(outputs[-1])
-                old = old if self.kind.endswith("lstm") else h
+                old = old if self.kind.family == "lstm" else h
                 if summed:
                     recurrent.times(h, a, a)
                 else:
                     b = recurrent.times(h, bias)
             if not self.kernels:
-                outputs.append(a.tanh_() if self.kind == "rnn_tanh" else a.relu_())
+                outputs.append(a.tanh_() if self.kind.activation == "tanh" else a.relu_())
                 continue
             if kept is not None:
                 kept += [a, b, old]
@@ -67,7 +73,9 @@ class Layer:
     def backward(self, grad: Tensor, wanted: tuple[bool, ...], *saved: Any) -> list[Tensor | None]:
         outputs, inputs, input_weight, input_bias, weight, bias, norms, *kept = saved
         steps, rows, size = outputs.shape
-        summed, first, recurrent = self.kind in SUMMED, self.matrix(input_weight), self.matrix(weight)
+        summed = self.kind.sums_products
+        first = self.matrix(input_weight)
+        recurrent = self.matrix(weight)
         dinputs = inputs.new_empty(inputs.shape) if wanted[0] else None
         dinput_weight, dweight, carried, dc = None, None, None, None
         dinput_bias, dbias = torch.zeros_like(input_bias), torch.zeros_like(bias)
@@ -78,14 +86,14 @@ class Layer:
             if self.kernels:
                 a, b, old = kept[3 * t : 3 * t + 3]
                 da, db, dold = self.kernels.cell_backward(self.kind, a, b, old, self._mask(t), norms, dh, dc, totals)
-                dc = dold if self.kind.endswith("lstm") else None
-            elif self.kind == "rnn_tanh":
+                dc = dold if self.kind.family == "lstm" else None
+            elif self.kind.activation == "tanh":
                 da = db = torch.ops.aten.tanh_backward(dh, outputs[t])
             else:
                 da = db = torch.ops.aten.threshold_backward(dh, outputs[t], 0)
             if t:
                 carried = recurrent.back(db)
-                carried = self._masked(carried.add_(dold) if self.kind.endswith("gru") else carried)
+                carried = self._masked(carried.add_(dold) if self.kind.family == "gru" else carried)
             das.insert(0, da)
             dbs.insert(0, db)
             if t and len(das) * rows < first.ROWS:

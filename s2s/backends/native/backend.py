@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from s2s.backends.fused.backend import FusedBackend
-from s2s.backends.fused.layer import SUMMED
 from s2s.backends.fused.matrices import Matrix
 from s2s.backends.native import loops
 from s2s.backends.native.arena import Arena
@@ -17,6 +16,7 @@ from s2s.backends.native.library import Library, cpu_description, load_library
 from s2s.backends.native.tape import Runtime
 from s2s.backends.protocols import CellMap, CellWeights, DecoderPlan, Shortlisted, WholeDecoder
 from s2s.backends.reference import Backend
+from s2s.config.cells import CellKind
 
 
 def has_amx() -> bool:
@@ -67,8 +67,8 @@ class NativeBackend(FusedBackend):
             return NativeMatrix(weight, self.run, FP32 if self.dtype == torch.float32 else BF16)
         return Matrix(weight, self.dtype)
 
-    def _runtime(self, kind: str) -> Runtime | None:
-        usable = self._has_products() and not kind.startswith("rnn_")
+    def _runtime(self, kind: CellKind) -> Runtime | None:
+        usable = self._has_products() and self.kernels_for(kind)
         return Runtime(self.run, self.matrix, self.arena) if usable else None
 
     def layer(
@@ -85,7 +85,7 @@ class NativeBackend(FusedBackend):
 
     def loop_cell(self, cell: CellWeights) -> CellMap:
         step = super().loop_cell(cell)
-        if cell.kind not in SUMMED or cell.kind.startswith("rnn_") or not torch.is_grad_enabled():
+        if not (self.kernels_for(cell.kind) and cell.kind.sums_products and torch.is_grad_enabled()):
             return step
         return lambda a, b, state, mask: step(a + b, _zeros(a.shape), state, mask)  # backward keeps one tensor less
 

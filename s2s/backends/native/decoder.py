@@ -8,6 +8,7 @@ from torch import Tensor
 
 from s2s.backends.native.arena import empty
 from s2s.backends.native.backward import Value
+from s2s.backends.native.kernels import TANH_CODE
 from s2s.backends.native.loops import Carried, PackedCell, run_loop
 from s2s.backends.native.pool import NativeBeamPool, Recorded
 from s2s.backends.native.program import width
@@ -44,7 +45,7 @@ class NativeDecoder:
                 attended, weights = tape.attention(query, *sources[:3], self.scorer, owners)
                 context.append(attended)
         top = tape.product(tape.join([x, *context], top_masks), plan.top_weight, plan.top_bias)
-        tape.cell("tanh", [top], None, None, self.top_norm, [output[1]])
+        tape.cell(TANH_CODE, [top], None, None, self.top_norm, [output[1]])
         return weights
 
     def follow(self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None) -> Tensor:
@@ -100,7 +101,7 @@ class NativeDecoder:
             empty(plan.slots, plan.positions, width(self.scorer)),
             empty(plan.slots, plan.positions, self.size),
             torch.zeros(plan.slots, dtype=torch.int64, device="cpu"),
-            [(embeddings.new_zeros(()),) * cell.state_count for cell in self.cells],
+            [(embeddings.new_zeros(()),) * cell.kind.states for cell in self.cells],
             empty(plan.slots, suffix) if suffix else None,
         )
         sources, x, _ = self._search_step(tape, blank, embeddings, picks)

@@ -1,6 +1,7 @@
 """`Kernels` and `Matrix` on the C library."""
 
 import functools
+from collections.abc import Collection
 
 import torch
 import torch.nn.functional as F
@@ -10,9 +11,12 @@ from s2s.backends.fused.matrices import Matrix
 from s2s.backends.native.arena import empty
 from s2s.backends.native.library import Library
 from s2s.backends.protocols import State
+from s2s.config.cells import CellKind
 
 FP32, BF16, INT8 = 1, 2, 4  # values in a 32-bit word
-KINDS = {kind: k for k, kind in enumerate(("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru", "tanh"))}  # cells.c
+# The cell kernel's numbers, as in cells.c. It also runs the decoder's tanh layer.
+CELL_CODES = {"lstm": 0, "lnlstm": 1, "lnglstm": 2, "gru": 3, "lngru": 4, "lnggru": 5}
+TANH_CODE = 6
 
 
 def checked(x: Tensor) -> Tensor:
@@ -23,25 +27,29 @@ def checked(x: Tensor) -> Tensor:
 
 class NativeKernels:
     name = "C"
+    cell_kinds: Collection[str] = tuple(CELL_CODES)
     rows_per_total = 8  # CELL_ROWS in cells.c
 
     def __init__(self, library: Library) -> None:
         self.run = library
 
-    def _cell(self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, *rest: Tensor | None) -> None:
+    def _cell(
+        self, kind: CellKind, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, *rest: Tensor | None
+    ) -> None:
         count = 0 if rest[0] is None else rest[0].numel()
-        self.run("cell", KINDS[kind], *old.shape, count, checked(a), b, old, mask, *rest)
+        self.run("cell", CELL_CODES[kind.name], *old.shape, count, checked(a), b, old, mask, *rest)
 
     def cell_forward(
-        self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
+        self, kind: CellKind, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
     ) -> State:
-        h, c = torch.empty_like(old), torch.empty_like(old) if kind.endswith("lstm") else None
+        h = torch.empty_like(old)
+        c = torch.empty_like(old) if kind.states == 2 else None
         self._cell(kind, a, b, old, mask, norms, h, c, *[None] * 6)
         return (h,) if c is None else (h, c)
 
     def cell_backward(
         self,
-        kind: str,
+        kind: CellKind,
         a: Tensor,
         b: Tensor,
         old: Tensor,
@@ -52,7 +60,7 @@ class NativeKernels:
         totals: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         da, dold = torch.empty_like(a), torch.empty_like(old)
-        db = da if kind in ("lstm", "lnglstm") else torch.empty_like(b)
+        db = da if kind.sums_products else torch.empty_like(b)
         self._cell(kind, a, b, old, mask, norms, None, None, dh, dc, da, db, dold, totals)
         return da, db, dold
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from s2s.backends.fused.layer import SUMMED
 from s2s.backends.native.backward import Backward, Value
+from s2s.backends.native.kernels import CELL_CODES
 from s2s.backends.native.program import width
 from s2s.backends.native.tape import Runtime, Tape
 from s2s.backends.protocols import CellWeights, LayerMasks, pack_norms
+from s2s.config.cells import CellKind
 
 Recorder = Callable[[Tape], Value]  # records a step, and returns its output, which is a kept state
 Carried = tuple[Value, Value]  # before a step, and after it
@@ -54,7 +55,7 @@ def run_loop(runtime: Runtime, steps: int, rows: int, record: Recorder, given: I
 class PackedCell(NamedTuple):
     """A kind that sees only the sum of its products has one bias, and the second product is added into the first."""
 
-    kind: str
+    kind: CellKind
     input_weight: Tensor
     input_bias: Tensor
     recurrent_weight: Tensor
@@ -64,12 +65,8 @@ class PackedCell(NamedTuple):
     @classmethod
     def of(cls, cell: CellWeights) -> "PackedCell":
         first, second = cell.input_bias, cell.recurrent_bias
-        bias, other = (first + second, None) if cell.kind in SUMMED else (first, second)
+        bias, other = (first + second, None) if cell.kind.sums_products else (first, second)
         return cls(cell.kind, cell.input_weight, bias, cell.recurrent_weight, other, pack_norms(cell.norms))
-
-    @property
-    def state_count(self) -> int:
-        return 2 if self.kind.endswith("lstm") else 1
 
     def record(self, tape: Tape, a: Value, state: Sequence[Carried], masks: LayerMasks, first: int = 0) -> Value:
         """From the input's product. Before step `first` the state is 0."""
@@ -79,7 +76,9 @@ class PackedCell(NamedTuple):
         else:
             products = [a, tape.product(h, self.recurrent_weight, self.recurrent_bias)]
         old = state[1][0] if len(state) > 1 else h
-        tape.cell(self.kind, products, old, masks.candidates, self.norms, [after for _, after in state])
+        tape.cell(
+            CELL_CODES[self.kind.name], products, old, masks.candidates, self.norms, [after for _, after in state]
+        )
         return state[0][1]
 
 
@@ -90,7 +89,7 @@ def layer(
     cell, size = PackedCell.of(weights), width(weights.recurrent_weight)
 
     def record(tape: Tape) -> Value:
-        state = [tape.state(size, None, kept=not k) for k in range(cell.state_count)]
+        state = [tape.state(size, None, kept=not k) for k in range(cell.kind.states)]
         a = tape.product_ahead(inputs, cell.input_weight, cell.input_bias)
         return cell.record(tape, a, state, LayerMasks(None, state_mask, masks), first=1)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from s2s.backends.fused.matrices import Matrix
 from s2s.backends.native.arena import Arena, empty
 from s2s.backends.native.backward import Backward, Gradient, Operation, Value
-from s2s.backends.native.kernels import KINDS, NativeKernels, NativeMatrix, checked
+from s2s.backends.native.kernels import NativeKernels, NativeMatrix, checked
 from s2s.backends.native.library import Library
 from s2s.backends.native.program import Moving, Program, at, width
 
@@ -148,16 +148,16 @@ class Tape:
 
     def cell(
         self,
-        kind: str,
+        code: int,
         products: Sequence[Value],
         old: Value | None,
         mask: Tensor | None,
         norms: Tensor | None,
         new: Sequence[Value],
     ) -> None:
-        """As `Kernels.cell_forward`, of one product or two, into the `new` state."""
+        """As `Kernels.cell_forward`, of one product or two, into the `new` state. `code` names the kind to C."""
         a, b = at(products[0].data), at(products[1].data) if len(products) > 1 else None
-        sizes = KINDS[kind], self.program.rows, width(new[0].data), width(norms)
+        sizes = code, self.program.rows, width(new[0].data), width(norms)
         given = *sizes, a, b, at(old.data) if old else None, None if mask is None else at(checked(mask)), norms
         self.program.add("cell", *given, *(at(part.data) for part in new))
 

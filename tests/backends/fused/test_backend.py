@@ -7,7 +7,8 @@ from torch.testing import assert_close
 from s2s.backends import Backend, FusedBackend
 from s2s.backends.fused import loss
 from s2s.backends.fused.matrices import Matrix, OneDnnMatrix
-from s2s.config.model import CELLS, DropoutConfig
+from s2s.config.cells import CELLS
+from s2s.config.model import DropoutConfig
 from s2s.rnn import Cell
 from tests.helpers import random_batch, tiny_model
 from tests.variety import ARCHITECTURES

@@ -10,8 +10,9 @@ from s2s.backends import Backend, FusedBackend, get_backend
 from s2s.backends.fused import loss
 from s2s.backends.fused.matrices import Matrix
 from s2s.backends.native import library as building
-from s2s.backends.native.kernels import BF16, FP32, INT8, NativeMatrix
-from s2s.config.model import CELLS, DropoutConfig
+from s2s.backends.native.kernels import BF16, FP32, INT8, NativeKernels, NativeMatrix
+from s2s.config.cells import CELLS
+from s2s.config.model import DropoutConfig
 from tests.backends.fused.test_backend import SHAPES, assert_backends_agree, loss_and_gradients
 from tests.helpers import random_batch, tiny_model
 from tests.variety import ARCHITECTURES
@@ -114,7 +115,7 @@ def test_narrow_products_stay_near_the_reference(name, precision):
         assert 0 < (fused - exact).norm() < 3 * (narrow - exact).norm()
 
 
-@pytest.mark.parametrize("cell", CELLS[:6])
+@pytest.mark.parametrize("cell", NativeKernels.cell_kinds)
 def test_huge_inputs_stay_finite_and_nan_is_not_hidden(native, cell):
     network, batch = tiny_model(**ARCHITECTURES[cell]).network, random_batch(SHAPES[0], 0)
     with torch.no_grad():

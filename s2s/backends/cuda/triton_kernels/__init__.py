@@ -5,6 +5,7 @@ so batches of every shape share one compilation. There is no tuning, no atomic o
 device: a call gives the same bits every time, and can be captured in a graph.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -13,15 +14,7 @@ from torch import Tensor
 
 from s2s.backends.cuda.triton_kernels import attention, cells, loss
 from s2s.backends.protocols import State
-
-_GATES_AND_NORM = {
-    "lstm": (4, "none"),
-    "lnlstm": (4, "whole"),
-    "lnglstm": (4, "gate"),
-    "gru": (3, "none"),
-    "lngru": (3, "whole"),
-    "lnggru": (3, "gate"),
-}
+from s2s.config.cells import CellKind
 
 
 def _block(size: int, most: int) -> int:
@@ -36,6 +29,7 @@ class TritonKernels:
     """Where an operand is absent, the kernel gets a flag, and in its place some tensor that it does not touch."""
 
     name = "Triton"
+    cell_kinds: Collection[str] = ("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru")
     rows_per_total = 1
 
     # The most elements in a block, which has to fit in registers. Longer rows are read in several.
@@ -51,23 +45,22 @@ class TritonKernels:
     def _launch_cell(
         self,
         kernel: triton.JITFunction,
-        kind: str,
+        kind: CellKind,
         inputs: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
         others: list[Tensor | None],
         **flags: bool,
     ) -> None:
         old, mask, norms = inputs[2:]
-        gates, norm = _GATES_AND_NORM[kind]
         block = _block(old.shape[1], self.CELL_UNITS)
         self.launch(
             kernel,
             len(old),
             *(old if tensor is None else tensor for tensor in (*inputs, *others)),
             **flags,
-            GATES=gates,
-            NORM=norm,
+            GATES=kind.gates,
+            NORM=kind.norm,
             MASKED=mask is not None,
-            INNER=kind in ("lnlstm", "lnglstm", "lnggru"),
+            INNER=kind.norm == "gate" or (kind.norm == "whole" and kind.family == "lstm"),
             P=0 if norms is None else len(norms),
             H=old.shape[1],
             BLOCK=block,
@@ -75,15 +68,16 @@ class TritonKernels:
         )
 
     def cell_forward(
-        self, kind: str, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
+        self, kind: CellKind, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
     ) -> State:
-        h, c = torch.empty_like(old), torch.empty_like(old) if kind.endswith("lstm") else None
+        h = torch.empty_like(old)
+        c = torch.empty_like(old) if kind.states == 2 else None
         self._launch_cell(cells.forward, kind, (a, b, old, mask, norms), [h, c])
         return (h,) if c is None else (h, c)
 
     def cell_backward(
         self,
-        kind: str,
+        kind: CellKind,
         a: Tensor,
         b: Tensor,
         old: Tensor,
@@ -94,7 +88,7 @@ class TritonKernels:
         totals: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         assert (norms is None) == (totals is None)
-        alike = kind in ("lstm", "lnglstm") and a.dtype == b.dtype
+        alike = kind.sums_products and a.dtype == b.dtype
         da, dold = torch.empty_like(a), torch.empty_like(old)
         db = da if alike else torch.empty_like(b)
         inputs, others = (a, b, old, mask, norms), [dh, dc, totals, da, db, dold]

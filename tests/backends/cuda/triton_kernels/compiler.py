@@ -52,7 +52,7 @@ def call_each(kernels, dtype, size, rows, positions):
         weights = Cell(kind, 1, size).weights()
         a, old = torch.empty(rows, len(weights.input_bias), dtype=dtype), torch.empty(rows, size)
         norms, lstm = pack_norms(weights.norms), kind.endswith("lstm")
-        given = kind, a, a, old, old if lstm else None, norms
+        given = weights.kind, a, a, old, old if lstm else None, norms
         kernels.cell_forward(*given)
         kernels.cell_backward(*given, old, old if lstm else None, None if norms is None else norms.repeat(rows, 1))
     keys, lengths = torch.empty(rows, positions, size), torch.ones(rows + 1, dtype=torch.int64)[rows % 2 :][:rows]
