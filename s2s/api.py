@@ -11,9 +11,8 @@ import torch
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
 from s2s.config.kinds import integer, many, shown
-from s2s.config.options import Options, require, suggestion
+from s2s.config.options import Options, refusal, require, suggestion
 from s2s.config.search import ScoringConfig, SearchConfig
-from s2s.errors import InputError
 from s2s.inference.inputs import from_fields, from_text, strings
 from s2s.inference.loading import load_ensemble
 from s2s.inference.results import Request, Score, Translation
@@ -30,14 +29,14 @@ def _options(group: type[Group], given: Mapping[str, Any]) -> Group:
     declared, values = group.declared(), {}
     for key, value in given.items():
         name = "sample" if key == "top_k" else key
-        require(name in declared, f"unknown option {shown(key)}; {suggestion(key, declared, 'see docs/python.md')}")
+        require(name in declared, f"unknown option {shown(key)}", suggestion(key, declared, "see docs/python.md"))
         bare = declared[name].bare
         values[name] = (bare if value else None) if isinstance(value, bool) and bare is not None else value
     return group.build(values)
 
 
 def _as_list(lines: Iterable[Any], name: str) -> list[Any]:
-    require(not isinstance(lines, str | bytes | Mapping), f"{name} must be a list of lines; wrap a single one in []")
+    require(not isinstance(lines, str | bytes | Mapping), f"{name} must be a list of lines", "wrap a single one in []")
     return list(lines)
 
 
@@ -55,8 +54,13 @@ class Translator:
         try:
             numbers = many(integer()).convert(checkpoints)
         except ValueError as error:
-            raise InputError(f"checkpoints: {error}") from None
-        require(folders and len(numbers) in (0, len(folders)), "name a model folder, and one checkpoint each or none")
+            raise refusal("checkpoints", error) from None
+        require(folders, "there is no model", "name a model folder")
+        require(
+            len(numbers) in (0, len(folders)),
+            f"{len(numbers)} checkpoints for {len(folders)} models",
+            "give one checkpoint each or none",
+        )
         config = _options(DeviceConfig, options)
         if config.threads:
             torch.set_num_threads(config.threads)
@@ -91,7 +95,7 @@ class Translator:
         """
         scoring = ScoringPipeline(self._ensemble, _options(ScoringConfig, options), attention)
         lines, outputs = _as_list(sources, "sources"), _as_list(targets, "targets")
-        require(len(lines) == len(outputs), f"{len(lines)} sources but {len(outputs)} targets; give one for each")
+        require(len(lines) == len(outputs), f"{len(lines)} sources but {len(outputs)} targets", "give one for each")
         items = []
         for number, (line, target) in enumerate(zip(lines, outputs, strict=True), 1):
             strings([target] if isinstance(target, str) else target, f"target {number}")

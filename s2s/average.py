@@ -38,11 +38,13 @@ def _chosen_files(config: AverageConfig) -> list[Path]:
     if len(config.inputs) > 1 or not folder.is_dir():
         return [Path(name) for name in config.inputs]
     values = read_metric(folder, config.metric)
-    require(values, f"{folder / 'metrics'} has no {config.metric}-val; choose another --metric")
+    require(values, f"{folder / 'metrics'} has no {config.metric}-val", "choose another --metric")
     wanted = preference(values, config.metric, config.strategy)
     present = [number for number in wanted if params_path(folder, number).exists()]
     require(
-        present, f"the files of checkpoints {wanted[: config.n]} are gone from {folder}; name parameter files instead"
+        present,
+        f"the files of checkpoints {wanted[: config.n]} are gone from {folder}",
+        "name parameter files instead",
     )
     if gone := [number for number in wanted[: config.n] if number not in present]:
         logger.warning("The files of checkpoints %s are gone; a higher --keep-last-params keeps more", gone)
@@ -64,7 +66,8 @@ def _average(given: dict[str, Any]) -> None:
         weights = read_weights(path)
         require(
             {name: w.shape for name, w in weights.items()} == {name: t.shape for name, t in totals.items()},
-            f"{path} and {first} hold different parameters; average checkpoints of one model",
+            f"{path} and {first} hold different parameters",
+            "average checkpoints of one model",
         )
         for name, weight in weights.items():
             totals[name] += weight

@@ -69,7 +69,8 @@ def write_description(folder: Path, description: Description) -> None:
 def _section(group: type[Options], values: dict[str, Any]) -> Any:
     """Every key must be there: a default in place of a lost one would be a wrong model."""
     odd = values.keys() ^ group.declared().keys()
-    require(not odd, f"the key {min(odd, default='')} is unknown or missing")
+    if odd:
+        raise ValueError(f"the key {min(odd)} is unknown or missing")
     return group.build(values)
 
 
@@ -78,9 +79,9 @@ def read_description(folder: Path) -> Description:
         return sockeye.read_description(folder)
     path = folder / CONFIG
     problem = f"it has no {CONFIG}" if folder.is_dir() else "there is no such folder"
-    require(path.exists(), f"{folder} is not a model folder ({problem}); name the --output of a training run")
+    require(path.exists(), f"{folder} is not a model folder ({problem})", "name the --output of a training run")
     config = read_yaml(path)
-    require(config.get("format") == FORMAT, f"{path} is not the config of an s2s model; restore it from a copy")
+    require(config.get("format") == FORMAT, f"{path} is not the config of an s2s model", "restore it from a copy")
     try:
         version = COUNT.convert(config["version"])
         if version <= VERSION:
@@ -88,8 +89,8 @@ def read_description(folder: Path) -> Description:
             lengths, factors = _section(LengthConfig, config["lengths"]), integer().convert(config["source_factors"])
     except (KeyError, ValueError, AttributeError, InputError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"{path} is damaged ({problem}); restore it from a copy") from None
-    require(version <= VERSION, f"{folder} has format version {version}, from a later s2s; upgrade s2s")
+        raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None
+    require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
     return Description(model, lengths, Codec.load(folder, text, factors))
 
 
@@ -118,8 +119,8 @@ def match_weights(
         found[name] = left.pop(stored)
         require(
             found[name].shape == parameter.shape,
-            f"{path}: {stored} has shape {tuple(found[name].shape)} where the model needs "
-            f"{tuple(parameter.shape)}; {cure}",
+            f"{path}: {stored} has shape {tuple(found[name].shape)} where the model needs {tuple(parameter.shape)}",
+            cure,
         )
     return found, missing, list(left)
 
@@ -130,13 +131,13 @@ def load_model(folder: Path, checkpoint: int | None = None, device: torch.device
     if not path.exists():
         numbers = [number for number in saved_checkpoints(folder) if number]
         cure = f"pick one of the checkpoints {numbers[-10:]}" if numbers else "wait for training's first checkpoint"
-        raise InputError(f"{path} does not exist; {cure}")
+        raise InputError(f"{path} does not exist", cure)
     with torch.device("meta"):  # a config that claims a huge model must not allocate it
         network = description.build()
     cure = "the weights, config and vocabularies must come from one model"
     found, missing, unused = match_weights(network, read_weights(path), path, cure)
-    require(not missing, f"{path} lacks {', '.join(missing[:3])}; {cure}")
-    require(not unused, f"{path} holds {', '.join(unused[:3])}, which its config does not call for; {cure}")
+    require(not missing, f"{path} lacks {', '.join(missing[:3])}", cure)
+    require(not unused, f"{path} holds {', '.join(unused[:3])}, which its config does not call for", cure)
     # Copies, since the file is mapped and could be rewritten in place.
     network.load_state_dict({n: w.to(device, torch.float32, copy=True) for n, w in found.items()}, assign=True)
     return Model(description, network.requires_grad_(False))
@@ -157,7 +158,7 @@ def read_metric(folder: Path, metric: str) -> dict[int, float]:
             if f"{metric}-val" in row and row.get("diverged") != "True":
                 values[int(checkpoint)] = float(row[f"{metric}-val"])
         except ValueError:
-            raise InputError(f"{path}, line {number}: not a line of metrics; correct or delete it") from None
+            raise InputError(f"{path}, line {number}: not a line of metrics", "correct or delete it") from None
     return values
 
 

@@ -16,8 +16,8 @@ logger = logging.getLogger("s2s.convert")
 def _convert(given: dict[str, Any]) -> None:
     config = ConvertConfig.build(given)
     old, new = Path(config.old), Path(config.new)
-    require(not new.exists() or (new.is_dir() and not any(new.iterdir())), f"{new} exists already; name a new folder")
-    require(old.resolve() not in new.resolve().parents, f"{new} lies inside {old}; name a folder outside it")
+    require(not new.exists() or (new.is_dir() and not any(new.iterdir())), f"{new} exists already", "name a new folder")
+    require(old.resolve() not in new.resolve().parents, f"{new} lies inside {old}", "name a folder outside it")
 
     from s2s import checkpoint
     from s2s.storage import new_folder, write_tensors

@@ -1,4 +1,4 @@
-"""Failures that the user can cure. Each has a one-line message and its own exit status."""
+"""Failures that the user can cure. Each says what is wrong and what to do, and has its own exit status."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -10,20 +10,33 @@ ONEDNN_REFUSAL = "could not create a primitive"
 
 
 class S2SError(Exception):
-    """Base of every error that s2s raises on purpose."""
+    """Base of every error that s2s raises on purpose. Its message is one line: the `problem`, then the `cure`."""
 
     exit_status = 1
 
+    def __init__(self, problem: str = "", cure: str = "") -> None:
+        super().__init__(f"{problem}; {cure}" if cure else problem)
+        self.problem = problem
+        self.cure = cure
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _rebuild, (type(self), self.problem, self.cure), vars(self)
+
     @staticmethod
-    def with_status(status: int, message: str) -> "S2SError":
+    def with_status(status: int, problem: str, cure: str) -> "S2SError":
         """An error like one that was raised in another process."""
         if status > 128:
-            return Interrupted(message, status - 128)
-        kinds = {
-            kind.exit_status: kind for kind in (InputError, DivergenceError, WriteError, MemoryLimitError, WorkerError)
-        }
-        kind = kinds.get(status, S2SError)
-        return kind.__new__(kind, message)  # the message is whole, so no constructor may add to it
+            return Interrupted(problem, cure, status - 128)
+        kinds = (InputError, DivergenceError, WriteError, MemoryLimitError, WorkerError)
+        kind = next((kind for kind in kinds if kind.exit_status == status), S2SError)
+        return _rebuild(kind, problem, cure)
+
+
+def _rebuild(kind: type[S2SError], problem: str, cure: str) -> S2SError:
+    """Without the subclass's constructor, which may take other arguments."""
+    error = kind.__new__(kind)
+    S2SError.__init__(error, problem, cure)
+    return error
 
 
 class InputError(S2SError):
@@ -45,8 +58,8 @@ class WriteError(S2SError):
 
     def __init__(self, path: object, cause: OSError) -> None:
         super().__init__(
-            f"cannot write {path}: {cause.strerror or cause}; "
-            "free some space or choose a writable path, then run the same command again"
+            f"cannot write {path}: {cause.strerror or cause}",
+            "free some space or choose a writable path, then run the same command again",
         )
 
 
@@ -66,14 +79,15 @@ class Reported(S2SError):
     """The run has failed, and its error is shown elsewhere."""
 
     def __init__(self, status: int) -> None:
+        super().__init__()
         self.exit_status = status
 
 
 class Interrupted(S2SError):
     """A signal stopped the command. The status follows the shell's rule, 128 + signal."""
 
-    def __init__(self, message: str, signal_number: int) -> None:
-        super().__init__(message)
+    def __init__(self, problem: str, cure: str, signal_number: int) -> None:
+        super().__init__(problem, cure)
         self.exit_status = 128 + signal_number
 
 
@@ -89,11 +103,13 @@ def is_out_of_memory(error: BaseException) -> bool:
 def curable(error: BaseException) -> S2SError | None:
     """What to tell the user; None for a bug."""
     if is_out_of_memory(error):
-        return MemoryLimitError("out of memory; lower --batch-size or --beam-size, or train a smaller --rnn-num-hidden")
+        return MemoryLimitError(
+            "out of memory", "lower --batch-size or --beam-size, or train a smaller --rnn-num-hidden"
+        )
     return error if isinstance(error, S2SError) else None
 
 
-def in_halves(work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], advice: str) -> list[Result]:
+def in_halves(work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], cure: str) -> list[Result]:
     """`work(items)`, done in ever smaller parts while memory runs out."""
     try:
         return work(items)
@@ -102,6 +118,6 @@ def in_halves(work: Callable[[Sequence[Item]], list[Result]], items: Sequence[It
             raise
     # Out here the failed attempt's tensors have been freed.
     if len(items) == 1:
-        raise MemoryLimitError(f"a single sentence does not fit in memory; {advice}")
+        raise MemoryLimitError("a single sentence does not fit in memory", cure)
     middle = len(items) // 2
-    return in_halves(work, items[:middle], advice) + in_halves(work, items[middle:], advice)
+    return in_halves(work, items[:middle], cure) + in_halves(work, items[middle:], cure)

@@ -32,7 +32,7 @@ def _read(config: EvaluateConfig) -> tuple[Lines, list[Lines]]:
         logger.warning("The line counts differ; scoring only the first %d lines", count)
     while count and not config.sentence and not any(text[count - 1] for text in texts):
         count -= 1
-    require(count, f"{config.references} and the outputs have no lines to score; check the files")
+    require(count, f"{config.references} and the outputs have no lines to score", "check the files")
     return texts[0][:count], [text[:count] for text in texts[1:]]
 
 

@@ -22,10 +22,11 @@ def _create(config: LexiconConfig, description: "Description", path: Path) -> No
     from s2s.lexicons.file import encode_lexicon, is_lexicon
     from s2s.storage import write_file
 
-    require(path.parent.is_dir(), f"there is no folder {path.parent} for {path}; make it, or change --output")
+    require(path.parent.is_dir(), f"there is no folder {path.parent} for {path}", "make it, or change --output")
     require(
         not path.exists() or (path.is_file() and is_lexicon(path)),
-        f"{path} exists and is not a lexicon; remove it, or name another --output",
+        f"{path} exists and is not a lexicon",
+        "remove it, or name another --output",
     )
     codec = description.codec
     if config.input:

@@ -23,7 +23,9 @@ def _listen(config: ServeConfig) -> socket.socket:
         listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
     except (OSError, TypeError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot listen on {config.host}:{config.port} ({reason}); change --port or --host") from None
+        raise InputError(
+            f"cannot listen on {config.host}:{config.port} ({reason})", "change --port or --host"
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
     return listener
 
@@ -32,7 +34,8 @@ def _serve(given: dict[str, Any]) -> None:
     config = ServeConfig.build(given)
     require(
         all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))),
-        "the server needs fastapi and uvicorn; install them, or s2s's `serve` extra",
+        "the server needs fastapi and uvicorn",
+        "install them, or s2s's `serve` extra",
     )
     import_torch()
 

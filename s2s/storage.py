@@ -28,7 +28,7 @@ _DTYPES = {"torch.float32": "F32", "torch.float64": "F64", "torch.int64": "I64",
 
 class DamagedFileError(InputError):
     def __init__(self, path: Path, problem: str) -> None:
-        super().__init__(f"{path} is damaged ({problem}); restore it from a copy, or use another checkpoint")
+        super().__init__(f"{path} is damaged ({problem})", "restore it from a copy, or use another checkpoint")
 
 
 def sync_folder(folder: Path) -> None:
@@ -133,7 +133,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}; check the path") from None
+        raise InputError(f"cannot read {path}: {error.strerror or error}", "check the path") from None
     except safetensors.SafetensorError as error:
         raise DamagedFileError(path, str(error)[:200]) from None
     if not any("crc32" in text for text in metadata.values()) and "s2s" not in metadata:
@@ -144,7 +144,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
         raise DamagedFileError(path, "its header is unreadable") from None
     if version > TENSOR_FILE_VERSION:
-        raise InputError(f"{path} has format version {version}, from a later s2s; upgrade s2s")
+        raise InputError(f"{path} has format version {version}, from a later s2s", "upgrade s2s")
     if version < 1 or checksum != _checksum(tensors, note):
         raise DamagedFileError(path, "its checksum does not match")
     return tensors, note

@@ -77,7 +77,8 @@ def _translate(given: dict[str, Any]) -> None:
 
     require(
         config.printed_type != "align_plot" or plots.is_available(),
-        "--output-type align_plot needs matplotlib; install it, or s2s's `plot` extra",
+        "--output-type align_plot needs matplotlib",
+        "install it, or s2s's `plot` extra",
     )
     claim_process(device)
     with log_file(bool(config.output) and not config.log.no_logfile) as log:

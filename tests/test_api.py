@@ -40,7 +40,7 @@ def test_several_threads(learnt):
     [
         (lambda t: t.translate("one"), "list of lines"),
         (lambda t: t.translate([None]), "line 1"),
-        (lambda t: t.translate(["\ud800"]), "half a Unicode"),
+        (lambda t: t.translate(["\ud800"]), "unpaired surrogate"),
         (lambda t: t.translate(["one"], beam=3), "did you mean beam_size"),
         (lambda t: t.translate(["one"], beam_size=0), "beam-size"),
         (lambda t: t.score(["one"], []), "1 sources but 0 targets"),

@@ -50,5 +50,7 @@ def summarize(error: BaseException) -> str:
 def fall_back(part: str, reason: str, fallback: str, strict: bool) -> None:
     """Announce that `part` is dropped, or stop if the user asked for the fast path by name."""
     if strict:
-        raise S2SError(f"--backend fused: cannot use {part} ({reason}); give --backend auto to go on with {fallback}")
+        raise S2SError(
+            f"--backend fused: cannot use {part} ({reason})", f"give --backend auto to go on with {fallback}"
+        )
     logger.warning("SELF-CHECK FAILED: cannot use %s (%s). Going on with %s, which is slower", part, reason, fallback)

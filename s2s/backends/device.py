@@ -32,7 +32,8 @@ def choose_device(config: DeviceConfig) -> torch.device:
     wanted = -1 if config.use_cpu else config.device_ids[0]
     if wanted >= count:
         raise InputError(
-            f"--device-ids {wanted}: there is no such GPU ({count} found); give -1 to take what there is, or --use-cpu"
+            f"--device-ids {wanted}: there is no such GPU ({count} found)",
+            "give -1 to take what there is, or --use-cpu",
         )
     if wanted < 0 and not (count and torch.cuda.is_available()):
         return torch.device("cpu")
@@ -49,10 +50,11 @@ def choose_worker_device(config: TrainDeviceConfig, index: int, workers: int) ->
     gpus, ids = config.gpus or range(workers), " ".join(map(str, config.device_ids))
     require(
         len(gpus) == workers,
-        f"--device-ids {ids} does not name one GPU for each of this machine's {workers} workers; drop the flag",
+        f"--device-ids {ids} does not name one GPU for each of this machine's {workers} workers",
+        "drop the flag",
     )
     asked = f"--device-ids {ids}: there is no such GPU" if config.gpus else f"{workers} workers need a GPU each"
-    require(max(gpus) < count, f"{asked} ({count} found); ask for fewer, or give --use-cpu")
+    require(max(gpus) < count, f"{asked} ({count} found)", "ask for fewer, or give --use-cpu")
     return torch.device("cuda", gpus[index])
 
 

@@ -24,7 +24,7 @@ def open_output(path: str | None, inputs: Iterable[str] = ()) -> Iterator[Callab
     if path == "-":
         path = None
     if path and any(_is_same_file(path, name) for name in inputs):
-        raise InputError(f"--output {path} is also an input; choose another path")
+        raise InputError(f"--output {path} is also an input", "choose another path")
     try:
         stream = open(path, "ab", buffering=0) if path else sys.stdout.buffer  # noqa: SIM115
     except OSError as error:

@@ -11,7 +11,7 @@ from s2s.errors import InputError
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see --help")
+        raise InputError(f"{message}", "see --help")
 
 
 def _help(spec: Option) -> str:
@@ -58,7 +58,7 @@ def parse_flags(command: type[Command], program: str, description: str, argv: Se
     parsed, unknown = parser.parse_known_args(argv)
     if unknown:
         word = unknown[0].split("=")[0]
-        raise InputError(f"unknown argument {word}; {suggestion(word, known)}")
+        raise InputError(f"unknown argument {word}", suggestion(word, known))
     given = {name: value for name, value in vars(parsed).items() if value is not None}
     for name in given.keys() & {*command.LEGACY.ignored, *command.LEGACY.refused}:
         given[name] = " ".join(given[name]) or True

@@ -46,7 +46,8 @@ class Command(Options):
         for name, what in cls.LEGACY.refused.items():
             require(
                 legacy.is_default(values.pop(name, None) or False, False),
-                f"{flag(name)}: s2s does not support {what}; drop the flag",
+                f"{flag(name)}: s2s does not support {what}",
+                "drop the flag",
             )
         ignored = [
             flag(name)
@@ -67,8 +68,8 @@ class Command(Options):
         for key, value in values.items():
             name = names.get(key.lstrip("-").replace("-", "_"), "")
             if not name:
-                raise InputError(f"{origin}unknown option {shown(key)}; {suggestion(key.replace('-', '_'), names)}")
-            require(name not in checked, f"{origin}{flag(name)} is given twice; keep one")
+                raise InputError(f"{origin}unknown option {shown(key)}", suggestion(key.replace("-", "_"), names))
+            require(name not in checked, f"{origin}{flag(name)} is given twice", "keep one")
             if value is not None and name != "config":
                 checked[name] = declared[name].convert(name, value, origin) if name in declared else value
         return checked
@@ -77,7 +78,7 @@ class Command(Options):
     def build(cls, values: Mapping[str, Any]) -> Self:
         for name in cls.REQUIRED:
             spelling = name if cls.declared()[name].positional else flag(name)
-            require(values.get(name), f"{spelling} is required; see --help")
+            require(values.get(name), f"{spelling} is required", "see --help")
         return super().build(values)
 
 
@@ -112,7 +113,8 @@ class TrainConfig(Command):
     def __post_init__(self) -> None:
         require(
             self.model.cell_kind.drops_candidates or not any(self.dropout.rnn_dropout_recurrent),
-            "--rnn-dropout-recurrent works with --rnn-cell-type lstm only; use --rnn-dropout-states",
+            "--rnn-dropout-recurrent works with --rnn-cell-type lstm only",
+            "use --rnn-dropout-states",
         )
 
     @classmethod
@@ -125,7 +127,7 @@ class TrainConfig(Command):
         """Check all that can be checked before any model is opened, which takes torch."""
         if "params" not in given:
             return cls.resolve(given, {}).device
-        require(given.get("output"), "--output is required; see --help")
+        require(given.get("output"), "--output is required", "see --help")
         TrainDataConfig.build(given)
         return TrainDeviceConfig.build(given)
 
@@ -155,7 +157,8 @@ class EnsembleConfig(Options):
     def __post_init__(self) -> None:
         require(
             len(self.checkpoints) in (0, len(self.models)),
-            f"--checkpoints has {len(self.checkpoints)} numbers for {len(self.models)} models; give one for each",
+            f"--checkpoints has {len(self.checkpoints)} numbers for {len(self.models)} models",
+            "give one for each",
         )
 
 
@@ -184,7 +187,8 @@ class TranslateConfig(Command):
     def __post_init__(self) -> None:
         require(
             not (self.json_input and self.input_factors),
-            '--input-factors does not combine with --json-input; put "factors" in the JSON',
+            "--input-factors does not combine with --json-input",
+            'put "factors" in the JSON',
         )
 
     @property
@@ -192,7 +196,7 @@ class TranslateConfig(Command):
         if not self.override_dtype:
             return self.device
         precision = self.override_dtype.replace("float", "fp")
-        require(self.device.precision in ("auto", precision), "--override-dtype contradicts --precision; drop one")
+        require(self.device.precision in ("auto", precision), "--override-dtype contradicts --precision", "drop one")
         return replace(self.device, precision=precision)
 
     @property
@@ -219,7 +223,8 @@ class ServeConfig(Command):
     def __post_init__(self) -> None:
         require(
             self.search.beam_size <= self.max_beam_size,
-            f"--beam-size {self.search.beam_size} is more than --max-beam-size {self.max_beam_size}; change one",
+            f"--beam-size {self.search.beam_size} is more than --max-beam-size {self.max_beam_size}",
+            "change one",
         )
 
 
@@ -310,9 +315,10 @@ class EvaluateConfig(Command):
     def __post_init__(self) -> None:
         require(
             not self.significance or len(self.hypotheses) > 1,
-            "--significance compares outputs; give --hypotheses two or more files, the baseline first",
+            "--significance compares outputs",
+            "give --hypotheses two or more files, the baseline first",
         )
-        require(not (self.significance and self.sentence), "--significance tests whole files; drop --sentence")
+        require(not (self.significance and self.sentence), "--significance tests whole files", "drop --sentence")
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ class DeviceConfig(Options):
     def __post_init__(self) -> None:
         require(
             self.use_cpu or (len(self.device_ids) == 1 and self.device_ids[0] >= -1),
-            "--device-ids: only training runs on several devices; name one GPU, or give -1",
+            "--device-ids: only training runs on several devices",
+            "name one GPU, or give -1",
         )
 
 

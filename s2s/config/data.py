@@ -59,10 +59,15 @@ class ParallelFiles:
         if self.pairs:
             require(
                 not (self.source or self.target or self.factors),
-                f"--{prefix}pairs replaces {two_files}, and takes no factors; give one or the other",
+                f"--{prefix}pairs replaces {two_files}, and takes no factors",
+                "give one or the other",
             )
         else:
-            require(self.source and self.target, f"give {two_files}, or --{prefix}pairs")
+            require(
+                self.source and self.target,
+                f"the {prefix.rstrip('-') or 'training'} text is missing",
+                f"give {two_files}, or --{prefix}pairs",
+            )
 
     @property
     def name(self) -> str:
@@ -109,7 +114,8 @@ class TrainDataConfig(Options):
         if self.prepared_data:
             require(
                 not (corpus.source or corpus.target or corpus.pairs or corpus.source_factors),
-                "--prepared-data replaces --source, --target, --source-factors and --pairs; give one or the other",
+                "--prepared-data replaces --source, --target, --source-factors and --pairs",
+                "give one or the other",
             )
         else:
             corpus.files().check("")

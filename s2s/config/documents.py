@@ -26,9 +26,9 @@ def read_bytes(path: Path | str, limit: int) -> bytes:
             while len(data) <= limit and (block := stream.read(1 << 20)):
                 data += block
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+        raise InputError(f"cannot read {path}: {error.strerror}", "check the path") from None
     if len(data) > limit:
-        raise InputError(f"{path} is larger than the limit of {limit:,} bytes; check that it is the right file")
+        raise InputError(f"{path} is larger than the limit of {limit:,} bytes", "check that it is the right file")
     return bytes(data)
 
 
@@ -37,7 +37,7 @@ def _decode(data: bytes, path: Path | str) -> str:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not valid UTF-8; save the file as UTF-8") from None
+        raise InputError(f"{path}, line {line}: not valid UTF-8", "save the file as UTF-8") from None
 
 
 class _Builder:
@@ -48,21 +48,22 @@ class _Builder:
         self.anchors: dict[str | None, tuple[Any, int]] = {}
         self.count = 0
 
-    def fail(self, event: yaml.Event, problem: str) -> InputError:
-        return InputError(f"{self.origin}, line {event.start_mark.line + 1 if event.start_mark else 1}: {problem}")
+    def fail(self, event: yaml.Event, problem: str, cure: str) -> InputError:
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        return InputError(f"{self.origin}, line {line}: {problem}", cure)
 
     def value(self, event: yaml.Event, depth: int = 0) -> Any:
         if depth > MAX_DEPTH:
-            raise self.fail(event, f"nested deeper than the limit of {MAX_DEPTH} levels; flatten it")
+            raise self.fail(event, f"nested deeper than the limit of {MAX_DEPTH} levels", "flatten it")
         assert isinstance(event, yaml.NodeEvent)
         tag = getattr(event, "tag", None) or ""
         if ":python/" in tag and not tag.endswith(":python/tuple"):
-            raise self.fail(event, "this tag asks for a Python object, which s2s never builds; write a plain value")
+            raise self.fail(event, "this tag asks for a Python object, which s2s never builds", "write a plain value")
         before = self.count
         result: Any
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise self.fail(event, f"*{event.anchor} names no finished anchor; quote the value if it is text")
+                raise self.fail(event, f"*{event.anchor} names no finished anchor", "quote the value if it is text")
             result, size = self.anchors[event.anchor]
             self.count += size
         elif isinstance(event, yaml.ScalarEvent):
@@ -73,7 +74,7 @@ class _Builder:
             result = [self.value(item, depth + 1) for item in self.children()]
         self.count += 1
         if self.count > MAX_YAML_VALUES:
-            raise self.fail(event, f"more than the limit of {MAX_YAML_VALUES:,} values; use fewer aliases")
+            raise self.fail(event, f"more than the limit of {MAX_YAML_VALUES:,} values", "use fewer aliases")
         self.anchors[event.anchor] = result, self.count - before
         return result
 
@@ -86,9 +87,9 @@ class _Builder:
         for event in self.children():
             key = self.value(event, depth + 1)
             if not isinstance(key, str):
-                raise self.fail(event, "a key must be a plain name; write `name: value`")
+                raise self.fail(event, "a key must be a plain name", "write `name: value`")
             if key in result:
-                raise self.fail(event, f"the key {key[:60]!r} appears twice; keep one")
+                raise self.fail(event, f"the key {key[:60]!r} appears twice", "keep one")
             result[key] = self.value(next(self.events), depth + 1)
         return result
 
@@ -103,12 +104,12 @@ def parse_yaml(text: str, origin: str) -> dict[str, Any]:
         documents = [builder.value(event) for event in builder.events if isinstance(event, yaml.NodeEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{origin}, line {line}: not valid YAML ({error.problem}); write `name: value`") from None
+        raise InputError(f"{origin}, line {line}: not valid YAML ({error.problem})", "write `name: value`") from None
     except (yaml.YAMLError, ValueError, OverflowError):
-        raise InputError(f"{origin} is not a YAML text file; check that it is the right file") from None
+        raise InputError(f"{origin} is not a YAML text file", "check that it is the right file") from None
     documents = [document for document in documents if document is not None]
     if len(documents) > 1 or not all(isinstance(document, dict) for document in documents):
-        raise InputError(f"{origin} must hold one YAML mapping; write one `name: value` a line")
+        raise InputError(f"{origin} must hold one YAML mapping", "write one `name: value` a line")
     return documents[0] if documents else {}
 
 
@@ -129,11 +130,11 @@ def parse_json(text: str, origin: str) -> Any:
     for bracket in re.finditer(r"[\[\]{}]", _JSON_STRING.sub("", text)):
         depth += 1 if bracket[0] in "[{" else -1
         if depth > MAX_DEPTH:
-            raise InputError(f"{origin}: JSON nested deeper than the limit of {MAX_DEPTH} levels; flatten it")
+            raise InputError(f"{origin}: JSON nested deeper than the limit of {MAX_DEPTH} levels", "flatten it")
     try:
         return json.loads(text, parse_constant=_refuse_constant)
     except ValueError as error:
-        raise InputError(f"{origin}: not valid JSON ({error}); correct or restore it") from None
+        raise InputError(f"{origin}: not valid JSON ({error})", "correct or restore it") from None
 
 
 def read_json(path: Path | str) -> Any:

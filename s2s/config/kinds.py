@@ -1,7 +1,7 @@
 """The kinds of value an option can take.
 
 The command line, YAML files and Python callers all pass through the same converters. Each accepts
-text or an already converted value, and raises ValueError with what it expected.
+text or an already converted value, and raises ValueError with what it expected, or with a problem and its cure.
 """
 
 import codecs
@@ -60,7 +60,7 @@ def _encoding(value: Any) -> str:
         "a".encode(_text(value))  # rejects codecs that are not for text, such as base64
         return codecs.lookup(_text(value)).name
     except (LookupError, UnicodeError):
-        raise ValueError(f"unknown encoding {shown(value)}; try latin-1, cp1252 or utf-16-le") from None
+        raise ValueError(f"unknown encoding {shown(value)}", "try latin-1, cp1252 or utf-16-le") from None
 
 
 TEXT = Kind(_text, "NAME")
@@ -115,7 +115,7 @@ def choice(*allowed: str, refused: Sequence[str] = ()) -> Kind:
     def convert(value: Any) -> str:
         word = _scalar(value)
         if word in refused:
-            raise ValueError(f"s2s does not support {word}; choose from {', '.join(allowed)}")
+            raise ValueError(f"s2s does not support {word}", f"choose from {', '.join(allowed)}")
         if word not in allowed:
             raise ValueError(f"expected one of {', '.join(allowed)}, got {shown(value)}")
         return word

@@ -29,12 +29,16 @@ class LexiconConfig(Command):
     lexicon: str | None = option(None, FILE, "the lexicon to inspect (default: MODEL/lexicon)", "-l")
 
     def __post_init__(self) -> None:
-        require(self.action in ("create", "inspect"), f"unknown action {shown(self.action)}; give create or inspect")
+        require(self.action in ("create", "inspect"), f"unknown action {shown(self.action)}", "give create or inspect")
         values = self.values()
         text = [name for name in ("source", "target", "source_factors", "pairs") if values[name]]
         for name in ["lexicon"] if self.action == "create" else [*text, "input", "output"]:
-            require(not values[name], f"{self.action} takes no {flag(name)}; drop the flag")
+            require(not values[name], f"{self.action} takes no {flag(name)}", "drop the flag")
         if self.action == "create":
-            require(bool(text) != bool(self.input), "give either the training text (--source and --target) or --input")
+            require(
+                bool(text) != bool(self.input),
+                "a lexicon is made from one input",
+                "give either the training text (--source and --target) or --input",
+            )
             if text:
                 self.corpus.files().check("")

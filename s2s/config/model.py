@@ -68,29 +68,34 @@ class ModelConfig(Options):
 
     def __post_init__(self) -> None:
         hidden, heads = self.rnn_num_hidden, self.rnn_attention_mhdot_heads
-        require(hidden % 2 == 0, f"--rnn-num-hidden {hidden}: the bidirectional layer halves it; give an even size")
+        require(hidden % 2 == 0, f"--rnn-num-hidden {hidden}: the bidirectional layer halves it", "give an even size")
         require(
             self.rnn_attention_type != "mhdot" or (heads and hidden % heads == 0),
-            f"mhdot attention needs --rnn-attention-mhdot-heads; give a divisor of --rnn-num-hidden {hidden}",
+            "mhdot attention needs --rnn-attention-mhdot-heads",
+            f"give a divisor of --rnn-num-hidden {hidden}",
         )
         require(
             not (self.rnn_context_gating and self.rnn_attention_in_upper_layers),
-            "--rnn-context-gating does not combine with --rnn-attention-in-upper-layers; drop one",
+            "--rnn-context-gating does not combine with --rnn-attention-in-upper-layers",
+            "drop one",
         )
         require(
             self.rnn_attention_type != "coverage"
             or self.rnn_attention_coverage_type not in ("count", "fertility")
             or self.rnn_attention_coverage_num_hidden == 1,
-            f"{self.rnn_attention_coverage_type} coverage is one number; set --rnn-attention-coverage-num-hidden 1",
+            f"{self.rnn_attention_coverage_type} coverage is one number",
+            "set --rnn-attention-coverage-num-hidden 1",
         )
         require(
             not self.ties("softmax") or self.num_embed[1] == self.output_size,
             f"--weight-tying of the output layer needs the target's --num-embed ({self.num_embed[1]}) "
-            f"to equal --rnn-num-hidden ({hidden}); change one, or add --output-projection",
+            f"to equal --rnn-num-hidden ({hidden})",
+            "change one, or add --output-projection",
         )
         require(
             not self.ties("src") or self.num_embed[0] == self.num_embed[1],
-            "--weight-tying of both embeddings needs one size; give --num-embed a single value",
+            "--weight-tying of both embeddings needs one size",
+            "give --num-embed a single value",
         )
 
     def ties(self, matrix: str) -> bool:
@@ -121,7 +126,7 @@ class ModelConfig(Options):
             return (self.num_embed[0],) * count
         require(
             len(self.source_factors_num_embed) == count,
-            f"--source-factors-num-embed has {len(self.source_factors_num_embed)} sizes for {count} source factors; "
+            f"--source-factors-num-embed has {len(self.source_factors_num_embed)} sizes for {count} source factors",
             "give one for each file of --source-factors",
         )
         return self.source_factors_num_embed

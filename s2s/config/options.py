@@ -10,6 +10,12 @@ from s2s.config.kinds import Kind
 from s2s.errors import InputError
 
 
+def refusal(place: str, error: ValueError) -> InputError:
+    """From a converter's error, whose arguments are the problem and, unless that says what is expected, the cure."""
+    problem, *cure = error.args
+    return InputError(f"{place}: {problem}", *cure)
+
+
 @dataclass(frozen=True)
 class Option:
     kind: Kind
@@ -23,7 +29,7 @@ class Option:
         try:
             return self.kind.convert(value)
         except ValueError as error:
-            raise InputError(f"{origin}{flag(name)}: {error}") from None
+            raise refusal(f"{origin}{flag(name)}", error) from None
 
 
 def option(default: Any, kind: Kind, help: str, *aliases: str, bare: Any = None, positional: bool = False) -> Any:
@@ -49,9 +55,9 @@ def suggestion(word: str, known: Iterable[str], otherwise: str = "see --help") -
     return f"did you mean {close[0]}?" if close else otherwise
 
 
-def require(condition: object, message: str) -> None:
+def require(condition: object, problem: str, cure: str) -> None:
     if not condition:
-        raise InputError(message)
+        raise InputError(problem, cure)
 
 
 def _plain(value: Any) -> Any:

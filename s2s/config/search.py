@@ -68,11 +68,13 @@ class SearchConfig(Options):
     def __post_init__(self) -> None:
         require(
             self.nbest_size <= self.beam_size,
-            f"--nbest-size {self.nbest_size} is more than --beam-size {self.beam_size}; widen the beam",
+            f"--nbest-size {self.nbest_size} is more than --beam-size {self.beam_size}",
+            "widen the beam",
         )
         require(
             not (self.strip_unknown_words and self.replace_unknown),
-            "--strip-unknown-words and --replace-unknown exclude each other; drop one",
+            "--strip-unknown-words and --replace-unknown exclude each other",
+            "drop one",
         )
 
     @property

@@ -86,13 +86,17 @@ class TrainDeviceConfig(DeviceConfig):
         ids = self.device_ids
         require(
             self.use_cpu or len(ids) == 1 or (min(ids, default=-1) >= 0 and len(set(ids)) == len(ids)),
-            "--device-ids: name each GPU once, as in 0 1, or give only their count, as in -2",
+            "--device-ids repeats a GPU, or mixes GPUs with a count",
+            "name each GPU once, as in 0 1, or give only their count, as in -2",
         )
         require(
             not self.gpus or self.workers in (None, len(self.gpus)),
-            f"--workers {self.workers} does not match --device-ids, and each worker needs a GPU; drop one of the flags",
+            f"--workers {self.workers} does not match --device-ids, and each worker needs a GPU",
+            "drop one of the flags",
         )
-        require(1 <= self.worker_timeout <= 10**6, "--worker-timeout: give a time from 1s to 1000000s")
+        require(
+            1 <= self.worker_timeout <= 10**6, "--worker-timeout is out of range", "give a time from 1s to 1000000s"
+        )
 
     @property
     def gpus(self) -> tuple[int, ...]:
@@ -149,12 +153,13 @@ class OptimizerConfig(Options):
         known = OPTIMIZER_SETTINGS[self.optimizer]
         require(
             not self.momentum or "momentum" in known,
-            f"--momentum: {self.optimizer} has no momentum; drop the flag or use --optimizer sgd or nag",
+            f"--momentum: {self.optimizer} has no momentum",
+            "drop the flag or use --optimizer sgd or nag",
         )
         for name, value in self.optimizer_params:
-            require(name in known, f"--optimizer-params: {self.optimizer} has no {name}; use {', '.join(known)}")
-            require(not name.startswith("eps") or value > 0, f"--optimizer-params: {name} must be above 0")
-            require(name == "centered" or value < 1, f"--optimizer-params: {name} must be below 1")
+            require(name in known, f"--optimizer-params: {self.optimizer} has no {name}", f"use {', '.join(known)}")
+            require(not name.startswith("eps") or value > 0, f"--optimizer-params: {name} is 0", "it must be above 0")
+            require(name == "centered" or value < 1, f"--optimizer-params: {name} is {value:g}", "it must be below 1")
 
     def settings(self) -> dict[str, float]:
         momentum = {"momentum": self.momentum} if self.momentum else {}
@@ -191,11 +196,12 @@ class ScheduleConfig(Options):
     def __post_init__(self) -> None:
         require(
             (self.learning_rate_scheduler_type == "fixed-step") == bool(self.learning_rate_schedule),
-            "--learning-rate-scheduler-type fixed-step and --learning-rate-schedule need each other; give both",
+            "--learning-rate-scheduler-type fixed-step and --learning-rate-schedule need each other",
+            "give both",
         )
         require(
             self.learning_rate_decay_length or not self.ends,
-            f"--learning-rate-scheduler-type {self.learning_rate_scheduler_type} needs an end; "
+            f"--learning-rate-scheduler-type {self.learning_rate_scheduler_type} needs an end",
             "give --learning-rate-decay-length, as in 20e",
         )
 

@@ -20,7 +20,7 @@ class Pair(NamedTuple):
 
 def unequal_lines(paths: Sequence[str], counts: Sequence[int]) -> InputError:
     sizes = ", ".join(f"{display_name(path)} has {count}" for path, count in zip(paths, counts, strict=True))
-    return InputError(f"unequal line counts: {sizes}; make line i of each file belong to line i of the others")
+    return InputError(f"unequal line counts: {sizes}", "make line i of each file belong to line i of the others")
 
 
 def read_together(paths: Sequence[str], encoding: str) -> Iterator[tuple[str, ...]]:
@@ -45,7 +45,7 @@ def check_factors(source: str, factors: Sequence[str], places: Sequence[str]) ->
     words = len(squeeze(source).split())
     for factor, place in zip(factors, places, strict=True):
         if (count := len(squeeze(factor).split())) != words:
-            raise InputError(f"{place}: {count} factors for {words} words; give exactly one for each word")
+            raise InputError(f"{place}: {count} factors for {words} words", "give exactly one for each word")
 
 
 def read_pairs(files: ParallelFiles) -> Iterator[Pair]:

@@ -88,8 +88,8 @@ def _texts(source: _Source, encoding: str, name: str) -> Iterator[str]:
     encoding = source.find(_BYTE_ORDER_MARKS) or encoding
     if not encoding.startswith(("utf-16", "utf-32")) and _is_binary(source.head):
         raise InputError(
-            f"{name}, line 1: this is a binary file, not text; export it as plain text, "
-            "or give --encoding utf-16-le if it is UTF-16 with no byte-order mark"
+            f"{name}, line 1: this is a binary file, not text",
+            "export it as plain text, or give --encoding utf-16-le if it is UTF-16 with no byte-order mark",
         )
     decoder = codecs.getincrementaldecoder(encoding)()
     while True:
@@ -152,8 +152,8 @@ def _blocks(source: _Source, encoding: str, name: str) -> Iterator[list[str]]:
             yield [line.removesuffix("\r").removeprefix("\ufeff") for line in good]
         if len(good) < len(lines) or len(cutter.rest) > MAX_LINE_CHARS + CR_LOOKAHEAD:
             raise InputError(
-                f"{name}, line {count + 1}: longer than the limit of {MAX_LINE_CHARS:,} characters; "
-                "put one sentence on each line"
+                f"{name}, line {count + 1}: longer than the limit of {MAX_LINE_CHARS:,} characters",
+                "put one sentence on each line",
             )
 
     try:
@@ -162,12 +162,14 @@ def _blocks(source: _Source, encoding: str, name: str) -> Iterator[list[str]]:
     except _Undecodable as error:
         yield from checked(cutter.add("", final=True))
         raise InputError(
-            f"{name}, line {count + 1}: not valid {error}; convert the file to UTF-8, "
-            "or name its encoding with --encoding (latin-1, cp1252, ...)"
+            f"{name}, line {count + 1}: not valid {error}",
+            "convert the file to UTF-8, or name its encoding with --encoding (latin-1, cp1252, ...)",
         ) from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{name}, line {count + 1}: cannot read on ({reason}); get a whole copy of the file") from None
+        raise InputError(
+            f"{name}, line {count + 1}: cannot read on ({reason})", "get a whole copy of the file"
+        ) from None
     yield from checked(cutter.add("", final=True))
     last, cutter.rest = cutter.rest, ""
     if last.removeprefix("\ufeff"):
@@ -181,14 +183,14 @@ def read_blocks(path: str, encoding: str = "utf-8") -> Iterator[list[str]]:
     """
     if path == STDIN:
         if sys.stdin is None:
-            raise InputError("standard input is closed; name a file instead")
+            raise InputError("standard input is closed", "name a file instead")
         stream: Any = sys.stdin.buffer
         yield from _blocks(_Source(stream.read1), encoding, display_name(path))
         return
     try:
         stream = open(path, "rb", buffering=0)  # noqa: SIM115
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+        raise InputError(f"cannot read {path}: {error.strerror}", "check the path") from None
     with stream:
         yield from _blocks(_Source(stream.read), encoding, path)
 

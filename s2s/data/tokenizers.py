@@ -67,7 +67,7 @@ class SubwordTokenizer(CharTokenizer):
         try:
             self.processor.LoadFromSerializedProto(model)
         except (RuntimeError, OSError):
-            raise InputError(f"{origin} is damaged; restore it from a copy") from None
+            raise InputError(f"{origin} is damaged", "restore it from a copy") from None
 
     def split(self, text: str) -> list[str]:
         return self.processor.encode(_hide(text), out_type=str)
@@ -115,8 +115,8 @@ def learn_subwords(kind: str, lines: Sequence[str], size: int) -> SubwordTokeniz
     except RuntimeError as error:
         needed = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
         if needed is None:
-            raise InputError(f"--tokenizer {kind} cannot learn from this text ({error}); try char") from None
+            raise InputError(f"--tokenizer {kind} cannot learn from this text ({error})", "try char") from None
         raise InputError(
-            f"--subword-vocab-size {size} cannot hold the text's characters; give at least {needed[1]}"
+            f"--subword-vocab-size {size} cannot hold the text's characters", f"give at least {needed[1]}"
         ) from None
     return SubwordTokenizer(model.getvalue())

@@ -79,7 +79,7 @@ def _unquoted(lines: Iterable[str], name: str) -> Iterator[tuple[int, list[str]]
             number = reader.line_num + 1
     except csv.Error:
         raise InputError(
-            f"{name}, line {number}: a quoted cell is not closed properly; correct it, or give --pairs-quoting none"
+            f"{name}, line {number}: a quoted cell is not closed properly", "correct it, or give --pairs-quoting none"
         ) from None
 
 
@@ -104,11 +104,11 @@ def _two_cells(cells: list[str], where: str) -> tuple[str, str]:
     if len(filled) == 2:
         return filled[0], filled[1]
     if len(filled) > 2:
-        raise InputError(f"{where}: {len(filled)} columns, not 2; keep only source and target, with one tab between")
+        raise InputError(f"{where}: {len(filled)} columns, not 2", "keep only source and target, with one tab between")
     if len(cells) == 1:
         others = {";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
         hint = next((f" (are they separated by {word}?)" for mark, word in others.items() if mark in cells[0]), "")
-        raise InputError(f"{where}: no tab between source and target{hint}; save the file as tab-separated text")
+        raise InputError(f"{where}: no tab between source and target{hint}", "save the file as tab-separated text")
     return ("", filled[0]) if is_blank(cells[0]) else (filled[0], "")
 
 

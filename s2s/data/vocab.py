@@ -52,16 +52,16 @@ class Vocabulary:
     def load(cls, path: Path | str) -> "Vocabulary":
         ids = read_json(path)
         if not (isinstance(ids, dict) and all(type(index) is int for index in ids.values())):
-            raise InputError(f"{path} is not a vocabulary; give a JSON object from tokens to ids")
+            raise InputError(f"{path} is not a vocabulary", "give a JSON object from tokens to ids")
         if sorted(ids.values()) != list(range(len(ids))):
-            raise InputError(f"{path}: ids repeat or have gaps; number the tokens from 0 to {len(ids) - 1}")
+            raise InputError(f"{path}: ids repeat or have gaps", f"number the tokens from 0 to {len(ids) - 1}")
         entries = sorted(ids, key=ids.__getitem__)
         if tuple(entries[: len(SPECIALS)]) != SPECIALS:
-            raise InputError(f"{path}: wrong special symbols; give {', '.join(SPECIALS)} the ids 0 to 3")
+            raise InputError(f"{path}: wrong special symbols", f"give {', '.join(SPECIALS)} the ids 0 to 3")
         try:
             "".join(entries).encode()
         except UnicodeEncodeError:
-            raise InputError(f"{path}: a token holds half a Unicode character; remove it") from None
+            raise InputError(f"{path}: a token contains an unpaired surrogate", "remove it") from None
         return cls(entries)
 
     def to_json(self) -> bytes:

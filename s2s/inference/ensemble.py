@@ -56,12 +56,14 @@ class Ensemble:
             require(
                 codec.target_vocab == self.codec.target_vocab
                 and codec.target_tokenizer.model == self.codec.target_tokenizer.model,
-                f"models 1 and {number} differ in their target vocabulary; {cure}",
+                f"models 1 and {number} differ in their target vocabulary",
+                cure,
             )
-            require(codec.factor_count == self.codec.factor_count, f"models 1 and {number} differ in factors; {cure}")
+            require(codec.factor_count == self.codec.factor_count, f"models 1 and {number} differ in factors", cure)
             require(
                 alike or model.description.longest_source is None,
-                f"model {number} has location attention and cuts text unlike model 1; put it first in --models",
+                f"model {number} has location attention and cuts text unlike model 1",
+                "put it first in --models",
             )
         limits = [model.description.longest_source for model in models]
         self.longest_source = min((limit for limit in limits if limit is not None), default=None)

@@ -18,7 +18,7 @@ MAX_CONSTRAINT_CHARS = 2000  # of all a line's constraints together
 
 
 def require_factors(count: int, wanted: int, place: str, cure: str) -> None:
-    require(count == wanted, f"{place}: {count} source factors, but the model has {wanted}; {cure}")
+    require(count == wanted, f"{place}: {count} source factors, but the model has {wanted}", cure)
 
 
 def from_text(line: str, factor_count: int, place: str) -> Request:
@@ -29,7 +29,7 @@ def from_text(line: str, factor_count: int, place: str) -> Request:
     for number, parts in enumerate(words, 1):
         require(
             len(parts) == 1 + factor_count and all(parts),
-            f"{place}: word {number} lacks some of the model's {factor_count} factors; "
+            f"{place}: word {number} lacks some of the model's {factor_count} factors",
             "write word|factor|..., or give --input-factors",
         )
     text, *factors = (" ".join(parts[k] for parts in words) for k in range(1 + factor_count))
@@ -40,12 +40,13 @@ def strings(value: Any, what: str) -> tuple[str, ...]:
     """Check text that did not come through the reader."""
     require(
         isinstance(value, list | tuple) and all(isinstance(item, str) for item in value),
-        f"{what} must be a list of strings",
+        f"{what} has the wrong type",
+        "it must be a list of strings",
     )
     try:
         "".join(value).encode()
     except UnicodeEncodeError:
-        raise InputError(f"{what} holds half a Unicode character; remove it") from None
+        raise InputError(f"{what} contains an unpaired surrogate", "remove it") from None
     return tuple(value)
 
 
@@ -53,7 +54,8 @@ def from_fields(fields: Any, factor_count: int, place: str) -> Request:
     """From an object with `text`, and maybe `factors`, `constraints` and `avoid`."""
     require(
         isinstance(fields, dict) and isinstance(fields.get("text"), str),
-        f'{place}: expected an object with a string under "text", as in {{"text": "a sentence"}}',
+        f'{place}: expected an object with a string under "text"',
+        'write it as in {"text": "a sentence"}',
     )
     (text,) = strings([fields["text"]], f"{place}: the text")
     factors, constraints, avoid = (
@@ -65,7 +67,8 @@ def from_fields(fields: Any, factor_count: int, place: str) -> Request:
     check_factors(text, factors, [place] * len(factors))
     require(
         len(constraints) <= MAX_CONSTRAINTS and sum(map(len, constraints)) <= MAX_CONSTRAINT_CHARS,
-        f"{place}: the limit is {MAX_CONSTRAINTS} constraints of {MAX_CONSTRAINT_CHARS} characters in all; use fewer",
+        f"{place}: the limit is {MAX_CONSTRAINTS} constraints of {MAX_CONSTRAINT_CHARS} characters in all",
+        "use fewer",
     )
     return Request(text, factors, constraints, avoid, fields)
 
@@ -80,7 +83,8 @@ class _FactorFiles:
         for path, factor in zip(self.paths, factors, strict=True):
             require(
                 factor is not None or is_blank(line),
-                f"{path} ends before line {number} of {display_name(self.path)}; give it a line for each",
+                f"{path} ends before line {number} of {display_name(self.path)}",
+                "give it a line for each",
             )
         lines = tuple(factor or "" for factor in factors)
         check_factors(line, lines, [f"{path}, line {number}" for path in self.paths])

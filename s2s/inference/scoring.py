@@ -51,7 +51,7 @@ class ScoringPipeline:
         for side, length, limit in (("source", len(streams[0]), longest), ("target", len(tokens), MAX_SCORED_TOKENS)):
             require(
                 length <= limit,
-                f"{origin}, line {number}: the {side} has {length} tokens, and this model scores at most {limit}; "
+                f"{origin}, line {number}: the {side} has {length} tokens, and this model scores at most {limit}",
                 f"split the line, or cut it with --max-seq-len {limit + 1}",
             )
         if not (streams[0] and tokens):

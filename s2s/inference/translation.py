@@ -185,7 +185,9 @@ class TranslationPipeline:
         ]
         if line.tasks and not hypotheses:
             if not line.phrases:
-                raise InputError(f"line {line.number}: the model gives no finite probabilities; use another checkpoint")
+                raise InputError(
+                    f"line {line.number}: the model gives no finite probabilities", "use another checkpoint"
+                )
             line.error = "no output meets the constraints and avoided phrases; relax them, or allow a longer output"
         if line.error:
             logger.error("Line %d is left empty: %s", line.number, line.error)

@@ -72,11 +72,11 @@ def learn_table(config: CorpusConfig, codec: Codec) -> Table:
             pairs += len(chunk)
             for counts, side in ((source_counts, chunk.source), (target_counts, chunk.target)):
                 counts += np.bincount(side.ids[:, 0], minlength=len(counts))
-        require(pairs, f"no usable pairs in {name}; give the model's training text, or raise --max-seq-len")
+        require(pairs, f"no usable pairs in {name}", "give the model's training text, or raise --max-seq-len")
         for label, counts in (("source", source_counts), ("target", target_counts)):
             require(
                 counts[UNK] <= counts.sum() / 2,
-                f"{name}: the model does not know {counts[UNK] / counts.sum():.0%} of the {label} tokens; "
+                f"{name}: the model does not know {counts[UNK] / counts.sum():.0%} of the {label} tokens",
                 "give its training text, with the source first",
             )
         logger.info("Aligning %d pairs", pairs)
@@ -91,7 +91,9 @@ def _aligner_entry(line: str, place: str) -> tuple[str, str, float]:
         source, target, score = line.split()
         if float(score) <= 1e-3:  # rounding aside, a log-probability is not positive
             return source, target, math.exp(float(score))
-    raise InputError(f"{place}: expected a source token, a target token and a log-probability, as fast_align -p writes")
+    raise InputError(
+        f"{place}: expected a source token, a target token and a log-probability", "give a table from fast_align -p"
+    )
 
 
 def read_aligner_table(path: str, encoding: str, codec: Codec) -> Table:
@@ -105,7 +107,7 @@ def read_aligner_table(path: str, encoding: str, codec: Codec) -> Table:
         sources[[entry[0] == _ALIGNER_NULL for entry in entries]] = NULL
         known = (sources != UNK) & (targets != UNK)
         table = table.plus(pair_keys(sources, targets)[known], np.array([entry[2] for entry in entries])[known])
-    require(len(table.keys), f"{name} holds no pair of tokens that the model knows; align the model's training text")
+    require(len(table.keys), f"{name} holds no pair of tokens that the model knows", "align the model's training text")
     return table
 
 

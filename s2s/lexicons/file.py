@@ -61,22 +61,22 @@ def is_lexicon(path: Path) -> bool:
 
 
 def _damaged(path: Path, problem: str) -> InputError:
-    return InputError(f"{path} is damaged ({problem}); {_CURE}")
+    return InputError(f"{path} is damaged ({problem})", _CURE)
 
 
 def _read_ours(path: Path, data: bytes, description: "Description") -> np.ndarray:
     record = _record(data)
     if record is None:
-        raise InputError(f"{path} is not a lexicon; {_CURE}, which takes a fast_align table as --input")
+        raise InputError(f"{path} is not a lexicon", f"{_CURE}, which takes a fast_align table as --input")
     try:
         version = int(record["version"])
-        require(version <= VERSION, f"{path} has format version {version}, from a later s2s; upgrade s2s")
+        require(version <= VERSION, f"{path} has format version {version}, from a later s2s", "upgrade s2s")
         table, checksum, fingerprint = safetensors.numpy.load(data)["targets"], record["crc32"], record["vocabularies"]
     except (ValueError, KeyError, TypeError, OverflowError, safetensors.SafetensorError):
         raise _damaged(path, "it is cut short, or its header is wrong") from None
     if checksum != _checksum(table):
         raise _damaged(path, "its checksum does not match")
-    require(fingerprint == _fingerprint(description), f"{path} was made for a model with other vocabularies; {_CURE}")
+    require(fingerprint == _fingerprint(description), f"{path} was made for a model with other vocabularies", _CURE)
     return table
 
 
@@ -93,8 +93,8 @@ def load_lexicon(path: Path, description: "Description", k: int | None = None) -
     With no `k`, or one above the file's, the rows are whole. Sockeye's files name no vocabularies, so only
     their sizes can be checked.
     """
-    require(k is None or k > 0, f"cannot take {k} entries from each row of {path}; ask for at least 1")
-    require(path.exists(), f"{path} does not exist; check the path, or {_CURE}")
+    require(k is None or k > 0, f"cannot take {k} entries from each row of {path}", "ask for at least 1")
+    require(path.exists(), f"{path} does not exist", f"check the path, or {_CURE}")
     data = read_bytes(path, _MAX_BYTES)
     table = _read_sockeye(path, data) if data.startswith(_NPY) else _read_ours(path, data, description)
     if not (table.ndim == 2 and table.size and table.dtype.kind in "iu" and table.min() >= 0):
@@ -102,7 +102,8 @@ def load_lexicon(path: Path, description: "Description", k: int | None = None) -
     sources, targets = len(description.codec.source_vocabs[0]), len(description.codec.target_vocab)
     require(
         len(table) == sources and table.max() < targets,
-        f"{path} was made for other vocabularies than this model's, of {sources} and {targets} tokens; {_CURE}",
+        f"{path} was made for other vocabularies than this model's, of {sources} and {targets} tokens",
+        _CURE,
     )
     table = table[:, :k].astype(np.int32, order="C")
     table[table == PAD] = UNK

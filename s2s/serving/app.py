@@ -59,16 +59,16 @@ async def _read_body(request: fastapi.Request, limit: int) -> schemas.TranslateR
     try:
         return schemas.TranslateRequest.model_validate(parse_json(body.decode("utf-8-sig"), "the body"))
     except UnicodeDecodeError:
-        raise InputError("the body is not valid UTF-8; send JSON in UTF-8") from None
+        raise InputError("the body is not valid UTF-8", "send JSON in UTF-8") from None
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        raise InputError(f"{next(iter(first['loc']), 'the body')}: {first['msg']}; see /openapi.json") from None
+        raise InputError(f"{next(iter(first['loc']), 'the body')}: {first['msg']}", "see /openapi.json") from None
 
 
 def _search(body: schemas.TranslateRequest, config: ServeConfig) -> SearchConfig:
     given = body.model_dump(exclude={"text", "constraints", "avoid", "attention"}, exclude_none=True)
     beam_size = given.get("beam_size", config.search.beam_size)
-    require(beam_size <= config.max_beam_size, f"beam_size: the limit is {config.max_beam_size}; ask for less")
+    require(beam_size <= config.max_beam_size, f"beam_size: the limit is {config.max_beam_size}", "ask for less")
     if not (given or config.search.sampling):
         return config.search
     values = config.search.values() | given
@@ -79,14 +79,16 @@ def _search(body: schemas.TranslateRequest, config: ServeConfig) -> SearchConfig
 
 def _requests(body: schemas.TranslateRequest, factor_count: int) -> list[Request]:
     lines = [body.text] if isinstance(body.text, str) else body.text
-    require(len(lines) <= MAX_LINES, f"text: the limit is {MAX_LINES} lines; send fewer at a time")
+    require(len(lines) <= MAX_LINES, f"text: the limit is {MAX_LINES} lines", "send fewer at a time")
     require(
         not body.attention or sum(map(len, lines)) <= MAX_ATTENTION_CHARS,
-        f"text: with attention the limit is {MAX_ATTENTION_CHARS} characters; send less at a time",
+        f"text: with attention the limit is {MAX_ATTENTION_CHARS} characters",
+        "send less at a time",
     )
     require(
         len(body.avoid) + sum(map(len, body.avoid)) <= MAX_PHRASE_CHARS,
-        f"avoid: the limit is {MAX_PHRASE_CHARS} characters; start the server with --avoid-list for more",
+        f"avoid: the limit is {MAX_PHRASE_CHARS} characters",
+        "start the server with --avoid-list for more",
     )
     requests = []
     for number, line in enumerate(lines, 1):

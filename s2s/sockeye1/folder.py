@@ -49,10 +49,12 @@ def _architecture(config: dict[str, Any]) -> ModelConfig:
     rnns, attention = (encoder["rnn_config"], decoder["rnn_config"]), decoder["attention_config"]
     coverage = attention.get("config_coverage") or {}
     for key in _SHARED_RNN_KEYS:
-        require(rnns[0].get(key) == rnns[1].get(key), f"encoder and decoder differ in {key}")
+        if rnns[0].get(key) != rnns[1].get(key):
+            raise ValueError(f"encoder and decoder differ in {key}")
     normalized = {_on(part, "layer_normalization") for part in (decoder, attention, coverage) if part}
     uses_norm = attention["type"] in ("mlp", "coverage")
-    require(len(normalized) == 1 or not uses_norm, "decoder and attention differ in layer_normalization")
+    if uses_norm and len(normalized) > 1:
+        raise ValueError("decoder and attention differ in layer_normalization")
     lhuc = {"encoder": _on(rnns[0], "lhuc"), "decoder": _on(rnns[1], "lhuc")}
     lhuc["state_init"] = _on(decoder, "state_init_lhuc")
     factor_sizes = [factor["num_embed"] for factor in source.get("factor_configs") or []]
@@ -108,7 +110,8 @@ def read_description(folder: Path) -> Description:
         version = read_bytes(folder / "version", 1000).decode("ascii", "replace").strip()
         require(
             version.startswith("1.18"),
-            f"{folder} was made by Sockeye {version}; s2s opens the RNN models of Sockeye 1.18",
+            f"{folder} was made by Sockeye {version}",
+            "s2s opens the RNN models of Sockeye 1.18",
         )
     config = read_yaml(path)
     try:
@@ -120,11 +123,13 @@ def read_description(folder: Path) -> Description:
             sizes = [COUNT.convert(size) for size in sizes]
     except (KeyError, TypeError, ValueError, AttributeError, InputError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} is not a whole Sockeye model config ({problem}); restore it from a copy") from None
-    require(not unsupported, f"{folder} uses {unsupported}, which s2s does not support; it runs plain RNN models only")
+        raise InputError(f"{path} is not a whole Sockeye model config ({problem})", "restore it from a copy") from None
+    require(
+        not unsupported, f"{folder} uses {unsupported}, which s2s does not support", "it runs plain RNN models only"
+    )
     codec = Codec.load(folder, TextConfig(unicode_normalization=("none", "none")), len(factors))
     found = [len(vocab) for vocab in (*codec.source_vocabs, codec.target_vocab)]
     require(
-        found == sizes, f"the vocab files in {folder} have sizes {found}, but its config says {sizes}; restore them"
+        found == sizes, f"the vocab files in {folder} have sizes {found}, but its config says {sizes}", "restore them"
     )
     return Description(model, lengths, codec)

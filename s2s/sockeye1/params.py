@@ -75,4 +75,4 @@ def read_params(path: Path) -> dict[str, Tensor] | None:
             stream.seek(0)
             return _Parser(stream, path).arrays()
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+        raise InputError(f"cannot read {path}: {error.strerror}", "check the path") from None

@@ -28,12 +28,12 @@ class DataSource:
         options, tied = config.data, config.model.ties("src")
         if prepared:
             data, where = prepared.data, f"--prepared-data {options.prepared_data}"
-            require_same(options.text.values(), data.codec.config.values(), where, "Give it to s2s.prepare_data")
+            require_same(options.text.values(), data.codec.config.values(), where, "give it to s2s.prepare_data")
             check_vocab_files(options.vocab, data.codec, where)
             require(
                 base is None or base.codec.files() == data.codec.files(),
-                f"{where} has other vocabularies than the model; prepare it with the model's --source-vocab and "
-                "--target-vocab, or train from the text",
+                f"{where} has other vocabularies than the model",
+                "prepare it with the model's --source-vocab and --target-vocab, or train from the text",
             )
         else:
             if base:
@@ -41,7 +41,8 @@ class DataSource:
             data = self._from_text(config, base.codec if base else None, seed, options.vocab.shared_vocab or tied)
         require(
             not tied or data.codec.source_vocabs[0] == data.codec.target_vocab,
-            "--weight-tying of both embeddings needs one vocabulary; make it with --shared-vocab",
+            "--weight-tying of both embeddings needs one vocabulary",
+            "make it with --shared-vocab",
         )
         return data
 

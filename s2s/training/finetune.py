@@ -25,10 +25,11 @@ def weights_file(params: str) -> Path:
 def read_parent(params: str, output: Path) -> Description | None:
     """The model whose folder --params points into, if it does."""
     path = weights_file(params)
-    require(path.is_file(), f"--params {params}: there is no such file; check the path")
+    require(path.is_file(), f"--params {params}: there is no such file", "check the path")
     require(
         output.resolve() not in (path.parent.resolve(), path.resolve().parent),
-        f"--params {params} lies in the --output folder, and would be overwritten; choose a new --output",
+        f"--params {params} lies in the --output folder, and would be overwritten",
+        "choose a new --output",
     )
     folder = next(filter(checkpoint.is_model_folder, (path.parent, path.resolve().parent)), None)
     return checkpoint.read_description(folder) if folder else None
@@ -45,12 +46,12 @@ def check_against_parent(config: TrainConfig, parent: Description) -> None:
     text = config.data.text.values()
     if config.data.prepared_data:  # Sockeye's scripts prepare data without this flag, which its models have as none
         del text["unicode_normalization"]
-    require_same(text, parent.codec.config.values(), where, "Give the model's value, or drop the flag")
+    require_same(text, parent.codec.config.values(), where, "give the model's value, or drop the flag")
     if not config.tuning.allow_missing_params:
         now = effective_architecture(config.model.values())
         del now["lhuc"]
         require_same(
-            now, effective_architecture(parent.model.values()), where, "Drop the flag, or give --allow-missing-params"
+            now, effective_architecture(parent.model.values()), where, "drop the flag, or give --allow-missing-params"
         )
 
 
@@ -60,9 +61,9 @@ def load_initial_weights(network: Seq2Seq, config: TrainConfig) -> None:
     cure = "give the flags and vocabularies that it was trained with"
     found, missing, unused = checkpoint.match_weights(network, checkpoint.read_weights(path), path, cure)
     needed = [name for name in missing if not name.endswith("lhuc")]
-    require(lenient or not needed, f"{path} lacks {', '.join(needed[:3])}; {cure}, or --allow-missing-params")
-    require(lenient or not unused, f"the model has no place for {', '.join(unused[:3])} of {path}; {cure}")
-    require(found, f"{path} has no parameter of this model; {cure}")
+    require(lenient or not needed, f"{path} lacks {', '.join(needed[:3])}", f"{cure}, or --allow-missing-params")
+    require(lenient or not unused, f"the model has no place for {', '.join(unused[:3])} of {path}", cure)
+    require(found, f"{path} has no parameter of this model", cure)
     network.load_state_dict(found, strict=False)
     logger.info("Loaded %d parameter tensors from %s", len(found), path)
     for names, what in ((missing, "Starting anew"), (unused, "Not used")):
@@ -89,10 +90,12 @@ def freeze(network: Seq2Seq, config: TuningConfig, only_lhuc: bool) -> list[str]
     known = {sockeye_name(name, network.config): name for name in weights} | {name: name for name in weights}
     for name in config.fixed_param_names:
         advice = suggestion(name, known, "--dry-run lists them")
-        require(name in known, f"--fixed-param-names: the model has no {shown(name)}; {advice}")
+        require(name in known, f"--fixed-param-names: the model has no {shown(name)}", advice)
     named, spared = {known[name] for name in config.fixed_param_names}, _spared(network, config.fixed_param_strategy)
     frozen = [n for n in weights if n in named or not n.startswith(spared) or (only_lhuc and not n.endswith(".lhuc"))]
-    require(len(frozen) < len(weights), "every parameter is frozen; relax --fixed-param-names, its strategy, or --lhuc")
+    require(
+        len(frozen) < len(weights), "every parameter is frozen", "relax --fixed-param-names, its strategy, or --lhuc"
+    )
     for name in frozen:
         weights[name].requires_grad_(False)
     return frozen

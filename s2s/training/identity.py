@@ -34,7 +34,7 @@ def require_same(now: Mapping[str, Any], before: Mapping[str, Any], where: str, 
         if name in before and now[name] != before[name]
     ]
     if changes:
-        raise InputError(f"this does not match {where}: {'; '.join(changes[:4])}. {cure}")
+        raise InputError(f"this does not match {where}: {'; '.join(changes[:4])}", cure)
 
 
 def check_vocab_files(config: VocabConfig, codec: Codec, owner: str) -> None:
@@ -45,7 +45,9 @@ def check_vocab_files(config: VocabConfig, codec: Codec, owner: str) -> None:
     for (name, path), vocab in zip(given, vocabs, strict=False):
         if path:
             require(
-                Vocabulary.load(path) == vocab, f"{flag(name)} {path} is not the vocabulary of {owner}; drop the flag"
+                Vocabulary.load(path) == vocab,
+                f"{flag(name)} {path} is not the vocabulary of {owner}",
+                "drop the flag",
             )
 
 

@@ -86,14 +86,14 @@ class Trainer:
                     if not self.folder.previous or self.folder.previous.steps != progress.steps:
                         self.save_state()
                     self.team.barrier()
-                    raise Interrupted(f"stopped at update {progress.updates}; the same command resumes", number)
+                    raise Interrupted(f"stopped at update {progress.updates}", "the same command resumes", number)
             if not self.is_finished:
                 self._checkpoint(on_schedule=False)
 
     def conclude(self) -> None:
         progress, reason = self.progress, self.limits.reason()
         if not progress.published:
-            raise DivergenceError(f"training diverged before any good checkpoint; start anew, and {_ADVICE}")
+            raise DivergenceError("training diverged before any good checkpoint", f"start anew, and {_ADVICE}")
         logger.info("Stopping: %s.", reason)
         logger.info(
             "Training finished%s. Best checkpoint: %d. Best validation %s: %.6f",
@@ -135,7 +135,7 @@ class Trainer:
         if progress.tally.skipped > before.skipped:
             if policy == "stop":
                 raise DivergenceError(
-                    f"non-finite loss or gradient at update {progress.updates + 1} (--nonfinite-policy stop); {_ADVICE}"
+                    f"non-finite loss or gradient at update {progress.updates + 1} (--nonfinite-policy stop)", _ADVICE
                 )
             logger.warning("Skipped a step with a non-finite loss or gradient (%d so far)", progress.tally.skipped)
         if progress.tally.streak >= MAX_STREAK:
@@ -180,7 +180,7 @@ class Trainer:
             if self.team.leads:
                 self.folder.write_metrics(progress)
             raise DivergenceError(
-                f"training diverged ({cause}) after {progress.returns} returns to good weights; {_ADVICE}"
+                f"training diverged ({cause}) after {progress.returns} returns to good weights", _ADVICE
             )
         self._roll_back(weights=True, optimizer="best")
         self.updater.restore({}, "loss_scale")  # the bad steps have worn it down

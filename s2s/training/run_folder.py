@@ -47,7 +47,7 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The system releases the lock when its process ends, however it ends."""
-        require(self.path.is_dir() or not self.path.exists(), f"--output {self.path} is a file; name a folder")
+        require(self.path.is_dir() or not self.path.exists(), f"--output {self.path} is a file", "name a folder")
         existed = self.path.exists()
         make_folder(self.path)
         try:
@@ -60,7 +60,8 @@ class RunFolder:
             except OSError as error:
                 require(
                     error.errno not in (errno.EAGAIN, errno.EACCES),
-                    f"another trainer is using {self.path}; wait for it, or choose another --output",
+                    f"another trainer is using {self.path}",
+                    "wait for it, or choose another --output",
                 )
                 logger.warning("%s cannot be locked (%s): start only one trainer on it", self.path, error.strerror)
             try:
@@ -85,13 +86,15 @@ class RunFolder:
         if not checkpoint.is_model_folder(self.path):
             require(
                 not (overwrite and names),
-                f"--overwrite-output: {self.path} is not a model folder, so it is left alone; choose another --output",
+                f"--overwrite-output: {self.path} is not a model folder, so it is left alone",
+                "choose another --output",
             )
             clashes = [name for name in names if _OURS.fullmatch(name)]
             require(
                 not clashes,
                 f"--output {self.path} is not a whole model folder, and training would overwrite its "
-                f"{', '.join(clashes[:3])}; choose another --output, or restore its {checkpoint.CONFIG}",
+                f"{', '.join(clashes[:3])}",
+                f"choose another --output, or restore its {checkpoint.CONFIG}",
             )
             return False
         # A run that never got past its initial state has nothing to keep, so any flag may change.
@@ -101,8 +104,8 @@ class RunFolder:
             return False
         require(
             states,
-            f"{self.path} holds a model but no s2s training state; go on from it with --params "
-            f"{params_path(self.path)} and a new --output, or give --overwrite-output",
+            f"{self.path} holds a model but no s2s training state",
+            f"go on from it with --params {params_path(self.path)} and a new --output, or give --overwrite-output",
         )
         return True
 
@@ -129,20 +132,20 @@ class RunFolder:
                 return sections, Progress.from_plain(note["progress"])
         except (KeyError, TypeError):
             raise DamagedFileError(path, "it is not a training state") from None
-        raise InputError(f"{path} has format version {version}, from a later s2s; upgrade s2s")
+        raise InputError(f"{path} has format version {version}, from a later s2s", "upgrade s2s")
 
     def latest_state(self) -> tuple[Sections, Progress]:
         for number in reversed(self._state_numbers()):
             try:
                 tensors, progress = self.read_state(number)
             except DamagedFileError as error:
-                logger.warning("%s; falling back to the state before it", str(error).split(";")[0])
+                logger.warning("%s; falling back to the state before it", error.problem)
                 continue
             self.previous = Progress.from_plain(progress.to_plain())
             return tensors, progress
         raise InputError(
-            f"every training state in {self.states} is damaged; go on from the weights "
-            f"with --params {params_path(self.path)} and a new --output"
+            f"every training state in {self.states} is damaged",
+            f"go on from the weights with --params {params_path(self.path)} and a new --output",
         )
 
     def save_state(self, sections: Sections, progress: Progress) -> None:
@@ -161,7 +164,7 @@ class RunFolder:
         try:
             return self.read_state(progress.best_state)[0]
         except InputError as error:
-            logger.warning("%s; using the checkpoint's weights alone", str(error).split(";")[0])
+            logger.warning("%s; using the checkpoint's weights alone", error.problem)
             return {"weights": checkpoint.read_weights(params_path(self.path, progress.best))}
 
     def write_metrics(self, progress: Progress) -> None:
@@ -188,7 +191,7 @@ class RunFolder:
                 checkpoint.read_weights(params_path(self.path))
                 stale = bool(newer)
             except InputError as error:
-                logger.warning("%s; writing it again from checkpoint %d", str(error).split(";")[0], progress.published)
+                logger.warning("%s; writing it again from checkpoint %d", error.problem, progress.published)
                 stale = True
             if stale:
                 if not params_path(self.path, progress.published).exists() and progress.best:

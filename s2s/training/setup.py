@@ -37,7 +37,7 @@ from s2s.training.validation import Validator
 
 logger = logging.getLogger("s2s.training")
 
-_RESUME_CURE = "Restore that to resume, or choose a new --output (with --params to keep the weights)"
+_RESUME_CURE = "restore that to resume, or choose a new --output (with --params to keep the weights)"
 
 
 def _resolve(given: Mapping[str, Any], parent: Description | None, prepared: Prepared | None) -> TrainConfig:
@@ -60,7 +60,8 @@ def _describe(config: TrainConfig, data: TrainingData, base: Description | None)
         positions = base.lengths.source_positions
         require(
             longest <= base.longest_source,
-            f"the model's location attention takes {base.longest_source} source tokens; lower --max-seq-len",
+            f"the model's location attention takes {base.longest_source} source tokens",
+            "lower --max-seq-len",
         )
     return Description(
         config.model, LengthConfig(with_eos, longest, positions, *data.corpus.length_ratio(with_eos)), data.codec

@@ -20,7 +20,7 @@ def deferred_signals() -> Iterator[list[int]]:
         nonlocal first
         # Wrappers often pass on a signal that the whole process group got anyway.
         if received and time.monotonic() > first + 1:
-            raise Interrupted("stopped at once; the same command resumes from the last saved state", number)
+            raise Interrupted("stopped at once", "the same command resumes from the last saved state", number)
         first = first or time.monotonic()
         received.append(number)
 

@@ -91,7 +91,7 @@ class Validator:
                 sources.append(self.codec.source_ids(streams))
                 targets.append([self.codec.target_vocab.encode(target)])
         require(
-            sources, f"{name}: no validation pair is usable ({' or '.join(left_out) or 'no text'}); check the files"
+            sources, f"{name}: no validation pair is usable ({' or '.join(left_out) or 'no text'})", "check the files"
         )
         for reason, lines in left_out.items():
             logger.warning(

@@ -75,17 +75,20 @@ def _vocabularies(
     if shared:
         require(
             not (source and target) or source == target,
-            "a shared vocabulary needs --source-vocab and --target-vocab to be equal; give only one",
+            "a shared vocabulary needs --source-vocab and --target-vocab to be equal",
+            "give only one",
         )
         require(
             len(set(config.num_words)) == len(set(config.word_min_count)) == 1,
-            "a shared vocabulary has one size; give --num-words and --word-min-count a single value each",
+            "a shared vocabulary has one size",
+            "give --num-words and --word-min-count a single value each",
         )
         counts[0].update(counts[1])
         source = target = source or target or build(counts[0], 0)
     require(
         len(config.source_factor_vocabs) in (0, len(streams) - 2),
-        "--source-factor-vocabs does not match --source-factors; give one vocabulary for each factor file",
+        "--source-factor-vocabs does not match --source-factors",
+        "give one vocabulary for each factor file",
     )
     factors = [Vocabulary.load(path) for path in config.source_factor_vocabs] or [build(c, 0) for c in counts[2:]]
     return [source or build(counts[0], 0), target or build(counts[1], 1), *factors]
@@ -125,7 +128,8 @@ def _tokenize(
     require(
         sides[0].ids.count,
         f"no pair of {config.files().name} is left: {dropped['empty']} have an empty side and "
-        f"{dropped['too long']} are longer than --max-seq-len {spell(config.max_seq_len)}; raise --max-seq-len",
+        f"{dropped['too long']} are longer than --max-seq-len {spell(config.max_seq_len)}",
+        "raise --max-seq-len",
     )
     return streams, dropped
 
@@ -149,12 +153,13 @@ def build_training_data(
     """
     require(
         codec is None or codec.factor_count == len(config.source_factors),
-        f"the model has {codec and codec.factor_count} source factors; give --source-factors a file for each",
+        f"the model has {codec and codec.factor_count} source factors",
+        "give --source-factors a file for each",
     )
     with contextlib.ExitStack() as files:
         with spool_file(scratch) as file, contextlib.closing(ProcessPool(processes)) as pool:
             cleaned = CleanText(file, config.files(), text, pool)
-            require(cleaned.usable, f"no pair of {config.files().name} has text on both sides; check the files")
+            require(cleaned.usable, f"no pair of {config.files().name} has text on both sides", "check the files")
             if earlier and earlier.digests == cleaned.digests:
                 return earlier
             if codec:

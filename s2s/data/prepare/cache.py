@@ -80,4 +80,4 @@ class Cache:
                 write_file(self.folder / _STAMP, self._stamp(data))
         except WriteError as error:
             shutil.rmtree(self.folder, ignore_errors=True)
-            logger.warning("%s; a resumed run will tokenize the text again", str(error).split(";")[0])
+            logger.warning("%s; a resumed run will tokenize the text again", error.problem)

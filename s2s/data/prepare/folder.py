@@ -56,17 +56,18 @@ def _load_side(folder: Path, side: str, checksums: dict[str, int], vocabs: Seque
     for block in blocks(offsets):
         sums[1] = zlib.crc32(block.data, sums[1])
     for name, checksum in zip(names, sums, strict=True):
-        require(checksum == int(checksums[name]), f"{folder / name} is damaged; {_CURE}")
-    require(fits, f"the vocabularies in {folder} do not match its token ids; {_CURE}")
+        require(checksum == int(checksums[name]), f"{folder / name} is damaged", _CURE)
+    require(fits, f"the vocabularies in {folder} do not match its token ids", _CURE)
     return Side(ids, offsets)
 
 
 def check_destination(folder: Path) -> None:
-    require(folder.is_dir() or not folder.exists(), f"--output {folder} is a file; name a folder")
+    require(folder.is_dir() or not folder.exists(), f"--output {folder} is a file", "name a folder")
     for name in ("config.yaml", "config"):
         require(
             not ((folder / name).exists() and (folder / "vocab.src.0.json").exists()),
-            f"--output {folder} holds a model, whose vocabularies would be lost; choose another folder",
+            f"--output {folder} holds a model, whose vocabularies would be lost",
+            "choose another folder",
         )
 
 
@@ -96,13 +97,14 @@ def save_prepared(folder: Path, prepared: Prepared) -> None:
 def load_prepared(folder: Path) -> Prepared:
     require(
         (folder / MANIFEST).exists() or not (folder / "data.version").exists(),
-        f"--prepared-data {folder} was made by Sockeye; {_CURE}",
+        f"--prepared-data {folder} was made by Sockeye",
+        _CURE,
     )
-    require((folder / MANIFEST).exists(), f"--prepared-data {folder} holds no finished preparation; {_CURE}")
+    require((folder / MANIFEST).exists(), f"--prepared-data {folder} holds no finished preparation", _CURE)
     manifest = read_yaml(folder / MANIFEST)
     try:
         version = COUNT.convert(manifest["version"])
-        require(version <= VERSION, f"{folder} has format version {version}, from a later s2s; upgrade s2s")
+        require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
         codec = Codec.load(folder, TextConfig.build(manifest["text"]), integer().convert(manifest["source_factors"]))
         corpus = Corpus(
             _load_side(folder, "source", manifest["crc32"], codec.source_vocabs),
@@ -112,4 +114,4 @@ def load_prepared(folder: Path) -> Prepared:
         data = TrainingData(corpus, codec, dict(manifest["digests"]), dropped)
         return Prepared(data, pair(COUNT).convert(manifest["max_seq_len"]))
     except (OSError, EOFError, KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"--prepared-data {folder} is damaged ({error}); {_CURE}") from None
+        raise InputError(f"--prepared-data {folder} is damaged ({error})", _CURE) from None

@@ -69,8 +69,8 @@ class _Worker:
         self.connection.close()
         status, cure = self.process.wait(), "run the command again with fewer --threads"
         if status == -signal.SIGKILL:
-            return MemoryLimitError(f"a tokenizing process was killed, probably for lack of memory; {cure}")
-        return S2SError(f"a tokenizing process ended with status {status}; {cure}, or with 1 to start none")
+            return MemoryLimitError("a tokenizing process was killed, probably for lack of memory", cure)
+        return S2SError(f"a tokenizing process ended with status {status}", f"{cure}, or with 1 to start none")
 
 
 def _until_error(tasks: Iterable[Task], errors: list[S2SError]) -> Iterator[Task]:
@@ -105,7 +105,9 @@ class ProcessPool:
             while len(self.started) < count:
                 self.started.append(_Worker())
         except OSError as error:
-            raise MemoryLimitError(f"cannot start {count} processes ({error.strerror}); give fewer --threads") from None
+            raise MemoryLimitError(
+                f"cannot start {count} processes ({error.strerror})", "give fewer --threads"
+            ) from None
 
     def _in_turns(self, job: Callable[[Task], Result], tasks: Iterator[Task]) -> Iterator[Result]:
         """A worker holds one task at a time, so neither end of its connection can block the other."""

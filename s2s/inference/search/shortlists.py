@@ -22,7 +22,8 @@ def _named(entries: Sequence[str]) -> dict[str | None, Path]:
     pairs = [entry.partition(":") for entry in entries]
     require(
         all(key and path for key, _, path in pairs) and len({key for key, _, _ in pairs}) == len(pairs),
-        f"--restrict-lexicon {' '.join(entries)}: give one file that exists, or KEY:FILE for each, with different keys",
+        f"--restrict-lexicon {' '.join(entries)} is not understood",
+        "give one file that exists, or KEY:FILE for each, with different keys",
     )
     return {key: Path(path) for key, _, path in pairs}
 

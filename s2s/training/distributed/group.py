@@ -39,8 +39,12 @@ class Failure(NamedTuple):
 
     rank: int
     status: int
-    message: str
+    problem: str
+    cure: str
     is_echo: bool
+
+    def error(self) -> S2SError:
+        return S2SError.with_status(self.status, self.problem, self.cure)
 
     @classmethod
     def read(cls, store: dist.Store) -> "Failure | None":
@@ -66,11 +70,11 @@ def _contact(timeout: float) -> Iterator[None]:
             raise
         if time.monotonic() - started >= 0.99 * timeout:
             raise WorkerError(
-                f"another worker gave no answer within --worker-timeout {timeout:g}s; "
-                f"raise that if it was only slow, and {RESUMES}"
+                f"another worker gave no answer within --worker-timeout {timeout:g}s",
+                f"raise that if it was only slow, and {RESUMES}",
             ) from None
         cause = str(error).strip().partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
-        raise LostWorkerError(f"lost contact with another worker ({cause}); {RESUMES}") from None
+        raise LostWorkerError(f"lost contact with another worker ({cause})", RESUMES) from None
 
 
 class DistributedTeam(Team):
@@ -89,7 +93,8 @@ class DistributedTeam(Team):
     def use(self, device: torch.device) -> None:
         require(
             len(set(self.all_gather(device.type))) == 1,
-            "some workers have a GPU and others have none; give all of them one, or --use-cpu",
+            "some workers have a GPU and others have none",
+            "give all of them one, or --use-cpu",
         )
         if not self.reduce_max(self.rank_info.local_size < self.size):
             self.pipes = Pipes(self)
@@ -170,7 +175,7 @@ def _meet(rank_info: RankInfo, timeout: float) -> dist.Store:
             store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=timeout)))
             return _fresh_corner(store, rank_info, timeout)
     except ValueError as error:
-        raise WorkerError(f"the workers cannot meet ({error}); start them with torchrun") from None
+        raise WorkerError(f"the workers cannot meet ({error})", "start them with torchrun") from None
 
 
 def _handle_signals(handler: Any) -> None:
@@ -181,14 +186,15 @@ def _handle_signals(handler: Any) -> None:
 def _interrupt(number: int, frame: object) -> None:
     """By unwinding, so that the leader leaves no trace of a run that never began."""
     _handle_signals(signal.SIG_IGN)
-    raise Interrupted(f"stopped; {RESUMES}", number)
+    raise Interrupted("stopped", RESUMES, number)
 
 
 def _first_failure(store: dist.Store, rank_info: RankInfo, error: S2SError) -> Failure:
-    is_echo, message = isinstance(error, LostWorkerError | Interrupted), str(error)
+    is_echo = isinstance(error, LostWorkerError | Interrupted)
+    problem = error.problem
     if rank_info.rank and not isinstance(error, Interrupted):
-        message = f"worker {rank_info.rank} on {socket.gethostname()}: {message}"
-    own = Failure(rank_info.rank, error.exit_status, message, is_echo)
+        problem = f"worker {rank_info.rank} on {socket.gethostname()}: {problem}"
+    own = Failure(rank_info.rank, error.exit_status, problem, error.cure, is_echo)
     deadline = time.monotonic() + _PRECEDENCE * (rank_info.rank > 0 and not isinstance(error, WorkerError))
     try:
         while time.monotonic() < deadline and not Failure.read(store):
@@ -214,11 +220,11 @@ def joined(rank_info: RankInfo, timeout: float, show: Callable[[S2SError], objec
     except Exception as error:
         _handle_signals(signal.SIG_IGN)  # a launcher sends SIGTERM as soon as one worker has exited
         known = curable(error)
-        first = _first_failure(store, rank_info, known or S2SError(f"a bug in s2s ended the run: {error!r}"))
+        first = _first_failure(store, rank_info, known or S2SError(f"a bug in s2s ended the run: {error!r}", RESUMES))
         if known is None:
             raise
         if first.rank == rank_info.rank and not rank_info.rendezvous:
-            show(S2SError.with_status(first.status, first.message))
+            show(first.error())
         raise Reported(first.status) from None
     else:
         _handle_signals(signal.SIG_IGN)

@@ -58,7 +58,8 @@ def require_rereadable(config: TrainConfig) -> None:
             is_stream = name == "-" or name.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/"))
             require(
                 not is_stream and (os.path.isfile(name) or os.path.isdir(name) or not os.path.exists(name)),
-                f"{name} can be read only once, but every worker reads the text; save it to a file",
+                f"{name} can be read only once, but every worker reads the text",
+                "save it to a file",
             )
 
 
@@ -68,5 +69,5 @@ def require_agreement(team: Team, config: TrainConfig, identity: dict[str, Any])
     for group in (config.batch, config.dropout, config.optim, config.schedule, config.checkpoint, config.limits):
         own |= group.values()
     own |= identity
-    require_same(own, team.broadcast(own), "worker 0", "Give every machine the same command and files")
+    require_same(own, team.broadcast(own), "worker 0", "give every machine the same command and files")
     team.barrier()

@@ -84,17 +84,19 @@ def _wait(workers: PContext, signals: list[int]) -> dict[int, int]:
 def _cause(statuses: Mapping[int, int], failure: Failure | None, signals: list[int]) -> S2SError:
     """A worker that was killed has reported nothing, and the others only what followed from it."""
     if failure and not failure.is_echo:
-        return S2SError.with_status(failure.status, failure.message)
+        return failure.error()
     for rank, status in statuses.items():
         if status < 0 and -status not in (signal.SIGINT, signal.SIGTERM):
-            hint = ", as happens when memory runs out" * (status == -signal.SIGKILL)
-            return WorkerError(f"worker {rank} was killed by signal {-status}{hint}; {RESUMES}")
+            hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
+            return WorkerError(f"worker {rank} was killed by signal {-status}{hint}", RESUMES)
     if failure and failure.status > 128:
-        return Interrupted(failure.message, signals[0] if signals else failure.status - 128)
+        return Interrupted(failure.problem, failure.cure, signals[0] if signals else failure.status - 128)
     rank, status = next(iter(statuses.items()))
     if signals or status < 0:
-        return Interrupted(f"stopped; {RESUMES}", signals[0] if signals else -status)
-    return WorkerError(failure.message if failure else f"worker {rank} ended with status {status}; {RESUMES}")
+        return Interrupted("stopped", RESUMES, signals[0] if signals else -status)
+    if failure:
+        return WorkerError(failure.problem, failure.cure)
+    return WorkerError(f"worker {rank} ended with status {status}", RESUMES)
 
 
 def launch(given: Mapping[str, Any], device: TrainDeviceConfig) -> None:

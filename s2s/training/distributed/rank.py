@@ -30,12 +30,13 @@ class RankInfo:
         if "RANK" not in variables or not {"MASTER_ADDR", _RENDEZVOUS} & variables.keys():
             return cls()
         texts = [variables.get(name, "0") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")]
-        cure = "RANK, WORLD_SIZE and LOCAL_RANK in the environment name no worker; unset them, or use torchrun"
-        require(all(text.isdecimal() for text in texts), cure)
+        problem = "RANK, WORLD_SIZE and LOCAL_RANK in the environment name no worker"
+        cure = "unset them, or use torchrun"
+        require(all(text.isdecimal() for text in texts), problem, cure)
         rank, size, local_rank, local_size = map(int, texts)
         if size <= 1:
             return cls()
-        require(rank < size, cure)
+        require(rank < size, problem, cure)
         numbers = rank, size, local_rank, max(local_size, local_rank + 1)
         if _RENDEZVOUS in variables:
             return cls(*numbers, int(variables[_LAUNCHER]), Path(variables[_RENDEZVOUS]))

@@ -216,5 +216,5 @@ def test_workers_share_the_cores(monkeypatch):
 
 def test_an_error_keeps_its_kind_between_processes():
     sent = WriteError("file", OSError("full"))
-    received = S2SError.with_status(sent.exit_status, str(sent))
+    received = S2SError.with_status(sent.exit_status, sent.problem, sent.cure)
     assert type(received) is WriteError and str(received) == str(sent)
