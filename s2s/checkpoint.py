@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from s2s.config import version1
 from s2s.config.data import TextConfig
 from s2s.config.documents import dump_yaml, read_bytes, read_yaml
 from s2s.config.kinds import COUNT, integer
@@ -66,12 +67,17 @@ def write_description(folder: Path, description: Description) -> None:
         write_file(folder / name, content)
 
 
-def _section(group: type[Options], values: dict[str, Any]) -> Any:
-    """Every key must be there: a default in place of a lost one would be a wrong model."""
-    odd = values.keys() ^ group.declared().keys()
-    if odd:
-        raise ValueError(f"the key {min(odd)} is unknown or missing")
-    return group.build(values)
+def _section(path: Path, group: type[Options], values: dict[str, Any], required: Sequence[str]) -> Any:
+    """Only an option that was added later may be absent: a default in place of a lost key would be a wrong model."""
+    for name in required:
+        if name not in values:
+            raise KeyError(name)
+    if unknown := values.keys() - group.declared().keys():
+        raise InputError(f"{path} has the unknown key {min(unknown)}", "upgrade s2s, or restore the file from a copy")
+    try:
+        return group.restore(values)
+    except InputError as error:
+        raise ValueError(error.problem) from None
 
 
 def read_description(folder: Path) -> Description:
@@ -84,13 +90,14 @@ def read_description(folder: Path) -> Description:
     require(config.get("format") == FORMAT, f"{path} is not the config of an s2s model", "restore it from a copy")
     try:
         version = COUNT.convert(config["version"])
-        if version <= VERSION:
-            model, text = _section(ModelConfig, config["architecture"]), _section(TextConfig, config["text"])
-            lengths, factors = _section(LengthConfig, config["lengths"]), integer().convert(config["source_factors"])
-    except (KeyError, ValueError, AttributeError, InputError) as error:
+        require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
+        model = _section(path, ModelConfig, config["architecture"], version1.ARCHITECTURE)
+        text = _section(path, TextConfig, config["text"], version1.TEXT)
+        lengths = _section(path, LengthConfig, config["lengths"], version1.LENGTHS)
+        factors = integer().convert(config["source_factors"])
+    except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None
-    require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
     return Description(model, lengths, Codec.load(folder, text, factors))
 
 

@@ -1,11 +1,12 @@
 """The whole configuration of each command."""
 
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from s2s.config import legacy
+from s2s.config import legacy, version1
 from s2s.config.common import DeviceConfig, DiagnosisConfig, LogConfig, ReadConfig
 from s2s.config.data import CorpusConfig, TextConfig, TrainDataConfig, VocabConfig
 from s2s.config.documents import read_yaml
@@ -118,14 +119,32 @@ class TrainConfig(Command):
         )
 
     @classmethod
-    def resolve(cls, given: Mapping[str, Any], inherited: Mapping[str, Any]) -> Self:
+    def defaults(cls, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Each option's default, and each preset: today's, or those of a run that has `stored` them.
+
+        A run keeps what it began with, so a later release changes nothing in it.
+        """
+        if stored is None:
+            return {"options": cls.default_values(), "presets": PRESETS}
+        return {
+            "options": cls.earlier_values() | stored.get("options", {}),
+            "presets": PRESETS | stored.get("presets", version1.PRESETS),
+        }
+
+    @classmethod
+    def resolve(
+        cls, given: Mapping[str, Any], inherited: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+    ) -> Self:
         """What was given wins over what is inherited from a model or prepared data, and that over a preset."""
-        return cls.build({**PRESETS.get(given.get("preset", ""), {}), **inherited, **given})
+        defaults = defaults or cls.defaults()
+        preset = defaults["presets"].get(given.get("preset"), {})
+        return cls.build({**defaults["options"], **preset, **inherited, **given})
 
     @classmethod
     def check_early(cls, given: Mapping[str, Any]) -> TrainDeviceConfig:
         """Check all that can be checked before any model is opened, which takes torch."""
-        if "params" not in given:
+        may_resume = os.path.isdir(given.get("output", ""))
+        if "params" not in given and not may_resume:
             return cls.resolve(given, {}).device
         require(given.get("output"), "--output is required", "see --help")
         TrainDataConfig.build(given)

@@ -24,6 +24,7 @@ class Option:
     aliases: tuple[str, ...]
     bare: Any  # the value of a flag given with no argument, where it may be
     positional: bool
+    earlier: Any  # of an option added after the first release: the value that behaves as s2s did without it
 
     def convert(self, name: str, value: Any, origin: str = "") -> Any:
         try:
@@ -32,11 +33,22 @@ class Option:
             raise refusal(f"{origin}{flag(name)}", error) from None
 
 
-def option(default: Any, kind: Kind, help: str, *aliases: str, bare: Any = None, positional: bool = False) -> Any:
-    """Declare a field that is also a flag and a YAML key, both named after it."""
-    return dataclasses.field(
-        default=default, metadata={"option": Option(kind, help, default, aliases, bare, positional)}
-    )
+def option(
+    default: Any,
+    kind: Kind,
+    help: str,
+    *aliases: str,
+    bare: Any = None,
+    positional: bool = False,
+    earlier: Any = dataclasses.MISSING,
+) -> Any:
+    """Declare a field that is also a flag and a YAML key, both named after it.
+
+    A new option of training states its `earlier` value, which older models and runs take.
+    """
+    assert earlier is not None or default is None, "None means the default, so give `off` another value"
+    spec = Option(kind, help, default, aliases, bare, positional, earlier)
+    return dataclasses.field(default=default, metadata={"option": spec})
 
 
 def flag(name: str) -> str:
@@ -96,6 +108,21 @@ class Options:
             if "option" in field.metadata and values.get(field.name) is not None:
                 arguments[field.name] = field.metadata["option"].convert(field.name, values[field.name])
         return cls(**arguments)
+
+    @classmethod
+    def default_values(cls) -> dict[str, Any]:
+        return {name: _plain(spec.default) for name, spec in cls.declared().items()}
+
+    @classmethod
+    def earlier_values(cls) -> dict[str, Any]:
+        """What each option means to a model or a run from before it existed."""
+        stated = {name: spec.earlier for name, spec in cls.declared().items()}
+        return cls.default_values() | {name: _plain(v) for name, v in stated.items() if v is not dataclasses.MISSING}
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Self:
+        """As `build`, from values that an older release, or Sockeye, may have stored."""
+        return cls.build(cls.earlier_values() | dict(stored))
 
     def values(self) -> dict[str, Any]:
         """Flat plain data, from which `build` makes an equal object."""

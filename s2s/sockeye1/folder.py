@@ -58,7 +58,7 @@ def _architecture(config: dict[str, Any]) -> ModelConfig:
     lhuc = {"encoder": _on(rnns[0], "lhuc"), "decoder": _on(rnns[1], "lhuc")}
     lhuc["state_init"] = _on(decoder, "state_init_lhuc")
     factor_sizes = [factor["num_embed"] for factor in source.get("factor_configs") or []]
-    return ModelConfig.build(
+    return ModelConfig.restore(
         {
             "num_layers": [rnn["num_layers"] for rnn in rnns],
             "num_embed": [source["num_embed"], config["config_embed_target"]["num_embed"]],
@@ -93,7 +93,7 @@ def _architecture(config: dict[str, Any]) -> ModelConfig:
 def _lengths(config: dict[str, Any]) -> LengthConfig:
     data = config["config_data"]
     statistics, with_eos = data["data_statistics"], _on(data, "source_with_eos")
-    return LengthConfig.build(
+    return LengthConfig.restore(
         {
             "source_with_eos": with_eos,
             "max_input_tokens": COUNT.convert(statistics["max_observed_len_source"]) - with_eos,
@@ -127,7 +127,7 @@ def read_description(folder: Path) -> Description:
     require(
         not unsupported, f"{folder} uses {unsupported}, which s2s does not support", "it runs plain RNN models only"
     )
-    codec = Codec.load(folder, TextConfig(unicode_normalization=("none", "none")), len(factors))
+    codec = Codec.load(folder, TextConfig.restore({"unicode_normalization": "none"}), len(factors))
     found = [len(vocab) for vocab in (*codec.source_vocabs, codec.target_vocab)]
     require(
         found == sizes, f"the vocab files in {folder} have sizes {found}, but its config says {sizes}", "restore them"

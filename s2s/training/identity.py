@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from s2s.config.commands import TrainConfig
@@ -71,3 +72,10 @@ def data_identity(data: TrainingData, validation_digest: str, frozen: list[str])
         "a vocabulary or subword model": hashlib.sha256(b"".join(files[name] for name in sorted(files))).hexdigest(),
         "the set of frozen parameters": frozen,
     }
+
+
+def require_same_run(identity: Mapping[str, Any], stored: Mapping[str, Any], folder: Path) -> None:
+    """An option that did not exist when the run began must have the value that it had in effect."""
+    before = effective_architecture(TrainConfig.earlier_values() | dict(stored))
+    cure = "restore that to resume, or choose a new --output (with --params to keep the weights)"
+    require_same(identity, before, f"the run in {folder}", cure)

@@ -63,6 +63,7 @@ class Progress:
     state_number: int = 0
     precision: str = "fp32"
     backend: str = ""  # empty if unknown
+    defaults: dict[str, Any] = field(default_factory=dict)  # as `TrainConfig.defaults` gives them
 
     @property
     def updates(self) -> int:

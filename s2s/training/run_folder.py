@@ -129,7 +129,7 @@ class RunFolder:
         try:
             version = note["version"]
             if version <= STATE_VERSION:
-                return sections, Progress.from_plain(note["progress"])
+                return sections, Progress.from_plain(note["progress"] | {"defaults": note.get("defaults", {})})
         except (KeyError, TypeError):
             raise DamagedFileError(path, "it is not a training state") from None
         raise InputError(f"{path} has format version {version}, from a later s2s", "upgrade s2s")
@@ -153,9 +153,11 @@ class RunFolder:
         make_folder(self.states)
         tensors = {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
         plain = progress.to_plain()
-        write_tensors(self._state_path(progress.state_number), tensors, {"version": STATE_VERSION, "progress": plain})
+        # The defaults lie beside the progress, whose fields are those of version 1.
+        note = {"version": STATE_VERSION, "defaults": plain.pop("defaults"), "progress": plain}
+        write_tensors(self._state_path(progress.state_number), tensors, note)
         kept = {number for p in (progress, self.previous) if p for number in (p.state_number, p.best_state)}
-        self.previous = Progress.from_plain(plain)
+        self.previous = Progress.from_plain(progress.to_plain())
         for number in set(self._state_numbers()) - kept:
             remove_file(self._state_path(number))
 

@@ -27,7 +27,7 @@ from s2s.training.data_source import DataSource
 from s2s.training.distributed import handshake
 from s2s.training.distributed.team import Team
 from s2s.training.finetune import freeze
-from s2s.training.identity import data_identity, option_identity, require_same
+from s2s.training.identity import data_identity, option_identity, require_same_run
 from s2s.training.loop import Trainer
 from s2s.training.progress import Progress
 from s2s.training.run_folder import RunFolder
@@ -37,11 +37,12 @@ from s2s.training.validation import Validator
 
 logger = logging.getLogger("s2s.training")
 
-_RESUME_CURE = "restore that to resume, or choose a new --output (with --params to keep the weights)"
 
-
-def _resolve(given: Mapping[str, Any], parent: Description | None, prepared: Prepared | None) -> TrainConfig:
-    inherited, given = finetune.inherited_options(parent) if parent else {}, dict(given)
+def _resolve(
+    given: Mapping[str, Any], parent: Description | None, prepared: Prepared | None, defaults: Mapping[str, Any]
+) -> TrainConfig:
+    inherited = finetune.inherited_options(parent) if parent else {}
+    given = dict(given)
     if parent:  # scales that the parent has cannot be taken away
         given["lhuc"] = sorted({*parent.model.lhuc, *given.get("lhuc", ())})
     if prepared:
@@ -49,7 +50,7 @@ def _resolve(given: Mapping[str, Any], parent: Description | None, prepared: Pre
         if given.get("max_seq_len", prepared.max_seq_len) != prepared.max_seq_len:
             logger.warning("The data was prepared with --max-seq-len %s, which stands", spell(prepared.max_seq_len))
         given["max_seq_len"] = prepared.max_seq_len
-    return TrainConfig.resolve(given, inherited)
+    return TrainConfig.resolve(given, inherited, defaults)
 
 
 def _describe(config: TrainConfig, data: TrainingData, base: Description | None) -> Description:
@@ -74,7 +75,7 @@ def _log_model(model: Model, config: TrainConfig, frozen: list[str]) -> None:
         logger.log(
             logging.INFO if config.dry_run else logging.DEBUG,
             "%s %s (Sockeye: %s)%s",
-            *(name, tuple(weight.shape), sockeye_name(name, config.model), " frozen" * (name in frozen)),
+            *(name, tuple(weight.shape), sockeye_name(name, config.model), " frozen" if name in frozen else ""),
         )
     logger.info("Total # of parameters: %d", sum(weight.numel() for weight in weights.values()))
     if frozen:
@@ -129,12 +130,14 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
     prepared = load_prepared(Path(given["prepared_data"])) if "prepared_data" in given else None
     if parent and progress:
         given = {"max_seq_len": tuple(progress.identity["max_seq_len"]), **given}
-    config = _resolve(given, parent, prepared)
+    defaults = TrainConfig.defaults(progress.defaults if progress else None)
+    config = _resolve(given, parent, prepared, defaults)
     device = _take_device(config, team)
     precision = team.broadcast(_precision(config, device, progress))
-    identity, seed = option_identity(config), progress.seed if progress else config.seed
+    identity = option_identity(config)
+    seed = progress.seed if progress else config.seed
     if progress:
-        require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
+        require_same_run(identity, progress.identity, folder.path)
     elif parent:
         finetune.check_against_parent(config, parent)
         logger.info("Architecture, vocabularies and tokenizers come from the model of --params")
@@ -148,7 +151,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
     identity |= data_identity(data, validator.digest, frozen)
     handshake.require_agreement(team, config, identity)
     if progress:
-        require_same(identity, progress.identity, f"the run in {folder.path}", _RESUME_CURE)
+        require_same_run(identity, progress.identity, folder.path)
     else:
         seed_torch(seed, 0)
         initialize(model.network, config.init)
@@ -162,6 +165,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
         logger.info("%d workers share each batch, each on a device like that.", team.size)
 
     progress = progress or Progress(seed, identity, precision=precision)
+    progress.defaults = defaults
     trainer = Trainer(config, model, backend, data.corpus, validator, folder, progress, team)
     if not trainer.is_finished:
         _note_arithmetic(progress, precision, str(backend))

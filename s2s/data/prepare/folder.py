@@ -105,7 +105,7 @@ def load_prepared(folder: Path) -> Prepared:
     try:
         version = COUNT.convert(manifest["version"])
         require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
-        codec = Codec.load(folder, TextConfig.build(manifest["text"]), integer().convert(manifest["source_factors"]))
+        codec = Codec.load(folder, TextConfig.restore(manifest["text"]), integer().convert(manifest["source_factors"]))
         corpus = Corpus(
             _load_side(folder, "source", manifest["crc32"], codec.source_vocabs),
             _load_side(folder, "target", manifest["crc32"], [codec.target_vocab]),
