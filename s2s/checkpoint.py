@@ -119,7 +119,7 @@ def match_weights(
     foreign, left = are_sockeye_names(weights), dict(weights)
     found, missing = {}, []
     for name, parameter in network.named_parameters():
-        stored = sockeye_name(name, network.config) if foreign else name
+        stored = (foreign and sockeye_name(name, network.config)) or name
         if stored not in left:
             missing.append(stored)
             continue

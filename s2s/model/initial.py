@@ -46,10 +46,10 @@ def initialize(model: Seq2Seq, config: InitConfig) -> None:
             weight.fill_(1)
         elif name.endswith(".lhuc"):
             weight.uniform_(-0.1, 0.1)
-        elif weight.dim() == 1:
+        elif weight.dim() < 2:
             weight.zero_()
         else:
-            _matrix(weight, config)
+            _matrix(weight.flatten(1), config)
     for module in model.modules():
         if isinstance(module, Cell):
             _cell(module, config)

@@ -53,8 +53,14 @@ def _stand_in(description: Description, device: torch.device) -> Seq2Seq:
     draw = Draw(device, training=False)
     draw.begin(0)
     for name, weight in network.named_parameters():
-        scale = 0.2 if weight.dim() == 1 else 0.5 if name.startswith("embeddings.") else weight.shape[1] ** -0.5
-        weight.copy_(draw.noise(*weight.shape) * scale + name.endswith((".gain", ".scale")))
+        if weight.dim() < 2:
+            scale = 0.2
+        elif name.startswith("embeddings."):
+            scale = 0.5
+        else:
+            scale = weight.shape[1] ** -0.5
+        mean = 1 if name.endswith((".gain", ".scale")) else 0
+        weight.copy_(draw.noise(*weight.shape) * scale + mean)
     for cell in network.modules():
         if isinstance(cell, Cell) and cell.kind.activation == "relu":
             for weight in (*cell.input.parameters(), *cell.recurrent.parameters()):

@@ -1,4 +1,4 @@
-"""Sockeye's name for each of our parameters."""
+"""Sockeye's name for each of our parameters that it has."""
 
 import re
 from collections.abc import Iterable
@@ -12,8 +12,15 @@ _CELLS = {
     r"(encoder|decoder)\.layers\.(\d+)\.": r"\1_rnn_l\2_",
     r"decoder\.attention\.coverage\.cell\.": "cov_gru",
 }
-_COVERAGE = {"fertility": "e2f", "source": "e2h", "query": "i2h", "attention": "a2h", "previous": "prev2h"}
-_MLP = {"key": "e2h", "query": "q2h", "score": "h2s", "covered": "c2h"}
+_COVERAGE = {
+    "fertility": "e2f",
+    "source": "e2h",
+    "query": "i2h",
+    "attention": "a2h",
+    "previous": "prev2h",
+    "norm": "norm",
+}
+_MLP = {"key": "e2h", "query": "q2h", "score": "h2s", "covered": "c2h", "norm": "norm"}
 _ATTENTION = {
     "mlp": _MLP,
     "coverage": _MLP,
@@ -22,44 +29,65 @@ _ATTENTION = {
     "bilinear": {"key": "s2t"},
     "location": {"location": "loc"},
 }
-_DECODER = {"norm": "hidden_norm", "gated_output": "mapped_rnn_output", "gated_context": "mapped_context"}
-_LEAVES = {"gain": "gamma", "offset": "beta", "scale": "wn_scale"}
+_DECODER = {
+    "hidden": "hidden",
+    "norm": "hidden_norm",
+    "gate": "gate",
+    "gated_output": "mapped_rnn_output",
+    "gated_context": "mapped_context",
+}
+_PRODUCTS = {"input": "i2h", "recurrent": "h2h"}
+_GATE_NORMS = {"i": "i", "f": "f", "g": "c", "o": "o", "c": "s", "r": "r", "z": "z", "n": "o"}
+_LEAVES = {"weight": "weight", "bias": "bias", "lhuc": "lhuc", "gain": "gamma", "offset": "beta", "scale": "wn_scale"}
 
 
 def _in_cell(name: str, kind: CellKind) -> str:
-    maps = {"input": "i2h", "recurrent": "h2h"}
     match name.split("."):
         case ["norms", block, leaf] if kind.norm == "gate":
             # In the per-gate cells Sockeye's names are crossed: `shift` is the gain.
-            return {"g": "c", "c": "s", "n": "o"}.get(block, block) + ("_shift" if leaf == "gain" else "_scale")
+            return _GATE_NORMS[block] + {"gain": "_shift", "offset": "_scale"}[leaf]
         case ["norms", block, leaf]:
-            return maps.get(block, block) + ("_scale" if leaf == "gain" else "_shift")
-        case [linear, leaf]:
-            return f"{maps[linear]}_{leaf}"
-    return name
+            return (_PRODUCTS | {"c": "c"})[block] + {"gain": "_scale", "offset": "_shift"}[leaf]
+        case [product, leaf]:
+            return f"{_PRODUCTS[product]}_{_LEAVES[leaf]}"
+        case ["lhuc"]:
+            return name
+    raise KeyError(name)
 
 
-def sockeye_name(name: str, config: ModelConfig) -> str:
-    for pattern, prefix in _CELLS.items():
-        if match := re.match(pattern, name):
-            kind = CELLS["lnggru"] if prefix == "cov_gru" else config.cell_kind
-            return match.expand(prefix) + _in_cell(name[match.end() :], kind)
-    *path, leaf = name.split(".")
-    leaf = _LEAVES.get(leaf, leaf)
-    match path:
-        case ["embeddings", "factors"]:
-            return f"source_embed_factor{leaf}_weight"
-        case ["embeddings"]:
-            return f"{'source_target' if config.ties('src') else leaf}_embed_weight"
-        case ["output", *part]:
-            return "_".join(["target_output", *part, leaf])
-        case ["decoder", "starts", index, *part]:
-            return f"decoder_rnn_enc2decinit_{index}_{'norm_' if part == ['norm'] else ''}{leaf}"
-        case ["decoder", "attention", "coverage", part]:
-            return f"cov_{_COVERAGE.get(part, part)}_{leaf}"
-        case ["decoder", "attention", part]:
-            return f"decoder_rnn_att_{_ATTENTION[config.rnn_attention_type].get(part, part)}_{leaf}"
-    return f"decoder_rnn_{_DECODER.get(path[-1], path[-1])}_{leaf}"
+def _outside_cells(name: str, config: ModelConfig) -> str:
+    match name.split("."):
+        case ["embeddings", "factors", index]:
+            return f"source_embed_factor{index}_weight"
+        case ["embeddings", "source" | "target" as side]:
+            return f"{'source_target' if config.ties('src') else side}_embed_weight"
+        case ["output", "projection", "weight"]:
+            return "target_output_projection_weight"
+        case ["output", leaf]:
+            return f"target_output_{_LEAVES[leaf]}"
+        case ["decoder", "starts", index, "norm", leaf]:
+            return f"decoder_rnn_enc2decinit_{index}_norm_{_LEAVES[leaf]}"
+        case ["decoder", "starts", index, "linear", leaf] | ["decoder", "starts", index, leaf]:
+            return f"decoder_rnn_enc2decinit_{index}_{_LEAVES[leaf]}"
+        case ["decoder", "attention", "coverage", part, leaf]:
+            return f"cov_{_COVERAGE[part]}_{_LEAVES[leaf]}"
+        case ["decoder", "attention", part, leaf]:
+            return f"decoder_rnn_att_{_ATTENTION[config.rnn_attention_type][part]}_{_LEAVES[leaf]}"
+        case ["decoder", part, leaf]:
+            return f"decoder_rnn_{_DECODER[part]}_{_LEAVES[leaf]}"
+    raise KeyError(name)
+
+
+def sockeye_name(name: str, config: ModelConfig) -> str | None:
+    """None for a parameter that Sockeye lacks."""
+    try:
+        for pattern, prefix in _CELLS.items():
+            if match := re.match(pattern, name):
+                kind = CELLS["lnggru"] if prefix == "cov_gru" else config.cell_kind
+                return match.expand(prefix) + _in_cell(name[match.end() :], kind)
+        return _outside_cells(name, config)
+    except KeyError:
+        return None
 
 
 def are_sockeye_names(names: Iterable[str]) -> bool:

@@ -87,7 +87,7 @@ def _spared(network: Seq2Seq, strategy: str | None) -> tuple[str, ...]:
 def freeze(network: Seq2Seq, config: TuningConfig, only_lhuc: bool) -> list[str]:
     """Turn off the gradients of frozen parameters, and return their names."""
     weights = dict(network.named_parameters())
-    known = {sockeye_name(name, network.config): name for name in weights} | {name: name for name in weights}
+    known = {sockeye_name(name, network.config) or name: name for name in weights} | {name: name for name in weights}
     for name in config.fixed_param_names:
         advice = suggestion(name, known, "--dry-run lists them")
         require(name in known, f"--fixed-param-names: the model has no {shown(name)}", advice)

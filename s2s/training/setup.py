@@ -72,11 +72,12 @@ def _describe(config: TrainConfig, data: TrainingData, base: Description | None)
 def _log_model(model: Model, config: TrainConfig, frozen: list[str]) -> None:
     weights = dict(model.network.named_parameters())
     for name, weight in weights.items():
-        logger.log(
-            logging.INFO if config.dry_run else logging.DEBUG,
-            "%s %s (Sockeye: %s)%s",
-            *(name, tuple(weight.shape), sockeye_name(name, config.model), " frozen" if name in frozen else ""),
-        )
+        line = f"{name} {tuple(weight.shape)}"
+        if alias := sockeye_name(name, config.model):
+            line += f" (Sockeye: {alias})"
+        if name in frozen:
+            line += " frozen"
+        logger.log(logging.INFO if config.dry_run else logging.DEBUG, "%s", line)
     logger.info("Total # of parameters: %d", sum(weight.numel() for weight in weights.values()))
     if frozen:
         logger.info("Frozen parameters: %d", sum(weights[name].numel() for name in frozen))
