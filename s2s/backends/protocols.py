@@ -154,8 +154,7 @@ class BeamPoolPlan(NamedTuple):
     beam_size: int
     stops_at_first: bool
     prune: float
-    penalty_alpha: float
-    penalty_beta: float
+    length_penalties: Sequence[float]  # of an output of 1 token, of 2, and so on up to `steps`
     brevity_weight: float
     markers: tuple[int, int, int]  # padding, start and end, which have the same columns in a shortlist
     blank_tokens: Sequence[int]
@@ -178,20 +177,11 @@ class BeamPool(Protocol):
         ...
 
 
-# Each hypothesis's last token, its row at the step before and its sentence, to outputs (N, H) and attention (N, S).
-# Before the first step there is a row for each sentence. The results hold until the next call.
-SearchStep = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[Tensor, Tensor]]
-
-
 class WholeDecoder(Protocol):
     """A decoder that a backend runs by itself. It is held to `Decoding.step` and to the plain search."""
 
     def follow(self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None) -> Tensor:
         """Inputs (T, B, n) to outputs (T, B, H). Gradients can be taken once."""
-        ...
-
-    def search_step(self, sources: Sources, embeddings: Tensor, most: int) -> SearchStep:
-        """For up to `most` hypotheses."""
         ...
 
     def pool(

@@ -16,6 +16,7 @@ from s2s.config.options import require
 from s2s.config.search import CostConfig
 from s2s.data.batches import pad
 from s2s.data.corpus import Side
+from s2s.model.decoder import DecoderState, Decoding
 from s2s.model.description import Description, Model
 
 SourceIds = list[list[int]]  # the words, then each factor
@@ -71,7 +72,6 @@ class Ensemble:
         with torch.no_grad():
             self.output_weights = [model.network.output_weights() for model in models]
             self.outputs = [self.backend.loop_linear(*weights) for weights in self.output_weights]
-            self.decoders = [self.backend.whole_decoder(model.network.decoder.plan) for model in models]
         tokenizer, tokens = self.codec.target_tokenizer, self.codec.target_vocab.tokens
         self.blank_tokens = [k for k, token in enumerate(tokens) if len(token) < 3 and not tokenizer.join([token])]
 
@@ -94,6 +94,18 @@ class Ensemble:
         side = Side.from_lists([source.ids[member] for source in sources])
         ids, lengths = pad(side, np.arange(len(sources)), self.lengths[member].source_with_eos)
         return torch.from_numpy(ids), torch.from_numpy(lengths)
+
+    def step(
+        self, decodings: Sequence[Decoding], states: Sequence[DecoderState], tokens: Tensor
+    ) -> tuple[list[DecoderState], list[Tensor]]:
+        """Each model's next state and attention weights, after reading the tokens (N,)."""
+        following, weights = [], []
+        for model, decoding, before in zip(self.models, decodings, states, strict=True):
+            (word,) = decoding.words(model.network.embeddings.embed_target(tokens[None]))
+            state, attention = decoding.step(word, before)
+            following.append(state)
+            weights.append(attention)
+        return following, weights
 
     def logprobs(self, outputs: Sequence[Tensor], config: CostConfig, layers: Sequence[Map] = ()) -> Tensor:
         """Each model's decoder output (N, H) to log-probabilities (N, V), or to those of other output `layers`."""

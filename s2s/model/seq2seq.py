@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.protocols import Loss, Sources
+from s2s.backends.protocols import BeamPool, BeamPoolPlan, Loss, Sources, WholeDecoder
 from s2s.backends.reference import Backend
 from s2s.config.model import DropoutConfig, ModelConfig
 from s2s.data.batches import Batch
@@ -57,6 +57,11 @@ class Seq2Seq(nn.Module):
         """As `start`, for a search by a `WholeDecoder`."""
         decoder, memory = self.decoder, self.encoder(backend, self.embeddings.embed_source(source), lengths, Rates())
         return decoder.sources(memory, decoder.attention.keys(backend, memory), decoder.first_state(backend, memory))
+
+    def beam_pool(self, decoder: WholeDecoder, plan: BeamPoolPlan, output_weights: tuple[Tensor, Tensor]) -> BeamPool:
+        """The decoder between this model's embeddings and its output layer, ready to search."""
+        projection = self.output.projection.weight if self.output.projection else None
+        return decoder.pool(plan, self.embeddings.target, projection, *output_weights)
 
     def steps(
         self, backend: Backend, batch: Batch, dropout: DropoutConfig | None = None

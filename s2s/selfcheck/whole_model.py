@@ -5,13 +5,16 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from s2s.backends.protocols import BeamPoolPlan
 from s2s.backends.reference import Backend
 from s2s.config.cells import CELLS
 from s2s.config.model import ModelConfig
 from s2s.data.batches import Batch
+from s2s.data.vocab import BOS, EOS, PAD
 from s2s.model.description import Description, Model
 from s2s.model.seq2seq import Seq2Seq
 from s2s.rnn import Cell
@@ -24,6 +27,7 @@ logger = logging.getLogger("s2s.backends")
 _LAYERS = 2  # those above run the same code
 _NARROWEST = 16
 _WORDS = 203
+_BEAM = 3
 _MORE_SHAPES = [Shape(1, 1, 1, 10, 5), Shape(19, 21, 3, 190, 1031)]
 
 
@@ -69,6 +73,33 @@ def _stand_in(description: Description, device: torch.device) -> Seq2Seq:
     return network
 
 
+def _search_errors(network: Seq2Seq, backend: Backend, source: Tensor, lengths: Tensor, steps: int) -> Tensor:
+    """For each sentence, the nll that the backend's own search reports, less the reference's for the same tokens."""
+    rows = len(lengths)
+    errors = torch.zeros(rows, device=source.device)
+    whole = backend.whole_decoder(network.decoder.plan)
+    if not whole:
+        return errors
+    plan = BeamPoolPlan(rows, len(source), steps, 0, _BEAM, False, 0.0, [1.0] * steps, 0.0, (PAD, BOS, EOS), [], [])
+    pool = network.beam_pool(whole, plan, network.output_weights())
+    pool.begin(network.sources(backend, source, lengths), np.full(rows, steps), np.zeros(rows), None)
+    pool.run(steps)
+    labels = torch.full((steps, rows), PAD)
+    for row in range(rows):
+        costs, nll, history = pool.result(row)
+        slot = int(costs.argmin())
+        errors[row] = float(nll[slot])
+        for step in reversed(range(len(history))):
+            labels[step, row], slot = history[step, :, slot].tolist()
+    inputs = torch.cat([torch.full((1, rows), BOS), labels[:-1]])
+    reference = Backend()
+    batch = Batch(source, lengths, inputs, labels.flatten(), torch.arange(labels.numel()))
+    for (output, _), tokens in zip(network.steps(reference, batch), labels, strict=True):
+        logits = reference.linear(network.output.project(reference, output), *network.output_weights())
+        errors += logits.log_softmax(-1)[torch.arange(rows), tokens] * (tokens != PAD)
+    return errors
+
+
 def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     """The loss; and without gradients, some steps of a beam too."""
     rows, streams = shape.sentences, 1 + len(network.embeddings.factors)
@@ -80,12 +111,7 @@ def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequ
         return outputs
     owners = torch.arange(rows * draw.hypotheses, device=draw.device) // draw.hypotheses
     steps = draw.integers(0, _WORDS, shape.steps, 1, len(owners))
-    if whole := backend.whole_decoder(network.decoder.plan):
-        step = whole.search_step(network.sources(backend, source, lengths), network.embeddings.target, len(owners))
-        for t, tokens in enumerate(steps):
-            parents = torch.arange(len(owners)) if t else owners
-            outputs += [part.clone() for part in step(tokens[0].numpy(), parents.numpy(), owners.numpy())]
-        return outputs
+    outputs.append(1 + _search_errors(network, backend, source, lengths, shape.steps))
     decoding, state = network.start(backend, source, lengths)
     state = state.reorder(owners)
     for tokens in steps:

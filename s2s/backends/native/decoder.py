@@ -13,7 +13,7 @@ from s2s.backends.native.loops import Carried, PackedCell, run_loop
 from s2s.backends.native.pool import NativeBeamPool, Recorded
 from s2s.backends.native.program import width
 from s2s.backends.native.tape import Runtime, Tape
-from s2s.backends.protocols import BeamPool, BeamPoolPlan, DecoderPlan, LayerMasks, SearchStep, Sources, pack_norms
+from s2s.backends.protocols import BeamPool, BeamPoolPlan, DecoderPlan, LayerMasks, Sources, pack_norms
 
 
 class NativeDecoder:
@@ -33,8 +33,8 @@ class NativeDecoder:
         masks: Sequence[LayerMasks],
         top_masks: Tensor | None = None,
         owners: Tensor | None = None,
-    ) -> Tensor:
-        """Records a step, and returns where its attention weights will be."""
+    ) -> None:
+        """Record one step, as `Decoding.step` defines it."""
         plan, x, context = self.plan, output[0], list[Value]()
         for index, (cell, state, mask) in enumerate(zip(self.cells, states, masks, strict=True)):
             inputs = tape.join([x, *context] if index else [word, x], mask.inputs)
@@ -42,11 +42,9 @@ class NativeDecoder:
             x = tape.add(x, h) if plan.residual[index] else h
             if index == plan.attends_after:
                 query = tape.product(tape.join([word, x] if plan.query_has_word else [x], None), plan.query_weight)
-                attended, weights = tape.attention(query, *sources[:3], self.scorer, owners)
-                context.append(attended)
+                context.append(tape.attention(query, *sources[:3], self.scorer, owners))
         top = tape.product(tape.join([x, *context], top_masks), plan.top_weight, plan.top_bias)
         tape.cell(TANH_CODE, [top], None, None, self.top_norm, [output[1]])
-        return weights
 
     def follow(self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None) -> Tensor:
         def record(tape: Tape) -> Value:
@@ -62,8 +60,8 @@ class NativeDecoder:
 
     def _search_step(
         self, tape: Tape, sources: Sources, embeddings: Tensor, picks: np.ndarray
-    ) -> tuple[Sources, Value, Tensor]:
-        """The start states are moved to rows after the tape's own. Returns them so, the output and the attention."""
+    ) -> tuple[Sources, Value]:
+        """The start states are moved to rows after the tape's own. Returns them so, and the output."""
         tokens, parents, owners = map(torch.from_numpy, picks)
 
         def carried(start: Tensor) -> tuple[Carried, Tensor]:
@@ -73,24 +71,8 @@ class NativeDecoder:
         suffix = [] if sources.word_suffix is None else [(sources.word_suffix, owners)]
         word, (output, _) = tape.picked([(embeddings, tokens), *suffix]), carried(embeddings.new_zeros(()))
         states, start = zip(*(zip(*map(carried, state), strict=True) for state in sources.start), strict=True)
-        weights = self._step(tape, sources, word, output, states, [LayerMasks()] * len(states), owners=owners)
-        return sources._replace(start=start), output[1], weights
-
-    def search_step(self, sources: Sources, embeddings: Tensor, most: int) -> SearchStep:
-        tape, picks = Tape(self.runtime, None, most, training=False), np.zeros((3, most), np.int64)
-        _, output, weights = self._search_step(tape, sources, embeddings, picks)
-        sentences, offset = len(sources.lengths), most
-        limits = np.array([[len(embeddings)], [most + sentences], [sentences]], np.uint64)
-
-        def step(tokens: np.ndarray, parents: np.ndarray, owners: np.ndarray) -> tuple[Tensor, Tensor]:
-            nonlocal offset
-            rows = len(tokens)
-            picks[:, :rows], offset = (tokens, parents + offset, owners), 0
-            assert (picks.view(np.uint64) < limits).all()
-            tape.program.run(range(rows, rows + 1))
-            return output.data[:rows], weights[:rows]
-
-        return step
+        self._step(tape, sources, word, output, states, [LayerMasks()] * len(states), owners=owners)
+        return sources._replace(start=start), output[1]
 
     def pool(
         self, plan: BeamPoolPlan, embeddings: Tensor, projection: Tensor | None, weight: Tensor, bias: Tensor
@@ -104,7 +86,7 @@ class NativeDecoder:
             [(embeddings.new_zeros(()),) * cell.kind.states for cell in self.cells],
             empty(plan.slots, suffix) if suffix else None,
         )
-        sources, x, _ = self._search_step(tape, blank, embeddings, picks)
+        sources, x = self._search_step(tape, blank, embeddings, picks)
         x = x if projection is None else tape.product(x, projection)
         lists = np.zeros((plan.slots, plan.list_length), np.int64) if plan.list_length else None
         if lists is None:

@@ -15,14 +15,14 @@ _SENTENCE = np.dtype([("step", "i4"), ("limit", "i4"), ("expected", "f4")])
 
 
 class _Pool(ctypes.Structure):
-    _fields_ = (("counts", ctypes.c_long * 10), ("rules", ctypes.c_double * 4), ("arrays", ctypes.c_void_p * 13))
+    _fields_ = (("counts", ctypes.c_long * 10), ("rules", ctypes.c_double * 2), ("arrays", ctypes.c_void_p * 14))
 
 
 class Recorded(NamedTuple):
     """A decoder's step and output layer. The start of slot s lies in row s of `sources`, which is `first_start` + s."""
 
     program: Program
-    picks: np.ndarray  # (3, N): what the program takes, as a `SearchStep` does
+    picks: np.ndarray  # (3, N): each hypothesis's last token, its row at the step before, and its sentence
     sources: Sources
     first_start: int
     lists: np.ndarray | None
@@ -39,18 +39,31 @@ class NativeBeamPool:
     def __init__(self, plan: BeamPoolPlan, step: Recorded) -> None:
         rows, columns = step.logits.shape
         assert plan.beam_size <= WIDEST_BEAM and max((*plan.markers, *plan.blank_columns)) < columns
-        self.plan, self.step, self.sources = plan, step, _arrays(step.sources)
+        assert len(plan.length_penalties) >= plan.steps
+        self.plan = plan
+        self.step = step
+        self.sources = _arrays(step.sources)
         self.sentences = np.zeros(plan.slots, _SENTENCE)
         self.beams = np.zeros((plan.slots, plan.beam_size), _HYPOTHESIS)
         self.history = np.empty((plan.slots, plan.steps, 2, plan.beam_size), np.int32)
         blanks = np.array([plan.blank_tokens, plan.blank_columns], np.int64)
         offers = np.empty((rows, plan.beam_size), np.float32), np.empty((rows, plan.beam_size), np.int64)
-        self.held = np.frombuffer(step.program.words, np.int64), *blanks, step.lists, self.sentences, self.beams
-        self.held += self.history, *step.picks, step.logits.numpy(), *offers
+        self.held = (  # C has their addresses
+            np.array(plan.length_penalties, np.float32),
+            np.frombuffer(step.program.words, np.int64),
+            *blanks,
+            step.lists,
+            self.sentences,
+            self.beams,
+            self.history,
+            *step.picks,
+            step.logits.numpy(),
+            *offers,
+        )
         counts = plan.slots, plan.steps, plan.beam_size, columns, plan.stops_at_first, *plan.markers
         self.record = _Pool(
             (*counts, blanks.shape[1], len(step.program.held)),
-            (plan.prune, plan.penalty_alpha, plan.penalty_beta, plan.brevity_weight),
+            (plan.prune, plan.brevity_weight),
             tuple(None if array is None else array.ctypes.data for array in self.held),
         )
 

@@ -12,7 +12,8 @@ typedef struct { int32_t step, limit; float expected; } Sentence;
 
 typedef struct {
     long slots, steps, size, columns, stops_at_first, pad, bos, eos, blanks, call_count;
-    double prune, alpha, beta, brevity;
+    double prune, brevity;
+    const float *length_penalties; /* from 1 word up */
     const Call *calls; /* from the rows' tokens, parents and owners to their logits */
     const long *blank_tokens, *blank_columns, *lists;
     Sentence *sentences;
@@ -42,8 +43,7 @@ static void offer(const void *arguments, long row, float *scratch) {
 
 static float final_cost(const Pool *p, float cost, long words, float expected) {
     if (!words) return INFINITY;
-    float penalty = pow((p->beta + words) / (p->beta + 1), p->alpha);
-    return cost / penalty + (float)p->brevity * fmaxf(0, expected / words - 1);
+    return cost / p->length_penalties[words - 1] + (float)p->brevity * fmaxf(0, expected / words - 1);
 }
 
 /* Live hypotheses offer their extensions, finished ones offer themselves, and the cheapest survive. */

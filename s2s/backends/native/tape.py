@@ -172,8 +172,8 @@ class Tape:
 
     def attention(
         self, query: Value, keys: Tensor, values: Tensor, lengths: Tensor, packed: Tensor, owners: Tensor | None
-    ) -> tuple[Value, Tensor]:
-        """As `Kernels.attention_forward`, of a product. Without `owners`, each row is a sentence."""
+    ) -> Value:
+        """The context of `Kernels.attention_forward`, for a product. Without `owners`, each row is a sentence."""
         assert lengths.dtype is torch.int64
         context, weights = self.new(width(values), kept=False), self.new(keys.shape[1]).data
         context.grad.kept = True
@@ -189,4 +189,4 @@ class Tape:
             back.afterwards.append(lambda: back.give(values, weights.permute(1, 2, 0) @ dcontext.transpose(0, 1)))
 
         self.operations.append(reverse)
-        return context, weights
+        return context

@@ -14,6 +14,7 @@ from s2s.backends.cuda.graphs import copy_all
 from s2s.config.search import CostConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble
+from s2s.inference.search.penalties import length_penalty
 
 MARKERS = (PAD, BOS, EOS)
 
@@ -82,12 +83,7 @@ class CudaBeam:
 
     def step(self) -> None:
         self.steps += 1
-        last, states, weights = self.choice[0].view(1, -1), [], []
-        for model, decoding, before in zip(self.ensemble.models, self.decodings, self.states, strict=True):
-            (word,) = decoding.words(model.network.embeddings.embed_target(last))
-            state, attention = decoding.step(word, before)
-            states.append(state)
-            weights.append(attention)
+        states, weights = self.ensemble.step(self.decodings, self.states, self.choice[0].flatten())
         if self.settings.with_attention:
             self.attention.copy_(self.ensemble.attention(weights, self.lengths))
         logprobs = self.ensemble.logprobs([state.output for state in states], self.settings.cost)
@@ -119,10 +115,10 @@ class CudaBeam:
         return order // offers, tokens.masked_fill_(~costs.isfinite(), PAD), costs
 
     def _final_costs(self, costs: Tensor) -> Tensor:
-        """`costs.final_cost`, for a number of words that is on the device."""
-        config, words = self.settings.cost, self.steps - 1
-        beta = config.length_penalty_beta
-        penalty = ((beta + words.double()) / (beta + 1)) ** config.length_penalty_alpha
+        """`penalties.final_cost`, for a number of words that is on the device."""
+        config = self.settings.cost
+        words = self.steps - 1
+        penalty = length_penalty(words.double(), config)
         shortfall = (self.expected / words - 1).clamp(min=0)
         return (costs / penalty.float() + config.brevity_penalty_weight * shortfall).masked_fill_(words == 0, math.inf)
 

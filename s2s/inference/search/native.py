@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from s2s.backends.protocols import WIDEST_BEAM, BeamPool, BeamPoolPlan
+from s2s.backends.protocols import WIDEST_BEAM, BeamPool, BeamPoolPlan, WholeDecoder
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble
+from s2s.inference.search.penalties import length_penalty
 from s2s.inference.search.task import SearchResult, Task, shortlists_of, traced_back
 
 MAX_STEPS = 4096
@@ -33,25 +34,37 @@ class NativeSearch:
     """Several threads may use it at once."""
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig) -> None:
-        self.ensemble, self.config, self.network = ensemble, config, ensemble.models[0].network
-        self.keeps = _SMALL.sentences * config.beam_size * len(ensemble.codec.target_vocab) <= _MAX_KEPT_LOGITS
+        self.ensemble = ensemble
+        self.config = config
+        self.network = ensemble.models[0].network
+        self.decoder: WholeDecoder | None = None
+        if len(ensemble.models) == 1:
+            with torch.no_grad():
+                self.decoder = ensemble.backend.whole_decoder(self.network.decoder.plan)
+        small_logits = _SMALL.sentences * config.beam_size * len(ensemble.codec.target_vocab)
+        self.keeps = small_logits <= _MAX_KEPT_LOGITS
         self.idle = deque[BeamPool](maxlen=2)
 
     def supports(self, tasks: Sequence[Task]) -> bool:
-        config, decoders = self.config, self.ensemble.decoders
-        plain = config.beam_size <= WIDEST_BEAM and not config.cost.softmax_temperature
+        plain = self.config.beam_size <= WIDEST_BEAM and not self.config.cost.softmax_temperature
         unruled = all(task.rules is None and task.limit <= MAX_STEPS for task in tasks)
-        return plain and unruled and len(decoders) == 1 and decoders[0] is not None
+        return plain and unruled and self.decoder is not None
 
     def _new_pool(self, room: _Room, blank_columns: Sequence[int]) -> BeamPool:
-        ensemble, config, cost = self.ensemble, self.config, self.config.cost
-        beam = config.beam_size, config.beam_search_stop == "first", config.beam_prune
-        penalties = cost.length_penalty_alpha, cost.length_penalty_beta, cost.brevity_penalty_weight
-        plan = BeamPoolPlan(*room, *beam, *penalties, (PAD, BOS, EOS), ensemble.blank_tokens, blank_columns)
-        decoder, projection = ensemble.decoders[0], self.network.output.projection
-        assert decoder
-        output = projection.weight if projection else None, *ensemble.output_weights[0]
-        return decoder.pool(plan, self.network.embeddings.target, *output)
+        assert self.decoder
+        config = self.config
+        plan = BeamPoolPlan(
+            *room,
+            beam_size=config.beam_size,
+            stops_at_first=config.beam_search_stop == "first",
+            prune=config.beam_prune,
+            length_penalties=[length_penalty(words, config.cost) for words in range(1, room.steps + 1)],
+            brevity_weight=config.cost.brevity_penalty_weight,
+            markers=(PAD, BOS, EOS),
+            blank_tokens=self.ensemble.blank_tokens,
+            blank_columns=blank_columns,
+        )
+        return self.network.beam_pool(self.decoder, plan, self.ensemble.output_weights[0])
 
     def _small_pool(self) -> BeamPool:
         with contextlib.suppress(IndexError):

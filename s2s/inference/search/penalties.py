@@ -31,8 +31,13 @@ def expected_length(rounded: int, members: list[LengthConfig], config: CostConfi
     return (config.brevity_penalty_constant_length_ratio or trained) * rounded
 
 
+def length_penalty(words: Any, config: CostConfig) -> Any:
+    """For a number, or a tensor of them (Wu et al., 2016). Every search takes it from here."""
+    beta = config.length_penalty_beta
+    return ((beta + words) / (beta + 1)) ** config.length_penalty_alpha
+
+
 def final_cost(cost: Any, words: int, expected: Any, config: CostConfig) -> Any:
     """The score of finished hypotheses (numbers or arrays) of `words` tokens, not counting the end marker."""
-    beta = config.length_penalty_beta
-    divided = cost / ((beta + words) / (beta + 1)) ** config.length_penalty_alpha
-    return divided + config.brevity_penalty_weight * np.maximum(0, expected / words - 1)
+    shortfall = np.maximum(0, expected / words - 1)
+    return cost / length_penalty(words, config) + config.brevity_penalty_weight * shortfall

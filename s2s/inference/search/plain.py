@@ -27,7 +27,7 @@ class PlainSearch:
 
     def run(self) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
-        stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config, self.lists)
+        stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config.cost, self.lists)
         beam, last = Beam.start(len(self.tasks)), np.full(len(self.tasks), BOS)
         results: list[list[SearchResult]] = [[] for _ in self.tasks]
         for step in range(1, self.limits.max() + 1):

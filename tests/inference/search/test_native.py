@@ -74,7 +74,7 @@ def test_an_ensemble_of_a_whole_decoder_and_another(native):
     models, config = [tiny_model(spread=0.5), tiny_model(1, rnn_attention_type="dot")], search_config()
     ours = Ensemble(models, native)
     tasks = make_tasks(ours, BATCHES[0])
-    assert ours.decoders[0] and not ours.decoders[1] and not NativeSearch(ours, config).supports(tasks)
+    assert not NativeSearch(ours, config).supports(tasks)
     assert_same(plain(ours, tasks, config, True), plain(Ensemble(models, Backend()), tasks, config, True))
 
 
