@@ -67,7 +67,7 @@ class TranslationPipeline:
         self.ensemble = ensemble.approximate if config.fast else ensemble
         self.codec, self.config, self.shortlists = ensemble.codec, config, Shortlists(ensemble, config)
         self.attention, self.warn = attention, warn
-        self.pooled = NativeSearch(self.ensemble, config)
+        self.native = NativeSearch(self.ensemble, config)
         self.with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - self.with_eos if config.max_input_len else ensemble.usual_input
         self.longest = min(wanted, ensemble.longest_source or wanted)
@@ -169,10 +169,10 @@ class TranslationPipeline:
         if cache := self.ensemble.search_cache:
             from s2s.inference.search.cuda import CudaSearch, supports
 
-            if supports(tasks, self.config):
+            if supports(self.ensemble, tasks, self.config):
                 return CudaSearch(*given, cache).run()
-        if not with_attention and self.pooled.supports(tasks):
-            return self.pooled.run(tasks)
+        if not with_attention and self.native.supports(tasks):
+            return self.native.run(tasks)
         with torch.inference_mode():
             return PlainSearch(*given).run()
 

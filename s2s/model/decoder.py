@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from s2s.attention import Memory, MlpAttention, make_attention
-from s2s.backends.protocols import DecoderPlan, Sources, State
+from s2s.backends.protocols import DecoderPlan, Sources, State, WholeDecoder
 from s2s.backends.reference import Backend
 from s2s.config.model import ModelConfig
 from s2s.layers import (
@@ -21,6 +21,7 @@ from s2s.layers import (
     parameter,
     scaled,
 )
+from s2s.model.support import WHOLE_DECODER
 from s2s.rnn import Cell, CellStep
 
 
@@ -89,12 +90,14 @@ class Decoder(nn.Module):
         return DecoderState(zeros, layers, self.attention.start(memory))
 
     def plan(self) -> DecoderPlan | None:
-        """If it is of the kind that a backend may run whole."""
-        config, attention = self.config, self.attention
-        plain = not (config.rnn_context_gating or config.has_lhuc("decoder"))
-        if not (plain and isinstance(attention, MlpAttention) and not attention.coverage):
+        """The weights for a `WholeDecoder`, if one supports this architecture."""
+        config = self.config
+        if not WHOLE_DECODER.covers(config):
             return None
-        score_norm, top_norm = (n.weights if isinstance(n, LayerNorm) else None for n in (attention.norm, self.norm))
+        attention = self.attention
+        assert isinstance(attention, MlpAttention)
+        score_norm = attention.norm.weights if attention.norm else None
+        top_norm = self.norm.weights if isinstance(self.norm, LayerNorm) else None
         return DecoderPlan(
             [cell.weights() for cell in self.layers if isinstance(cell, Cell)],
             [config.is_residual(index) for index in range(len(self.layers))],
@@ -154,9 +157,9 @@ class Decoding:
         parts = zip(embedded.unbind(), self.cells[0].map_known(embedded), *by_step, strict=True)
         return [Word(word, mapped, mask, masks) for word, mapped, mask, *masks in parts]
 
-    def follow(self, embedded: Tensor, start: DecoderState) -> Tensor:
+    def follow(self, embedded: Tensor, start: DecoderState, whole: WholeDecoder | None) -> Tensor:
         """All steps: target embeddings (T, B, E) to outputs (T, B, H)."""
-        if whole := self.backend.whole_decoder(self.decoder.plan):
+        if whole:
             words, top, candidates = self._inputs(embedded)
             masks = [cell.masks(part) for cell, part in zip(self.cells, candidates, strict=True)]
             return whole.follow(self.decoder.sources(self.memory, self.keys, start), words, masks, top)

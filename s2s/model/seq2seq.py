@@ -13,6 +13,7 @@ from s2s.layers import Rates, dropout_mask, scaled
 from s2s.model.decoder import Decoder, DecoderState, Decoding
 from s2s.model.embeddings import Embeddings, OutputLayer
 from s2s.model.encoder import Encoder
+from s2s.model.support import BEAM_POOL, WHOLE_DECODER
 
 
 def _rates(dropout: DropoutConfig | None, side: int) -> Rates:
@@ -58,6 +59,10 @@ class Seq2Seq(nn.Module):
         decoder, memory = self.decoder, self.encoder(backend, self.embeddings.embed_source(source), lengths, Rates())
         return decoder.sources(memory, decoder.attention.keys(backend, memory), decoder.first_state(backend, memory))
 
+    def searching_decoder(self, backend: Backend) -> WholeDecoder | None:
+        """If the backend can search with this model by itself."""
+        return backend.whole_decoder(self.decoder.plan) if BEAM_POOL.covers(self.config) else None
+
     def beam_pool(self, decoder: WholeDecoder, plan: BeamPoolPlan, output_weights: tuple[Tensor, Tensor]) -> BeamPool:
         """The decoder between this model's embeddings and its output layer, ready to search."""
         projection = self.output.projection.weight if self.output.projection else None
@@ -76,7 +81,9 @@ class Seq2Seq(nn.Module):
         self, backend: Backend, batch: Batch, smoothing: float = 0.0, dropout: DropoutConfig | None = None
     ) -> Loss:
         decoding, start = self.start(backend, batch.source, batch.source_lengths, dropout)
-        outputs = decoding.follow(self.embeddings.embed_target(batch.inputs), start)
+        supported = dropout is None or WHOLE_DECODER.covers(dropout)
+        whole = backend.whole_decoder(self.decoder.plan) if supported else None
+        outputs = decoding.follow(self.embeddings.embed_target(batch.inputs), start, whole)
         outputs = outputs.flatten(0, 1).index_select(0, batch.positions)
         outputs = scaled(outputs, dropout_mask(outputs, dropout.output_dropout if dropout else 0))
         return backend.loss(self.output.project(backend, outputs), *self.output_weights(), batch.labels, smoothing)

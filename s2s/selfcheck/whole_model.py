@@ -77,7 +77,7 @@ def _search_errors(network: Seq2Seq, backend: Backend, source: Tensor, lengths: 
     """For each sentence, the nll that the backend's own search reports, less the reference's for the same tokens."""
     rows = len(lengths)
     errors = torch.zeros(rows, device=source.device)
-    whole = backend.whole_decoder(network.decoder.plan)
+    whole = network.searching_decoder(backend)
     if not whole:
         return errors
     plan = BeamPoolPlan(rows, len(source), steps, 0, _BEAM, False, 0.0, [1.0] * steps, 0.0, (PAD, BOS, EOS), [], [])

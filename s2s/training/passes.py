@@ -15,6 +15,7 @@ from s2s.data.batches import Batch
 from s2s.errors import is_out_of_memory
 from s2s.model.padding import pad_batch
 from s2s.model.seq2seq import Seq2Seq
+from s2s.model.support import CUDA_GRAPHS
 
 logger = logging.getLogger("s2s.training")
 
@@ -82,7 +83,8 @@ class Passes:
     def __init__(self, network: Seq2Seq, backend: Backend, config: TrainConfig) -> None:
         self.network, self.backend, self.config = network, backend, config
         self.graphed = None
-        if uses_graphs(config.device, network.device, backend):
+        supported = CUDA_GRAPHS.covers(network.config, config.dropout, config.batch)
+        if supported and uses_graphs(config.device, network.device, backend):
             self.graphed = GraphedPasses(network, backend, config)
 
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:

@@ -13,15 +13,37 @@ from s2s.backends.cuda.graphs import Graphs
 from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
+from s2s.config.support import Support
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search.cuda_beam import MARKERS, CudaBeam, Settings
-from s2s.inference.search.task import SearchResult, Task, traced_back
+from s2s.inference.search.task import OUTSIDE_SEARCH, SearchResult, Task, traced_back
 from s2s.model.padding import pad_sources, round_up, source_positions
+from s2s.model.support import CUDA_GRAPHS
 
 LOOK_EVERY = 4  # steps
 MAX_GRAPHS = 128  # two for each shape and choice of options
 WIDEST_BEAM = 64  # in a wider one, finished hypotheses and empty slots would be much of the work
 _BITS = 2  # 8, 12, 16, 24, ...
+
+SUPPORT = Support(
+    SearchConfig,
+    any_value=(
+        *OUTSIDE_SEARCH,
+        "nbest_size",
+        "beam_prune",
+        "length_penalty_alpha",
+        "length_penalty_beta",
+        "brevity_penalty_weight",
+        "softmax_temperature",
+        "ensemble_mode",
+    ),
+    only={
+        "beam_size": range(1, WIDEST_BEAM + 1),
+        "beam_search_stop": ["all", "first"],
+        "brevity_penalty_type": ["none", "constant"],
+    },
+)
+TASK_FEATURES = ()  # rules need the host at every step, and a shortlist's size depends on its words
 
 
 class SearchCache:
@@ -33,9 +55,11 @@ class SearchCache:
         self.graphs.enabled = uses_graphs(config, ensemble.device, ensemble.backend)
 
 
-def supports(tasks: Sequence[Task], config: SearchConfig) -> bool:
-    """Sampling and phrases need the host at every step, and a shortlist's size depends on its words."""
-    return config.beam_size <= WIDEST_BEAM and all(task.rules is None and task.words is None for task in tasks)
+def supports(ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig) -> bool:
+    architectures = [model.description.model for model in ensemble.models]
+    if not (SUPPORT.covers(config) and CUDA_GRAPHS.covers(*architectures)):
+        return False
+    return all(task.needs_only(TASK_FEATURES) for task in tasks)
 
 
 class CudaSearch:

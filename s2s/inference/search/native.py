@@ -10,11 +10,31 @@ import torch
 
 from s2s.backends.protocols import WIDEST_BEAM, BeamPool, BeamPoolPlan, WholeDecoder
 from s2s.config.search import SearchConfig
+from s2s.config.support import Support
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search.penalties import length_penalty
-from s2s.inference.search.task import SearchResult, Task, shortlists_of, traced_back
+from s2s.inference.search.task import OUTSIDE_SEARCH, SearchResult, Task, shortlists_of, traced_back
 
+SUPPORT = Support(
+    SearchConfig,
+    any_value=(
+        *OUTSIDE_SEARCH,
+        "nbest_size",
+        "beam_prune",
+        "length_penalty_alpha",
+        "length_penalty_beta",
+        "brevity_penalty_weight",
+        "ensemble_mode",  # it takes one model
+    ),
+    only={
+        "beam_size": range(1, WIDEST_BEAM + 1),
+        "beam_search_stop": ["all", "first"],
+        "brevity_penalty_type": ["none", "constant"],
+        "softmax_temperature": [None],
+    },
+)
+TASK_FEATURES = ("words",)
 MAX_STEPS = 4096
 _STEPS_AT_ONCE = 32  # signals are handled in between
 
@@ -31,24 +51,24 @@ _MAX_KEPT_LOGITS = 2**22
 
 
 class NativeSearch:
-    """Several threads may use it at once."""
+    """For one model, without attention weights. Several threads may use it at once."""
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig) -> None:
         self.ensemble = ensemble
         self.config = config
         self.network = ensemble.models[0].network
         self.decoder: WholeDecoder | None = None
-        if len(ensemble.models) == 1:
+        if len(ensemble.models) == 1 and SUPPORT.covers(config):
             with torch.no_grad():
-                self.decoder = ensemble.backend.whole_decoder(self.network.decoder.plan)
+                self.decoder = self.network.searching_decoder(ensemble.backend)
         small_logits = _SMALL.sentences * config.beam_size * len(ensemble.codec.target_vocab)
         self.keeps = small_logits <= _MAX_KEPT_LOGITS
         self.idle = deque[BeamPool](maxlen=2)
 
     def supports(self, tasks: Sequence[Task]) -> bool:
-        plain = self.config.beam_size <= WIDEST_BEAM and not self.config.cost.softmax_temperature
-        unruled = all(task.rules is None and task.limit <= MAX_STEPS for task in tasks)
-        return plain and unruled and self.decoder is not None
+        if self.decoder is None:
+            return False
+        return all(task.needs_only(TASK_FEATURES) and task.limit <= MAX_STEPS for task in tasks)
 
     def _new_pool(self, room: _Room, blank_columns: Sequence[int]) -> BeamPool:
         assert self.decoder

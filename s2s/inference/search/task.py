@@ -1,7 +1,8 @@
 """What every search takes and returns."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +22,11 @@ class Task:
     expected_length: float
     rules: Rules | None = None  # without them, the plain choice serves
     words: np.ndarray | None = None  # a shortlist; in a batch, all have one or none has
+
+    def needs_only(self, features: Container[str]) -> bool:
+        """Whether a search that knows just these optional fields can do it."""
+        optional = (field.name for field in dataclasses.fields(self) if field.default is None)
+        return all(name in features or getattr(self, name) is None for name in optional)
 
 
 class SearchResult(NamedTuple):
@@ -63,3 +69,27 @@ def traced_back(
             SearchResult(ids[: len(ids) - finished], float(costs[last]), float(nll[last]), finished, weights, None)
         )
     return found
+
+
+# Options of `SearchConfig` that act before or after the search, or reach it only through a task's fields.
+OUTSIDE_SEARCH = (
+    "encoding",
+    "batch_size",
+    "max_input_len",
+    "fast",
+    "strip_unknown_words",
+    "replace_unknown",
+    # The task's limit and expected length.
+    "bucket_width",
+    "max_output_length",
+    "max_output_length_num_stds",
+    "brevity_penalty_constant_length_ratio",
+    # Its rules.
+    "sample",
+    "top_p",
+    "seed",
+    "avoid_list",
+    # Its shortlist.
+    "restrict_lexicon",
+    "restrict_lexicon_topk",
+)

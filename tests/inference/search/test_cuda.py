@@ -185,6 +185,7 @@ def test_a_bad_graph_is_given_up_in_the_middle_of_a_search(broken, monkeypatch, 
 )
 def test_what_is_supported(options, fields, supported):
     config = SearchConfig.build(options)
-    line = TranslationPipeline(ensemble_of(tiny_model()), config)._prepare(Request("a b", **fields), 1)
-    assert supports(line.tasks, config) == supported
-    assert not supports([replace(task, words=np.arange(6)) for task in line.tasks], config)
+    ensemble = ensemble_of(tiny_model())
+    line = TranslationPipeline(ensemble, config)._prepare(Request("a b", **fields), 1)
+    assert supports(ensemble, line.tasks, config) == supported
+    assert not supports(ensemble, [replace(task, words=np.arange(6)) for task in line.tasks], config)

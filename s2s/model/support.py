@@ -1,0 +1,86 @@
+"""The models that each fast path supports. All others run `Decoding.step`, one primitive at a time."""
+
+from s2s.config import version1
+from s2s.config.model import DropoutConfig, ModelConfig
+from s2s.config.support import Support
+from s2s.config.training import BatchConfig
+
+_DROPOUTS = (
+    "embed_dropout",
+    "rnn_dropout_inputs",
+    "rnn_dropout_states",
+    "rnn_dropout_recurrent",
+    "rnn_decoder_hidden_dropout",
+    "word_dropout",
+    "encoder_output_dropout",
+    "output_dropout",
+)
+
+# A backend's `WholeDecoder` takes the place of `Decoding.step` and of the attention.
+WHOLE_DECODER = Support(
+    ModelConfig,
+    DropoutConfig,
+    any_value=(
+        # It follows these.
+        "num_layers",
+        "num_embed",
+        "rnn_num_hidden",
+        "rnn_residual_connections",
+        "rnn_first_residual_layer",
+        "rnn_enc_last_hidden_concat_to_embedding",
+        "rnn_attention_num_hidden",
+        "rnn_attention_use_prev_word",
+        "rnn_attention_in_upper_layers",
+        "layer_normalization",
+        *_DROPOUTS,
+        # The backend's kernels list their cells.
+        "rnn_cell_type",
+        # These act before or after the decoder's loop.
+        "encoder",
+        "rnn_encoder_reverse_input",
+        "rnn_decoder_state_init",
+        "source_factors_num_embed",
+        "source_factors_combine",
+        "weight_tying",
+        "weight_tying_type",
+        "output_projection",
+        "weight_normalization",
+        # These belong to other kinds of attention.
+        "rnn_scale_dot_attention",
+        "rnn_attention_mhdot_heads",
+        "rnn_attention_coverage_type",
+        "rnn_attention_coverage_num_hidden",
+        "rnn_attention_coverage_max_fertility",
+    ),
+    only={
+        "decoder": ["rnn"],
+        "rnn_attention_type": ["mlp"],
+        "rnn_context_gating": [False],
+        "lhuc": ["encoder", "state_init"],
+    },
+)
+
+# Its `BeamPool` also takes the place of the target embedding and of the output layer.
+BEAM_POOL = Support(ModelConfig, any_value=version1.ARCHITECTURE, only={})
+
+# CUDA graphs run the model's own code. But they pad its batches, and it may read nothing back from the device.
+CUDA_GRAPHS = Support(
+    ModelConfig,
+    DropoutConfig,
+    BatchConfig,
+    any_value=(
+        *version1.ARCHITECTURE,
+        *_DROPOUTS,
+        "batch_size",
+        "batch_type",
+        "update_interval",
+        "label_smoothing",
+        "loss_normalization_type",
+    ),
+    only={
+        "encoder": ["rnn"],
+        "decoder": ["rnn"],
+        "rnn_attention_type": ["mlp", "dot", "bilinear", "mhdot", "location", "fixed", "coverage"],
+        "loss": ["cross-entropy"],
+    },
+)
