@@ -23,6 +23,12 @@ MAX_GRAPHS = 256
 MAX_OUT_OF_MEMORY = 3  # each lack of memory drops all graphs, and capturing them over and over would gain nothing
 
 
+def objective(network: Seq2Seq, backend: Backend, batch: Batch, config: TrainConfig) -> tuple[Tensor, Tensor]:
+    """What training minimises, summed over the batch; and the sums of `Loss`, in the order of its fields."""
+    loss = network.loss(backend, batch, config.batch.label_smoothing, config.dropout)
+    return loss.smoothed, torch.stack([part.detach().double() for part in loss])
+
+
 class GraphedPasses:
     """Every graph writes to the same buffers outside the pool, so they can run in any order.
 
@@ -31,8 +37,11 @@ class GraphedPasses:
     """
 
     def __init__(self, network: Seq2Seq, backend: Backend, config: TrainConfig) -> None:
-        self.network, self.backend, self.config = network, backend, config
-        strict, device = config.device.backend == "fused", network.device
+        self.network = network
+        self.backend = backend
+        self.config = config
+        strict = config.device.backend == "fused"
+        device = network.device
         self.graphs = Graphs("training", device, backend.dtype, strict, MAX_GRAPHS, random=True)
         self.weights = list(network.parameters())
         self.trained = [weight for weight in self.weights if weight.requires_grad]
@@ -61,11 +70,11 @@ class GraphedPasses:
         return self.sums.clone()
 
     def _passes(self, *tensors: Tensor) -> None:
-        loss = self.network.loss(self.backend, Batch(*tensors), self.config.batch.label_smoothing, self.config.dropout)
-        if loss.smoothed.requires_grad:
-            gradients = torch.autograd.grad(loss.smoothed / self.divisor, self.trained, materialize_grads=True)
+        loss, sums = objective(self.network, self.backend, Batch(*tensors), self.config)
+        if loss.requires_grad:
+            gradients = torch.autograd.grad(loss / self.divisor, self.trained, materialize_grads=True)
             copy_all(self.gradients, [gradient.contiguous() for gradient in gradients])
-        self.sums.copy_(torch.stack([part.detach().double() for part in loss]))
+        self.sums.copy_(sums)
 
     def _accumulate(self) -> None:
         pairs = list(zip(self.trained, self.gradients, strict=True))
@@ -81,7 +90,9 @@ class GraphedPasses:
 
 class Passes:
     def __init__(self, network: Seq2Seq, backend: Backend, config: TrainConfig) -> None:
-        self.network, self.backend, self.config = network, backend, config
+        self.network = network
+        self.backend = backend
+        self.config = config
         self.graphed = None
         supported = CUDA_GRAPHS.covers(network.config, config.dropout, config.batch)
         if supported and uses_graphs(config.device, network.device, backend):
@@ -97,7 +108,7 @@ class Passes:
         if self.network.device.type != "cpu":
             pinned = PinnedBatch(batch, self.network.device)
             batch = Batch(*pinned.unpack(pinned.send()))
-        loss = self.network.loss(self.backend, batch, self.config.batch.label_smoothing, self.config.dropout)
-        if loss.smoothed.requires_grad:
-            (loss.smoothed / divisor).backward()
-        return torch.stack([part.detach().double() for part in loss])
+        loss, sums = objective(self.network, self.backend, batch, self.config)
+        if loss.requires_grad:
+            (loss / divisor).backward()
+        return sums

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from s2s.backends.cuda.cudnn import flatten_weights
+from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import make_batch, without_waste
@@ -44,8 +45,12 @@ class Updater:
         schedule: Schedule,
         team: Team | None = None,
     ) -> None:
-        self.network, self.with_eos = model.network, model.description.lengths.source_with_eos
-        self.backend, self.corpus, self.config, self.schedule = backend, corpus, config, schedule
+        self.network = model.network
+        self.with_eos = model.description.lengths.source_with_eos
+        self.backend = backend
+        self.corpus = corpus
+        self.config = config
+        self.schedule = schedule
         trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.optimizer = Optimizer(trained, config.optim, fused=backend.name == "fused")
         self.passes = Passes(self.network, backend, config)
@@ -106,14 +111,17 @@ class Updater:
         sums = self._gradients(self._own(batches), divisor, seed)
         if self.exchange:
             sums = self.exchange(sums)
-        updates, skipped, smoothed, nll, correct, seen, streak, last_norm = self.tally.unbind()  # as in Tally
-        finite, failed, norm = self._apply(self.rate(updates + 1, rate_scale), sums[:2].sum())
+        loss = Loss(*sums.unbind())
+        tally = dict(zip(Tally._fields, self.tally.unbind(), strict=True))
+        rate = self.rate(tally["updates"] + 1, rate_scale)
+        finite, failed, norm = self._apply(rate, loss.smoothed + loss.nll)
         if self.result.network is not self.network:
-            self._average(updates, finite)
-        smoothed_now, nll_now, correct_now = (self.tally[2:5] + sums).unbind()
-        applied = [updates + 1, skipped, smoothed_now, nll_now, correct_now, seen + tokens, streak * 0, norm.double()]
-        dropped = [updates, skipped + failed, smoothed, nll, correct, seen, streak + failed, last_norm]
-        self.tally = torch.where(finite, torch.stack(applied), torch.stack(dropped))
+            self._average(tally["updates"], finite)
+        added = loss._asdict() | {"updates": 1, "tokens": tokens}
+        applied = tally | {name: tally[name] + value for name, value in added.items()}
+        applied |= {"streak": tally["streak"] * 0, "norm": norm.double()}
+        dropped = tally | {name: tally[name] + failed for name in ("skipped", "streak")}
+        self.tally = torch.where(finite, torch.stack([*applied.values()]), torch.stack([*dropped.values()]))
         return tokens
 
     def _own(self, batches: list[np.ndarray]) -> list[np.ndarray]:
@@ -159,7 +167,7 @@ class Updater:
     def _gradients(self, batches: list[np.ndarray], divisor: int, seed: tuple[int, ...]) -> Tensor:
         """Accumulate the gradients, in smaller batches if memory runs out. Returns the sums of `Loss`."""
         if not batches:
-            return torch.zeros(3, dtype=torch.float64, device=self.network.device)
+            return torch.zeros(len(Loss._fields), dtype=torch.float64, device=self.network.device)
         while True:
             seed_torch(*seed, *([] if self.team.leads else [self.team.rank]))  # each draws masks of its own
             sums: list[Tensor] = []

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from s2s.backends.protocols import Loss
 from s2s.data.corpus import Corpus
 from s2s.training.distributed.team import Team
 
@@ -28,10 +29,12 @@ class GradientAllReduce:
     """All gradients and the loss sums in one buffer, so that an update takes one message and one copy."""
 
     def __init__(self, weights: Iterable[Tensor], team: Team) -> None:
-        self.weights, self.team = list(weights), team
+        self.weights = list(weights)
+        self.team = team
         sizes = [weight.numel() + -weight.numel() % _ALIGNMENT for weight in self.weights]
-        self.buffer = team.new_buffer(self.weights[0], sum(sizes) + 3)
-        *parts, self.sums = self.buffer.split([*sizes, 3])
+        sizes.append(len(Loss._fields))
+        self.buffer = team.new_buffer(self.weights[0], sum(sizes))
+        *parts, self.sums = self.buffer.split(sizes)
         self.views = [part[: w.numel()].view(w.shape) for part, w in zip(parts, self.weights, strict=True)]
 
     @torch.no_grad()
