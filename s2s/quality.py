@@ -4,22 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 from sacrebleu.metrics import BLEU, CHRF, TER
 
 
 def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
-    """Levenshtein's, with a whole column of the table in one integer (Myers, 1999), so that long lines are quick."""
-    places: dict[str, int] = {}
-    for position, token in enumerate(first):
-        places[token] = places.get(token, 0) | 1 << position
-    everything = (1 << len(first)) - 1
-    rises, falls = everything, 0  # where the column is one more, or one less, than in the row above
-    for token in second:
-        free = places.get(token, 0) | falls
-        free |= ((free & rises) + rises) ^ rises
-        grows, shrinks = (falls | ~(free | rises)) << 1 | 1, (rises & free) << 1
-        rises, falls = (shrinks | ~(free | grows)) & everything, grows & free & everything
-    return len(second) + rises.bit_count() - falls.bit_count()
+    """Levenshtein's, over words. They are numbered first, since rapidfuzz would compare only their hashes."""
+    numbers: dict[str, int] = {}
+    numbered = ([numbers.setdefault(word, len(numbers)) for word in words] for words in (first, second))
+    return Levenshtein.distance(*numbered)
 
 
 def error_counts(name: str, hypotheses: Sequence[str], references: Sequence[str]) -> np.ndarray:
