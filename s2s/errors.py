@@ -93,11 +93,13 @@ class Interrupted(S2SError):
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether an allocation failed. On a CPU torch raises a plain RuntimeError for that."""
+    if not isinstance(error, RuntimeError):
+        return isinstance(error, MemoryError)
+    if f"{ONEDNN_REFUSAL} descriptor" in str(error):  # an unsupported shape
+        return False
     signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc")
     signs_of_onednn = (ONEDNN_REFUSAL, "could not execute a primitive")
-    return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs + signs_of_onednn)
-    )
+    return any(sign in str(error) for sign in signs + signs_of_onednn)
 
 
 def curable(error: BaseException) -> S2SError | None:

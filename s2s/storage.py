@@ -6,6 +6,7 @@ Preparing data needs no tensors, so importing this module does not import torch.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -31,11 +32,19 @@ class DamagedFileError(InputError):
         super().__init__(f"{path} is damaged ({problem})", "restore it from a copy, or use another checkpoint")
 
 
+def sync(descriptor: int) -> None:
+    """Return once the file is on the drive. On macOS, fsync leaves it in the drive's cache."""
+    os.fsync(descriptor)
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        with contextlib.suppress(OSError):  # some file systems cannot
+            fcntl.fcntl(descriptor, full_sync)
+
+
 def sync_folder(folder: Path) -> None:
     with contextlib.suppress(OSError):  # some file systems cannot
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
 
@@ -54,7 +63,7 @@ def write_file(path: Path, content: bytes | Iterable[bytes | memoryview]) -> Non
         with open(partial, "wb") as stream:
             stream.writelines([content] if isinstance(content, bytes) else content)
             stream.flush()
-            os.fsync(stream.fileno())
+            sync(stream.fileno())
         os.replace(partial, path)
     except OSError as error:
         raise WriteError(path, error) from None

@@ -20,3 +20,8 @@ def test_problem_and_cure_stay_apart_and_survive_pickling(error):
     assert str(error) == "; ".join(filter(None, (error.problem, error.cure)))
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+def test_a_shape_that_onednn_does_not_support_is_no_lack_of_memory():
+    assert errors.is_out_of_memory(RuntimeError("could not create a primitive"))
+    assert not errors.is_out_of_memory(RuntimeError("could not create a primitive descriptor for the matmul primitive"))

@@ -6,6 +6,7 @@ import os
 
 import torch
 
+from s2s.backends.cuda.usable import gpu_fault
 from s2s.backends.host import keep_freed_memory, watch_neighbours
 from s2s.backends.native.backend import is_fast_at_bf16
 from s2s.config.common import DeviceConfig
@@ -27,35 +28,53 @@ def available_cores(sharers: int = 1) -> int:
     return max(1, cores)
 
 
+def _require_usable(index: int) -> torch.device:
+    if fault := gpu_fault(index):
+        raise InputError(fault.problem, f"{fault.cure}, or give --use-cpu")
+    return torch.device("cuda", index)
+
+
+def _any_usable_gpu() -> bool:
+    """For a command that leaves the choice to s2s."""
+    if not torch.cuda.device_count():
+        return False
+    if fault := gpu_fault(0):
+        logger.warning("Using the CPU, because %s", fault)
+    return fault is None
+
+
 def choose_device(config: DeviceConfig) -> torch.device:
-    count = 0 if config.use_cpu else torch.cuda.device_count()
-    wanted = -1 if config.use_cpu else config.device_ids[0]
-    if wanted >= count:
-        raise InputError(
-            f"--device-ids {wanted}: there is no such GPU ({count} found)",
-            "give -1 to take what there is, or --use-cpu",
-        )
-    if wanted < 0 and not (count and torch.cuda.is_available()):
+    if config.use_cpu:
         return torch.device("cpu")
-    return torch.device("cuda", max(wanted, 0))
+    wanted = config.device_ids[0]
+    if wanted < 0:
+        return torch.device("cuda", 0) if _any_usable_gpu() else torch.device("cpu")
+    count = torch.cuda.device_count()
+    require(
+        wanted < count,
+        f"--device-ids {wanted}: there is no such GPU ({count} found)",
+        "give -1 to take what there is, or --use-cpu",
+    )
+    return _require_usable(wanted)
 
 
 def choose_worker_device(config: TrainDeviceConfig, index: int, workers: int) -> torch.device:
     """For one of the `workers` that train on this machine."""
     if workers == 1 and len(config.gpus) <= 1:
         return choose_device(config)
-    count = torch.cuda.device_count() if not config.use_cpu and torch.cuda.is_available() else 0
-    if not (count or config.gpus):
+    if config.use_cpu or not (config.gpus or _any_usable_gpu()):
         return torch.device("cpu")
-    gpus, ids = config.gpus or range(workers), " ".join(map(str, config.device_ids))
+    gpus = config.gpus or range(workers)
+    ids = " ".join(map(str, config.device_ids))
     require(
         len(gpus) == workers,
         f"--device-ids {ids} does not name one GPU for each of this machine's {workers} workers",
         "drop the flag",
     )
+    count = torch.cuda.device_count()
     asked = f"--device-ids {ids}: there is no such GPU" if config.gpus else f"{workers} workers need a GPU each"
     require(max(gpus) < count, f"{asked} ({count} found)", "ask for fewer, or give --use-cpu")
-    return torch.device("cuda", gpus[index])
+    return _require_usable(gpus[index])
 
 
 def choose_precision(config: DeviceConfig, device: torch.device, trained_size: int = 0) -> str:
@@ -76,7 +95,10 @@ def describe(device: torch.device, config: DeviceConfig) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
     threads = torch.get_num_threads()
-    return f"CPU, {threads} thread{'s' * (threads > 1)}" + ("" if config.use_cpu else " (no GPU found)")
+    text = "CPU, 1 thread" if threads == 1 else f"CPU, {threads} threads"
+    if config.use_cpu:
+        return text
+    return f"{text} (no usable GPU)" if torch.cuda.device_count() else f"{text} (no GPU found)"
 
 
 def claim_process(config: DeviceConfig, sharers: int = 1) -> None:

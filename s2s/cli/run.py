@@ -12,6 +12,7 @@ from typing import Any
 
 from s2s.cli.parser import parse_flags
 from s2s.config.commands import Command
+from s2s.config.options import require
 from s2s.errors import Reported, S2SError, curable
 
 _LEADERS_TOPICS = ("s2s.config", "s2s.data", "s2s.inference", "s2s.training")  # every worker would say the same
@@ -73,6 +74,7 @@ def run_command(
         try:
             flags = parse_flags(command, f"python -m {program}", description or "", argv)
             console.setLevel(logging.ERROR if flags.get("quiet") else logging.DEBUG)
+            require(sys.platform != "win32", "s2s does not run on Windows itself", "use it under WSL")
             given = command.gather(flags)
             console.setLevel(logging.ERROR if given.get("quiet") else logging.DEBUG)
             logging.getLogger("s2s").setLevel(given.get("loglevel", "INFO"))

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from s2s.backends import uses_graphs
-from s2s.backends.cuda.graphs import Graphs, copy_all
+from s2s.backends.cuda.graphs import Graphs
 from s2s.backends.cuda.transfer import PinnedBatch
+from s2s.backends.foreach import add_all, copy_all
 from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
@@ -79,8 +80,7 @@ class GraphedPasses:
     def _accumulate(self) -> None:
         pairs = list(zip(self.trained, self.gradients, strict=True))
         begun = [(weight.grad, gradient) for weight, gradient in pairs if weight.grad is not None]
-        if begun:
-            torch._foreach_add_([total for total, _ in begun], [gradient for _, gradient in begun])
+        add_all([total for total, _ in begun], [gradient for _, gradient in begun])
         fresh = [(weight, gradient) for weight, gradient in pairs if weight.grad is None]
         copies = [torch.empty_like(gradient) for _, gradient in fresh]
         copy_all(copies, [gradient for _, gradient in fresh])

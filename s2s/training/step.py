@@ -183,7 +183,10 @@ class Updater:
             self.backend.release()
             size = len(batches[len(sums)])
             if size == 1:
-                raise MemoryLimitError("a single sentence does not fit in memory", "lower --max-seq-len")
+                raise MemoryLimitError(
+                    "a single sentence does not fit in memory",
+                    "free some memory, train a smaller model, or lower --max-seq-len",
+                )
             logger.log(
                 logging.DEBUG if self.warned else logging.WARNING,
                 "Out of memory on a batch of %d sentences: splitting it, for the same update. "

@@ -28,10 +28,10 @@ GPU = torch.device("cuda", 0)
 NAMES = ["lstm", "lnlstm-upper", "coverage-gru", "fixed"]
 
 
-def on_gpu(name, precision="fp32", thorough=False):
+def on_gpu(name, precision="fp32"):
     model = tiny_model(**ARCHITECTURES[name])
     model.network.to(GPU)
-    return model, choose_backend("fused", precision, [model], training=True, thorough=thorough)
+    return model, choose_backend("fused", precision, [model], training=True, thorough=False)
 
 
 @contextlib.contextmanager
@@ -47,8 +47,11 @@ def no_syncs():
 def test_the_self_check_passes_and_draws_nothing(precision):
     if precision == "bf16" and torch.cuda.get_device_capability(GPU) < (8, 0):
         pytest.skip("needs bf16")
+    model = tiny_model(**ARCHITECTURES["lnlstm-upper"])  # this seeds the generator
+    model.network.to(GPU)
     before = torch.cuda.get_rng_state(GPU)
-    assert on_gpu("lnlstm-upper", precision, thorough=precision == "fp32")[1].name == "fused"
+    backend = choose_backend("fused", precision, [model], training=True, thorough=precision == "fp32")
+    assert backend.name == "fused"
     assert torch.equal(torch.cuda.get_rng_state(GPU), before)
 
 

@@ -12,17 +12,12 @@ from torch import Tensor
 from s2s.backends.comparison import TOLERANCES, differences, fall_back, summarize
 from s2s.backends.cuda.capture import CudaGraphPool, GraphPool, Result
 from s2s.backends.cuda.transfer import PinnedBatch
+from s2s.backends.foreach import copy_all
 from s2s.errors import is_out_of_memory
 
 logger = logging.getLogger("s2s.backends")
 
 CHECKED_REPLAYS = 2  # the second has other inputs, and shows a value that the capture has frozen
-
-
-def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
-    """In a few launches, if they have one dtype."""
-    if targets:
-        torch._foreach_copy_(list(targets), list(sources))
 
 
 def _random_state(device: torch.device) -> Callable[[], object]:

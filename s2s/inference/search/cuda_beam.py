@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from s2s.backends.cuda.graphs import copy_all
+from s2s.backends.foreach import copy_all
 from s2s.config.search import CostConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from s2s.backends.foreach import copy_all
 from s2s.backends.protocols import Loss
 from s2s.data.corpus import Corpus
 from s2s.training.distributed.team import Team
@@ -48,6 +49,6 @@ class GradientAllReduce:
                 targets.append(view)
                 sources.append(weight.grad)
             weight.grad = view
-        torch._foreach_copy_(targets, sources)
+        copy_all(targets, sources)
         self.team.all_reduce(self.buffer)
         return self.sums.double()

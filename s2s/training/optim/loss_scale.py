@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from s2s.backends.foreach import divide_all
+
 # The scale is a power of two, so that it changes no digit. These are exponents.
 FIRST, LOWEST, HIGHEST = 16, 0, 24
 PATIENCE = 2000  # updates without an overflow, after which the scale doubles
@@ -26,8 +28,7 @@ class LossScale:
         return (FIRST - self.halvings).exp2().round()
 
     def unscale(self, weights: Iterable[Tensor]) -> None:
-        if gradients := [weight.grad for weight in weights if weight.grad is not None]:
-            torch._foreach_div_(gradients, self.value)
+        divide_all([weight.grad for weight in weights if weight.grad is not None], self.value)
 
     def excuses(self, loss: Tensor) -> Tensor:
         """Whether a non-finite gradient could be the scale's fault. If not, the model is in trouble."""
