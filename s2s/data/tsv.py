@@ -1,6 +1,7 @@
 """Two-column TSV files, as programs and as spreadsheets write them."""
 
 import csv
+import itertools
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -13,60 +14,14 @@ from s2s.errors import InputError
 
 logger = logging.getLogger("s2s.data")
 
-_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+_NUMBER = re.compile(r"[\d\s.,+-]*")  # or nothing; a spreadsheet that quotes all text leaves these bare
+_MAX_CELL_LINES = 100
 _HEADINGS = re.compile(
     r"((source|target|src|trg|tgt|input|output)([ _-]?(text|sentence|word|language))?|text|sentence|translation"
     r"|reference|original|word|spelling|graphemes?|phonemes?|phones|pronunciation|transcription|ipa|lemma|form"
     r"|english|german|french|spanish|italian|dutch|russian|chinese|japanese|en|de|fr|es|it|nl|ru|zh|ja)",
     re.IGNORECASE,
 )
-
-
-class _Evidence:
-    """Whether quotation marks belong to the file format or to the sentences. The whole file decides.
-
-    A spreadsheet quotes every cell, or those that need it: cells with a quotation mark (which it
-    doubles), a comma, a tab or a line break.
-    """
-
-    def __init__(self) -> None:
-        self.quoted = self.doubled = self.needless = self.bare = self.bare_comma = self.bare_quote = 0
-        self.malformed = False
-        self.open = ""  # a quoted cell that goes on in the next line
-
-    def add(self, line: str) -> None:
-        if self.malformed:
-            return
-        if self.bare and not self.open and '"' not in line:  # all that such a line can still show
-            self.bare_comma += "," in line
-            return
-        line, self.open, position = self.open + line, "", 0
-        while position < len(line):
-            if line[position] == '"':
-                match = _QUOTED.match(line, position)
-                if match is None:
-                    self.open = line[position:] + "\n"
-                    self.malformed = "\t" in self.open or self.open.count("\n") > 100
-                    return
-                end, inner = match.end(), match[0][1:-1]
-                whole_row = "\t" in inner and ("\n" in inner or match[0] == line.rstrip())
-                self.malformed |= whole_row or line[end : end + 1] not in ("", "\t")
-                self.quoted += 1
-                self.doubled += '"' in inner or "\n" in inner or "\t" in inner
-                self.needless += not re.search('[",;\t\n]', inner)
-            else:
-                end = line.find("\t", position) % (len(line) + 1)
-                cell = line[position:end]
-                self.bare += not re.fullmatch(r"[\d\s.,+-]*", cell)
-                self.bare_comma += "," in cell
-                self.bare_quote += '"' in cell
-            position = end + 1
-
-    def is_spreadsheet(self) -> bool:
-        if self.malformed or self.open or not self.quoted:
-            return False
-        only_where_needed = not (self.needless or self.bare_comma or self.bare_quote)
-        return bool(self.doubled) or not self.bare or only_where_needed
 
 
 def _unquoted(lines: Iterable[str], name: str) -> Iterator[tuple[int, list[str]]]:
@@ -83,20 +38,64 @@ def _unquoted(lines: Iterable[str], name: str) -> Iterator[tuple[int, list[str]]
         ) from None
 
 
+def _cells_as_written(lines: Iterable[str]) -> Iterator[tuple[str, bool, bool]]:
+    """Each cell, whether it was quoted, and whether it was its row's only text."""
+    written, parsed = itertools.tee(lines)
+    for _, cells in _unquoted(parsed, ""):
+        row = "\n".join(itertools.islice(written, 1 + "".join(cells).count("\n")))
+        position = 0
+        for cell in cells:
+            quoted = row.startswith('"', position)
+            size = len(cell) + cell.count('"') + 2 if quoted else len(cell)
+            yield cell, quoted, quoted and size == len(row.rstrip())
+            position += size + 1
+
+
+def _is_spreadsheet(lines: Iterable[str]) -> bool:
+    """Whether quotation marks belong to the file format or to the sentences. The whole file decides.
+
+    A spreadsheet quotes every cell, or those that need it: cells with a quotation mark (which it
+    doubles), a comma, a tab or a line break.
+    """
+    escapes = bare_text = inconsistent = False
+    try:
+        for cell, quoted, alone in _cells_as_written(lines):
+            if not quoted:
+                bare_text = bare_text or not _NUMBER.fullmatch(cell)
+                inconsistent = inconsistent or "," in cell or '"' in cell
+                continue
+            spans_columns = "\t" in cell and (alone or "\n" in cell)
+            if spans_columns or cell.count("\n") > _MAX_CELL_LINES:
+                return False
+            escapes = escapes or any(mark in cell for mark in '"\t\n')
+            inconsistent = inconsistent or not any(mark in cell for mark in '",;\t\n')
+    except InputError:
+        return False
+    return escapes or not bare_text or not inconsistent
+
+
 def _rows(path: str, encoding: str, quoting: str) -> Iterator[tuple[int, list[str]]]:
-    name, evidence = display_name(path), _Evidence()
+    name = display_name(path)
     with spool_file() as spool:
+
+        def lines() -> Iterator[str]:
+            spool.seek(0)
+            return (line[:-1].decode() for line in spool)
+
+        has_quotes = False
         for block in read_blocks(path, encoding):
-            for line in block:
-                evidence.add(line)
-            spool.write("\n".join([*block, ""]).encode())
-        spool.seek(0)
-        lines = (line[:-1].decode() for line in spool)
-        quoted = quoting == "csv" or (quoting == "auto" and evidence.is_spreadsheet())
-        if quoting == "auto" and evidence.quoted:
+            text = "\n".join([*block, ""])
+            has_quotes = has_quotes or text.startswith('"') or '\t"' in text or '\n"' in text
+            spool.write(text.encode())
+        quoted = quoting == "csv"
+        if quoting == "auto" and has_quotes:
+            quoted = _is_spreadsheet(lines())
             reading = "a spreadsheet's quoting" if quoted else "part of the text"
             logger.info("%s: quotation marks around cells are read as %s; see --pairs-quoting", name, reading)
-        yield from _unquoted(lines, name) if quoted else enumerate((line.split("\t") for line in lines), 1)
+        if quoted:
+            yield from _unquoted(lines(), name)
+        else:
+            yield from enumerate((line.split("\t") for line in lines()), 1)
 
 
 def _two_cells(cells: list[str], where: str) -> tuple[str, str]:
