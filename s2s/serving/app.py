@@ -15,7 +15,6 @@ import pydantic
 from fastapi import HTTPException
 from fastapi.responses import HTMLResponse, Response
 from starlette.requests import ClientDisconnect
-from starlette.routing import Route
 
 from s2s import __version__
 from s2s.config.commands import ServeConfig
@@ -153,9 +152,6 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
         except S2SError as error:
             return _json({"detail": str(error)}, 422)
         return _json({"translations": [_result(result) for result in results]})
-
-    # That route is for the description. This one serves, without FastAPI's search for parameters.
-    app.router.routes.insert(0, Route("/translate", translate, methods=["POST"]))
 
     @app.get("/health")
     async def health() -> schemas.Health:
