@@ -50,6 +50,11 @@ def _used_by_others(cores: set[int]) -> float:
     return busy_seconds(Path("/proc/stat").read_text(encoding="ascii"), cores) - counted
 
 
+def is_libgomp() -> bool:
+    """LLVM's and Intel's runtimes answer to the same calls, but spare threads neither calm them nor ever end."""
+    return not hasattr(ctypes.CDLL(torch._C.__file__), "kmp_get_blocktime")
+
+
 def _hold_a_team(size: int, release: threading.Event) -> None:
     """libgomp all but stops spinning while it has more threads than cores. These sleep, and end with this one."""
     openmp_entry()(ctypes.CDLL(None).getpid, None, size, 0)
@@ -65,9 +70,11 @@ def _watch(threads: int) -> None:
         while True:
             time.sleep(INTERVAL)
             used, now = _used_by_others(cores), time.monotonic()
-            was, crowded = crowded, len(cores) - (used - before) / (now - then) < threads - 0.3
+            free_cores = len(cores) - (used - before) / (now - then)
+            was = crowded
+            crowded = free_cores < threads - 0.3
             before, then = used, now
-            if crowded and not was:
+            if crowded and not was and is_libgomp():
                 release = threading.Event()
                 spare = max(2, len(cores) - threads + 2)
                 threading.Thread(target=_hold_a_team, args=(spare, release), daemon=True).start()

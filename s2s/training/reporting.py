@@ -28,7 +28,10 @@ def escape_markdown(text: str) -> str:
 
 
 class EventFile:
-    """Readers drop what earlier files hold from `first_step` on, so a resumed run shows one curve."""
+    """TensorBoard's events. Readers drop what earlier files hold from `first_step` on, so a resumed run has one curve.
+
+    torch's `SummaryWriter` orders its files by the clock, and prints a traceback from its thread when the disk is full.
+    """
 
     def __init__(self, folder: Path, first_step: int) -> None:
         make_folder(folder)

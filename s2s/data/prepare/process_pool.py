@@ -1,7 +1,8 @@
 """Processes that work through a stream of tasks, and hand the results back in order.
 
 They are fresh interpreters that import only what a job needs. Those of `multiprocessing` would either
-fork a process that has threads, or run the caller's main module again, and torch with it.
+fork a process that has threads, or run the caller's main module again, and torch with it. Those of
+`loky` do neither, but they live on when their parent is killed.
 """
 
 import contextlib
