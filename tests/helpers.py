@@ -9,6 +9,7 @@ import random
 import subprocess
 import sys
 import termios
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -146,6 +147,15 @@ def start(command, *arguments, **options):
 def finish(process, stdin=None):
     out, err = process.communicate(stdin, timeout=300)
     return Result(process.returncode, (out or b"").decode(), (err or b"").decode())
+
+
+def wait_for(condition, process=None, seconds=200):
+    """Until the condition holds. The process must live that long."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, "the process has ended"
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
 
 
 def on_terminal(command, *arguments):

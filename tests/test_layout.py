@@ -1,10 +1,12 @@
 """The import direction of docs/architecture.md, and the installed package."""
 
 import ast
+import graphlib
 import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -16,13 +18,12 @@ ROWS = [  # a module imports only from later rows, or from its own package
     ["cli", "serving"],
     ["training"],
     ["inference", "quality"],
-    ["checkpoint"],
+    ["checkpoint", "lexicons", "selfcheck"],
     ["sockeye1"],
     ["model"],
     ["data", "attention"],
-    ["coverage"],
     ["rnn"],
-    ["layers"],
+    ["layers", "profiling"],
     ["backends", "storage", "logs"],
     ["config"],
     ["errors"],
@@ -30,14 +31,40 @@ ROWS = [  # a module imports only from later rows, or from its own package
 RANK = {name: rank for rank, row in enumerate(ROWS) for name in row}
 
 
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
+    for path in ROOT.glob("s2s/**/*.py")
+}
+
+
+def imported_by(tree):
+    """Also inside functions, and for type checking only."""
+    found = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            found |= {name if name in MODULES else node.module for name in inner}
+    return found & MODULES.keys()
+
+
 def test_imports_go_downwards():
-    for path in ROOT.glob("s2s/**/*.py"):
-        own = path.relative_to(ROOT / "s2s").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "s2s":
-                used = node.module.split(".")[1:2] or [alias.name for alias in node.names if alias.name in RANK]
-                for name in used:
-                    assert name == own or RANK[name] > RANK[own] or (own, name) == ("__init__", "api"), (path, name)
+    for module, tree in MODULES.items():
+        for used in imported_by(tree) - {"s2s"}:  # which holds the version
+            own, other = (f"{name}.__init__".split(".")[1] for name in (module, used))
+            assert own == other or RANK[other] > RANK[own] or (own, other) == ("__init__", "api"), (module, used)
+
+
+def test_no_imports_form_a_cycle_even_within_a_package():
+    graph = {module: imported_by(tree) for module, tree in MODULES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == MODULES.keys()
+
+
+def test_one_name_means_one_class():
+    classes = Counter(node.name for tree in MODULES.values() for node in tree.body if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in classes.items() if count > 1 and not name.startswith("_")]
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

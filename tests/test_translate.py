@@ -1,21 +1,20 @@
+import contextlib
 import gzip
+import io
 import json
-import os
 import re
 import select
 import subprocess
-import threading
-import time
 
 import pytest
 
 import s2s
+from s2s import translate as translate_command
 from tests.helpers import (
     NUMBERS,
     child_environment,
     finish,
     lines_of,
-    on_terminal,
     run,
     save_model,
     start,
@@ -125,8 +124,9 @@ def test_output_types(translate, learnt):
         "(*) (*) (*) two",
         "0:eins 1:zwei 2:</s>",
     ]
+    (without_attention,) = s2s.Translator(learnt).translate(["one two"])  # another search, so other rounding
     assert printed("json") == [
-        json.dumps({"score": expected.score, "sentence_id": 1, "translation": "eins zwei"}),
+        json.dumps({"score": without_attention.score, "sentence_id": 1, "translation": "eins zwei"}),
         json.dumps({"score": None, "sentence_id": 2, "translation": ""}),
     ]
     assert json.loads(printed("json", "--attention")[0])["attention"] == expected.attention.tolist()
@@ -225,18 +225,13 @@ def test_a_closed_output_ends_it_quietly(learnt, tmp_path):
     assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
-def test_a_long_file_shows_progress_on_a_terminal(learnt, tmp_path):
-    source = write_lines(tmp_path / "in", ["one two three four five six"] * 4000)
-    os.mkfifo(tmp_path / "out")
-
-    def read_late():
-        """The output overfills the pipe, so the run outlasts the bar's delay on any machine."""
-        with open(tmp_path / "out", "rb", buffering=0) as pipe:
-            pipe.read(1)
-            time.sleep(1.5)
-            pipe.readall()
-
-    threading.Thread(target=read_late, daemon=True).start()
-    assert re.search(
-        rb"\d+/4000 ", on_terminal("translate", "-m", learnt, "-i", source, "-o", tmp_path / "out", "--batch-size 4")
-    )
+def test_a_long_file_shows_progress_on_a_terminal(learnt, tmp_path, monkeypatch):
+    monkeypatch.setattr("s2s.cli.progress.DELAY", 0)
+    source = write_lines(tmp_path / "in", ["one two three four five six"] * 40)
+    flags = ["-m", str(learnt), "-i", str(source), "-o", str(tmp_path / "out")]
+    for is_terminal in (True, False):
+        screen = io.StringIO()
+        screen.isatty = lambda answer=is_terminal: answer
+        with contextlib.redirect_stderr(screen):
+            assert translate_command.main(flags) == 0
+        assert bool(re.search(r"\d+/40 ", screen.getvalue())) == is_terminal

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from s2s.data.reader import read_blocks
 from s2s.errors import InputError
 
+DELAY = 1  # seconds before the bar appears
 _MAX_BYTES_COUNTED = 1 << 28
 
 
@@ -22,12 +23,14 @@ def _count_lines(path: str | None) -> int | None:
 
 @contextlib.contextmanager
 def line_counter(path: str | None, shown: bool) -> Iterator[Callable[[int], object]]:
-    """A function to call with each number of lines done. The bar appears after a second."""
+    """A function to call with each number of lines done."""
     typed = path in (None, "-") and sys.stdin is not None and sys.stdin.isatty()
     if typed or not (shown and sys.stderr.isatty()):
         yield lambda count: None
         return
     from tqdm import tqdm
 
-    with tqdm(total=_count_lines(path), unit=" lines", delay=1, leave=False, dynamic_ncols=True, smoothing=0) as bar:
+    with tqdm(
+        total=_count_lines(path), unit=" lines", delay=DELAY, leave=False, dynamic_ncols=True, smoothing=0
+    ) as bar:
         yield bar.update

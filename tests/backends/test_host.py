@@ -12,12 +12,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 SCRIPT = """
 import os, time, torch
 from s2s.backends import host
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+from tests.helpers import wait_for
 
 def threads():
     return len(os.listdir("/proc/self/task"))
@@ -27,7 +22,7 @@ host._used_by_others = lambda cores: load * time.monotonic()
 host.watch_neighbours(len(os.sched_getaffinity(0)))
 calm = threads()
 load = 1
-wait_for(lambda: host.crowded and threads() == calm + 2)
+wait_for(lambda: host.crowded and threads() == calm + 2 * host.is_libgomp())
 load = 0
 wait_for(lambda: not host.crowded and threads() == calm)
 print("done")

@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -26,6 +25,7 @@ from tests.helpers import (
     snapshot,
     start,
     train,
+    wait_for,
     words,
     write_lines,
 )
@@ -77,13 +77,6 @@ def test_saving_on_the_clock_changes_nothing(toy, unbroken, out):
     assert outcome(out) == outcome(unbroken)
     states = sorted(path.name for path in (out / "training_state").glob("state.*"))
     assert states[-1] == "state.00024" and len(states) <= 4
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])

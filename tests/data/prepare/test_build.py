@@ -6,7 +6,6 @@ import random
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 
 import numpy as np
@@ -30,6 +29,7 @@ from tests.helpers import (
     snapshot,
     start,
     toy_pairs,
+    wait_for,
     write_corpus,
     write_lines,
 )
@@ -210,9 +210,7 @@ def test_no_process_and_no_file_outlives_a_stopped_command(tmp_path, number):
     process = start("prepare_data", "-s - -t", target, "-o", tmp_path / "prepared", "--workers 2", **options)
     process.stdin.write((b"a" * 999 + b"\n") * lines)
     process.stdin.flush()
-    while len(children(process)) < 2:
-        assert process.poll() is None
-        time.sleep(0.01)
+    wait_for(lambda: len(children(process)) >= 2, process)
     os.killpg(process.pid, number)
     result = finish(process)  # workers share its standard error, so this waits for them too
     assert (result.status, result.err) == (130 if number == signal.SIGINT else -9, "")

@@ -10,7 +10,7 @@ import os
 import signal
 import socket
 import sys
-import time
+import threading
 from pathlib import Path
 
 import torch.distributed as dist
@@ -39,7 +39,7 @@ FAULTS = {
     "bug": _crash,
     "kill": lambda updater: os.kill(os.getpid(), signal.SIGKILL),
     "term": lambda updater: os.kill(os.getpid(), signal.SIGTERM),
-    "hang": lambda updater: time.sleep(3600),
+    "hang": lambda updater: threading.Event().wait(),
 }
 
 

@@ -6,16 +6,15 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 import s2s
 from s2s.errors import InputError
-from tests.helpers import TINY, child_environment, data_flags, finish, start, train, words
+from tests.helpers import TINY, child_environment, data_flags, finish, start, train, wait_for, words
 from tests.training.distributed.cluster import LOOPBACK, Cluster, children, is_running
-from tests.training.test_resume import outcome, wait_for
+from tests.training.test_resume import outcome
 
 ENDLESS = "--checkpoint-interval 5 --max-updates 1000000 --max-num-checkpoint-not-improved -1"
 needs_proc = pytest.mark.skipif(
@@ -36,9 +35,8 @@ def launched(toy, out, tmp_path):
         yield launcher, workers
     finally:
         launcher.kill()
-    deadline = time.monotonic() + 60
-    while any(map(is_running, workers)) and time.monotonic() < deadline:
-        time.sleep(0.05)
+    with contextlib.suppress(AssertionError):  # those that are left are killed, and then fail the test
+        wait_for(lambda: not any(map(is_running, workers)), seconds=60)
     left = list(filter(is_running, workers))
     for pid in left:
         os.kill(pid, signal.SIGKILL)
