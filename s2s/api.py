@@ -8,21 +8,28 @@ from typing import Any, TypeVar
 
 import torch
 
+from s2s.backends.device import choose_device
+from s2s.backends.host import survive_forks
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
 from s2s.config.kinds import integer, many, shown
 from s2s.config.options import Options, refusal, require, suggestion
 from s2s.config.search import ScoringConfig, SearchConfig
-from s2s.inference.inputs import from_fields, from_text, strings
-from s2s.inference.loading import load_ensemble
+from s2s.errors import user_errors
+from s2s.inference.inputs import from_fields, from_text, require_one_line, strings
+from s2s.inference.loading import load_ensemble, make_ensemble
+from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score, Translation
 from s2s.inference.scoring import ScoringPipeline
 from s2s.inference.translation import TranslationPipeline
 from s2s.logs import log_file
+from s2s.model.description import Model
 
 Folder = str | os.PathLike[str]
 Line = str | Mapping[str, Any]
 Group = TypeVar("Group", bound=Options)
+
+survive_forks()
 
 
 def _options(group: type[Group], given: Mapping[str, Any]) -> Group:
@@ -45,8 +52,11 @@ class Translator:
 
     `options` are `device_ids`, `use_cpu`, `backend` and `threads`. Only `threads` changes anything
     outside the object: it sets torch's number of threads for the whole process.
+
+    It can be used after a fork, and pickled. A pickle holds the weights, and needs the same release of s2s.
     """
 
+    @user_errors()
     def __init__(
         self, model_dir: Folder | Sequence[Folder], *, checkpoints: int | Sequence[int] = (), **options: Any
     ) -> None:
@@ -61,26 +71,53 @@ class Translator:
             f"{len(numbers)} checkpoints for {len(folders)} models",
             "give one checkpoint each or none",
         )
-        config = _options(DeviceConfig, options)
+        self._configure(_options(DeviceConfig, options))
+        self._ensemble = load_ensemble([Path(folder) for folder in folders], numbers, self._config)
+
+    def _configure(self, config: DeviceConfig) -> None:
+        self._config = config
         if config.threads:
             torch.set_num_threads(config.threads)
-        self._ensemble = load_ensemble([Path(folder) for folder in folders], numbers, config)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Weights go as arrays: `multiprocessing` would move tensors to shared memory, from under the kernels."""
+        models = []
+        for model in self._ensemble.models:
+            arrays = {name: weight.cpu().numpy() for name, weight in model.network.state_dict().items()}
+            models.append((model.description, arrays))
+        return {"config": self._config, "folder": self._ensemble.folder, "models": models}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._configure(state["config"])
+        device = choose_device(self._config)
+        models = []
+        for description, arrays in state["models"]:
+            network = description.build()
+            network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()}, assign=True)
+            models.append(Model(description, network.requires_grad_(False).to(device)))
+        self._ensemble = make_ensemble(models, state["folder"], self._config)
 
     def _request(self, line: Line, number: int) -> Request:
         factors, place = self._ensemble.codec.factor_count, f"line {number}"
         if isinstance(line, str):
             request = from_text(line, factors, place)
             line = {"text": request.text, "factors": request.factors}
-        return from_fields(dict(line) if isinstance(line, Mapping) else line, factors, place)
+        request = from_fields(dict(line) if isinstance(line, Mapping) else line, factors, place)
+        require_one_line(request.text, place)
+        return request
 
+    @user_errors()
     def translate(self, lines: Iterable[Line], *, attention: bool = False, **options: Any) -> list[Translation]:
         """One result for each line. A line is text, or a mapping like those of `--json-input`.
 
         `options` are s2s.translate's for search, such as `beam_size=10` or `sample=True, seed=1`.
         """
         pipeline = TranslationPipeline(self._ensemble, _options(SearchConfig, options), attention)
-        return pipeline.translate([self._request(line, n) for n, line in enumerate(_as_list(lines, "lines"), 1)])
+        requests = [self._request(line, number) for number, line in enumerate(_as_list(lines, "lines"), 1)]
+        with NoteLog() as notes:
+            return list(pipeline.translate(requests, log=notes))
 
+    @user_errors()
     def score(
         self,
         sources: Iterable[Line],
@@ -93,24 +130,30 @@ class Translator:
 
         `options` are s2s.score's, such as `length_penalty_alpha=0`.
         """
-        scoring = ScoringPipeline(self._ensemble, _options(ScoringConfig, options), attention)
+        notes = NoteLog()
+        scoring = ScoringPipeline(self._ensemble, _options(ScoringConfig, options), notes, attention)
         lines, outputs = _as_list(sources, "sources"), _as_list(targets, "targets")
         require(len(lines) == len(outputs), f"{len(lines)} sources but {len(outputs)} targets", "give one for each")
         items = []
-        for number, (line, target) in enumerate(zip(lines, outputs, strict=True), 1):
-            strings([target] if isinstance(target, str) else target, f"target {number}")
-            items.append(scoring.prepare(self._request(line, number), target, number, "the input"))
+        with notes:
+            for number, (line, target) in enumerate(zip(lines, outputs, strict=True), 1):
+                for text in strings([target] if isinstance(target, str) else target, f"target {number}"):
+                    require_one_line(text, f"target {number}")
+                items.append(scoring.prepare(self._request(line, number), target, number, "the input"))
         return scoring.score(items)
 
 
+@user_errors()
 def train_model(**options: Any) -> Path:
     """Train, or resume, as `python -m s2s.train` does with these options. Returns the model folder."""
     from s2s.training.distributed.team import Team
+    from s2s.training.overwriting import protect_inputs
     from s2s.training.setup import train
 
     given = TrainConfig.gather(options)
     given["quiet"] = True
     device = TrainConfig.check_early(given)
+    protect_inputs(given)
     if device.processes > 1:
         from s2s.training.distributed.launch import launch
 

@@ -1,6 +1,7 @@
 """Average the weights of several checkpoints."""
 
 import logging
+import os
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,8 @@ from typing import Any
 from s2s.cli.run import run_command
 from s2s.config.commands import AverageConfig
 from s2s.config.options import require
+from s2s.model_files import owning_folder
+from s2s.overwrites import Inputs
 
 logger = logging.getLogger("s2s.average")
 
@@ -53,8 +56,17 @@ def _chosen_files(config: AverageConfig) -> list[Path]:
     return [params_path(folder, number) for number in present[: config.n]]
 
 
+def _protect(output: Path, inputs: Inputs) -> None:
+    """A model's params.best is meant to be replaced by an average, and a new checkpoint's name loses nothing."""
+    is_best = output.name == "params.best" and owning_folder(output)
+    is_new_checkpoint = output.name.startswith("params.") and not os.path.lexists(output)
+    if not (is_best or is_new_checkpoint):
+        inputs.protect_output(output)
+
+
 def _average(given: dict[str, Any]) -> None:
     config = AverageConfig.build(given)
+    _protect(Path(config.output), Inputs(AverageConfig, given))
 
     from s2s.checkpoint import read_weights
     from s2s.storage import write_tensors

@@ -1,6 +1,8 @@
 """Failures that the user can cure. Each says what is wrong and what to do, and has its own exit status."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import errno
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -21,6 +23,11 @@ class S2SError(Exception):
 
     def __reduce__(self) -> tuple[object, ...]:
         return _rebuild, (type(self), self.problem, self.cure), vars(self)
+
+    def with_cure(self, cure: str) -> "S2SError":
+        error = _rebuild(type(self), self.problem, cure)
+        error.exit_status = self.exit_status
+        return error
 
     @staticmethod
     def with_status(status: int, problem: str, cure: str) -> "S2SError":
@@ -91,24 +98,55 @@ class Interrupted(S2SError):
         self.exit_status = 128 + signal_number
 
 
+_SIGNS_OF_NO_MEMORY = (
+    "out of memory",
+    "allocate memory",
+    "not enough memory",
+    "bad_alloc",
+    ONEDNN_REFUSAL,
+    "could not execute a primitive",
+    "can't start new thread",  # there is no room for its stack
+    "failed to map segment",  # nor for a library
+)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether an allocation failed. On a CPU torch raises a plain RuntimeError for that."""
-    if not isinstance(error, RuntimeError):
-        return isinstance(error, MemoryError)
+    if isinstance(error, MemoryError):
+        return True
+    if isinstance(error, OSError) and error.errno:
+        return error.errno == errno.ENOMEM
     if f"{ONEDNN_REFUSAL} descriptor" in str(error):  # an unsupported shape
         return False
-    signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc")
-    signs_of_onednn = (ONEDNN_REFUSAL, "could not execute a primitive")
-    return any(sign in str(error) for sign in signs + signs_of_onednn)
+    is_foreign = isinstance(error, RuntimeError | ImportError | OSError)
+    return is_foreign and any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
 
 
 def curable(error: BaseException) -> S2SError | None:
     """What to tell the user; None for a bug."""
+    if isinstance(error, S2SError):
+        return error
     if is_out_of_memory(error):
         return MemoryLimitError(
-            "out of memory", "lower --batch-size or --beam-size, or train a smaller --rnn-num-hidden"
+            "out of memory", "lower --batch-size, --beam-size or --threads, or train a smaller --rnn-num-hidden"
         )
-    return error if isinstance(error, S2SError) else None
+    if isinstance(error, OSError) and error.filename:  # even asking whether a path exists can fail
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            return WriteError(error.filename, error)
+        return InputError(f"cannot use {error.filename}: {error.strerror}", "check the path and its permissions")
+    return None
+
+
+@contextlib.contextmanager
+def user_errors() -> Iterator[None]:
+    """Raise what the user can cure as an `S2SError`."""
+    try:
+        yield
+    except Exception as error:
+        known = curable(error)
+        if known is None or known is error:
+            raise
+        raise known from error
 
 
 def in_halves(work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], cure: str) -> list[Result]:

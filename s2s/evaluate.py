@@ -10,33 +10,16 @@ from s2s.cli.output import open_output
 from s2s.cli.run import run_command
 from s2s.config.commands import EvaluateConfig
 from s2s.config.options import require
-from s2s.data.parallel import unequal_lines
-from s2s.data.reader import display_name, read_lines
-from s2s.data.text import normalize
+from s2s.data.reader import display_name
+from s2s.data.scored import Scored, read_scored
 
 if TYPE_CHECKING:
-    from s2s.quality import Metric
+    from s2s.quality import Metric, References
 
 logger = logging.getLogger("s2s.evaluate")
 
-Lines = list[str]
 
-
-def _read(config: EvaluateConfig) -> tuple[Lines, list[Lines]]:
-    paths = [config.references, *config.hypotheses]
-    texts = [[normalize(line, "nfc") for line in read_lines(path, config.read.encoding)] for path in paths]
-    count = min(map(len, texts))
-    if any(any(text[count:]) for text in texts):
-        if not config.not_strict:
-            raise unequal_lines(paths, [len(text) for text in texts])
-        logger.warning("The line counts differ; scoring only the first %d lines", count)
-    while count and not config.sentence and not any(text[count - 1] for text in texts):
-        count -= 1
-    require(count, f"{config.references} and the outputs have no lines to score", "check the files")
-    return texts[0][:count], [text[:count] for text in texts[1:]]
-
-
-def _sockeye_line(metrics: Sequence["Metric"], references: Lines, systems: Sequence[Lines]) -> str:
+def _sockeye_line(metrics: Sequence["Metric"], references: "References", systems: Sequence[list[str]]) -> str:
     """Each metric from 0 to 1: its mean over the systems, and their deviation."""
     cells = []
     for metric in metrics:
@@ -46,36 +29,75 @@ def _sockeye_line(metrics: Sequence["Metric"], references: Lines, systems: Seque
     return "\t".join(cells)
 
 
-def _report(config: EvaluateConfig, references: Lines, systems: list[Lines]) -> Iterator[str]:
+def _require_short_lines(ter: "Metric", config: EvaluateConfig, texts: Scored) -> None:
+    from s2s.quality import MAX_TER_WORDS
+
+    for number, (references, *outputs) in enumerate(zip(texts.references, *texts.systems, strict=True), 1):
+        names = [*map(display_name, config.hypotheses), *["the references"] * len(references)]
+        for name, line in zip(names, [*outputs, *references], strict=True):
+            count = len(ter.words(line))
+            require(
+                count <= MAX_TER_WORDS,
+                f"{name}, line {number}: {count} words, and the limit for TER is {MAX_TER_WORDS}",
+                "put one sentence on each line, or use --metrics wer",
+            )
+
+
+def _metrics(config: EvaluateConfig, texts: Scored) -> list["Metric"]:
     from s2s.quality import Metric
 
-    standard = config.sacrebleu or config.significance
-    floor = None if standard else config.offset
+    floor = None if config.is_standard else config.offset
     metrics = [Metric(name, config.tokenize, config.lowercase, floor, config.sentence) for name in config.metrics]
-    if config.sentence or not standard:
+    for metric in metrics:
+        if metric.name == "ter":
+            _require_short_lines(metric, config, texts)
+    if "bleu" in config.metrics and not config.is_standard and config.tokenize not in ("13a", "none"):
+        logger.warning("Sockeye's BLEU is never tokenised; give --sacrebleu for --tokenize %s", config.tokenize)
+    if config.sentence or not config.is_standard:
         logger.info("Columns: %s", " ".join(config.metrics))
+        if texts.normalized:
+            logger.info("Accents are composed before scoring; --unicode-normalization none leaves them")
+    return metrics
+
+
+def _report(config: EvaluateConfig, texts: Scored) -> Iterator[str]:
+    from s2s.quality import merge_references
+
+    metrics = _metrics(config, texts)
+    # Rows are one item only if the systems have given them one output, as they do unless they sample.
+    items = [row if row[0] else None for row in zip(texts.sources, *texts.systems, strict=True)]
+    references = merge_references([source or None for source in texts.sources], texts.references).references
     if config.sentence:
-        for reference, *outputs in zip(references, *systems, strict=True):
-            if standard:
-                yield "\t".join(f"{metric([output], [reference]):.2f}" for output in outputs for metric in metrics)
+        for right, *outputs in zip(references, *texts.systems, strict=True):
+            if config.is_standard:
+                yield "\t".join(f"{metric([output], [right]):.2f}" for output in outputs for metric in metrics)
             else:
-                yield _sockeye_line(metrics, [reference], [[output] for output in outputs])
-    elif not standard:
+                yield _sockeye_line(metrics, [right], [[output] for output in outputs])
+        return
+    counted = merge_references(items, texts.references).counted
+    if len(counted) < len(references):
+        logger.info(
+            "Rows with one source share their references: scoring %d of them as %d", len(references), len(counted)
+        )
+    references = [references[row] for row in counted]
+    systems = [[system[row] for row in counted] for system in texts.systems]
+    if not config.is_standard:
         yield _sockeye_line(metrics, references, systems)
-    else:
-        for number, (path, system) in enumerate(zip(config.hypotheses, systems, strict=True)):
-            for metric in metrics:
-                score = metric(system, references)
-                line = f"{metric.label}|{metric.signature()} = {score:.2f}"
-                if config.significance and number:
-                    line += f" (p = {metric.p_value(systems[0], system, references):.4f})"
-                yield f"{display_name(path)}\t{line}" if len(systems) > 1 else line
+        return
+    for number, (path, system) in enumerate(zip(config.hypotheses, systems, strict=True)):
+        for metric in metrics:
+            score = metric(system, references)
+            signature = metric.signature() + ("|unicode:nfc" if texts.normalized else "")
+            line = f"{metric.label}|{signature} = {score:.2f}"
+            if config.significance and number:
+                line += f" (p = {metric.p_value(systems[0], system, references):.4f})"
+            yield f"{display_name(path)}\t{line}" if len(systems) > 1 else line
 
 
 def _evaluate(given: dict[str, Any]) -> None:
     config = EvaluateConfig.build(given)
     with open_output(None) as write:
-        write(_report(config, *_read(config)))
+        write(_report(config, read_scored(config)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

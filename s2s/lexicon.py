@@ -10,6 +10,7 @@ from s2s.cli.output import open_output
 from s2s.cli.run import run_command
 from s2s.config.lexicon import DEFAULT_K, LexiconConfig
 from s2s.config.options import require
+from s2s.overwrites import Inputs
 
 if TYPE_CHECKING:
     from s2s.model.description import Description
@@ -17,9 +18,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger("s2s.lexicon")
 
 
-def _create(config: LexiconConfig, description: "Description", path: Path) -> None:
+def _create(config: LexiconConfig, description: "Description", path: Path, inputs: Inputs) -> None:
     from s2s.lexicons import build
-    from s2s.lexicons.file import encode_lexicon, is_lexicon
+    from s2s.lexicons.file import DEFAULT_NAME, encode_lexicon, is_lexicon
     from s2s.storage import write_file
 
     require(path.parent.is_dir(), f"there is no folder {path.parent} for {path}", "make it, or change --output")
@@ -28,6 +29,8 @@ def _create(config: LexiconConfig, description: "Description", path: Path) -> No
         f"{path} exists and is not a lexicon",
         "remove it, or name another --output",
     )
+    if path.name != DEFAULT_NAME:
+        inputs.protect_output(path)
     codec = description.codec
     if config.input:
         table = build.read_aligner_table(config.input, config.corpus.read.encoding, codec)
@@ -67,7 +70,10 @@ def _lexicon(given: dict[str, Any]) -> None:
 
     folder = Path(config.model)
     path = Path(config.output or config.lexicon or folder / DEFAULT_NAME)
-    (_create if config.action == "create" else _inspect)(config, read_description(folder), path)
+    description = read_description(folder)
+    if config.action == "inspect":
+        return _inspect(config, description, path)
+    _create(config, description, path, Inputs(LexiconConfig, given))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,6 +10,8 @@ from s2s.cli.run import run_command
 from s2s.config.commands import PrepareConfig
 from s2s.config.cores import usable_cores
 from s2s.logs import log_file
+from s2s.model_files import OF_PREPARED_DATA
+from s2s.overwrites import Inputs
 
 logger = logging.getLogger("s2s.prepare_data")
 
@@ -22,6 +24,7 @@ def _prepare(given: dict[str, Any]) -> None:
 
     folder = Path(config.output)
     check_destination(folder)
+    Inputs(PrepareConfig, given).protect_folder(folder, OF_PREPARED_DATA)
     # The output's disk has room for a corpus; TMPDIR often has not.
     scratch = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
     with log_file(not config.log.no_logfile) as log:

@@ -16,6 +16,8 @@ from s2s.errors import InputError
 
 logger = logging.getLogger("s2s.serve")
 
+GRACE = 3  # seconds in which requests may still be answered, after SIGTERM or Ctrl-C
+
 
 def _listen(config: ServeConfig) -> socket.socket:
     try:
@@ -51,7 +53,9 @@ def _serve(given: dict[str, Any]) -> None:
         host, port = listener.getsockname()[:2]
         logger.info("Listening on http://%s:%d/", f"[{host}]" if ":" in host else host, port)
         gc.freeze()  # or the collector would halt all requests to walk through the framework and the model
-        settings = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", proxy_headers=False)
+        settings = uvicorn.Config(
+            app, log_level="warning", access_log=False, ws="none", proxy_headers=False, timeout_graceful_shutdown=GRACE
+        )
         uvicorn.Server(settings).run([listener])
 
 

@@ -12,10 +12,12 @@ from s2s.config.commands import TrainConfig
 from s2s.errors import InputError
 from s2s.logs import log_file
 from s2s.training.distributed.rank import RankInfo
+from s2s.training.overwriting import protect_inputs
 
 
 def _train(rank_info: RankInfo, given: dict[str, Any]) -> None:
     device = TrainConfig.check_early(given)
+    protect_inputs(given)
     import_torch()
     if rank_info.size == 1 and device.processes > 1:
         from s2s.training.distributed.launch import launch

@@ -1,5 +1,6 @@
 """Translate text with a trained model. Output line i answers input line i."""
 
+import glob
 import logging
 import sys
 import time
@@ -13,12 +14,30 @@ from s2s.cli.start import import_torch
 from s2s.config.commands import TranslateConfig
 from s2s.config.options import require
 from s2s.logs import log_file
+from s2s.overwrites import Inputs
 
 if TYPE_CHECKING:
     from s2s.inference.results import Request, Translation
     from s2s.inference.translation import TranslationPipeline
 
 logger = logging.getLogger("s2s.translate")
+
+
+def _picture_stem(config: TranslateConfig) -> str:
+    return f"{config.output or 'align'}_"
+
+
+def _trace_path(config: TranslateConfig) -> Path:
+    return Path(f"{config.output or 's2s'}.trace.json")
+
+
+def _protect(config: TranslateConfig, inputs: Inputs) -> None:
+    inputs.protect_results(config.output, not config.log.no_logfile)
+    if config.diagnosis.profile:
+        inputs.protect(_trace_path(config), "the trace")
+    if config.printed_type == "align_plot":
+        for picture in glob.glob(f"{glob.escape(_picture_stem(config))}[1-9]*.png"):
+            inputs.protect(picture, "the picture")
 
 
 def _render(config: TranslateConfig, number: int, request: "Request", result: "Translation", seconds: float) -> str:
@@ -30,13 +49,14 @@ def _render(config: TranslateConfig, number: int, request: "Request", result: "T
         fields = formats.translation_fields(result, nbest, threshold, config.attention)
         return formats.to_json(request.extra | fields | {"sentence_id": number})
     if config.printed_type == "align_plot" and result.text:
-        write_file(Path(f"{config.output or 'align'}_{number}.png"), plots.heat_map(result))
+        write_file(Path(f"{_picture_stem(config)}{number}.png"), plots.heat_map(result))
     return formats.format_translation(config.printed_type, number, request, result, threshold, seconds)
 
 
 def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", write: Callable[[Iterable[str]], None]) -> None:
     from s2s.cli.progress import line_counter
     from s2s.inference.inputs import read_requests
+    from s2s.inference.notes import NoteLog
     from s2s.inference.threads import parallel_searches, search_threads
     from s2s.profiling import Profiler
 
@@ -46,21 +66,27 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", write: Cal
 
     count, total = 0, 0.0
     shown = not config.log.quiet and bool(config.output or not sys.stdout.isatty())
-    trace = Path(f"{config.output or 's2s'}.trace.json")
     side_by_side = 1 if config.diagnosis.profile else parallel_searches(pipeline.ensemble.device)  # it sees one thread
     with (
         search_threads(side_by_side) as searchers,
         line_counter(config.input, shown=shown) as advance,
-        Profiler(config.diagnosis.profile, pipeline.ensemble.device, trace) as profiler,
+        Profiler(config.diagnosis.profile, pipeline.ensemble.device, _trace_path(config)) as profiler,
+        NoteLog() as notes,
     ):
         for requests in filter(None, read_requests(config, pipeline.codec.factor_count)):
-            started, numbers = time.perf_counter(), range(count + 1, count + len(requests) + 1)
-            results = pipeline.translate(requests, numbers, after_batch, searchers if side_by_side > 1 else None)
+            started = time.perf_counter()
+            numbers = range(count + 1, count + len(requests) + 1)
+            results: Iterable[Translation] = pipeline.translate(
+                requests, numbers, log=notes, advance=after_batch, searchers=searchers if side_by_side > 1 else None
+            )
+            if not pipeline.attention:  # with it, they are held one at a time
+                results = list(results)
             seconds = time.perf_counter() - started
             write(
                 _render(config, *row, seconds / len(requests)) for row in zip(numbers, requests, results, strict=True)
             )
-            count, total = count + len(requests), total + seconds
+            count += len(requests)
+            total += seconds
     rates = (total / count, count / total) if count else (0, 0)
     logger.info("Processed %d lines. Total time: %.4f, sec/sent: %.4f, sent/sec: %.4f", count, total, *rates)
 
@@ -68,6 +94,7 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", write: Cal
 def _translate(given: dict[str, Any]) -> None:
     config = TranslateConfig.build(given)
     device = config.resolved_device
+    _protect(config, Inputs(TranslateConfig, given))
     import_torch()
 
     from s2s.backends.device import claim_process
@@ -90,7 +117,7 @@ def _translate(given: dict[str, Any]) -> None:
         if config.search.fast:
             lists = "on" if pipeline.shortlists.tables else "off; for a large vocabulary, run `python -m s2s.lexicon`"
             logger.info("--fast: backend %s; shortlists %s.", pipeline.ensemble.backend, lists)
-        with open_output(config.output, [config.input or "-", *config.input_factors]) as write:
+        with open_output(config.output) as write:
             log.open_beside(config.output)
             _stream(config, pipeline, write)
 

@@ -2,6 +2,7 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here or in child processes
 
+import math
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from s2s.backends.native.backend import NativeBackend
 from s2s.backends.native.library import THIS_CPU, load_library
+from s2s.training.step import Updater
 
 pytest.register_assert_rewrite("tests.helpers")
 
@@ -83,3 +85,21 @@ def library(request):
 @pytest.fixture
 def native(library):
     return NativeBackend(torch.float32, library)
+
+
+@pytest.fixture
+def poison(monkeypatch):
+    """Call it with the steps (from 0) that get a NaN gradient."""
+
+    def arm(steps):
+        gradients = Updater._gradients
+
+        def poisoned(self, batches, divisor, seed):
+            sums = gradients(self, batches, divisor, seed)
+            if seed[-1] in steps:
+                self.network.output.bias.grad[0] = math.nan
+            return sums
+
+        monkeypatch.setattr(Updater, "_gradients", poisoned)
+
+    return arm

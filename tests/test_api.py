@@ -1,12 +1,16 @@
 import json
 import logging
+import pickle
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 import s2s
-from tests.helpers import last_params, run, toy_pairs, train
+from tests.helpers import child_environment, last_params, run, toy_pairs, train
 
 SOURCES = [source for source, _ in toy_pairs(20, 3)]
 
@@ -79,3 +83,49 @@ def test_train_model_equals_the_command_and_leaves_its_host_alone(toy, tmp_path,
 def test_the_public_names():
     assert sorted(s2s.__all__) == ["Hypothesis", "S2SError", "Score", "Translation", "Translator", "train_model"]
     assert all(getattr(s2s, name).__doc__ for name in s2s.__all__)
+
+
+POOL = """
+import multiprocessing, sys, s2s, torch
+
+def inherited(line):
+    return translator.translate([line] * 200)[0].text
+
+def fail(folder):
+    s2s.train_model(pairs="none.tsv", validation_pairs="none.tsv", output=folder)
+
+if __name__ == "__main__":
+    translator = s2s.Translator(sys.argv[1], threads=2)
+    torch.ones(2**20).sum()  # both threads have run
+    assert inherited("one two") == "eins zwei"
+    with multiprocessing.get_context(sys.argv[2]).Pool(2) as pool:
+        if sys.argv[2] == "fork":
+            assert pool.map(inherited, ["six ten"] * 2) == ["sechs zehn"] * 2
+        assert pool.map(translator.translate, [["six ten"]] * 2) == [translator.translate(["six ten"])] * 2
+        try:
+            pool.map(fail, ["/dev/null/model"])
+        except s2s.S2SError as error:
+            print(type(error).__name__, error.exit_status, inherited("one two"))
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_translators_and_errors_pass_through_a_process_pool(learnt, tmp_path, method):
+    (tmp_path / "pool.py").write_text(POOL)
+    command = [sys.executable, tmp_path / "pool.py", learnt, method]
+    done = subprocess.run(command, env=child_environment(), capture_output=True, text=True, timeout=200)
+    assert done.stdout == "WriteError 4 eins zwei\n", done.stderr
+
+
+def test_a_pickled_translator_needs_no_folder(learnt_bpe, tmp_path):
+    translator = s2s.Translator([shutil.copytree(learnt_bpe, tmp_path / "copy"), learnt_bpe])
+    expected = translator.translate(["one two"], nbest_size=2)
+    pickled = pickle.dumps((translator, expected))
+    shutil.rmtree(tmp_path / "copy")
+    copy, results = pickle.loads(pickled)
+    assert copy.translate(["one two"], nbest_size=2) == results == expected
+
+
+def test_a_path_that_cannot_be_used_is_an_s2s_error():
+    with pytest.raises(s2s.S2SError, match="too long"):
+        s2s.Translator("x" * 300)

@@ -3,6 +3,7 @@
 import pytest
 import sacrebleu
 
+from s2s.quality import MAX_TER_WORDS
 from tests.helpers import run, toy_pairs, write_lines
 
 
@@ -57,3 +58,56 @@ def test_evaluate_gives_standard_scores_and_significance(evaluate):
     ).lines
     values = [float(line.split("p = ")[1][:-1]) for line in lines[5:]]
     assert max(values[:5]) < 0.01 and values[5:10] == [1] * 5 and min(values[10:]) > 0.05
+
+
+def scores(result):
+    return [float(line.split(" = ")[1].split()[0]) for line in result.lines]
+
+
+ALL = "--sacrebleu --metrics bleu chrf ter wer ser"
+
+
+def test_several_references(tmp_path):
+    first, second = ["a b c d", "e f g h"], ["w x y z", ""]
+    one, two = write_lines(tmp_path / "one", first), write_lines(tmp_path / "two", second)
+    for flags in (["-r", one, "-r", two], ["-r", two, one]):
+        assert scores(run("evaluate", ALL, "-i", one, flags)) == [100, 100, 0, 0, 0]
+    outputs = ["a b y z", "e f g h"]
+    expected = sacrebleu.corpus_bleu(outputs, [first, [second[0], None]]).score
+    flags = "-i", write_lines(tmp_path / "out", outputs), "-i", one, "-r", one, two
+    assert scores(run("evaluate", "--significance --metrics bleu wer", *flags)) == [round(expected, 2), 25, 100, 0]
+    run("evaluate", "-i", one, "-r", one, write_lines(tmp_path / "short", ["a"])).refused("short has 1")
+
+
+def test_rows_that_share_a_source_share_their_references(tmp_path):
+    rows = [("read", "r i d"), ("cat", "k a t"), ("read", "r e d")]
+    table = write_lines(tmp_path / "test.tsv", map("\t".join, rows))
+    source, target = (write_lines(tmp_path / str(k), side) for k, side in enumerate(zip(*rows, strict=True)))
+    for given in (["--pairs", table], ["--source", source, "-r", target]):
+        flags = given, "--sacrebleu --metrics ser wer"
+        assert scores(run("evaluate", *flags, stdin="r e d\nk a t\nr e d\n")) == [0, 0]
+        assert scores(run("evaluate", *flags, stdin="r o d\nk a t\nr o d\n")) == [50, 16.67]
+        assert run("evaluate", *flags, "--sentence", stdin="r e d\nk a t\nr e d\n").lines == ["0.00\t0.00"] * 3
+
+
+def test_a_signature_shows_that_accents_were_normalised(evaluate):
+    references, outputs = ["\u0958लम से लिखो यह बात"], ["\u0915\u093cलम से लिखो यह बात"]
+    flags = "--sacrebleu --metrics bleu"
+    assert evaluate(references, [outputs], flags).lines[0].endswith("|unicode:nfc = 100.00")
+    metric = sacrebleu.BLEU()
+    expected = metric.corpus_score(outputs, [references]).score
+    (line,) = evaluate(references, [outputs], flags, "--unicode-normalization none").lines
+    assert line == f"BLEU|{metric.get_signature()} = {expected:.2f}" and expected < 100
+
+
+def test_error_rates_of_chinese_count_characters(evaluate):
+    texts = ["我今天很高兴"], [["我今天很高心"]]
+    assert scores(evaluate(*texts, "--sacrebleu --metrics ter wer --tokenize zh")) == [16.67, 16.67]
+    assert "give --sacrebleu" in evaluate(*texts, "--tokenize zh").ok().err
+
+
+def test_ter_has_a_limit(evaluate):
+    long = " ".join(["a"] * (MAX_TER_WORDS + 1))
+    evaluate(["a", "a"], [["a", long]], "--metrics ter").refused("system0, line 2", MAX_TER_WORDS)
+    evaluate([long], [["a"]], "--metrics ter").refused("references, line 1")
+    evaluate([long], [[long]], "--metrics wer bleu chrf").ok()

@@ -24,8 +24,8 @@ ROWS = [  # a module imports only from later rows, or from its own package
     ["data", "attention"],
     ["rnn"],
     ["layers", "profiling"],
-    ["backends", "storage", "logs"],
-    ["config"],
+    ["backends", "storage", "logs", "overwrites"],
+    ["config", "model_files"],
     ["errors"],
 ]
 RANK = {name: rank for rank, row in enumerate(ROWS) for name in row}

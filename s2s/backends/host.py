@@ -1,4 +1,4 @@
-"""Fits a command to its machine: glibc's allocator, and cores that other programs use. No result depends on it.
+"""Fits a process to its machine: glibc's allocator, forks, and cores that others use. No result depends on it.
 
 Idle OpenMP threads spin, which is fastest on cores of their own. On a shared core a thread spends its
 turns spinning, and is then off the core when the others wait for it.
@@ -29,6 +29,7 @@ def keep_freed_memory() -> None:
 
 
 INTERVAL = 0.25  # seconds
+_OMP_PAUSE_SOFT = 1
 crowded = False
 
 
@@ -48,6 +49,21 @@ def _used_by_others(cores: set[int]) -> float:
     own = os.times()
     counted = own.system + (0 if os.nice(0) > 0 else own.user)
     return busy_seconds(Path("/proc/stat").read_text(encoding="ascii"), cores) - counted
+
+
+def _end_idle_threads() -> None:
+    with contextlib.suppress(OSError, AttributeError):  # another runtime, which sees to this itself
+        if is_libgomp():
+            ctypes.CDLL(torch._C.__file__).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
+@functools.cache
+def survive_forks() -> None:
+    """A forked child has none of libgomp's idle threads, and would wait for them for ever.
+
+    So they are ended before a fork. Each process starts new ones when it next needs them.
+    """
+    os.register_at_fork(before=_end_idle_threads)
 
 
 def is_libgomp() -> bool:
@@ -85,4 +101,5 @@ def _watch(threads: int) -> None:
 @functools.cache
 def watch_neighbours(threads: int) -> None:
     """For the rest of the process's life."""
-    threading.Thread(target=_watch, args=(threads,), name="s2s-neighbours", daemon=True).start()
+    with contextlib.suppress(RuntimeError):  # no memory for another thread
+        threading.Thread(target=_watch, args=(threads,), name="s2s-neighbours", daemon=True).start()

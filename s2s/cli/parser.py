@@ -6,12 +6,23 @@ from typing import Any, NoReturn
 
 from s2s.config.commands import Command
 from s2s.config.options import Option, flag, spell, suggestion
+from s2s.config.repeats import Repeated
 from s2s.errors import InputError
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}", "see --help")
+
+
+class _KeepAll(argparse.Action):
+    """Keeps the files of every use of a flag, for `resolve_repeats`."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        before = getattr(namespace, self.dest)
+        if before is not None:
+            values = Repeated([*before, values] if isinstance(before, Repeated) else [before, values])
+        setattr(namespace, self.dest, values)
 
 
 def _help(spec: Option) -> str:
@@ -21,38 +32,48 @@ def _help(spec: Option) -> str:
     return f"{spec.help} (default: {default})"
 
 
-def _add(group: Any, name: str, spec: Option) -> list[str]:
+def _add(group: Any, name: str, spec: Option, has_positional: bool) -> list[str]:
     """Add one option, and return its spellings."""
     spellings = [flag(name), *spec.aliases]
+    kind = spec.kind
     if spec.positional:
-        group.add_argument(name, nargs="*" if spec.kind.nargs else "?", default=None, help=spec.help)
+        group.add_argument(name, nargs="*" if kind.nargs else "?", default=None, help=spec.help)
         return []
-    if spec.kind.nargs == 0:
+    if kind.nargs == 0:
         group.add_argument(*spellings, dest=name, action="store_const", const=True, help=spec.help)
-        group.add_argument(
-            "--no-" + flag(name)[2:], dest=name, action="store_const", const=False, help=argparse.SUPPRESS
-        )
     else:
-        extra = {"nargs": spec.kind.nargs} if spec.bare is None else {"nargs": "?", "const": spec.bare}
-        group.add_argument(*spellings, dest=name, metavar=spec.kind.metavar, help=_help(spec), **extra)
+        how: dict[str, Any] = {"nargs": kind.nargs}
+        if spec.bare is not None:
+            how = {"nargs": "?", "const": spec.bare}
+        elif kind.accumulates and has_positional:  # one file a flag, or the list would swallow that argument
+            how = {"nargs": 1}
+        if kind.role:
+            how["action"] = _KeepAll
+        group.add_argument(*spellings, dest=name, metavar=kind.metavar, help=_help(spec), **how)
+    if kind.nargs == 0 or spec.bare is True:
+        negation = "--no-" + flag(name)[2:]
+        group.add_argument(negation, dest=name, action="store_const", const=False, help=argparse.SUPPRESS)
     return spellings
 
 
 def parse_flags(command: type[Command], program: str, description: str, argv: Sequence[str] | None) -> dict[str, Any]:
     """The flags that were typed, still as text."""
+    positional = [name for name, spec in command.declared().items() if spec.positional]
     parser = _Parser(
         prog=program,
-        usage=" ".join(["%(prog)s [options]", *(name for name, spec in command.declared().items() if spec.positional)]),
+        usage=" ".join(["%(prog)s [options]", *positional]),
         description=description,
         epilog="Write --no-NAME to turn off a switch that --config or --preset turns on.",
         allow_abbrev=False,
     )
-    parser.add_argument("--config", metavar="FILE", help="YAML file with any of these options; flags win over it")
+    parser.add_argument(
+        "--config", action=_KeepAll, metavar="FILE", help="YAML file with any of these options; flags win over it"
+    )
     known = ["--config"]
     for title, options in command.groups().items():
         group = parser.add_argument_group(title)
         for name, spec in options.items():
-            known += _add(group, name, spec)
+            known += _add(group, name, spec, bool(positional))
     for name in (*command.LEGACY.ignored, *command.LEGACY.refused):
         parser.add_argument(flag(name), dest=name, nargs="*", help=argparse.SUPPRESS)
     parsed, unknown = parser.parse_known_args(argv)

@@ -13,7 +13,8 @@ from typing import Any
 from s2s.cli.parser import parse_flags
 from s2s.config.commands import Command
 from s2s.config.options import require
-from s2s.errors import Reported, S2SError, curable
+from s2s.errors import InputError, Reported, S2SError, curable
+from s2s.overwrites import Inputs
 
 _LEADERS_TOPICS = ("s2s.config", "s2s.data", "s2s.inference", "s2s.training")  # every worker would say the same
 _LINGER = 20  # seconds
@@ -35,16 +36,26 @@ class _Console(logging.Handler):
     def __init__(self, rank: int) -> None:
         super().__init__()
         self.rank = rank
+        self.held: list[logging.LogRecord] | None = []  # until it is known that the console may be written to
+
+    def open(self, level: int) -> None:
+        self.setLevel(level)
+        held, self.held = self.held or [], None
+        for record in held:
+            if record.levelno >= level:
+                self.emit(record)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not self.rank:
+        if self.held is not None:
+            self.held.append(record)
+        elif not self.rank:
             _say(f"[{record.levelname}:{record.name}] {record.getMessage()}")
         elif record.levelno >= logging.WARNING and not record.name.startswith(_LEADERS_TOPICS):
             _say(f"[{record.levelname}:{record.name}] Worker {self.rank}: {record.getMessage()}")
 
 
 @contextlib.contextmanager
-def _console(rank: int) -> Iterator[logging.Handler]:
+def _console(rank: int) -> Iterator[_Console]:
     if isinstance(sys.stderr, io.TextIOWrapper):
         sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
     logger, handler = logging.getLogger("s2s"), _Console(rank)
@@ -55,6 +66,17 @@ def _console(rank: int) -> Iterator[logging.Handler]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+def _check_streams(program: str, inputs: Inputs) -> None:
+    cure = "redirect it to another file"
+    if read := inputs.written_by(sys.stderr):
+        if not inputs.written_by(sys.stdout):  # else there is nowhere left to say it
+            print(f"{program}: error: standard error goes to {read}, which is also an input; {cure}")
+        raise Reported(InputError.exit_status)
+    if read := inputs.written_by(sys.stdout):
+        raise InputError(f"standard output goes to {read}, which is also an input", cure)
+    inputs.require_one_stdin()
 
 
 def run_command(
@@ -73,10 +95,10 @@ def run_command(
     with _console(rank) as console:
         try:
             flags = parse_flags(command, f"python -m {program}", description or "", argv)
-            console.setLevel(logging.ERROR if flags.get("quiet") else logging.DEBUG)
             require(sys.platform != "win32", "s2s does not run on Windows itself", "use it under WSL")
             given = command.gather(flags)
-            console.setLevel(logging.ERROR if given.get("quiet") else logging.DEBUG)
+            _check_streams(program, Inputs(command, given))
+            console.open(logging.ERROR if given.get("quiet") else logging.DEBUG)
             logging.getLogger("s2s").setLevel(given.get("loglevel", "INFO"))
             work(given)
         except Reported as error:
@@ -86,7 +108,7 @@ def run_command(
         except BrokenPipeError:
             # The reader has what it wanted. Python would complain again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except (S2SError, MemoryError, RuntimeError) as error:
+        except Exception as error:
             if (known := curable(error)) is None:
                 raise
             if rank:  # if the first worker shows the same error, torchrun ends this one meanwhile

@@ -8,12 +8,28 @@ from typing import Any, ClassVar, Self
 
 from s2s.config import legacy, version1
 from s2s.config.common import DeviceConfig, DiagnosisConfig, LogConfig, ReadConfig
-from s2s.config.data import CorpusConfig, TextConfig, TrainDataConfig, VocabConfig
+from s2s.config.data import CorpusConfig, TableConfig, TextConfig, TrainDataConfig, VocabConfig
 from s2s.config.documents import read_yaml
-from s2s.config.kinds import COUNT, FILE, FILES, FOLDER, SWITCH, TEXT, choice, integer, many, number, shown
+from s2s.config.kinds import (
+    ALL_FILES,
+    COUNT,
+    FILE,
+    FILES,
+    FOLDER,
+    OUTPUT_FILE,
+    OUTPUT_FOLDER,
+    SWITCH,
+    TEXT,
+    choice,
+    integer,
+    many,
+    number,
+    shown,
+)
 from s2s.config.model import DropoutConfig, InitConfig, ModelConfig
 from s2s.config.options import Options, flag, option, require, suggestion
 from s2s.config.presets import PRESETS
+from s2s.config.repeats import resolve_repeats, warn_of_dropped
 from s2s.config.search import ScoringConfig, SearchConfig
 from s2s.config.training import (
     BLEU_TOKENIZER,
@@ -39,11 +55,18 @@ class Command(Options):
     REQUIRED: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
-    def gather(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """What the user asked for, converted: `given`, over the file that its `config` names."""
+    def gather(cls, typed: Mapping[str, Any]) -> dict[str, Any]:
+        """What the user asked for, converted: `typed`, over the file that its `config` names."""
+        given = resolve_repeats(typed, cls.declared())
         path = given.get("config")
         values = cls._checked(read_yaml(path), f"{path}: ") if path else {}
-        values |= cls._checked(given, "")
+        flags = cls._checked(given, "")
+        for name, spec in cls.declared().items():
+            if spec.kind.role == "input" and name in values and name in flags:
+                warn_of_dropped(values[name], flags[name], f"{flag(name)} replaces its value in {path}")
+        values |= flags
+        if path:
+            values["config"] = str(path)
         for name, what in cls.LEGACY.refused.items():
             require(
                 legacy.is_default(values.pop(name, None) or False, False),
@@ -103,7 +126,7 @@ class TrainConfig(Command):
     device: TrainDeviceConfig
     diagnosis: DiagnosisConfig
     log: LogConfig
-    output: str = option("", FOLDER, "the model folder to create, or to resume", "-o")
+    output: str = option("", OUTPUT_FOLDER, "the model folder to create, or to resume", "-o")
     preset: str | None = option(
         None, choice(*PRESETS), "good settings for a small translation corpus, or for a character-level task"
     )
@@ -197,7 +220,7 @@ class TranslateConfig(Command):
     input_factors: tuple[str, ...] = option((), FILES, "its factor files; without them, write word|f1|f2", "-if")
     json_input: bool = option(False, SWITCH, "each line is JSON with text, and maybe factors, constraints, avoid")
     chunk_size: int | None = option(None, COUNT, "most lines sorted by length together (default: 32 batches)")
-    output: str | None = option(None, FILE, "write here, with a log beside it (default: standard output)", "-o")
+    output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
     output_type: str = option("translation", choice(*OUTPUT_TYPES, refused=("beam_store",)), "what to print")
     attention: bool = option(False, SWITCH, "print JSON, with tokens and attention weights")
     sure_align_threshold: float = option(0.9, number(0, 1), "attention above this is an alignment link")
@@ -262,7 +285,7 @@ class ScoreConfig(Command):
     source: str = option("", FILE, "source text", "-s")
     target: str = option("", FILE, "target text, line by line with the source", "-t")
     source_factors: tuple[str, ...] = option((), FILES, "files with one feature for each source word", "-sf")
-    output: str | None = option(None, FILE, "write here, with a log beside it (default: standard output)", "-o")
+    output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
     output_type: str = option("score", choice("score", "pair_with_score", "json"), "what to print")
     attention: bool = option(False, SWITCH, "print JSON, with attention weights")
 
@@ -278,14 +301,14 @@ class PrepareConfig(Command):
     text: TextConfig
     vocab: VocabConfig
     log: LogConfig
-    output: str = option("", FOLDER, "the folder to create", "-o")
+    output: str = option("", OUTPUT_FOLDER, "the folder to create", "-o")
     seed: int = option(13, integer(0), "fixes the sample that subwords are learnt on")
     workers: int | None = option(
         None, integer(1, 1024), "processes that tokenize (default: the cores this process may use)", "--threads"
     )
 
     def __post_init__(self) -> None:
-        self.corpus.files().check("")
+        self.corpus.files()
 
 
 @dataclass(frozen=True)
@@ -296,7 +319,7 @@ class AverageConfig(Command):
 
     log: LogConfig
     inputs: tuple[str, ...] = option((), FILES, "a model folder, or parameter files", positional=True)
-    output: str = option("", FILE, "the parameter file to write", "-o")
+    output: str = option("", OUTPUT_FILE, "the parameter file to write", "-o")
     n: int = option(4, COUNT, "how many checkpoints to average")
     metric: str = option("perplexity", METRIC, "the validation metric that ranks checkpoints")
     strategy: str = option(
@@ -310,12 +333,13 @@ class AverageConfig(Command):
 class EvaluateConfig(Command):
     """Evaluation."""
 
-    REQUIRED = ("references",)
-
     read: ReadConfig
+    table: TableConfig
     log: LogConfig
-    references: str = option("", FILE, "the reference text", "-r")
-    hypotheses: tuple[str, ...] = option(("-",), FILES, "outputs to score; - is standard input", "-i")
+    references: tuple[str, ...] = option((), ALL_FILES, "the reference text; several files are alternatives", "-r")
+    source: str | None = option(None, FILE, "the source text, so that lines with one source share their references")
+    pairs: tuple[str, ...] = option((), ALL_FILES, "sources and references as TSV files, in place of those two")
+    hypotheses: tuple[str, ...] = option(("-",), ALL_FILES, "outputs to score; - is standard input", "-i")
     metrics: tuple[str, ...] = option(
         ("bleu", "chrf"),
         many(choice("bleu", "chrf", "ter", "wer", "ser", refused=("rouge1", "rouge2", "rougel"))),
@@ -327,17 +351,31 @@ class EvaluateConfig(Command):
     sacrebleu: bool = option(False, SWITCH, "print standard scores, from 0 to 100, with their signatures")
     tokenize: str = option("13a", BLEU_TOKENIZER, "sacreBLEU's tokeniser")
     lowercase: bool = option(False, SWITCH, "ignore case")
+    unicode_normalization: str = option(
+        "nfc", choice("nfc", "none"), "make composed and decomposed accents alike; sacreBLEU's own command does not"
+    )
     significance: bool = option(
         False, SWITCH, "like --sacrebleu, with a paired bootstrap test of each output against the first"
     )
 
     def __post_init__(self) -> None:
+        require(self.references or self.pairs, "--references is required", "see --help")
+        require(
+            not (self.pairs and (self.references or self.source)),
+            "--pairs replaces --references and --source",
+            "give one or the other",
+        )
         require(
             not self.significance or len(self.hypotheses) > 1,
             "--significance compares outputs",
             "give --hypotheses two or more files, the baseline first",
         )
         require(not (self.significance and self.sentence), "--significance tests whole files", "drop --sentence")
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether scores are sacreBLEU's, not Sockeye's."""
+        return self.sacrebleu or self.significance
 
 
 @dataclass(frozen=True)
@@ -348,4 +386,4 @@ class ConvertConfig(Command):
 
     log: LogConfig
     old: str = option("", FOLDER, "a Sockeye 1 model folder, which is left as it is", positional=True)
-    new: str = option("", FOLDER, "the s2s model folder to create", positional=True)
+    new: str = option("", OUTPUT_FOLDER, "the s2s model folder to create", positional=True)

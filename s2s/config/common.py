@@ -55,3 +55,6 @@ class ReadConfig(Options):
     """Reading text."""
 
     encoding: str = option("utf-8", ENCODING, "encoding of input files that have no byte-order mark")
+    allow_tabs: bool = option(
+        False, SWITCH, "read tabs as spaces, even in a text that looks like a table", earlier=False
+    )

@@ -1,9 +1,24 @@
 """Where training text comes from, and how it becomes token ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from s2s.config.common import ReadConfig
-from s2s.config.kinds import COUNT, FILE, FILES, FOLDER, SWITCH, choice, integer, pair
+from s2s.config.kinds import (
+    ALL_FILES,
+    COUNT,
+    FILE,
+    FILES,
+    FOLDER,
+    SIDES,
+    SWITCH,
+    Kind,
+    choice,
+    integer,
+    pair,
+    shown,
+)
 from s2s.config.options import Options, option, require
 
 
@@ -14,12 +29,16 @@ class TextConfig(Options):
     tokenizer: tuple[str, str] = option(
         ("word", "word"), pair(choice("word", "char", "bpe", "unigram")), "how text is cut, source:target"
     )
-    lowercase: bool = option(False, SWITCH, "lowercase both sides")
+    lowercase: bool | str = option(False, SIDES, "lowercase both sides, or only the one that is named", bare=True)
     unicode_normalization: tuple[str, str] = option(
         ("nfc", "nfc"),
         pair(choice("nfc", "nfd", "none")),
         "compose accents, split them off or leave them, source:target",
     )
+
+    def lowercases(self, side: int) -> bool:
+        """0 is the source, and 1 the target."""
+        return self.lowercase in (True, ("source", "target")[side])
 
 
 @dataclass(frozen=True)
@@ -42,36 +61,49 @@ class VocabConfig(Options):
     source_factor_vocabs: tuple[str, ...] = option((), FILES, "use these JSON vocabularies for the factors")
 
 
+def _columns(value: Any) -> tuple[str, ...]:
+    words = value if isinstance(value, list | tuple) else str(value).split(",")
+    names = tuple("skip" if word in ("-", "_") else word for word in (str(word).strip() for word in words))
+    if names and sorted(name for name in names if name != "skip") != ["source", "target"]:
+        raise ValueError(f"expected source and target, and skip for each other column, got {shown(value)}")
+    return names
+
+
+@dataclass(frozen=True)
+class TableConfig(Options):
+    """TSV files."""
+
+    pairs_quoting: str = option(
+        "auto", choice("auto", "csv", "none"), "whether TSV cells are quoted as by a spreadsheet"
+    )
+    pairs_header: str = option("auto", choice("auto", "yes", "no"), "whether TSV files start with a header row")
+    columns: tuple[str, ...] = option(
+        (), Kind(_columns, "NAME,..."), "what each column is, as in target,source or source,target,skip", earlier=()
+    )
+
+
 @dataclass(frozen=True)
 class ParallelFiles:
-    """One parallel text: two files with optional factors, or a TSV file."""
+    """One parallel text: a source with its target and factors, or a TSV file. More targets are more references."""
 
     source: str | None = None
-    target: str | None = None
+    targets: tuple[str, ...] = ()
     factors: tuple[str, ...] = ()
     pairs: str | None = None
-    encoding: str = "utf-8"
-    quoting: str = "auto"
-    header: str = "auto"
+    read: ReadConfig = ReadConfig()
+    table: TableConfig = TableConfig()
 
-    def check(self, prefix: str) -> None:
-        two_files = f"--{prefix}source and --{prefix}target"
-        if self.pairs:
-            require(
-                not (self.source or self.target or self.factors),
-                f"--{prefix}pairs replaces {two_files}, and takes no factors",
-                "give one or the other",
-            )
-        else:
-            require(
-                self.source and self.target,
-                f"the {prefix.rstrip('-') or 'training'} text is missing",
-                f"give {two_files}, or --{prefix}pairs",
-            )
+    @property
+    def paths(self) -> list[str]:
+        return [path for path in (self.pairs, self.source, *self.targets, *self.factors) if path]
 
     @property
     def name(self) -> str:
-        return self.pairs or f"{self.source} and {self.target}"
+        return self.pairs or " and ".join([str(self.source), *self.targets])
+
+
+def names_of(texts: Sequence[ParallelFiles]) -> str:
+    return ", ".join(files.name for files in texts)
 
 
 @dataclass(frozen=True)
@@ -79,21 +111,60 @@ class CorpusConfig(Options):
     """Training text."""
 
     read: ReadConfig
-    source: str | None = option(None, FILE, "source text, a sentence a line", "-s")
-    target: str | None = option(None, FILE, "target text, line by line with the source", "-t")
-    source_factors: tuple[str, ...] = option((), FILES, "files with one feature for each source word", "-sf")
-    pairs: str | None = option(None, FILE, "both sides as a two-column TSV file")
-    pairs_quoting: str = option(
-        "auto", choice("auto", "csv", "none"), "whether TSV cells are quoted as by a spreadsheet"
+    table: TableConfig
+    source: tuple[str, ...] = option((), ALL_FILES, "source text, a sentence a line; several files are joined", "-s")
+    target: tuple[str, ...] = option((), ALL_FILES, "target text, line by line with each source file", "-t")
+    source_factors: tuple[str, ...] = option(
+        (), FILES, "files with one feature for each source word: those of the first source file, then the next", "-sf"
     )
-    pairs_header: str = option("auto", choice("auto", "yes", "no"), "whether TSV files start with a header row")
+    pairs: tuple[str, ...] = option((), ALL_FILES, "both sides as TSV files")
     max_seq_len: tuple[int, int] = option(
         (99, 99), pair(integer(1, 10**6)), "drop pairs with more tokens than this, source:target"
     )
 
-    def files(self) -> ParallelFiles:
-        reading = self.read.encoding, self.pairs_quoting, self.pairs_header
-        return ParallelFiles(self.source, self.target, self.source_factors, self.pairs, *reading)
+    @property
+    def factor_count(self) -> int:
+        return len(self.source_factors) // max(1, len(self.source))
+
+    def files(self) -> list[ParallelFiles]:
+        return self.match_files("", self.source, self.target, self.source_factors, self.pairs)
+
+    def match_files(
+        self,
+        prefix: str,
+        sources: tuple[str, ...],
+        targets: tuple[str, ...],
+        factors: tuple[str, ...],
+        pairs: tuple[str, ...],
+    ) -> list[ParallelFiles]:
+        """Put together the files of flags that start with `prefix`. Only validation can have several references."""
+        two_flags = f"--{prefix}source and --{prefix}target"
+        if pairs:
+            require(
+                not (sources or targets or factors),
+                f"--{prefix}pairs replaces {two_flags}, and takes no factors",
+                "give one or the other",
+            )
+            return [ParallelFiles(pairs=path, read=self.read, table=self.table) for path in pairs]
+        purpose = "validation" if prefix else "training"
+        require(sources and targets, f"the {purpose} text is missing", f"give {two_flags}, or --{prefix}pairs")
+        if prefix and len(sources) == 1:
+            return [ParallelFiles(sources[0], targets, factors, read=self.read)]
+        require(
+            len(sources) == len(targets),
+            f"{two_flags} name {len(sources)} and {len(targets)} files",
+            "give one target file for each source file",
+        )
+        count, odd = divmod(len(factors), len(sources))
+        require(
+            not odd,
+            f"--{prefix}source-factors names {len(factors)} files for {len(sources)} source files",
+            "give every source file's factors after one flag",
+        )
+        return [
+            ParallelFiles(source, (target,), factors[k * count : (k + 1) * count], read=self.read)
+            for k, (source, target) in enumerate(zip(sources, targets, strict=True))
+        ]
 
 
 @dataclass(frozen=True)
@@ -104,10 +175,12 @@ class TrainDataConfig(Options):
     text: TextConfig
     vocab: VocabConfig
     prepared_data: str | None = option(None, FOLDER, "train from a folder made by s2s.prepare_data", "-d")
-    validation_source: str | None = option(None, FILE, "source text of the validation set", "-vs")
-    validation_target: str | None = option(None, FILE, "its reference text", "-vt")
+    validation_source: tuple[str, ...] = option((), ALL_FILES, "source text of the validation set", "-vs")
+    validation_target: tuple[str, ...] = option(
+        (), ALL_FILES, "its reference text; several for one source file are alternatives", "-vt"
+    )
     validation_source_factors: tuple[str, ...] = option((), FILES, "its factor files", "-vsf")
-    validation_pairs: str | None = option(None, FILE, "the validation set as a two-column TSV file")
+    validation_pairs: tuple[str, ...] = option((), ALL_FILES, "the validation set as TSV files")
 
     def __post_init__(self) -> None:
         corpus = self.corpus
@@ -118,9 +191,9 @@ class TrainDataConfig(Options):
                 "give one or the other",
             )
         else:
-            corpus.files().check("")
-        self.validation_files().check("validation-")
+            corpus.files()
+        self.validation_files()
 
-    def validation_files(self) -> ParallelFiles:
+    def validation_files(self) -> list[ParallelFiles]:
         names = self.validation_source, self.validation_target, self.validation_source_factors, self.validation_pairs
-        return ParallelFiles(*names, self.corpus.read.encoding, self.corpus.pairs_quoting, self.corpus.pairs_header)
+        return self.corpus.match_files("validation-", *names)

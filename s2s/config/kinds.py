@@ -8,8 +8,8 @@ import codecs
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,9 @@ class Kind:
     convert: Callable[[Any], Any]
     metavar: str
     nargs: str | int | None = None
+    role: Literal["input", "output"] | None = None  # of a path
+    accumulates: bool = False  # a repeated flag adds to its list, where any other replaces its value
+    bounds: tuple[tuple[str, float], ...] = ()  # of a number: ge, gt, le or lt, each with its value
 
 
 def _scalar(value: Any) -> str:
@@ -63,9 +66,25 @@ def _encoding(value: Any) -> str:
         raise ValueError(f"unknown encoding {shown(value)}", "try latin-1, cp1252 or utf-16-le") from None
 
 
+def _sides(value: Any) -> bool | str:
+    """A switch for both sides, or the name of one."""
+    if value in ("source", "target"):
+        return str(value)
+    try:
+        source, target = pair(SWITCH).convert(value)
+    except ValueError:
+        raise ValueError(f"expected source, target, true or false, got {shown(value)}") from None
+    if source == target:
+        return bool(source)
+    return "source" if source else "target"
+
+
+SIDES = Kind(_sides, "{source,target}")
 TEXT = Kind(_text, "NAME")
-FILE = Kind(_path, "FILE")
-FOLDER = Kind(_path, "FOLDER")
+FILE = Kind(_path, "FILE", role="input")
+FOLDER = Kind(_path, "FOLDER", role="input")
+OUTPUT_FILE = replace(FILE, role="output")
+OUTPUT_FOLDER = replace(FOLDER, role="output")
 SWITCH = Kind(_switch, "", nargs=0)
 ENCODING = Kind(_encoding, "NAME")
 
@@ -82,7 +101,7 @@ def integer(low: int = 0, high: int = 2**62) -> Kind:
             raise ValueError(f"expected a whole number {bounds}, got {shown(value)}")
         return int(result)
 
-    return Kind(convert, "N")
+    return Kind(convert, "N", bounds=(("ge", low), ("le", high)))
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False, below: bool = False) -> Kind:
@@ -101,7 +120,8 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
             raise ValueError(f"expected a number {' and '.join(bounds)}".rstrip() + f", got {shown(value)}")
         return result
 
-    return Kind(convert, "X")
+    limits = ("gt" if above else "ge", low), ("lt" if below else "le", high)
+    return Kind(convert, "X", bounds=tuple(limit for limit in limits if math.isfinite(limit[1])))
 
 
 COUNT = integer(1)
@@ -144,10 +164,11 @@ def many(kind: Kind, nargs: str = "+", *, split: bool = True) -> Kind:
             value = _scalar(value).split() if split else [value]
         return tuple(kind.convert(item) for item in value)
 
-    return Kind(convert, kind.metavar, nargs)
+    return Kind(convert, kind.metavar, nargs, kind.role)
 
 
 FILES = many(FILE, split=False)
+ALL_FILES = replace(FILES, accumulates=True)
 
 
 def table(left: Kind, right: Kind, metavar: str) -> Kind:

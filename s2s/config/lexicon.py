@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from s2s.config.commands import Command
 from s2s.config.common import LogConfig
 from s2s.config.data import CorpusConfig
-from s2s.config.kinds import COUNT, FILE, FOLDER, TEXT, shown
+from s2s.config.kinds import COUNT, FILE, FOLDER, OUTPUT_FILE, TEXT, shown
 from s2s.config.options import flag, option, require
 
 DEFAULT_K = 200
@@ -25,7 +25,7 @@ class LexiconConfig(Command):
     model: str = option("", FOLDER, "a model folder, s2s's or Sockeye's", "-m")
     k: int | None = option(None, COUNT, f"most entries for a source token (default: create {DEFAULT_K}, inspect all)")
     input: str | None = option(None, FILE, "create from this table of fast_align's, not from training text", "-i")
-    output: str | None = option(None, FILE, "the lexicon to create (default: MODEL/lexicon)", "-o")
+    output: str | None = option(None, OUTPUT_FILE, "the lexicon to create (default: MODEL/lexicon)", "-o")
     lexicon: str | None = option(None, FILE, "the lexicon to inspect (default: MODEL/lexicon)", "-l")
 
     def __post_init__(self) -> None:
@@ -41,4 +41,4 @@ class LexiconConfig(Command):
                 "give either the training text (--source and --target) or --input",
             )
             if text:
-                self.corpus.files().check("")
+                self.corpus.files()

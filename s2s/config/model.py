@@ -178,3 +178,5 @@ class LengthConfig(Options):
     source_positions: int = option(100, COUNT, "positions that location attention can address")
     length_ratio_mean: float = option(1.0, number(0, 1e6), "target length over source length, markers included")
     length_ratio_std: float = option(0.0, number(0, 1e6), "the deviation of that ratio")
+    length_ratio_max: float = option(0.0, number(0), "the largest such ratio; 0 if unknown", earlier=0.0)
+    longest_target: int = option(0, integer(0), "in tokens, with the end marker; 0 if unknown", earlier=0)

@@ -55,12 +55,15 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.source.offsets) - 1
 
+    def _ratios(self, source_with_eos: bool) -> Iterator[np.ndarray]:
+        for span in spans(len(self)):
+            yield (self.target.lengths_in(span) + 1) / (self.source.lengths_in(span) + source_with_eos)
+
     def length_ratio(self, source_with_eos: bool) -> tuple[float, float]:
         """Mean and deviation of target length over source length, markers included."""
+        mean = sum(part.sum() for part in self._ratios(source_with_eos)) / len(self)
+        squares = sum(np.square(part - mean).sum() for part in self._ratios(source_with_eos))
+        return float(mean), float(np.sqrt(squares / len(self)))
 
-        def ratios() -> Iterator[np.ndarray]:
-            for span in spans(len(self)):
-                yield (self.target.lengths_in(span) + 1) / (self.source.lengths_in(span) + source_with_eos)
-
-        mean = sum(part.sum() for part in ratios()) / len(self)
-        return float(mean), float(np.sqrt(sum(np.square(part - mean).sum() for part in ratios()) / len(self)))
+    def largest_length_ratio(self, source_with_eos: bool) -> float:
+        return float(max(part.max() for part in self._ratios(source_with_eos)))

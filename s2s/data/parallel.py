@@ -1,14 +1,22 @@
 """Files that go line by line together: source, target and factors."""
 
 import itertools
+import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from s2s.config.common import ReadConfig
 from s2s.config.data import ParallelFiles
 from s2s.data.reader import display_name, read_lines
 from s2s.data.text import is_blank, squeeze
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
+
+logger = logging.getLogger("s2s.data")
+
+_TABLE_CURE = "give a file of pairs to --pairs or --validation-pairs"
+_SAMPLE = 1000  # lines that tell a table from text
 
 
 class Pair(NamedTuple):
@@ -16,6 +24,7 @@ class Pair(NamedTuple):
     source: str
     target: str
     factors: tuple[str, ...] = ()
+    other_targets: tuple[str, ...] = ()  # further references
 
 
 def unequal_lines(paths: Sequence[str], counts: Sequence[int]) -> InputError:
@@ -23,9 +32,40 @@ def unequal_lines(paths: Sequence[str], counts: Sequence[int]) -> InputError:
     return InputError(f"unequal line counts: {sizes}", "make line i of each file belong to line i of the others")
 
 
-def read_together(paths: Sequence[str], encoding: str) -> Iterator[tuple[str, ...]]:
-    """A line of each file at a time. Blank lines past the end of another file are ignored."""
-    readers = [read_lines(path, encoding) for path in paths]
+def refuse_table(path: str, lines: Sequence[str], cure: str, fewest: int = 1) -> None:
+    """A stray tab is white space. But if most of these first lines hold equally many, the file may be a table."""
+    filled = [line.strip() for line in lines[:_SAMPLE] if not is_blank(line)]
+    counts = Counter(line.count("\t") for line in filled if "\t" in line)
+    if counts.total() < fewest or 2 * counts.total() <= len(filled):
+        return
+    evidence = f"{counts.total()} of its first {len(filled)} lines hold a tab"
+    cure = f"{cure}, or --allow-tabs if the tabs are only spaces"
+    if 2 * max(counts.values()) > len(filled):
+        raise InputError(f"{display_name(path)} looks like a table: {evidence}", cure)
+    logger.warning("%s may be a table: %s; %s", display_name(path), evidence, cure)
+
+
+def read_side(path: str, read: ReadConfig, cure: str = "give one of its columns") -> Iterator[str]:
+    """The lines of a file that should hold a single column."""
+    lines = read_lines(path, read.encoding)
+    first: list[str] = []
+    try:
+        first.extend(itertools.islice(lines, _SAMPLE))
+    except InputError:
+        yield from first
+        raise
+    if not read.allow_tabs:
+        refuse_table(path, first, cure)
+    yield from first
+    yield from lines
+
+
+def read_together(files: ParallelFiles, cure: str = _TABLE_CURE) -> Iterator[tuple[str, ...]]:
+    """A line of the source, each target and each factor at a time. Blank lines past another file's end are ignored."""
+    assert files.source
+    paths = files.paths
+    readers = [read_side(path, files.read, cure) for path in (files.source, *files.targets)]
+    readers += [read_lines(path, files.read.encoding) for path in files.factors]
     rows = itertools.zip_longest(*readers)
     for count, row in enumerate(rows):
         if None not in row:
@@ -48,12 +88,13 @@ def check_factors(source: str, factors: Sequence[str], places: Sequence[str]) ->
             raise InputError(f"{place}: {count} factors for {words} words", "give exactly one for each word")
 
 
-def read_pairs(files: ParallelFiles) -> Iterator[Pair]:
+def read_pairs(files: ParallelFiles, cure: str = _TABLE_CURE) -> Iterator[Pair]:
+    """`cure` is for a table in the place of one side."""
     if files.pairs:
-        yield from (Pair(*row) for row in read_tsv(files.pairs, files.encoding, files.quoting, files.header))
+        yield from (Pair(*row) for row in read_tsv(files.pairs, files.read.encoding, files.table))
         return
-    assert files.source and files.target
-    for number, row in enumerate(read_together([files.source, files.target, *files.factors], files.encoding), 1):
+    sides = 1 + len(files.targets)
+    for number, row in enumerate(read_together(files, cure), 1):
         if files.factors:
-            check_factors(row[0], row[2:], [f"{path}, line {number}" for path in files.factors])
-        yield Pair(number, row[0], row[1], row[2:])
+            check_factors(row[0], row[sides:], [f"{path}, line {number}" for path in files.factors])
+        yield Pair(number, row[0], row[1], row[sides:], row[2:sides])

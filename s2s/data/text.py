@@ -35,7 +35,7 @@ def normalize(line: str, form: str) -> str:
 
 
 def clean(line: str, config: TextConfig, side: int) -> str:
-    return normalize(line.lower() if config.lowercase else line, config.unicode_normalization[side])
+    return normalize(line.lower() if config.lowercases(side) else line, config.unicode_normalization[side])
 
 
 def clean_factor(line: str, config: TextConfig) -> str:

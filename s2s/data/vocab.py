@@ -31,6 +31,10 @@ class Vocabulary:
         """Never padding or a marker, whatever the text."""
         return [self._ids.get(token, UNK) for token in tokens]
 
+    def lacking(self, tokens: Iterable[str]) -> list[str]:
+        """Those that `encode` makes unknown, though they are not written `<unk>`."""
+        return [token for token in tokens if token not in self._ids and token != SPECIALS[UNK]]
+
     def decode(self, ids: Iterable[int]) -> list[str]:
         return [self.tokens[index] for index in ids]
 

@@ -16,6 +16,8 @@ from s2s.config.options import require
 from s2s.config.search import CostConfig
 from s2s.data.batches import pad
 from s2s.data.corpus import Side
+from s2s.data.text import SOURCE
+from s2s.inference.reading import SourceReader
 from s2s.model.decoder import DecoderState, Decoding
 from s2s.model.description import Description, Model
 
@@ -33,7 +35,7 @@ def _reading(description: Description) -> object:
     codec = description.codec
     return (
         codec.config.tokenizer[0],
-        codec.config.lowercase,
+        codec.config.lowercases(SOURCE),
         codec.config.unicode_normalization[0],
         codec.source_tokenizer.model,
     )
@@ -45,11 +47,15 @@ class Ensemble:
     def __init__(
         self, models: Sequence[Model], backend: Backend, folder: Path | None = None, approximate: bool = False
     ) -> None:
-        self.models, self.backend, self.folder = models, backend.frozen(approximate), folder
+        self.models = models
+        self.backend = backend.frozen(approximate)
+        self.folder = folder
         self.lexicons: dict[object, np.ndarray] = {}
         self.search_cache: Any = None  # on a GPU, a `SearchCache`
         first = models[0].description
-        self.codec, self.device = first.codec, models[0].network.device
+        self.codec = first.codec
+        self.device = models[0].network.device
+        self.reader = SourceReader([model.description.codec for model in models])
         self.lengths = [model.description.lengths for model in models]
         self.reads_alike = [_reading(model.description) == _reading(first) for model in models]
         for number, (model, alike) in enumerate(zip(models, self.reads_alike, strict=True), 1):

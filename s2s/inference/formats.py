@@ -14,6 +14,7 @@ from s2s.inference.results import Hypothesis, Request, Score, Translation
 NEED_ATTENTION = ("translation_with_alignments", "translation_with_alignment_matrix", "align_text", "align_plot")
 # JSON allows these bare, but many readers take them for line ends. A lone surrogate cannot be encoded.
 _ESCAPED = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
+_REMARKS = ("error", "unknown_tokens", "warnings")
 _JSON = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False)
 
 
@@ -66,8 +67,13 @@ def _grid(result: Translation, threshold: float) -> str:
     return "\n".join([*lines, " ".join(f"{k}:{token}" for k, token in enumerate(output)), ""])
 
 
+def _remarks(result: Translation | Score) -> dict[str, Any]:
+    """Each is printed only if there is something in it."""
+    return {name: value for name in _REMARKS if (value := getattr(result, name, None))}
+
+
 def translation_fields(result: Translation, nbest: bool, threshold: float, attention: bool) -> dict[str, Any]:
-    fields: dict[str, Any] = {"score": result.score, "translation": result.text}
+    fields: dict[str, Any] = {"score": result.score, "translation": result.text, "finished": result.finished}
     if nbest:
         hypotheses = result.alternatives
         fields["translations"], fields["scores"] = [h.text for h in hypotheses], [h.score for h in hypotheses]
@@ -79,7 +85,7 @@ def translation_fields(result: Translation, nbest: bool, threshold: float, atten
             "tokens": result.tokens,
             "attention": result.attention.tolist(),
         }
-    return fields | ({"error": result.error} if result.error else {})
+    return fields | _remarks(result)
 
 
 def format_translation(
@@ -112,6 +118,6 @@ def format_score(kind: str, number: int, result: Score, codec: Codec) -> str:
         source_text = codec.source_tokenizer.join(source.decode(source.encode(result.source_tokens)))
         target_text = codec.target_tokenizer.join(target.decode(target.encode(result.tokens)))
         return f"{result.score:.3f}\t{source_text}\t{target_text}"
-    fields = {name: value for name, value in vars(result).items() if name != "attention"}
+    fields = {name: value for name, value in vars(result).items() if name not in ("attention", *_REMARKS)}
     attention = {} if result.attention is None else {"attention": result.attention.tolist()}
-    return to_json(fields | attention | {"sentence_id": number})
+    return to_json(fields | attention | _remarks(result) | {"sentence_id": number})

@@ -7,7 +7,7 @@ from typing import Any
 from s2s.config.commands import TranslateConfig
 from s2s.config.documents import parse_json
 from s2s.config.options import require
-from s2s.data.parallel import check_factors, unequal_lines
+from s2s.data.parallel import check_factors, refuse_table, unequal_lines
 from s2s.data.reader import STDIN, display_name, read_blocks, read_lines
 from s2s.data.text import is_blank, squeeze
 from s2s.errors import InputError
@@ -21,8 +21,9 @@ def require_factors(count: int, wanted: int, place: str, cure: str) -> None:
     require(count == wanted, f"{place}: {count} source factors, but the model has {wanted}", cure)
 
 
-def from_text(line: str, factor_count: int, place: str) -> Request:
+def from_text(line: str, factor_count: int, place: str, other_way: str = "") -> Request:
     """For a model with factors, each word is written `word|f1|f2`."""
+    require_one_line(line, place)
     if not factor_count:
         return Request(line)
     words = [word.rsplit("|", factor_count) for word in squeeze(line).split()]
@@ -30,7 +31,7 @@ def from_text(line: str, factor_count: int, place: str) -> Request:
         require(
             len(parts) == 1 + factor_count and all(parts),
             f"{place}: word {number} lacks some of the model's {factor_count} factors",
-            "write word|factor|..., or give --input-factors",
+            f"write word|factor|...{other_way}",
         )
     text, *factors = (" ".join(parts[k] for parts in words) for k in range(1 + factor_count))
     return Request(text, tuple(factors))
@@ -48,6 +49,11 @@ def strings(value: Any, what: str) -> tuple[str, ...]:
     except UnicodeEncodeError:
         raise InputError(f"{what} contains an unpaired surrogate", "remove it") from None
     return tuple(value)
+
+
+def require_one_line(text: str, place: str) -> None:
+    """A line's own end may stay on it, as when it comes from a file."""
+    require("\n" not in text.strip(), f"{place} holds a line break", "give each line as an item of its own")
 
 
 def from_fields(fields: Any, factor_count: int, place: str) -> Request:
@@ -110,9 +116,13 @@ def read_requests(config: TranslateConfig, factor_count: int) -> Iterator[list[R
             return files.request(line, number)
         if config.json_input and not is_blank(line):
             return from_fields(parse_json(line, place), factor_count, place)
-        return from_text(line, factor_count, place)
+        return from_text(line, factor_count, place, ", or give --input-factors")
 
-    for block in map(iter, read_blocks(path, config.search.read.encoding)):
+    for whole_block in read_blocks(path, config.search.read.encoding):
+        if not (number or config.json_input or config.search.read.allow_tabs):
+            # One line, as typed or piped by itself, shows too little. It gets a warning.
+            refuse_table(path, whole_block, "give only its source column, as from `cut -f1`", fewest=2)
+        block = iter(whole_block)
         while lines := list(itertools.islice(block, config.chunk_size or 32 * config.search.sentences_together)):
             chunk = []
             try:

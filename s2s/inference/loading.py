@@ -8,9 +8,22 @@ from s2s.backends.device import choose_device, choose_precision, describe
 from s2s.checkpoint import load_model
 from s2s.config.common import DeviceConfig
 from s2s.inference.ensemble import Ensemble
+from s2s.model.description import Model
 from s2s.selfcheck.selection import choose_backend
 
 logger = logging.getLogger("s2s.inference")
+
+
+def make_ensemble(models: Sequence[Model], folder: Path, config: DeviceConfig, check_backend: bool = False) -> Ensemble:
+    """Of models that are on their device. `folder` is the first one's."""
+    device = models[0].network.device
+    backend = choose_backend(config.backend, choose_precision(config, device), models, False, check_backend)
+    ensemble = Ensemble(models, backend, folder)
+    if device.type == "cuda" and backend.name != "reference":
+        from s2s.inference.search.cuda import SearchCache
+
+        ensemble.search_cache = SearchCache(ensemble, config)
+    return ensemble
 
 
 def load_ensemble(
@@ -18,17 +31,14 @@ def load_ensemble(
 ) -> Ensemble:
     """With no checkpoints, each folder's best."""
     device = choose_device(config)
-    precision = choose_precision(config, device)
     numbers: Sequence[int | None] = checkpoints or [None for _ in folders]
     models = [load_model(Path(folder), number, device) for folder, number in zip(folders, numbers, strict=True)]
-    backend = choose_backend(config.backend, precision, models, False, check_backend)
-    ensemble = Ensemble(models, backend, Path(folders[0]))
-    if device.type == "cuda" and backend.name != "reference":
-        from s2s.inference.search.cuda import SearchCache
-
-        ensemble.search_cache = SearchCache(ensemble, config)
-    names = ", ".join(map(str, folders))
+    ensemble = make_ensemble(models, Path(folders[0]).absolute(), config, check_backend)
     logger.info(
-        "Loaded %s. Device: %s. Backend: %s. Precision: %s.", names, describe(device, config), backend, precision
+        "Loaded %s. Device: %s. Backend: %s. Precision: %s.",
+        ", ".join(map(str, folders)),
+        describe(device, config),
+        ensemble.backend,
+        choose_precision(config, device),
     )
     return ensemble

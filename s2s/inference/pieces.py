@@ -84,7 +84,6 @@ def assemble(
         assert attention is not None
         block, size = block[: len(attention) - row], piece.end - piece.start
         attention[row : row + len(block), piece.start : piece.end] = block[:, :size]
-        attention[row : row + len(block), len(source) :] = block[
-            :, size:
-        ]  # every piece's end marker is the last column
+        # Every piece's end marker is the last column.
+        attention[row : row + len(block), len(source) :] = block[:, size:]
     return Hypothesis(codec.target_tokenizer.join(tokens), tuple(tokens), score, -nll, finished, attention)

@@ -41,11 +41,16 @@ class Translation(Hypothesis):
     """The best output for a line. `alternatives` is the n-best list, which starts with that output.
 
     A blank line, or one with an `error` (an impossible constraint), has empty text and an infinite score.
+
+    `unknown_tokens` are the source tokens that the model lacks. `warnings` are sentences that give every
+    reason to doubt the output: such tokens, a source that was mended or split, an output that was cut short.
     """
 
     source_tokens: tuple[str, ...]
     alternatives: tuple[Hypothesis, ...]
     error: str | None = None
+    unknown_tokens: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Score:
     """How likely a target is. `token_logprobs` and the rows of `attention` end with the end marker's.
 
     A pair with a blank side has the worst score there is, and no token values.
+    `unknown_tokens` are the source's and then the target's that the model lacks. `warnings` are as a `Translation`'s.
     """
 
     score: float
@@ -61,3 +67,5 @@ class Score:
     tokens: tuple[str, ...]
     token_logprobs: tuple[float, ...]
     attention: np.ndarray | None = field(compare=False)
+    unknown_tokens: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

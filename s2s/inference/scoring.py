@@ -1,6 +1,5 @@
 """The probability of given targets."""
 
-import logging
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,10 +14,10 @@ from s2s.data.batches import cut, make_batch
 from s2s.data.corpus import Corpus, Side
 from s2s.errors import in_halves
 from s2s.inference.ensemble import Ensemble, Source
+from s2s.inference.notes import BLANK_SIDE, PARTLY_SCORED, UNKNOWN, Note, NoteLog, as_warnings
+from s2s.inference.reading import listing
 from s2s.inference.results import Request, Score
 from s2s.inference.search import penalties
-
-logger = logging.getLogger("s2s.inference")
 
 MAX_SCORED_TOKENS = 10_000  # a pair takes time in proportion to the product of its lengths
 _MAX_BATCH_TOKENS = 8192
@@ -29,23 +28,40 @@ class Item(NamedTuple):
 
     source: Source
     target: list[str]
+    unknown_tokens: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    def scored(self, score: float, logprob: float, values: Sequence[float], attention: np.ndarray | None) -> Score:
+        sides = tuple(self.source.tokens), tuple(self.target)
+        return Score(score, logprob, *sides, tuple(values), attention, self.unknown_tokens, self.warnings)
 
 
 class ScoringPipeline:
-    def __init__(self, ensemble: Ensemble, config: ScoringConfig, attention: bool = False) -> None:
-        self.ensemble, self.codec, self.config, self.attention = ensemble, ensemble.codec, config, attention
+    def __init__(
+        self, ensemble: Ensemble, config: ScoringConfig, log: NoteLog, attention: bool, allow_tabs: bool = False
+    ) -> None:
+        self.ensemble = ensemble
+        self.codec = ensemble.codec
+        self.config = config
+        self.log = log
+        self.attention = attention
+        self.allow_tabs = allow_tabs
         self.with_eos = ensemble.lengths[0].source_with_eos
 
     def prepare(self, request: Request, target: str | Sequence[str], number: int, origin: str) -> Item:
-        """The target is text, or tokens as they stand."""
-        streams = self.codec.source_tokens(request.text, request.factors)
+        """The target is text, or tokens as they stand. It is never mended, since that would score another text."""
+        text, factors, streams, unknown, notes = self.ensemble.reader.read(
+            request.text, request.factors, self.allow_tabs
+        )
         tokens = self.codec.target_tokens(target) if isinstance(target, str) else list(target)
-        text = request.text
+        if lacking := list(dict.fromkeys(self.codec.target_vocab.lacking(tokens))):
+            notes.append(Note(UNKNOWN, f"has a target with {listing(lacking)}, which is scored as <unk>"))
         if limits := self.config.max_seq_len:
             most = limits[0] - self.with_eos, limits[1] - 1
             if len(streams[0]) > most[0] or len(tokens) > most[1]:
-                logger.warning("Line %d is cut to --max-seq-len, so its score is that of a part", number)
-                streams, tokens = [stream[: most[0]] for stream in streams], tokens[: most[1]]
+                notes.append(Note(PARTLY_SCORED, "is cut to --max-seq-len, so its score is that of a part"))
+                streams = [stream[: most[0]] for stream in streams]
+                tokens = tokens[: most[1]]
                 text = self.codec.source_tokenizer.join(streams[0])
         longest = min(self.ensemble.longest_source or MAX_SCORED_TOKENS, MAX_SCORED_TOKENS)
         for side, length, limit in (("source", len(streams[0]), longest), ("target", len(tokens), MAX_SCORED_TOKENS)):
@@ -55,12 +71,13 @@ class ScoringPipeline:
                 f"split the line, or cut it with --max-seq-len {limit + 1}",
             )
         if not (streams[0] and tokens):
-            logger.warning("Line %d has a blank side, and gets the worst score", number)
-        return Item(self.ensemble.source(streams, text, request.factors), tokens)
+            notes.append(Note(BLANK_SIDE, "has a blank side, and gets the worst score"))
+        self.log.add(number, notes)
+        return Item(self.ensemble.source(streams, text, factors), tokens, (*unknown, *lacking), as_warnings(notes))
 
     def score(self, items: Sequence[Item]) -> list[Score]:
         worst = math.inf if self.config.score_type == "neglogprob" else -math.inf
-        scores = [Score(worst, -math.inf, tuple(i.source.tokens), tuple(i.target), (), None) for i in items]
+        scores = [item.scored(worst, -math.inf, (), None) for item in items]
         source, target = (np.array([len(side) + 1 for side in sides]) for sides in self._sides(items))
         order = np.lexsort((source, target))
         order = order[np.minimum(source, target)[order] > 1]
@@ -111,4 +128,4 @@ class ScoringPipeline:
         if attention is not None:
             attention = attention[: words + 1, : len(source) + self.with_eos].copy()
         score = cost if config.score_type == "neglogprob" else -cost
-        return Score(score, sum(values), tuple(source), tuple(item.target), tuple(values), attention)
+        return item.scored(score, sum(values), values, attention)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from s2s.config.data import CorpusConfig
+from s2s.config.data import CorpusConfig, names_of
 from s2s.config.options import require
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
@@ -32,7 +32,7 @@ def _encoded_chunks(config: CorpusConfig, codec: Codec) -> Iterator[Corpus]:
     sources: list[list[list[int]]] = []
     targets: list[list[list[int]]] = []
     links = 0
-    for pair in read_pairs(config.files()):
+    for pair in itertools.chain.from_iterable(map(read_pairs, config.files())):
         source, target = codec.source_tokens(pair.source)[0], codec.target_tokens(pair.target)
         if 0 < len(source) <= config.max_seq_len[SOURCE] and 0 < len(target) <= config.max_seq_len[TARGET]:
             sources.append([codec.source_vocabs[0].encode(source)])
@@ -65,7 +65,7 @@ def _spooled(chunks: Iterator[Corpus]) -> Iterator[Callable[[], Iterator[Corpus]
 
 def learn_table(config: CorpusConfig, codec: Codec) -> Table:
     """The likely translations of each source token. NULL's entries rank all target tokens by their frequency."""
-    name, pairs = config.files().name, 0
+    name, pairs = names_of(config.files()), 0
     source_counts, target_counts = np.zeros(len(codec.source_vocabs[0])), np.zeros(len(codec.target_vocab))
     with _spooled(_encoded_chunks(config, codec)) as chunks:
         for chunk in chunks():

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import dataclasses
 import hashlib
 import re
 import secrets
@@ -19,28 +20,35 @@ from starlette.requests import ClientDisconnect
 from s2s import __version__
 from s2s.config.commands import ServeConfig
 from s2s.config.documents import parse_json
-from s2s.config.options import require
+from s2s.config.options import flag, require
 from s2s.config.search import SearchConfig
 from s2s.errors import InputError, S2SError
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.formats import to_json
-from s2s.inference.inputs import from_fields, from_text
+from s2s.inference.inputs import MAX_CONSTRAINT_CHARS, from_fields, from_text
 from s2s.inference.results import Hypothesis, Request, Translation
+from s2s.inference.translation import TranslationPipeline
 from s2s.serving import schemas
-from s2s.serving.batcher import Batcher, QueueFull
+from s2s.serving.batcher import Answer, Batcher, QueueFull
+from s2s.serving.schemas import MAX_ATTENTION_CHARS, MAX_LINES, MAX_PHRASE_CHARS
 
-MAX_LINES = 1000
-MAX_ATTENTION_CHARS = 2000  # of all lines together, since the answer grows with the square
-MAX_PHRASE_CHARS = 2000  # of all avoided phrases together
+_WATCH_AFTER = 0.1  # seconds; most requests are answered before it pays to watch their clients
 
-_PROBLEMS: dict[int | str, dict[str, Any]] = {
-    status: {"model": schemas.Problem, "description": meaning}
-    for status, meaning in (
-        (413, "The body is larger than --max-body-size."),
-        (422, "The body is not valid, or is past a limit."),
-        (503, "--max-queue requests are waiting already; try again later."),
-    )
-}
+
+def _problems(config: ServeConfig) -> dict[int | str, dict[str, Any]]:
+    meanings = {
+        413: f"The body is larger than {config.max_body_size} bytes.",
+        422: "The body is not valid, or is past a limit.",
+        503: f"{config.max_queue} requests are waiting already, or the server is shutting down; try again later.",
+    }
+    return {status: {"model": schemas.Problem, "description": meaning} for status, meaning in meanings.items()}
+
+
+def _with_field_names(message: str) -> str:
+    """The checks of search options are the command line's, and name its flags."""
+    for name in schemas.TranslateRequest.model_fields:
+        message = re.sub(rf"{flag(name)}(?![\w-])", name, message)
+    return message
 
 
 def _json(content: dict[str, Any], status: int = 200) -> Response:
@@ -87,14 +95,37 @@ def _requests(body: schemas.TranslateRequest, factor_count: int) -> list[Request
     require(
         len(body.avoid) + sum(map(len, body.avoid)) <= MAX_PHRASE_CHARS,
         f"avoid: the limit is {MAX_PHRASE_CHARS} characters",
-        "start the server with --avoid-list for more",
+        "send fewer phrases",
+    )
+    require(
+        sum(map(len, body.constraints)) <= MAX_CONSTRAINT_CHARS,
+        f"constraints: the limit is {MAX_CONSTRAINT_CHARS} characters",
+        "send fewer phrases",
     )
     requests = []
     for number, line in enumerate(lines, 1):
-        parsed = from_text(line, factor_count, f"line {number}")
+        parsed = from_text(line, factor_count, f"text, line {number}")
         fields = {"text": parsed.text, "factors": parsed.factors, "constraints": body.constraints, "avoid": body.avoid}
-        requests.append(from_fields(fields, factor_count, f"line {number}"))
+        requests.append(from_fields(fields, factor_count, f"text, line {number}"))
     return requests
+
+
+async def _while_wanted(answer: Answer, request: fastapi.Request) -> list[Translation]:
+    """The answer, which is cancelled if the client leaves."""
+    watchers: list[asyncio.Task[None]] = []
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        answer.cancel()
+
+    timer = asyncio.get_running_loop().call_later(_WATCH_AFTER, lambda: watchers.append(asyncio.create_task(watch())))
+    try:
+        return await answer
+    finally:
+        timer.cancel()
+        for watcher in watchers:
+            watcher.cancel()
 
 
 def _alternative(found: Hypothesis) -> dict[str, Any]:
@@ -104,6 +135,8 @@ def _alternative(found: Hypothesis) -> dict[str, Any]:
 def _result(result: Translation) -> dict[str, Any]:
     return _alternative(result) | {
         "source_tokens": result.source_tokens,
+        "unknown_tokens": result.unknown_tokens,
+        "warnings": result.warnings,
         "alternatives": [_alternative(found) for found in result.alternatives],
         "attention": None if result.attention is None else result.attention.tolist(),
         "error": result.error,
@@ -121,9 +154,10 @@ def _page() -> HTMLResponse:
 
 def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
     batcher = Batcher(ensemble, config.max_queue)
-    pipeline = batcher.pipeline(config.search, False)  # a bad --avoid-list fails now, not at the first request
+    batcher.pipeline(config.search, False)  # a bad --avoid-list fails now, not at the first request
     with contextlib.suppress(S2SError):  # and the weights are packed now
-        pipeline.translate([Request("a", ("a",) * ensemble.codec.factor_count)])
+        brief = TranslationPipeline(ensemble, dataclasses.replace(config.search, max_output_length=2, avoid_list=None))
+        brief.translate([Request("a", ("a",) * ensemble.codec.factor_count)])
 
     @contextlib.asynccontextmanager
     async def lifespan(app: fastapi.FastAPI) -> AsyncIterator[None]:
@@ -133,12 +167,12 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
 
     # The interactive documentation would load its scripts from elsewhere.
     app = fastapi.FastAPI(title="s2s", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
-    content = {"application/json": {"schema": schemas.TranslateRequest.model_json_schema()}}
+    content = {"application/json": {"schema": schemas.request_schema(config.max_beam_size)}}
 
     @app.post(
         "/translate",
         response_model=schemas.TranslateResponse,
-        responses=_PROBLEMS,
+        responses=_problems(config),
         openapi_extra={"requestBody": {"required": True, "content": content}},
     )
     async def translate(request: fastapi.Request) -> Response:
@@ -146,18 +180,25 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
         try:
             body = await _read_body(request, config.max_body_size)
             requests = _requests(body, ensemble.codec.factor_count)
-            results = await batcher.translate(requests, _search(body, config), body.attention)
+            results = await _while_wanted(batcher.submit(requests, _search(body, config), body.attention), request)
         except QueueFull:
             raise HTTPException(503, "the queue is full; try again later", {"Retry-After": "1"}) from None
+        except asyncio.CancelledError:  # or else the client has left, and hears nothing
+            return _json({"detail": "the server is shutting down; try again later"}, 503)
         except S2SError as error:
-            return _json({"detail": str(error)}, 422)
+            return _json({"detail": _with_field_names(str(error))}, 422)
         return _json({"translations": [_result(result) for result in results]})
 
     @app.get("/health")
     async def health() -> schemas.Health:
         """Answers at once, however long the queue."""
-        waiting, beam_size = len(batcher.waiting), config.search.beam_size
-        return schemas.Health(status="ok", version=__version__, waiting=waiting, beam_size=beam_size)
+        return schemas.Health(
+            status="ok",
+            version=__version__,
+            waiting=batcher.waiting,
+            working=batcher.light.working + batcher.heavy.working,
+            beam_size=config.search.beam_size,
+        )
 
     @app.get("/", response_class=HTMLResponse)
     async def page() -> HTMLResponse:

@@ -1,6 +1,21 @@
-"""The bodies of requests and answers. They are also the OpenAPI description."""
+"""The bodies of requests and answers, and their limits. They are also the OpenAPI description."""
+
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from s2s.config.search import SearchConfig
+from s2s.inference.inputs import MAX_CONSTRAINT_CHARS, MAX_CONSTRAINTS
+
+MAX_LINES = 1000
+MAX_ATTENTION_CHARS = 2000  # of all lines together, since the answer grows with the square
+MAX_PHRASE_CHARS = 2000  # of all avoided phrases together
+
+
+def _search_option(name: str, description: str) -> Any:
+    """It has the range of the flag of that name."""
+    bounds: dict[str, Any] = dict(SearchConfig.declared()[name].kind.bounds)
+    return Field(None, description=description, **bounds)
 
 
 class TranslateRequest(BaseModel):
@@ -8,31 +23,63 @@ class TranslateRequest(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra={"examples": [{"text": "a dog runs"}]})
 
-    text: str | list[str] = Field(description="One line, or several. For a model with factors, write word|factor.")
-    constraints: list[str] = Field([], description="Phrases that each output must hold.")
-    avoid: list[str] = Field([], description="Phrases that no output may hold.")
-    attention: bool = Field(False, description="Also return the attention of each best output.")
-    beam_size: int | None = Field(None, ge=1, description="At most the server's --max-beam-size.")
-    nbest_size: int | None = Field(None, ge=1, description="How many alternatives to return; at most the beam size.")
-    length_penalty_alpha: float | None = None
-    length_penalty_beta: float | None = None
-    softmax_temperature: float | None = None
-    sample: int | None = Field(None, ge=0, description="Draw at random from this many likeliest tokens; 0 is all.")
-    top_p: float | None = None
-    seed: int | None = Field(None, ge=0)
-    replace_unknown: bool | None = None
-    strip_unknown_words: bool | None = None
+    text: str | list[str] = Field(
+        description=f"One line, or a list of at most {MAX_LINES}. No line may hold a line break. "
+        "For a model with factors, write word|factor."
+    )
+    constraints: list[str] = Field(
+        [],
+        max_length=MAX_CONSTRAINTS,
+        description=f"Phrases that each output must hold; at most {MAX_CONSTRAINT_CHARS} characters in all.",
+    )
+    avoid: list[str] = Field(
+        [],
+        max_length=MAX_PHRASE_CHARS,
+        description=f"Phrases that no output may hold; at most {MAX_PHRASE_CHARS} characters in all, "
+        "counting one more for each phrase.",
+    )
+    attention: bool = Field(
+        False,
+        description="Also return the attention of each best output. "
+        f"The text may then have at most {MAX_ATTENTION_CHARS} characters.",
+    )
+    beam_size: int | None = _search_option("beam_size", "Hypotheses kept at each step; 1 is greedy.")
+    nbest_size: int | None = _search_option("nbest_size", "The most alternatives to return; at most beam_size.")
+    length_penalty_alpha: float | None = _search_option(
+        "length_penalty_alpha", "The exponent of the length penalty; 0 turns it off."
+    )
+    length_penalty_beta: float | None = _search_option("length_penalty_beta", "Added to the length inside the penalty.")
+    softmax_temperature: float | None = _search_option("softmax_temperature", "The logits are divided by this.")
+    sample: int | None = _search_option("sample", "Draw at random from this many likeliest tokens; 0 is all.")
+    top_p: float | None = _search_option(
+        "top_p", "Draw at random from the likeliest tokens that hold this probability."
+    )
+    seed: int | None = _search_option("seed", "Makes the draws repeatable.")
+    replace_unknown: bool | None = Field(None, description="Replace <unk> by the source word with the most attention.")
+    strip_unknown_words: bool | None = Field(None, description="Delete <unk>. It excludes replace_unknown.")
+
+
+def request_schema(max_beam_size: int) -> dict[str, Any]:
+    """With the limits that the server checks by itself."""
+    schema = TranslateRequest.model_json_schema()
+    fields = schema["properties"]
+    fields["text"]["anyOf"][1]["maxItems"] = MAX_LINES
+    for name in ("beam_size", "nbest_size"):
+        fields[name]["anyOf"][0]["maximum"] = max_beam_size
+    return schema
 
 
 class Alternative(BaseModel):
-    text: str
+    text: str = Field(description="The output.")
     score: float | None = Field(description="A cost: lower is better. Null where there is no output.")
-    tokens: list[str]
-    finished: bool = Field(description="False if the length limit cut the output short.")
+    tokens: list[str] = Field(description="The output as the model wrote it.")
+    finished: bool = Field(description="False if the length limit cut the output short, or there is none.")
 
 
 class Result(Alternative):
-    source_tokens: list[str]
+    source_tokens: list[str] = Field(description="The line as the model read it.")
+    unknown_tokens: list[str] = Field(description="The source tokens that the model lacks, each once.")
+    warnings: list[str] = Field(description="Each reason to doubt this output, as a sentence.")
     alternatives: list[Alternative] = Field(description="The n-best list, which starts with this output.")
     attention: list[list[float]] | None = Field(
         description="A row for each token and a column for each source token; the last of each is the end marker's."
@@ -45,11 +92,12 @@ class TranslateResponse(BaseModel):
 
 
 class Health(BaseModel):
-    status: str
-    version: str
+    status: str = Field(description="Always ok.")
+    version: str = Field(description="Of s2s.")
     waiting: int = Field(description="Requests in the queue.")
+    working: int = Field(description="Requests that are being translated.")
     beam_size: int = Field(description="The default.")
 
 
 class Problem(BaseModel):
-    detail: str
+    detail: str = Field(description="What is wrong, and what to do.")

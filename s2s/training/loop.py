@@ -36,7 +36,15 @@ logger = logging.getLogger("s2s.training")
 MAX_STREAK = 10  # skipped steps in a row that count as divergence
 MAX_ROLLBACKS = 3
 ROLLBACK_FACTOR = 0.5  # what each return multiplies the learning rate by
-_ADVICE = "lower --initial-learning-rate, or add --gradient-clipping-type norm and --learning-rate-warmup"
+
+
+def _divergence_cure(config: TrainConfig) -> str:
+    lacking = []
+    if config.optim.gradient_clipping_type == "none":
+        lacking.append("--gradient-clipping-type norm")
+    if not config.schedule.learning_rate_warmup:
+        lacking.append("--learning-rate-warmup")
+    return "lower --initial-learning-rate" + (f", or add {' and '.join(lacking)}" if lacking else "")
 
 
 class Trainer:
@@ -93,7 +101,9 @@ class Trainer:
     def conclude(self) -> None:
         progress, reason = self.progress, self.limits.reason()
         if not progress.published:
-            raise DivergenceError("training diverged before any good checkpoint", f"start anew, and {_ADVICE}")
+            raise DivergenceError(
+                "training diverged before any good checkpoint", f"start anew, and {_divergence_cure(self.config)}"
+            )
         logger.info("Stopping: %s.", reason)
         logger.info(
             "Training finished%s. Best checkpoint: %d. Best validation %s: %.6f",
@@ -135,7 +145,8 @@ class Trainer:
         if progress.tally.skipped > before.skipped:
             if policy == "stop":
                 raise DivergenceError(
-                    f"non-finite loss or gradient at update {progress.updates + 1} (--nonfinite-policy stop)", _ADVICE
+                    f"non-finite loss or gradient at update {progress.updates + 1} (--nonfinite-policy stop)",
+                    _divergence_cure(self.config),
                 )
             logger.warning("Skipped a step with a non-finite loss or gradient (%d so far)", progress.tally.skipped)
         if progress.tally.streak >= MAX_STREAK:
@@ -180,7 +191,8 @@ class Trainer:
             if self.team.leads:
                 self.folder.write_metrics(progress)
             raise DivergenceError(
-                f"training diverged ({cause}) after {progress.returns} returns to good weights", _ADVICE
+                f"training diverged ({cause}) after {progress.returns} returns to good weights",
+                _divergence_cure(self.config),
             )
         self._roll_back(weights=True, optimizer="best")
         self.updater.restore({}, "loss_scale")  # the bad steps have worn it down

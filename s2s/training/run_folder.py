@@ -20,6 +20,7 @@ from s2s.checkpoint import params_path, saved_checkpoints
 from s2s.config.options import require
 from s2s.config.training import CheckpointConfig
 from s2s.errors import InputError, WriteError
+from s2s.model_files import OF_A_MODEL, OF_TRAINING
 from s2s.storage import PARTIAL, DamagedFileError, make_folder, read_tensors, remove_file, write_file, write_tensors
 from s2s.training.progress import Progress
 
@@ -27,14 +28,6 @@ logger = logging.getLogger("s2s.training")
 
 STATE_VERSION = 1
 _LOCK = ".lock"
-# What s2s or Sockeye writes into a model folder. Nothing else there is ever deleted.
-_OURS = re.compile(
-    r"config\.yaml|args\.yaml|metrics|vocab\.(src|trg)\.\d+\.json|subword\.(src|trg)\.model|params\.(\d{5,}|best)"
-    r"|training_state|tensorboard"
-)
-_ALSO_ERASED = re.compile(
-    r"log|lexicon|trace\.json|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)"
-)
 
 Sections = Mapping[str, Mapping[str, Tensor]]  # "weights", "optimizer", and maybe "average" and "loss_scale"
 
@@ -89,7 +82,7 @@ class RunFolder:
                 f"--overwrite-output: {self.path} is not a model folder, so it is left alone",
                 "choose another --output",
             )
-            clashes = [name for name in names if _OURS.fullmatch(name)]
+            clashes = [name for name in names if OF_TRAINING.fullmatch(name)]
             require(
                 not clashes,
                 f"--output {self.path} is not a whole model folder, and training would overwrite its "
@@ -105,13 +98,13 @@ class RunFolder:
         require(
             states,
             f"{self.path} holds a model but no s2s training state",
-            f"go on from it with --params {params_path(self.path)} and a new --output, or give --overwrite-output",
+            f"go on from it with --params {params_path(self.path)} and a new --output",
         )
         return True
 
     def erase(self) -> None:
         """The state goes first and the config last, so that an interrupted erasure can be repeated."""
-        doomed = [p for p in self.path.iterdir() if _OURS.fullmatch(p.name) or _ALSO_ERASED.fullmatch(p.name)]
+        doomed = [p for p in self.path.iterdir() if OF_A_MODEL.fullmatch(p.name)]
         last = {checkpoint.CONFIG: 2, "config": 2, "version": 2, self.states.name: 0}
         for path in sorted(doomed, key=lambda path: last.get(path.name, 1)):
             try:

@@ -29,6 +29,7 @@ from s2s.training.distributed.team import Team
 from s2s.training.finetune import freeze
 from s2s.training.identity import data_identity, option_identity, require_same_run
 from s2s.training.loop import Trainer
+from s2s.training.overwriting import safe_advice
 from s2s.training.progress import Progress
 from s2s.training.run_folder import RunFolder
 from s2s.training.signals import deferred_signals
@@ -64,9 +65,18 @@ def _describe(config: TrainConfig, data: TrainingData, base: Description | None)
             f"the model's location attention takes {base.longest_source} source tokens",
             "lower --max-seq-len",
         )
-    return Description(
-        config.model, LengthConfig(with_eos, longest, positions, *data.corpus.length_ratio(with_eos)), data.codec
+    mean, deviation = data.corpus.length_ratio(with_eos)
+    before = base.lengths if base else LengthConfig()  # a tuned model can still write what its parent could
+    lengths = LengthConfig(
+        source_with_eos=with_eos,
+        max_input_tokens=longest,
+        source_positions=positions,
+        length_ratio_mean=mean,
+        length_ratio_std=deviation,
+        length_ratio_max=max(before.length_ratio_max, data.corpus.largest_length_ratio(with_eos)),
+        longest_target=max(before.longest_target, int(data.corpus.target.marked_lengths().max())),
     )
+    return Description(config.model, lengths, data.codec)
 
 
 def _log_model(model: Model, config: TrainConfig, frozen: list[str]) -> None:
@@ -202,7 +212,13 @@ def _resume(trainer: Trainer, data_source: DataSource) -> None:
 
 def train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
     """Start or resume the run that these options describe. They come from `TrainConfig.gather`."""
-    folder, writes = RunFolder(Path(given["output"])), team.leads and not given.get("dry_run")
+    with safe_advice(given):
+        _train(given, log, team)
+
+
+def _train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
+    folder = RunFolder(Path(given["output"]))
+    writes = team.leads and not given.get("dry_run")
     lock = folder.locked() if writes else contextlib.nullcontext()
     with lock, contextlib.closing(DataSource(folder.states, writes=writes)) as data_source, torch.enable_grad():
         trainer = _prepare(given, folder, data_source, team)
@@ -218,6 +234,7 @@ def train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
                 if writes:
                     log.open(folder.path / "log")
                     write_file(folder.path / "args.yaml", _arguments(trainer.config, given, trainer.progress.seed))
-                trainer.run(signals)
+                with safe_advice(given, has_begun=True):
+                    trainer.run(signals)
             team.barrier()  # no worker reports success before all is written
         trainer.conclude()

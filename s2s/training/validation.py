@@ -12,20 +12,21 @@ import torch
 
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
+from s2s.config.data import ParallelFiles
 from s2s.config.options import require
 from s2s.config.search import SearchConfig
 from s2s.data.batches import group, make_batch
 from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import Pair, read_pairs
-from s2s.data.prepare.build import warn_of_misalignment
-from s2s.data.text import SOURCE, TARGET, clean, clean_factor, is_blank, normalize
+from s2s.data.prepare.misalignment import warn_of_misalignment
+from s2s.data.text import SOURCE, TARGET, clean, clean_factor, is_blank, normalize, squeeze
 from s2s.errors import in_halves
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.inputs import require_factors
 from s2s.inference.results import Request, Translation
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Description, Model
-from s2s.quality import Metric
+from s2s.quality import Metric, merge_references
 from s2s.training.distributed.team import Team
 from s2s.training.progress import Tally
 
@@ -49,65 +50,112 @@ class Validator:
     """
 
     def __init__(self, config: TrainConfig, description: Description, team: Team) -> None:
-        self.team, self.own = team, slice(team.rank, None, team.size)
-        self.config, self.description, self.codec = config, description, description.codec
-        files, text = config.data.validation_files(), description.codec.config
+        self.team = team
+        self.own = slice(team.rank, None, team.size)
+        self.config = config
+        self.description = description
+        self.codec = description.codec
+        texts = config.data.validation_files()
+        by_file = list(map(self._read, texts))
+        self.corpus = self._encode(texts, by_file)
+        pairs = [pair for part in by_file for pair in part]
+        cleaned = list(map(self._cleaned, pairs))
+        self.digest = hashlib.sha256("\n".join("\t".join(cells) for cells in cleaned).encode()).hexdigest()
+        self._choose_decoded(pairs)
+        lowercase = self.codec.config.lowercases(TARGET)
+        self.metrics = [
+            Metric(name, config.checkpoint.bleu_tokenize if name == "bleu" else "none", lowercase)
+            for name in DECODED_METRICS
+        ]
+        self.announced = False
+        self._check_bleu()
+        self._check_case(pairs)
+
+    def _cleaned(self, pair: Pair) -> list[str]:
+        text = self.codec.config
+        cells = [clean(pair.source, text, SOURCE), clean(pair.target, text, TARGET)]
+        cells += [clean_factor(factor, text) for factor in pair.factors]
+        return cells + [clean(target, text, TARGET) for target in pair.other_targets]
+
+    def _read(self, files: ParallelFiles) -> list[Pair]:
         require_factors(
             len(files.factors), self.codec.factor_count, "--validation-source-factors", "give a file for each"
         )
         pairs = [pair for pair in read_pairs(files) if not (is_blank(pair.source) and is_blank(pair.target))]
-        cleaned = [
-            [clean(p.source, text, SOURCE), clean(p.target, text, TARGET), *(clean_factor(f, text) for f in p.factors)]
-            for p in pairs
-        ]
-        self.digest = hashlib.sha256("\n".join("\t".join(cells) for cells in cleaned).encode()).hexdigest()
-        lengths = [len(cells[0]) for cells in cleaned], [len(cells[1]) for cells in cleaned]
-        warn_of_misalignment(files.name, [pair.line for pair in pairs], *lengths)
-        self.corpus = self._encode(pairs, files.name)
-        count = config.checkpoint.decode_and_evaluate
-        if count == 0 and config.checkpoint.optimized_metric in DECODED_METRICS:
-            logger.info(
-                "--optimized-metric %s needs translations: decoding them all", config.checkpoint.optimized_metric
-            )
-            count = -1
-        self.decoded = sorted(random.Random(0).sample(pairs, count)) if 0 <= count < len(pairs) else pairs
-        self.references = [normalize(pair.target, text.unicode_normalization[TARGET]) for pair in self.decoded]
-        self.metrics = [Metric(name, config.checkpoint.bleu_tokenize, text.lowercase) for name in DECODED_METRICS]
-        self.total, self.announced = len(pairs), False
-        self._check_bleu()
+        if not files.pairs:  # a row's cells cannot slip
+            cleaned = list(map(self._cleaned, pairs))
+            lengths = ([len(cells[side]) for cells in cleaned] for side in (SOURCE, TARGET))
+            warn_of_misalignment(files.name, [pair.line for pair in pairs], *lengths)
+        return pairs
 
-    def _encode(self, pairs: Sequence[Pair], name: str) -> Corpus:
+    def _choose_decoded(self, pairs: Sequence[Pair]) -> None:
+        """The sentences to translate at each checkpoint, with all their references."""
+        text, checkpoint = self.codec.config, self.config.checkpoint
+        sources = [
+            None if is_blank(pair.source) else (clean(pair.source, text, SOURCE), *map(squeeze, pair.factors))
+            for pair in pairs
+        ]
+        form = text.unicode_normalization[TARGET]
+        targets = [[normalize(target, form) for target in (pair.target, *pair.other_targets)] for pair in pairs]
+        references, rows = merge_references(sources, targets)
+        self.total = len(rows)
+        count = checkpoint.decode_and_evaluate
+        if count == 0 and checkpoint.optimized_metric in DECODED_METRICS:
+            logger.info("--optimized-metric %s needs translations: decoding them all", checkpoint.optimized_metric)
+            count = -1
+        if 0 <= count < len(rows):
+            rows = sorted(random.Random(0).sample(rows, count))
+        self.decoded = [pairs[row] for row in rows]
+        self.references = [references[row] for row in rows]
+
+    def _encode(self, texts: Sequence[ParallelFiles], by_file: Sequence[Sequence[Pair]]) -> Corpus:
+        """For perplexity, in which each reference makes a pair."""
         source_limit, target_limit = (max(MAX_TOKENS, limit) for limit in self.config.data.corpus.max_seq_len)
         source_limit = self.description.longest_source or source_limit
-        sources, targets = [], []
-        left_out: dict[str, list[int]] = {}
-        for pair in pairs:
-            streams, target = self.codec.source_tokens(pair.source, pair.factors), self.codec.target_tokens(pair.target)
-            if not (streams[0] and target):
-                left_out.setdefault("have an empty side", []).append(pair.line)
-            elif len(streams[0]) > source_limit or len(target) > target_limit:
-                left_out.setdefault(f"are longer than {source_limit}:{target_limit} tokens", []).append(pair.line)
-            else:
-                sources.append(self.codec.source_ids(streams))
-                targets.append([self.codec.target_vocab.encode(target)])
-        require(
-            sources, f"{name}: no validation pair is usable ({' or '.join(left_out) or 'no text'})", "check the files"
-        )
-        for reason, lines in left_out.items():
-            logger.warning(
-                "%s: %d pairs %s and are left out of the perplexity (the first is line %d)",
-                *(name, len(lines), reason, lines[0]),
-            )
+        sources: list[list[list[int]]] = []
+        targets = []
+        for files, pairs in zip(texts, by_file, strict=True):
+            before = len(sources)
+            left_out: dict[str, list[int]] = {}
+            for pair in pairs:
+                streams = self.codec.source_tokens(pair.source, pair.factors)
+                references = map(self.codec.target_tokens, (pair.target, *pair.other_targets))
+                for target in list(filter(None, references)) or [[]]:
+                    if not (streams[0] and target):
+                        left_out.setdefault("have an empty side", []).append(pair.line)
+                    elif len(streams[0]) > source_limit or len(target) > target_limit:
+                        reason = f"are longer than {source_limit}:{target_limit} tokens"
+                        left_out.setdefault(reason, []).append(pair.line)
+                    else:
+                        sources.append(self.codec.source_ids(streams))
+                        targets.append([self.codec.target_vocab.encode(target)])
+            reasons = " or ".join(left_out) or "no text"
+            require(len(sources) > before, f"{files.name}: no validation pair is usable ({reasons})", "check the files")
+            for reason, lines in left_out.items():
+                logger.warning(
+                    "%s: %d pairs %s and are left out of the perplexity (the first is line %d)",
+                    *(files.name, len(lines), reason, lines[0]),
+                )
         return Corpus(Side.from_lists(sources), Side.from_lists(targets))
 
     def _check_bleu(self) -> None:
         checkpoint = self.config.checkpoint
-        if not self.references or checkpoint.bleu_tokenize in ("char", "zh"):
+        if checkpoint.bleu_tokenize in ("char", "zh") or checkpoint.optimized_metric in ("chrf", "wer", "ser"):
             return
-        if sum(len(reference.split()) < 4 for reference in self.references) > 0.9 * len(self.references):
+        if sum(len(texts[0].split()) < 4 for texts in self.references) > 0.9 * len(self.references):
             logger.warning(
                 "The validation references are unspaced or very short, so BLEU over words will stay near 0; "
                 "use --bleu-tokenize char or zh, or --optimized-metric chrf or ser"
+            )
+
+    def _check_case(self, pairs: Sequence[Pair]) -> None:
+        """Phone sets such as X-SAMPA tell sounds apart by case."""
+        text = self.codec.config
+        writes_phones = text.tokenizer == ("char", "word")
+        if writes_phones and text.lowercase is True and any(pair.target != pair.target.lower() for pair in pairs):
+            logger.warning(
+                "--lowercase also lowercases the targets, so symbols that differ only in case become one; "
+                "--lowercase source keeps them apart"
             )
 
     @torch.no_grad()
@@ -132,7 +180,7 @@ class Validator:
             return {}, []
         started, ensemble, search = time.perf_counter(), Ensemble([model], backend), SearchConfig.build({})
         requests = [Request(pair.source, pair.factors) for pair in self.decoded]
-        own = TranslationPipeline(ensemble, search, warn=False).translate(requests[self.own])
+        own = TranslationPipeline(ensemble, search).translate(requests[self.own])
         outputs = self.team.collect([result.text for result in own])
         seconds = time.perf_counter() - started
         row = {f"{metric.name}-val": float(metric(outputs, self.references)) for metric in self.metrics}
@@ -143,8 +191,8 @@ class Validator:
             )
             self.announced = True
         short = [k for k, request in enumerate(requests) if 0 < len(request.text) < 500][: _SHOWN * self.team.leads]
-        shown = TranslationPipeline(ensemble, search, attention=True, warn=False).translate(
-            [requests[k] for k in short]
-        )
-        samples = [Sample(requests[k].text, self.references[k], result) for k, result in zip(short, shown, strict=True)]
+        shown = TranslationPipeline(ensemble, search, attention=True).translate([requests[k] for k in short])
+        samples = [
+            Sample(requests[k].text, self.references[k][0], result) for k, result in zip(short, shown, strict=True)
+        ]
         return row | {"decode-walltime-val": seconds, "avg-sec-per-sent-val": seconds / len(requests)}, samples

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from s2s.config.data import ParallelFiles
 from s2s.data import reader
 from s2s.data.parallel import read_together
 from s2s.data.reader import read_lines
@@ -117,7 +118,7 @@ def test_only_blank_lines_may_outlast_the_other_side(tmp_path):
     first, second = tmp_path / "a", tmp_path / "b"
     first.write_text("1\n2\n")
     second.write_text("x\ny\n\n \n")
-    assert list(read_together([str(first), str(second)], "utf-8")) == [("1", "x"), ("2", "y")]
+    assert list(read_together(ParallelFiles(str(first), (str(second),)))) == [("1", "x"), ("2", "y")]
     second.write_text("x\ny\n\nz\n")
     with pytest.raises(InputError, match=f"{first} has 2, {second} has 4"):
-        list(read_together([str(first), str(second)], "utf-8"))
+        list(read_together(ParallelFiles(str(first), (str(second),))))

@@ -3,6 +3,7 @@ import io
 
 import pytest
 
+from s2s.config.data import TableConfig
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
 
@@ -11,9 +12,9 @@ PAIRS = [("a cat", "eine Katze"), ('he said "no"', '"nein", sagte er'), ('"Run"'
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, quoting="auto", header="auto"):
+    def read(text, quoting="auto", header="auto", columns=()):
         (tmp_path / "p.tsv").write_bytes(text.encode())
-        return [row[1:] for row in read_tsv(str(tmp_path / "p.tsv"), "utf-8", quoting, header)]
+        return [row[1:] for row in read_tsv(str(tmp_path / "p.tsv"), "utf-8", TableConfig(quoting, header, columns))]
 
     return read
 
@@ -72,3 +73,33 @@ def test_empty_sides_and_stray_tabs(read):
 def test_other_shapes_are_named(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("header", ["auto", "yes"])
+@pytest.mark.parametrize("names", ["target\tsource", "Output\tInput", "translation\tsource text", "tgt\ten"])
+def test_a_header_gives_the_order(read, names, header):
+    assert read(f"{names}\nb\ta\nd\t\n", header=header) == [("a", "b"), ("", "d")]
+    assert read(f"{names}\nb\ta\n", header=header, columns=("source", "target")) == [("b", "a")]
+
+
+def test_an_order_that_a_header_does_not_settle_is_named(read, caplog):
+    assert read("ipa\tword\nb\ta\n") == [("b", "a")]
+    assert "'ipa' as the source and 'word' as the target" in caplog.text and "--columns" in caplog.text
+
+
+def test_named_columns(read):
+    names = "skip", "target", "source"
+    assert read("1\tb\ta\n2\t\tc\n3\td\n", columns=names) == [("a", "b"), ("c", ""), ("", "d")]
+    with pytest.raises(InputError, match="line 2: more than the 3 columns"):
+        read("1\tb\ta\t\n2\tb\ta\tx\n", columns=names)
+
+
+def test_an_empty_column_is_not_passed_over_in_silence(read, caplog):
+    covered = "walk\t\tV;PST\nrun\t\tV;PRS\n"
+    with pytest.raises(InputError, match="column 2 is empty.*--columns source,skip,target"):
+        read(covered)
+    assert read(covered, columns=("source", "skip", "target")) == read(f"source\t\ttarget\n{covered}")
+    assert read("\ta\tb\n") == [("a", "b")] and "--columns skip,source,target" in caplog.text
+    assert (
+        len(read("a\tb\nc\td\ne\t\tnote\n")) == 3 and "other columns than the rest (the first is line 3)" in caplog.text
+    )

@@ -1,9 +1,9 @@
 import asyncio
 import contextlib
+import http.client
 import json
-import os
 import re
-import shutil
+import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,33 +14,16 @@ import torch
 import s2s
 from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
+from s2s.data.vocab import EOS
 from s2s.errors import InputError
 from s2s.inference.loading import load_ensemble
 from s2s.inference.results import Request
 from s2s.inference.translation import TranslationPipeline
 from s2s.serving.batcher import Batcher
-from tests.helpers import ROOT, finish, run, start, toy_pairs
+from tests.helpers import ROOT, run, save_model, tiny_model, toy_pairs, wait_for
+from tests.serving.server import serving
 
-httpx = pytest.importorskip("httpx", reason="needs httpx")
 pytest.importorskip("fastapi", reason="needs the serve extra")
-
-
-@contextlib.contextmanager
-def serving(model, flags=""):
-    process = start("serve", "-m", model, "--port 0", flags)
-    try:
-        url = next(found[0] for line in process.stderr if (found := re.search(r"http://\S+", line.decode())))
-        with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
-            yield client
-    finally:
-        process.terminate()
-        assert "Traceback" not in finish(process).err
-
-
-@pytest.fixture(scope="module")
-def server(learnt):
-    with serving(learnt, "--max-body-size 20000 --threads 2") as client:
-        yield client
 
 
 def ask(server, **body):
@@ -130,7 +113,7 @@ def test_waiting_requests_share_batches_but_not_a_failure(learnt, monkeypatch, t
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     sizes, translate = [], TranslationPipeline.translate
 
-    def watched(self, requests, numbers):
+    def watched(self, requests, numbers, poll):
         sizes.append(len(requests))
         assert threading.current_thread() is not threading.main_thread()
         if any(request.text == "bad" for request in requests):
@@ -139,7 +122,7 @@ def test_waiting_requests_share_batches_but_not_a_failure(learnt, monkeypatch, t
 
     async def scenario(texts):
         batcher = Batcher(load_ensemble([learnt], (), DeviceConfig()), 10)
-        jobs = [batcher.translate([Request(text)], SearchConfig.build({}), False) for text in texts]
+        jobs = [batcher.submit([Request(text)], SearchConfig.build({}), False) for text in texts]
         answers = asyncio.gather(*jobs, return_exceptions=True)
         worker = asyncio.create_task(batcher.run())
         try:
@@ -152,53 +135,81 @@ def test_waiting_requests_share_batches_but_not_a_failure(learnt, monkeypatch, t
     assert asyncio.run(scenario(["one two", "bad"])) == ["eins zwei", "bad"]
 
 
-def test_a_port_in_use(learnt):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        run("serve", "-m", learnt, f"--port {taken.getsockname()[1]}").refused("--port")
+def test_unknown_tokens_and_line_breaks(server):
+    clean, odd = ask(server, text=["one two", "One eleven"])
+    assert (clean.unknown_tokens, clean.warnings) == ([], [])
+    assert odd.unknown_tokens == ["eleven"] and odd.source_tokens[0] == "one" and len(odd.warnings) == 2
+    assert "line break" in server.post("/translate", json={"text": "one\ntwo"}).json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"top_p": 2},
+        {"nbest_size": 6},
+        {"softmax_temperature": 0},
+        {"length_penalty_alpha": 11},
+        {"seed": 2**63},
+        {"strip_unknown_words": True, "replace_unknown": True},
+        {"constraints": ["a"] * 101},
+        {"constraints": ["a" * 2001]},
+        {"avoid": ["a" * 2001]},
+    ],
+    ids=lambda fields: next(iter(fields)),
+)
+def test_errors_name_the_json_field(server, fields):
+    response = server.post("/translate", json={"text": "one", **fields})
+    assert response.status_code == 422 and response.json()["detail"].startswith(next(iter(fields)))
+    assert "--" not in response.json()["detail"]
+
+
+def test_the_description_has_every_range(server):
+    description = server.get("/openapi.json").json()
+    body = description["paths"]["/translate"]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    for schema in (body, *description["components"]["schemas"].values()):
+        assert all("description" in field for field in schema["properties"].values())
+    kinds = {name: field["anyOf"][0] for name, field in body["properties"].items() if "anyOf" in field}
+    for kind in (kind for kind in kinds.values() if kind["type"] in ("integer", "number")):
+        assert "maximum" in kind and {"minimum", "exclusiveMinimum"} & kind.keys()
+    assert (kinds["top_p"]["maximum"], kinds["beam_size"]["maximum"], kinds["nbest_size"]["maximum"]) == (1, 32, 32)
 
 
 @pytest.fixture
-def browser(tmp_path):
-    webdriver = pytest.importorskip("selenium.webdriver", reason="needs selenium")
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    quiet = "gpu quic background-networking component-update sync dev-shm-usage"
-    for argument in ("--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet.split())):
-        options.add_argument(argument)
-    options.add_argument(f"--user-data-dir={tmp_path}")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
+def endless(tmp_path):
+    """A server whose outputs end only under a high temperature, so a request can last as long as a test needs."""
+    model = tiny_model()
+    model.network.output.bias.data[EOS] = -1000
+    with serving(save_model(model, tmp_path / "m"), "--max-output-length 1000000 --threads 2") as client:
+        yield client
 
 
-def test_the_page_in_a_browser(server, browser):
-    from selenium.webdriver.support.ui import WebDriverWait
+def occupy(server):
+    """Returns the connection of a heavy request that is being translated."""
+    connection = http.client.HTTPConnection("127.0.0.1", server.base_url.port)
+    body = {"text": ["a b c d e f g"] * 100, "beam_size": 32, "top_p": 0.9}
+    connection.request("POST", "/translate", json.dumps(body))
+    wait_for(lambda: server.get("/health").json()["working"] == 1)
+    return connection
 
-    def texts(selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map((element) => element.textContent)"
-        return browser.execute_script(script, selector)
 
-    def submit(text, done):
-        box = browser.find_element("id", "source")
-        browser.execute_script("arguments[0].value = arguments[1]", box, text)
-        box.send_keys("\n")
-        WebDriverWait(browser, 60).until(lambda _: done())
+def test_a_heavy_request_holds_up_no_light_one_and_is_dropped_when_its_client_leaves(endless):
+    connection = occupy(endless)
+    assert ask(endless, text="a", softmax_temperature=1e6, sample=0, beam_size=1, seed=1)[0].finished
+    assert endless.get("/health").json()["working"] == 1
+    connection.close()
+    wait_for(lambda: endless.get("/health").json()["working"] == 0)
 
-    browser.get(str(server.base_url))
-    submit("five one six", lambda: browser.find_element("id", "translation").text == "fünf eins sechs")
-    assert len(texts("#alternatives li")) == 5 and len(texts("#attention td")) == 16
-    assert texts("th[scope=row]") == ["fünf", "eins", "sechs", "</s>"]
 
-    markup = "<img/src=x/onerror=document.title=1> <b>two</b> &amp;"
-    submit(markup, lambda: texts("th[scope=col]") == [*markup.split(), "</s>"])
-    assert browser.title == "s2s" and not texts("img, b")
-    assert not browser.get_log("browser")  # nothing was blocked or failed to load
-    loaded = browser.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
-    assert all(url.startswith(str(server.base_url)) for url in loaded)
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_it_shuts_down_beside_endless_work_and_a_half_sent_body(endless, number):
+    with socket.create_connection(("127.0.0.1", endless.base_url.port)) as half:
+        half.sendall(b"POST /translate HTTP/1.1\r\nHost: x\r\nContent-Length: 100\r\n\r\n{")
+        with contextlib.closing(occupy(endless)) as connection:
+            endless.process.send_signal(number)
+            assert connection.getresponse().status == 503
+            assert endless.process.wait(120) in (-number, 128 + number)
 
-    submit("a" * 3000, lambda: "limit" in browser.find_element("id", "error").text)
-    assert not browser.find_element("id", "result").is_displayed()
+
+def test_a_port_in_use(learnt):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        run("serve", "-m", learnt, f"--port {taken.getsockname()[1]}").refused("--port")

@@ -220,7 +220,7 @@ def test_a_folder_whose_states_are_all_damaged_or_gone_is_never_overwritten(toy,
     train(toy, copy, BUSY).refused("damaged", "--params")
     shutil.rmtree(copy / "training_state")
     before = snapshot(copy)
-    train(toy, copy, BUSY).refused("--overwrite-output")
+    assert "--overwrite-output" not in train(toy, copy, BUSY).refused("--params").err
     assert snapshot(copy) == before
 
 

@@ -79,9 +79,17 @@ def _compile(target: str, path: Path) -> None:
         built = Path(folder) / path.name
         command = [*compiler, *FLAGS.split(), *target.split(), f"-I{SOURCES}", "-xc", "-", "-o", str(built), "-lm"]
         subprocess.run(command, input=unit.encode(), capture_output=True, check=True, timeout=300)
-        with built.open("rb") as file:
+        with built.open("r+b") as file:
+            file.write(hashlib.sha256(file.read()).digest())  # the loader ignores what follows the library
+            file.flush()
             os.fsync(file.fileno())
         built.replace(path)
+
+
+def _is_whole(path: Path) -> bool:
+    """Loading a library that was cut short would end the process with a bus error."""
+    content = path.read_bytes()
+    return hashlib.sha256(content[:-32]).digest() == content[-32:]
 
 
 def _load(target: str) -> Library:
@@ -92,7 +100,8 @@ def _load(target: str) -> Library:
     with contextlib.suppress(OSError, RuntimeError):  # no home, a read-only one, or one that may not hold programs
         cached = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "s2s" / name
         with contextlib.suppress(OSError):
-            return Library(cached)
+            if _is_whole(cached):
+                return Library(cached)
         cached.parent.mkdir(parents=True, exist_ok=True)
         _compile(target, cached)
         return Library(cached)

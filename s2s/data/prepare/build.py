@@ -9,21 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from s2s.config.data import CorpusConfig, TextConfig, VocabConfig
+from s2s.config.data import CorpusConfig, TextConfig, VocabConfig, names_of
 from s2s.config.options import require, spell
 from s2s.data.arrays import GrowingArray
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
 from s2s.data.prepare.cleaning import CleanText
-from s2s.data.prepare.misalignment import warn_of_misalignment
 from s2s.data.prepare.numbering import ChunkNumberer, TokenCounts
 from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
 from s2s.data.spool import spool_file
 from s2s.data.tokenizers import SUBWORD_KINDS, Tokenizer, learn_subwords, plain_tokenizer
 from s2s.data.vocab import Vocabulary
-
-__all__ = ["TrainingData", "build_training_data", "log_corpus", "warn_of_misalignment"]
 
 logger = logging.getLogger("s2s.data")
 
@@ -116,7 +113,7 @@ def _tokenize(
     cleaned: CleanText, job: ChunkNumberer, pool: ProcessPool, config: CorpusConfig, sides: Sequence[_GrowingSide]
 ) -> tuple[list[TokenCounts], dict[str, int]]:
     """Fill the sides. Returns the census of source, target and each factor, and what was dropped."""
-    streams = [TokenCounts() for _ in range(2 + len(config.source_factors))]
+    streams = [TokenCounts() for _ in range(2 + config.factor_count)]
     dropped, progress_log = {"empty": cleaned.blank, "too long": 0}, ProgressLog("Tokenized", cleaned.pairs)
     for count, part in zip(cleaned.counts, pool.map(job, cleaned), strict=True):
         source, target, *factors = (c.add(part.process, s) for c, s in zip(streams, part.streams, strict=True))
@@ -127,7 +124,7 @@ def _tokenize(
         progress_log.add(count)
     require(
         sides[0].ids.count,
-        f"no pair of {config.files().name} is left: {dropped['empty']} have an empty side and "
+        f"no pair of {names_of(config.files())} is left: {dropped['empty']} have an empty side and "
         f"{dropped['too long']} are longer than --max-seq-len {spell(config.max_seq_len)}",
         "raise --max-seq-len",
     )
@@ -152,21 +149,20 @@ def build_training_data(
     same options and codec, and is returned if the text turns out to be the same too.
     """
     require(
-        codec is None or codec.factor_count == len(config.source_factors),
+        codec is None or codec.factor_count == config.factor_count,
         f"the model has {codec and codec.factor_count} source factors",
         "give --source-factors a file for each",
     )
     with contextlib.ExitStack() as files:
         with spool_file(scratch) as file, contextlib.closing(ProcessPool(processes)) as pool:
             cleaned = CleanText(file, config.files(), text, pool)
-            require(cleaned.usable, f"no pair of {config.files().name} has text on both sides", "check the files")
             if earlier and earlier.digests == cleaned.digests:
                 return earlier
             if codec:
                 tokenizers = [codec.source_tokenizer, codec.target_tokenizer]
             else:
                 tokenizers = _tokenizers(text, vocab, cleaned, seed, shared)
-            sides = [_GrowingSide(files, scratch, count) for count in (1 + len(config.source_factors), 1)]
+            sides = [_GrowingSide(files, scratch, count) for count in (1 + config.factor_count, 1)]
             job = ChunkNumberer(text.tokenizer, tokenizers, config.max_seq_len)
             streams, dropped = _tokenize(cleaned, job, pool, config, sides)
         if codec is None:
@@ -191,6 +187,7 @@ def log_corpus(data: TrainingData, validation: Corpus | None = None) -> None:
         rates = part.source.unknown_rate(), part.target.unknown_rate()
         logger.info("Unknown tokens in %s data: %.2f%% source, %.2f%% target", name, *(100 * rate for rate in rates))
         if max(rates) > HIGH_UNKNOWN_RATE:
-            logger.warning(
-                "Many %s tokens are unknown; check that the vocabulary fits this text, or use --tokenizer bpe", name
-            )
+            sides = zip(rates, codec.config.tokenizer, strict=True)
+            by_words = any(rate > HIGH_UNKNOWN_RATE and kind == "word" for rate, kind in sides)
+            other_cure = ", or use --tokenizer bpe" if by_words else ""
+            logger.warning("Many %s tokens are unknown; check that the vocabulary fits this text%s", name, other_cure)

@@ -9,7 +9,7 @@ import stat
 import time
 from pathlib import Path
 
-from s2s.config.data import CorpusConfig, ParallelFiles
+from s2s.config.data import CorpusConfig
 from s2s.data.codec import Codec
 from s2s.data.prepare.build import TrainingData
 from s2s.data.prepare.folder import MANIFEST, Prepared, load_prepared, save_prepared
@@ -23,10 +23,10 @@ SETTLED = 2.0  # seconds; a file changed more recently could change again within
 _STAMP = "stamp"
 
 
-def _marks(files: ParallelFiles) -> list | None:
+def _marks(config: CorpusConfig) -> list | None:
     """What any change to the files, or to the way they are read, would alter. None if there is no such thing."""
-    marks: list = [files.encoding, files.quoting, files.header]
-    for path in filter(None, (files.pairs, files.source, files.target, *files.factors)):
+    marks: list = [config.read.values(), config.table.values(), len(config.pairs), len(config.source)]
+    for path in (path for files in config.files() for path in files.paths):
         try:
             info = os.stat(path)
         except OSError:  # reading reports it
@@ -42,7 +42,9 @@ class Cache:
     """Make it before the text is read, so that a change during the reading counts as one."""
 
     def __init__(self, folder: Path, config: CorpusConfig) -> None:
-        self.folder, self.max_seq_len, self.marks = folder, config.max_seq_len, _marks(config.files())
+        self.folder = folder
+        self.max_seq_len = config.max_seq_len
+        self.marks = _marks(config)
         self.found: TrainingData | None = None
 
     def open(self, codec: Codec) -> TrainingData | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, NamedTuple
@@ -9,6 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from s2s.config.data import ParallelFiles, TextConfig
+from s2s.config.options import require
 from s2s.data.parallel import check_factors, read_together
 from s2s.data.prepare.misalignment import MisalignmentWatch
 from s2s.data.prepare.process_pool import ProcessPool
@@ -16,6 +18,8 @@ from s2s.data.prepare.progress import ProgressLog
 from s2s.data.text import SOURCE, TARGET, normalize
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
+
+logger = logging.getLogger("s2s.data")
 
 CHUNK_CHARS = 1 << 20
 _STEP = 64  # rows between looks at a chunk's size
@@ -59,13 +63,12 @@ def _in_columns(rows: Iterator[tuple[str, ...]]) -> Iterator[tuple[int, list[str
 
 def _read(files: ParallelFiles) -> Iterator[_Raw]:
     if not files.pairs:
-        assert files.source and files.target
         line = 1
-        for count, columns in _in_columns(read_together([files.source, files.target, *files.factors], files.encoding)):
+        for count, columns in _in_columns(read_together(files)):
             yield _Raw(np.arange(line, line + count), columns)
             line += count
         return
-    rows = read_tsv(files.pairs, files.encoding, files.quoting, files.header)
+    rows = read_tsv(files.pairs, files.read.encoding, files.table)
     cells = ((str(line), source.replace("\n", " "), target.replace("\n", " ")) for line, source, target in rows)
     for _, (lines, *columns) in _in_columns(cells):
         yield _Raw(np.array(lines.split(), np.int64), columns)
@@ -85,7 +88,7 @@ class _Cleaner:
         columns = []
         for index, column in enumerate(raw.columns):
             form = forms[TARGET if index == TARGET else SOURCE]
-            cased = column.lower() if self.text.lowercase and index <= TARGET else column
+            cased = column.lower() if index <= TARGET and self.text.lowercases(index) else column
             columns.append([normalize(line, form) for line in cased.split("\n")])
         if self.factor_files:
             self._check_factors(raw.lines, columns[SOURCE], columns[2:])
@@ -109,27 +112,37 @@ class _Cleaner:
 class CleanText:
     """The pairs that are not blank on both sides, in `file`. Iterating gives their chunks."""
 
-    def __init__(self, file: IO[bytes], files: ParallelFiles, text: TextConfig, pool: ProcessPool) -> None:
+    def __init__(self, file: IO[bytes], texts: Sequence[ParallelFiles], text: TextConfig, pool: ProcessPool) -> None:
         self.file = file
         self.pairs = self.blank = self.usable = 0
         self.counts: list[int] = []  # each chunk's pairs
         self.sizes: list[list[int]] = []  # and its columns' bytes
-        hashes = {name: hashlib.sha256() for name in ("source", "target", "factors")}
-        misalignment, progress_log = MisalignmentWatch(files.name), ProgressLog("Read")
+        self.hashes = {name: hashlib.sha256() for name in ("source", "target", "factors")}
+        self.progress_log = ProgressLog("Read")
+        for files in texts:
+            before = self.usable
+            self._add(files, text, pool)
+            require(self.usable > before, f"no pair of {files.name} has text on both sides", "check the files")
+            if len(texts) > 1:
+                logger.info("%s: %d pairs", files.name, self.usable - before)
+        self.digests = {name: digest.hexdigest() for name, digest in self.hashes.items()}
+
+    def _add(self, files: ParallelFiles, text: TextConfig, pool: ProcessPool) -> None:
+        misalignment = MisalignmentWatch(files.name)
         for part in pool.map(_Cleaner(text, files.factors), _read(files)):
-            for digest, content in zip(hashes.values(), (*part.chunk[:2], part.factors), strict=True):
+            for digest, content in zip(self.hashes.values(), (*part.chunk[:2], part.factors), strict=True):
                 digest.update(content)
             for column in part.chunk:
-                file.write(column)
+                self.file.write(column)
             self.counts.append(len(part.lines))
             self.sizes.append(list(map(len, part.chunk)))
             self.pairs += len(part.lines)
             self.blank += part.blank
             self.usable += int(np.count_nonzero(part.lengths.all(0)))
-            misalignment.add(part.lines, part.lengths)
-            progress_log.add(len(part.lines))
+            if not files.pairs:  # a row's cells cannot slip
+                misalignment.add(part.lines, part.lengths)
+            self.progress_log.add(len(part.lines))
         misalignment.check()
-        self.digests = {name: digest.hexdigest() for name, digest in hashes.items()}
 
     def __iter__(self) -> Iterator[Chunk]:
         self.file.seek(0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from s2s.data.vocab import PAD
+from s2s.data.vocab import BOS, PAD
 
 
 @dataclass
@@ -16,13 +16,12 @@ class Beam:
     nll: np.ndarray  # (B, W): minus the log-probability
     costs: np.ndarray  # (B, W): what they compete by, which for a live one is its nll
     done: np.ndarray  # (B, W): finished or empty
-    tokens: np.ndarray  # (B, W, steps): PAD after the end
-    slots: np.ndarray  # (B, W, steps): the slot in which each token was predicted
+    tokens: np.ndarray  # (B, W): the last of each, which is PAD after the end
 
     @classmethod
     def start(cls, count: int) -> "Beam":
-        zeros, history = np.zeros((count, 1), np.float32), np.zeros((count, 1, 0), np.int64)
-        return cls(np.arange(count), zeros, zeros, np.zeros((count, 1), bool), history, history)
+        zeros = np.zeros((count, 1), np.float32)
+        return cls(np.arange(count), zeros, zeros, np.zeros((count, 1), bool), np.full((count, 1), BOS))
 
     def select(self, keep: np.ndarray) -> "Beam":
         return Beam(*(part[keep] for part in vars(self).values()))

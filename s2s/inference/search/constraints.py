@@ -10,12 +10,15 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from s2s.config.kinds import shown
 from s2s.data.codec import Codec
 from s2s.data.tokenizers import SPACE, CharTokenizer
 from s2s.data.vocab import SPECIALS, UNK
 
 Symbols = tuple[str, ...]
+MAX_OFFERED = 10  # constraints that a hypothesis is offered to start at one step; more would take quadratic time
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
@@ -84,10 +87,17 @@ class Phrases:
     """The rules for one line."""
 
     def __init__(self, spelling: Spelling, constraints: Sequence[str], avoided: Sequence[Trie]) -> None:
-        self.spelling, self.tries = spelling, avoided
+        self.spelling = spelling
+        self.tries = avoided
         spelt = {spelling.of_phrase(phrase): phrase for phrase in constraints}
         self.required = [symbols for symbols in spelt if symbols]
         self.usual_tokens = [spelling.codec.target_tokens(spelt[symbols]) for symbols in self.required]
+        self.steps_needed = sum(len(symbols) + 1 for symbols in self.required)  # at most, to write them all
+        self.first_tokens = np.array(spelling.vocab.encode(tokens[0] for tokens in self.usual_tokens), int)
+        self.by_first_symbol: dict[str, list[int]] = {}
+        for k, symbols in enumerate(self.required):
+            self.by_first_symbol.setdefault(symbols[0], []).append(k)
+        self._weights: dict[frozenset[int], int] = {}
         self._moves: dict[tuple[MatchState, int], MatchState | None] = {}
         for symbols, tokens in zip(self.required, self.usual_tokens, strict=True):
             phrase = shown(spelt[symbols])
@@ -100,17 +110,13 @@ class Phrases:
             if state is None or self.ends_avoided(state):
                 raise ImpossiblePhrase(f"the constraint {phrase} holds an avoided phrase")
 
-    @property
-    def steps_needed(self) -> int:
-        """At most, to write every constraint."""
-        return sum(len(symbols) + 1 for symbols in self.required)
-
     def ends_avoided(self, state: MatchState) -> bool:
         return any(node in self.tries[trie].ends for trie, node in state.avoiding)
 
     def met(self, state: MatchState) -> frozenset[int]:
         """The constraints that hold if the output ends here."""
-        return state.met | {k for k, count in state.begun if count == len(self.required[k])}
+        just_met = [k for k, count in state.begun if count == len(self.required[k])]
+        return state.met.union(just_met) if just_met else state.met
 
     def satisfied(self, state: MatchState) -> bool:
         return len(self.met(state)) == len(self.required) and not self.ends_avoided(state)
@@ -126,7 +132,7 @@ class Phrases:
             met = self.met(state) if boundary else state.met
             nodes = [*state.avoiding, *((trie, 0) for trie in range(len(self.tries)) if boundary)]
             avoiding = {(t, self.tries[t].edges[n, symbol]) for t, n in nodes if (n, symbol) in self.tries[t].edges}
-            counts = [*state.begun, *((k, 0) for k in range(len(self.required)) if boundary)]
+            counts = [*state.begun, *((k, 0) for k in self.by_first_symbol.get(symbol, ()) if boundary)]
             begun = {(k, n + 1) for k, n in counts if k not in met and self.required[k][n : n + 1] == (symbol,)}
             state = MatchState(symbol, frozenset(avoiding), frozenset(begun), met)
             if not self.spelling.joins(symbol) and self.ends_avoided(state):
@@ -146,8 +152,11 @@ class Phrases:
     def progress(self, state: MatchState) -> int:
         """Rises with each step of the shortest way to meeting every constraint."""
         met = self.met(state)
-        furthest = max((self._stage(state, k) for k in range(len(self.required)) if k not in met), default=0)
-        return sum(len(self.required[k]) + 2 for k in met) + furthest
+        if met not in self._weights:
+            self._weights[met] = sum(len(self.required[k]) + 2 for k in met)
+        stages = [count + 1 for k, count in state.begun if k not in met]
+        may_begin = len(met) < len(self.required) and not self.spelling.joins(state.last)
+        return self._weights[met] + max(stages, default=int(may_begin))
 
     def _next_tokens(self, state: MatchState, k: int) -> Iterator[int]:
         """Ways to go on with constraint k, the most natural first: as the tokenizer would cut it."""
@@ -162,10 +171,16 @@ class Phrases:
         yield from spelling.longest_token(rest)
         yield from spelling.vocab.encode(tokens[:1] + [SPACE] * spelling.has_words)
 
-    def useful_tokens(self, state: MatchState) -> set[int]:
-        """For each constraint that is not met yet, a token that starts or continues it."""
-        met, found = self.met(state), set[int]()
-        for k in (k for k in range(len(self.required)) if k not in met):
+    def _offered(self, state: MatchState, logprobs: np.ndarray) -> set[int]:
+        """The unmet constraints that have begun, and those whose first tokens are the likeliest."""
+        met = self.met(state)
+        unmet = (k for k in np.argsort(-logprobs[self.first_tokens], kind="stable").tolist() if k not in met)
+        return {*itertools.islice(unmet, MAX_OFFERED), *(k for k, _ in state.begun if k not in met)}
+
+    def useful_tokens(self, state: MatchState, logprobs: np.ndarray) -> set[int]:
+        """For each constraint that is offered, a token that starts or continues it."""
+        found = set[int]()
+        for k in self._offered(state, logprobs):
             allowed = (token for token in self._next_tokens(state, k) if self.after(state, token))
             found.update(itertools.islice(allowed, 1))
         return found

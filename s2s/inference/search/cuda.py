@@ -16,7 +16,7 @@ from s2s.config.search import SearchConfig
 from s2s.config.support import Support
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search.cuda_beam import MARKERS, CudaBeam, Settings
-from s2s.inference.search.task import OUTSIDE_SEARCH, SearchResult, Task, traced_back
+from s2s.inference.search.task import OUTSIDE_SEARCH, Poll, SearchResult, Task, carry_on, traced_back
 from s2s.model.padding import pad_sources, round_up, source_positions
 from s2s.model.support import CUDA_GRAPHS
 
@@ -72,14 +72,16 @@ class CudaSearch:
         first = config.beam_search_stop == "first"
         self.settings = Settings(config.beam_size, config.beam_prune, first, config.cost, with_attention)
 
-    def run(self) -> list[list[SearchResult]]:
+    def run(self, poll: Poll = carry_on) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
         with self.cache.lock, torch.inference_mode():
-            costs, nll, choices, attention = self._search()
+            costs, nll, choices, attention = self._search(poll)
         found, with_eos = [], self.ensemble.lengths[0].source_with_eos
         for k, task in enumerate(self.tasks):
-            weights = None if attention is None else attention[:, k, :, : len(task.source.tokens) + with_eos]
-            found.append(traced_back(costs[k], nll[k], choices[:, :, k], self.config.nbest_size, weights))
+            weights = None if attention is None else list(attention[:, k, :, : len(task.source.tokens) + with_eos])
+            found.append(
+                traced_back(costs[k], nll[k], choices[:, :, k].tolist(), task.limit, self.config.nbest_size, weights)
+            )
         return found
 
     def _pinned_batch(self, padded: bool) -> PinnedBatch:
@@ -98,7 +100,7 @@ class CudaSearch:
             tensors += pad_sources(ids, lengths, positions, rows)
         return PinnedBatch(tensors, ensemble.device)
 
-    def _search(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    def _search(self, poll: Poll) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
         """The last costs and nll (B, K), and each step's choice (T, 2, B, K) and attention (T, B, K, S)."""
         graphs, settings = self.cache.graphs, self.settings
         if len(graphs.graphs) + 2 > graphs.most:  # a server's requests change over time
@@ -109,6 +111,7 @@ class CudaSearch:
         changing, choices = beam.changing(), []
         attention: list[Tensor] = []
         for step in range(1, max(task.limit for task in self.tasks) + 1):
+            poll()
             graphs.run(beam, beam.step, changed=changing)
             choices.append(beam.choice.clone())
             if settings.with_attention:

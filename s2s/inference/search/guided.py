@@ -38,6 +38,20 @@ def _descending(values: np.ndarray) -> Iterator[int]:
     yield from (k for k in np.argsort(-values, kind="stable").tolist() if k not in seen and values[k] > -math.inf)
 
 
+def _likeliest(logprobs: np.ndarray, top_k: int | None, top_p: float | None) -> np.ndarray:
+    """The `top_k` likeliest tokens, cut down to the fewest that hold `top_p` of their probability.
+
+    Sorting the values alone is many times faster than sorting their indices.
+    """
+    ranked = np.sort(logprobs)[::-1][: top_k or None]
+    if top_p:
+        mass = np.cumsum(np.exp(ranked - ranked[0]))
+        ranked = ranked[: np.searchsorted(mass, top_p * mass[-1]) + 1]
+    above = np.flatnonzero(logprobs > ranked[-1])
+    tied = np.flatnonzero(logprobs == ranked[-1])
+    return np.concatenate([above, tied[: len(ranked) - len(above)]])
+
+
 class Guide:
     def __init__(self, config: SearchConfig, rules: Rules) -> None:
         self.config, self.phrases = config, rules.phrases
@@ -80,7 +94,7 @@ class Guide:
         return _Offer(parent.cost - values[token], parent.parent, token, state, forced)
 
     def _forced(self, parent: _Offer, values: np.ndarray) -> list[_Offer]:
-        tokens = sorted(self.phrases.useful_tokens(parent.state)) if self.owes else []
+        tokens = sorted(self.phrases.useful_tokens(parent.state, values)) if self.owes else []
         return [offer for token in tokens if (offer := self._extend(parent, values, token, forced=True))]
 
     def _furthest(self, offers: Sequence[_Offer]) -> _Offer:
@@ -91,14 +105,16 @@ class Guide:
         if self.rng is None:
             return values
         noisy = values + self.rng.gumbel(size=len(values))
-        if self.config.sample or self.config.top_p:
-            open_values = np.where((np.arange(len(values)) == EOS) & (self.step == 1), -np.inf, values)
-            order = np.argsort(-open_values, kind="stable")
-            mass = np.cumsum(np.exp(open_values[order[: self.config.sample or None]] - open_values[order[0]]))
-            count = int(np.searchsorted(mass, self.config.top_p * mass[-1])) + 1 if self.config.top_p else len(mass)
-            # The others come after these, likeliest first, in case a phrase rules all of these out.
-            noisy[order[count:]] = open_values[order[count:]].astype(np.float64) + noisy[order[:count]].min() - 1
-        return noisy
+        if not (self.config.sample or self.config.top_p):
+            return noisy
+        if self.step == 1:
+            values = values.copy()
+            values[EOS] = -np.inf
+        drawn = _likeliest(values, self.config.sample, self.config.top_p)
+        # The others come after these, likeliest first, in case a phrase rules all of these out.
+        preference = values.astype(np.float64) + (noisy[drawn].min(initial=np.inf) - 1)
+        preference[drawn] = noisy[drawn]
+        return preference
 
     def _continue(self, parent: _Offer, values: np.ndarray) -> _Offer | None:
         """A chain has no rivals: it runs free, and writes what it still owes when it wants or has to end."""

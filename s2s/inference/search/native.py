@@ -14,7 +14,7 @@ from s2s.config.support import Support
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search.penalties import length_penalty
-from s2s.inference.search.task import OUTSIDE_SEARCH, SearchResult, Task, shortlists_of, traced_back
+from s2s.inference.search.task import OUTSIDE_SEARCH, Poll, SearchResult, Task, carry_on, shortlists_of, traced_back
 
 SUPPORT = Support(
     SearchConfig,
@@ -92,9 +92,10 @@ class NativeSearch:
         return self._new_pool(_SMALL, self.ensemble.blank_tokens)
 
     @torch.inference_mode()
-    def run(self, tasks: Sequence[Task]) -> list[list[SearchResult]]:
+    def run(self, tasks: Sequence[Task], poll: Poll = carry_on) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
-        ensemble, limits = self.ensemble, np.array([task.limit for task in tasks])
+        ensemble = self.ensemble
+        limits = np.array([task.limit for task in tasks])
         sources = self.network.sources(ensemble.backend, *ensemble.padded([task.source for task in tasks], 0))
         lists, blank_columns = shortlists_of(ensemble, tasks)
         room = _Room(len(tasks), sources.keys.shape[1], int(limits.max()), 0 if lists is None else lists.shape[1])
@@ -103,8 +104,11 @@ class NativeSearch:
         pool.begin(sources, limits, np.array([task.expected_length for task in tasks]), lists)
         del sources
         while pool.run(_STEPS_AT_ONCE):
-            pass
-        found = [traced_back(*pool.result(k), self.config.nbest_size) for k in range(len(tasks))]
+            poll()
+        found = []
+        for slot, task in enumerate(tasks):
+            costs, nll, choices = pool.result(slot)
+            found.append(traced_back(costs, nll, choices.tolist(), task.limit, self.config.nbest_size))
         if is_small:
             self.idle.append(pool)
         return found

@@ -1,4 +1,4 @@
-"""Sockeye's rules for a hypothesis's score and for the longest output."""
+"""A hypothesis's score and the longest output. They are Sockeye's for its models."""
 
 import math
 from typing import Any
@@ -15,12 +15,22 @@ def rounded_length(tokens: int, longest: int, lengths: LengthConfig, config: Cos
     return min(cap, -(-length // config.bucket_width) * config.bucket_width) if config.bucket_width else cap
 
 
-def step_limit(rounded: int, members: list[LengthConfig], config: SearchConfig) -> int:
+def _steps_seen(tokens: int, lengths: LengthConfig) -> int:
+    """Enough for every training pair with a source this long. The cap keeps one odd pair from slowing all searches."""
+    steps = math.ceil(lengths.length_ratio_max * (tokens + lengths.source_with_eos))
+    return min(steps, 2 * lengths.longest_target)
+
+
+def step_limit(tokens: int, rounded: int, members: list[LengthConfig], config: SearchConfig) -> int:
     if config.max_output_length:
         return config.max_output_length
     stds = config.max_output_length_num_stds
-    mean, std = max(m.length_ratio_mean for m in members), max(m.length_ratio_std for m in members)
-    return math.ceil((2 if stds < 0 else mean + stds * std) * rounded) + 1
+    mean = max(member.length_ratio_mean for member in members)
+    deviation = max(member.length_ratio_std for member in members)
+    steps = math.ceil((2 if stds < 0 else mean + stds * deviation) * rounded)
+    if stds >= SearchConfig.max_output_length_num_stds:  # fewer than the default ask for a tighter limit
+        steps = max(steps, *(_steps_seen(tokens, member) for member in members))
+    return steps + 1
 
 
 def expected_length(rounded: int, members: list[LengthConfig], config: CostConfig) -> float:

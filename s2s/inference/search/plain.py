@@ -13,29 +13,35 @@ from s2s.inference.search.beam import Beam, Choice, choose_cheapest
 from s2s.inference.search.guided import Guide
 from s2s.inference.search.penalties import final_cost
 from s2s.inference.search.stepper import Stepper
-from s2s.inference.search.task import SearchResult, Task, shortlists_of
+from s2s.inference.search.task import Poll, SearchResult, Task, carry_on, shortlists_of, traced_back
 
 
 class PlainSearch:
     def __init__(self, ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig, with_attention: bool) -> None:
-        self.ensemble, self.tasks, self.config, self.with_attention = ensemble, tasks, config, with_attention
+        self.ensemble = ensemble
+        self.tasks = tasks
+        self.config = config
+        self.with_attention = with_attention
         self.limits = np.array([task.limit for task in tasks])
         self.expected = np.array([task.expected_length for task in tasks], np.float32)
         self.guides = [Guide(config, task.rules) if task.rules else None for task in tasks]
-        self.attention: list[tuple[np.ndarray, np.ndarray]] = []  # by step: sentences (B,), weights (B, W, S)
+        # For each task, by step: the tokens and their parents, and the attention (W, S).
+        self.choices: list[list[tuple[list[int], list[int]]]] = [[] for _ in tasks]
+        self.attention: list[list[np.ndarray]] = [[] for _ in tasks]
         self.lists, self.blank_columns = shortlists_of(ensemble, tasks)
 
-    def run(self) -> list[list[SearchResult]]:
+    def run(self, poll: Poll = carry_on) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
         stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config.cost, self.lists)
-        beam, last = Beam.start(len(self.tasks)), np.full(len(self.tasks), BOS)
+        beam = Beam.start(len(self.tasks))
         results: list[list[SearchResult]] = [[] for _ in self.tasks]
         for step in range(1, self.limits.max() + 1):
-            logprobs, attention = stepper.step(last, np.flatnonzero(~beam.done), beam.owners(), self.with_attention)
-            if attention is not None:
-                self.attention.append((beam.sentences, attention.reshape(*beam.done.shape, -1)))
+            poll()
+            live = np.flatnonzero(~beam.done)
+            logprobs, attention = stepper.step(beam.tokens.ravel(), live, beam.owners(), self.with_attention)
             self._forbid(beam, logprobs, step)
             choice = self._choose(beam, logprobs, step)
+            self._record(beam, choice, attention)
             rows = choice.parents + beam.done.shape[1] * np.arange(len(beam.done))[:, None]
             beam = self._advance(beam, choice, step)
             ended = self._ended(beam, step)
@@ -48,7 +54,6 @@ class PlainSearch:
                 beam, rows = beam.select(kept), rows[kept]
             if kept is not None or self.config.beam_size > 1:
                 stepper.reorder(rows.ravel(), kept)
-            last = beam.tokens[..., -1].ravel()
         return results
 
     def _forbid(self, beam: Beam, logprobs: Tensor, step: int) -> None:
@@ -61,7 +66,7 @@ class PlainSearch:
             if blanks and self.limits.min() == 1:
                 logprobs[np.flatnonzero(self.limits == 1)[:, None], blanks] = -math.inf
         elif step == 2 and blanks:
-            only_space = np.flatnonzero(np.isin(beam.tokens[~beam.done, 0], self.ensemble.blank_tokens))
+            only_space = np.flatnonzero(np.isin(beam.tokens[~beam.done], self.ensemble.blank_tokens))
             logprobs[only_space[:, None], [*blanks, EOS]] = -math.inf
 
     def _choose(self, beam: Beam, logprobs: Tensor, step: int) -> Choice:
@@ -77,10 +82,8 @@ class PlainSearch:
         costs = np.pad(choice.costs, ((0, 0), (0, spare)), constant_values=np.inf)
         values, rows = logprobs.cpu().numpy(), beam.live_rows()
         if self.lists is not None:  # the filling, -1, goes to a spare last column
-            listed, values = (
-                values,
-                np.full((len(values), len(self.ensemble.codec.target_vocab) + 1), -np.inf, np.float32),
-            )
+            listed = values
+            values = np.full((len(listed), len(self.ensemble.codec.target_vocab) + 1), -np.inf, np.float32)
             np.put_along_axis(values, self.lists[beam.owners()], listed, 1)
             values = values[:, :-1]
         for row, sentence in enumerate(beam.sentences):
@@ -104,9 +107,7 @@ class PlainSearch:
         if self.config.beam_prune:
             best = np.where(done, costs, np.inf).min(1, keepdims=True)
             costs = np.where(costs > best + self.config.beam_prune, np.float32(np.inf), costs)
-        tokens = np.concatenate([beam.tokens[parents], choice.tokens[..., None]], -1)
-        slots = np.concatenate([beam.slots[parents], choice.parents[..., None]], -1)
-        return Beam(beam.sentences, nll, costs, done | ~np.isfinite(costs), tokens, slots)
+        return Beam(beam.sentences, nll, costs, done | ~np.isfinite(costs), choice.tokens)
 
     def _ended(self, beam: Beam, step: int) -> np.ndarray:
         ended = beam.done.all(1) | (self.limits[beam.sentences] <= step)
@@ -114,27 +115,24 @@ class PlainSearch:
             ended |= (beam.done & np.isfinite(beam.costs)).any(1)
         return ended
 
+    def _record(self, beam: Beam, choice: Choice, attention: np.ndarray | None) -> None:
+        sentences = beam.sentences.tolist()
+        for sentence, tokens, parents in zip(sentences, choice.tokens.tolist(), choice.parents.tolist(), strict=True):
+            self.choices[sentence].append((tokens, parents))
+        if attention is None:
+            return
+        with_eos = self.ensemble.lengths[0].source_with_eos
+        for sentence, weights in zip(sentences, attention.reshape(*beam.done.shape, -1), strict=True):
+            self.attention[sentence].append(weights[:, : len(self.tasks[sentence].source.tokens) + with_eos])
+
     def _collect(self, beam: Beam, row: int) -> list[SearchResult]:
         sentence = beam.sentences[row]
-        guide = self.guides[sentence]
-        order = np.argsort(beam.costs[row], kind="stable")
-        slots = [k for k in order if np.isfinite(beam.costs[row, k])]
-        if guide:
-            slots = [k for k in slots if guide.may_end(guide.slots[k].state)]
-        found = []
-        for slot in slots[: self.config.nbest_size]:
-            ids = [token for token in beam.tokens[row, slot].tolist() if token != PAD]
-            attention = self._trace(sentence, beam.slots[row, slot, : len(ids)]) if self.with_attention else None
-            finished = ids[-1] == EOS
-            cost, nll = float(beam.costs[row, slot]), float(beam.nll[row, slot])
-            state = guide.slots[slot].state if guide else None
-            found.append(SearchResult(ids[:-1] if finished else ids, cost, nll, finished, attention, state))
-        return found
-
-    def _trace(self, sentence: int, slots: np.ndarray) -> np.ndarray:
-        """The attention along one hypothesis's own path through the beam."""
-        length = len(self.tasks[sentence].source.tokens) + self.ensemble.lengths[0].source_with_eos
-        steps = zip(self.attention, slots, strict=False)
-        return np.stack(
-            [weights[np.searchsorted(active, sentence), slot, :length] for (active, weights), slot in steps]
-        )
+        costs, states = beam.costs[row].copy(), None
+        if guide := self.guides[sentence]:
+            states = [offer.state for offer in guide.slots]
+            for slot, state in enumerate(states):
+                if not guide.may_end(state):
+                    costs[slot] = np.inf
+        attention = self.attention[sentence] if self.with_attention else None
+        limit, count = self.tasks[sentence].limit, self.config.nbest_size
+        return traced_back(costs, beam.nll[row], self.choices[sentence], limit, count, attention, states)

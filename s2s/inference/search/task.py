@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,13 @@ from s2s.inference.ensemble import Ensemble, Source
 from s2s.inference.search.constraints import MatchState
 from s2s.inference.search.guided import Rules
 from s2s.inference.search.shortlists import SPECIAL
+
+Poll = Callable[[], object]  # called now and then during long work, which it can end by raising
+Choices = Sequence[Sequence[Sequence[int]]]  # (T, 2, K): each step's tokens, and the slots that they were predicted in
+
+
+def carry_on() -> None:
+    """The `Poll` of work that nobody will call off."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class SearchResult(NamedTuple):
     finished: bool
     attention: np.ndarray | None  # (steps taken, source positions)
     state: MatchState | None  # under rules, where it ends
+    outdone: bool = False  # the limit cut off a likelier hypothesis
 
 
 def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray | None, list[int]]:
@@ -50,23 +58,40 @@ def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray
 
 
 def traced_back(
-    costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, count: int, attention: np.ndarray | None = None
+    costs: np.ndarray,
+    nll: np.ndarray,
+    choices: Choices,
+    limit: int,
+    count: int,
+    attention: Sequence[np.ndarray] | None = None,
+    states: Sequence[MatchState] | None = None,
 ) -> list[SearchResult]:
-    """A sentence's best hypotheses, from each step's tokens and parents (T, 2, K) and attention (T, K, S)."""
-    best, backwards = (
-        [slot for slot in costs.argsort(kind="stable") if math.isfinite(costs[slot])],
-        choices[::-1].tolist(),
-    )
+    """A sentence's best hypotheses, from its last beam (K,) and each step's choices and attention (K, S)."""
+    filled = [slot for slot in costs.argsort(kind="stable").tolist() if math.isfinite(costs[slot])]
+    cut_off = []
+    if len(choices) >= limit:
+        cut_off = [nll[slot] for slot in filled if choices[limit - 1][0][slot] not in (PAD, EOS)]
     found = []
-    for last in best[:count]:
-        path = [(PAD, last)]
-        for tokens, parents in backwards:
-            path.append((tokens[path[-1][1]], parents[path[-1][1]]))
-        ids, slots = map(list, zip(*(pair for pair in reversed(path) if pair[0] != PAD), strict=True))
-        weights = None if attention is None else attention[np.arange(len(slots)), slots]
+    for last in filled[:count]:
+        ids, slots, slot = [], [], last
+        for tokens, parents in reversed(choices):
+            token, slot = tokens[slot], parents[slot]
+            if token != PAD:  # with which a finished hypothesis is carried on
+                ids.append(token)
+                slots.append(slot)
+        ids.reverse()
+        slots.reverse()
         finished = ids[-1] == EOS
         found.append(
-            SearchResult(ids[: len(ids) - finished], float(costs[last]), float(nll[last]), finished, weights, None)
+            SearchResult(
+                ids=ids[:-1] if finished else ids,
+                cost=float(costs[last]),
+                nll=float(nll[last]),
+                finished=finished,
+                attention=None if attention is None else np.stack([attention[t][k] for t, k in enumerate(slots)]),
+                state=states[last] if states else None,
+                outdone=finished and any(other < nll[last] for other in cut_off),
+            )
         )
     return found
 
@@ -74,6 +99,7 @@ def traced_back(
 # Options of `SearchConfig` that act before or after the search, or reach it only through a task's fields.
 OUTSIDE_SEARCH = (
     "encoding",
+    "allow_tabs",
     "batch_size",
     "max_input_len",
     "fast",

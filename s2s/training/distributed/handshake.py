@@ -53,8 +53,9 @@ def share_progress(team: Team, progress: Progress | None) -> Progress | None:
 
 def require_rereadable(config: TrainConfig) -> None:
     """Every worker reads the text for itself, and a pipe would give each a part of it."""
-    for files in (config.data.corpus.files(), config.data.validation_files()):
-        for name in filter(None, (files.source, files.target, files.pairs, *files.factors)):
+    training = [] if config.data.prepared_data else config.data.corpus.files()
+    for files in (*training, *config.data.validation_files()):
+        for name in files.paths:
             is_stream = name == "-" or name.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/"))
             require(
                 not is_stream and (os.path.isfile(name) or os.path.isdir(name) or not os.path.exists(name)),

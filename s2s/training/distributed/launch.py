@@ -22,6 +22,7 @@ from s2s.errors import Interrupted, S2SError, WorkerError, WriteError
 from s2s.storage import write_file
 from s2s.training.distributed.group import RESUMES, Failure, rendezvous_store
 from s2s.training.distributed.rank import RankInfo
+from s2s.training.overwriting import safe_advice
 from s2s.training.signals import deferred_signals
 
 _POLL = 0.1  # seconds
@@ -50,7 +51,7 @@ def _quiet_manager() -> Iterator[None]:
 
 
 def _start(given: Mapping[str, Any], size: int, rendezvous: Path) -> PContext:
-    write_file(rendezvous / "options.yaml", dump_yaml(dict(given)))
+    write_file(rendezvous / "options.yaml", dump_yaml({**given, "config": None}))
     common = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     if loopback := [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]:
         common["GLOO_SOCKET_IFNAME"] = loopback[0]
@@ -102,7 +103,7 @@ def _cause(statuses: Mapping[int, int], failure: Failure | None, signals: list[i
 def launch(given: Mapping[str, Any], device: TrainDeviceConfig) -> None:
     """Train with these options in several processes. It raises what the first of them to fail has raised."""
     choose_worker_device(device, 0, device.processes)
-    with _rendezvous_folder() as rendezvous, _quiet_manager(), deferred_signals() as signals:
+    with safe_advice(given), _rendezvous_folder() as rendezvous, _quiet_manager(), deferred_signals() as signals:
         workers = _start(given, device.processes, rendezvous)
         try:
             statuses = _wait(workers, signals)

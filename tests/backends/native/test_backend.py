@@ -188,7 +188,7 @@ def test_a_damaged_or_unwritable_cache_is_no_obstacle(library, monkeypatch, tmp_
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "first"))
     assert building._load("") and building._load("") and len(built) == 1
     (tmp_path / "second/s2s").mkdir(parents=True)
-    (tmp_path / "second/s2s" / built[0].name).write_bytes(b"")
+    (tmp_path / "second/s2s" / built[0].name).write_bytes(built[0].read_bytes()[:5000])
     (tmp_path / "file").touch()
     for place in ("second", "file"):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / place))

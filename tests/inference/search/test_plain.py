@@ -235,8 +235,8 @@ def test_out_of_memory_splits_the_batch(deep, monkeypatch):
     options, search = {"sample": True, "seed": 1}, PlainSearch.run
     expected = texts(deep.translate(LINES, **options))
 
-    def limited(self):
-        found = search(self)
+    def limited(self, poll):
+        found = search(self, poll)
         if len(self.tasks) > 1:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return found

@@ -144,7 +144,7 @@ def test_only_the_first_worker_needs_the_parent_and_the_clock_is_its_own(toy, cl
 
 def test_bad_input_is_one_line_once(toy, cluster, tmp_path):
     result = cluster.train(toy, "-t", toy / "dev.trg").refused("dev.trg")
-    assert len(result.err.splitlines()) == 1
+    assert len([line for line in result.err.splitlines() if "Not using" not in line]) == 1
     os.mkfifo(tmp_path / "pipe")
     cluster.train(toy, "-vs", tmp_path / "pipe").refused("pipe", "save it to a file")
     assert not cluster.model.exists()

@@ -1,0 +1,124 @@
+"""Reads a source as a trained model can: mends what is safe to mend, and notes what is still unknown."""
+
+import functools
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from s2s.config.kinds import shown
+from s2s.data.codec import Codec
+from s2s.data.text import SOURCE, normalize, squeeze
+from s2s.data.tokenizers import SPACE
+from s2s.inference.notes import LINE_BREAKS, MENDED, TABS, UNKNOWN, Note
+
+_MAX_NAMED = 5  # tokens in a note
+
+
+class Reading(NamedTuple):
+    text: str
+    factors: Sequence[str]
+    streams: list[list[str]]  # the first model's tokens, then each factor's
+    unknown: list[str]  # each once
+    notes: list[Note]
+
+
+def _name(token: str) -> str:
+    if token == SPACE:
+        return "a space"
+    return f"{shown(token)} (U+{ord(token):04X})" if len(token) == 1 else shown(token)
+
+
+def listing(tokens: Sequence[str]) -> str:
+    named = ", ".join(map(_name, tokens[:_MAX_NAMED]))
+    return named if len(tokens) <= _MAX_NAMED else f"{named} and {len(tokens) - _MAX_NAMED} more"
+
+
+def _is_invisible(character: str) -> bool:
+    """Format characters, but for the Arabic number signs, which are drawn; and variation selectors."""
+    if unicodedata.category(character) == "Cf":
+        return unicodedata.bidirectional(character) != "AN"
+    return "VARIATION SELECTOR" in unicodedata.name(character, "")
+
+
+def _takes_text_as_it_comes(codec: Codec) -> bool:
+    """As Sockeye's models do, converted or not."""
+    return codec.config.tokenizer[SOURCE] == "word" and codec.config.unicode_normalization[SOURCE] == "none"
+
+
+class SourceReader:
+    """For an ensemble's codecs. A character is mended only if all lack it, and a token is noted if any does."""
+
+    def __init__(self, codecs: Sequence[Codec]) -> None:
+        self.codecs = codecs
+        self.mends = not any(map(_takes_text_as_it_comes, codecs))
+        self.by_words = all(codec.config.tokenizer[SOURCE] == "word" for codec in codecs)
+        self.lowercases = all(codec.config.lowercases(SOURCE) for codec in codecs)
+
+    @functools.cached_property
+    def alphabet(self) -> set[str]:
+        return set("".join(token for codec in self.codecs for token in codec.source_vocabs[0].tokens))
+
+    def read(self, text: str, factors: Sequence[str], allow_tabs: bool) -> Reading:
+        reading = self._as_it_is(text, factors)
+        if reading.unknown and self.mends:
+            reading = self._mended(reading)
+        if not allow_tabs and "\t" in text.strip():
+            reading.notes.append(Note(TABS, "holds a tab, which is read as a space"))
+        if "\n" in text.strip():  # only JSON input gets here with one, and is read as by Sockeye
+            reading.notes.append(Note(LINE_BREAKS, "holds a line break, which is read as a space"))
+        return reading
+
+    def _as_it_is(self, text: str, factors: Sequence[str]) -> Reading:
+        by_model = [codec.source_tokens(text, factors) for codec in self.codecs]
+        unknown: list[str] = []
+        unknown_factors: list[str] = []
+        for codec, streams in zip(self.codecs, by_model, strict=True):
+            unknown += codec.source_vocabs[0].lacking(streams[0])
+            for vocab, stream in zip(codec.source_vocabs[1:], streams[1:], strict=False):
+                unknown_factors += vocab.lacking(stream)
+        notes = []
+        if unknown:
+            unknown = list(dict.fromkeys(unknown))
+            notes.append(Note(UNKNOWN, f"holds {listing(unknown)}, which the model lacks"))
+        if unknown_factors:
+            named = listing(list(dict.fromkeys(unknown_factors)))
+            notes.append(Note(UNKNOWN, f"has the factor {named}, which the model lacks"))
+        return Reading(text, factors, by_model[0], unknown, notes)
+
+    def _mended(self, reading: Reading) -> Reading:
+        text = reading.text.lower() if self.lowercases else reading.text
+        words = normalize(text, self.codecs[0].config.unicode_normalization[SOURCE]).split()
+        mended = list(map(self._mended_word, words))
+        if mended == words:
+            return reading
+        kept = [index for index, word in enumerate(mended) if word]
+        columns = [squeeze(factor).split() for factor in reading.factors]
+        factors = [" ".join(column[index] for index in kept) for column in columns]
+        result = self._as_it_is(" ".join(mended[index] for index in kept), factors)
+        changed = "".join(old for old, new in zip(words, mended, strict=True) if old != new)
+        remaining = set(result.text)
+        gone = [c for c in dict.fromkeys(changed) if c not in self.alphabet and (self.by_words or c not in remaining)]
+        if invisible := [character for character in gone if _is_invisible(character)]:
+            result.notes.append(Note(MENDED, f"is read without {listing(invisible)}, which the model lacks"))
+        if capitals := [character for character in gone if not _is_invisible(character)]:
+            result.notes.append(
+                Note(MENDED, f"is read with small letters for {listing(capitals)}, which the model lacks")
+            )
+        return result
+
+    def _mended_word(self, word: str) -> str:
+        if self.alphabet.issuperset(word):
+            return word
+        lowered = word.lower()  # as a whole, for a final sigma
+        if len(lowered) != len(word):
+            lowered = "".join(character.lower()[0] for character in word)  # İ would keep its dot as an accent
+        mended = ""
+        for character, small in zip(word, lowered, strict=True):
+            if character in self.alphabet:
+                mended += character
+            elif not _is_invisible(character):
+                mended += small if small in self.alphabet else character
+        # A word that stays unknown is left as it was typed, for --replace-unknown.
+        if self.by_words and mended and all(codec.source_vocabs[0].lacking([mended]) for codec in self.codecs):
+            return word
+        return mended
