@@ -31,11 +31,23 @@ class _Offer(NamedTuple):
 
 def _descending(values: np.ndarray) -> Iterator[int]:
     """Indices of the finite values. Usually the first few are enough, so the rest are sorted only on demand."""
-    few = min(32, len(values))
-    first = np.argpartition(-values, few - 1)[:few]
-    yield from (int(k) for k in first[np.argsort(-values[first], kind="stable")] if values[k] > -math.inf)
-    seen = set(first.tolist())
-    yield from (k for k in np.argsort(-values, kind="stable").tolist() if k not in seen and values[k] > -math.inf)
+    seen = set[int]()
+    for count in (1, 32, len(values)):
+        if count == 1:
+            largest = values.argmax(keepdims=True)
+        elif count < len(values):
+            largest = np.argpartition(-values, count - 1)[:count]
+        else:
+            largest = np.arange(len(values))
+        for k in largest[np.argsort(-values[largest], kind="stable")].tolist():
+            if k not in seen and values[k] > -math.inf:
+                seen.add(k)
+                yield k
+
+
+def _gumbel(uniform: np.ndarray) -> np.ndarray:
+    """NumPy's own Gumbel draws, several times faster."""
+    return -np.log(-np.log(1 - uniform))
 
 
 def _likeliest(logprobs: np.ndarray, top_k: int | None, top_p: float | None) -> np.ndarray:
@@ -47,6 +59,9 @@ def _likeliest(logprobs: np.ndarray, top_k: int | None, top_p: float | None) -> 
     if top_p:
         mass = np.cumsum(np.exp(ranked - ranked[0]))
         ranked = ranked[: np.searchsorted(mass, top_p * mass[-1]) + 1]
+    enough = np.flatnonzero(logprobs >= ranked[-1])
+    if len(enough) == len(ranked):
+        return enough
     above = np.flatnonzero(logprobs > ranked[-1])
     tied = np.flatnonzero(logprobs == ranked[-1])
     return np.concatenate([above, tied[: len(ranked) - len(above)]])
@@ -104,16 +119,17 @@ class Guide:
         """Adding Gumbel noise and taking the largest is a draw, among any tokens that turn out to be allowed."""
         if self.rng is None:
             return values
-        noisy = values + self.rng.gumbel(size=len(values))
+        uniform = self.rng.random(len(values))
         if not (self.config.sample or self.config.top_p):
-            return noisy
+            return values + _gumbel(uniform)
         if self.step == 1:
             values = values.copy()
             values[EOS] = -np.inf
         drawn = _likeliest(values, self.config.sample, self.config.top_p)
+        noisy = values[drawn] + _gumbel(uniform[drawn])
         # The others come after these, likeliest first, in case a phrase rules all of these out.
-        preference = values.astype(np.float64) + (noisy[drawn].min(initial=np.inf) - 1)
-        preference[drawn] = noisy[drawn]
+        preference = np.add(values, noisy.min(initial=np.inf) - 1, dtype=np.float64)
+        preference[drawn] = noisy
         return preference
 
     def _continue(self, parent: _Offer, values: np.ndarray) -> _Offer | None:
