@@ -16,7 +16,7 @@ from s2s.config.kinds import integer, many, shown
 from s2s.config.options import Options, refusal, require, suggestion
 from s2s.config.search import ScoringConfig, SearchConfig
 from s2s.errors import user_errors
-from s2s.inference.inputs import from_fields, from_text, require_one_line, strings
+from s2s.inference.inputs import features_by_line, fields_of, from_fields, require_one_line, strings
 from s2s.inference.loading import load_ensemble, make_ensemble
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score, Translation
@@ -27,6 +27,7 @@ from s2s.model.description import Model
 
 Folder = str | os.PathLike[str]
 Line = str | Mapping[str, Any]
+Features = str | Sequence[str | Sequence[str]] | None
 Group = TypeVar("Group", bound=Options)
 
 survive_forks()
@@ -97,23 +98,29 @@ class Translator:
             models.append(Model(description, network.requires_grad_(False).to(device)))
         self._ensemble = make_ensemble(models, state["folder"], self._config)
 
-    def _request(self, line: Line, number: int) -> Request:
-        factors, place = self._ensemble.codec.factor_count, f"line {number}"
-        if isinstance(line, str):
-            request = from_text(line, factors, place)
-            line = {"text": request.text, "factors": request.factors}
-        request = from_fields(dict(line) if isinstance(line, Mapping) else line, factors, place)
-        require_one_line(request.text, place)
-        return request
+    def _requests(self, lines: Sequence[Line], features: Features) -> list[Request]:
+        codec, requests = self._ensemble.codec, []
+        for number, (line, tags) in enumerate(zip(lines, features_by_line(features, len(lines)), strict=True), 1):
+            place = f"line {number}"
+            if isinstance(line, str):
+                line = fields_of(line, tags, codec, place)
+            elif isinstance(line, Mapping):
+                line = dict(line) if tags is None else {"features": tags, **line}
+            requests.append(from_fields(line, codec, place))
+            require_one_line(requests[-1].text, place)
+        return requests
 
     @user_errors()
-    def translate(self, lines: Iterable[Line], *, attention: bool = False, **options: Any) -> list[Translation]:
+    def translate(
+        self, lines: Iterable[Line], *, features: Features = None, attention: bool = False, **options: Any
+    ) -> list[Translation]:
         """One result for each line. A line is text, or a mapping like those of `--json-input`.
 
+        `features` has each line's tags, as in `["V;PST", "N;PL"]`, or is one string for all lines.
         `options` are s2s.translate's for search, such as `beam_size=10` or `sample=True, seed=1`.
         """
         pipeline = TranslationPipeline(self._ensemble, _options(SearchConfig, options), attention)
-        requests = [self._request(line, number) for number, line in enumerate(_as_list(lines, "lines"), 1)]
+        requests = self._requests(_as_list(lines, "lines"), features)
         with NoteLog() as notes:
             return list(pipeline.translate(requests, log=notes))
 
@@ -123,6 +130,7 @@ class Translator:
         sources: Iterable[Line],
         targets: Iterable[str | Sequence[str]],
         *,
+        features: Features = None,
         attention: bool = False,
         **options: Any,
     ) -> list[Score]:
@@ -136,10 +144,10 @@ class Translator:
         require(len(lines) == len(outputs), f"{len(lines)} sources but {len(outputs)} targets", "give one for each")
         items = []
         with notes:
-            for number, (line, target) in enumerate(zip(lines, outputs, strict=True), 1):
+            for number, (request, target) in enumerate(zip(self._requests(lines, features), outputs, strict=True), 1):
                 for text in strings([target] if isinstance(target, str) else target, f"target {number}"):
                     require_one_line(text, f"target {number}")
-                items.append(scoring.prepare(self._request(line, number), target, number, "the input"))
+                items.append(scoring.prepare(request, target, number, "the input"))
         return scoring.score(items)
 
 

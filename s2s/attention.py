@@ -108,9 +108,11 @@ class Memory(NamedTuple):
     lengths: Tensor  # (B,)
     padding: Tensor  # (B, 1, S), true at padding
     last: Tensor  # (B, H), the state at the last real position
+    features: Tensor | None = None  # (B, F), the sum of the tags' embeddings
+    copy_ids: Tensor | None = None  # (B, S), the target token that copying each position gives, or PAD
 
     def select(self, sentences: Tensor) -> "Memory":
-        return Memory(*(part.index_select(0, sentences) for part in self))
+        return Memory._make(None if part is None else part.index_select(0, sentences) for part in self)
 
     def by_sentence(self, rows: Tensor) -> Tensor:
         """(B * K, ...) to (B, K, ...)."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from s2s.config import version1
-from s2s.config.data import TextConfig
+from s2s.config.data import COLUMNS, TextConfig
 from s2s.config.documents import dump_yaml, read_bytes, read_yaml
 from s2s.config.kinds import COUNT, integer
 from s2s.config.model import LengthConfig, ModelConfig
@@ -60,6 +60,7 @@ def write_description(folder: Path, description: Description) -> None:
         "version": VERSION,
         "architecture": description.model.values(),
         "source_factors": description.codec.factor_count,
+        "columns": list(description.codec.columns),
         "text": description.codec.config.values(),
         "lengths": description.lengths.values(),
     }
@@ -95,10 +96,11 @@ def read_description(folder: Path) -> Description:
         text = _section(path, TextConfig, config["text"], version1.TEXT)
         lengths = _section(path, LengthConfig, config["lengths"], version1.LENGTHS)
         factors = integer().convert(config["source_factors"])
+        columns = COLUMNS.convert(config.get("columns", ()))
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None
-    return Description(model, lengths, Codec.load(folder, text, factors))
+    return Description(model, lengths, Codec.load(folder, text, factors, columns))
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Score outputs against references: BLEU, chrF, TER and error rates."""
+"""Score outputs against references: BLEU, chrF, TER, error rates and exact-match accuracy."""
 
 import logging
 import statistics

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-_CODEC = r"vocab\.(src|trg)\.\d+\.json|subword\.(src|trg)\.model"
+_CODEC = r"vocab\.(src|trg)\.\d+\.json|vocab\.features\.json|subword\.(src|trg)\.model"
 # Every run writes these.
 OF_TRAINING = re.compile(
     rf"config\.yaml|args\.yaml|metrics|{_CODEC}|params\.(\d{{5,}}|best)|training_state|tensorboard"
@@ -13,7 +13,7 @@ OF_A_MODEL = re.compile(
     rf"{OF_TRAINING.pattern}|log|lexicon|trace\.json"
     r"|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)"  # Sockeye's
 )
-OF_PREPARED_DATA = re.compile(rf"data\.yaml|{_CODEC}|(source|target)\.(ids|offsets)\.npy|log")
+OF_PREPARED_DATA = re.compile(rf"data\.yaml|{_CODEC}|(source|target|features)\.(ids|offsets|unknown)\.npy|log")
 
 
 def is_own_name(name: str) -> bool:

@@ -57,8 +57,9 @@ def _streams(references: References) -> list[Sequence[str]]:
 
 
 class Metric:
-    """One of bleu, chrf, ter, wer and ser. With `floor`, BLEU is Sockeye's: untokenised, with that smoothing.
+    """One of bleu, chrf, ter, wer, cer, ser and accuracy.
 
+    With `floor`, BLEU is Sockeye's: untokenised, with that smoothing.
     `tokenize` is BLEU's. If it is zh, each Chinese character is a word for TER and WER too.
     """
 
@@ -67,7 +68,7 @@ class Metric:
     ) -> None:
         self.name = name
         self.lowercase = lowercase
-        self.label = "chrF2" if name == "chrf" else name.upper()
+        self.label = {"chrf": "chrF2", "accuracy": "Accuracy"}.get(name, name.upper())
         self.chinese = TokenizerZh() if tokenize == "zh" and name == "wer" else None
         self.sacre: Any = None
         if name == "bleu" and floor is not None:
@@ -88,13 +89,16 @@ class Metric:
         return (line.lower() if self.lowercase else line).split()
 
     def counts(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
-        """Errors and chances (lines, 2), against each line's nearest reference: of words for wer, of lines for ser."""
+        """Errors and chances (lines, 2), against each line's nearest reference: of words, characters or lines."""
         counts = []
         for hypothesis, texts in zip(hypotheses, references, strict=True):
             output = self.words(hypothesis)
             right = list(map(self.words, texts))
             if self.name == "wer":
                 counts.append(min((edit_distance(output, words), len(words)) for words in right))
+            elif self.name == "cer":
+                spelt = map(" ".join, right)
+                counts.append(min((Levenshtein.distance(" ".join(output), text), len(text)) for text in spelt))
             else:
                 counts.append((int(output not in right), 1))
         return np.array(counts)
@@ -102,7 +106,8 @@ class Metric:
     def __call__(self, hypotheses: Sequence[str], references: References) -> float:
         assert len(hypotheses) == len(references), "sacreBLEU would silently score the shorter"
         if self.sacre is None:
-            return error_rate(self.counts(hypotheses, references))
+            rate = error_rate(self.counts(hypotheses, references))
+            return 100 - rate if self.name == "accuracy" else rate
         score = self.sacre.corpus_score(hypotheses, _streams(references)).score
         return score if self.name == "ter" else min(score, 100.0)
 
@@ -110,7 +115,7 @@ class Metric:
         """Known only after a first score."""
         if self.sacre is not None:
             return str(self.sacre.get_signature())
-        unit = "word" if self.name == "wer" else "line"
+        unit = {"wer": "word", "cer": "character"}.get(self.name, "line")
         case = "lc" if self.lowercase else "mixed"
         return f"unit:{unit}|case:{case}" + ("|tok:zh" if self.chinese else "")
 

@@ -1,8 +1,10 @@
 """Score given translations: how likely a model finds each target, given its source."""
 
+import itertools
 import logging
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from s2s.cli.output import open_output
@@ -10,11 +12,16 @@ from s2s.cli.run import run_command
 from s2s.cli.start import import_torch
 from s2s.config.commands import ScoreConfig
 from s2s.config.data import ParallelFiles
+from s2s.config.options import require
+from s2s.data.parallel import Pair, read_pairs, refuse_table
+from s2s.data.reader import display_name
+from s2s.data.text import require_few_tags
 from s2s.errors import InputError
 from s2s.logs import log_file
 from s2s.overwrites import Inputs
 
 if TYPE_CHECKING:
+    from s2s.data.codec import Codec
     from s2s.inference.scoring import Item, ScoringPipeline
 
 logger = logging.getLogger("s2s.score")
@@ -22,16 +29,53 @@ logger = logging.getLogger("s2s.score")
 _CHUNK = 5000  # pairs that are sorted by length together
 
 
+def _rows(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
+    """A pair for each line of --pairs. A header or a blank line gives an empty one."""
+    table = replace(config.table, columns=config.table.columns or codec.columns)
+    files = ParallelFiles(pairs=config.pairs, read=config.read, table=table)
+    require(
+        files.has_features or not codec.feature_vocab,
+        "the model takes features, and --columns names none",
+        "name their column",
+    )
+    line = 0
+    for pair in read_pairs(files):
+        yield from (Pair(skipped, "", "") for skipped in range(line + 1, pair.line))
+        require_few_tags(len(codec.tag_ids(pair.features)), f"{files.name}, line {pair.line}")
+        yield pair
+        line = pair.line
+
+
+def _lines(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
+    """From --source and --target. The source may have columns, as for s2s.translate."""
+    from s2s.inference.inputs import LineParser
+
+    cure = "give it to --pairs"
+    if not codec.columns:
+        yield from read_pairs(
+            ParallelFiles(config.source, (config.target,), config.source_factors, read=config.read), cure
+        )
+        return
+    pairs = read_pairs(ParallelFiles(config.source, (config.target,), read=replace(config.read, allow_tabs=True)))
+    first = list(itertools.islice(pairs, _CHUNK))
+    if not config.read.allow_tabs:
+        refuse_table(config.target, [pair.target for pair in first], cure)
+    parser = LineParser(config.source, codec, [pair.source for pair in first], config.read.allow_tabs, fewest=1)
+    for pair in itertools.chain(first, pairs):
+        request = parser.request(pair.source, f"{display_name(config.source)}, line {pair.line}")
+        yield pair._replace(source=request.text, features=request.features)
+
+
 def _chunks(config: ScoreConfig, scoring: "ScoringPipeline") -> Iterator[list["Item"]]:
     """All pairs before a fault are delivered first."""
-    from s2s.data.parallel import read_pairs
     from s2s.inference.results import Request
 
-    files = ParallelFiles(config.source, (config.target,), config.source_factors, read=config.read)
+    name = config.pairs or f"{config.source} and {config.target}"
     chunk = []
     try:
-        for pair in read_pairs(files, "give its columns as two files"):
-            chunk.append(scoring.prepare(Request(pair.source, pair.factors), pair.target, pair.line, files.name))
+        for pair in _rows(config, scoring.codec) if config.pairs else _lines(config, scoring.codec):
+            request = Request(pair.source, pair.factors, features=pair.features)
+            chunk.append(scoring.prepare(request, pair.target, pair.line, name))
             if len(chunk) == _CHUNK:
                 yield chunk
                 chunk = []
@@ -67,7 +111,10 @@ def _score(given: dict[str, Any]) -> None:
             log.open_beside(config.output)
             for chunk in filter(None, _chunks(config, scoring)):
                 results = enumerate(scoring.score(chunk), count + 1)
-                write(format_score(kind, number, result, scoring.codec) for number, result in results)
+                write(
+                    format_score(kind, number, result, scoring.codec, bool(ensemble.copying))
+                    for number, result in results
+                )
                 count += len(chunk)
         logger.info("Scored %d pairs.", count)
 

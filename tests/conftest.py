@@ -15,7 +15,7 @@ from s2s.training.step import Updater
 
 pytest.register_assert_rewrite("tests.helpers")
 
-from tests.helpers import toy_pairs, train, write_corpus  # noqa: E402
+from tests.helpers import inflected_rows, run, toy_pairs, train, write_corpus, write_rows  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -70,6 +70,17 @@ def learnt_bpe(big_toy, tmp_path_factory):
 @pytest.fixture(scope="session")
 def learnt_char(big_toy, tmp_path_factory):
     return _learn(big_toy, tmp_path_factory, "--tokenizer word:char --batch-size 500 --max-updates 120")
+
+
+@pytest.fixture(scope="session")
+def inflector(tmp_path_factory):
+    """A model with features that has learnt `inflected_rows` from 100 of them."""
+    folder = tmp_path_factory.mktemp("inflector")
+    rows = write_rows(folder / "train.tsv", inflected_rows(100, 1))
+    flags = "--preset inflection --validation-split 10 --hallucinate 2000 --rnn-num-hidden 48 --num-embed 16"
+    shorter = "--learning-rate-decay-length 400 --checkpoint-interval 400 --batch-size 300"
+    assert "WARNING" not in run("train", "--pairs", rows, "-o", folder / "model", flags, shorter).ok().err
+    return folder / "model"
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import termios
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,9 +23,9 @@ from s2s.config.data import TextConfig
 from s2s.config.model import InitConfig, LengthConfig, ModelConfig
 from s2s.data.batches import make_batch
 from s2s.data.codec import Codec
-from s2s.data.corpus import Corpus, Side
+from s2s.data.corpus import CopyTable, Corpus, Side
 from s2s.data.tokenizers import Tokenizer
-from s2s.data.vocab import SPECIALS, Vocabulary
+from s2s.data.vocab import PAD, SPECIALS, UNK, Vocabulary
 from s2s.model.description import Description, Model
 from s2s.model.initial import initialize
 from s2s.storage import write_tensors
@@ -68,6 +69,19 @@ def write_corpus(folder, train, dev):
     return folder
 
 
+def inflected_rows(count, seed):
+    """Lemma, form and tags of a made-up language."""
+    rng = random.Random(seed)
+    forms = {"V;PST": "{}ed", "V;PRS": "{}ing", "V;PTCP;PST": "ge{}t", "N;PL": "{}s"}
+    lemmas = ["".join(rng.choices("abcdefghiklmnoprstuw", k=rng.randint(3, 7))) for _ in range(count)]
+    tags = rng.choices(list(forms), k=count)
+    return [(lemma, forms[tag].format(lemma), tag) for lemma, tag in zip(lemmas, tags, strict=True)]
+
+
+def write_rows(path, rows):
+    return write_lines(path, map("\t".join, rows))
+
+
 def data_flags(folder):
     return [
         "-s",
@@ -100,6 +114,11 @@ class Result(NamedTuple):
     def lines(self):
         assert self.status == 0, self.err
         return self.out.split("\n")[:-1]
+
+    @property
+    def warnings(self):
+        """Without the one that ends most runs of a few updates."""
+        return [line for line in self.err.splitlines() if "WARNING" in line and "learnt next to nothing" not in line]
 
     def ok(self):
         assert self.status == 0, self.err
@@ -201,11 +220,12 @@ def snapshot(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, **options):
+def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", **options):
     """Random everywhere: norms and biases too, so that no term hides behind a 0 or a 1."""
     config = ModelConfig.build({"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6} | options)
     vocab = Vocabulary([*SPECIALS, *tokens])
-    codec = Codec(TextConfig(), Tokenizer(), Tokenizer(), (vocab,) * (1 + factors), vocab)
+    features = (Vocabulary([*SPECIALS, *tags]), ("source", "target", "features")) if tags else ()
+    codec = Codec(TextConfig(), Tokenizer(), Tokenizer(), (vocab,) * (1 + factors), vocab, *features)
     description = Description(config, LengthConfig(max_input_tokens=20, source_positions=21), codec)
     network = description.build()
     torch.manual_seed(seed)
@@ -231,5 +251,22 @@ def random_corpus(lengths, seed=0, streams=1, size=11):
     return Corpus(Side.from_lists(sources), Side.from_lists(targets))
 
 
-def random_batch(lengths, seed=0, streams=1):
-    return make_batch(random_corpus(lengths, seed, streams), np.arange(len(lengths)), True)
+def corpus_for(network, lengths, seed=0):
+    """With the factors and tags that it takes. For copying, the target lacks token 10, and 9 cannot be copied."""
+    embeddings = network.embeddings
+    corpus = random_corpus(lengths, seed, 1 + len(embeddings.factors))
+    if embeddings.tags is not None:
+        rng = np.random.default_rng(seed)
+        tags = [rng.integers(UNK, len(embeddings.tags), (1, k % 4)).tolist() for k in range(1, len(lengths) + 1)]
+        corpus = replace(corpus, features=Side.from_lists(tags))
+    if embeddings.copies:
+        size = len(embeddings.target)
+        keys = np.array([PAD, PAD, PAD, *range(3, 9), PAD, size + 99])
+        corpus.target.ids[corpus.target.ids == 10] = size + 99
+        corpus = replace(corpus, copying=CopyTable(keys, size))
+    return corpus
+
+
+def random_batch(lengths, seed=0, network=None):
+    corpus = corpus_for(network, lengths, seed) if network else random_corpus(lengths, seed)
+    return make_batch(corpus, np.arange(len(lengths)), True)

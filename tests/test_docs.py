@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from s2s.config.commands import TrainConfig
-from tests.helpers import ROOT, child_environment, run, write_lines
+from tests.helpers import ROOT, child_environment, inflected_rows, run, write_lines, write_rows
 from tests.sockeye1.writer import random_arrays, write_folder
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("recipes/*/README.md"))]
@@ -31,6 +31,8 @@ def files(tmp_path_factory):
         write_lines(folder / f"{part}.tsv", map("\t".join, pairs))
         for language, side in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
             write_lines(folder / f"{part}.{language}", side)
+    write_rows(folder / "words.tsv", inflected_rows(40, 1))
+    write_rows(folder / "new-words.tsv", inflected_rows(5, 2))
     write_folder(folder / "old-model", random_arrays())
     (folder / "bin").mkdir()
     for name, arguments in (("s2s", "-m s2s"), ("python", "")):
@@ -45,7 +47,7 @@ def test_examples_run(page, files, tmp_path):
         pairs = folder / "train.tsv"
         run(
             "train",
-            "--preset small --max-num-epochs 2 --pairs",
+            "--preset small --max-num-epochs 2 --checkpoint-interval 1e --pairs",
             pairs,
             "--validation-pairs",
             pairs,

@@ -111,3 +111,18 @@ def test_ter_has_a_limit(evaluate):
     evaluate(["a", "a"], [["a", long]], "--metrics ter").refused("system0, line 2", MAX_TER_WORDS)
     evaluate([long], [["a"]], "--metrics ter").refused("references, line 1")
     evaluate([long], [[long]], "--metrics wer bleu chrf").ok()
+
+
+def test_accuracy_and_character_error_rate_from_rows(tmp_path):
+    rows = ["walk\twalked\tV;PST", "walk\twalks\tV;PRS", "dream\tdreamt\tV;PST", "dream\tdreamed\tV;PST"]
+    outputs = ["walked", "walked", "dreamed", "dreamed"]
+    expected = ["Accuracy|unit:line|case:mixed = 66.67", "CER|unit:character|case:mixed = 11.11"]  # 2 of 6 + 5 + 7
+    flags = "--columns source,target,features --metrics accuracy cer --sacrebleu"
+    for flag in ("-r", "--pairs"):
+        table = write_lines(tmp_path / "rows", rows)
+        assert run("evaluate", flag, table, flags, stdin="\n".join(outputs)).lines == expected
+    table = write_lines(tmp_path / "rows", ["lemma\tform\ttags", *rows[:2], "", *rows[2:]])
+    for lines in (outputs, ["lemmas", *outputs[:2], "", *outputs[2:]]):  # translate answers every line
+        assert run("evaluate", "-r", table, flags, stdin="\n".join(lines)).lines == expected
+    run("evaluate", "-r", table, flags, stdin="\n".join(outputs + outputs[:1])).refused("line counts")
+    run("evaluate", "-r", table, stdin="\n".join(outputs)).refused("--columns")

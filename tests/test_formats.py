@@ -48,8 +48,8 @@ def test_the_prepared_data_opens_and_can_take_the_texts_place(here):
 
 @pytest.mark.parametrize("name", ["model/config.yaml", "prepared/data.yaml"])
 def test_a_folder_from_a_later_release_is_refused(here, name):
-    (here / name).write_text((here / name).read_text().replace("version: 1", "version: 2"))
-    run("train", "-d prepared -vs dev.src -vt dev.trg --params model -o new").refused("version 2", "upgrade")
+    (here / name).write_text((here / name).read_text().replace("version: 1", "version: 3"))
+    run("train", "-d prepared -vs dev.src -vt dev.trg --params model -o new").refused("version 3", "upgrade")
 
 
 @pytest.mark.parametrize(("module", "name"), [(storage, "TENSOR_FILE_VERSION"), (run_folder, "STATE_VERSION")])

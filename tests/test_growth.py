@@ -62,8 +62,9 @@ EDITS = [  # a file, a line of it, and what goes in front of that line
     ),
     (
         "model/decoder.py",
-        "        return DecoderState(output, tuple(layers)",
-        "        if self.config.step_gate:\n            output = output * self.decoder.step_gate.sigmoid()\n",
+        "        return DecoderState(step.output, tuple(running.layers)",
+        "        if self.config.step_gate:\n"
+        "            step = step._replace(output=step.output * self.decoder.step_gate.sigmoid())\n",
     ),
 ]
 

@@ -8,11 +8,22 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT, TINY, Result, child_environment, lines_of, toy_pairs, words, write_lines
+from tests.helpers import (
+    ROOT,
+    TINY,
+    Result,
+    child_environment,
+    inflected_rows,
+    lines_of,
+    toy_pairs,
+    words,
+    write_lines,
+    write_rows,
+)
 
 
 def script(*arguments, **variables):
-    environment = child_environment(PYTHON=sys.executable, MULTI30K="", G2P="") | {
+    environment = child_environment(PYTHON=sys.executable, MULTI30K="", G2P="", INFLECTION="") | {
         k: str(v) for k, v in variables.items()
     }
     done = subprocess.run(words(*arguments), capture_output=True, encoding="utf-8", env=environment)
@@ -48,6 +59,24 @@ def test_g2p_by_download(tmp_path, out):
     flags = "--max-updates 40 --learning-rate-warmup 0 --learning-rate-decay-length 60 --rnn-num-hidden 32"
     result = script(ROOT / "recipes/g2p/run.sh", "kor", out, flags, G2P_URL=tmp_path.as_uri())
     assert result.lines == ["Word error rate (whole words wrong): 0.00", "Phone error rate: 0.00"]
+
+
+def test_inflection(tmp_path, out):
+    data, recipe = tmp_path / "my data" / "surprise", ROOT / "recipes/inflection/run.sh"
+    data.mkdir(parents=True)
+    for seed, part in enumerate(("train-low", "dev", "test")):
+        write_rows(data / f"english-{part}", inflected_rows(20, seed))
+    flags = "--ensemble 2 --max-updates 5 --hallucinate 30 --rnn-num-hidden 16"
+    accuracy, errors = script(recipe, "english low", out, flags, INFLECTION=data).lines
+    right = sum(row[1] == form for row, form in zip(inflected_rows(20, 2), lines_of(out / "test.out"), strict=True))
+    assert accuracy == f"Accuracy: {5 * right:.2f}" and errors.startswith("Character error rate: ")
+    assert (out / "seed1/params.best").read_bytes() != (out / "seed2/params.best").read_bytes()
+    assert (
+        "surprise/english-train-low does not have"
+        in script(recipe, "english low", out, INFLECTION_URL=data.parent.as_uri()).err
+    )
+    assert "no file english-train-big" in script(recipe, "english big", out).err
+    assert "--ensemble takes" in script(recipe, "english low", out, "--ensemble").err
 
 
 def test_a_download_is_checked_by_its_unpacked_text(tmp_path):

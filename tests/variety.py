@@ -36,6 +36,11 @@ ARCHITECTURES = {
     "lhuc": DEEP | {"lhuc": "all", "rnn_first_residual_layer": 3, "rnn_encoder_reverse_input": True},
     "factors": {"factors": 2, "source_factors_num_embed": [2, 3]},
     "summed": {"factors": 1, "source_factors_combine": "sum", "weight_tying": True, "weight_tying_type": "src_trg"},
+    "copy": {"copy": True},
+    "copy_reversed": {"copy": True, "rnn_encoder_reverse_input": True, "factors": 1, "source_factors_num_embed": [2]},
+    "copy_heads": {"copy": True, "rnn_attention_type": "mhdot", "rnn_attention_mhdot_heads": 2},
+    "copy_coverage": {"copy": True, "rnn_attention_type": "coverage", "rnn_context_gating": True},
+    "tags": {"tags": "XYZ", "features_num_embed": 3, "rnn_attention_type": "dot"},
 }
 
 _ALL = {
@@ -55,4 +60,6 @@ WHOLE_DECODERS = {
     "stacked": {"num_layers": 3, "rnn_cell_type": "gru"},
     "residual": {"num_layers": 3, "rnn_residual_connections": True, "rnn_decoder_state_init": "avg"},
     "projected": {"weight_tying": True, "weight_tying_type": "trg_softmax", "output_projection": True},
+    "copy-all": _ALL | {"copy": True, "tags": "XYZ", "features_num_embed": 3, "rnn_cell_type": "lnlstm"},
+    "copy-projected": {"copy": True, "weight_tying": True, "output_projection": True},
 }

@@ -1,7 +1,7 @@
 """The types that the model and the backends share, and what compiled kernels and whole decoders provide."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ Scorer = Callable[[Tensor, Tensor | None], Tensor]
 Attender = Callable[[Tensor], tuple[Tensor, Tensor]]
 Shortlisted = Callable[[Tensor, Tensor], Tensor]
 CellMap = Callable[[Tensor, Tensor, State, Tensor | None], State]
+Rows = TypeVar("Rows")  # a tensor (N, n), or what stands for one while a backend records a step
 
 
 class CellWeights(NamedTuple):
@@ -96,8 +97,12 @@ class Kernels(Protocol):
         dcontext: Tensor,
         dkeys: Tensor,
         totals: Tensor,
+        dweights: Tensor | None = None,
     ) -> Tensor:
-        """For K = 1, the queries' gradient. Adds the keys' to `dkeys`, and `packed`'s to `totals` (B, 1 or 3, A)."""
+        """For K = 1, the queries' gradient. Adds the keys' to `dkeys`, and `packed`'s to `totals` (B, 1 or 3, A).
+
+        `dweights` is the gradient that the weights have from anything but the context.
+        """
         ...
 
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
@@ -111,13 +116,43 @@ class Kernels(Protocol):
 WIDEST_BEAM = 64  # in a pool
 
 
-class DecoderPlan(NamedTuple):
-    """The weights of a decoder with MLP attention and a tanh layer on top."""
+class Step(NamedTuple, Generic[Rows]):
+    """What one step of the decoder has read and made."""
 
+    word: Rows  # the previous token's embedding, with whatever is joined to it
+    output: Rows  # (N, H), which the next step is fed
+    context: Rows  # (N, H)
+    attention: Rows  # (N, S)
+
+
+class StepOperations(Protocol[Rows]):
+    """What the decoder's step is written in. The model runs these at once; a `WholeDecoder` records them.
+
+    A sequence of inputs stands for their concatenation. The operations see to dropout and to the layers' states.
+    """
+
+    def layer(self, index: int, inputs: Sequence[Rows]) -> Rows:
+        """Advance a recurrent layer. The first one's inputs begin with the word."""
+        ...
+
+    def add(self, x: Rows, y: Rows) -> Rows: ...
+
+    def attend(self, query: Sequence[Rows]) -> tuple[Rows, Rows]:
+        """The context and the weights."""
+        ...
+
+    def output(self, top: Rows, context: Rows) -> Rows: ...
+
+
+class StepFunction(Protocol):
+    def __call__(self, operations: StepOperations[Rows], word: Rows, fed: Rows) -> Step[Rows]: ...
+
+
+class DecoderPlan(NamedTuple):
+    """The step and the weights of a decoder with MLP attention and a tanh layer on top."""
+
+    step: StepFunction
     cells: Sequence[CellWeights]
-    residual: Sequence[bool]
-    attends_after: int
-    query_has_word: bool
     query_weight: Tensor
     score_vector: Tensor
     score_norm: Norm | None
@@ -134,6 +169,16 @@ class Sources(NamedTuple):
     lengths: Tensor
     start: Sequence[State]
     word_suffix: Tensor | None  # (B, n): in a search, it is joined to each token's embedding
+    copy_columns: Tensor | None = None  # (B, S): in a search, each position's entry of `Pointer.ids`
+
+
+class HeadPlan(NamedTuple):
+    """The weights between a step and the next token's probabilities."""
+
+    projection: Tensor | None
+    weight: Tensor
+    bias: Tensor
+    gate: tuple[Tensor, Tensor] | None  # a pointer-generator's weight and bias, for the word, output and context
 
 
 class LayerMasks(NamedTuple):
@@ -159,6 +204,7 @@ class BeamPoolPlan(NamedTuple):
     markers: tuple[int, int, int]  # padding, start and end, which have the same columns in a shortlist
     blank_tokens: Sequence[int]
     blank_columns: Sequence[int]
+    unknown: int  # the token that is fed back after a copied one that the vocabulary lacks
 
 
 class BeamPool(Protocol):
@@ -178,14 +224,12 @@ class BeamPool(Protocol):
 
 
 class WholeDecoder(Protocol):
-    """A decoder that a backend runs by itself. It is held to `Decoding.step` and to the plain search."""
+    """A decoder that a backend runs by itself. It is held to `Decoding` and to the plain search."""
 
-    def follow(self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None) -> Tensor:
-        """Inputs (T, B, n) to outputs (T, B, H). Gradients can be taken once."""
+    def follow(
+        self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None, attention: bool
+    ) -> Sequence[Tensor]:
+        """Inputs (T, B, n) to outputs (T, B, H) and, if asked for, attention (T, B, S). Gradients can be taken once."""
         ...
 
-    def pool(
-        self, plan: BeamPoolPlan, embeddings: Tensor, projection: Tensor | None, weight: Tensor, bias: Tensor
-    ) -> BeamPool:
-        """With the output layer, and any map before it."""
-        ...
+    def pool(self, plan: BeamPoolPlan, embeddings: Tensor, head: HeadPlan) -> BeamPool: ...

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from s2s.backends.pointer import LEAST_PROBABILITY, Pointer
 from s2s.backends.protocols import (
     Attender,
     CellMap,
@@ -123,13 +124,13 @@ class Backend:
     def loop_mlp_attention(
         self, keys: Tensor, values: Tensor, lengths: Tensor, vector: Tensor, norm: Norm | None
     ) -> Attender:
-        """Queries (B, K, A) to contexts (B, K, H) and weights (B, K, S). The weights have no gradient."""
+        """Queries (B, K, A) to contexts (B, K, H) and weights (B, K, S)."""
         score, total = self.loop_mlp_scores(keys, vector, norm), self.loop_weighted_sum(values)
         padding = torch.arange(keys.shape[1], device=keys.device) >= lengths[:, None, None]
 
         def attend(queries: Tensor) -> tuple[Tensor, Tensor]:
             weights = score(queries, None).masked_fill(padding, -math.inf).softmax(-1)
-            return total(weights), weights.detach()
+            return total(weights), weights
 
         return attend
 
@@ -169,6 +170,23 @@ class Backend:
         others = logprobs.sum(-1) - gold
         smoothed = -((1 - smoothing) * gold + smoothing / (len(weight) - 1) * others).sum()
         return Loss(smoothed, -gold.detach().sum(), (real & (gold >= logprobs.detach().amax(-1))).sum())
+
+    def pointer_loss(
+        self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float, pointer: Pointer
+    ) -> Loss:
+        """As `loss`, but the label's probability is the mixture's. The smoothing acts on the generator alone.
+
+        Labels and the pointer's ids are below V + S.
+        """
+        real, label = labels >= 0, labels.clamp(min=0)[:, None]
+        extra = 0, pointer.ids.shape[1]
+        logprobs = self.linear(hidden, weight, bias).log_softmax(-1)
+        mixture = F.pad(pointer.gate[:, None] * logprobs.exp(), extra).scatter_add(1, pointer.ids, pointer.copies)
+        probability = mixture.gather(1, label)[:, 0]
+        gold = probability.clamp(min=LEAST_PROBABILITY).log() * real
+        others = (logprobs.sum(-1) - F.pad(logprobs, extra).gather(1, label)[:, 0]) * real
+        smoothed = -((1 - smoothing) * gold + smoothing / (len(weight) - 1) * others).sum()
+        return Loss(smoothed, -gold.detach().sum(), (real & (probability >= mixture.amax(-1))).sum())
 
     def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
         """For search, with lists of words (B, L): hidden (N, H) and each row's list (N,) to logits (N, L).

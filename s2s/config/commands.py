@@ -128,7 +128,7 @@ class TrainConfig(Command):
     log: LogConfig
     output: str = option("", OUTPUT_FOLDER, "the model folder to create, or to resume", "-o")
     preset: str | None = option(
-        None, choice(*PRESETS), "good settings for a small translation corpus, or for a character-level task"
+        None, choice(*PRESETS), "good settings for a small translation corpus, a character-level task or inflection"
     )
     overwrite_output: bool = option(False, SWITCH, "delete the model in the folder and start again")
     seed: int = option(13, integer(0), "fixes initial weights, data order and dropout")
@@ -161,6 +161,8 @@ class TrainConfig(Command):
         """What was given wins over what is inherited from a model or prepared data, and that over a preset."""
         defaults = defaults or cls.defaults()
         preset = defaults["presets"].get(given.get("preset"), {})
+        if "checkpoint_interval" in given:  # it is meant as it stands
+            preset = {name: value for name, value in preset.items() if name != "min_checkpoint_interval"}
         return cls.build({**defaults["options"], **preset, **inherited, **given})
 
     @classmethod
@@ -218,7 +220,7 @@ class TranslateConfig(Command):
     log: LogConfig
     input: str | None = option(None, FILE, "the text to translate (default: standard input)", "-i")
     input_factors: tuple[str, ...] = option((), FILES, "its factor files; without them, write word|f1|f2", "-if")
-    json_input: bool = option(False, SWITCH, "each line is JSON with text, and maybe factors, constraints, avoid")
+    json_input: bool = option(False, SWITCH, "each line is JSON: text, and maybe factors, features, constraints, avoid")
     chunk_size: int | None = option(None, COUNT, "most lines sorted by length together (default: 32 batches)")
     output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
     output_type: str = option("translation", choice(*OUTPUT_TYPES, refused=("beam_store",)), "what to print")
@@ -275,19 +277,32 @@ class ScoreConfig(Command):
     """Model, input and output."""
 
     LEGACY = legacy.SCORE
-    REQUIRED = ("model", "source", "target")
+    REQUIRED = ("model",)
 
     scoring: ScoringConfig
     read: ReadConfig
+    table: TableConfig
     device: DeviceConfig
     log: LogConfig
     model: str = option("", FOLDER, "a model folder, s2s's or Sockeye's", "-m")
     source: str = option("", FILE, "source text", "-s")
     target: str = option("", FILE, "target text, line by line with the source", "-t")
     source_factors: tuple[str, ...] = option((), FILES, "files with one feature for each source word", "-sf")
+    pairs: str | None = option(None, FILE, "both sides as a TSV file, by default with the columns of training")
     output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
     output_type: str = option("score", choice("score", "pair_with_score", "json"), "what to print")
     attention: bool = option(False, SWITCH, "print JSON, with attention weights")
+
+    def __post_init__(self) -> None:
+        if self.pairs:
+            require(
+                not (self.source or self.target or self.source_factors),
+                "--pairs replaces --source and --target, and takes no factors",
+                "give one or the other",
+            )
+            return
+        for name in ("source", "target"):
+            require(getattr(self, name), f"{flag(name)} is required", "give it, or a TSV file to --pairs")
 
 
 @dataclass(frozen=True)
@@ -342,8 +357,8 @@ class EvaluateConfig(Command):
     hypotheses: tuple[str, ...] = option(("-",), ALL_FILES, "outputs to score; - is standard input", "-i")
     metrics: tuple[str, ...] = option(
         ("bleu", "chrf"),
-        many(choice("bleu", "chrf", "ter", "wer", "ser", refused=("rouge1", "rouge2", "rougel"))),
-        "what to compute; wer and ser are word and sequence error rates",
+        many(choice("bleu", "chrf", "ter", "wer", "cer", "ser", "accuracy", refused=("rouge1", "rouge2", "rougel"))),
+        "what to compute; wer, cer and ser are word, character and sequence error rates, and accuracy is exact match",
     )
     sentence: bool = option(False, SWITCH, "print the scores of each line", "-s")
     offset: float = option(0.01, number(0), "stands in for a count of zero in Sockeye's BLEU")
@@ -365,12 +380,18 @@ class EvaluateConfig(Command):
             "--pairs replaces --references and --source",
             "give one or the other",
         )
+        require(not (self.tables and self.source), "--columns finds the source in --references", "drop --source")
         require(
             not self.significance or len(self.hypotheses) > 1,
             "--significance compares outputs",
             "give --hypotheses two or more files, the baseline first",
         )
         require(not (self.significance and self.sentence), "--significance tests whole files", "drop --sentence")
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The TSV files of sources and references. With --columns, those of --references are such files."""
+        return self.references if self.table.columns and self.references else self.pairs
 
     @property
     def is_standard(self) -> bool:

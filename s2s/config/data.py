@@ -1,7 +1,7 @@
 """Where training text comes from, and how it becomes token ids."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from s2s.config.common import ReadConfig
@@ -13,9 +13,11 @@ from s2s.config.kinds import (
     FOLDER,
     SIDES,
     SWITCH,
+    TEXT,
     Kind,
     choice,
     integer,
+    number,
     pair,
     shown,
 )
@@ -34,6 +36,9 @@ class TextConfig(Options):
         ("nfc", "nfc"),
         pair(choice("nfc", "nfd", "none")),
         "compose accents, split them off or leave them, source:target",
+    )
+    feature_separator: str = option(
+        ";", replace(TEXT, metavar="MARK"), "what stands between the tags of a features column", earlier=";"
     )
 
     def lowercases(self, side: int) -> bool:
@@ -64,9 +69,24 @@ class VocabConfig(Options):
 def _columns(value: Any) -> tuple[str, ...]:
     words = value if isinstance(value, list | tuple) else str(value).split(",")
     names = tuple("skip" if word in ("-", "_") else word for word in (str(word).strip() for word in words))
-    if names and sorted(name for name in names if name != "skip") != ["source", "target"]:
-        raise ValueError(f"expected source and target, and skip for each other column, got {shown(value)}")
+    used = sorted(name for name in names if name != "skip")
+    if names and used not in (["source", "target"], ["features", "source", "target"]):
+        raise ValueError(f"expected source, target, maybe features, and skip for each other column, got {shown(value)}")
     return names
+
+
+COLUMNS = Kind(_columns, "NAME,...")
+
+
+def _split_size(value: Any) -> float:
+    word = TEXT.convert(value)
+    try:
+        if word.endswith("%"):
+            return number(0, 100, below=True).convert(word[:-1]) / 100
+        size = number(0).convert(word)
+        return float(size) if size < 1 else int(COUNT.convert(word))
+    except ValueError:
+        raise ValueError(f"expected a number of rows (500) or a share (0.1, 10%), got {shown(value)}") from None
 
 
 @dataclass(frozen=True)
@@ -78,7 +98,7 @@ class TableConfig(Options):
     )
     pairs_header: str = option("auto", choice("auto", "yes", "no"), "whether TSV files start with a header row")
     columns: tuple[str, ...] = option(
-        (), Kind(_columns, "NAME,..."), "what each column is, as in target,source or source,target,skip", earlier=()
+        (), COLUMNS, "what each column is, as in source,target,features or target,source,skip", earlier=()
     )
 
 
@@ -96,6 +116,10 @@ class ParallelFiles:
     @property
     def paths(self) -> list[str]:
         return [path for path in (self.pairs, self.source, *self.targets, *self.factors) if path]
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self.pairs) and "features" in self.table.columns
 
     @property
     def name(self) -> str:
@@ -126,6 +150,11 @@ class CorpusConfig(Options):
     def factor_count(self) -> int:
         return len(self.source_factors) // max(1, len(self.source))
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Empty unless the text is in TSV files whose columns are named."""
+        return self.table.columns if self.pairs else ()
+
     def files(self) -> list[ParallelFiles]:
         return self.match_files("", self.source, self.target, self.source_factors, self.pairs)
 
@@ -147,7 +176,8 @@ class CorpusConfig(Options):
             )
             return [ParallelFiles(pairs=path, read=self.read, table=self.table) for path in pairs]
         purpose = "validation" if prefix else "training"
-        require(sources and targets, f"the {purpose} text is missing", f"give {two_flags}, or --{prefix}pairs")
+        cure = f"give {two_flags}, or --{prefix}pairs" + (", or --validation-split" if prefix else "")
+        require(sources and targets, f"the {purpose} text is missing", cure)
         if prefix and len(sources) == 1:
             return [ParallelFiles(sources[0], targets, factors, read=self.read)]
         require(
@@ -181,6 +211,12 @@ class TrainDataConfig(Options):
     )
     validation_source_factors: tuple[str, ...] = option((), FILES, "its factor files", "-vsf")
     validation_pairs: tuple[str, ...] = option((), ALL_FILES, "the validation set as TSV files")
+    validation_split: float = option(
+        0, Kind(_split_size, "N"), "or hold out this many training rows, or a share such as 0.1", earlier=0
+    )
+    hallucinate: int = option(
+        0, integer(0, 10**7), "add this many made-up rows: training rows with other letters in their stems", earlier=0
+    )
 
     def __post_init__(self) -> None:
         corpus = self.corpus
@@ -190,10 +226,18 @@ class TrainDataConfig(Options):
                 "--prepared-data replaces --source, --target, --source-factors and --pairs",
                 "give one or the other",
             )
+            require(
+                not self.validation_split,
+                "--validation-split needs the text, and --prepared-data has only its ids",
+                "give a validation set, or train from the text",
+            )
         else:
             corpus.files()
         self.validation_files()
 
     def validation_files(self) -> list[ParallelFiles]:
         names = self.validation_source, self.validation_target, self.validation_source_factors, self.validation_pairs
+        if self.validation_split:
+            require(not any(names), "--validation-split replaces the validation files", "give one or the other")
+            return []
         return self.corpus.match_files("validation-", *names)

@@ -60,6 +60,10 @@ class ModelConfig(Options):
         False, SWITCH, "normalise attention, the decoder's start and its hidden layer (not the cells)"
     )
     weight_normalization: bool = option(False, SWITCH, "give output rows unit length and a learnt scale")
+    copy: bool = option(
+        False, SWITCH, "a pointer-generator: it can copy source tokens, even those that it lacks", earlier=False
+    )
+    features_num_embed: int = option(64, _SIZE, "embedding size of the tags in a features column", earlier=64)
     lhuc: tuple[str, ...] = option(
         (),
         many(choice("encoder", "decoder", "state_init", "all")),
@@ -150,6 +154,9 @@ class DropoutConfig(Options):
     word_dropout: tuple[float, float] = option((0.0, 0.0), pair(FRACTION), "on whole embeddings, source:target")
     encoder_output_dropout: float = option(0.0, FRACTION, "on the encoder's output")
     output_dropout: float = option(0.0, FRACTION, "on what the softmax layer reads")
+    copy_unknown_rate: float = option(
+        0.2, number(0, 1), "with --copy, the share of pairs in which some copied tokens are made unknown", earlier=0.2
+    )
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ _COMMON = {
     "gradient_clipping_type": "norm",
     "learning_rate_reduce_factor": 0.5,
     "checkpoint_interval": "1e",
+    "min_checkpoint_interval": 50,
+    "min_updates": 1000,
     "keep_last_params": 4,
 }
 
@@ -61,5 +63,29 @@ PRESETS: dict[str, dict[str, Any]] = {
         "optimized_metric": "ser",
         "learning_rate_reduce_num_not_improved": 4,
         "max_num_checkpoint_not_improved": 12,
+    },
+    "inflection": _COMMON
+    | {
+        "tokenizer": "char",
+        "columns": "source,target,features",
+        "copy": True,
+        "hallucinate": 10000,
+        "rnn_cell_type": "lnlstm",
+        "num_embed": 64,
+        "rnn_num_hidden": 128,
+        "rnn_attention_num_hidden": 64,
+        "embed_dropout": 0.25,
+        "encoder_output_dropout": 0.2,
+        "rnn_decoder_hidden_dropout": 0.3,
+        "copy_unknown_rate": 0.05,
+        "batch_size": 300,
+        "weight_decay": 0.1,
+        "weight_average_decay": 0.995,
+        "initial_learning_rate": 0.004,
+        "learning_rate_warmup": 100,
+        "learning_rate_scheduler_type": "linear",
+        "learning_rate_decay_length": "5e",
+        "optimized_metric": "ser",
+        "decode_and_evaluate": 1000,
     },
 }

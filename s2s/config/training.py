@@ -217,6 +217,9 @@ class CheckpointConfig(Options):
     checkpoint_interval: int | str = option(
         4000, DURATION, "updates, or epochs as in 1e, between checkpoints", "--checkpoint-frequency"
     )
+    min_checkpoint_interval: int = option(
+        0, integer(0), "multiply an interval in epochs until it has this many updates", earlier=0
+    )
     save_state_every: float = option(
         600.0, Kind(_seconds, "TIME"), "also save the training state this often: seconds, or 90s, 10m, 1h"
     )

@@ -1,6 +1,7 @@
 """Arrays that may be larger than memory: mapped from files, and gone through a block at a time."""
 
 import io
+import math
 import mmap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -51,20 +52,28 @@ class GrowingArray:
     """Rows, appended to a spool file."""
 
     def __init__(self, file: IO[bytes], dtype: type, *row: int) -> None:
-        self.file, self.dtype, self.row, self.count = file, dtype, row, 0
+        self.file = file
+        self.dtype = dtype
+        self.row = row
+        self.row_bytes = math.prod(row) * np.dtype(dtype).itemsize
+        self.count = 0
 
     def append(self, rows: np.ndarray) -> None:
         self.file.write(rows.astype(self.dtype, copy=False).tobytes())
         self.count += len(rows)
 
+    def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each block's first row, and its rows."""
+        for span in spans(self.count):
+            self.file.seek(span.start * self.row_bytes)
+            content = self.file.read((span.stop - span.start) * self.row_bytes)
+            yield span.start, np.frombuffer(content, self.dtype).reshape(-1, *self.row)
+
     def translate(self, tables: Sequence[np.ndarray]) -> None:
         """Look each value up in its column's table, in place."""
-        row_bytes = len(tables) * np.dtype(self.dtype).itemsize
-        for span in spans(self.count):
-            self.file.seek(span.start * row_bytes)
-            rows: np.ndarray = np.frombuffer(self.file.read((span.stop - span.start) * row_bytes), self.dtype)
-            columns = [table.take(rows[k :: len(tables)]) for k, table in enumerate(tables)]
-            self.file.seek(span.start * row_bytes)
+        for start, rows in self.blocks():
+            columns = [table.take(rows[:, k]) for k, table in enumerate(tables)]
+            self.file.seek(start * self.row_bytes)
             self.file.write(np.stack(columns, 1, dtype=self.dtype).tobytes())
 
     def finish(self) -> np.ndarray:

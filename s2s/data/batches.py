@@ -6,13 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from s2s.data.copying import hide_tokens, ids_from_keys
 from s2s.data.corpus import Corpus, Side
 from s2s.data.grouping import Grouper, Runs, find_bounds
-from s2s.data.vocab import BOS, EOS, PAD
+from s2s.data.vocab import BOS, EOS, PAD, UNK
 
 
 class Batch(NamedTuple):
-    source: Tensor  # (S, B, 1 + factors)
+    source: (
+        Tensor  # (S, B, streams): the word, its factors, its copy id if the model copies, and any tags at position 0
+    )
     source_lengths: Tensor  # (B,)
     inputs: Tensor  # (T, B): the start marker, then the target
     labels: Tensor  # (N,): the real tokens to predict, end markers included
@@ -35,9 +38,40 @@ def pad(side: Side, indices: np.ndarray, with_eos: bool) -> tuple[np.ndarray, np
     return ids, lengths + with_eos
 
 
-def make_batch(corpus: Corpus, indices: np.ndarray, source_with_eos: bool) -> Batch:
+def with_tags(source: np.ndarray, features: Side | None, indices: np.ndarray) -> np.ndarray:
+    """Source ids (S, B, streams) with a further stream for each tag. Few widths occur, since each needs a graph."""
+    if features is None:
+        return source
+    tags = pad(features, indices, False)[0][..., 0].T
+    streams = np.full((*source.shape[:2], 4 * max(1, -(-tags.shape[1] // 4))), PAD)
+    streams[0, :, : tags.shape[1]] = tags
+    return np.concatenate([source, streams], -1)
+
+
+def _copy_keys(side: Side, indices: np.ndarray, ids: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`keys` for padded ids (length, B), with those of unknown tokens put right."""
+    steps, rows = np.nonzero(ids == UNK)
+    if side.unknown is not None:
+        found = side.unknown[:, 0].searchsorted(side.offsets[indices[rows]] + steps)
+        keys[steps, rows] = side.unknown[found, 1]
+    return keys
+
+
+def make_batch(
+    corpus: Corpus, indices: np.ndarray, source_with_eos: bool, unknown_rate: float = 0.0, seed: int = 0
+) -> Batch:
+    """`unknown_rate` and `seed` are for `hide_tokens`, if the corpus is for a model that copies."""
     source, source_lengths = pad(corpus.source, indices, source_with_eos)
     target = pad(corpus.target, indices, True)[0][..., 0]
+    if corpus.copying:
+        table, size = corpus.copying
+        words = source[..., 0]
+        source_keys = _copy_keys(corpus.source, indices, words, table[words])
+        target_keys = _copy_keys(corpus.target, indices, target, target.copy())
+        copies, target = ids_from_keys(source_keys, target_keys, size)
+        hide_tokens(words, copies, target, size, unknown_rate, seed + indices)
+        source = np.concatenate([source, copies[..., None]], -1)
+    source = with_tags(source, corpus.features, indices)
     inputs = np.concatenate([np.full_like(target[:1], BOS), target[:-1]])
     positions = np.flatnonzero(target != PAD)
     return Batch(*map(torch.from_numpy, (source, source_lengths, inputs, target.ravel()[positions], positions)))

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from s2s.config.data import TextConfig
 from s2s.config.documents import MAX_JSON_BYTES, read_bytes
-from s2s.data.text import SOURCE, TARGET, clean, clean_factor
+from s2s.data.text import SOURCE, TARGET, clean, clean_factor, split_tags
 from s2s.data.tokenizers import SUBWORD_KINDS, SubwordTokenizer, Tokenizer, plain_tokenizer
 from s2s.data.vocab import Vocabulary
 
 _SUBWORD_FILES = ("subword.src.model", "subword.trg.model")
 _TARGET_VOCAB = "vocab.trg.0.json"
+_FEATURE_VOCAB = "vocab.features.json"
 
 
 def source_streams(config: TextConfig, tokenizer: Tokenizer, text: str, factors: Sequence[str]) -> list[list[str]]:
@@ -31,6 +33,8 @@ class Codec:
     target_tokenizer: Tokenizer
     source_vocabs: tuple[Vocabulary, ...]  # words, then factors
     target_vocab: Vocabulary
+    feature_vocab: Vocabulary | None = None  # the tags, if the columns have features
+    columns: tuple[str, ...] = ()  # of the training rows, if they were named
 
     @property
     def factor_count(self) -> int:
@@ -45,14 +49,23 @@ class Codec:
     def target_tokens(self, text: str) -> list[str]:
         return self.target_tokenizer.split(clean(text, self.config, TARGET))
 
+    def tag_ids(self, features: str) -> list[int]:
+        return self.feature_vocab.encode(split_tags(features, self.config)) if self.feature_vocab else []
+
+    def options(self) -> dict[str, Any]:
+        """What a run that keeps this codec inherits."""
+        return self.config.values() | ({"columns": self.columns} if self.feature_vocab else {})
+
     def files(self) -> dict[str, bytes]:
         files = {f"vocab.src.{k}.json": vocab.to_json() for k, vocab in enumerate(self.source_vocabs)}
         files[_TARGET_VOCAB] = self.target_vocab.to_json()
+        if self.feature_vocab:
+            files[_FEATURE_VOCAB] = self.feature_vocab.to_json()
         models = self.source_tokenizer.model, self.target_tokenizer.model
         return files | {name: model for name, model in zip(_SUBWORD_FILES, models, strict=True) if model}
 
     @classmethod
-    def load(cls, folder: Path, config: TextConfig, factor_count: int) -> "Codec":
+    def load(cls, folder: Path, config: TextConfig, factor_count: int, columns: tuple[str, ...] = ()) -> "Codec":
         source, target = (
             SubwordTokenizer(read_bytes(folder / name, MAX_JSON_BYTES), folder / name)
             if kind in SUBWORD_KINDS
@@ -60,4 +73,5 @@ class Codec:
             for kind, name in zip(config.tokenizer, _SUBWORD_FILES, strict=True)
         )
         vocabs = tuple(Vocabulary.load(folder / f"vocab.src.{k}.json") for k in range(1 + factor_count))
-        return cls(config, source, target, vocabs, Vocabulary.load(folder / _TARGET_VOCAB))
+        tags = Vocabulary.load(folder / _FEATURE_VOCAB) if "features" in columns else None
+        return cls(config, source, target, vocabs, Vocabulary.load(folder / _TARGET_VOCAB), tags, columns)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from s2s.data.arrays import blocks, spans
-from s2s.data.vocab import UNK
+from s2s.data.vocab import EOS, UNK
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Side:
 
     ids: np.ndarray  # int32 (tokens, streams): the word, then its factors
     offsets: np.ndarray  # int64 (sentences + 1,)
+    unknown: np.ndarray | None = None  # int64 (n, 2): each unknown token's place in `ids`, and its copy key
 
     @classmethod
     def from_lengths(cls, ids: np.ndarray, lengths: np.ndarray) -> "Side":
@@ -46,11 +48,29 @@ class Side:
     def unknown_rate(self) -> float:
         return sum(int(np.count_nonzero(block[:, 0] == UNK)) for block in blocks(self.ids)) / max(1, len(self.ids))
 
+    def unigram_entropy(self, vocabulary_size: int) -> float:
+        """In nats a token, end markers included."""
+        counts = np.zeros(vocabulary_size, np.int64)
+        counts[EOS] = len(self.offsets) - 1
+        for block in blocks(self.ids):
+            np.add.at(counts, block[:, 0], 1)
+        shares = counts[counts > 0] / counts.sum()
+        return float(-(shares * np.log(shares)).sum())
+
+
+class CopyTable(NamedTuple):
+    """What copying each source token gives. `data/copying.py` explains the keys."""
+
+    keys: np.ndarray  # by source id
+    target_size: int
+
 
 @dataclass(frozen=True)
 class Corpus:
     source: Side
     target: Side
+    features: Side | None = None  # each pair's tags
+    copying: CopyTable | None = None  # if batches are to work out their copy ids
 
     def __len__(self) -> int:
         return len(self.source.offsets) - 1

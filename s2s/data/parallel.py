@@ -25,6 +25,7 @@ class Pair(NamedTuple):
     target: str
     factors: tuple[str, ...] = ()
     other_targets: tuple[str, ...] = ()  # further references
+    features: str = ""
 
 
 def unequal_lines(paths: Sequence[str], counts: Sequence[int]) -> InputError:
@@ -91,7 +92,8 @@ def check_factors(source: str, factors: Sequence[str], places: Sequence[str]) ->
 def read_pairs(files: ParallelFiles, cure: str = _TABLE_CURE) -> Iterator[Pair]:
     """`cure` is for a table in the place of one side."""
     if files.pairs:
-        yield from (Pair(*row) for row in read_tsv(files.pairs, files.read.encoding, files.table))
+        for line, source, target, features in read_tsv(files.pairs, files.read.encoding, files.table):
+            yield Pair(line, source, target, features=features)
         return
     sides = 1 + len(files.targets)
     for number, row in enumerate(read_together(files, cure), 1):

@@ -5,8 +5,10 @@ import unicodedata
 from typing import Literal
 
 from s2s.config.data import TextConfig
+from s2s.config.options import require
 
 SOURCE, TARGET = 0, 1
+MAX_TAGS = 100  # of a row
 _INVISIBLE = re.compile("[\\s\0\xad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]*")
 _LONG_RUN = re.compile(r"([^\w\s]{200})")
 
@@ -41,3 +43,14 @@ def clean(line: str, config: TextConfig, side: int) -> str:
 def clean_factor(line: str, config: TextConfig) -> str:
     """Factors are labels, so they keep their case."""
     return normalize(line, config.unicode_normalization[SOURCE])
+
+
+def split_tags(features: str, config: TextConfig) -> list[str]:
+    """White space separates tags too."""
+    return clean_factor(features.replace(config.feature_separator, " "), config).split()
+
+
+def require_few_tags(count: int, place: str) -> None:
+    require(
+        count <= MAX_TAGS, f"{place}: {count} tags, and the limit is {MAX_TAGS}", "check which column has the features"
+    )

@@ -1,9 +1,10 @@
-"""Finds the source and the target among the columns of a TSV file."""
+"""Finds the source, the target and any features among the columns of a TSV file."""
 
 import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from s2s.config.data import TableConfig
 from s2s.config.kinds import shown
@@ -25,7 +26,16 @@ _HEADINGS = re.compile(
 _SOURCE_HEADING = re.compile(r"\s*(source|src|input)", re.IGNORECASE)
 _TARGET_HEADING = re.compile(r"\s*(target|trg|tgt|output)", re.IGNORECASE)
 
+_FEATURES_HEADING = re.compile(r"\s*(features?|feats|tags?|msd|morph\w*|labels?|analysis)\s*", re.IGNORECASE)
+
 Columns = tuple[int, int]  # from 0
+
+
+class Row(NamedTuple):
+    line: int
+    source: str
+    target: str
+    features: str = ""
 
 
 def _flag_for(source: int, target: int) -> str:
@@ -40,11 +50,12 @@ def _require_tab(cells: list[str], where: str) -> None:
         raise InputError(f"{where}: no tab between source and target{hint}", "save the file as tab-separated text")
 
 
-def _named_cells(cells: list[str], names: tuple[str, ...], where: str) -> tuple[str, str]:
+def named_cells(cells: list[str], names: tuple[str, ...], where: str) -> tuple[str, str, str]:
+    """The source, the target and the features."""
     if not all(map(is_blank, cells[len(names) :])):
         raise InputError(f"{where}: more than the {len(names)} columns of --columns", "add a skip for each other one")
     by_name = dict(zip(names, cells, strict=False))
-    return by_name.get("source", ""), by_name.get("target", "")
+    return by_name.get("source", ""), by_name.get("target", ""), by_name.get("features", "")
 
 
 class _FilledCells:
@@ -61,7 +72,7 @@ class _FilledCells:
         if len(filled) > 2:
             raise InputError(
                 f"{self.name}, line {number}: {len(filled)} columns, not 2",
-                "say which is which, as in --columns source,target,skip",
+                "say which is which, as in --columns source,target,skip or source,target,features",
             )
         if len(filled) == 1:
             return ("", cells[filled[0]]) if filled[0] else (cells[0], "")
@@ -95,9 +106,36 @@ class _FilledCells:
             )
 
 
-def _is_header(first: str, second: str, header: str) -> bool:
+class _FeatureCells:
+    """Watches for rows without features."""
+
+    def __init__(self) -> None:
+        self.filled = 0
+        self.empty = 0
+        self.first_empty = 0
+
+    def add(self, row: Row) -> None:
+        if row.features.strip():
+            self.filled += 1
+        else:
+            self.empty += 1
+            self.first_empty = self.first_empty or row.line
+
+    def check(self, name: str, columns: tuple[str, ...]) -> None:
+        if self.empty and not self.filled:
+            raise InputError(
+                f"{name}: column {columns.index('features') + 1} should hold the features, and is empty throughout",
+                "fill it in, or give --columns source,target if there are none",
+            )
+        if self.empty:
+            logger.warning("%s: %d rows have no features (the first is line %d)", name, self.empty, self.first_empty)
+
+
+def _is_header(first: str, second: str, features: str, header: str) -> bool:
     if header != "auto":
         return header == "yes"
+    if not is_blank(features):  # `word` and `form` may well be a lemma and its form
+        return bool(_FEATURES_HEADING.fullmatch(features))
     return len({cell.strip().lower() for cell in (first, second) if _HEADINGS.fullmatch(cell.strip())}) == 2
 
 
@@ -106,10 +144,11 @@ def _is_target_first(first: str, second: str) -> bool:
     return bool(says_so) and not (_SOURCE_HEADING.match(first) or _TARGET_HEADING.match(second))
 
 
-def read_tsv(path: str, encoding: str, config: TableConfig) -> Iterator[tuple[int, str, str]]:
-    """Line number, source and target of each row that is not blank."""
+def read_tsv(path: str, encoding: str, config: TableConfig) -> Iterator[Row]:
+    """Each row that is not blank."""
     name = display_name(path)
     unnamed = _FilledCells(name)
+    tagged = _FeatureCells()
     header: Columns | None = None
     is_first, target_first = True, False
     for number, cells in read_rows(path, encoding, config.pairs_quoting):
@@ -118,14 +157,16 @@ def read_tsv(path: str, encoding: str, config: TableConfig) -> Iterator[tuple[in
             continue
         where = f"{name}, line {number}"
         _require_tab(cells, where)
-        source, target = (
-            _named_cells(cells, config.columns, where) if config.columns else unnamed.take(cells, filled, number)
-        )
+        if config.columns:
+            source, target, features = named_cells(cells, config.columns, where)
+        else:
+            source, target = unnamed.take(cells, filled, number)
+            features = ""
         if target_first:
             source, target = target, source
         if is_first and not (is_blank(source) or is_blank(target)):  # a title above the header fills only one cell
             is_first = False
-            if _is_header(source, target, config.pairs_header):
+            if _is_header(source, target, features, config.pairs_header):
                 header = filled[0], filled[-1]
                 target_first = not config.columns and _is_target_first(source, target)
                 logger.log(
@@ -140,5 +181,9 @@ def read_tsv(path: str, encoding: str, config: TableConfig) -> Iterator[tuple[in
                     "%s is the first pair, %s and %s; if it is a header, give --pairs-header yes",
                     *(where, shown(source), shown(target)),
                 )
-        yield number, source, target
+        row = Row(number, source, target, features)
+        tagged.add(row)
+        yield row
     unnamed.check(header)
+    if "features" in config.columns:
+        tagged.check(name, config.columns)

@@ -14,14 +14,17 @@ from s2s.backends.protocols import Map
 from s2s.backends.reference import Backend
 from s2s.config.options import require
 from s2s.config.search import CostConfig
-from s2s.data.batches import pad
+from s2s.data.batches import pad, with_tags
+from s2s.data.copying import ExtendedVocabulary, copy_ids
 from s2s.data.corpus import Side
 from s2s.data.text import SOURCE
+from s2s.data.vocab import UNK, Vocabulary
 from s2s.inference.reading import SourceReader
 from s2s.model.decoder import DecoderState, Decoding
 from s2s.model.description import Description, Model
+from s2s.model.head import Readout
 
-SourceIds = list[list[int]]  # the words, then each factor
+SourceIds = list[list[int]]  # the words, each factor, and the copy ids if the model copies
 
 
 class Source(NamedTuple):
@@ -29,6 +32,8 @@ class Source(NamedTuple):
 
     tokens: list[str]  # as the first model cuts it
     ids: list[SourceIds]  # for each model
+    tags: list[list[int]]  # for each model
+    target_vocab: Vocabulary  # with what can be copied from this source
 
 
 def _reading(description: Description) -> object:
@@ -55,7 +60,8 @@ class Ensemble:
         first = models[0].description
         self.codec = first.codec
         self.device = models[0].network.device
-        self.reader = SourceReader([model.description.codec for model in models])
+        self.copying = [index for index, model in enumerate(models) if model.description.model.copy]
+        self.reader = SourceReader([model.description.codec for model in models], bool(self.copying))
         self.lengths = [model.description.lengths for model in models]
         self.reads_alike = [_reading(model.description) == _reading(first) for model in models]
         for number, (model, alike) in enumerate(zip(models, self.reads_alike, strict=True), 1):
@@ -67,6 +73,8 @@ class Ensemble:
                 cure,
             )
             require(codec.factor_count == self.codec.factor_count, f"models 1 and {number} differ in factors", cure)
+            same = bool(codec.feature_vocab) == bool(self.codec.feature_vocab)
+            require(same, f"only one of models 1 and {number} takes features", cure)
             require(
                 alike or model.description.longest_source is None,
                 f"model {number} has location attention and cuts text unlike model 1",
@@ -86,41 +94,70 @@ class Ensemble:
         """The same models, for `--fast`. Only a CPU has int8 products."""
         return Ensemble(self.models, self.backend, self.folder, approximate=True) if self.device.type == "cpu" else self
 
-    def source(self, streams: list[list[str]], text: str, factors: Sequence[str]) -> Source:
+    def source(self, streams: list[list[str]], text: str, factors: Sequence[str], features: str = "") -> Source:
         """From the first model's tokens; `text` and `factors` are the same source, for models that cut it otherwise."""
-        codecs = (model.description.codec for model in self.models)
-        ids = [
-            codec.source_ids(streams if alike else codec.source_tokens(text, factors))
+        codecs = [model.description.codec for model in self.models]
+        by_model = [
+            streams if alike else codec.source_tokens(text, factors)
             for codec, alike in zip(codecs, self.reads_alike, strict=True)
         ]
-        return Source(streams[0], ids)
+        ids = [codec.source_ids(tokens) for codec, tokens in zip(codecs, by_model, strict=True)]
+        vocab = self.codec.target_vocab
+        for member in self.copying:
+            if member == self.copying[0]:
+                vocab = ExtendedVocabulary(codecs[member], by_model[member][0])
+            ids[member].append(copy_ids(codecs[member], by_model[member][0], vocab))
+        return Source(streams[0], ids, [codec.tag_ids(features) for codec in codecs], vocab)
 
-    def padded(self, sources: Sequence[Source], member: int) -> tuple[Tensor, Tensor]:
-        """One model's ids (S, B, 1 + factors) and lengths, on the host."""
+    def sides(self, sources: Sequence[Source], member: int) -> tuple[Side, Side | None]:
+        """One model's source ids and tags."""
         side = Side.from_lists([source.ids[member] for source in sources])
-        ids, lengths = pad(side, np.arange(len(sources)), self.lengths[member].source_with_eos)
-        return torch.from_numpy(ids), torch.from_numpy(lengths)
+        if not self.codec.feature_vocab:
+            return side, None
+        return side, Side.from_lists([[source.tags[member]] for source in sources])
+
+    def padded(self, sources: Sequence[Source], member: int, lists: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
+        """One model's ids (S, B, streams) and lengths, on the host. With shortlists (B, L), copy ids become columns."""
+        everyone = np.arange(len(sources))
+        side, tags = self.sides(sources, member)
+        ids, lengths = pad(side, everyone, self.lengths[member].source_with_eos)
+        if lists is not None and member in self.copying:
+            copies, size = ids[..., -1], len(self.codec.target_vocab)
+            listed = (copies[..., None] == lists).argmax(-1)
+            ids[..., -1] = np.where(copies < size, listed, copies - size + lists.shape[1])
+        return torch.from_numpy(with_tags(ids, tags, everyone)), torch.from_numpy(lengths)
+
+    def copied_positions(self, source: Source) -> int:
+        """How many ids past the vocabulary's the source may have."""
+        return len(source.ids[self.copying[0]][0]) if self.copying else 0
+
+    def fed_back(self, tokens: Tensor) -> Tensor:
+        """As the models read them: one that does not copy has no id for a token that another has copied."""
+        if len(self.copying) in (0, len(self.models)):
+            return tokens
+        return tokens.masked_fill(tokens >= len(self.codec.target_vocab), UNK)
 
     def step(
         self, decodings: Sequence[Decoding], states: Sequence[DecoderState], tokens: Tensor
-    ) -> tuple[list[DecoderState], list[Tensor]]:
-        """Each model's next state and attention weights, after reading the tokens (N,)."""
-        following, weights = [], []
+    ) -> tuple[list[DecoderState], list[Readout], list[Tensor]]:
+        """Each model's next state, readout and attention weights, after reading the tokens (N,)."""
+        following, readouts, weights = [], [], []
+        tokens = self.fed_back(tokens)
         for model, decoding, before in zip(self.models, decodings, states, strict=True):
             (word,) = decoding.words(model.network.embeddings.embed_target(tokens[None]))
-            state, attention = decoding.step(word, before)
+            state, readout, attention = model.network.step(decoding, before, word)
             following.append(state)
+            readouts.append(readout)
             weights.append(attention)
-        return following, weights
+        return following, readouts, weights
 
-    def logprobs(self, outputs: Sequence[Tensor], config: CostConfig, layers: Sequence[Map] = ()) -> Tensor:
-        """Each model's decoder output (N, H) to log-probabilities (N, V), or to those of other output `layers`."""
-        members = []
-        for model, output, layer in zip(self.models, outputs, layers or self.outputs, strict=True):
-            logits = layer(model.network.output.project(self.backend, output))
-            if config.softmax_temperature:
-                logits /= config.softmax_temperature
-            members.append(self.backend.log_softmax_(logits))
+    def logprobs(self, readouts: Sequence[Readout], config: CostConfig, layers: Sequence[Map] = ()) -> Tensor:
+        """Log-probabilities (N, V), or those of other output `layers`. With copying there are S more columns."""
+        extra = next((readout.pointer.ids.shape[1] for readout in readouts if readout.pointer), 0)
+        members = [
+            model.network.output.logprobs(self.backend, readout, layer, extra, config.softmax_temperature)
+            for model, readout, layer in zip(self.models, readouts, layers or self.outputs, strict=True)
+        ]
         if len(members) == 1:
             return members[0]
         if config.ensemble_mode == "linear":

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2s.data.codec import Codec
+from s2s.data.copying import ExtendedVocabulary
 from s2s.data.vocab import EOS, SPECIALS
 from s2s.inference.results import Hypothesis, Request, Score, Translation
 
@@ -110,11 +111,12 @@ def format_translation(
     return result.text
 
 
-def format_score(kind: str, number: int, result: Score, codec: Codec) -> str:
+def format_score(kind: str, number: int, result: Score, codec: Codec, copies: bool) -> str:
     if kind == "score":
         return f"{result.score:.3f}"
     if kind == "pair_with_score":  # as the model saw them, with <unk>
-        source, target = codec.source_vocabs[0], codec.target_vocab
+        source = codec.source_vocabs[0]
+        target = ExtendedVocabulary(codec, result.source_tokens) if copies else codec.target_vocab
         source_text = codec.source_tokenizer.join(source.decode(source.encode(result.source_tokens)))
         target_text = codec.target_tokenizer.join(target.decode(target.encode(result.tokens)))
         return f"{result.score:.3f}\t{source_text}\t{target_text}"

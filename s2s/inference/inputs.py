@@ -1,4 +1,4 @@
-"""The forms that translation's input takes: plain lines, `word|factor`, factor files and JSON."""
+"""The forms that translation's input takes: plain lines, `word|factor`, factor files, columns and JSON."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,13 @@ from typing import Any
 from s2s.config.commands import TranslateConfig
 from s2s.config.documents import parse_json
 from s2s.config.options import require
+from s2s.data.codec import Codec
 from s2s.data.parallel import check_factors, refuse_table, unequal_lines
 from s2s.data.reader import STDIN, display_name, read_blocks, read_lines
-from s2s.data.text import is_blank, squeeze
+from s2s.data.text import is_blank, require_few_tags, squeeze
 from s2s.errors import InputError
 from s2s.inference.results import Request
+from s2s.inference.rows import are_rows, source_and_features, source_cell
 
 MAX_CONSTRAINTS = 100
 MAX_CONSTRAINT_CHARS = 2000  # of all a line's constraints together
@@ -21,9 +23,14 @@ def require_factors(count: int, wanted: int, place: str, cure: str) -> None:
     require(count == wanted, f"{place}: {count} source factors, but the model has {wanted}", cure)
 
 
-def from_text(line: str, factor_count: int, place: str, other_way: str = "") -> Request:
-    """For a model with factors, each word is written `word|f1|f2`."""
+def from_text(line: str, codec: Codec, place: str, other_way: str = "") -> Request:
+    """For a model with factors, each word is written `word|f1|f2`. For one with features, the line has columns."""
     require_one_line(line, place)
+    if codec.feature_vocab:
+        text, features = source_and_features(line, codec.columns, place)
+        require_few_tags(len(codec.tag_ids(features)), place)
+        return Request(text, features=features)
+    factor_count = codec.factor_count
     if not factor_count:
         return Request(line)
     words = [word.rsplit("|", factor_count) for word in squeeze(line).split()]
@@ -56,8 +63,22 @@ def require_one_line(text: str, place: str) -> None:
     require("\n" not in text.strip(), f"{place} holds a line break", "give each line as an item of its own")
 
 
-def from_fields(fields: Any, factor_count: int, place: str) -> Request:
-    """From an object with `text`, and maybe `factors`, `constraints` and `avoid`."""
+def _features(fields: dict[str, Any], codec: Codec, place: str) -> str:
+    """They are one string, or a list of tags. To a model that takes none, the field may mean anything."""
+    value = fields.get("features")
+    if not codec.feature_vocab:
+        return str(value or "")
+    if value is None:
+        cure = 'give them as in {"text": "walk", "features": "V;PST"}'
+        require(is_blank(fields["text"]), f"{place}: no features, and the model needs them", cure)
+        return ""
+    features = " ".join(strings([value] if isinstance(value, str) else value, f'{place}: "features"'))
+    require_few_tags(len(codec.tag_ids(features)), place)
+    return features
+
+
+def from_fields(fields: Any, codec: Codec, place: str) -> Request:
+    """From an object with `text`, and maybe `factors`, `features`, `constraints` and `avoid`."""
     require(
         isinstance(fields, dict) and isinstance(fields.get("text"), str),
         f'{place}: expected an object with a string under "text"',
@@ -69,14 +90,54 @@ def from_fields(fields: Any, factor_count: int, place: str) -> Request:
         for key in ("factors", "constraints", "avoid")
     )
     if factors or not is_blank(text):
-        require_factors(len(factors), factor_count, place, 'give "factors" a string for each')
+        require_factors(len(factors), codec.factor_count, place, 'give "factors" a string for each')
     check_factors(text, factors, [place] * len(factors))
     require(
         len(constraints) <= MAX_CONSTRAINTS and sum(map(len, constraints)) <= MAX_CONSTRAINT_CHARS,
         f"{place}: the limit is {MAX_CONSTRAINTS} constraints of {MAX_CONSTRAINT_CHARS} characters in all",
         "use fewer",
     )
-    return Request(text, factors, constraints, avoid, fields)
+    return Request(text, factors, constraints, avoid, fields, _features(fields, codec, place))
+
+
+def fields_of(line: str, features: Any, codec: Codec, place: str) -> dict[str, Any]:
+    """A line from a program, as `from_fields` takes it. Its `features` may come beside it."""
+    if features is not None:
+        require(codec.feature_vocab, "features: the model was trained without any", "leave them out")
+        require_one_line(line, place)
+        return {"text": line, "features": features}
+    request = from_text(line, codec, place)
+    return {"text": request.text, "factors": request.factors, "features": request.features}
+
+
+def features_by_line(features: Any, count: int) -> list[Any]:
+    """One string serves all lines; otherwise there is an entry for each."""
+    if features is None or isinstance(features, str):
+        return [features] * count
+    require(
+        isinstance(features, list | tuple) and len(features) == count,
+        f"features: expected one string for all {count} lines, or a list with an entry for each",
+        'write an entry as in "V;PST"',
+    )
+    return list(features)
+
+
+class LineParser:
+    """For a file of plain lines or of columns. Its first lines decide which it is."""
+
+    def __init__(self, path: str, codec: Codec, first_lines: Sequence[str], allow_tabs: bool, fewest: int) -> None:
+        self.codec = codec
+        self.has_rows = False
+        if codec.feature_vocab or allow_tabs:
+            return
+        self.has_rows = are_rows(first_lines, codec.columns, display_name(path))
+        if not self.has_rows:
+            refuse_table(path, first_lines, "give only its source column, as from `cut -f1`", fewest)
+
+    def request(self, line: str, place: str, other_way: str = "") -> Request:
+        if self.has_rows:
+            line = source_cell(line, self.codec.columns, place)
+        return from_text(line, self.codec, place, other_way)
 
 
 class _FactorFiles:
@@ -103,32 +164,32 @@ class _FactorFiles:
                 raise unequal_lines([self.path, path], [count, count + len(surplus)])
 
 
-def read_requests(config: TranslateConfig, factor_count: int) -> Iterator[list[Request]]:
+def read_requests(config: TranslateConfig, codec: Codec) -> Iterator[list[Request]]:
     """Chunks of the lines that can be had without waiting. All lines before a fault are delivered first."""
     path, number = config.input or STDIN, 0
     if config.input_factors:
-        require_factors(len(config.input_factors), factor_count, "--input-factors", "give a file for each")
+        require_factors(len(config.input_factors), codec.factor_count, "--input-factors", "give a file for each")
     files = _FactorFiles(path, config.input_factors, config.search.read.encoding)
 
-    def parse(line: str) -> Request:
+    def parse(line: str, parser: LineParser) -> Request:
         place = f"{display_name(path)}, line {number}"
         if config.input_factors:
             return files.request(line, number)
         if config.json_input and not is_blank(line):
-            return from_fields(parse_json(line, place), factor_count, place)
-        return from_text(line, factor_count, place, ", or give --input-factors")
+            return from_fields(parse_json(line, place), codec, place)
+        return parser.request(line, place, ", or give --input-factors")
 
     for whole_block in read_blocks(path, config.search.read.encoding):
-        if not (number or config.json_input or config.search.read.allow_tabs):
-            # One line, as typed or piped by itself, shows too little. It gets a warning.
-            refuse_table(path, whole_block, "give only its source column, as from `cut -f1`", fewest=2)
+        if not number:
+            # One line, as typed or piped by itself, shows too little for a refusal. It gets a warning.
+            parser = LineParser(path, codec, whole_block, config.json_input or config.search.read.allow_tabs, fewest=2)
         block = iter(whole_block)
         while lines := list(itertools.islice(block, config.chunk_size or 32 * config.search.sentences_together)):
             chunk = []
             try:
                 for line in lines:
                     number += 1
-                    chunk.append(parse(line))
+                    chunk.append(parse(line, parser))
             except InputError:
                 yield chunk
                 raise

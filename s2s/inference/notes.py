@@ -17,6 +17,9 @@ class Topic(NamedTuple):
 
 
 UNKNOWN = Topic("hold tokens that the model lacks")
+UNKNOWN_TAGS = Topic("have tags that the model lacks")
+NO_TAGS = Topic("have no features")
+UNUSED_TAGS = Topic("have features, which the model does not take")
 MENDED = Topic("hold capitals or invisible characters that the model lacks, and were read without them")
 TABS = Topic("hold a tab", "give one column of a table, or --allow-tabs")
 LINE_BREAKS = Topic("hold a line break", "give each line a JSON object of its own")

@@ -8,7 +8,7 @@ import numpy as np
 from s2s.config.search import SearchConfig
 from s2s.data.codec import Codec
 from s2s.data.tokenizers import CharTokenizer, Tokenizer
-from s2s.data.vocab import UNK
+from s2s.data.vocab import UNK, Vocabulary
 from s2s.inference.results import Hypothesis
 from s2s.inference.search.penalties import final_cost
 from s2s.inference.search.task import SearchResult
@@ -42,11 +42,11 @@ def _source_word(codec: Codec, tokens: Sequence[str], weights: np.ndarray) -> st
 
 
 def _written(
-    codec: Codec, source: Sequence[str], found: SearchResult, config: SearchConfig
+    codec: Codec, vocab: Vocabulary, source: Sequence[str], found: SearchResult, config: SearchConfig
 ) -> tuple[list[str], list[int]]:
     """The output's tokens once unknown ones are dealt with, and the step that made each."""
     steps = [k for k, token in enumerate(found.ids) if token != UNK or not config.strip_unknown_words]
-    tokens = codec.target_vocab.decode(found.ids[k] for k in steps)
+    tokens = vocab.decode(found.ids[k] for k in steps)
     if config.replace_unknown:
         assert found.attention is not None
         for k in (k for k, token in enumerate(found.ids) if token == UNK):
@@ -57,7 +57,7 @@ def _written(
 def assemble(
     codec: Codec,
     source: Sequence[str],
-    parts: Sequence[tuple[Piece, SearchResult]],
+    parts: Sequence[tuple[Piece, Vocabulary, SearchResult]],
     expected_length: float,
     config: SearchConfig,
     columns: int | None,
@@ -65,19 +65,21 @@ def assemble(
     """One output from one hypothesis for each piece. With `columns`, its attention has that many."""
     tokens: list[str] = []
     blocks = []
-    for number, (piece, found) in enumerate(parts, 1):
+    for number, (piece, vocab, found) in enumerate(parts, 1):
         if tokens and piece.opens_word:
             tokens += codec.target_tokenizer.separator
-        written, steps = _written(codec, source[piece.start : piece.end], found, config)
+        written, steps = _written(codec, vocab, source[piece.start : piece.end], found, config)
         if number == len(parts) and found.finished:
             steps.append(len(found.ids))
         if columns and found.attention is not None:
             blocks.append((len(tokens), piece, found.attention[steps]))
         tokens += written
-    finished, nll = all(found.finished for _, found in parts), sum(found.nll for _, found in parts)
-    score = parts[0][1].cost
+    results = [found for _, _, found in parts]
+    finished = all(found.finished for found in results)
+    nll = sum(found.nll for found in results)
+    score = results[0].cost
     if len(parts) > 1:
-        words = sum(len(found.ids) for _, found in parts)
+        words = sum(len(found.ids) for found in results)
         score = float(final_cost(nll, words, expected_length, config.cost)) if finished else nll
     attention = np.zeros((len(tokens) + finished, columns), np.float32) if columns else None
     for row, piece, block in blocks:

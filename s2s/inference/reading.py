@@ -2,14 +2,15 @@
 
 import functools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from s2s.config.kinds import shown
 from s2s.data.codec import Codec
-from s2s.data.text import SOURCE, normalize, squeeze
+from s2s.data.text import SOURCE, normalize, split_tags, squeeze
 from s2s.data.tokenizers import SPACE
-from s2s.inference.notes import LINE_BREAKS, MENDED, TABS, UNKNOWN, Note
+from s2s.inference.notes import LINE_BREAKS, MENDED, NO_TAGS, TABS, UNKNOWN, UNKNOWN_TAGS, UNUSED_TAGS, Note
+from s2s.inference.results import Request
 
 _MAX_NAMED = 5  # tokens in a note
 
@@ -48,8 +49,9 @@ def _takes_text_as_it_comes(codec: Codec) -> bool:
 class SourceReader:
     """For an ensemble's codecs. A character is mended only if all lack it, and a token is noted if any does."""
 
-    def __init__(self, codecs: Sequence[Codec]) -> None:
+    def __init__(self, codecs: Sequence[Codec], copies: bool) -> None:
         self.codecs = codecs
+        self.copies = copies  # then a capital is left for copying
         self.mends = not any(map(_takes_text_as_it_comes, codecs))
         self.by_words = all(codec.config.tokenizer[SOURCE] == "word" for codec in codecs)
         self.lowercases = all(codec.config.lowercases(SOURCE) for codec in codecs)
@@ -58,15 +60,33 @@ class SourceReader:
     def alphabet(self) -> set[str]:
         return set("".join(token for codec in self.codecs for token in codec.source_vocabs[0].tokens))
 
-    def read(self, text: str, factors: Sequence[str], allow_tabs: bool) -> Reading:
-        reading = self._as_it_is(text, factors)
+    def read(self, request: Request, allow_tabs: bool) -> Reading:
+        text = request.text
+        reading = self._as_it_is(text, request.factors)
         if reading.unknown and self.mends:
             reading = self._mended(reading)
+        if reading.streams[0]:
+            reading.notes.extend(self._tag_notes(request.features))
         if not allow_tabs and "\t" in text.strip():
             reading.notes.append(Note(TABS, "holds a tab, which is read as a space"))
         if "\n" in text.strip():  # only JSON input gets here with one, and is read as by Sockeye
             reading.notes.append(Note(LINE_BREAKS, "holds a line break, which is read as a space"))
         return reading
+
+    def _tag_notes(self, features: str) -> Iterator[Note]:
+        if not self.codecs[0].feature_vocab:
+            if features:
+                yield Note(UNUSED_TAGS, "has features, which the model does not take")
+            return
+        if not split_tags(features, self.codecs[0].config):
+            yield Note(NO_TAGS, "has no features")
+        lacking: list[str] = []
+        for codec in self.codecs:
+            assert codec.feature_vocab
+            lacking += codec.feature_vocab.lacking(split_tags(features, codec.config))
+        if lacking:
+            named = ", ".join(map(shown, list(dict.fromkeys(lacking))[:_MAX_NAMED]))
+            yield Note(UNKNOWN_TAGS, f"has the tag {named}, which the model lacks and ignores")
 
     def _as_it_is(self, text: str, factors: Sequence[str]) -> Reading:
         by_model = [codec.source_tokens(text, factors) for codec in self.codecs]
@@ -79,7 +99,8 @@ class SourceReader:
         notes = []
         if unknown:
             unknown = list(dict.fromkeys(unknown))
-            notes.append(Note(UNKNOWN, f"holds {listing(unknown)}, which the model lacks"))
+            limit = " and can only copy" if self.copies else ""
+            notes.append(Note(UNKNOWN, f"holds {listing(unknown)}, which the model lacks{limit}"))
         if unknown_factors:
             named = listing(list(dict.fromkeys(unknown_factors)))
             notes.append(Note(UNKNOWN, f"has the factor {named}, which the model lacks"))
@@ -117,7 +138,7 @@ class SourceReader:
             if character in self.alphabet:
                 mended += character
             elif not _is_invisible(character):
-                mended += small if small in self.alphabet else character
+                mended += small if small in self.alphabet and not self.copies else character
         # A word that stays unknown is left as it was typed, for --replace-unknown.
         if self.by_words and mended and all(codec.source_vocabs[0].lacking([mended]) for codec in self.codecs):
             return word

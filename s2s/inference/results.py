@@ -15,6 +15,7 @@ class Request:
     constraints: tuple[str, ...] = ()  # phrases that the output must hold
     avoid: tuple[str, ...] = ()  # phrases that it must not
     extra: dict[str, Any] = field(default_factory=dict)  # echoed in JSON output
+    features: str = ""  # tags, with the model's separator between them
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from s2s.inference.notes import BLANK_SIDE, PARTLY_SCORED, UNKNOWN, Note, NoteLo
 from s2s.inference.reading import listing
 from s2s.inference.results import Request, Score
 from s2s.inference.search import penalties
+from s2s.model.head import Readout
 
 MAX_SCORED_TOKENS = 10_000  # a pair takes time in proportion to the product of its lengths
 _MAX_BATCH_TOKENS = 8192
@@ -50,12 +51,8 @@ class ScoringPipeline:
 
     def prepare(self, request: Request, target: str | Sequence[str], number: int, origin: str) -> Item:
         """The target is text, or tokens as they stand. It is never mended, since that would score another text."""
-        text, factors, streams, unknown, notes = self.ensemble.reader.read(
-            request.text, request.factors, self.allow_tabs
-        )
+        text, factors, streams, unknown, notes = self.ensemble.reader.read(request, self.allow_tabs)
         tokens = self.codec.target_tokens(target) if isinstance(target, str) else list(target)
-        if lacking := list(dict.fromkeys(self.codec.target_vocab.lacking(tokens))):
-            notes.append(Note(UNKNOWN, f"has a target with {listing(lacking)}, which is scored as <unk>"))
         if limits := self.config.max_seq_len:
             most = limits[0] - self.with_eos, limits[1] - 1
             if len(streams[0]) > most[0] or len(tokens) > most[1]:
@@ -70,10 +67,13 @@ class ScoringPipeline:
                 f"{origin}, line {number}: the {side} has {length} tokens, and this model scores at most {limit}",
                 f"split the line, or cut it with --max-seq-len {limit + 1}",
             )
+        source = self.ensemble.source(streams, text, factors, request.features)
+        if lacking := list(dict.fromkeys(source.target_vocab.lacking(tokens))):
+            notes.append(Note(UNKNOWN, f"has a target with {listing(lacking)}, which is scored as <unk>"))
         if not (streams[0] and tokens):
             notes.append(Note(BLANK_SIDE, "has a blank side, and gets the worst score"))
         self.log.add(number, notes)
-        return Item(self.ensemble.source(streams, text, factors), tokens, (*unknown, *lacking), as_warnings(notes))
+        return Item(source, tokens, (*unknown, *lacking), as_warnings(notes))
 
     def score(self, items: Sequence[Item]) -> list[Score]:
         worst = math.inf if self.config.score_type == "neglogprob" else -math.inf
@@ -94,20 +94,21 @@ class ScoringPipeline:
 
     def _batch(self, items: Sequence[Item]) -> list[Score]:
         ensemble, everyone = self.ensemble, np.arange(len(items))
-        target = Side.from_lists([[self.codec.target_vocab.encode(item.target)] for item in items])
-        outputs, weights = [], []
+        target = Side.from_lists([[item.source.target_vocab.encode(item.target)] for item in items])
+        readouts, weights = [], []
         for index, model in enumerate(ensemble.models):
-            corpus = Corpus(Side.from_lists([item.source.ids[index] for item in items]), target)
-            batch = make_batch(corpus, everyone, ensemble.lengths[index].source_with_eos).to(ensemble.device)
+            source, tags = ensemble.sides([item.source for item in items], index)
+            batch = make_batch(Corpus(source, target, tags), everyone, ensemble.lengths[index].source_with_eos)
+            batch = batch._replace(inputs=ensemble.fed_back(batch.inputs)).to(ensemble.device)
             steps = [
                 (o, w if self.attention else w[:, :0].clone()) for o, w in model.network.steps(ensemble.backend, batch)
             ]
-            outputs.append(torch.cat([output for output, _ in steps])[batch.positions])
+            readouts.append(Readout.joined([readout for readout, _ in steps]).select(batch.positions))
             weights.append(torch.cat([attention for _, attention in steps]))
         values = torch.zeros(batch.inputs.numel(), device=ensemble.device)
         rows = chunk_rows(ensemble.models[0].network.output.bias)
         for part in torch.arange(len(batch.labels), device=ensemble.device).split(rows):
-            logprobs = ensemble.logprobs([output[part] for output in outputs], self.config.cost)
+            logprobs = ensemble.logprobs([readout.select(part) for readout in readouts], self.config.cost)
             values[batch.positions[part]] = logprobs.gather(1, batch.labels[part, None])[:, 0]
         by_pair, attention = values.view_as(batch.inputs).t().tolist(), None
         if self.attention:

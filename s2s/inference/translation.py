@@ -15,7 +15,7 @@ from s2s.config.search import SearchConfig
 from s2s.data.batches import cut
 from s2s.data.parallel import read_side
 from s2s.errors import InputError
-from s2s.inference.ensemble import Ensemble
+from s2s.inference.ensemble import Ensemble, Source
 from s2s.inference.notes import CUT_SHORT, LEFT_EMPTY, SPLIT, Note, NoteLog, as_warnings
 from s2s.inference.pieces import Piece, assemble, split
 from s2s.inference.reading import Reading
@@ -39,7 +39,7 @@ class _Line:
     reading: Reading
     pieces: list[Piece] = field(default_factory=list)
     tasks: list[Task] = field(default_factory=list)
-    phrases: Phrases | None = None  # if it has constraints or avoided phrases
+    phrases: list[Phrases] = field(default_factory=list)  # by piece, if it has constraints or avoided phrases
     found: dict[int, list[SearchResult]] = field(default_factory=dict)  # by piece
     error: str | None = None
 
@@ -121,11 +121,11 @@ class TranslationPipeline:
         if not (index and line.phrases and task.rules):
             return task
         gap = self.codec.target_tokenizer.separator if line.pieces[index].opens_word else ()
-        start = line.phrases.read(line.found[index - 1][0].state or MatchState(), gap)
+        start = line.phrases[index].read(line.found[index - 1][0].state or MatchState(), gap)
         return dataclasses.replace(task, rules=task.rules._replace(start=start or MatchState()))
 
     def _prepare(self, request: Request, number: int) -> _Line:
-        line = _Line(number, self.ensemble.reader.read(request.text, request.factors, self.config.read.allow_tabs))
+        line = _Line(number, self.ensemble.reader.read(request, self.config.read.allow_tabs))
         if not line.tokens:
             return line
         if self.attention and len(line.tokens) > MAX_ATTENTION_TOKENS:
@@ -138,34 +138,45 @@ class TranslationPipeline:
         if len(line.pieces) > 1:
             size = f"has {len(line.tokens)} tokens, more than {self.longest}"
             line.reading.notes.append(Note(SPLIT, f"{size}, so it is split into {len(line.pieces)} pieces"))
+        sources = [self._source(request, line, piece) for piece in line.pieces]
         if request.constraints or request.avoid or self.avoided:
-            avoided = [*self.avoided, Trie(map(self.spelling.of_phrase, request.avoid))]
             try:
-                line.phrases = Phrases(self.spelling, request.constraints, avoided)
+                line.phrases = self._phrases(request, sources)
             except ImpossiblePhrase as error:
                 line.error = f"{error}; change or drop it"
                 return line
-        line.tasks = [self._task(request, line, index) for index in range(len(line.pieces))]
+        line.tasks = [self._task(request, line, index, source) for index, source in enumerate(sources)]
         return line
 
-    def _task(self, request: Request, line: _Line, index: int) -> Task:
-        ensemble, config, piece = self.ensemble, self.config, line.pieces[index]
+    def _phrases(self, request: Request, sources: Sequence[Source]) -> list[Phrases]:
+        """With copying, each piece has ids of its own."""
+        avoided = [*self.avoided, Trie(map(self.spelling.of_phrase, request.avoid))]
+        if not self.ensemble.copying:
+            return [Phrases(self.spelling, request.constraints, avoided)] * len(sources)
+        return [Phrases(Spelling(self.codec, source.target_vocab), request.constraints, avoided) for source in sources]
+
+    def _source(self, request: Request, line: _Line, piece: Piece) -> Source:
         streams = [stream[piece.start : piece.end] for stream in line.reading.streams]
         text, factors = line.reading.text, line.reading.factors
-        if len(line.pieces) > 1 and not all(ensemble.reads_alike):
+        if len(line.pieces) > 1 and not all(self.ensemble.reads_alike):
             tokenizer = self.codec.source_tokenizer
             firsts = [k for k, token in enumerate(streams[0]) if k == 0 or tokenizer.starts_word(token)]
             text = tokenizer.join(streams[0])
             factors = tuple(" ".join(s[k] for k in firsts) for s in streams[1:])
-        rounded = penalties.rounded_length(len(streams[0]), self.longest, ensemble.lengths[0], config.cost)
-        limit = penalties.step_limit(len(streams[0]), rounded, ensemble.lengths, config)
+        return self.ensemble.source(streams, text, factors, request.features)
+
+    def _task(self, request: Request, line: _Line, index: int, source: Source) -> Task:
+        ensemble, config = self.ensemble, self.config
+        rounded = penalties.rounded_length(len(source.tokens), self.longest, ensemble.lengths[0], config.cost)
+        limit = penalties.step_limit(len(source.tokens), rounded, ensemble.lengths, config)
         rules = None
         if config.sampling or line.phrases:
-            phrases = line.phrases or Phrases(self.spelling, (), ())
+            phrases = (
+                line.phrases[index] if line.phrases else Phrases(Spelling(self.codec, source.target_vocab), (), ())
+            )
             rules = Rules(phrases, (self.seed, line.number, index), is_last=index == len(line.pieces) - 1)
             limit += phrases.steps_needed if rules.is_last and not config.max_output_length else 0
         expected = penalties.expected_length(rounded, ensemble.lengths, config.cost)
-        source = ensemble.source(streams, text, factors)
         words = None if request.constraints else self.shortlists.words(source, request.extra.get("restrict_lexicon"))
         return Task(source, limit, expected, rules, words)
 
@@ -180,8 +191,9 @@ class TranslationPipeline:
         expected = sum(task.expected_length for task in line.tasks)
         hypotheses: list[Hypothesis] = []
         texts = set()
+        vocabs = [task.source.target_vocab for task in line.tasks]
         for rank in line.ranks():
-            parts = list(zip(line.pieces, rank, strict=True))
+            parts = list(zip(line.pieces, vocabs, rank, strict=True))
             hypothesis = assemble(self.codec, line.tokens, parts, expected, self.config, columns)
             if self.distinct and hypothesis.text in texts:
                 continue

@@ -1,4 +1,4 @@
-"""The decoder. `Decoding.step` defines it for training, scoring and search."""
+"""The decoder. `Decoder.step` defines it for training, scoring and search, on every backend."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from s2s.attention import Memory, MlpAttention, make_attention
-from s2s.backends.protocols import DecoderPlan, Sources, State, WholeDecoder
+from s2s.backends.protocols import DecoderPlan, Rows, Sources, State, Step, StepOperations, WholeDecoder
 from s2s.backends.reference import Backend
 from s2s.config.model import ModelConfig
 from s2s.layers import (
@@ -47,6 +47,15 @@ class Word(NamedTuple):
     candidate_masks: Sequence[Tensor | None]
 
 
+def _for_rows(by_sentence: Tensor, rows: int) -> Tensor:
+    """(B, n) to (B * K, n)."""
+    return by_sentence[:, None].expand(-1, rows // len(by_sentence), -1).flatten(0, 1)
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), -1)
+
+
 class StateInit(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -60,11 +69,12 @@ class StateInit(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, config: ModelConfig, source_positions: int) -> None:
+    def __init__(self, config: ModelConfig, source_positions: int, feature_size: int = 0) -> None:
         super().__init__()
         self.config = config
         size, depth = config.rnn_num_hidden, config.num_layers[1]
         self.word_size = config.num_embed[1] + (size if config.rnn_enc_last_hidden_concat_to_embedding else 0)
+        self.word_size += feature_size
         self.query_has_word = config.rnn_attention_use_prev_word and config.rnn_attention_type != "bilinear"
         self.attends_after = 0 if config.rnn_attention_in_upper_layers else depth - 1
         inputs = [self.word_size + size] + [2 * size if k > self.attends_after else size for k in range(1, depth)]
@@ -89,6 +99,25 @@ class Decoder(nn.Module):
         layers = tuple(tuple(parts[k : k + count]) for k in range(0, len(parts), count))
         return DecoderState(zeros, layers, self.attention.start(memory))
 
+    def step(self, operations: StepOperations[Rows], word: Rows, fed: Rows) -> Step[Rows]:
+        """From the previous token and the previous output."""
+        x = fed
+        contexts: list[Rows] = []  # none, until the step has attended
+        for index in range(len(self.layers)):
+            output = operations.layer(index, [x, *contexts] if index else [word, x])
+            x = operations.add(x, output) if self.config.is_residual(index) else output
+            if index == self.attends_after:
+                context, attention = operations.attend([word, x] if self.query_has_word else [x])
+                contexts.append(context)
+        return Step(word, operations.output(x, context), context, attention)
+
+    def word_suffix(self, memory: Memory) -> Tensor | None:
+        """(B, n): what is joined to every token's embedding."""
+        parts = [memory.last] if self.config.rnn_enc_last_hidden_concat_to_embedding else []
+        if memory.features is not None:
+            parts.append(memory.features)
+        return _joined(parts) if parts else None
+
     def plan(self) -> DecoderPlan | None:
         """The weights for a `WholeDecoder`, if one supports this architecture."""
         config = self.config
@@ -99,10 +128,8 @@ class Decoder(nn.Module):
         score_norm = attention.norm.weights if attention.norm else None
         top_norm = self.norm.weights if isinstance(self.norm, LayerNorm) else None
         return DecoderPlan(
+            self.step,
             [cell.weights() for cell in self.layers if isinstance(cell, Cell)],
-            [config.is_residual(index) for index in range(len(self.layers))],
-            self.attends_after,
-            self.query_has_word,
             attention.query.weight,
             attention.score.weight[0],
             score_norm,
@@ -112,8 +139,7 @@ class Decoder(nn.Module):
         )
 
     def sources(self, memory: Memory, keys: Tensor, start: DecoderState) -> Sources:
-        suffix = memory.last if self.config.rnn_enc_last_hidden_concat_to_embedding else None
-        return Sources(keys, memory.states, memory.lengths, start.layers, suffix)
+        return Sources(keys, memory.states, memory.lengths, start.layers, self.word_suffix(memory), memory.copy_ids)
 
 
 class Decoding:
@@ -139,13 +165,16 @@ class Decoding:
         """Go on with some of the sources only. For search, where there is no dropout."""
         self._attend_to(self.memory.select(sentences), self.keys.index_select(0, sentences))
 
+    def copy_ids(self, rows: int) -> Tensor | None:
+        """(N, S), if the model copies."""
+        return None if self.memory.copy_ids is None else _for_rows(self.memory.copy_ids, rows)
+
     def _inputs(self, embedded: Tensor) -> tuple[Tensor, Tensor | None, list[Tensor | None]]:
         """For all steps: the first layer's known input, and masks for the top layer and each layer's candidates."""
         (steps, rows, _), size = embedded.shape, self.config.rnn_num_hidden
         embedded = drop_embeddings(embedded, self.rates)
-        if self.config.rnn_enc_last_hidden_concat_to_embedding:
-            last = self.memory.last[:, None].expand(-1, rows // len(self.memory.last), -1).flatten(0, 1)
-            embedded = torch.cat([embedded, last.expand(steps, -1, -1)], -1)
+        if (suffix := self.decoder.word_suffix(self.memory)) is not None:
+            embedded = torch.cat([embedded, _for_rows(suffix, rows).expand(steps, -1, -1)], -1)
         top = dropout_mask(embedded, self.rates.output, steps, rows, 2 * size)
         candidates = [dropout_mask(embedded, self.rates.recurrent, steps, rows, size) for _ in self.cells]
         return embedded, top, candidates
@@ -157,36 +186,61 @@ class Decoding:
         parts = zip(embedded.unbind(), self.cells[0].map_known(embedded), *by_step, strict=True)
         return [Word(word, mapped, mask, masks) for word, mapped, mask, *masks in parts]
 
-    def follow(self, embedded: Tensor, start: DecoderState, whole: WholeDecoder | None) -> Tensor:
-        """All steps: target embeddings (T, B, E) to outputs (T, B, H)."""
+    def follow(
+        self, embedded: Tensor, start: DecoderState, whole: WholeDecoder | None, in_full: bool
+    ) -> Sequence[Tensor]:
+        """All steps, from target embeddings (T, B, E): the outputs (T, B, H), or `in_full` every field of `Step`."""
         if whole:
             words, top, candidates = self._inputs(embedded)
             masks = [cell.masks(part) for cell, part in zip(self.cells, candidates, strict=True)]
-            return whole.follow(self.decoder.sources(self.memory, self.keys, start), words, masks, top)
-        state, outputs = start, []
+            results = whole.follow(self.decoder.sources(self.memory, self.keys, start), words, masks, top, in_full)
+            if not in_full:
+                return results
+            outputs, attention = results
+            contexts = (attention.transpose(0, 1) @ self.memory.states).transpose(0, 1)
+            return words, outputs, contexts, attention
+        state = start
+        steps: list[Sequence[Tensor]] = []
         for word in self.words(embedded):
-            state, _ = self.step(word, state)
-            outputs.append(state.output)
-        return torch.stack(outputs)
+            state, step = self.step(word, state)
+            steps.append(step if in_full else [step.output])
+        return [torch.stack(field) for field in zip(*steps, strict=True)]
 
-    def step(self, word: Word, state: DecoderState) -> tuple[DecoderState, Tensor]:
-        """The next state, and the attention weights (N, S)."""
-        x, context, layers = state.output, None, []
-        for index, (cell, before) in enumerate(zip(self.cells, state.layers, strict=True)):
-            inputs = x if context is None else torch.cat([x, context], -1)
-            output, after = cell(inputs, before, None if index else word.mapped, word.candidate_masks[index])
-            x = x + output if self.config.is_residual(index) else output
-            layers.append(after)
-            if index == self.decoder.attends_after:
-                query = torch.cat([word.embedded, x], -1) if self.decoder.query_has_word else x
-                attended = self.attend(query, state.coverage)
-                context = attended.context.flatten(0, 1)
-        assert context is not None
-        output = self._output(x, context, word.top_mask)
-        return DecoderState(output, tuple(layers), attended.coverage), attended.weights.flatten(0, 1)
+    def step(self, word: Word, state: DecoderState) -> tuple[DecoderState, Step[Tensor]]:
+        running = _Running(self, word, state)
+        step = self.decoder.step(running, word.embedded, state.output)
+        return DecoderState(step.output, tuple(running.layers), running.coverage), step
 
-    def _output(self, x: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
-        u = self.top[0](scaled(torch.cat([x, context], -1), mask))
-        if self.config.rnn_context_gating:
-            u = torch.lerp(self.top[2](context), self.top[1](x), u.sigmoid())
-        return self.backend.tanh(self.decoder.norm(u))
+
+class _Running:
+    """`StepOperations` on tensors. They leave the next state's parts in `layers` and `coverage`."""
+
+    def __init__(self, decoding: Decoding, word: Word, state: DecoderState) -> None:
+        self.decoding = decoding
+        self.word = word
+        self.layers = list(state.layers)
+        self.coverage = state.coverage
+
+    def layer(self, index: int, inputs: Sequence[Tensor]) -> Tensor:
+        mapped = None
+        if index == 0:  # the word was mapped ahead of the loop
+            mapped = self.word.mapped
+            inputs = inputs[1:]
+        cell = self.decoding.cells[index]
+        output, self.layers[index] = cell(_joined(inputs), self.layers[index], mapped, self.word.candidate_masks[index])
+        return output
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        return x + y
+
+    def attend(self, query: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        attended = self.decoding.attend(_joined(query), self.coverage)
+        self.coverage = attended.coverage
+        return attended.context.flatten(0, 1), attended.weights.flatten(0, 1)
+
+    def output(self, top: Tensor, context: Tensor) -> Tensor:
+        decoding = self.decoding
+        mapped = decoding.top[0](scaled(torch.cat([top, context], -1), self.word.top_mask))
+        if decoding.config.rnn_context_gating:
+            mapped = torch.lerp(decoding.top[2](context), decoding.top[1](top), mapped.sigmoid())
+        return decoding.backend.tanh(decoding.decoder.norm(mapped))

@@ -16,7 +16,8 @@ class Description:
     def build(self) -> Seq2Seq:
         """A network with empty weights."""
         source_sizes = [len(vocab) for vocab in self.codec.source_vocabs]
-        return Seq2Seq(self.model, source_sizes, len(self.codec.target_vocab), self.lengths.source_positions)
+        tag_count = len(self.codec.feature_vocab or ())
+        return Seq2Seq(self.model, source_sizes, len(self.codec.target_vocab), self.lengths.source_positions, tag_count)
 
     @property
     def longest_source(self) -> int | None:

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.protocols import BeamPool, BeamPoolPlan, Loss, Sources, WholeDecoder
+from s2s.attention import Memory
+from s2s.backends.protocols import BeamPool, BeamPoolPlan, Loss, Sources, Step, WholeDecoder
 from s2s.backends.reference import Backend
 from s2s.config.model import DropoutConfig, ModelConfig
 from s2s.data.batches import Batch
 from s2s.layers import Rates, dropout_mask, scaled
-from s2s.model.decoder import Decoder, DecoderState, Decoding
-from s2s.model.embeddings import Embeddings, OutputLayer
-from s2s.model.encoder import Encoder
+from s2s.model.decoder import Decoder, DecoderState, Decoding, Word
+from s2s.model.embeddings import Embeddings
+from s2s.model.encoder import Encoder, flipper
+from s2s.model.head import Head, OutputWeights, Readout
 from s2s.model.support import BEAM_POOL, WHOLE_DECODER
 
 
@@ -32,50 +34,66 @@ def _rates(dropout: DropoutConfig | None, side: int) -> Rates:
 class Seq2Seq(nn.Module):
     """It holds weights only. The backend and any dropout come with each call, so calls cannot disturb each other."""
 
-    def __init__(self, config: ModelConfig, source_sizes: Sequence[int], target_size: int, positions: int) -> None:
+    def __init__(
+        self, config: ModelConfig, source_sizes: Sequence[int], target_size: int, positions: int, tag_count: int = 0
+    ) -> None:
         super().__init__()
         self.config = config
-        self.embeddings = Embeddings(config, source_sizes, target_size)
+        self.embeddings = Embeddings(config, source_sizes, target_size, tag_count)
         self.encoder = Encoder(config, self.embeddings.source_width)
-        self.decoder = Decoder(config, positions)
-        self.output = OutputLayer(config, target_size)
+        self.decoder = Decoder(config, positions, config.features_num_embed if tag_count else 0)
+        self.output = Head(config, target_size, self.decoder.word_size)
 
     @property
     def device(self) -> torch.device:
         return self.output.bias.device
 
-    def output_weights(self) -> tuple[Tensor, Tensor]:
+    def output_weights(self) -> OutputWeights:
         return self.output.matrix(self.embeddings), self.output.bias
+
+    def _encode(self, backend: Backend, source: Tensor, lengths: Tensor, rates: Rates) -> Memory:
+        memory = self.encoder(backend, self.embeddings.embed_source(source), lengths, rates)
+        copy_ids = self.embeddings.copy_ids(source)
+        if copy_ids is not None:
+            if self.config.rnn_encoder_reverse_input:  # as the states are
+                copy_ids = flipper(len(source), lengths)(copy_ids)
+            copy_ids = copy_ids.t().contiguous()
+        return memory._replace(features=self.embeddings.embed_features(source), copy_ids=copy_ids)
 
     def start(
         self, backend: Backend, source: Tensor, lengths: Tensor, dropout: DropoutConfig | None = None
     ) -> tuple[Decoding, DecoderState]:
-        """Encode source ids (S, B, 1 + factors)."""
-        memory = self.encoder(backend, self.embeddings.embed_source(source), lengths, _rates(dropout, 0))
+        """Encode source ids (S, B, streams), as in a `Batch`."""
+        memory = self._encode(backend, source, lengths, _rates(dropout, 0))
         return Decoding(self.decoder, backend, memory, _rates(dropout, 1)), self.decoder.first_state(backend, memory)
 
     def sources(self, backend: Backend, source: Tensor, lengths: Tensor) -> Sources:
         """As `start`, for a search by a `WholeDecoder`."""
-        decoder, memory = self.decoder, self.encoder(backend, self.embeddings.embed_source(source), lengths, Rates())
+        decoder = self.decoder
+        memory = self._encode(backend, source, lengths, Rates())
         return decoder.sources(memory, decoder.attention.keys(backend, memory), decoder.first_state(backend, memory))
 
     def searching_decoder(self, backend: Backend) -> WholeDecoder | None:
         """If the backend can search with this model by itself."""
         return backend.whole_decoder(self.decoder.plan) if BEAM_POOL.covers(self.config) else None
 
-    def beam_pool(self, decoder: WholeDecoder, plan: BeamPoolPlan, output_weights: tuple[Tensor, Tensor]) -> BeamPool:
-        """The decoder between this model's embeddings and its output layer, ready to search."""
-        projection = self.output.projection.weight if self.output.projection else None
-        return decoder.pool(plan, self.embeddings.target, projection, *output_weights)
+    def beam_pool(self, decoder: WholeDecoder, plan: BeamPoolPlan, output_weights: OutputWeights) -> BeamPool:
+        """The decoder between this model's embeddings and its head, ready to search."""
+        return decoder.pool(plan, self.embeddings.target, self.output.plan(output_weights))
+
+    def step(self, decoding: Decoding, state: DecoderState, word: Word) -> tuple[DecoderState, Readout, Tensor]:
+        """The next state, what the head needs, and the attention (N, S)."""
+        state, step = decoding.step(word, state)
+        return state, self.output.read(step, decoding.copy_ids(len(step.output))), step.attention
 
     def steps(
         self, backend: Backend, batch: Batch, dropout: DropoutConfig | None = None
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Follow the batch's targets: each step's output (B, H) and attention (B, S)."""
+    ) -> Iterator[tuple[Readout, Tensor]]:
+        """Follow the batch's targets: each step's readout and attention (B, S)."""
         decoding, state = self.start(backend, batch.source, batch.source_lengths, dropout)
         for word in decoding.words(self.embeddings.embed_target(batch.inputs)):
-            state, attention = decoding.step(word, state)
-            yield state.output, attention
+            state, readout, attention = self.step(decoding, state, word)
+            yield readout, attention
 
     def loss(
         self, backend: Backend, batch: Batch, smoothing: float = 0.0, dropout: DropoutConfig | None = None
@@ -83,7 +101,12 @@ class Seq2Seq(nn.Module):
         decoding, start = self.start(backend, batch.source, batch.source_lengths, dropout)
         supported = dropout is None or WHOLE_DECODER.covers(dropout)
         whole = backend.whole_decoder(self.decoder.plan) if supported else None
-        outputs = decoding.follow(self.embeddings.embed_target(batch.inputs), start, whole)
-        outputs = outputs.flatten(0, 1).index_select(0, batch.positions)
-        outputs = scaled(outputs, dropout_mask(outputs, dropout.output_dropout if dropout else 0))
-        return backend.loss(self.output.project(backend, outputs), *self.output_weights(), batch.labels, smoothing)
+        fields = decoding.follow(self.embeddings.embed_target(batch.inputs), start, whole, in_full=self.config.copy)
+        fields = [field.flatten(0, 1).index_select(0, batch.positions) for field in fields]
+        if (copy_ids := decoding.memory.copy_ids) is None:
+            readout = Readout(fields[0])
+        else:
+            readout = self.output.read(Step(*fields), copy_ids.index_select(0, batch.positions % len(copy_ids)))
+        mask = dropout_mask(readout.output, dropout.output_dropout if dropout else 0)
+        readout = readout._replace(output=scaled(readout.output, mask))
+        return self.output.loss(backend, readout, self.output_weights(), batch.labels, smoothing)

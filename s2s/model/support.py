@@ -1,4 +1,4 @@
-"""The models that each fast path supports. All others run `Decoding.step`, one primitive at a time."""
+"""The models that each fast path supports. All others run one primitive at a time."""
 
 from s2s.config import version1
 from s2s.config.model import DropoutConfig, ModelConfig
@@ -14,9 +14,11 @@ _DROPOUTS = (
     "word_dropout",
     "encoder_output_dropout",
     "output_dropout",
+    "copy_unknown_rate",
 )
+_ARCHITECTURE = (*version1.ARCHITECTURE, "copy", "features_num_embed")
 
-# A backend's `WholeDecoder` takes the place of `Decoding.step` and of the attention.
+# A backend's `WholeDecoder` runs `Decoder.step` with its own layers, attention and output.
 WHOLE_DECODER = Support(
     ModelConfig,
     DropoutConfig,
@@ -32,6 +34,8 @@ WHOLE_DECODER = Support(
         "rnn_attention_use_prev_word",
         "rnn_attention_in_upper_layers",
         "layer_normalization",
+        "copy",
+        "features_num_embed",
         *_DROPOUTS,
         # The backend's kernels list their cells.
         "rnn_cell_type",
@@ -60,8 +64,8 @@ WHOLE_DECODER = Support(
     },
 )
 
-# Its `BeamPool` also takes the place of the target embedding and of the output layer.
-BEAM_POOL = Support(ModelConfig, any_value=version1.ARCHITECTURE, only={})
+# Its `BeamPool` also takes the place of the target embedding and of the head.
+BEAM_POOL = Support(ModelConfig, any_value=_ARCHITECTURE, only={})
 
 # CUDA graphs run the model's own code. But they pad its batches, and it may read nothing back from the device.
 CUDA_GRAPHS = Support(
@@ -69,7 +73,7 @@ CUDA_GRAPHS = Support(
     DropoutConfig,
     BatchConfig,
     any_value=(
-        *version1.ARCHITECTURE,
+        *_ARCHITECTURE,
         *_DROPOUTS,
         "batch_size",
         "batch_type",

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from s2s.backends.pointer import Pointer
 from s2s.backends.protocols import CellWeights, Norm, State
 from s2s.backends.reference import Backend
 from s2s.config.cells import CELLS, CellKind
@@ -108,6 +109,20 @@ def _loss(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     return [part for smoothing in (0.0, 0.2) for part in backend.loss(hidden, *weights, labels, smoothing)]
 
 
+def _pointer_loss(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+    rows, words = shape.sentences * shape.steps, shape.words
+    ids = draw.integers(0, words + shape.positions, rows, shape.positions)
+    ids[::2, 0] = words
+    labels = draw.integers(0, words, rows)
+    labels[::3] = ids[::3, 0]
+    labels[1::4] = -1
+    shares = draw(rows, 1 + shape.positions).softmax(-1)
+    pointer = Pointer(shares[:, 0], shares[:, 1:], ids)
+    hidden, weights = draw(rows, _INPUTS), _affine(draw, words, _INPUTS)
+    losses = (backend.pointer_loss(hidden, *weights, labels, smoothing, pointer) for smoothing in (0.0, 0.2))
+    return [part for loss in losses for part in (loss.smoothed, loss.nll)]
+
+
 def _shortlists(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     lists, rows = draw.integers(0, shape.words, shape.sentences, 7), shape.sentences * draw.hypotheses
     lists[::2, 5:] = -1
@@ -132,8 +147,8 @@ def _top(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     return values, rows.gather(1, places)  # equal values may come in any order
 
 
-def primitives(kinds: Iterable[str]) -> list[Case]:
-    """With these kinds of cell. A name begins with that of the primitive."""
+def primitives(kinds: Iterable[str], copy: bool = True) -> list[Case]:
+    """With these kinds of cell, and maybe those of a model that copies. A name begins with that of the primitive."""
     cases = [Case("linear", _linear), Case("linear_steps", _linear_steps), Case("loop_linear", _loop_linear)]
     cases += [Case("loop_weighted_sum", _weighted_sum), Case("tanh", _tanh)]
     for name, call in (("loop_mlp_scores", _scores), ("loop_mlp_attention", _attention)):
@@ -144,5 +159,7 @@ def primitives(kinds: Iterable[str]) -> list[Case]:
             Case(f"loop_cell of {kind.name}", partial(_cell, kind, True)),
             Case(f"layer of {kind.name}", partial(_layer, kind)),
         ]
+    if copy:
+        cases.append(Case("pointer_loss", _pointer_loss))
     for_search = {"loop_shortlists": _shortlists, "log_softmax_": _log_softmax, "top": _top}
     return [*cases, Case("loss", _loss), *(Case(name, call, modes=[FROZEN]) for name, call in for_search.items())]

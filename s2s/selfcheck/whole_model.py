@@ -14,7 +14,7 @@ from s2s.backends.reference import Backend
 from s2s.config.cells import CELLS
 from s2s.config.model import ModelConfig
 from s2s.data.batches import Batch
-from s2s.data.vocab import BOS, EOS, PAD
+from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.description import Description, Model
 from s2s.model.seq2seq import Seq2Seq
 from s2s.rnn import Cell
@@ -27,6 +27,7 @@ logger = logging.getLogger("s2s.backends")
 _LAYERS = 2  # those above run the same code
 _NARROWEST = 16
 _WORDS = 203
+_TAGS = 4
 _BEAM = 3
 _MORE_SHAPES = [Shape(1, 1, 1, 10, 5), Shape(19, 21, 3, 190, 1031)]
 
@@ -53,7 +54,9 @@ def _tame(config: ModelConfig) -> ModelConfig:
 def _stand_in(description: Description, device: torch.device) -> Seq2Seq:
     """Its weights are its own, so the verdict cannot depend on the model's."""
     config = _tame(description.model)
-    network = Seq2Seq(config, [_WORDS] * len(description.codec.source_vocabs), _WORDS, 32).to(device)
+    codec = description.codec
+    network = Seq2Seq(config, [_WORDS] * len(codec.source_vocabs), _WORDS, 32, _WORDS if codec.feature_vocab else 0)
+    network.to(device)
     draw = Draw(device, training=False)
     draw.begin(0)
     for name, weight in network.named_parameters():
@@ -80,7 +83,8 @@ def _search_errors(network: Seq2Seq, backend: Backend, source: Tensor, lengths: 
     whole = network.searching_decoder(backend)
     if not whole:
         return errors
-    plan = BeamPoolPlan(rows, len(source), steps, 0, _BEAM, False, 0.0, [1.0] * steps, 0.0, (PAD, BOS, EOS), [], [])
+    markers = PAD, BOS, EOS
+    plan = BeamPoolPlan(rows, len(source), steps, 0, _BEAM, False, 0.0, [1.0] * steps, 0.0, markers, [], [], UNK)
     pool = network.beam_pool(whole, plan, network.output_weights())
     pool.begin(network.sources(backend, source, lengths), np.full(rows, steps), np.zeros(rows), None)
     pool.run(steps)
@@ -94,18 +98,25 @@ def _search_errors(network: Seq2Seq, backend: Backend, source: Tensor, lengths: 
     inputs = torch.cat([torch.full((1, rows), BOS), labels[:-1]])
     reference = Backend()
     batch = Batch(source, lengths, inputs, labels.flatten(), torch.arange(labels.numel()))
-    for (output, _), tokens in zip(network.steps(reference, batch), labels, strict=True):
-        logits = reference.linear(network.output.project(reference, output), *network.output_weights())
-        errors += logits.log_softmax(-1)[torch.arange(rows), tokens] * (tokens != PAD)
+    layer = reference.loop_linear(*network.output_weights())
+    for (readout, _), tokens in zip(network.steps(reference, batch), labels, strict=True):
+        logprobs = network.output.logprobs(reference, readout, layer, len(source))
+        errors += logprobs[torch.arange(rows), tokens] * (tokens != PAD)
     return errors
 
 
 def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     """The loss; and without gradients, some steps of a beam too."""
-    rows, streams = shape.sentences, 1 + len(network.embeddings.factors)
+    rows, embeddings = shape.sentences, network.embeddings
+    streams = 1 + len(embeddings.factors) + embeddings.copies + (0 if embeddings.tags is None else _TAGS)
     source = draw.integers(0, _WORDS, shape.positions, rows, streams)
     lengths, inputs = draw.integers(1, shape.positions + 1, rows), draw.integers(0, _WORDS, shape.steps, rows)
     labels, positions = draw.integers(0, _WORDS, inputs.numel()), torch.arange(inputs.numel(), device=draw.device)
+    if (copy_ids := embeddings.copy_ids(source)) is not None:
+        # Every other sentence starts with a token that the vocabulary lacks, and the first labels can be copied.
+        copy_ids[0, ::2] = _WORDS
+        copy_ids[2::3] = PAD
+        labels[:rows] = copy_ids[0]
     outputs = list(network.loss(backend, Batch(source, lengths, inputs, labels, positions), 0.1)[:2])
     if draw.training:
         return outputs
@@ -116,8 +127,10 @@ def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequ
     state = state.reorder(owners)
     for tokens in steps:
         (word,) = decoding.words(network.embeddings.embed_target(tokens))
-        state, attention = decoding.step(word, state)
+        state, readout, attention = network.step(decoding, state, word)
         outputs += [state.output, attention]
+        if readout.pointer:
+            outputs += readout.pointer[:2]
     return outputs
 
 
@@ -135,7 +148,8 @@ def _fault(models: Sequence[Model], training: bool, thorough: bool, candidate: C
         whole = Case("the whole model", partial(_whole, network), list(network.parameters()))
         if thorough:
             logger.info("Checking the backend %s. Its largest relative errors against the reference:", backend)
-        for case in [*primitives(CELLS if thorough and not index else [config.rnn_cell_type]), whole]:
+        cells = CELLS if thorough and not index else [config.rnn_cell_type]
+        for case in [*primitives(cells, copy=thorough or config.copy), whole]:
             outcome = compare(case, backend, modes, shapes, device)
             if thorough:
                 verdict = f"FAILED: {outcome.where}" if outcome.failed else "ok"

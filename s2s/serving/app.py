@@ -22,10 +22,11 @@ from s2s.config.commands import ServeConfig
 from s2s.config.documents import parse_json
 from s2s.config.options import flag, require
 from s2s.config.search import SearchConfig
+from s2s.data.codec import Codec
 from s2s.errors import InputError, S2SError
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.formats import to_json
-from s2s.inference.inputs import MAX_CONSTRAINT_CHARS, from_fields, from_text
+from s2s.inference.inputs import MAX_CONSTRAINT_CHARS, features_by_line, fields_of, from_fields
 from s2s.inference.results import Hypothesis, Request, Translation
 from s2s.inference.translation import TranslationPipeline
 from s2s.serving import schemas
@@ -73,7 +74,7 @@ async def _read_body(request: fastapi.Request, limit: int) -> schemas.TranslateR
 
 
 def _search(body: schemas.TranslateRequest, config: ServeConfig) -> SearchConfig:
-    given = body.model_dump(exclude={"text", "constraints", "avoid", "attention"}, exclude_none=True)
+    given = body.model_dump(exclude={"text", "features", "constraints", "avoid", "attention"}, exclude_none=True)
     beam_size = given.get("beam_size", config.search.beam_size)
     require(beam_size <= config.max_beam_size, f"beam_size: the limit is {config.max_beam_size}", "ask for less")
     if not (given or config.search.sampling):
@@ -84,7 +85,7 @@ def _search(body: schemas.TranslateRequest, config: ServeConfig) -> SearchConfig
     return SearchConfig.build(values)
 
 
-def _requests(body: schemas.TranslateRequest, factor_count: int) -> list[Request]:
+def _requests(body: schemas.TranslateRequest, codec: Codec) -> list[Request]:
     lines = [body.text] if isinstance(body.text, str) else body.text
     require(len(lines) <= MAX_LINES, f"text: the limit is {MAX_LINES} lines", "send fewer at a time")
     require(
@@ -103,10 +104,11 @@ def _requests(body: schemas.TranslateRequest, factor_count: int) -> list[Request
         "send fewer phrases",
     )
     requests = []
-    for number, line in enumerate(lines, 1):
-        parsed = from_text(line, factor_count, f"text, line {number}")
-        fields = {"text": parsed.text, "factors": parsed.factors, "constraints": body.constraints, "avoid": body.avoid}
-        requests.append(from_fields(fields, factor_count, f"text, line {number}"))
+    features = [body.features] if isinstance(body.text, str) else features_by_line(body.features, len(lines))
+    for number, (line, tags) in enumerate(zip(lines, features, strict=True), 1):
+        place = f"text, line {number}"
+        fields = fields_of(line, tags, codec, place) | {"constraints": body.constraints, "avoid": body.avoid}
+        requests.append(from_fields(fields, codec, place))
     return requests
 
 
@@ -179,7 +181,7 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
         """Translate one line or several."""
         try:
             body = await _read_body(request, config.max_body_size)
-            requests = _requests(body, ensemble.codec.factor_count)
+            requests = _requests(body, ensemble.codec)
             results = await _while_wanted(batcher.submit(requests, _search(body, config), body.attention), request)
         except QueueFull:
             raise HTTPException(503, "the queue is full; try again later", {"Retry-After": "1"}) from None
@@ -198,6 +200,7 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
             waiting=batcher.waiting,
             working=batcher.light.working + batcher.heavy.working,
             beam_size=config.search.beam_size,
+            takes_features=bool(ensemble.codec.feature_vocab),
         )
 
     @app.get("/", response_class=HTMLResponse)

@@ -27,6 +27,11 @@ class TranslateRequest(BaseModel):
         description=f"One line, or a list of at most {MAX_LINES}. No line may hold a line break. "
         "For a model with factors, write word|factor."
     )
+    features: str | list[str] | None = Field(
+        None,
+        description="For a model with features: the tags of all lines, as in V;PST, or a list with those of each line. "
+        "Without this, each line is its text, a tab and its tags.",
+    )
     constraints: list[str] = Field(
         [],
         max_length=MAX_CONSTRAINTS,
@@ -97,6 +102,7 @@ class Health(BaseModel):
     waiting: int = Field(description="Requests in the queue.")
     working: int = Field(description="Requests that are being translated.")
     beam_size: int = Field(description="The default.")
+    takes_features: bool = Field(description="Whether each line needs features.")
 
 
 class Problem(BaseModel):

@@ -1,6 +1,7 @@
 """Where a run's token arrays come from: prepared data, the run's own copy, or the text."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -8,6 +9,9 @@ import torch
 from s2s.config.commands import TrainConfig
 from s2s.config.options import require
 from s2s.data.codec import Codec
+from s2s.data.copying import copy_table
+from s2s.data.corpus import Corpus
+from s2s.data.hallucination import hallucinate
 from s2s.data.prepare.build import TrainingData, build_training_data
 from s2s.data.prepare.cache import Cache
 from s2s.data.prepare.folder import Prepared
@@ -15,6 +19,22 @@ from s2s.model.description import Description
 from s2s.training.identity import check_vocab_files, require_same
 
 logger = logging.getLogger("s2s.training")
+
+
+def training_corpus(data: TrainingData, config: TrainConfig, seed: int) -> Corpus:
+    """What batches are drawn from. Made-up rows are never stored: the seed makes them again."""
+    corpus = data.corpus
+    if config.data.hallucinate:
+        corpus = hallucinate(corpus, data.codec, config.data.hallucinate, seed)
+    if not config.model.copy:
+        return corpus
+    if corpus.source.unknown is None and (corpus.source.unknown_rate() or corpus.target.unknown_rate()):
+        logger.warning(
+            "--prepared-data %s does not record what its unknown tokens were, so none of them is learnt as a copy; "
+            "prepare it again",
+            config.data.prepared_data,
+        )
+    return replace(corpus, copying=copy_table(data.codec))
 
 
 class DataSource:
@@ -50,10 +70,18 @@ class DataSource:
         options = config.data
         self.cache = Cache(self.states / "data", options.corpus)
         data = earlier = self.cache.open(codec) if codec and codec.config == options.text else None
-        if data is None or not self.cache.is_text_untouched():
-            settings = options.corpus, options.text, options.vocab, seed, shared, codec
-            data = build_training_data(*settings, processes=torch.get_num_threads(), earlier=earlier)
-        if data is earlier:
+        if data and config.model.copy and data.corpus.source.unknown is None:
+            data = earlier = None
+        # Rows that are held out are needed as text.
+        if data is None or options.validation_split or "split" in data.digests or not self.cache.is_text_untouched():
+            data = build_training_data(
+                *(options.corpus, options.text, options.vocab, seed, shared, codec),
+                processes=torch.get_num_threads(),
+                earlier=earlier,
+                validation_split=options.validation_split,
+                copy_keys=config.model.copy,
+            )
+        if earlier and data.corpus is earlier.corpus:
             logger.info("The text is unchanged: using its token arrays in %s", self.cache.folder)
         self.data = data
         return data

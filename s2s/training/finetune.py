@@ -38,7 +38,7 @@ def read_parent(params: str, output: Path) -> Description | None:
 def inherited_options(parent: Description) -> dict[str, Any]:
     longest = parent.lengths.source_positions - parent.lengths.source_with_eos
     lengths = {"max_seq_len": (longest, max(longest, 99))} if parent.longest_source or longest > 99 else {}
-    return parent.model.values() | parent.codec.config.values() | lengths
+    return parent.model.values() | parent.codec.options() | lengths
 
 
 def check_against_parent(config: TrainConfig, parent: Description) -> None:

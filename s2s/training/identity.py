@@ -57,17 +57,22 @@ def option_identity(config: TrainConfig) -> dict[str, Any]:
     vocab = {name: value for name, value in config.data.vocab.values().items() if name not in _VOCAB_FILES}
     judging = {"optimized_metric": config.checkpoint.optimized_metric}
     rule = {"optimizer": config.optim.optimizer, "the optimiser's `centered`": config.optim.settings().get("centered")}
-    lengths = {"max_seq_len": list(config.data.corpus.max_seq_len)}
-    return effective_architecture(config.model.values()) | config.data.text.values() | vocab | lengths | rule | judging
+    rows = {
+        "max_seq_len": list(config.data.corpus.max_seq_len),
+        "validation_split": config.data.validation_split,
+        "hallucinate": config.data.hallucinate,
+    }
+    return effective_architecture(config.model.values()) | config.data.text.values() | vocab | rows | rule | judging
 
 
 def data_identity(data: TrainingData, validation_digest: str, frozen: list[str]) -> dict[str, Any]:
     """And the things that must."""
     files = data.codec.files()
+    third = "features" if data.codec.feature_vocab else "--source-factors"
     return {
         "the training data (--source)": data.digests["source"],
         "the training data (--target)": data.digests["target"],
-        "the training data (--source-factors)": data.digests["factors"],
+        f"the training data ({third})": data.digests["factors"],
         "the validation data": validation_digest,
         "a vocabulary or subword model": hashlib.sha256(b"".join(files[name] for name in sorted(files))).hexdigest(),
         "the set of frozen parameters": frozen,

@@ -3,19 +3,28 @@
 import math
 
 from s2s.config.commands import TrainConfig
-from s2s.config.training import in_epochs
+from s2s.config.training import CheckpointConfig, in_epochs
 from s2s.training.optim.schedule import Schedule
 from s2s.training.order import DataOrder
 from s2s.training.progress import Progress
+
+
+def _interval(config: CheckpointConfig, epoch_updates: int) -> int | str:
+    """A tiny corpus has epochs of a few updates, and patience that counted those would run out at once."""
+    epochs = in_epochs(config.checkpoint_interval)
+    if not epochs or epochs * epoch_updates >= config.min_checkpoint_interval:
+        return config.checkpoint_interval
+    return f"{epochs * math.ceil(config.min_checkpoint_interval / (epochs * epoch_updates))}e"
 
 
 class Limits:
     def __init__(self, config: TrainConfig, progress: Progress, order: DataOrder) -> None:
         self.config, self.progress, self.order = config.limits, progress, order
         self.epoch_updates = order.epoch_updates
-        self.interval_epochs = in_epochs(config.checkpoint.checkpoint_interval)
-        self.interval_updates = 0 if self.interval_epochs else int(config.checkpoint.checkpoint_interval)
-        self.schedule = Schedule(config.schedule, config.checkpoint.checkpoint_interval, self.epoch_updates)
+        interval = _interval(config.checkpoint, self.epoch_updates)
+        self.interval_epochs = in_epochs(interval)
+        self.interval_updates = 0 if self.interval_epochs else int(interval)
+        self.schedule = Schedule(config.schedule, interval, self.epoch_updates)
         self.max_updates = min(
             (n for n in (self.config.max_updates, self.schedule.length) if n is not None), default=None
         )

@@ -110,6 +110,7 @@ class Trainer:
             "" if self.limits.converged() else ", can be continued later",
             *(progress.published, self.metric, self._value(progress.published)),
         )
+        self.validator.warn_if_unlearnt(progress.rows[progress.published - 1], self.order.corpus)
 
     def _train_a_little(self, signals: list[int]) -> bool:
         """Take some steps, and return whether a checkpoint is due.

@@ -23,7 +23,7 @@ from s2s.selfcheck.selection import choose_backend
 from s2s.sockeye1.names import sockeye_name
 from s2s.storage import write_file, write_tensors
 from s2s.training import finetune
-from s2s.training.data_source import DataSource
+from s2s.training.data_source import DataSource, training_corpus
 from s2s.training.distributed import handshake
 from s2s.training.distributed.team import Team
 from s2s.training.finetune import freeze
@@ -47,7 +47,7 @@ def _resolve(
     if parent:  # scales that the parent has cannot be taken away
         given["lhuc"] = sorted({*parent.model.lhuc, *given.get("lhuc", ())})
     if prepared:
-        inherited |= prepared.data.codec.config.values()
+        inherited |= prepared.data.codec.options()
         if given.get("max_seq_len", prepared.max_seq_len) != prepared.max_seq_len:
             logger.warning("The data was prepared with --max-seq-len %s, which stands", spell(prepared.max_seq_len))
         given["max_seq_len"] = prepared.max_seq_len
@@ -155,7 +155,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
 
     data = data_source.load(config, own or parent, prepared, seed)
     description = own or _describe(config, data, parent)
-    validator = Validator(config, description, team)
+    validator = Validator(config, description, team, data.held_out)
     log_corpus(data, validator.corpus)
     model = Model(description, description.build())
     frozen = freeze(model.network, config.tuning, only_lhuc=bool(given.get("lhuc")))
@@ -177,7 +177,8 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
 
     progress = progress or Progress(seed, identity, precision=precision)
     progress.defaults = defaults
-    trainer = Trainer(config, model, backend, data.corpus, validator, folder, progress, team)
+    corpus = training_corpus(data, config, seed)
+    trainer = Trainer(config, model, backend, corpus, validator, folder, progress, team)
     if not trainer.is_finished:
         _note_arithmetic(progress, precision, str(backend))
     if tensors:

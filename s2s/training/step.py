@@ -30,9 +30,16 @@ logger = logging.getLogger("s2s.device")
 WORTH_A_PASS = 300_000  # source positions x hidden units of padding
 
 
+def _mixed(*keys: int) -> int:
+    return int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0])
+
+
 def seed_torch(*keys: int) -> None:
     """Each step has a seed of its own, so no generator's state has to be stored."""
-    torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0]))
+    if torch.cuda.is_available():
+        torch.manual_seed(_mixed(*keys))
+    else:  # that call would record a stack trace for each kind of device that has not started
+        torch.default_generator.manual_seed(_mixed(*keys))
 
 
 class Updater:
@@ -173,7 +180,7 @@ class Updater:
             sums: list[Tensor] = []
             try:
                 for batch in batches:
-                    sums.append(self._backward(batch, divisor))
+                    sums.append(self._backward(batch, divisor, seed))
                 return torch.stack(sums).sum(0)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
@@ -196,7 +203,8 @@ class Updater:
             self.warned = True
             batches = [part for batch in batches for part in np.array_split(batch, 2 if len(batch) >= size else 1)]
 
-    def _backward(self, indices: np.ndarray, divisor: int) -> Tensor:
-        batch = make_batch(self.corpus, indices, self.with_eos)
+    def _backward(self, indices: np.ndarray, divisor: int, seed: tuple[int, ...]) -> Tensor:
+        hiding = (self.config.dropout.copy_unknown_rate, _mixed(*seed) >> 2) if self.corpus.copying else ()
+        batch = make_batch(self.corpus, indices, self.with_eos, *hiding)
         on_device = torch.full((), float(divisor), device=self.network.device)
         return self.passes(batch, on_device / self.loss_scale.value if self.loss_scale else on_device)

@@ -2,10 +2,11 @@
 
 import hashlib
 import logging
+import math
 import random
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +17,21 @@ from s2s.config.data import ParallelFiles
 from s2s.config.options import require
 from s2s.config.search import SearchConfig
 from s2s.data.batches import group, make_batch
+from s2s.data.copying import ExtendedVocabulary, copy_ids
 from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import Pair, read_pairs
 from s2s.data.prepare.misalignment import warn_of_misalignment
-from s2s.data.text import SOURCE, TARGET, clean, clean_factor, is_blank, normalize, squeeze
+from s2s.data.text import (
+    SOURCE,
+    TARGET,
+    clean,
+    clean_factor,
+    is_blank,
+    normalize,
+    require_few_tags,
+    split_tags,
+    squeeze,
+)
 from s2s.errors import in_halves
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.inputs import require_factors
@@ -35,6 +47,7 @@ logger = logging.getLogger("s2s.training")
 MAX_TOKENS = 1000  # or --max-seq-len, if that is more: longer pairs are left out of the perplexity
 DECODED_METRICS = ("bleu", "chrf", "wer", "ser")
 _SHOWN = 5
+_NEARLY_ALL = 90  # percent
 
 
 class Sample(NamedTuple):
@@ -49,16 +62,18 @@ class Validator:
     Each worker does a part of the work, and all get the whole result.
     """
 
-    def __init__(self, config: TrainConfig, description: Description, team: Team) -> None:
+    def __init__(
+        self, config: TrainConfig, description: Description, team: Team, held_out: Sequence[Pair] = ()
+    ) -> None:
         self.team = team
         self.own = slice(team.rank, None, team.size)
         self.config = config
         self.description = description
         self.codec = description.codec
-        texts = config.data.validation_files()
-        by_file = list(map(self._read, texts))
-        self.corpus = self._encode(texts, by_file)
-        pairs = [pair for part in by_file for pair in part]
+        texts = [(files.name, self._read(files)) for files in config.data.validation_files()]
+        texts = texts or [("the held-out rows", list(held_out))]
+        self.corpus = self._encode(texts)
+        pairs = [pair for _, part in texts for pair in part]
         cleaned = list(map(self._cleaned, pairs))
         self.digest = hashlib.sha256("\n".join("\t".join(cells) for cells in cleaned).encode()).hexdigest()
         self._choose_decoded(pairs)
@@ -75,26 +90,36 @@ class Validator:
         text = self.codec.config
         cells = [clean(pair.source, text, SOURCE), clean(pair.target, text, TARGET)]
         cells += [clean_factor(factor, text) for factor in pair.factors]
+        cells += split_tags(pair.features, text)
         return cells + [clean(target, text, TARGET) for target in pair.other_targets]
 
     def _read(self, files: ParallelFiles) -> list[Pair]:
         require_factors(
             len(files.factors), self.codec.factor_count, "--validation-source-factors", "give a file for each"
         )
+        if self.codec.feature_vocab:
+            cure = "give them in a TSV file to --validation-pairs"
+            require(files.has_features, f"{files.name}: the model takes features, and this has none", cure)
+        else:
+            cure = "write skip for them in --columns"
+            require(not files.has_features, f"{files.name}: it has features, and the training text has none", cure)
         pairs = [pair for pair in read_pairs(files) if not (is_blank(pair.source) and is_blank(pair.target))]
+        for pair in pairs:
+            require_few_tags(len(self.codec.tag_ids(pair.features)), f"{files.name}, line {pair.line}")
         if not files.pairs:  # a row's cells cannot slip
             cleaned = list(map(self._cleaned, pairs))
             lengths = ([len(cells[side]) for cells in cleaned] for side in (SOURCE, TARGET))
             warn_of_misalignment(files.name, [pair.line for pair in pairs], *lengths)
         return pairs
 
+    def _input(self, pair: Pair) -> tuple[str, ...]:
+        text = self.codec.config
+        return clean(pair.source, text, SOURCE), *map(squeeze, pair.factors), *sorted(split_tags(pair.features, text))
+
     def _choose_decoded(self, pairs: Sequence[Pair]) -> None:
         """The sentences to translate at each checkpoint, with all their references."""
         text, checkpoint = self.codec.config, self.config.checkpoint
-        sources = [
-            None if is_blank(pair.source) else (clean(pair.source, text, SOURCE), *map(squeeze, pair.factors))
-            for pair in pairs
-        ]
+        sources = [None if is_blank(pair.source) else self._input(pair) for pair in pairs]
         form = text.unicode_normalization[TARGET]
         targets = [[normalize(target, form) for target in (pair.target, *pair.other_targets)] for pair in pairs]
         references, rows = merge_references(sources, targets)
@@ -108,17 +133,23 @@ class Validator:
         self.decoded = [pairs[row] for row in rows]
         self.references = [references[row] for row in rows]
 
-    def _encode(self, texts: Sequence[ParallelFiles], by_file: Sequence[Sequence[Pair]]) -> Corpus:
+    def _encode(self, texts: Sequence[tuple[str, Sequence[Pair]]]) -> Corpus:
         """For perplexity, in which each reference makes a pair."""
         source_limit, target_limit = (max(MAX_TOKENS, limit) for limit in self.config.data.corpus.max_seq_len)
         source_limit = self.description.longest_source or source_limit
         sources: list[list[list[int]]] = []
         targets = []
-        for files, pairs in zip(texts, by_file, strict=True):
+        tags = []
+        for name, pairs in texts:
             before = len(sources)
             left_out: dict[str, list[int]] = {}
             for pair in pairs:
                 streams = self.codec.source_tokens(pair.source, pair.factors)
+                ids = self.codec.source_ids(streams)
+                vocab = self.codec.target_vocab
+                if self.description.model.copy:
+                    vocab = ExtendedVocabulary(self.codec, streams[0])
+                    ids.append(copy_ids(self.codec, streams[0], vocab))
                 references = map(self.codec.target_tokens, (pair.target, *pair.other_targets))
                 for target in list(filter(None, references)) or [[]]:
                     if not (streams[0] and target):
@@ -127,16 +158,18 @@ class Validator:
                         reason = f"are longer than {source_limit}:{target_limit} tokens"
                         left_out.setdefault(reason, []).append(pair.line)
                     else:
-                        sources.append(self.codec.source_ids(streams))
-                        targets.append([self.codec.target_vocab.encode(target)])
+                        sources.append(ids)
+                        targets.append([vocab.encode(target)])
+                        tags.append([self.codec.tag_ids(pair.features)])
             reasons = " or ".join(left_out) or "no text"
-            require(len(sources) > before, f"{files.name}: no validation pair is usable ({reasons})", "check the files")
+            require(len(sources) > before, f"{name}: no validation pair is usable ({reasons})", "check the files")
             for reason, lines in left_out.items():
                 logger.warning(
                     "%s: %d pairs %s and are left out of the perplexity (the first is line %d)",
-                    *(files.name, len(lines), reason, lines[0]),
+                    *(name, len(lines), reason, lines[0]),
                 )
-        return Corpus(Side.from_lists(sources), Side.from_lists(targets))
+        features = Side.from_lists(tags) if self.codec.feature_vocab else None
+        return Corpus(Side.from_lists(sources), Side.from_lists(targets), features)
 
     def _check_bleu(self) -> None:
         checkpoint = self.config.checkpoint
@@ -157,6 +190,29 @@ class Validator:
                 "--lowercase also lowercases the targets, so symbols that differ only in case become one; "
                 "--lowercase source keeps them apart"
             )
+
+    def warn_if_unlearnt(self, row: Mapping[str, Any], training: Corpus) -> None:
+        """From the best checkpoint's metrics.
+
+        Nearly all words are wrong also in a good translation into a language without spaces. So the model must be
+        poor by a second measure: no nearer to the references than the sources are, or not far from guessing by
+        the tokens' frequencies.
+        """
+        if row.get("wer-val", 100) < _NEARLY_ALL:
+            return
+        guessing = training.target.unigram_entropy(len(self.codec.target_vocab))
+        is_poor = math.log(row["perplexity-val"]) > guessing / 2
+        evidence = f"its validation perplexity is {row['perplexity-val']:.3g}"
+        if "chrf-val" in row and self.decoded:
+            unchanged = Metric("chrf", "none", False)([pair.source for pair in self.decoded], self.references)
+            is_poor = is_poor or row["chrf-val"] <= unchanged
+            evidence = f"{row['ser-val']:.1f}% of its validation outputs are wrong"
+        if not is_poor:
+            return
+        cure = "train for longer or on more pairs"
+        if not self.description.model.copy:
+            cure += ", or add --copy if the outputs resemble the inputs"
+        logger.warning("The model has learnt next to nothing: %s; %s", evidence, cure)
 
     @torch.no_grad()
     def measure(self, model: Model, backend: Backend) -> Tally:
@@ -179,7 +235,7 @@ class Validator:
         if not self.decoded:
             return {}, []
         started, ensemble, search = time.perf_counter(), Ensemble([model], backend), SearchConfig.build({})
-        requests = [Request(pair.source, pair.factors) for pair in self.decoded]
+        requests = [Request(pair.source, pair.factors, features=pair.features) for pair in self.decoded]
         own = TranslationPipeline(ensemble, search).translate(requests[self.own])
         outputs = self.team.collect([result.text for result in own])
         seconds = time.perf_counter() - started

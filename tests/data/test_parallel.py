@@ -140,7 +140,7 @@ def test_the_rows_of_a_table_cannot_slip(here):
 def test_no_advice_is_given_that_is_already_followed(here, poison):
     write_lines(here / "words.tsv", ["ab\tba", "abc\tcba"])
     flags = "--pairs words.tsv --validation-pairs words.tsv --preset char"
-    assert "WARNING" not in trained(flags).ok().err
+    assert not trained(flags).ok().warnings
     write_lines(here / "other.tsv", ["xy\tyx"])
     log = trained(f"{flags} --validation-pairs other.tsv --dry-run").ok().err
     assert "Many validation tokens are unknown" in log and "bpe" not in log

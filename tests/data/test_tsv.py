@@ -14,7 +14,7 @@ PAIRS = [("a cat", "eine Katze"), ('he said "no"', '"nein", sagte er'), ('"Run"'
 def read(tmp_path):
     def read(text, quoting="auto", header="auto", columns=()):
         (tmp_path / "p.tsv").write_bytes(text.encode())
-        return [row[1:] for row in read_tsv(str(tmp_path / "p.tsv"), "utf-8", TableConfig(quoting, header, columns))]
+        return [row[1:3] for row in read_tsv(str(tmp_path / "p.tsv"), "utf-8", TableConfig(quoting, header, columns))]
 
     return read
 

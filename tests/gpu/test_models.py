@@ -15,7 +15,7 @@ from tests.conftest import LEARN
 from tests.helpers import lines_of, random_batch, run, tiny_model, train
 from tests.variety import ARCHITECTURES
 
-NAMES = [*(f"{cell}-upper" for cell in CELLS), "mlp-norm", "coverage-gru", "mhdot"]
+NAMES = [*(f"{cell}-upper" for cell in CELLS), "mlp-norm", "coverage-gru", "mhdot", "copy"]
 
 
 def on_both(name, device):
@@ -28,12 +28,12 @@ def on_both(name, device):
 @pytest.mark.parametrize("name", NAMES)
 def test_loss_gradients_and_search_equal_the_reference_on_a_cpu(name, kernels, device):
     (model, moved), backend = on_both(name, device), CudaBackend(kernels=kernels)
-    lines, options = ["a b c d e f g", "c", "b a b"], {"beam_size": 3, "max_output_length": 6}
+    lines, options = ["a b c d e f g", "c", "b a Z b"], {"beam_size": 3, "max_output_length": 6}
     found, expected = translations(moved, backend, lines, **options), translations(model, Backend(), lines, **options)
     assert found[0] == expected[0]
     assert_close(found[1], expected[1], rtol=1e-3, atol=1e-3)
     for seed, lengths in enumerate(SHAPES):
-        batch = random_batch(lengths, seed)
+        batch = random_batch(lengths, seed, model.network)
         found = loss_and_gradients(moved.network, backend, batch.to(device), None)
         expected = loss_and_gradients(model.network, Backend(), batch, None)
         assert_close(found, expected, rtol=2e-3, atol=2e-3, check_device=False)
@@ -53,10 +53,10 @@ def test_half_precision_is_near_the_reference(name, dtype, kernels, device):
     assert (ours - theirs).norm() < 0.15 * theirs.norm()
 
 
-@pytest.mark.parametrize("name", ["lstm-upper", "lnlstm-upper"])
+@pytest.mark.parametrize("name", ["lstm-upper", "lnlstm-upper", "copy"])
 def test_forward_and_backward_never_wait_for_the_device(name, kernels, device):
     network, backend = on_both(name, device)[1].network, CudaBackend(kernels=kernels)
-    batch = random_batch(SHAPES[0]).to(device)
+    batch = random_batch(SHAPES[0], 0, network).to(device)
     expected = loss_and_gradients(network, backend, batch, None)
     torch.cuda.set_sync_debug_mode("error")
     try:

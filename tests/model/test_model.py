@@ -10,7 +10,7 @@ from s2s.data.batches import make_batch
 from s2s.layers import Rates, drop_embeddings
 from s2s.model.initial import initialize
 from s2s.rnn import Cell, CellStep
-from tests.helpers import random_batch, random_corpus, save_model, tiny_model
+from tests.helpers import corpus_for, random_batch, random_corpus, save_model, tiny_model
 from tests.variety import ARCHITECTURES
 
 
@@ -19,11 +19,12 @@ from tests.variety import ARCHITECTURES
 def test_padding_and_neighbours_change_nothing(name, backend):
     options = ARCHITECTURES[name]
     network = tiny_model(**options).network.double()
-    corpus = random_corpus([(2, 7), (9, 1), (5, 4)], streams=1 + options.get("factors", 0))
+    corpus = corpus_for(network, [(2, 7), (9, 1), (5, 4)])
 
     def outputs(indices):
         steps = network.steps(backend(), make_batch(corpus, np.array(indices), True))
-        return [torch.stack(part) for part in zip(*steps, strict=True)]
+        readouts, attention = zip(*steps, strict=True)
+        return torch.stack([readout.output for readout in readouts]), torch.stack(attention)
 
     together, attention = outputs([0, 1, 2])
     for index in range(3):
@@ -38,7 +39,8 @@ def test_padding_and_neighbours_change_nothing(name, backend):
 def test_stepwise_search_equals_whole_sequence_scoring(name, out):
     options = ARCHITECTURES[name]
     translator = s2s.Translator(save_model(tiny_model(**options), out))
-    lines = [{"text": text, "factors": [text] * options.get("factors", 0)} for text in ("a b c d e f", "g", "c a")]
+    texts = "a b c d e f", "g", "c Zeta a Zeta"
+    lines = [{"text": text, "factors": [text] * options.get("factors", 0), "features": "X;Z"} for text in texts]
     results = translator.translate(lines, beam_size=12, nbest_size=12, attention=True, max_output_length=6)
     for line, result in zip(lines, results, strict=True):
         scores = translator.score([line] * 12, [found.tokens for found in result.alternatives], attention=True)

@@ -113,3 +113,12 @@ def test_a_wide_grid_of_letters_on_a_phone(browser, tmp_path, out):
         return [box.scrollLeft, label.left - box.getBoundingClientRect().left, mode];
     """
     assert browser.execute_script(script) == [400, 0, "horizontal-tb"]
+
+
+def test_features(browser, inflector):
+    with serving(inflector) as server:
+        page = Page(browser, server)
+        page.submit("walk", lambda: "features" in page.shown("error"))
+        page.submit("walk\tV;PRS", lambda: page.shown("translation") == "walking")
+        browser.find_element("id", "features").send_keys("V;PST")
+        page.submit("walk", lambda: page.shown("translation") == "walked")

@@ -213,3 +213,19 @@ def test_it_shuts_down_beside_endless_work_and_a_half_sent_body(endless, number)
 def test_a_port_in_use(learnt):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         run("serve", "-m", learnt, f"--port {taken.getsockname()[1]}").refused("--port")
+
+
+def test_features(inflector, server):
+    assert "trained without" in server.post("/translate", json={"text": "one", "features": "V"}).json()["detail"]
+    with serving(inflector) as client:
+        for body in (
+            {"text": ["walk", "lamp"], "features": "V;PST"},
+            {"text": ["walk", "lamp"], "features": ["V;PST", "PST;V"]},
+            {"text": ["walk\tV;PST", "lamp\t\tV;PST"]},
+        ):
+            assert [result.text for result in ask(client, **body)] == ["walked", "lamped"]
+        (result,) = ask(client, text="walk", features=["V", "PST", "X"])
+        assert result.text == "walked" and "'X'" in result.warnings[0]
+        for body in ({"text": "walk"}, {"text": ["walk"], "features": ["V", "PST"]}):
+            response = client.post("/translate", json=body)
+            assert response.status_code == 422 and "features" in response.json()["detail"]

@@ -115,7 +115,9 @@ def test_other_versions_and_non_finite_weights_are_refused(old):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_each_parameter_has_a_sockeye_name_of_its_own(name):
     network = tiny_model(**ARCHITECTURES[name]).network
-    names = [sockeye_name(own, network.config) for own, _ in network.named_parameters()]
+    by_own = {own: sockeye_name(own, network.config) for own, _ in network.named_parameters()}
+    names = list(filter(None, by_own.values()))
+    assert all(name or own.startswith(("output.gate.", "embeddings.tags")) for own, name in by_own.items())
     assert len(set(names)) == len(names) and not any("." in name for name in names)
 
 

@@ -2,7 +2,7 @@
 
 Usage: killer.py FOLDER SEED ARGUMENTS... Child k trains into FOLDER/k and gets SIGKILL just before its
 k-th sync, rename or deletion. A file that is about to be synced is first cut short, as if the kill
-had come mid-write. The children are forked, so that torch is imported only once.
+had come mid-write. The children are forked, after a first run that does all the importing.
 """
 
 import itertools
@@ -11,9 +11,9 @@ import random
 import signal
 import stat
 import sys
+import tempfile
 
 import s2s.train
-import s2s.training.setup
 
 
 def doom(stage, rng):
@@ -35,6 +35,8 @@ def doom(stage, rng):
 
 if __name__ == "__main__":
     folder, seed, *arguments = sys.argv[1:]
+    with tempfile.TemporaryDirectory() as scratch:
+        s2s.train.main([*arguments, "-o", scratch, "--quiet"])
     for stage in itertools.count():
         if (child := os.fork()) == 0:
             doom(stage, random.Random(f"{seed} {stage}"))

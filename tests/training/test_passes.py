@@ -85,9 +85,10 @@ def test_when_graphs_are_used(options, device, backend, used):
 @pytest.mark.parametrize("name", [name for name in ARCHITECTURES if "-upper" not in name or name == "lnlstm-upper"])
 def test_one_recording_serves_other_batches_lengths_and_divisors(name, monkeypatch):
     options = ARCHITECTURES[name] | {"num_layers": 2}
-    eager, passes = twins(monkeypatch, tiny_model(**options).network.double(), rnn_decoder_hidden_dropout=0)
+    network = tiny_model(**options).network.double()
+    eager, passes = twins(monkeypatch, network, rnn_decoder_hidden_dropout=0)
     for seed, lengths in enumerate(ALIKE):
-        batch, divisor = random_batch(lengths, seed, 1 + options.get("factors", 0)), ONE + seed
+        batch, divisor = random_batch(lengths, seed, network), ONE + seed
         assert_close(outcome(passes, batch, divisor), outcome(eager, batch, divisor))
     pool = passes.graphed.graphs.pool
     assert (len(pool.recordings), pool.replays) == (1, 3)
@@ -238,7 +239,9 @@ class Crossings(Mode):
 
 
 @pytest.mark.parametrize("graphs", [False, True])
-@pytest.mark.parametrize("name", ["lnlstm-upper", "gru", "coverage-gru-norm", "mhdot", "location", "fixed", "tied"])
+@pytest.mark.parametrize(
+    "name", ["lnlstm-upper", "gru", "coverage-gru-norm", "mhdot", "location", "fixed", "tied", "copy", "tags"]
+)
 def test_a_batch_goes_up_once_without_blocking_and_nothing_comes_back(name, graphs, monkeypatch):
     """The meta device has no values, so reading one fails."""
     monkeypatch.setattr("s2s.training.passes.MAX_GRAPHS", 0)
@@ -247,7 +250,7 @@ def test_a_batch_goes_up_once_without_blocking_and_nothing_comes_back(name, grap
     network = tiny_model(**ARCHITECTURES[name] | {"num_layers": 2}).network.to("meta")
     passes, batch, divisor = (
         Passes(network, FusedBackend(), configure(**DROPOUT)),
-        random_batch([(1, 1)]),
+        random_batch([(1, 1)], 0, network),
         ONE.to("meta"),
     )
     with Crossings() as crossings:

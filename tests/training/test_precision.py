@@ -67,7 +67,7 @@ def test_overflows_are_no_skips_under_any_policy(toy, tmp_path, too_high_a_scale
     results = set()
     for policy in ("skip", "shrink", "stop"):
         out = tmp_path / policy
-        assert "WARNING" not in train(toy, out, FP16, "--checkpoint-interval 0.5e --nonfinite-policy", policy).ok().err
+        assert not train(toy, out, FP16, "--checkpoint-interval 0.5e --nonfinite-policy", policy).ok().warnings
         assert exponent(out) < 22 and column(out, "updates")[0] == 0 and column(out, "updates")[-1] == 6
         assert not any(column(out, "skipped-updates") + column(out, "diverged"))
         results.add(last_params(out))
@@ -135,14 +135,14 @@ def test_a_state_that_names_no_precision_is_fp32(toy, out, monkeypatch):
     del note["progress"]["precision"], note["progress"]["backend"]
     write_tensors(newest_state(out), tensors, note)
     monkeypatch.setattr(setup, "choose_precision", lambda config, device, size: "bf16")
-    log = train(toy, out, "--backend reference").ok().err
-    assert "Precision: fp32." in log and "WARNING" not in log
+    result = train(toy, out, "--backend reference").ok()
+    assert "Precision: fp32." in result.err and not result.warnings
 
 
 def test_another_backend_is_warned_of_once(toy, out):
     train(toy, out, "--max-updates 2").ok()
     assert "differ by rounding" in train(toy, out, "--backend reference --max-updates 4").ok().err
-    assert "WARNING" not in train(toy, out, "--backend reference").ok().err
+    assert not train(toy, out, "--backend reference").ok().warnings
 
 
 @pytest.mark.parametrize(

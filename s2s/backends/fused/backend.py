@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from s2s.backends.fused import cells, kernel_loops, loops, loss
+from s2s.backends.fused import cells, kernel_loops, loops
 from s2s.backends.fused.layer import Layer
+from s2s.backends.fused.loss import ChunkedLoss, ChunkLoss, CrossEntropy, PointerRows, cross_entropy
 from s2s.backends.fused.matrices import Matrix, OneDnnMatrix, unless_onednn_refuses
+from s2s.backends.pointer import Pointer
 from s2s.backends.protocols import Attender, CellMap, CellWeights, Kernels, Loss, Map, Norm, Scorer, Shortlisted, State
 from s2s.backends.reference import Backend
 from s2s.config.cells import CellKind
@@ -100,10 +102,26 @@ class FusedBackend(Backend):
             return torch.lstm(inputs, [zeros, zeros], weights, True, 1, 0.0, torch.is_grad_enabled(), False, False)[0]
         return super().layer(cell, inputs)
 
+    @property
+    def _cross_entropy(self) -> CrossEntropy:
+        return self.kernels.cross_entropy if self.kernels else cross_entropy
+
+    def _chunked(self, hidden: Tensor, weight: Tensor, bias: Tensor, chunk_loss: ChunkLoss) -> Loss:
+        training = torch.is_grad_enabled()
+        return Loss(*ChunkedLoss.apply(hidden, weight, bias, training, self.matrix(weight), chunk_loss))
+
     def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
-        by_row = self.kernels.cross_entropy if self.kernels else loss.cross_entropy
-        how = torch.is_grad_enabled(), self.matrix(weight), by_row
-        return Loss(*loss.ChunkedLoss.apply(hidden, weight, bias, labels, smoothing, *how))
+        def chunk_loss(logits: Tensor, rows: slice, with_gradient: bool) -> Tensor:
+            return self._cross_entropy(logits, labels[rows], smoothing, with_gradient)
+
+        return self._chunked(hidden, weight, bias, chunk_loss)
+
+    def pointer_loss(
+        self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float, pointer: Pointer
+    ) -> Loss:
+        rows = PointerRows(self._cross_entropy, labels, smoothing, pointer)
+        sums = self._chunked(hidden, weight, bias, rows)
+        return sums._replace(smoothed=sums.smoothed + rows.pointer_gradient())
 
     def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
         """One product over the words that are on any list."""

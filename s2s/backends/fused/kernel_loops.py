@@ -51,14 +51,14 @@ class MlpAttentionLoop(Loop):
         return self.kernels.attention_forward(self.keys, self.values, self.lengths, inputs[0].contiguous(), self.packed)
 
     def backward(self, grads: Gradients, *inputs: Any) -> Gradients:
-        queries, weights, dcontext = _dense(*inputs, grads[0])
+        queries, weights, dcontext, dweights = _dense(*inputs, *grads)
         assert queries.shape[1] == 1, "gradients are taken with one hypothesis a sentence"
         if not self.waiting:
             self.dkeys = torch.zeros_like(self.keys)
             self.dpacked = self.packed.new_zeros(len(queries), *self.packed.shape)
-        self.waiting.append((weights, dcontext))
+        self.waiting.append((weights.detach(), dcontext))
         given = self.keys, self.values, self.lengths, queries, self.packed
-        return [self.kernels.attention_backward(*given, weights, dcontext, self.dkeys, self.dpacked)]
+        return [self.kernels.attention_backward(*given, weights, dcontext, self.dkeys, self.dpacked, dweights)]
 
     def finish(self) -> Gradients:
         if not self.waiting:

@@ -20,7 +20,7 @@ Gradients = Sequence[Tensor | None]
 class Loop:
     """`forward` and `backward` see one step's inputs; `finish` gives the fixed operands' gradients."""
 
-    KEPT: tuple[int, ...] = ()  # outputs without a gradient of their own, which `backward` gets after the inputs
+    KEPT: tuple[int, ...] = ()  # outputs that `backward` gets after the inputs
 
     def __init__(self, *fixed: Tensor | None) -> None:
         self.fixed = fixed
@@ -67,7 +67,6 @@ class _Step(torch.autograd.Function):
         ctx.loop, ctx.several = loop, isinstance(outputs, tuple)
         kept = [outputs[k] for k in loop.KEPT]
         ctx.save_for_backward(*inputs, *kept)
-        ctx.mark_non_differentiable(*kept)
         ctx.set_materialize_grads(not ctx.several)
         return outputs
 

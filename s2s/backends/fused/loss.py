@@ -1,5 +1,6 @@
 """The output layer and its loss in chunks of tokens, so that tokens x vocabulary never exists whole."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,10 +8,14 @@ import torch
 from torch import Tensor
 
 from s2s.backends.fused.matrices import Matrix
+from s2s.backends.pointer import LEAST_PROBABILITY, Pointer
 
 CPU_CHUNK = 2**21  # logits in a chunk
 GPU_CHUNK = 2**26
 MIN_ROWS = 128  # thinner products are slow
+
+CrossEntropy = Callable[[Tensor, Tensor, float, bool], Tensor]  # as in `Kernels`
+ChunkLoss = Callable[[Tensor, slice, bool], Tensor]  # the same, for the logits of these rows of the whole
 
 
 def chunk_rows(weight: Tensor) -> int:
@@ -34,6 +39,62 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, with_gradien
     return torch.cat([peak * nll + spread * (size * log_total - total), nll, gold >= top], 1) * real
 
 
+class PointerRows:
+    """A `ChunkLoss` for `Backend.pointer_loss`. It corrects what the plain cross-entropy gives."""
+
+    def __init__(self, plain: CrossEntropy, labels: Tensor, smoothing: float, pointer: Pointer) -> None:
+        self.plain = plain
+        self.labels = labels
+        self.smoothing = smoothing
+        self.pointer = pointer
+        self.copied = (pointer.copies * (pointer.ids == labels[:, None])).sum(1)  # the probability of copying the label
+        self.generated = torch.zeros_like(self.copied)  # and the generator's, once the chunks have been through
+
+    def __call__(self, logits: Tensor, rows: slice, with_gradient: bool) -> Tensor:
+        labels, pointer = self.labels[rows], self.pointer.select(rows)
+        size = logits.shape[1]
+        real = labels >= 0
+        lacking = labels >= size
+        stand_ins = labels.masked_fill(lacking, 0)
+        columns = stand_ins.clamp(min=0)[:, None]
+        gold = logits.gather(1, columns)
+        top = logits.amax(1, keepdim=True)
+        of_source = logits.gather(1, pointer.ids.clamp(max=size - 1)).masked_fill_(pointer.ids >= size, -math.inf)
+
+        plain_smoothed, plain_nll, _ = self.plain(logits, stand_ins, self.smoothing, with_gradient).unbind(1)
+
+        def softmax(values: Tensor) -> Tensor:
+            return (values.to(plain_nll.dtype) - gold - plain_nll[:, None]).exp()
+
+        self.generated[rows] = softmax(gold)[:, 0] * ~lacking
+        generated = pointer.gate * self.generated[rows]
+        probability = generated + self.copied[rows]
+        rivals = (pointer.gate[:, None] * softmax(of_source) + pointer.totals()) * (pointer.ids != labels[:, None])
+        correct = probability >= torch.maximum(rivals.amax(1), pointer.gate * softmax(top)[:, 0])
+
+        kept = 1 - self.smoothing
+        spread = self.smoothing / (size - 1)
+        change = spread * lacking - kept  # of the weight that the stand-in's nll has in the plain loss
+        nll = -probability.clamp(min=LEAST_PROBABILITY).log()
+        smoothed = plain_smoothed + change * plain_nll + kept * nll
+        if with_gradient:
+            responsibility = torch.where(probability >= LEAST_PROBABILITY, generated / probability, 0)
+            self._add_nll_gradient(logits, columns, ((change + kept * responsibility) * real)[:, None], spread)
+        return torch.stack([smoothed, nll, correct], 1) * real[:, None]
+
+    def _add_nll_gradient(self, gradient: Tensor, columns: Tensor, weights: Tensor, spread: float) -> None:
+        """The nll's gradient, softmax - label, is the plain one + spread - (smoothing + spread) * label."""
+        scale, offset = (1 + weights).to(gradient.dtype), (spread * weights).to(gradient.dtype)
+        torch.addcmul(offset, gradient, scale, out=gradient)
+        gradient.scatter_add_(1, columns, (-(self.smoothing + spread) * weights).to(gradient.dtype))
+
+    def pointer_gradient(self) -> Tensor:
+        """A zero that has the loss's gradient for the pointer."""
+        probability = self.pointer.gate * self.generated + self.copied
+        loss = -(1 - self.smoothing) * (probability.clamp(min=LEAST_PROBABILITY).log() * (self.labels >= 0)).sum()
+        return loss - loss.detach()
+
+
 class ChunkedLoss(torch.autograd.Function):
     """Gradients are made in the forward pass, while each chunk's probabilities are at hand."""
 
@@ -43,11 +104,9 @@ class ChunkedLoss(torch.autograd.Function):
         hidden: Tensor,
         weight: Tensor,
         bias: Tensor,
-        labels: Tensor,
-        smoothing: float,
         training: bool,
         matrix: Matrix,
-        by_row: Callable[[Tensor, Tensor, float, bool], Tensor],
+        chunk_loss: ChunkLoss,
     ) -> tuple[Tensor, Tensor, Tensor]:
         tokens = len(hidden)
         wanted = [training and needed for needed in ctx.needs_input_grad[:3]]
@@ -62,7 +121,7 @@ class ChunkedLoss(torch.autograd.Function):
             part = slice(start, start + rows)
             x = hidden[part]
             logits = matrix.times(x, bias, buffer[: len(x)])
-            shares.append(by_row(logits, labels[part], smoothing, any(wanted)))
+            shares.append(chunk_loss(logits, part, any(wanted)))
             if dhidden is not None:
                 matrix.back(logits, dhidden[part])
             if wanted[1]:
@@ -77,4 +136,4 @@ class ChunkedLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if saved is None else saved * grad for saved in ctx.saved_tensors), *[None] * 5
+        return *(None if saved is None else saved * grad for saved in ctx.saved_tensors), None, None, None

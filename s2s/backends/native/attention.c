@@ -9,6 +9,7 @@ typedef struct {
     float *weights, *contexts;
     const float *dcontexts;
     float *dqueries, *dkeys, *totals;
+    const float *dweights; /* from anything but the context, or null */
 } Attention;
 
 /* The tanh layer at one position. With a norm, it also leaves `unit` and returns the norm's factor. */
@@ -51,6 +52,7 @@ static void attend_backward(const void *arguments, long row, float *scratch) {
     float *totals = p->totals + row * n * (p->normed ? 3 : 1);
     for (long s = 0; s < length; s++)
         dweights[s] = dot(p->dcontexts + row * p->width, p->values + (first + s) * p->width, p->width);
+    if (p->dweights) EACH(s, length) dweights[s] += p->dweights[first + s];
     float mean = dot(dweights, weights, length);
     memset(dquery, 0, n * sizeof(float));
     for (long s = 0; s < length; s++) {
@@ -66,9 +68,10 @@ static void attend_backward(const void *arguments, long row, float *scratch) {
 /* Forward if `contexts` is given, else backward. Forward, `owners` may name each row's sentence. */
 int attention(long threads, long rows, long beam, long positions, long size, long width, long normed, const float *keys,
               const float *values, const long *lengths, const long *owners, const float *queries, const float *packed,
-              float *weights, float *contexts, const float *dcontexts, float *dqueries, float *dkeys, float *totals) {
+              float *weights, float *contexts, const float *dcontexts, float *dqueries, float *dkeys, float *totals,
+              const float *dweights) {
     Attention p = {beam,    positions, size,    width,    normed,    keys,     values, lengths, owners,
-                   queries, packed,    weights, contexts, dcontexts, dqueries, dkeys,  totals};
+                   queries, packed,    weights, contexts, dcontexts, dqueries, dkeys,  totals,  dweights};
     return share_out(threads, contexts ? attend : attend_backward, &p, rows, 3 * size + positions,
                      rows * positions * size * 2);
 }

@@ -1,6 +1,7 @@
 """A `WholeDecoder` on the C kernels."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,55 +14,71 @@ from s2s.backends.native.loops import Carried, PackedCell, run_loop
 from s2s.backends.native.pool import NativeBeamPool, Recorded
 from s2s.backends.native.program import width
 from s2s.backends.native.tape import Runtime, Tape
-from s2s.backends.protocols import BeamPool, BeamPoolPlan, DecoderPlan, LayerMasks, Sources, pack_norms
+from s2s.backends.protocols import BeamPool, BeamPoolPlan, DecoderPlan, HeadPlan, LayerMasks, Sources, Step, pack_norms
+
+
+@dataclass
+class _Recording:
+    """`StepOperations` that write to a tape."""
+
+    decoder: "NativeDecoder"
+    tape: Tape
+    sources: Sources
+    states: Sequence[Sequence[Carried]]
+    masks: Sequence[LayerMasks]
+    result: Value  # where the output goes
+    top_masks: Tensor | None = None
+    owners: Tensor | None = None  # in a search, each row's sentence
+    keeps_attention: bool = False
+
+    def layer(self, index: int, inputs: Sequence[Value]) -> Value:
+        cell, masks = self.decoder.cells[index], self.masks[index]
+        mapped = self.tape.product(self.tape.join(inputs, masks.inputs), cell.input_weight, cell.input_bias)
+        return cell.record(self.tape, mapped, self.states[index], masks)
+
+    def add(self, x: Value, y: Value) -> Value:
+        return self.tape.add(x, y)
+
+    def attend(self, query: Sequence[Value]) -> tuple[Value, Value]:
+        mapped = self.tape.product(self.tape.join(query, None), self.decoder.plan.query_weight)
+        return self.tape.attention(mapped, self.sources, self.decoder.scorer, self.owners, self.keeps_attention)
+
+    def output(self, top: Value, context: Value) -> Value:
+        plan = self.decoder.plan
+        mapped = self.tape.product(self.tape.join([top, context], self.top_masks), plan.top_weight, plan.top_bias)
+        self.tape.cell(TANH_CODE, [mapped], None, None, self.decoder.top_norm, [self.result])
+        return self.result
 
 
 class NativeDecoder:
     def __init__(self, runtime: Runtime, plan: DecoderPlan) -> None:
-        self.runtime, self.plan, self.size = runtime, plan, len(plan.top_weight)
+        self.runtime = runtime
+        self.plan = plan
+        self.size = len(plan.top_weight)
         self.cells = [PackedCell.of(cell) for cell in plan.cells]
         self.scorer = torch.stack([plan.score_vector, *(plan.score_norm or ())])
         self.top_norm = pack_norms([plan.top_norm] if plan.top_norm else [])
 
-    def _step(
-        self,
-        tape: Tape,
-        sources: Sources,
-        word: Value,
-        output: Carried,
-        states: Sequence[Sequence[Carried]],
-        masks: Sequence[LayerMasks],
-        top_masks: Tensor | None = None,
-        owners: Tensor | None = None,
-    ) -> None:
-        """Record one step, as `Decoding.step` defines it."""
-        plan, x, context = self.plan, output[0], list[Value]()
-        for index, (cell, state, mask) in enumerate(zip(self.cells, states, masks, strict=True)):
-            inputs = tape.join([x, *context] if index else [word, x], mask.inputs)
-            h = cell.record(tape, tape.product(inputs, cell.input_weight, cell.input_bias), state, mask)
-            x = tape.add(x, h) if plan.residual[index] else h
-            if index == plan.attends_after:
-                query = tape.product(tape.join([word, x] if plan.query_has_word else [x], None), plan.query_weight)
-                context.append(tape.attention(query, *sources[:3], self.scorer, owners))
-        top = tape.product(tape.join([x, *context], top_masks), plan.top_weight, plan.top_bias)
-        tape.cell(TANH_CODE, [top], None, None, self.top_norm, [output[1]])
-
-    def follow(self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None) -> Tensor:
-        def record(tape: Tape) -> Value:
-            output = tape.state(self.size, None, kept=True)
-            states = [[tape.state(self.size, part) for part in state] for state in sources.start]
-            self._step(tape, sources, tape.given(words), output, states, masks, top_masks)
-            return output[1]
-
+    def follow(
+        self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None, attention: bool
+    ) -> Sequence[Tensor]:
         plan = self.plan
+
+        def record(tape: Tape) -> Sequence[Value]:
+            fed, output = tape.state(self.size, None, kept=True)
+            states = [[tape.state(self.size, part) for part in state] for state in sources.start]
+            recording = _Recording(self, tape, sources, states, masks, output, top_masks, keeps_attention=attention)
+            step = plan.step(recording, tape.given(words), fed)
+            return [step.output, step.attention] if attention else [step.output]
+
         given = [words, *sources[:2], plan.query_weight, self.scorer, plan.top_weight, plan.top_bias, self.top_norm]
         given += [part for cell, state in zip(self.cells, sources.start, strict=True) for part in (*cell[1:], *state)]
         return run_loop(self.runtime, words.shape[0], words.shape[1], record, given)
 
     def _search_step(
         self, tape: Tape, sources: Sources, embeddings: Tensor, picks: np.ndarray
-    ) -> tuple[Sources, Value]:
-        """The start states are moved to rows after the tape's own. Returns them so, and the output."""
+    ) -> tuple[Sources, Step[Value]]:
+        """The start states are moved to rows after the tape's own. Returns them so, and the step."""
         tokens, parents, owners = map(torch.from_numpy, picks)
 
         def carried(start: Tensor) -> tuple[Carried, Tensor]:
@@ -69,28 +86,34 @@ class NativeDecoder:
             return (tape.picked([(rows, parents)]), Value(rows)), rows[tape.rows :].copy_(start)
 
         suffix = [] if sources.word_suffix is None else [(sources.word_suffix, owners)]
-        word, (output, _) = tape.picked([(embeddings, tokens), *suffix]), carried(embeddings.new_zeros(()))
+        word = tape.picked([(embeddings, tokens), *suffix])
+        (fed, output), _ = carried(embeddings.new_zeros(()))
         states, start = zip(*(zip(*map(carried, state), strict=True) for state in sources.start), strict=True)
-        self._step(tape, sources, word, output, states, [LayerMasks()] * len(states), owners=owners)
-        return sources._replace(start=start), output[1]
+        recording = _Recording(self, tape, sources, states, [LayerMasks()] * len(states), output, owners=owners)
+        return sources._replace(start=start), self.plan.step(recording, word, fed)
 
-    def pool(
-        self, plan: BeamPoolPlan, embeddings: Tensor, projection: Tensor | None, weight: Tensor, bias: Tensor
-    ) -> BeamPool:
-        most, suffix = plan.slots * plan.beam_size, width(self.cells[0].input_weight) - self.size - width(embeddings)
-        tape, picks = Tape(self.runtime, None, most, training=False), np.zeros((3, most), np.int64)
+    def pool(self, plan: BeamPoolPlan, embeddings: Tensor, head: HeadPlan) -> BeamPool:
+        most = plan.slots * plan.beam_size
+        suffix = width(self.cells[0].input_weight) - self.size - width(embeddings)
+        tape = Tape(self.runtime, None, most, training=False)
+        picks = np.zeros((3, most), np.int64)
         blank = Sources(
             empty(plan.slots, plan.positions, width(self.scorer)),
             empty(plan.slots, plan.positions, self.size),
             torch.zeros(plan.slots, dtype=torch.int64, device="cpu"),
             [(embeddings.new_zeros(()),) * cell.kind.states for cell in self.cells],
             empty(plan.slots, suffix) if suffix else None,
+            torch.zeros(plan.slots, plan.positions, dtype=torch.int64, device="cpu") if head.gate else None,
         )
-        sources, x = self._search_step(tape, blank, embeddings, picks)
-        x = x if projection is None else tape.product(x, projection)
+        sources, step = self._search_step(tape, blank, embeddings, picks)
+        x = step.output if head.projection is None else tape.product(step.output, head.projection)
         lists = np.zeros((plan.slots, plan.list_length), np.int64) if plan.list_length else None
         if lists is None:
-            logits = tape.product(x, weight, bias)
+            logits = tape.product(x, head.weight, head.bias)
         else:
-            logits = tape.listed(x, weight, bias, torch.from_numpy(lists), torch.from_numpy(picks[2]))
-        return NativeBeamPool(plan, Recorded(tape.program, picks, sources, most, lists, logits.data))
+            logits = tape.listed(x, head.weight, head.bias, torch.from_numpy(lists), torch.from_numpy(picks[2]))
+        gates = None
+        if head.gate:
+            gates = tape.product(tape.join([step.word, step.output, step.context], None), *head.gate).data
+        recorded = Recorded(tape.program, picks, sources, most, lists, logits.data, gates, step.attention.data)
+        return NativeBeamPool(plan, recorded, len(embeddings))

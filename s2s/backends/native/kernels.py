@@ -75,7 +75,7 @@ class NativeKernels:
     ) -> tuple[Tensor, Tensor]:
         sentences, beam, _ = queries.shape
         contexts, weights = empty(sentences, beam, values.shape[2]), empty(sentences, beam, keys.shape[1])
-        self._attention(keys, values, lengths, queries, packed, weights, contexts, *[None] * 4)
+        self._attention(keys, values, lengths, queries, packed, weights, contexts, *[None] * 5)
         return contexts, weights
 
     def attention_backward(
@@ -89,9 +89,11 @@ class NativeKernels:
         dcontext: Tensor,
         dkeys: Tensor,
         totals: Tensor,
+        dweights: Tensor | None = None,
     ) -> Tensor:
         dqueries = torch.empty_like(queries)
-        self._attention(keys, values, lengths, queries, packed, weights, None, dcontext, dqueries, dkeys, totals)
+        gradients = dcontext, dqueries, dkeys, totals, dweights
+        self._attention(keys, values, lengths, queries, packed, weights, None, *gradients)
         return dqueries
 
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:

@@ -28,7 +28,7 @@ _SIGNATURES = {  # after the number of threads
     "pack": "npnnnnp",
     "multiply": "nnnnpnnpppnpp",
     "cell": "nnnn" + 13 * "p",
-    "attention": "nnnnnn" + 12 * "p",
+    "attention": "nnnnnn" + 13 * "p",
     "cross_entropy": "pnnpdnp",
     "log_softmax": "pnn",
     "top": "pnnnpp",

@@ -13,43 +13,47 @@ from s2s.backends.native.tape import Runtime, Tape
 from s2s.backends.protocols import CellWeights, LayerMasks, pack_norms
 from s2s.config.cells import CellKind
 
-Recorder = Callable[[Tape], Value]  # records a step, and returns its output, which is a kept state
+Recorder = Callable[[Tape], Sequence[Value]]  # records a step, and returns its outputs, which are kept for all steps
 Carried = tuple[Value, Value]  # before a step, and after it
 
 
-def _forward(tape: Tape, record: Recorder) -> Value:
-    output = record(tape)
+def _forward(tape: Tape, record: Recorder) -> Sequence[Value]:
+    outputs = record(tape)
     tape.program.run(range(tape.steps))
-    return output
+    return outputs
 
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tape: Tape, record: Recorder, *given: Tensor) -> Tensor:
-        output = _forward(tape, record)
+    def forward(ctx: Any, tape: Tape, record: Recorder, *given: Tensor) -> tuple[Tensor, ...]:
+        outputs = _forward(tape, record)
         for matrix in tape.matrices:
             matrix.release()
-        ctx.loop = Backward(tape.runtime.library, tape.steps, tape.rows), tape.operations, output, given
-        result = output.data.detach()
-        ctx.save_for_backward(result, *given)  # so that autograd notices if one is changed in place
-        return result
+        ctx.loop = Backward(tape.runtime.library, tape.steps, tape.rows), tape.operations, list(outputs), given
+        results = tuple(output.data.detach() for output in outputs)
+        ctx.save_for_backward(*results, *given)  # so that autograd notices if one is changed in place
+        return results
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         if ctx.loop is None:
             raise RuntimeError("the C kernels can take the gradients of a pass only once")
-        (back, operations, output, given), ctx.loop, _ = ctx.loop, None, ctx.saved_tensors
-        back.add(grad.contiguous(), output)
-        del output
+        (back, operations, outputs, given), ctx.loop, _ = ctx.loop, None, ctx.saved_tensors
+        for grad in grads:
+            back.add(grad.contiguous(), outputs.pop(0))
         results = back.run(operations)
         return None, None, *(results.get(id(tensor)) for tensor in given)
 
 
-def run_loop(runtime: Runtime, steps: int, rows: int, record: Recorder, given: Iterable[Tensor | None]) -> Tensor:
+def run_loop(
+    runtime: Runtime, steps: int, rows: int, record: Recorder, given: Iterable[Tensor | None]
+) -> Sequence[Tensor]:
     """`given` is every tensor that the step takes and that may have a gradient."""
     trained = {id(tensor): tensor for tensor in given if tensor is not None and tensor.requires_grad}
     tape = Tape(runtime, steps, rows, training=torch.is_grad_enabled() and bool(trained))
-    return _Function.apply(tape, record, *trained.values()) if tape.training else _forward(tape, record).data
+    if tape.training:
+        return _Function.apply(tape, record, *trained.values())
+    return [output.data for output in _forward(tape, record)]
 
 
 class PackedCell(NamedTuple):
@@ -88,9 +92,9 @@ def layer(
     """`Backend.layer`."""
     cell, size = PackedCell.of(weights), width(weights.recurrent_weight)
 
-    def record(tape: Tape) -> Value:
+    def record(tape: Tape) -> Sequence[Value]:
         state = [tape.state(size, None, kept=not k) for k in range(cell.kind.states)]
         a = tape.product_ahead(inputs, cell.input_weight, cell.input_bias)
-        return cell.record(tape, a, state, LayerMasks(None, state_mask, masks), first=1)
+        return [cell.record(tape, a, state, LayerMasks(None, state_mask, masks), first=1)]
 
-    return run_loop(runtime, inputs.shape[0], inputs.shape[1], record, [inputs, *cell[1:]])
+    return run_loop(runtime, inputs.shape[0], inputs.shape[1], record, [inputs, *cell[1:]])[0]

@@ -16,6 +16,7 @@ from s2s.backends.native.backward import Backward, Gradient, Operation, Value
 from s2s.backends.native.kernels import NativeKernels, NativeMatrix, checked
 from s2s.backends.native.library import Library
 from s2s.backends.native.program import Moving, Program, at, width
+from s2s.backends.protocols import Sources
 
 
 class Runtime(NamedTuple):
@@ -171,11 +172,17 @@ class Tape:
         self.operations.append(reverse)
 
     def attention(
-        self, query: Value, keys: Tensor, values: Tensor, lengths: Tensor, packed: Tensor, owners: Tensor | None
-    ) -> Value:
-        """The context of `Kernels.attention_forward`, for a product. Without `owners`, each row is a sentence."""
+        self, query: Value, sources: Sources, packed: Tensor, owners: Tensor | None, kept: bool
+    ) -> tuple[Value, Value]:
+        """`Kernels.attention_forward`, for a product. Without `owners`, each row is a sentence.
+
+        If `kept`, the weights are there for all steps even outside training.
+        """
+        keys, values, lengths = sources[:3]
         assert lengths.dtype is torch.int64
-        context, weights = self.new(width(values), kept=False), self.new(keys.shape[1]).data
+        attention = Value(self._all_steps(keys.shape[1])) if kept else self.new(keys.shape[1])
+        weights = attention.data
+        context = self.new(width(values), kept=False)
         context.grad.kept = True
         sizes = self.program.rows, 1, *keys.shape[1:], width(values), len(packed) > 1
         memory = checked(keys), checked(values), lengths.contiguous(), owners
@@ -184,9 +191,10 @@ class Tape:
 
         def reverse(back: Backward) -> None:
             dcontext, dkeys, totals = back.of(context), keys.new_zeros(keys.shape), back.totals(packed, back.rows)
-            back.program.add("attention", *given, None, at(dcontext), at(query.data), dkeys, totals)
+            dweights = back.of(attention) if attention.grad.written else None
+            back.program.add("attention", *given, None, at(dcontext), at(query.data), dkeys, totals, dweights)
             back.give_later(keys, dkeys)
             back.afterwards.append(lambda: back.give(values, weights.permute(1, 2, 0) @ dcontext.transpose(0, 1)))
 
         self.operations.append(reverse)
-        return context
+        return context, attention

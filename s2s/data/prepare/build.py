@@ -3,8 +3,9 @@
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +14,17 @@ from s2s.config.data import CorpusConfig, TextConfig, VocabConfig, names_of
 from s2s.config.options import require, spell
 from s2s.data.arrays import GrowingArray
 from s2s.data.codec import Codec
+from s2s.data.copying import source_key, target_key
 from s2s.data.corpus import Corpus, Side
+from s2s.data.parallel import Pair
 from s2s.data.prepare.cleaning import CleanText
 from s2s.data.prepare.numbering import ChunkNumberer, TokenCounts
 from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
+from s2s.data.prepare.split import hold_out
 from s2s.data.spool import spool_file
 from s2s.data.tokenizers import SUBWORD_KINDS, Tokenizer, learn_subwords, plain_tokenizer
-from s2s.data.vocab import Vocabulary
+from s2s.data.vocab import SPECIALS, UNK, Vocabulary
 
 logger = logging.getLogger("s2s.data")
 
@@ -33,8 +37,9 @@ HIGH_UNKNOWN_RATE = 0.1
 class TrainingData:
     corpus: Corpus
     codec: Codec
-    digests: dict[str, str]  # of the cleaned text: "source", "target" and "factors"
+    digests: dict[str, str]  # of the cleaned text: "source", "target", and "factors" for those or the tags
     dropped: dict[str, int]  # pairs, by reason
+    held_out: Sequence[Pair] = ()  # for validation; then `digests` also has "split"
 
 
 def _tokenizers(text: TextConfig, vocab: VocabConfig, cleaned: CleanText, seed: int, shared: bool) -> list[Tokenizer]:
@@ -98,27 +103,45 @@ class _GrowingSide:
         self.ids = GrowingArray(files.enter_context(spool_file(scratch)), np.int32, streams)
         self.offsets = GrowingArray(files.enter_context(spool_file(scratch)), np.int64)
         self.offsets.append(np.zeros(1))
+        self.unknown = GrowingArray(files.enter_context(spool_file(scratch)), np.int64, 2)
 
     def append(self, columns: Sequence[np.ndarray], lengths: np.ndarray) -> None:
         self.offsets.append(self.ids.count + np.cumsum(lengths, dtype=np.int64))
         self.ids.append(np.stack(columns, 1))
 
-    def finish(self, streams: Sequence[TokenCounts], vocabs: Sequence[Vocabulary]) -> Side:
+    def _find_unknown(self, tokens: Sequence[str], table: np.ndarray, key_of: Callable[[str], int]) -> np.ndarray:
+        """`Side.unknown`, from the census's tokens and their ids."""
+        keys = np.zeros(len(table), np.int64)
+        lacking = np.flatnonzero(table == UNK)
+        keys[lacking] = [key_of(tokens[number]) for number in lacking.tolist()]
+        for start, rows in self.ids.blocks() if len(lacking) else ():
+            places = np.flatnonzero(table.take(rows[:, 0]) == UNK)
+            self.unknown.append(np.stack([start + places, keys.take(rows[places, 0])], 1))
+        return self.unknown.finish()
+
+    def finish(
+        self, streams: Sequence[TokenCounts], vocabs: Sequence[Vocabulary], key_of: Callable[[str], int] | None = None
+    ) -> Side:
+        """`key_of` gives a token's copy key, if those are wanted."""
         both = zip(streams, vocabs, strict=True)
-        self.ids.translate([np.array(vocab.encode(stream.tokens.numbers), np.int32) for stream, vocab in both])
-        return Side(self.ids.finish(), self.offsets.finish())
+        tables = [np.array(vocab.encode(stream.tokens.numbers), np.int32) for stream, vocab in both]
+        unknown = self._find_unknown(list(streams[0].tokens.numbers), tables[0], key_of) if key_of else None
+        self.ids.translate(tables)
+        return Side(self.ids.finish(), self.offsets.finish(), unknown)
 
 
 def _tokenize(
     cleaned: CleanText, job: ChunkNumberer, pool: ProcessPool, config: CorpusConfig, sides: Sequence[_GrowingSide]
 ) -> tuple[list[TokenCounts], dict[str, int]]:
-    """Fill the sides. Returns the census of source, target and each factor, and what was dropped."""
-    streams = [TokenCounts() for _ in range(2 + config.factor_count)]
+    """Fill the sides. Returns the census of each of a chunk's columns, and what was dropped."""
+    streams = [TokenCounts() for _ in range(len(sides) + config.factor_count)]
     dropped, progress_log = {"empty": cleaned.blank, "too long": 0}, ProgressLog("Tokenized", cleaned.pairs)
     for count, part in zip(cleaned.counts, pool.map(job, cleaned), strict=True):
-        source, target, *factors = (c.add(part.process, s) for c, s in zip(streams, part.streams, strict=True))
-        sides[0].append([source, *factors], part.lengths[0])
+        source, target, *others = (c.add(part.process, s) for c, s in zip(streams, part.streams, strict=True))
+        sides[0].append([source, *others[: config.factor_count]], part.lengths[0])
         sides[1].append([target], part.lengths[1])
+        if job.has_features:
+            sides[2].append(others, part.lengths[2])
         dropped["empty"] += part.empty
         dropped["too long"] += part.too_long
         progress_log.add(count)
@@ -129,6 +152,27 @@ def _tokenize(
         "raise --max-seq-len",
     )
     return streams, dropped
+
+
+def _require_fit(codec: Codec, config: CorpusConfig) -> None:
+    require(
+        codec.factor_count == config.factor_count,
+        f"the model has {codec.factor_count} source factors",
+        "give --source-factors a file for each",
+    )
+    if codec.feature_vocab:
+        cure = f"give --pairs, with --columns such as {','.join(codec.columns)}"
+        require("features" in config.columns, "the model takes features, and the training text has none", cure)
+    else:
+        require("features" not in config.columns, "the model takes no features", "write skip for them in --columns")
+
+
+def _finish_corpus(sides: Sequence[_GrowingSide], streams: Sequence[TokenCounts], codec: Codec, keys: bool) -> Corpus:
+    factors = streams[2 : 2 + codec.factor_count]
+    source = sides[0].finish([streams[0], *factors], codec.source_vocabs, partial(source_key, codec) if keys else None)
+    target = sides[1].finish([streams[1]], [codec.target_vocab], partial(target_key, codec) if keys else None)
+    features = sides[2].finish([streams[2]], [codec.feature_vocab]) if codec.feature_vocab else None
+    return Corpus(source, target, features)
 
 
 def build_training_data(
@@ -142,37 +186,42 @@ def build_training_data(
     processes: int = 1,
     scratch: Path | None = None,
     earlier: TrainingData | None = None,
+    validation_split: float = 0,
+    copy_keys: bool = True,
 ) -> TrainingData:
     """Read the training text. Tokenizers and vocabularies are learnt from it, unless `codec` has them.
 
     The arrays are mapped from nameless files in `scratch`, or else in TMPDIR. `earlier` was built with the
-    same options and codec, and is returned if the text turns out to be the same too.
+    same options and codec, and its arrays are returned if the text turns out to be the same too.
     """
-    require(
-        codec is None or codec.factor_count == config.factor_count,
-        f"the model has {codec and codec.factor_count} source factors",
-        "give --source-factors a file for each",
-    )
+    if codec:
+        _require_fit(codec, config)
+    has_features = "features" in config.columns
     with contextlib.ExitStack() as files:
         with spool_file(scratch) as file, contextlib.closing(ProcessPool(processes)) as pool:
             cleaned = CleanText(file, config.files(), text, pool)
-            if earlier and earlier.digests == cleaned.digests:
-                return earlier
+            digests = cleaned.digests
+            held_out: Sequence[Pair] = ()
+            if validation_split:
+                held_out = hold_out(cleaned, validation_split, seed, has_features)
+                digests = digests | {"split": f"{validation_split} with seed {seed}"}
+            if earlier and earlier.digests == digests:
+                return replace(earlier, held_out=held_out) if held_out else earlier
             if codec:
                 tokenizers = [codec.source_tokenizer, codec.target_tokenizer]
             else:
                 tokenizers = _tokenizers(text, vocab, cleaned, seed, shared)
-            sides = [_GrowingSide(files, scratch, count) for count in (1 + config.factor_count, 1)]
-            job = ChunkNumberer(text.tokenizer, tokenizers, config.max_seq_len)
+            widths = [1 + config.factor_count, 1, 1] if has_features else [1 + config.factor_count, 1]
+            sides = [_GrowingSide(files, scratch, width) for width in widths]
+            job = ChunkNumberer(text.tokenizer, tokenizers, config.max_seq_len, has_features)
             streams, dropped = _tokenize(cleaned, job, pool, config, sides)
         if codec is None:
-            source, target, *factors = _vocabularies(vocab, tokenizers, streams, shared)
-            codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target)
-        corpus = Corpus(
-            sides[0].finish([streams[0], *streams[2:]], codec.source_vocabs),
-            sides[1].finish([streams[1]], [codec.target_vocab]),
-        )
-    return TrainingData(corpus, codec, cleaned.digests, dropped)
+            source, target, *factors = _vocabularies(vocab, tokenizers, streams[: 2 + config.factor_count], shared)
+            tags = Vocabulary.build(streams[2].counts()) if has_features else None
+            codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target, tags)
+        codec = replace(codec, columns=config.columns or codec.columns)
+        corpus = _finish_corpus(sides, streams, codec, copy_keys)
+    return TrainingData(corpus, codec, digests, dropped, held_out)
 
 
 def log_corpus(data: TrainingData, validation: Corpus | None = None) -> None:
@@ -181,11 +230,16 @@ def log_corpus(data: TrainingData, validation: Corpus | None = None) -> None:
     logger.info("Training pairs: %d kept, %d dropped (%s)", len(corpus), sum(data.dropped.values()), reasons)
     logger.info("Training tokens: %d source, %d target", len(corpus.source.ids), len(corpus.target.ids))
     logger.info("Vocabulary sizes: source=%s target=%d", [len(v) for v in codec.source_vocabs], len(codec.target_vocab))
+    if codec.feature_vocab:
+        logger.info("Different tags: %d", len(codec.feature_vocab) - len(SPECIALS))
     for name, part in (("training", corpus), ("validation", validation)):
         if part is None:
             continue
         rates = part.source.unknown_rate(), part.target.unknown_rate()
         logger.info("Unknown tokens in %s data: %.2f%% source, %.2f%% target", name, *(100 * rate for rate in rates))
+        if part.features and (rate := part.features.unknown_rate()):
+            level = logging.WARNING if rate > HIGH_UNKNOWN_RATE or part is corpus else logging.INFO
+            logger.log(level, "%.2f%% of the tags in %s data are unknown, and are ignored", 100 * rate, name)
         if max(rates) > HIGH_UNKNOWN_RATE:
             sides = zip(rates, codec.config.tokenizer, strict=True)
             by_words = any(rate > HIGH_UNKNOWN_RATE and kind == "word" for rate, kind in sides)

@@ -75,7 +75,8 @@ class Cache:
     def save(self, data: TrainingData) -> None:
         """A run can do without the copy, so a full disk gets its space back and training goes on."""
         try:
-            if data is not self.found or not (self.folder / MANIFEST).exists():
+            is_stored = self.found and data.corpus is self.found.corpus and (self.folder / MANIFEST).exists()
+            if not is_stored:
                 save_prepared(self.folder, Prepared(data, self.max_seq_len))
                 self.found = data
             if self.marks and not self.is_text_untouched():

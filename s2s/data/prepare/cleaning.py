@@ -15,7 +15,7 @@ from s2s.data.parallel import check_factors, read_together
 from s2s.data.prepare.misalignment import MisalignmentWatch
 from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
-from s2s.data.text import SOURCE, TARGET, normalize
+from s2s.data.text import SOURCE, TARGET, normalize, require_few_tags, split_tags
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
 
@@ -24,12 +24,12 @@ logger = logging.getLogger("s2s.data")
 CHUNK_CHARS = 1 << 20
 _STEP = 64  # rows between looks at a chunk's size
 
-Chunk = list[bytes]  # source, target and each factor: cleaned lines in UTF-8, each ending in LF
+Chunk = list[bytes]  # source, target, and each factor or else the tags: cleaned lines in UTF-8, each ending in LF
 
 
 class _Raw(NamedTuple):
     lines: np.ndarray  # the rows' line numbers
-    columns: list[str]  # source, target and each factor, with LF between the rows
+    columns: list[str]  # as in a `Chunk`, with LF between the rows
 
 
 class _Cleaned(NamedTuple):
@@ -69,7 +69,8 @@ def _read(files: ParallelFiles) -> Iterator[_Raw]:
             line += count
         return
     rows = read_tsv(files.pairs, files.read.encoding, files.table)
-    cells = ((str(line), source.replace("\n", " "), target.replace("\n", " ")) for line, source, target in rows)
+    width = 3 if files.has_features else 2
+    cells = ((str(line), *[cell.replace("\n", " ") for cell in texts[:width]]) for line, *texts in rows)
     for _, (lines, *columns) in _in_columns(cells):
         yield _Raw(np.array(lines.split(), np.int64), columns)
 
@@ -81,7 +82,7 @@ def _joined(lines: Sequence[str]) -> bytes:
 @dataclass(frozen=True)
 class _Cleaner:
     text: TextConfig
-    factor_files: tuple[str, ...]
+    files: ParallelFiles
 
     def __call__(self, raw: _Raw) -> _Cleaned:
         forms = self.text.unicode_normalization
@@ -90,7 +91,9 @@ class _Cleaner:
             form = forms[TARGET if index == TARGET else SOURCE]
             cased = column.lower() if index <= TARGET and self.text.lowercases(index) else column
             columns.append([normalize(line, form) for line in cased.split("\n")])
-        if self.factor_files:
+        if self.files.has_features:
+            columns[2] = list(map(self._tags, raw.lines, columns[2]))
+        if self.files.factors:
             self._check_factors(raw.lines, columns[SOURCE], columns[2:])
         lengths = np.array([list(map(len, column)) for column in columns[:2]], np.int32)
         filled = lengths.max(0) > 0
@@ -102,10 +105,15 @@ class _Cleaner:
             list(map(_joined, columns)), factors, raw.lines[filled], lengths[:, filled], len(filled) - count
         )
 
+    def _tags(self, line: int, features: str) -> str:
+        tags = split_tags(features, self.text)
+        require_few_tags(len(tags), f"{self.files.name}, line {line}")
+        return " ".join(tags)
+
     def _check_factors(self, lines: np.ndarray, sources: list[str], factors: list[list[str]]) -> None:
         words = np.array([[line.count(" ") + bool(line) for line in column] for column in (sources, *factors)])
         for row in np.flatnonzero((words != words[0]).any(0)):
-            places = [f"{path}, line {lines[row]}" for path in self.factor_files]
+            places = [f"{path}, line {lines[row]}" for path in self.files.factors]
             check_factors(sources[row], [column[row] for column in factors], places)
 
 
@@ -129,7 +137,7 @@ class CleanText:
 
     def _add(self, files: ParallelFiles, text: TextConfig, pool: ProcessPool) -> None:
         misalignment = MisalignmentWatch(files.name)
-        for part in pool.map(_Cleaner(text, files.factors), _read(files)):
+        for part in pool.map(_Cleaner(text, files), _read(files)):
             for digest, content in zip(self.hashes.values(), (*part.chunk[:2], part.factors), strict=True):
                 digest.update(content)
             for column in part.chunk:
@@ -147,6 +155,27 @@ class CleanText:
     def __iter__(self) -> Iterator[Chunk]:
         self.file.seek(0)
         return (list(map(self.file.read, sizes)) for sizes in self.sizes)
+
+    def remove(self, rows: np.ndarray) -> list[list[str]]:
+        """Take out the pairs that this mask marks, and return their cells. The digests stay those of the whole."""
+        removed: list[list[str]] = []
+        read_at = write_at = start = 0
+        for number, count in enumerate(self.counts):
+            self.file.seek(read_at)
+            columns = [self.file.read(size).split(b"\n")[:-1] for size in self.sizes[number]]
+            read_at = self.file.tell()
+            marked = rows[start : start + count]
+            start += count
+            removed += [[column[row].decode() for column in columns] for row in np.flatnonzero(marked)]
+            kept = [b"".join(line + b"\n" for line in itertools.compress(column, ~marked)) for column in columns]
+            self.file.seek(write_at)
+            write_at += self.file.write(b"".join(kept))
+            self.sizes[number] = list(map(len, kept))
+            self.counts[number] -= int(marked.sum())
+        self.sizes = list(itertools.compress(self.sizes, self.counts))
+        self.counts = list(filter(None, self.counts))
+        self.pairs -= len(removed)
+        return removed
 
     def sample(self, most_pairs: int, most_bytes: int, seed: int) -> tuple[list[str], list[str]]:
         """Sources and targets of random pairs, in the text's order: all of them, if they are within both limits."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from s2s.config.data import TextConfig
+from s2s.config.data import COLUMNS, TextConfig
 from s2s.config.documents import dump_yaml, read_yaml
 from s2s.config.kinds import COUNT, integer, pair
 from s2s.config.options import require
@@ -20,7 +20,7 @@ from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 from s2s.storage import make_folder, remove_file, write_file
 
-FORMAT, VERSION = "s2s-data", 1
+FORMAT, VERSION = "s2s-data", 2  # data without features is written as version 1
 MANIFEST = "data.yaml"  # written last, so an interrupted preparation has none
 _CURE = "run python -m s2s.prepare_data on the text"
 
@@ -58,7 +58,11 @@ def _load_side(folder: Path, side: str, checksums: dict[str, int], vocabs: Seque
     for name, checksum in zip(names, sums, strict=True):
         require(checksum == int(checksums[name]), f"{folder / name} is damaged", _CURE)
     require(fits, f"the vocabularies in {folder} do not match its token ids", _CURE)
-    return Side(ids, offsets)
+    if (name := f"{side}.unknown.npy") not in checksums:
+        return Side(ids, offsets)
+    unknown = map_npy(folder / name, np.int64, 2)
+    require(zlib.crc32(unknown.ravel().data) == int(checksums[name]), f"{folder / name} is damaged", _CURE)
+    return Side(ids, offsets, unknown)
 
 
 def check_destination(folder: Path) -> None:
@@ -78,14 +82,17 @@ def save_prepared(folder: Path, prepared: Prepared) -> None:
     for name, content in data.codec.files().items():
         write_file(folder / name, content)
     checksums = {}
-    for side, part in (("source", corpus.source), ("target", corpus.target)):
-        for name, array in ((f"{side}.ids.npy", part.ids), (f"{side}.offsets.npy", part.offsets)):
-            checksums[name] = _save_array(folder / name, array)
+    for side, part in (("source", corpus.source), ("target", corpus.target), ("features", corpus.features)):
+        for field, array in vars(part).items() if part else ():
+            if array is not None:
+                name = f"{side}.{field}.npy"
+                checksums[name] = _save_array(folder / name, array)
     manifest = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if corpus.features else 1,
         "text": data.codec.config.values(),
         "source_factors": data.codec.factor_count,
+        "columns": list(data.codec.columns),
         "max_seq_len": list(prepared.max_seq_len),
         "digests": data.digests,
         "dropped": data.dropped,
@@ -105,10 +112,13 @@ def load_prepared(folder: Path) -> Prepared:
     try:
         version = COUNT.convert(manifest["version"])
         require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
-        codec = Codec.load(folder, TextConfig.restore(manifest["text"]), integer().convert(manifest["source_factors"]))
+        factor_count = integer().convert(manifest["source_factors"])
+        columns = COLUMNS.convert(manifest.get("columns", ()))
+        codec = Codec.load(folder, TextConfig.restore(manifest["text"]), factor_count, columns)
         corpus = Corpus(
             _load_side(folder, "source", manifest["crc32"], codec.source_vocabs),
             _load_side(folder, "target", manifest["crc32"], [codec.target_vocab]),
+            _load_side(folder, "features", manifest["crc32"], [codec.feature_vocab]) if codec.feature_vocab else None,
         )
         dropped = {reason: int(count) for reason, count in manifest["dropped"].items()}
         data = TrainingData(corpus, codec, dict(manifest["digests"]), dropped)

@@ -21,7 +21,7 @@ MAX_REMEMBERED = 1_000_000  # words or tokens of one stream in one process; then
 
 
 class Stream(NamedTuple):
-    """A chunk's source, target or factor."""
+    """A chunk's source, target, factor or tags."""
 
     known: int  # the process's numbers below this mean what they did in its last chunk
     new: list[str]  # the tokens of the numbers from there on
@@ -32,7 +32,7 @@ class Stream(NamedTuple):
 class Numbered(NamedTuple):
     process: int
     streams: list[Stream]
-    lengths: np.ndarray  # (2, pairs kept)
+    lengths: np.ndarray  # (streams, pairs kept)
     empty: int
     too_long: int
 
@@ -101,8 +101,13 @@ class _Numberer:
 class ChunkNumberer:
     """The job of a worker process."""
 
-    def __init__(self, kinds: Sequence[str], tokenizers: Sequence[Tokenizer], limits: tuple[int, int]) -> None:
-        self.kinds, self.tokenizers, self.limits = kinds, tokenizers, limits
+    def __init__(
+        self, kinds: Sequence[str], tokenizers: Sequence[Tokenizer], limits: tuple[int, int], has_features: bool
+    ) -> None:
+        self.kinds = kinds
+        self.tokenizers = tokenizers
+        self.limits = limits
+        self.has_features = has_features
         self.numberers: list[_Numberer] = []
 
     def __call__(self, chunk: Chunk) -> Numbered:
@@ -110,11 +115,11 @@ class ChunkNumberer:
             self.numberers = list(map(_Numberer, self.kinds, self.tokenizers, map(len, chunk)))
             self.numberers += (_Numberer("word", Tokenizer(), len(text)) for text in chunk[2:])
         columns = [numberer.number(text) for numberer, text in zip(self.numberers, chunk, strict=True)]
-        if len(columns) > 2:  # every piece of a word gets the word's factors
+        if len(columns) > 2 and not self.has_features:  # every piece of a word gets the word's factors
             words = self.numberers[0].word_indices(*columns[0])
             columns[2:] = [(numbers[words], columns[0][1]) for numbers, _ in columns[2:]]
-        lengths = np.stack([columns[0][1], columns[1][1]])
-        filled = lengths.all(0)
+        lengths = np.stack([counts for _, counts in columns])
+        filled = lengths[:2].all(0)
         keep = filled & (lengths[0] <= self.limits[0]) & (lengths[1] <= self.limits[1])
         streams = []
         for numberer, (numbers, counts) in zip(self.numberers, columns, strict=True):

@@ -15,7 +15,7 @@ import numpy as np
 from s2s.config.kinds import shown
 from s2s.data.codec import Codec
 from s2s.data.tokenizers import SPACE, CharTokenizer
-from s2s.data.vocab import SPECIALS, UNK
+from s2s.data.vocab import SPECIALS, UNK, Vocabulary
 
 Symbols = tuple[str, ...]
 MAX_OFFERED = 10  # constraints that a hypothesis is offered to start at one step; more would take quadratic time
@@ -35,8 +35,9 @@ def _is_word_character(character: str) -> bool:
 class Spelling:
     """How a model's tokens and users' phrases are spelt in symbols: characters, or else whole tokens."""
 
-    def __init__(self, codec: Codec) -> None:
-        self.codec, self.vocab = codec, codec.target_vocab
+    def __init__(self, codec: Codec, extended: Vocabulary | None = None) -> None:
+        self.codec = codec
+        self.vocab = extended or codec.target_vocab
         self.by_character = isinstance(codec.target_tokenizer, CharTokenizer)
         # A model that writes single words has no word boundaries to respect.
         self.has_words = self.by_character and self.vocab.encode([SPACE]) != [UNK]
@@ -45,7 +46,7 @@ class Spelling:
         return tuple("".join(tokens) if self.by_character else tokens)
 
     def of_token(self, token: int) -> Symbols:
-        return (SPECIALS[UNK],) if token == UNK else self.of_tokens([self.vocab.tokens[token]])
+        return (SPECIALS[UNK],) if token == UNK else self.of_tokens(self.vocab.decode([token]))
 
     def of_phrase(self, phrase: str) -> Symbols:
         symbols = self.of_tokens(self.codec.target_tokens(phrase))

@@ -83,10 +83,10 @@ class CudaBeam:
 
     def step(self) -> None:
         self.steps += 1
-        states, weights = self.ensemble.step(self.decodings, self.states, self.choice[0].flatten())
+        states, readouts, weights = self.ensemble.step(self.decodings, self.states, self.choice[0].flatten())
         if self.settings.with_attention:
             self.attention.copy_(self.ensemble.attention(weights, self.lengths))
-        logprobs = self.ensemble.logprobs([state.output for state in states], self.settings.cost)
+        logprobs = self.ensemble.logprobs(readouts, self.settings.cost)
         self._forbid(logprobs)
         self._advance(*self._choose(logprobs))
         if self.settings.size > 1:

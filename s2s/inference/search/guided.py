@@ -34,7 +34,7 @@ def _descending(values: np.ndarray) -> Iterator[int]:
     seen = set[int]()
     for count in (1, 32, len(values)):
         if count == 1:
-            largest = values.argmax(keepdims=True)
+            largest = values.argmax(0, keepdims=True)
         elif count < len(values):
             largest = np.argpartition(-values, count - 1)[:count]
         else:

@@ -11,7 +11,7 @@ import torch
 from s2s.backends.protocols import WIDEST_BEAM, BeamPool, BeamPoolPlan, WholeDecoder
 from s2s.config.search import SearchConfig
 from s2s.config.support import Support
-from s2s.data.vocab import BOS, EOS, PAD
+from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search.penalties import length_penalty
 from s2s.inference.search.task import OUTSIDE_SEARCH, Poll, SearchResult, Task, carry_on, shortlists_of, traced_back
@@ -83,6 +83,7 @@ class NativeSearch:
             markers=(PAD, BOS, EOS),
             blank_tokens=self.ensemble.blank_tokens,
             blank_columns=blank_columns,
+            unknown=UNK,
         )
         return self.network.beam_pool(self.decoder, plan, self.ensemble.output_weights[0])
 
@@ -96,8 +97,8 @@ class NativeSearch:
         """For each task, its best hypotheses, the cheapest first."""
         ensemble = self.ensemble
         limits = np.array([task.limit for task in tasks])
-        sources = self.network.sources(ensemble.backend, *ensemble.padded([task.source for task in tasks], 0))
         lists, blank_columns = shortlists_of(ensemble, tasks)
+        sources = self.network.sources(ensemble.backend, *ensemble.padded([task.source for task in tasks], 0, lists))
         room = _Room(len(tasks), sources.keys.shape[1], int(limits.max()), 0 if lists is None else lists.shape[1])
         is_small = self.keeps and all(size <= most for size, most in zip(room, _SMALL, strict=True))
         pool = self._small_pool() if is_small else self._new_pool(room, blank_columns)

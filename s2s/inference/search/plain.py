@@ -72,8 +72,12 @@ class PlainSearch:
     def _choose(self, beam: Beam, logprobs: Tensor, step: int) -> Choice:
         count = min(self.config.beam_size, logprobs.shape[1])
         best, ids = (part.cpu().numpy() for part in self.ensemble.backend.top(logprobs, count))
+        size = len(self.ensemble.codec.target_vocab)
+        columns = None  # each row's tokens, if its columns are not the ids
         if self.lists is not None:
-            ids = np.maximum(self.lists[beam.owners()[:, None], ids], PAD)
+            copied = size + np.arange(logprobs.shape[1] - self.lists.shape[1])
+            columns = np.concatenate([self.lists, np.tile(copied, (len(self.lists), 1))], 1)
+            ids = np.maximum(columns[beam.owners()[:, None], ids], PAD)
         choice = choose_cheapest(beam, best, ids, self.config.beam_size)
         if not any(self.guides):
             return choice
@@ -81,14 +85,16 @@ class PlainSearch:
         parents, tokens = (np.pad(part, ((0, 0), (0, spare))) for part in choice[:2])
         costs = np.pad(choice.costs, ((0, 0), (0, spare)), constant_values=np.inf)
         values, rows = logprobs.cpu().numpy(), beam.live_rows()
-        if self.lists is not None:  # the filling, -1, goes to a spare last column
+        if columns is not None:  # the filling, -1, goes to a spare last column
             listed = values
-            values = np.full((len(listed), len(self.ensemble.codec.target_vocab) + 1), -np.inf, np.float32)
-            np.put_along_axis(values, self.lists[beam.owners()], listed, 1)
+            values = np.full((len(listed), size + len(copied) + 1), -np.inf, np.float32)
+            np.put_along_axis(values, columns[beam.owners()], listed, 1)
             values = values[:, :-1]
         for row, sentence in enumerate(beam.sentences):
             if guide := self.guides[sentence]:
-                offers = [None if done else values[k] for k, done in zip(rows[row], beam.done[row], strict=True)]
+                # Draws would depend on the batch if they saw the columns of its longest source.
+                own = values[:, : size + self.ensemble.copied_positions(self.tasks[sentence].source)]
+                offers = [None if done else own[k] for k, done in zip(rows[row], beam.done[row], strict=True)]
                 parents[row], tokens[row], costs[row] = 0, PAD, np.inf
                 for slot, chosen in enumerate(guide.choose(beam.costs[row], offers, step, self.limits[sentence])):
                     parents[row, slot], tokens[row, slot], costs[row, slot] = chosen

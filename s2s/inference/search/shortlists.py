@@ -58,5 +58,7 @@ class Shortlists:
             return None
         allowed = np.zeros(len(self.ensemble.codec.target_vocab), bool)
         allowed[table[[*source.ids[0][0], EOS]]] = True
+        for member in self.ensemble.copying:
+            allowed[[index for index in source.ids[member][-1] if index < len(allowed)]] = True
         allowed[self.fixed] = False
         return np.concatenate([self.fixed, np.flatnonzero(allowed)])

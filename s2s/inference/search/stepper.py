@@ -34,7 +34,7 @@ class Stepper:
         self.decodings: list[Decoding] = []
         self.states: list[DecoderState] = []
         for index, model in enumerate(ensemble.models):
-            ids, lengths = (part.to(ensemble.device) for part in ensemble.padded(sources, index))
+            ids, lengths = (part.to(ensemble.device) for part in ensemble.padded(sources, index, lists))
             decoding, state = model.network.start(ensemble.backend, ids, lengths)
             self.decodings.append(decoding)
             self.states.append(state)
@@ -49,12 +49,11 @@ class Stepper:
 
         `owners` holds each live row's sentence.
         """
-        self.states, weights = self.ensemble.step(self.decodings, self.states, self._tensor(tokens))
-        outputs = [state.output for state in self.states]
+        self.states, readouts, weights = self.ensemble.step(self.decodings, self.states, self._tensor(tokens))
         if len(live) < len(tokens):
-            outputs = [output.index_select(0, self._tensor(live)) for output in outputs]
+            readouts = [readout.select(self._tensor(live)) for readout in readouts]
         layers = [_owned_by(layer, self._tensor(owners)) for layer in self.shortlisted]
-        logprobs = self.ensemble.logprobs(outputs, self.config, layers)
+        logprobs = self.ensemble.logprobs(readouts, self.config, layers)
         if not with_attention:
             return logprobs, None
         lengths = self.decodings[0].memory.lengths

@@ -27,6 +27,8 @@ def _to_plain(description: Description) -> dict[str, Any]:
             t.model and base64.b64encode(t.model).decode() for t in (codec.source_tokenizer, codec.target_tokenizer)
         ],
         "vocabs": [vocab.entries for vocab in (*codec.source_vocabs, codec.target_vocab)],
+        "tags": codec.feature_vocab and codec.feature_vocab.entries,
+        "columns": codec.columns,
     }
 
 
@@ -37,7 +39,8 @@ def _from_plain(plain: dict[str, Any]) -> Description:
         for kind, model in zip(text.tokenizer, plain["subwords"], strict=True)
     )
     *source_vocabs, target_vocab = map(Vocabulary, plain["vocabs"])
-    codec = Codec(text, source, target, tuple(source_vocabs), target_vocab)
+    tags = Vocabulary(plain["tags"]) if plain["tags"] else None
+    codec = Codec(text, source, target, tuple(source_vocabs), target_vocab, tags, tuple(plain["columns"]))
     return Description(ModelConfig.build(plain["model"]), LengthConfig.build(plain["lengths"]), codec)
 
 

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from s2s.backends import Backend, FusedBackend
 from s2s.backends.fused import loss
 from s2s.backends.fused.matrices import Matrix, OneDnnMatrix
+from s2s.backends.pointer import Pointer
 from s2s.config.cells import CELLS
 from s2s.config.model import DropoutConfig
 from s2s.rnn import Cell
@@ -24,10 +25,10 @@ def loss_and_gradients(network, backend, batch, dropout):
     return dict(zip(trained, grads, strict=True)) | loss._asdict()
 
 
-def assert_backends_agree(network, dropout=None, streams=1, shapes=SHAPES, fused=None, **tolerance):
+def assert_backends_agree(network, dropout=None, shapes=SHAPES, fused=None, **tolerance):
     fused = fused or FusedBackend()
     for seed, lengths in enumerate(shapes):
-        batch = random_batch(lengths, seed, streams)
+        batch = random_batch(lengths, seed, network)
         expected = loss_and_gradients(network, Backend(), batch, dropout)
         assert_close(loss_and_gradients(network, fused, batch, dropout), expected, **tolerance)
         with torch.no_grad():
@@ -36,8 +37,7 @@ def assert_backends_agree(network, dropout=None, streams=1, shapes=SHAPES, fused
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_loss_and_gradients_equal_the_reference(name):
-    options = ARCHITECTURES[name]
-    assert_backends_agree(tiny_model(**options).network.double(), streams=1 + options.get("factors", 0))
+    assert_backends_agree(tiny_model(**ARCHITECTURES[name]).network.double())
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -62,11 +62,12 @@ def test_with_frozen_parameters(trained):
     assert_backends_agree(network)
 
 
-def test_small_chunks_and_frequent_weight_products_change_nothing(monkeypatch):
+@pytest.mark.parametrize("name", ["gru", "copy"])
+def test_small_chunks_and_frequent_weight_products_change_nothing(monkeypatch, name):
     monkeypatch.setattr(loss, "CPU_CHUNK", 1)
     monkeypatch.setattr(loss, "MIN_ROWS", 4)
     monkeypatch.setattr(Matrix, "ROWS", 7)
-    assert_backends_agree(tiny_model(**ARCHITECTURES["gru"]).network.double())
+    assert_backends_agree(tiny_model(**ARCHITECTURES[name]).network.double())
 
 
 @pytest.mark.parametrize("available", [True, False])
@@ -140,6 +141,17 @@ def loss_case(scale=1.0):
     return function, leaves((4, 3), scale=scale) + leaves((5, 3), 5)
 
 
+def pointer_case(scale=1.0):
+    ids = torch.tensor([[4, 5, 4], [2, 6, 6], [0, 1, 2], [5, 5, 3]])
+
+    def function(hidden, weight, bias, scores):
+        shares = scores.softmax(-1)
+        pointer = Pointer(shares[:, 0], shares[:, 1:], ids)
+        return (FusedBackend().pointer_loss(hidden, weight, bias, torch.tensor([4, 6, -1, 1]), 0.2, pointer).smoothed,)
+
+    return function, leaves((4, 3), scale=scale) + leaves((5, 3), 5) + leaves((4, 4), scale=scale)
+
+
 CASES = {
     **{kind: lambda scale=1.0, kind=kind: cell_case(kind, scale) for kind in CELLS},
     **{
@@ -149,6 +161,7 @@ CASES = {
         for queries in (1, 2)
     },
     "loss": loss_case,
+    "pointer_loss": pointer_case,
 }
 
 

@@ -79,7 +79,7 @@ def test_int8_rounds_each_row_and_each_output_by_itself(library):
 def test_loss_and_gradients_equal_the_reference(native, name):
     options = ARCHITECTURES[name]
     network = tiny_model(spread=0.1, **options).network
-    assert_backends_agree(network, streams=1 + options.get("factors", 0), fused=native, **CLOSE)
+    assert_backends_agree(network, fused=native, **CLOSE)
 
 
 @pytest.mark.parametrize("cell", CELLS)

@@ -49,8 +49,12 @@ def ensemble_of(*models, biases=None):
 def make_tasks(ensemble, lengths, seed=0, limits=(1, 2, 5, 7)):
     rng, tasks = random.Random(seed), []
     for length in lengths:
-        streams = [rng.choices("abcdefg", k=length) for _ in range(1 + ensemble.codec.factor_count)]
-        tasks.append(Task(ensemble.source(streams, "", ()), rng.choice(limits), rng.choice([0.0, 4.5])))
+        streams = [
+            rng.choices("abcdefgQR" if ensemble.copying else "abcdefg", k=length)
+            for _ in range(1 + ensemble.codec.factor_count)
+        ]
+        features = " ".join(rng.sample("XYZ", length % 4)) if ensemble.codec.feature_vocab else ""
+        tasks.append(Task(ensemble.source(streams, "", (), features), rng.choice(limits), rng.choice([0.0, 4.5])))
     return tasks
 
 
@@ -80,7 +84,8 @@ def cache_for(monkeypatch):
 @pytest.mark.parametrize("seed", range(40))
 def test_mixes_of_options(seed, cache_for):
     rng = random.Random(seed)
-    models = [tiny_model(seed, spread=0.7), tiny_model(1, rnn_cell_type="gru", rnn_encoder_reverse_input=True)]
+    first = tiny_model(seed, spread=0.7, copy=seed % 5 == 1)
+    models = [first, tiny_model(1, rnn_cell_type="gru", rnn_encoder_reverse_input=True, copy=seed % 5 == 2)]
     blanks = rng.choice([[], [4], [5, 7]])
     biases = {PAD: 3, BOS: 3, EOS: rng.choice([0, 1, 3])} | dict.fromkeys(blanks, 3)
     ensemble = ensemble_of(*models[: rng.choice([1, 1, 2])], biases=biases)

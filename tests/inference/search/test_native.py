@@ -37,9 +37,9 @@ def assert_same(results, expected):
             np.testing.assert_allclose(found.attention, wanted.attention, atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(55))
 def test_mixes_of_options(native, seed):
-    rng, model = random.Random(seed), tiny_model(seed, spread=0.7)
+    rng, model = random.Random(seed), tiny_model(seed, spread=0.7, copy=seed >= 40)
     blanks = rng.choice([[], [4], [5, 7]])
     for token, bias in ({PAD: 3, BOS: 3, EOS: rng.choice([0, 1, 3])} | dict.fromkeys(blanks, 3)).items():
         model.network.output.bias.data[token] += bias
@@ -51,6 +51,9 @@ def test_mixes_of_options(native, seed):
         tasks = make_tasks(ours, lengths, seed + batch, limits=(1, 2, 5, 7, 40))
         if (seed + batch) % 3 == 0:
             lists = [np.array([*SPECIAL, *blanks, *rng.sample(others, rng.randint(1, 4))]) for _ in tasks]
+            if ours.copying:  # a list holds what can be copied
+                copied = [[k for k in task.source.ids[0][-1] if k in others] for task in tasks]
+                lists = [np.array([*dict.fromkeys([*a, *b])]) for a, b in zip(lists, copied, strict=True)]
             tasks = [replace(task, words=words) for task, words in zip(tasks, lists, strict=True)]
         assert pooled.supports(tasks)
         assert_same(pooled.run(tasks), plain(reference, tasks, config))

@@ -47,10 +47,10 @@ def assert_alike(folder, other):
     ],
 )
 def test_several_workers_equal_one(toy, cluster, out, size, flags):
-    log = cluster.train(toy, PLAIN, flags, size=size).ok().err
+    result = cluster.train(toy, PLAIN, flags, size=size).ok()
     train(toy, out, PLAIN, flags).ok()
     assert_alike(cluster.model, out)
-    assert column(out, "epoch")[-1] >= 1 and log.count("Training started") == 1 and "WARNING" not in log
+    assert column(out, "epoch")[-1] >= 1 and result.err.count("Training started") == 1 and not result.warnings
 
 
 @pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")

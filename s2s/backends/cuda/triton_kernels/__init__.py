@@ -122,14 +122,16 @@ class TritonKernels:
         dcontext: Tensor,
         dkeys: Tensor,
         totals: Tensor,
+        dweights: Tensor | None = None,
     ) -> Tensor:
         (sentences, positions, _), constants = keys.shape, self._attention_constants(keys, values, packed)
         dqueries, notes = (
             torch.empty_like(queries),
             packed.new_empty(sentences, 5 if constants["NORM"] else 1, positions),
         )
-        arguments = keys, values, lengths, queries, packed, weights, dcontext, dkeys, totals, dqueries, notes, positions
-        self.launch(attention.backward, sentences, *arguments, **constants)
+        given = keys, values, lengths, queries, packed, weights, dcontext, weights if dweights is None else dweights
+        arguments = *given, dkeys, totals, dqueries, notes, positions
+        self.launch(attention.backward, sentences, *arguments, WITH_DWEIGHTS=dweights is not None, **constants)
         return dqueries
 
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:

@@ -118,6 +118,7 @@ def _take_notes(
     notes: tl.tensor,
     length: tl.tensor,
     S: tl.tensor,
+    WITH_DWEIGHTS: tl.constexpr,
     NORM: tl.constexpr,
     A: tl.constexpr,
     H: tl.constexpr,
@@ -129,12 +130,13 @@ def _take_notes(
     That is the weight's gradient. With NORM there follow the norm's mean and inverse deviation, and its
     backward's two sums as they would be if the score's gradient were 1.
     """
-    keys, values, query, packed, weights, dcontext = given
+    keys, values, query, packed, weights, dcontext, own_dweights = given
     first, zeros = tl.full((), 0, tl.int64), tl.full((SPAN,), 0.0, tl.float32)
     expected = zeros
     while first < length:
         at = first + tl.arange(0, SPAN)
-        real, dweights = at < length, zeros
+        real = at < length
+        dweights = load(own_dweights + at, real) if WITH_DWEIGHTS else zeros
         for start in range(0, H, UNITS):
             unit = start + tl.arange(0, UNITS)[:, None]
             block = load(values + at[None, :] * H + unit, (unit < H) & real[None, :])
@@ -167,11 +169,13 @@ def backward(
     packed: tl.tensor,
     weights: tl.tensor,
     dcontexts: tl.tensor,
+    dweights: tl.tensor,
     dkeys: tl.tensor,
     totals: tl.tensor,
     dqueries: tl.tensor,
     notes: tl.tensor,
     S: tl.int64,
+    WITH_DWEIGHTS: tl.constexpr,
     NORM: tl.constexpr,
     A: tl.constexpr,
     H: tl.constexpr,
@@ -183,8 +187,8 @@ def backward(
     keys, dkeys, query, weights = keys + index * S * A, dkeys + index * S * A, queries + index * A, weights + index * S
     totals, notes = totals + index * (3 if NORM else 1) * A, notes + index * (5 if NORM else 1) * S
     length = tl.minimum(tl.load(lengths + index), S)
-    given = keys, values + index * S * H, query, packed, weights, dcontexts + index * H
-    expected = _take_notes(given, notes, length, S, NORM, A, H, UNITS, SPAN)
+    given = keys, values + index * S * H, query, packed, weights, dcontexts + index * H, dweights + index * S
+    expected = _take_notes(given, notes, length, S, WITH_DWEIGHTS, NORM, A, H, UNITS, SPAN)
 
     for start in range(0, A, UNITS):
         units, first = start + tl.arange(0, UNITS), tl.full((), 0, tl.int64)

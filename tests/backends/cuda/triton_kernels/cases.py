@@ -11,7 +11,7 @@ from s2s.backends.cuda.backend import CudaBackend
 from s2s.backends.reference import Backend
 from s2s.config.search import SearchConfig
 from s2s.inference.ensemble import Ensemble
-from s2s.inference.inputs import from_text
+from s2s.inference.results import Request
 from s2s.inference.translation import TranslationPipeline
 from s2s.rnn import Cell
 
@@ -112,6 +112,6 @@ def check_loss(logits, labels, kernels, dtype=torch.float32, device="cpu", smoot
 def translations(model, backend, lines, **options):
     """The texts and scores of every line's n-best list."""
     pipeline = TranslationPipeline(Ensemble([model], backend), SearchConfig.build(options))
-    results = pipeline.translate([from_text(line, 0, "a line") for line in lines])
+    results = pipeline.translate([Request(line) for line in lines])
     found = [alternative for result in results for alternative in result.alternatives]
     return [each.text for each in found], torch.tensor([each.score for each in found])

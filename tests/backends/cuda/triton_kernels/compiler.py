@@ -60,7 +60,9 @@ def call_each(kernels, dtype, size, rows, positions):
         kernels.attention_forward(keys, keys, lengths, torch.empty(rows, positions, size, dtype=dtype), packed)
         given = keys, keys, lengths, torch.empty(rows, 1, size, dtype=dtype), packed
         totals = packed.repeat(rows, 1, 1)
-        kernels.attention_backward(*given, torch.empty(rows, 1, positions), torch.empty(rows, 1, size), keys, totals)
+        weights = torch.empty(rows, 1, positions)
+        for dweights in (None, weights):
+            kernels.attention_backward(*given, weights, torch.empty(rows, 1, size), keys, totals, dweights)
     for with_gradient in (False, True):
         kernels.cross_entropy(torch.empty(rows, 7 * size, dtype=dtype), lengths, 0.1 * (rows > 1), with_gradient)
 

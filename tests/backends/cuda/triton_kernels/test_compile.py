@@ -12,7 +12,7 @@ from tests.helpers import child_environment
 
 pytestmark = [pytest.mark.triton, needs_triton]
 
-VARIANTS = {"cells.forward": 6, "cells.backward": 6, "attention.forward": 2, "attention.backward": 2}
+VARIANTS = {"cells.forward": 6, "cells.backward": 6, "attention.forward": 2, "attention.backward": 4}
 VARIANTS |= {"loss.cross_entropy": 2}
 
 

@@ -21,7 +21,7 @@ pytestmark = INTERPRETED
 
 MODELS = {
     "lnlstm": {"num_layers": "1:2", "rnn_attention_in_upper_layers": True, "rnn_residual_connections": True},
-    "lstm": {"layer_normalization": True},
+    "lstm": {"layer_normalization": True, "copy": True},
     "lnggru": {"rnn_attention_num_hidden": 5},
 }
 
@@ -44,7 +44,7 @@ def train_step(kind, backend):
     network = model_of(kind).network
     optimizer = Optimizer(dict(network.named_parameters()), OptimizerConfig(), fused=backend.name == "fused")
     dropout = DropoutConfig(rnn_dropout_states=(0, 0.2), rnn_dropout_recurrent=(0, 0.3 * (kind == "lstm")))
-    loss = network.loss(backend, random_batch([(2, 1), (1, 2)]), 0.1, dropout)
+    loss = network.loss(backend, random_batch([(2, 1), (1, 2)], 0, network), 0.1, dropout)
     loss.smoothed.backward()
     grads = {name: weight.grad.clone() for name, weight in network.named_parameters()}
     assert optimizer.step(torch.tensor(0.01), loss.smoothed)[0]

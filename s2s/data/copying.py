@@ -1,0 +1,122 @@
+"""What a pointer-generator writes when it copies a source token.
+
+Each source position has a *copy id*: the target's id for its token, or PAD if the target has no such kind of token.
+A token that the target vocabulary lacks gets V + the first position that holds it, for that source alone.
+
+A stored corpus has *copy keys* instead, which do not depend on the source. They are copy ids, except that a lacking
+token has V + a hash of its text.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from s2s.data.codec import Codec
+from s2s.data.corpus import CopyTable
+from s2s.data.tokenizers import SUBWORD_KINDS
+from s2s.data.vocab import EOS, PAD, SPECIALS, UNK, Vocabulary
+
+
+def copy_of(codec: Codec, token: str) -> str | None:
+    """The target token that spells this source token, if one token can."""
+    source_kind, target_kind = codec.config.tokenizer
+    if token == SPECIALS[UNK]:
+        return None
+    if source_kind == target_kind:
+        return token
+    if target_kind == "word":
+        return codec.source_tokenizer.join([token]) or None
+    if source_kind == "word":
+        token = "".join(codec.target_tokenizer.split(token))
+    return token if target_kind in SUBWORD_KINDS or len(token) == 1 else None
+
+
+class ExtendedVocabulary(Vocabulary):
+    """The target vocabulary, and the further tokens that can be copied from one source."""
+
+    def __init__(self, codec: Codec, source: Sequence[str]) -> None:
+        vars(self).update(vars(codec.target_vocab))
+        self._further_ids: dict[str, int] = {}
+        for position, token in enumerate(source):
+            copy = copy_of(codec, token)
+            if copy is not None and copy not in self._ids:
+                self._further_ids.setdefault(copy, len(self) + position)
+        self._further_tokens = {index: token for token, index in self._further_ids.items()}
+
+    def encode(self, tokens: Iterable[str]) -> list[int]:
+        return [self._ids.get(token) or self._further_ids.get(token, UNK) for token in tokens]
+
+    def lacking(self, tokens: Iterable[str]) -> list[str]:
+        return [token for token in super().lacking(tokens) if token not in self._further_ids]
+
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        return [self._further_tokens.get(index) or self.tokens[index] for index in ids]
+
+
+def copy_ids(codec: Codec, source: Sequence[str], vocab: Vocabulary) -> list[int]:
+    """`vocab` is extended for this source."""
+    ids = vocab.encode(copy_of(codec, token) or SPECIALS[UNK] for token in source)
+    return [PAD if index == UNK else index for index in ids]
+
+
+def target_key(codec: Codec, token: str) -> int:
+    if not codec.target_vocab.lacking([token]):
+        return codec.target_vocab.encode([token])[0]
+    return len(codec.target_vocab) + int.from_bytes(hashlib.blake2b(token.encode(), digest_size=7).digest())
+
+
+def source_key(codec: Codec, token: str) -> int:
+    copy = copy_of(codec, token)
+    return PAD if copy is None else target_key(codec, copy)
+
+
+def copy_table(codec: Codec) -> CopyTable:
+    keys = np.array([source_key(codec, token) for token in codec.source_vocabs[0].tokens], np.int64)
+    keys[: len(SPECIALS)] = PAD
+    keys[EOS] = EOS
+    return CopyTable(keys, len(codec.target_vocab))
+
+
+def ids_from_keys(source: np.ndarray, target: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Keys (S, B) and (T, B) to copy ids and labels. A lacking target token that is not in its source is unknown."""
+    numbered = []
+    for keys in (source, target):
+        steps, rows = np.nonzero(keys >= size)
+        matches = source[:, rows] == keys[steps, rows]
+        ids = keys.copy()
+        ids[steps, rows] = np.where(matches.any(0), size + matches.argmax(0), UNK)
+        numbered.append(ids)
+    return numbered[0], numbered[1]
+
+
+def _uniform(keys: np.ndarray) -> np.ndarray:
+    """A number from 0 to 1 for each key, by SplitMix64."""
+    x = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x = (x ^ x >> np.uint64(shift)) * np.uint64(factor)
+    return x / 2.0**64
+
+
+def hide_tokens(
+    words: np.ndarray, copies: np.ndarray, target: np.ndarray, size: int, rate: float, seeds: np.ndarray
+) -> None:
+    """Make some tokens unknown on both sides alike, in place: a model learns to copy the unknown only from examples.
+
+    `words` and `copies` are (S, B) and `target` is (T, B). Each pair's draws depend on its entry of `seeds` alone.
+    A share `rate` of the pairs lose anything from none to all of the tokens that both sides have equally often.
+    """
+    draws = _uniform(seeds)
+    rows = np.flatnonzero(draws < rate)
+    if not len(rows):
+        return
+    ids = copies[:, rows]
+    in_source = ids[:, None] == ids[None]  # (S, S, rows)
+    in_target = ids[:, None] == target[None, :, rows]  # (S, T, rows)
+    shares = 1.25 * draws[rows] / rate  # so a fifth of these pairs lose all
+    hidden = (ids > EOS) & (in_source.sum(1) == in_target.sum(1)) & (_uniform(seeds[rows] ^ ids << 32) < shares)
+    new_ids = size + in_source.argmax(1)
+    words[:, rows] = np.where(hidden, UNK, words[:, rows])
+    copies[:, rows] = np.where(hidden, new_ids, ids)
+    new_labels = (in_target * (hidden * new_ids)[:, None]).max(0)
+    target[:, rows] = np.where(new_labels > 0, new_labels, target[:, rows])
