@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from comparison import memory, training, translation
+from comparison import copying, memory, training, translation
 from comparison.bench import Bench
 from comparison.data import Data
 from comparison.marian import Marian
@@ -39,6 +39,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "latency": translation.latency,
     "launch": translation.launch,
     "busy": training.beside_a_busy_core,
+    "copy": copying.cost,
     "flat": memory.flatness,
     "dry-run": memory.prediction,
 }

@@ -1,6 +1,5 @@
 """OpenNMT-py, with the same network, vocabulary, batch size and optimiser as s2s."""
 
-import importlib.metadata
 import json
 import re
 import tempfile
@@ -9,7 +8,7 @@ from typing import Any
 
 from .data import LANGUAGES, SOURCE, TARGET, WORDS, read_lines, write_lines
 from .processes import Command, Run
-from .toolkit import Peer, Trained, Translated, note, steady_speed
+from .toolkit import Peer, Trained, Translated, note, same_torch, steady_speed
 from .workloads import DROPOUT, LEARNER, LEARNING_RATE, SMOOTHING, Workload
 
 # Its metadata pins an old torch, so it is installed bare, after what it imports.
@@ -29,8 +28,7 @@ class OpenNMT(Peer):
         return self.folder / "model.pt"
 
     def requirements(self) -> list[list[str]]:
-        torch = importlib.metadata.version("torch").partition("+")[0]  # the release that s2s runs on
-        return [[f"torch=={torch}", *_IMPORTED.split()], ["--no-deps", "OpenNMT-py==3.5.1"]]
+        return [[same_torch(), *_IMPORTED.split()], ["--no-deps", "OpenNMT-py==3.5.1"]]
 
     def _text_settings(self) -> dict[str, Any]:
         corpus = {"path_src": str(self.data.path("train", SOURCE)), "path_tgt": str(self.data.path("train", TARGET))}

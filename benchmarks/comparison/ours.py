@@ -27,6 +27,8 @@ def network_flags(workload: Workload) -> list[str]:
 
 class S2S(Toolkit):
     name = key = "s2s"
+    learner = LEARNER
+    further_flags: tuple[str, ...] = ()  # of training
 
     @property
     def model(self) -> Path:
@@ -47,7 +49,7 @@ class S2S(Toolkit):
         length: Command = ["--checkpoint-interval", workload.updates, "--max-updates", 2 * workload.updates]
         with tempfile.TemporaryDirectory(dir=self.folder) as output:
             flags = [*self.corpus_flags(), *network_flags(workload), *length, "--seed", seed, "-o", output]
-            run = self.command("train", flags)
+            run = self.command("train", [*flags, *self.further_flags])
             row = dict(cell.split("=") for cell in read_lines(Path(output, "metrics"))[-1].split("\t")[1:])
         return Trained(float(row["target-tokens-per-sec"]), run.peak)
 
@@ -56,8 +58,8 @@ class S2S(Toolkit):
             note("training the s2s model that translates")
             partial = self.folder / "learning"  # an interrupted run resumes
             recipe = "--rnn-forget-bias 1 --learning-rate-warmup 50 --weight-average-decay 0.97 --save-state-every 60"
-            flags = [*self.corpus_flags("val"), *network_flags(LEARNER), *recipe.split(), *UNIFORM_START]
-            self.command("train", [*flags, "--max-updates", LEARNER.updates, "-o", partial])
+            flags = [*self.corpus_flags("val"), *network_flags(self.learner), *recipe.split(), *UNIFORM_START]
+            self.command("train", [*flags, *self.further_flags, "--max-updates", self.learner.updates, "-o", partial])
             partial.rename(self.model)
 
     def build_lexicon(self) -> None:

@@ -1,5 +1,6 @@
 """What the benchmark asks of each toolkit."""
 
+import importlib.metadata
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -30,6 +31,24 @@ def steady_speed(name: str, steps: Sequence[tuple[float, int]], warm_up: int) ->
     if len(steps) != 2 * warm_up:
         raise BenchmarkError(f"{name} logged {len(steps)} updates, not {2 * warm_up}; see its log in --work")
     return sum(tokens for _, tokens in steps[warm_up:]) / (steps[-1][0] - steps[warm_up - 1][0])
+
+
+def same_torch() -> str:
+    """The requirement for the release that s2s runs on."""
+    return "torch==" + importlib.metadata.version("torch").partition("+")[0]
+
+
+def install(name: str, environment: Path, requirements: list[list[str]], runner: Runner) -> None:
+    """Make a peer's virtual environment, unless it is there. `requirements` has the arguments of each `pip install`."""
+    stamp = environment / "installed"
+    if stamp.exists() and stamp.read_text(encoding="utf-8") == repr(requirements):
+        return
+    note(f"installing {name} in {environment}")
+    log = f"{environment.name}-install"
+    runner.run(log, [sys.executable, "-m", "venv", environment])
+    for arguments in requirements:
+        runner.run(log, [environment / "bin" / "python", "-m", "pip", "install", *arguments])
+    stamp.write_text(repr(requirements), encoding="utf-8")
 
 
 class Toolkit(ABC):
@@ -72,11 +91,4 @@ class Peer(Toolkit):
         """The arguments of each `pip install`."""
 
     def install(self) -> None:
-        stamp, wanted = self.environment / "installed", repr(self.requirements())
-        if stamp.exists() and stamp.read_text(encoding="utf-8") == wanted:
-            return
-        note(f"installing {self.name} in {self.environment}")
-        self.runner.run(f"{self.key}-install", [sys.executable, "-m", "venv", self.environment])
-        for arguments in self.requirements():
-            self.runner.run(f"{self.key}-install", [self.python, "-m", "pip", "install", *arguments])
-        stamp.write_text(wanted, encoding="utf-8")
+        install(self.name, self.environment, self.requirements(), self.runner)

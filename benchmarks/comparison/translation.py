@@ -47,9 +47,7 @@ def throughput(beam: int, bench: Bench) -> None:
     prepare(bench)
     ours, references = bench.ours, read_lines(bench.data.path("val", TARGET))
     ours.build_lexicon()
-    heading(
-        f"TranslationPipeline {len(references):,} sentences in batches, " + (f"beam {beam}" if beam > 1 else "greedy")
-    )
+    heading(f"Translating {len(references):,} sentences in batches, " + (f"beam {beam}" if beam > 1 else "greedy"))
     contenders: dict[str, Callable[[int], Translated]] = {
         ours.name: lambda _: ours.translate("val", beam, None),
         FAST: lambda _: ours.translate("val", beam, None, fast=True),
