@@ -112,7 +112,7 @@ class _StemMaker:
         rest, end = stem[:-kept_end], stem[-kept_end:]
         start = [] if self._chance(self.boldness) else rest[:KEPT_START]
         borrowed = self.rng.choice(self.stems)
-        if self._chance(COMPOUNDS):
+        if self._chance(COMPOUNDS * self.boldness**2):
             borrowed = borrowed + self.rng.choice(self.stems)
         borrowed = borrowed[len(start) : -len(end)]
         middle = [self.rng.choice(self.alphabet) if self._chance(RANDOM_LETTERS) else token for token in borrowed]
