@@ -5,7 +5,18 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "s2s/__init__.py").read_text(encoding="utf-8"))[0]
-COMMANDS = ("train", "translate", "score", "evaluate", "average", "prepare_data", "lexicon", "convert", "serve")
+COMMANDS = (
+    "train",
+    "translate",
+    "score",
+    "evaluate",
+    "average",
+    "prepare_data",
+    "lexicon",
+    "convert",
+    "export",
+    "serve",
+)
 
 setup(
     name="s2s",
@@ -28,6 +39,7 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
+        "export": ["onnx>=1.16", "onnxruntime>=1.18"],
         "plot": ["matplotlib>=3.8"],
         "serve": ["fastapi>=0.110", "httptools>=0.6.3", "pydantic>=2.6", "uvicorn>=0.29"],
         "dev": [

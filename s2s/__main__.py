@@ -8,7 +8,18 @@ from s2s import __version__
 from s2s.config.options import suggestion
 from s2s.errors import InputError
 
-COMMANDS = ("train", "translate", "score", "evaluate", "average", "prepare_data", "lexicon", "convert", "serve")
+COMMANDS = (
+    "train",
+    "translate",
+    "score",
+    "evaluate",
+    "average",
+    "prepare_data",
+    "lexicon",
+    "convert",
+    "export",
+    "serve",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -20,10 +20,11 @@ from s2s.data.codec import Codec
 from s2s.errors import InputError
 from s2s.model.description import Description, Model
 from s2s.model.seq2seq import Seq2Seq
+from s2s.model_files import LEXICON
 from s2s.sockeye1 import folder as sockeye
 from s2s.sockeye1.names import are_sockeye_names, sockeye_name
 from s2s.sockeye1.params import read_params
-from s2s.storage import DamagedFileError, read_tensors, write_file
+from s2s.storage import DamagedFileError, new_folder, read_tensors, write_file, write_tensors
 
 logger = logging.getLogger("s2s.checkpoint")
 
@@ -150,6 +151,16 @@ def load_model(folder: Path, checkpoint: int | None = None, device: torch.device
     # Copies, since the file is mapped and could be rewritten in place.
     network.load_state_dict({n: w.to(device, torch.float32, copy=True) for n, w in found.items()}, assign=True)
     return Model(description, network.requires_grad_(False))
+
+
+def copy_model(old: Path, new: Path, checkpoint: int | None = None) -> None:
+    """Make an s2s folder with only what translating needs: one checkpoint, as its best, and any lexicon."""
+    model = load_model(old, checkpoint)
+    with new_folder(new) as folder:
+        write_description(folder, model.description)
+        write_tensors(params_path(folder), model.network.state_dict())
+        if (old / LEXICON).is_file():
+            write_file(folder / LEXICON, (old / LEXICON).read_bytes())
 
 
 def format_metrics(rows: Sequence[MetricsRow]) -> bytes:

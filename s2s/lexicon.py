@@ -10,6 +10,7 @@ from s2s.cli.output import open_output
 from s2s.cli.run import run_command
 from s2s.config.lexicon import DEFAULT_K, LexiconConfig
 from s2s.config.options import require
+from s2s.model_files import LEXICON
 from s2s.overwrites import Inputs
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ logger = logging.getLogger("s2s.lexicon")
 
 def _create(config: LexiconConfig, description: "Description", path: Path, inputs: Inputs) -> None:
     from s2s.lexicons import build
-    from s2s.lexicons.file import DEFAULT_NAME, encode_lexicon, is_lexicon
+    from s2s.lexicons.file import encode_lexicon, is_lexicon
     from s2s.storage import write_file
 
     require(path.parent.is_dir(), f"there is no folder {path.parent} for {path}", "make it, or change --output")
@@ -29,7 +30,7 @@ def _create(config: LexiconConfig, description: "Description", path: Path, input
         f"{path} exists and is not a lexicon",
         "remove it, or name another --output",
     )
-    if path.name != DEFAULT_NAME:
+    if path.name != LEXICON:
         inputs.protect_output(path)
     codec = description.codec
     if config.input:
@@ -66,10 +67,9 @@ def _lexicon(given: dict[str, Any]) -> None:
     config = LexiconConfig.build(given)
 
     from s2s.checkpoint import read_description
-    from s2s.lexicons.file import DEFAULT_NAME
 
     folder = Path(config.model)
-    path = Path(config.output or config.lexicon or folder / DEFAULT_NAME)
+    path = Path(config.output or config.lexicon or folder / LEXICON)
     description = read_description(folder)
     if config.action == "inspect":
         return _inspect(config, description, path)

@@ -4,13 +4,14 @@ import os
 import re
 from pathlib import Path
 
+LEXICON = "lexicon"
 _CODEC = r"vocab\.(src|trg)\.\d+\.json|vocab\.features\.json|subword\.(src|trg)\.model"
 # Every run writes these.
 OF_TRAINING = re.compile(
     rf"config\.yaml|args\.yaml|metrics|{_CODEC}|params\.(\d{{5,}}|best)|training_state|tensorboard"
 )
 OF_A_MODEL = re.compile(
-    rf"{OF_TRAINING.pattern}|log|lexicon|trace\.json"
+    rf"{OF_TRAINING.pattern}|log|{LEXICON}|trace\.json"
     r"|config|version|data\.info|symbol\.json|decode\.(source\.\d+|target|output\.\d+)"  # Sockeye's
 )
 OF_PREPARED_DATA = re.compile(rf"data\.yaml|{_CODEC}|(source|target|features)\.(ids|offsets|unknown)\.npy|log")

@@ -73,6 +73,13 @@ def write_file(path: Path, content: bytes | Iterable[bytes | memoryview]) -> Non
     sync_folder(path.parent)
 
 
+def require_new_folder(path: Path, outside: Path) -> None:
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise InputError(f"{path} exists already", "name a new folder")
+    if outside.resolve() in path.resolve().parents:
+        raise InputError(f"{path} lies inside {outside}", "name a folder outside it")
+
+
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which takes its name only when it is whole."""

@@ -3,6 +3,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here or in child processes
 
 import math
+import shutil
 from pathlib import Path
 
 import pytest
@@ -114,3 +115,21 @@ def poison(monkeypatch):
         monkeypatch.setattr(Updater, "_gradients", poisoned)
 
     return arm
+
+
+@pytest.fixture
+def browser(tmp_path):
+    webdriver = pytest.importorskip("selenium.webdriver", reason="needs selenium")
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (program and driver):
+        pytest.skip("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    quiet = "gpu quic background-networking component-update sync dev-shm-usage"
+    for argument in ("--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet.split())):
+        options.add_argument(argument)
+    options.add_argument(f"--user-data-dir={tmp_path}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome

@@ -16,7 +16,7 @@ from tests.helpers import ROOT
 ROWS = [  # a module imports only from later rows, or from its own package
     ["__init__", "__main__", "api", *COMMANDS],
     ["cli", "serving"],
-    ["training"],
+    ["training", "exporting"],
     ["inference", "quality"],
     ["checkpoint", "lexicons", "selfcheck"],
     ["sockeye1"],

@@ -16,7 +16,8 @@ from s2s.config.model import LengthConfig
 from s2s.data.vocab import EOS, UNK
 from s2s.errors import InputError
 from s2s.lexicons import build, ibm1
-from s2s.lexicons.file import DEFAULT_NAME, encode_lexicon, load_lexicon
+from s2s.lexicons.file import encode_lexicon, load_lexicon
+from s2s.model_files import LEXICON
 from tests.helpers import (
     NUMBERS,
     child_environment,
@@ -49,12 +50,12 @@ def text(tmp_path):
 @pytest.fixture
 def lexicon(model, text):
     run("lexicon", "create -m", model, text).ok()
-    return model / DEFAULT_NAME
+    return model / LEXICON
 
 
 def rows_of(model, path=None, k=None):
     description = read_description(model)
-    table, codec = load_lexicon(path or model / DEFAULT_NAME, description, k), description.codec
+    table, codec = load_lexicon(path or model / LEXICON, description, k), description.codec
     assert table.dtype == np.int32
     return dict(zip(codec.source_vocabs[0].tokens, map(codec.target_vocab.decode, table), strict=True))
 
@@ -153,7 +154,7 @@ def test_sockeye_s_arrays_load_if_they_fit(tmp_path):
 
 def test_another_model_s_or_a_later_lexicon_is_refused(model, lexicon, tmp_path):
     other = save_model(tiny_model(tokens=TOKENS[::-1]), tmp_path / "other")
-    run("lexicon", "inspect -m", other).refused(other / DEFAULT_NAME, "s2s.lexicon create")
+    run("lexicon", "inspect -m", other).refused(other / LEXICON, "s2s.lexicon create")
     shutil.copy(lexicon, other)
     run("lexicon", "inspect -m", other).refused("other vocabularies", "s2s.lexicon create")
     lexicon.write_bytes(lexicon.read_bytes().replace(b'version\\": 1', b'version\\": 2'))

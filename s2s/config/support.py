@@ -1,7 +1,7 @@
 """What a fast path has decided about each option. It is never used with one that it does not know."""
 
 import functools
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 
 from s2s.config.options import Options
 
@@ -25,15 +25,18 @@ class Support:
         return all(map(self._covers, configs))
 
     def _decide(self, config: Options) -> bool:
+        return not any(self.unsupported(config))
+
+    def unsupported(self, config: Options) -> Iterator[str]:
+        """The options whose values the path does not follow."""
         earlier = config.earlier_values()
         for name, value in config.values().items():
             if name in self.only:
                 items = value if isinstance(value, list) else [value]
                 if not all(item in self.only[name] for item in items):
-                    return False
+                    yield name
             elif name not in self.any_value and value != earlier[name]:
-                return False
-        return True
+                yield name
 
     def undecided(self) -> list[str]:
         """A test fails while there are any."""

@@ -165,10 +165,16 @@ class TranslationPipeline:
             factors = tuple(" ".join(s[k] for k in firsts) for s in streams[1:])
         return self.ensemble.source(streams, text, factors, request.features)
 
+    def _rounded(self, tokens: int) -> int:
+        return penalties.rounded_length(tokens, self.longest, self.ensemble.lengths[0], self.config.cost)
+
+    def step_limit(self, tokens: int) -> int:
+        """The most steps of the search, for a source of that many tokens."""
+        return penalties.step_limit(tokens, self._rounded(tokens), self.ensemble.lengths, self.config)
+
     def _task(self, request: Request, line: _Line, index: int, source: Source) -> Task:
         ensemble, config = self.ensemble, self.config
-        rounded = penalties.rounded_length(len(source.tokens), self.longest, ensemble.lengths[0], config.cost)
-        limit = penalties.step_limit(len(source.tokens), rounded, ensemble.lengths, config)
+        limit = self.step_limit(len(source.tokens))
         rules = None
         if config.sampling or line.phrases:
             phrases = (
@@ -176,7 +182,7 @@ class TranslationPipeline:
             )
             rules = Rules(phrases, (self.seed, line.number, index), is_last=index == len(line.pieces) - 1)
             limit += phrases.steps_needed if rules.is_last and not config.max_output_length else 0
-        expected = penalties.expected_length(rounded, ensemble.lengths, config.cost)
+        expected = penalties.expected_length(self._rounded(len(source.tokens)), ensemble.lengths, config.cost)
         words = None if request.constraints else self.shortlists.words(source, request.extra.get("restrict_lexicon"))
         return Task(source, limit, expected, rules, words)
 

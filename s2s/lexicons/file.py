@@ -18,7 +18,6 @@ from s2s.errors import InputError
 if TYPE_CHECKING:
     from s2s.model.description import Description
 
-DEFAULT_NAME = "lexicon"
 FORMAT, VERSION = "s2s-lexicon", 1
 _NPY = b"\x93NUMPY"
 _MAX_BYTES = 1 << 32

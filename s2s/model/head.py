@@ -48,9 +48,12 @@ class Head(nn.Module):
     def matrix(self, embeddings: Embeddings) -> Tensor:
         """(V, size of the projection's output)."""
         weight = embeddings.target if self.weight is None else self.weight
-        if self.scale is None:
-            return weight
-        return weight * (self.scale * (weight.square().sum(1, keepdim=True) + 1e-10).rsqrt())
+        factors = self.row_factors(weight)
+        return weight if factors is None else weight * factors
+
+    def row_factors(self, weight: Tensor) -> Tensor | None:
+        """(V, 1): what weight normalisation multiplies the matrix by."""
+        return None if self.scale is None else self.scale * (weight.square().sum(1, keepdim=True) + 1e-10).rsqrt()
 
     def plan(self, weights: OutputWeights) -> HeadPlan:
         projection = self.projection.weight if self.projection else None

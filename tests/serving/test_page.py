@@ -1,31 +1,11 @@
 """The server's page, in a real browser."""
 
-import os
-import shutil
 import signal
 
 import pytest
 
 from tests.helpers import train, wait_for, write_corpus
 from tests.serving.server import serving
-
-
-@pytest.fixture
-def browser(tmp_path):
-    webdriver = pytest.importorskip("selenium.webdriver", reason="needs selenium")
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    quiet = "gpu quic background-networking component-update sync dev-shm-usage"
-    for argument in ("--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet.split())):
-        options.add_argument(argument)
-    options.add_argument(f"--user-data-dir={tmp_path}")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
 
 
 class Page:

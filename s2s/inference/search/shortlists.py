@@ -9,7 +9,8 @@ from s2s.config.options import require
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.inference.ensemble import Ensemble, Source
-from s2s.lexicons.file import DEFAULT_NAME, load_lexicon
+from s2s.lexicons.file import load_lexicon
+from s2s.model_files import LEXICON
 
 SPECIAL = sorted((PAD, UNK, BOS, EOS))  # every list starts with these, so each one's column is its id
 WORTHWHILE = 4  # --fast takes a lexicon by itself only if the vocabulary is this many times a usual list
@@ -35,7 +36,7 @@ class Shortlists:
         self.ensemble, self.count = ensemble, config.restrict_lexicon_topk
         self.fixed = np.array([*SPECIAL, *ensemble.blank_tokens])
         self.tables = {key: self._load(path) for key, path in _named(config.restrict_lexicon).items()}
-        own = ensemble.folder / DEFAULT_NAME if ensemble.folder else None
+        own = ensemble.folder / LEXICON if ensemble.folder else None
         if config.fast and not self.tables and own and own.exists():
             table = self._load(own)
             usual = np.unique(table[np.linspace(EOS, len(table) - 1, USUAL_SOURCE).astype(int)])
