@@ -1,7 +1,8 @@
 """Named sets of training options. Flags and --config files win over them.
 
-They follow recipes/multi30k/best.yaml and recipes/g2p/g2p.yaml, except that they cannot know how long
-a run should be: the rate falls on plateaus, and training stops when nothing improves.
+`small` and `char` follow recipes/multi30k/best.yaml and recipes/g2p/g2p.yaml, except that they cannot know how long
+a run should be: the rate falls on plateaus, and training stops when nothing improves. `inflection` always has many
+made-up rows, so a fixed number of epochs suits it.
 """
 
 from typing import Any
@@ -84,7 +85,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "initial_learning_rate": 0.004,
         "learning_rate_warmup": 100,
         "learning_rate_scheduler_type": "linear",
-        "learning_rate_decay_length": "5e",
+        "learning_rate_decay_length": "7e",
         "optimized_metric": "ser",
         "decode_and_evaluate": 1000,
     },
