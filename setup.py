@@ -41,6 +41,7 @@ setup(
     extras_require={
         "export": ["onnx>=1.16", "onnxruntime>=1.18"],
         "plot": ["matplotlib>=3.8"],
+        "sentences": ["sentencex>=1.0"],
         "serve": ["fastapi>=0.110", "httptools>=0.6.3", "pydantic>=2.6", "uvicorn>=0.29"],
         "dev": [
             "httpx",

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -116,9 +116,12 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def match_weights(
-    network: Seq2Seq, weights: Mapping[str, Tensor], path: Path, cure: str
+    network: Seq2Seq, weights: Mapping[str, Tensor], path: Path, cure: str, grown: Container[str] = ()
 ) -> tuple[dict[str, Tensor], list[str], list[str]]:
-    """The weights under the network's names; the names it lacks; and those it has no use for."""
+    """The weights under the network's names; the names it lacks; and those it has no use for.
+
+    The `grown` parameters may have more rows than the file's.
+    """
     foreign, left = are_sockeye_names(weights), dict(weights)
     found, missing = {}, []
     for name, parameter in network.named_parameters():
@@ -127,8 +130,9 @@ def match_weights(
             missing.append(stored)
             continue
         found[name] = left.pop(stored)
+        needed = parameter[: len(found[name])] if name in grown and found[name].dim() else parameter
         require(
-            found[name].shape == parameter.shape,
+            found[name].shape == needed.shape,
             f"{path}: {stored} has shape {tuple(found[name].shape)} where the model needs {tuple(parameter.shape)}",
             cure,
         )

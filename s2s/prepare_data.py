@@ -4,22 +4,45 @@ import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from s2s.cli.run import run_command
 from s2s.config.commands import PrepareConfig
 from s2s.config.cores import usable_cores
+from s2s.config.data import VocabConfig
+from s2s.config.options import flag, require
 from s2s.logs import log_file
 from s2s.model_files import OF_PREPARED_DATA
 from s2s.overwrites import Inputs
 
+if TYPE_CHECKING:
+    from s2s.data.codec import Codec
+
 logger = logging.getLogger("s2s.prepare_data")
+
+
+def _given_codec(config: PrepareConfig, given: dict[str, Any]) -> "Codec | None":
+    from s2s.data.prepare.folder import MANIFEST, load_prepared
+
+    if not config.vocab_from:
+        return None
+    folder = Path(config.vocab_from)
+    if (folder / MANIFEST).exists():
+        codec = load_prepared(folder).data.codec
+    else:
+        from s2s.checkpoint import read_description
+
+        codec = read_description(folder).codec
+    settled = VocabConfig.default_values() | codec.config.values()
+    for name, value in (config.vocab.values() | config.text.values()).items():
+        require(name not in given or value == settled[name], f"--vocab-from settles {flag(name)}", "drop that flag")
+    return codec
 
 
 def _prepare(given: dict[str, Any]) -> None:
     config = PrepareConfig.build(given)
 
-    from s2s.data.prepare.build import build_training_data, log_corpus
+    from s2s.data.prepare.build import build_training_data, log_corpus, warn_of_lacking
     from s2s.data.prepare.folder import Prepared, check_destination, save_prepared
 
     folder = Path(config.output)
@@ -28,9 +51,12 @@ def _prepare(given: dict[str, Any]) -> None:
     # The output's disk has room for a corpus; TMPDIR often has not.
     scratch = next(path for path in (folder, *folder.absolute().parents) if path.is_dir())
     with log_file(not config.log.no_logfile) as log:
-        options = config.corpus, config.text, config.vocab, config.seed, config.vocab.shared_vocab
+        codec = _given_codec(config, given)
+        text = codec.config if codec else config.text
+        options = config.corpus, text, config.vocab, config.seed, config.vocab.shared_vocab, codec
         data = build_training_data(*options, processes=config.workers or usable_cores(), scratch=scratch)
         log_corpus(data)
+        warn_of_lacking(data, "to add them to a model, train from the text with --extend-vocab")
         save_prepared(folder, Prepared(data, config.corpus.max_seq_len))
         log.open(folder / "log")
         logger.info("Prepared data written to %s", folder)

@@ -47,7 +47,7 @@ def _add(group: Any, name: str, spec: Option, has_positional: bool) -> list[str]
             how = {"nargs": "?", "const": spec.bare}
         elif kind.accumulates and has_positional:  # one file a flag, or the list would swallow that argument
             how = {"nargs": 1}
-        if kind.role:
+        if kind.role or kind.accumulates:
             how["action"] = _KeepAll
         group.add_argument(*spellings, dest=name, metavar=kind.metavar, help=_help(spec), **how)
     if kind.nargs == 0 or spec.bare is True:

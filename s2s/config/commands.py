@@ -140,6 +140,9 @@ class TrainConfig(Command):
             "--rnn-dropout-recurrent works with --rnn-cell-type lstm only",
             "use --rnn-dropout-states",
         )
+        if self.tuning.extend_vocab:
+            require(self.tuning.params, "--extend-vocab extends the model of --params", "name that model")
+            require(not self.data.prepared_data, "--extend-vocab needs the text", "give it in place of --prepared-data")
 
     @classmethod
     def defaults(cls, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -317,6 +320,9 @@ class PrepareConfig(Command):
     vocab: VocabConfig
     log: LogConfig
     output: str = option("", OUTPUT_FOLDER, "the folder to create", "-o")
+    vocab_from: str | None = option(
+        None, FOLDER, "take the text handling, tokenizers and vocabularies of this model or prepared folder"
+    )
     seed: int = option(13, integer(0), "fixes the sample that subwords are learnt on")
     workers: int | None = option(
         None, integer(1, 1024), "processes that tokenize (default: the cores this process may use)", "--threads"

@@ -17,6 +17,7 @@ from s2s.config.kinds import (
     Kind,
     choice,
     integer,
+    many,
     number,
     pair,
     shown,
@@ -204,7 +205,15 @@ class TrainDataConfig(Options):
     corpus: CorpusConfig
     text: TextConfig
     vocab: VocabConfig
-    prepared_data: str | None = option(None, FOLDER, "train from a folder made by s2s.prepare_data", "-d")
+    prepared_data: tuple[str, ...] = option(
+        (), many(FOLDER, split=False), "train from a folder made by s2s.prepare_data; several are joined", "-d"
+    )
+    corpus_weights: tuple[float, ...] = option(
+        (),
+        many(number(0, 1e12, above=True)),
+        "for each training file or prepared folder, its relative share of an epoch's pairs",
+        earlier=(),
+    )
     validation_source: tuple[str, ...] = option((), ALL_FILES, "source text of the validation set", "-vs")
     validation_target: tuple[str, ...] = option(
         (), ALL_FILES, "its reference text; several for one source file are alternatives", "-vt"
@@ -232,8 +241,15 @@ class TrainDataConfig(Options):
                 "give a validation set, or train from the text",
             )
         else:
-            corpus.files()
+            self.require_weights_for(len(corpus.files()))
         self.validation_files()
+
+    def require_weights_for(self, count: int) -> None:
+        require(
+            len(self.corpus_weights) in (0, count),
+            f"--corpus-weights has {len(self.corpus_weights)} numbers for {count} corpora",
+            "give one for each training file or prepared folder",
+        )
 
     def validation_files(self) -> list[ParallelFiles]:
         names = self.validation_source, self.validation_target, self.validation_source_factors, self.validation_pairs

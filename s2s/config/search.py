@@ -1,10 +1,31 @@
 """How a trained model translates and scores."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from typing import Any
 
 from s2s.config.common import ReadConfig
-from s2s.config.kinds import COUNT, FILE, FILES, SWITCH, choice, integer, number, pair
+from s2s.config.kinds import COUNT, FILE, FILES, SWITCH, TEXT, Kind, choice, integer, many, number, pair, shown
 from s2s.config.options import Options, option, require
+
+
+def _pattern(value: Any) -> str:
+    try:
+        return re.compile(TEXT.convert(value)).pattern
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"{shown(value)} is no regular expression ({error})", "correct it") from None
+
+
+def _language(value: Any) -> str:
+    """A region, as in pt-BR, is left out."""
+    code = re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", TEXT.convert(value).lower())
+    if not code:
+        raise ValueError(f"expected a language code such as en or de, got {shown(value)}")
+    return code[1]
+
+
+_PATTERNS = replace(many(Kind(_pattern, "REGEX"), split=False), accumulates=True)
+_LANGUAGE = Kind(_language, "CODE")
 
 
 @dataclass(frozen=True)
@@ -59,6 +80,10 @@ class SearchConfig(Options):
     avoid_list: str | None = option(None, FILE, "phrases, one a line, that no output may hold")
     strip_unknown_words: bool = option(False, SWITCH, "delete <unk> from the output")
     replace_unknown: bool = option(False, SWITCH, "replace <unk> by the source word that it attends to most")
+    split_sentences: bool = option(False, SWITCH, "translate each line's sentences apart, and join them again")
+    source_language: str = option("en", _LANGUAGE, "whose abbreviations and marks --split-sentences goes by")
+    protect: bool = option(False, SWITCH, "keep numbers, dates in digits, URLs and e-mail addresses as they stand")
+    protect_pattern: tuple[str, ...] = option((), _PATTERNS, "regular expressions for other text to keep as it stands")
     fast: bool = option(False, SWITCH, "trade a little quality for speed: int8 weights, and the model's own lexicon")
     restrict_lexicon: tuple[str, ...] = option(
         (), FILES, "a lexicon from s2s.lexicon, to consider only likely words; or several as KEY:FILE"

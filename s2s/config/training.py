@@ -262,6 +262,9 @@ class TuningConfig(Options):
     params: str | None = option(
         None, FILE, "start from these weights; inside a model folder, also take its architecture and text", "-p"
     )
+    extend_vocab: bool = option(
+        False, SWITCH, "add the training text's new tokens to the vocabularies of --params", earlier=False
+    )
     allow_missing_params: bool = option(False, SWITCH, "let the architecture grow: what --params lacks starts anew")
     fixed_param_names: tuple[str, ...] = option((), many(TEXT, "*"), "freeze these, by s2s's or Sockeye's name")
     fixed_param_strategy: str | None = option(

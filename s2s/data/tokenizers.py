@@ -3,13 +3,15 @@
 import io
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from s2s.config.kinds import shown
 from s2s.data.vocab import BOS, EOS, PAD, SPECIALS, UNK
 from s2s.errors import InputError
 
 SPACE = "\u2581"
 SUBWORD_KINDS = ("bpe", "unigram")
+MAX_NAMED = 5  # tokens in a message
 _SHOW = str.maketrans({"\u2003": SPACE, "\u2002": "\u2585", SPACE: " "})
 _MAX_LEARNT_CHARS = 1000  # longer lines are learnt from in parts
 
@@ -17,6 +19,18 @@ _MAX_LEARNT_CHARS = 1000  # longer lines are learnt from in parts
 def _hide(text: str) -> str:
     """Two characters mean something to sentencepiece. They are swapped for white space, which cleaned text lacks."""
     return text.replace(SPACE, "\u2003").replace("\u2585", "\u2002")
+
+
+def _name(token: str) -> str:
+    if token == SPACE:
+        return "a space"
+    return f"{shown(token)} (U+{ord(token):04X})" if len(token) == 1 else shown(token)
+
+
+def listing(tokens: Sequence[str]) -> str:
+    """For a message."""
+    named = ", ".join(map(_name, tokens[:MAX_NAMED]))
+    return named if len(tokens) <= MAX_NAMED else f"{named} and {len(tokens) - MAX_NAMED} more"
 
 
 class Tokenizer:
@@ -30,6 +44,10 @@ class Tokenizer:
 
     def join(self, tokens: Sequence[str]) -> str:
         return " ".join(" ".join(tokens).split())
+
+    def spell(self, token: str) -> str:
+        """Its share of the text, with any space."""
+        return token + " "
 
     def starts_word(self, token: str) -> bool:
         return True
@@ -51,6 +69,9 @@ class CharTokenizer(Tokenizer):
 
     def join(self, tokens: Sequence[str]) -> str:
         return " ".join("".join(tokens).translate(_SHOW).split())
+
+    def spell(self, token: str) -> str:
+        return token.translate(_SHOW)
 
     def starts_word(self, token: str) -> bool:
         return token.startswith(SPACE)
@@ -74,6 +95,17 @@ class SubwordTokenizer(CharTokenizer):
 
     def inventory(self) -> list[str]:
         return [self.processor.id_to_piece(k) for k in range(len(SPECIALS), self.processor.get_piece_size())]
+
+    def scores(self) -> dict[str, float]:
+        return {piece: self.processor.get_score(k) for k, piece in enumerate(self.inventory(), len(SPECIALS))}
+
+    def with_pieces(self, scores: Mapping[str, float]) -> "SubwordTokenizer":
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+        proto = ModelProto.FromString(self.model)
+        for piece, score in scores.items():
+            proto.pieces.add(piece=piece, score=score)
+        return SubwordTokenizer(proto.SerializeToString())
 
 
 def plain_tokenizer(kind: str) -> Tokenizer:

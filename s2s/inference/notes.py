@@ -14,6 +14,7 @@ class Topic(NamedTuple):
     summary: str  # completes "12 lines ..."
     cure: str = ""  # for the log only, since it may name a flag
     level: int = logging.WARNING
+    most_logged: int = MAX_LOGGED
 
 
 UNKNOWN = Topic("hold tokens that the model lacks")
@@ -24,6 +25,7 @@ MENDED = Topic("hold capitals or invisible characters that the model lacks, and 
 TABS = Topic("hold a tab", "give one column of a table, or --allow-tabs")
 LINE_BREAKS = Topic("hold a line break", "give each line a JSON object of its own")
 SPLIT = Topic("were split into pieces", "see --max-input-len")
+SENTENCES = Topic("look like several sentences", "give --split-sentences", most_logged=1)
 CUT_SHORT = Topic("reached the output's length limit", "check the output, or raise --max-output-length")
 LEFT_EMPTY = Topic("were left empty", level=logging.ERROR)
 PARTLY_SCORED = Topic("were cut to --max-seq-len")
@@ -49,7 +51,7 @@ class NoteLog:
     def add(self, number: int, notes: list[Note]) -> None:
         for topic in dict.fromkeys(note.topic for note in notes):
             self.counts[topic] += 1
-            if self.counts[topic] > MAX_LOGGED:
+            if self.counts[topic] > topic.most_logged:
                 continue
             text = ", and ".join(note.text for note in notes if note.topic == topic)
             logger.log(topic.level, "Line %d %s%s", number, text, f"; {topic.cure}" if topic.cure else "")
@@ -59,5 +61,5 @@ class NoteLog:
 
     def __exit__(self, *_: object) -> None:
         for topic, count in self.counts.items():
-            if count > MAX_LOGGED:
+            if count > topic.most_logged > 1:
                 logger.log(topic.level, "%d lines %s; the first %d are shown", count, topic.summary, MAX_LOGGED)

@@ -1,5 +1,6 @@
 """Splits an over-long source into pieces, and puts the pieces' outputs together again."""
 
+import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from s2s.config.search import SearchConfig
 from s2s.data.codec import Codec
 from s2s.data.tokenizers import CharTokenizer, Tokenizer
 from s2s.data.vocab import UNK, Vocabulary
+from s2s.inference.protection import Placed, restore
 from s2s.inference.results import Hypothesis
 from s2s.inference.search.penalties import final_cost
 from s2s.inference.search.task import SearchResult
@@ -20,16 +22,17 @@ class Piece(NamedTuple):
     opens_word: bool  # false where a single word had to be cut
 
 
-def split(tokens: Sequence[str], tokenizer: Tokenizer, longest: int) -> list[Piece]:
-    """Pieces of at most `longest` tokens, cut between words where there is a choice."""
-    pieces, start, opens_word = [], 0, True
-    while len(tokens) - start > longest:
+def split(tokens: Sequence[str], tokenizer: Tokenizer, longest: int, span: range | None = None) -> list[Piece]:
+    """All tokens, or a `span` of them, in pieces of at most `longest`. They are cut between words if they can be."""
+    span = span or range(len(tokens))
+    pieces, start, opens_word = [], span.start, True
+    while span.stop - start > longest:
         boundary = next((k for k in range(start + longest, start, -1) if tokenizer.starts_word(tokens[k])), None)
         end = boundary or start + longest
         pieces.append(Piece(start, end, opens_word))
         # A character model's sources never start with the space between two words.
         start, opens_word = end + (len(tokenizer.separator) if boundary else 0), bool(boundary)
-    return [*pieces, Piece(start, len(tokens), opens_word)]
+    return [*pieces, Piece(start, span.stop, opens_word)]
 
 
 def _source_word(codec: Codec, tokens: Sequence[str], weights: np.ndarray) -> str:
@@ -54,6 +57,15 @@ def _written(
     return tokens, steps
 
 
+def _within(piece: Piece, protected: Sequence[Placed]) -> list[Placed]:
+    """Those that begin in the piece, with its positions. They come in the source's order."""
+    first, last = (bisect.bisect_left(protected, k, key=lambda placed: placed.tokens.start) for k in piece[:2])
+    return [
+        Placed(part, slice(tokens.start - piece.start, tokens.stop - piece.start))
+        for part, tokens in protected[first:last]
+    ]
+
+
 def assemble(
     codec: Codec,
     source: Sequence[str],
@@ -61,14 +73,21 @@ def assemble(
     expected_length: float,
     config: SearchConfig,
     columns: int | None,
+    protected: Sequence[Placed] = (),
 ) -> Hypothesis:
     """One output from one hypothesis for each piece. With `columns`, its attention has that many."""
     tokens: list[str] = []
     blocks = []
+    text = ""  # with the protected parts
     for number, (piece, vocab, found) in enumerate(parts, 1):
         if tokens and piece.opens_word:
             tokens += codec.target_tokenizer.separator
         written, steps = _written(codec, vocab, source[piece.start : piece.end], found, config)
+        if protected:
+            assert found.attention is not None
+            own = _within(piece, protected)
+            text += " " * bool(text and piece.opens_word)
+            text += restore(codec.target_tokenizer, written, found.attention[steps], own)
         if number == len(parts) and found.finished:
             steps.append(len(found.ids))
         if columns and found.attention is not None:
@@ -88,4 +107,5 @@ def assemble(
         attention[row : row + len(block), piece.start : piece.end] = block[:, :size]
         # Every piece's end marker is the last column.
         attention[row : row + len(block), len(source) :] = block[:, size:]
-    return Hypothesis(codec.target_tokenizer.join(tokens), tuple(tokens), score, -nll, finished, attention)
+    text = text.strip(" ") if protected else codec.target_tokenizer.join(tokens)
+    return Hypothesis(text, tuple(tokens), score, -nll, finished, attention)

@@ -12,10 +12,10 @@ from s2s.config.options import require
 from s2s.config.search import ScoringConfig
 from s2s.data.batches import cut, make_batch
 from s2s.data.corpus import Corpus, Side
+from s2s.data.tokenizers import listing
 from s2s.errors import in_halves
 from s2s.inference.ensemble import Ensemble, Source
 from s2s.inference.notes import BLANK_SIDE, PARTLY_SCORED, UNKNOWN, Note, NoteLog, as_warnings
-from s2s.inference.reading import listing
 from s2s.inference.results import Request, Score
 from s2s.inference.search import penalties
 from s2s.model.head import Readout

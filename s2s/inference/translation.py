@@ -11,13 +11,16 @@ from functools import partial
 import numpy as np
 
 from s2s.config.kinds import shown
+from s2s.config.options import require
 from s2s.config.search import SearchConfig
 from s2s.data.batches import cut
 from s2s.data.parallel import read_side
+from s2s.data.sentences import SentenceSplitter, looks_like_several
 from s2s.errors import InputError
 from s2s.inference.ensemble import Ensemble, Source
-from s2s.inference.notes import CUT_SHORT, LEFT_EMPTY, SPLIT, Note, NoteLog, as_warnings
+from s2s.inference.notes import CUT_SHORT, LEFT_EMPTY, SENTENCES, SPLIT, Note, NoteLog, as_warnings
 from s2s.inference.pieces import Piece, assemble, split
+from s2s.inference.protection import Placed, Protected, Protector
 from s2s.inference.reading import Reading
 from s2s.inference.results import Hypothesis, Request, Translation
 from s2s.inference.search import penalties
@@ -31,6 +34,7 @@ MAX_ATTENTION_TOKENS = 5000  # attention is a matrix, so its size is the square 
 _MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
 _MAX_BATCH_LOGITS = 2**25
 _MIN_PARALLEL_BATCHES = 4
+_RARELY = 0.05  # a share of the training lines
 
 
 @dataclass
@@ -41,6 +45,7 @@ class _Line:
     tasks: list[Task] = field(default_factory=list)
     phrases: list[Phrases] = field(default_factory=list)  # by piece, if it has constraints or avoided phrases
     found: dict[int, list[SearchResult]] = field(default_factory=dict)  # by piece
+    protected: list[Placed] = field(default_factory=list)
     error: str | None = None
 
     @property
@@ -75,6 +80,13 @@ class TranslationPipeline:
         self.distinct = config.nbest_size > 1 and not config.sampling
         searched = dataclasses.replace(config, nbest_size=config.beam_size) if self.distinct else config
         self.searcher = Searcher(self.ensemble, searched, attention or config.replace_unknown)
+        self.splitter = SentenceSplitter(config.source_language) if config.split_sentences else None
+        self.expects_one_sentence = max(lengths.several_sentences for lengths in ensemble.lengths) < _RARELY
+        self.protector = None
+        if config.protect or config.protect_pattern:
+            require(not self.codec.factor_count, "--protect does not work with source factors", "drop it")
+            self.protector = Protector(self.codec, config.protect, config.protect_pattern)
+            self.attending_searcher = Searcher(self.ensemble, searched, True)
         self.with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - self.with_eos if config.max_input_len else ensemble.usual_input
         self.longest = min(wanted, ensemble.longest_source or wanted)
@@ -104,9 +116,10 @@ class TranslationPipeline:
         total, done = sum(len(line.tasks) for line in lines), 0
         while turn := [(line, index) for line in lines for index in line.ready()]:
             tasks = [self._continued(line, index) for line, index in turn]
-            batches = self._batches(tasks)[::-1]  # the longest first, so that the searchers end together
+            attends = [bool(line.protected) for line, _ in turn]
+            batches = self._batches(tasks, attends)[::-1]  # the longest first, so that the searchers end together
             each = searchers.map if searchers and len(batches) >= _MIN_PARALLEL_BATCHES else map
-            searched = each(partial(self.searcher.run, poll=poll), [[tasks[k] for k in batch] for batch in batches])
+            searched = each(partial(self._search, tasks, attends, poll), batches)
             for batch, results in zip(batches, searched, strict=True):
                 for k, found in zip(batch, results, strict=True):
                     line, index = turn[k]
@@ -114,6 +127,12 @@ class TranslationPipeline:
                 advance(len(lines) * (done + len(batch)) // total - len(lines) * done // total)
                 done += len(batch)
         return (self._finish(line, log) for line in lines)
+
+    def _search(
+        self, tasks: list[Task], attends: list[bool], poll: Poll, batch: np.ndarray
+    ) -> list[list[SearchResult]]:
+        searcher = self.attending_searcher if attends[batch[0]] else self.searcher
+        return searcher.run([tasks[k] for k in batch], poll)
 
     def _continued(self, line: _Line, index: int) -> Task:
         """A piece's task, with its phrases followed on from where the piece before ended."""
@@ -124,8 +143,27 @@ class TranslationPipeline:
         start = line.phrases[index].read(line.found[index - 1][0].state or MatchState(), gap)
         return dataclasses.replace(task, rules=task.rules._replace(start=start or MatchState()))
 
+    def _read(self, request: Request, number: int) -> tuple[_Line, list[range]]:
+        """A line with its tokens, and where its sentences lie among them."""
+        reader, parts = self.ensemble.reader, list[Protected]()
+        if self.protector:
+            text, parts = self.protector.hide(request.text)
+            request = dataclasses.replace(request, text=text)
+        reading = reader.read(request, self.config.read.allow_tabs, {part.stand_in for part in parts})
+        spans = [range(len(reading.streams[0]))]
+        if self.splitter:
+            sentences = self.splitter.split(request.text, at_spaces=bool(request.factors))
+            if len(sentences) > 1:
+                reading, spans = reader.by_sentence(reading, sentences, request.factors)
+        elif self.expects_one_sentence and looks_like_several(request.text):
+            reading.notes.append(Note(SENTENCES, "looks like several sentences, and the model learnt from single ones"))
+        line = _Line(number, reading)
+        if self.protector and parts:
+            line.protected = self.protector.locate(parts, line.tokens)
+        return line, spans
+
     def _prepare(self, request: Request, number: int) -> _Line:
-        line = _Line(number, self.ensemble.reader.read(request, self.config.read.allow_tabs))
+        line, sentences = self._read(request, number)
         if not line.tokens:
             return line
         if self.attention and len(line.tokens) > MAX_ATTENTION_TOKENS:
@@ -134,9 +172,11 @@ class TranslationPipeline:
         if not self.shortlists.knows(key := request.extra.get("restrict_lexicon")):
             line.error = f"--restrict-lexicon names no lexicon {shown(key)}; use one of its keys"
             return line
-        line.pieces = split(line.tokens, self.codec.source_tokenizer, self.longest)
-        if len(line.pieces) > 1:
-            size = f"has {len(line.tokens)} tokens, more than {self.longest}"
+        for sentence in sentences:
+            line.pieces += split(line.tokens, self.codec.source_tokenizer, self.longest, sentence)
+        if len(line.pieces) > len(sentences):
+            what = "a sentence of " * (len(sentences) > 1)
+            size = f"has {what}{max(map(len, sentences))} tokens, more than {self.longest}"
             line.reading.notes.append(Note(SPLIT, f"{size}, so it is split into {len(line.pieces)} pieces"))
         sources = [self._source(request, line, piece) for piece in line.pieces]
         if request.constraints or request.avoid or self.avoided:
@@ -186,12 +226,14 @@ class TranslationPipeline:
         words = None if request.constraints else self.shortlists.words(source, request.extra.get("restrict_lexicon"))
         return Task(source, limit, expected, rules, words)
 
-    def _batches(self, tasks: list[Task]) -> list[np.ndarray]:
+    def _batches(self, tasks: list[Task], attends: list[bool]) -> list[np.ndarray]:
+        """A batch's tasks are alike in whether they have a shortlist, and in whether they need their attention."""
         beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
         most = min(self.config.sentences_together, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
-        order, listed = np.argsort(lengths, kind="stable"), np.array([task.words is not None for task in tasks])
+        order = np.argsort(lengths, kind="stable")
+        kinds = (np.array([task.words is None for task in tasks]) + 2 * np.array(attends))[order]
         budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]
-        return [batch for part in (order[listed[order]], order[~listed[order]]) for batch in cut(part, budgets, most)]
+        return [batch for kind in np.unique(kinds) for batch in cut(order[kinds == kind], budgets, most)]
 
     def _hypotheses(self, line: _Line, columns: int | None) -> list[Hypothesis]:
         expected = sum(task.expected_length for task in line.tasks)
@@ -200,7 +242,7 @@ class TranslationPipeline:
         vocabs = [task.source.target_vocab for task in line.tasks]
         for rank in line.ranks():
             parts = list(zip(line.pieces, vocabs, rank, strict=True))
-            hypothesis = assemble(self.codec, line.tokens, parts, expected, self.config, columns)
+            hypothesis = assemble(self.codec, line.tokens, parts, expected, self.config, columns, line.protected)
             if self.distinct and hypothesis.text in texts:
                 continue
             texts.add(hypothesis.text)

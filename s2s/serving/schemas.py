@@ -62,6 +62,11 @@ class TranslateRequest(BaseModel):
     seed: int | None = _search_option("seed", "Makes the draws repeatable.")
     replace_unknown: bool | None = Field(None, description="Replace <unk> by the source word with the most attention.")
     strip_unknown_words: bool | None = Field(None, description="Delete <unk>. It excludes replace_unknown.")
+    split_sentences: bool | None = Field(
+        None, description="Translate each line's sentences apart, and join them again."
+    )
+    source_language: str | None = Field(None, description="The code of the language that split_sentences goes by.")
+    protect: bool | None = Field(None, description="Keep numbers, URLs and e-mail addresses as they stand.")
 
 
 def request_schema(max_beam_size: int) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from s2s.data.codec import Codec
 from s2s.data.copying import copy_table
 from s2s.data.corpus import Corpus
 from s2s.data.hallucination import hallucinate
+from s2s.data.mixing import Mixture
 from s2s.data.prepare.build import TrainingData, build_training_data
 from s2s.data.prepare.cache import Cache
 from s2s.data.prepare.folder import Prepared
@@ -32,9 +33,23 @@ def training_corpus(data: TrainingData, config: TrainConfig, seed: int) -> Corpu
         logger.warning(
             "--prepared-data %s does not record what its unknown tokens were, so none of them is learnt as a copy; "
             "prepare it again",
-            config.data.prepared_data,
+            " ".join(config.data.prepared_data),
         )
     return replace(corpus, copying=copy_table(data.codec))
+
+
+def mixture_of(data: TrainingData, config: TrainConfig, seed: int) -> Mixture | None:
+    weights = config.data.corpus_weights
+    if len(weights) < 2:
+        return None
+    for number, size in enumerate(data.sizes, 1):
+        require(size, f"--corpus-weights: no pair of corpus {number} is left", "raise --max-seq-len, or leave it out")
+    mixture = Mixture(data.sizes, weights, seed)
+    for number, (size, count) in enumerate(zip(data.sizes, mixture.counts, strict=True), 1):
+        logger.info(
+            "Corpus %d has %d pairs, and gives %d an epoch (%.3g times each)", number, size, count, count / size
+        )
+    return mixture
 
 
 class DataSource:
@@ -43,22 +58,26 @@ class DataSource:
         self.cache: Cache | None = None
         self.data: TrainingData | None = None
 
-    def load(self, config: TrainConfig, base: Description | None, prepared: Prepared | None, seed: int) -> TrainingData:
-        """`base` is the model whose vocabularies and tokenizers the run must keep, if there is one."""
+    def load(
+        self, config: TrainConfig, base: Description | None, prepared: Prepared | None, seed: int, extend: bool
+    ) -> TrainingData:
+        """`base` is the model whose vocabularies and tokenizers the run must keep or `extend`, if there is one."""
         options, tied = config.data, config.model.ties("src")
         if prepared:
-            data, where = prepared.data, f"--prepared-data {options.prepared_data}"
+            data, where = prepared.data, f"--prepared-data {' '.join(options.prepared_data)}"
+            options.require_weights_for(len(data.sizes) or 1)
             require_same(options.text.values(), data.codec.config.values(), where, "give it to s2s.prepare_data")
             check_vocab_files(options.vocab, data.codec, where)
             require(
                 base is None or base.codec.files() == data.codec.files(),
                 f"{where} has other vocabularies than the model",
-                "prepare it with the model's --source-vocab and --target-vocab, or train from the text",
+                "prepare it with --vocab-from and the model's folder, or train from the text",
             )
         else:
             if base:
                 check_vocab_files(options.vocab, base.codec, "the model that training goes on from")
-            data = self._from_text(config, base.codec if base else None, seed, options.vocab.shared_vocab or tied)
+            shared = options.vocab.shared_vocab or tied
+            data = self._from_text(config, base.codec if base else None, seed, shared, extend)
         require(
             not tied or data.codec.source_vocabs[0] == data.codec.target_vocab,
             "--weight-tying of both embeddings needs one vocabulary",
@@ -66,11 +85,16 @@ class DataSource:
         )
         return data
 
-    def _from_text(self, config: TrainConfig, codec: Codec | None, seed: int, shared: bool) -> TrainingData:
+    def _from_text(
+        self, config: TrainConfig, codec: Codec | None, seed: int, shared: bool, extend: bool
+    ) -> TrainingData:
         options = config.data
         self.cache = Cache(self.states / "data", options.corpus)
-        data = earlier = self.cache.open(codec) if codec and codec.config == options.text else None
+        data = earlier = self.cache.open(codec) if codec and codec.config == options.text and not extend else None
         if data and config.model.copy and data.corpus.source.unknown is None:
+            data = earlier = None
+        # The digests do not show where one file ends and the next begins.
+        if data and options.corpus_weights and not self.cache.is_text_untouched():
             data = earlier = None
         # Rows that are held out are needed as text.
         if data is None or options.validation_split or "split" in data.digests or not self.cache.is_text_untouched():
@@ -80,6 +104,7 @@ class DataSource:
                 earlier=earlier,
                 validation_split=options.validation_split,
                 copy_keys=config.model.copy,
+                extend=extend,
             )
         if earlier and data.corpus is earlier.corpus:
             logger.info("The text is unchanged: using its token arrays in %s", self.cache.folder)

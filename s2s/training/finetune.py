@@ -4,6 +4,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from s2s import checkpoint
 from s2s.config.commands import TrainConfig
 from s2s.config.kinds import shown
@@ -55,11 +58,25 @@ def check_against_parent(config: TrainConfig, parent: Description) -> None:
         )
 
 
+def _by_token(network: Seq2Seq) -> dict[str, Tensor]:
+    """The parameters that have a row for each token."""
+    embeddings = network.embeddings.named_parameters("embeddings")
+    return dict(embeddings) | dict(network.output.named_parameters("output", recurse=False))
+
+
+def _with_new_rows(old: Tensor, fresh: Tensor) -> Tensor:
+    """A new token starts near the mean of the old ones, so that it hardly disturbs their probabilities."""
+    noise = fresh.detach()[len(old) :] if fresh[0].numel() > 1 else torch.zeros_like(fresh[len(old) :])
+    return torch.cat([old, old.mean(0) + noise])
+
+
 def load_initial_weights(network: Seq2Seq, config: TrainConfig) -> None:
     assert config.tuning.params
     path, lenient = weights_file(config.tuning.params), config.tuning.allow_missing_params
     cure = "give the flags and vocabularies that it was trained with"
-    found, missing, unused = checkpoint.match_weights(network, checkpoint.read_weights(path), path, cure)
+    grown = _by_token(network) if config.tuning.extend_vocab else {}
+    found, missing, unused = checkpoint.match_weights(network, checkpoint.read_weights(path), path, cure, grown)
+    found |= {name: _with_new_rows(found[name], fresh) for name, fresh in grown.items() if name in found}
     needed = [name for name in missing if not name.endswith("lhuc")]
     require(lenient or not needed, f"{path} lacks {', '.join(needed[:3])}", f"{cure}, or --allow-missing-params")
     require(lenient or not unused, f"the model has no place for {', '.join(unused[:3])} of {path}", cure)

@@ -61,6 +61,8 @@ def option_identity(config: TrainConfig) -> dict[str, Any]:
         "max_seq_len": list(config.data.corpus.max_seq_len),
         "validation_split": config.data.validation_split,
         "hallucinate": config.data.hallucinate,
+        "corpus_weights": list(config.data.corpus_weights),
+        "extend_vocab": config.tuning.extend_vocab,
     }
     return effective_architecture(config.model.values()) | config.data.text.values() | vocab | rows | rule | judging
 

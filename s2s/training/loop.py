@@ -18,6 +18,7 @@ from s2s.checkpoint import params_path
 from s2s.config.commands import TrainConfig
 from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.corpus import Corpus
+from s2s.data.mixing import Mixture
 from s2s.errors import DivergenceError, Interrupted
 from s2s.model.description import Model
 from s2s.profiling import Profiler
@@ -58,10 +59,11 @@ class Trainer:
         folder: RunFolder,
         progress: Progress,
         team: Team,
+        mixture: Mixture | None = None,
     ) -> None:
         self.config, self.fp32_backend = config, backend.in_fp32()
         self.validator, self.folder, self.progress, self.team = validator, folder, progress, team
-        self.order = DataOrder(corpus, config.batch, progress.seed, progress.position)
+        self.order = DataOrder(corpus, config.batch, progress.seed, progress.position, mixture)
         self.limits = Limits(config, progress, self.order)
         self.updater = Updater(model, backend, corpus, config, self.limits.schedule, team)
         self.model = self.updater.result

@@ -7,6 +7,7 @@ import numpy as np
 from s2s.config.training import BatchConfig
 from s2s.data.corpus import Corpus
 from s2s.data.grouping import Grouper, Runs
+from s2s.data.mixing import Mixture
 
 
 @dataclass
@@ -19,20 +20,26 @@ class Position:
 
 
 class DataOrder:
-    """Hands out each sentence once an epoch, and moves `position` on."""
+    """Hands out each sentence once an epoch, or as often as the `mixture` says, and moves `position` on."""
 
-    def __init__(self, corpus: Corpus, config: BatchConfig, seed: int, position: Position) -> None:
+    def __init__(
+        self, corpus: Corpus, config: BatchConfig, seed: int, position: Position, mixture: Mixture | None = None
+    ) -> None:
         self.corpus, self.config, self.seed, self.position = corpus, config, seed, position
+        self.mixture = mixture
         self.grouper = Grouper(corpus)
         self.epoch_updates, self.examples = self._survey()
         self.batches, self.waiting = self._plan()
 
-    def _everyone(self) -> np.ndarray:
-        return np.arange(len(self.corpus), dtype=np.int32 if len(self.corpus) < 2**31 else np.int64)
+    def _pairs(self, epoch: int) -> np.ndarray:
+        rows = np.arange(len(self.corpus), dtype=np.int32 if len(self.corpus) < 2**31 else np.int64)
+        if self.mixture:
+            self.mixture.apply(rows, epoch)
+        return rows
 
     def _survey(self) -> tuple[int, list[np.ndarray]]:
-        """The updates of an epoch, and batches of all sizes. Every epoch's batches have the same shapes."""
-        usual = self.grouper.group(self._everyone(), self.config.batch_size, self.config.batch_type)
+        """The updates of an epoch, and batches of all sizes. Only a mixture makes epochs differ in these."""
+        usual = self.grouper.group(self._pairs(0), self.config.batch_size, self.config.batch_type)
         return -(-len(usual) // self.config.update_interval), self.grouper.by_size(usual)
 
     def _plan(self) -> tuple[Runs, np.ndarray]:
@@ -41,7 +48,7 @@ class DataOrder:
         if not stages or stages[-1][:2] != current:
             stages.append([*current, 0])
         rng = np.random.default_rng([self.seed, self.position.epoch])
-        left = self._everyone()
+        left = self._pairs(self.position.epoch)
         rng.shuffle(left)
         for number, (size, unit, taken) in enumerate(stages, 1):
             batches = self.grouper.group(left, size, unit)

@@ -14,8 +14,10 @@ from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml
 from s2s.config.model import LengthConfig
 from s2s.config.options import require, spell
-from s2s.data.prepare.build import TrainingData, log_corpus
-from s2s.data.prepare.folder import Prepared, load_prepared
+from s2s.data.prepare.build import TrainingData, log_corpus, warn_of_lacking
+from s2s.data.prepare.folder import Prepared
+from s2s.data.prepare.joining import load_together
+from s2s.data.sentences import share_with_several
 from s2s.logs import LogFile
 from s2s.model.description import Description, Model
 from s2s.model.initial import initialize
@@ -23,7 +25,7 @@ from s2s.selfcheck.selection import choose_backend
 from s2s.sockeye1.names import sockeye_name
 from s2s.storage import write_file, write_tensors
 from s2s.training import finetune
-from s2s.training.data_source import DataSource, training_corpus
+from s2s.training.data_source import DataSource, mixture_of, training_corpus
 from s2s.training.distributed import handshake
 from s2s.training.distributed.team import Team
 from s2s.training.finetune import freeze
@@ -75,6 +77,7 @@ def _describe(config: TrainConfig, data: TrainingData, base: Description | None)
         length_ratio_std=deviation,
         length_ratio_max=max(before.length_ratio_max, data.corpus.largest_length_ratio(with_eos)),
         longest_target=max(before.longest_target, int(data.corpus.target.marked_lengths().max())),
+        several_sentences=max(share_with_several(data.corpus, data.codec), before.several_sentences if base else 0),
     )
     return Description(config.model, lengths, data.codec)
 
@@ -138,7 +141,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
     if team.size > 1:
         own, parent = handshake.share_description(team, own), handshake.share_description(team, parent)
         progress = handshake.share_progress(team, progress)
-    prepared = load_prepared(Path(given["prepared_data"])) if "prepared_data" in given else None
+    prepared = load_together(given["prepared_data"]) if given.get("prepared_data") else None
     if parent and progress:
         given = {"max_seq_len": tuple(progress.identity["max_seq_len"]), **given}
     defaults = TrainConfig.defaults(progress.defaults if progress else None)
@@ -153,13 +156,19 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
         finetune.check_against_parent(config, parent)
         logger.info("Architecture, vocabularies and tokenizers come from the model of --params")
 
-    data = data_source.load(config, own or parent, prepared, seed)
+    extend = config.tuning.extend_vocab and not own
+    require(parent or not extend, "--extend-vocab needs the vocabularies beside --params", "name a model folder")
+    data = data_source.load(config, own or parent, prepared, seed, extend)
     description = own or _describe(config, data, parent)
     validator = Validator(config, description, team, data.held_out)
     log_corpus(data, validator.corpus)
+    if not own:
+        warn_of_lacking(data, "--extend-vocab adds them")
     model = Model(description, description.build())
     frozen = freeze(model.network, config.tuning, only_lhuc=bool(given.get("lhuc")))
     identity |= data_identity(data, validator.digest, frozen)
+    if config.data.corpus_weights:
+        identity["the size of each corpus"] = list(data.sizes)
     handshake.require_agreement(team, config, identity)
     if progress:
         require_same_run(identity, progress.identity, folder.path)
@@ -178,7 +187,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
     progress = progress or Progress(seed, identity, precision=precision)
     progress.defaults = defaults
     corpus = training_corpus(data, config, seed)
-    trainer = Trainer(config, model, backend, corpus, validator, folder, progress, team)
+    trainer = Trainer(config, model, backend, corpus, validator, folder, progress, team, mixture_of(data, config, seed))
     if not trainer.is_finished:
         _note_arithmetic(progress, precision, str(backend))
     if tensors:

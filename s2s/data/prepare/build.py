@@ -18,12 +18,13 @@ from s2s.data.copying import source_key, target_key
 from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import Pair
 from s2s.data.prepare.cleaning import CleanText
+from s2s.data.prepare.extension import extended_codec, extended_tokenizers, lacking_tokens
 from s2s.data.prepare.numbering import ChunkNumberer, TokenCounts
 from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
 from s2s.data.prepare.split import hold_out
 from s2s.data.spool import spool_file
-from s2s.data.tokenizers import SUBWORD_KINDS, Tokenizer, learn_subwords, plain_tokenizer
+from s2s.data.tokenizers import SUBWORD_KINDS, Tokenizer, learn_subwords, listing, plain_tokenizer
 from s2s.data.vocab import SPECIALS, UNK, Vocabulary
 
 logger = logging.getLogger("s2s.data")
@@ -40,6 +41,8 @@ class TrainingData:
     digests: dict[str, str]  # of the cleaned text: "source", "target", and "factors" for those or the tags
     dropped: dict[str, int]  # pairs, by reason
     held_out: Sequence[Pair] = ()  # for validation; then `digests` also has "split"
+    sizes: tuple[int, ...] = ()  # the pairs of each file or folder, if there are several
+    lacking: Sequence[str] = ()  # the tokens that a given codec has made unknown, the commonest first
 
 
 def _tokenizers(text: TextConfig, vocab: VocabConfig, cleaned: CleanText, seed: int, shared: bool) -> list[Tokenizer]:
@@ -132,11 +135,12 @@ class _GrowingSide:
 
 def _tokenize(
     cleaned: CleanText, job: ChunkNumberer, pool: ProcessPool, config: CorpusConfig, sides: Sequence[_GrowingSide]
-) -> tuple[list[TokenCounts], dict[str, int]]:
-    """Fill the sides. Returns the census of each of a chunk's columns, and what was dropped."""
+) -> tuple[list[TokenCounts], dict[str, int], list[int]]:
+    """Fill the sides. Returns the census of each of a chunk's columns, what was dropped, and each text's size."""
+    sizes = [0] * len(config.files())
     streams = [TokenCounts() for _ in range(len(sides) + config.factor_count)]
     dropped, progress_log = {"empty": cleaned.blank, "too long": 0}, ProgressLog("Tokenized", cleaned.pairs)
-    for count, part in zip(cleaned.counts, pool.map(job, cleaned), strict=True):
+    for owner, count, part in zip(cleaned.owners, cleaned.counts, pool.map(job, cleaned), strict=True):
         source, target, *others = (c.add(part.process, s) for c, s in zip(streams, part.streams, strict=True))
         sides[0].append([source, *others[: config.factor_count]], part.lengths[0])
         sides[1].append([target], part.lengths[1])
@@ -144,6 +148,7 @@ def _tokenize(
             sides[2].append(others, part.lengths[2])
         dropped["empty"] += part.empty
         dropped["too long"] += part.too_long
+        sizes[owner] += len(part.lengths[0])
         progress_log.add(count)
     require(
         sides[0].ids.count,
@@ -151,7 +156,7 @@ def _tokenize(
         f"{dropped['too long']} are longer than --max-seq-len {spell(config.max_seq_len)}",
         "raise --max-seq-len",
     )
-    return streams, dropped
+    return streams, dropped, sizes
 
 
 def _require_fit(codec: Codec, config: CorpusConfig) -> None:
@@ -188,9 +193,11 @@ def build_training_data(
     earlier: TrainingData | None = None,
     validation_split: float = 0,
     copy_keys: bool = True,
+    extend: bool = False,
 ) -> TrainingData:
     """Read the training text. Tokenizers and vocabularies are learnt from it, unless `codec` has them.
 
+    With `extend`, the text's new tokens are added to that codec.
     The arrays are mapped from nameless files in `scratch`, or else in TMPDIR. `earlier` was built with the
     same options and codec, and its arrays are returned if the text turns out to be the same too.
     """
@@ -207,21 +214,35 @@ def build_training_data(
                 digests = digests | {"split": f"{validation_split} with seed {seed}"}
             if earlier and earlier.digests == digests:
                 return replace(earlier, held_out=held_out) if held_out else earlier
-            if codec:
+            if codec and extend:
+                sample = cleaned.sample(SUBWORD_SAMPLE, SUBWORD_SAMPLE_BYTES, seed)
+                tokenizers = extended_tokenizers(codec, vocab, cleaned, sample)
+            elif codec:
                 tokenizers = [codec.source_tokenizer, codec.target_tokenizer]
             else:
                 tokenizers = _tokenizers(text, vocab, cleaned, seed, shared)
             widths = [1 + config.factor_count, 1, 1] if has_features else [1 + config.factor_count, 1]
             sides = [_GrowingSide(files, scratch, width) for width in widths]
             job = ChunkNumberer(text.tokenizer, tokenizers, config.max_seq_len, has_features)
-            streams, dropped = _tokenize(cleaned, job, pool, config, sides)
-        if codec is None:
+            streams, dropped, sizes = _tokenize(cleaned, job, pool, config, sides)
+        lacking: Sequence[str] = ()
+        if codec and extend:
+            codec = extended_codec(codec, vocab, tokenizers, [stream.counts() for stream in streams])
+        elif codec:
+            lacking = lacking_tokens(codec, [stream.counts() for stream in streams])
+        else:
             source, target, *factors = _vocabularies(vocab, tokenizers, streams[: 2 + config.factor_count], shared)
             tags = Vocabulary.build(streams[2].counts()) if has_features else None
             codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target, tags)
         codec = replace(codec, columns=config.columns or codec.columns)
         corpus = _finish_corpus(sides, streams, codec, copy_keys)
-    return TrainingData(corpus, codec, digests, dropped, held_out)
+    return TrainingData(corpus, codec, digests, dropped, held_out, tuple(sizes) if len(sizes) > 1 else (), lacking)
+
+
+def warn_of_lacking(data: TrainingData, cure: str) -> None:
+    if data.lacking:
+        named = listing(data.lacking)
+        logger.warning("The training text holds %s, which the vocabularies lack and cannot learn; %s", named, cure)
 
 
 def log_corpus(data: TrainingData, validation: Corpus | None = None) -> None:

@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from s2s.config.data import CorpusConfig
@@ -58,7 +59,7 @@ class Cache:
             return None
         theirs = prepared.data.codec
         if (prepared.max_seq_len, theirs.config, theirs.files()) == (self.max_seq_len, codec.config, codec.files()):
-            self.found = TrainingData(prepared.data.corpus, codec, prepared.data.digests, prepared.data.dropped)
+            self.found = replace(prepared.data, codec=codec)
         return self.found
 
     def _stamp(self, data: TrainingData) -> bytes:

@@ -125,11 +125,13 @@ class CleanText:
         self.pairs = self.blank = self.usable = 0
         self.counts: list[int] = []  # each chunk's pairs
         self.sizes: list[list[int]] = []  # and its columns' bytes
+        self.owners: list[int] = []  # and the number of its text
         self.hashes = {name: hashlib.sha256() for name in ("source", "target", "factors")}
         self.progress_log = ProgressLog("Read")
-        for files in texts:
+        for number, files in enumerate(texts):
             before = self.usable
             self._add(files, text, pool)
+            self.owners += [number] * (len(self.counts) - len(self.owners))
             require(self.usable > before, f"no pair of {files.name} has text on both sides", "check the files")
             if len(texts) > 1:
                 logger.info("%s: %d pairs", files.name, self.usable - before)
@@ -173,6 +175,7 @@ class CleanText:
             self.sizes[number] = list(map(len, kept))
             self.counts[number] -= int(marked.sum())
         self.sizes = list(itertools.compress(self.sizes, self.counts))
+        self.owners = list(itertools.compress(self.owners, self.counts))
         self.counts = list(filter(None, self.counts))
         self.pairs -= len(removed)
         return removed

@@ -10,7 +10,7 @@ import numpy as np
 
 from s2s.config.data import COLUMNS, TextConfig
 from s2s.config.documents import dump_yaml, read_yaml
-from s2s.config.kinds import COUNT, integer, pair
+from s2s.config.kinds import COUNT, integer, many, pair
 from s2s.config.options import require
 from s2s.data.arrays import blocks, map_npy, npy_header
 from s2s.data.codec import Codec
@@ -98,6 +98,8 @@ def save_prepared(folder: Path, prepared: Prepared) -> None:
         "dropped": data.dropped,
         "crc32": checksums,
     }
+    if data.sizes:
+        manifest["sizes"] = list(data.sizes)
     write_file(folder / MANIFEST, dump_yaml(manifest))
 
 
@@ -121,7 +123,10 @@ def load_prepared(folder: Path) -> Prepared:
             _load_side(folder, "features", manifest["crc32"], [codec.feature_vocab]) if codec.feature_vocab else None,
         )
         dropped = {reason: int(count) for reason, count in manifest["dropped"].items()}
-        data = TrainingData(corpus, codec, dict(manifest["digests"]), dropped)
+        sizes = many(integer()).convert(manifest.get("sizes", ()))
+        if sizes and sum(sizes) != len(corpus):
+            raise ValueError("its sizes do not add up")
+        data = TrainingData(corpus, codec, dict(manifest["digests"]), dropped, sizes=sizes)
         return Prepared(data, pair(COUNT).convert(manifest["max_seq_len"]))
     except (OSError, EOFError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"--prepared-data {folder} is damaged ({error})", _CURE) from None

@@ -105,6 +105,10 @@ OUTSIDE_SEARCH = (
     "fast",
     "strip_unknown_words",
     "replace_unknown",
+    "split_sentences",
+    "source_language",
+    "protect",
+    "protect_pattern",
     # The task's limit and expected length.
     "bucket_width",
     "max_output_length",

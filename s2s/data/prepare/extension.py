@@ -1,0 +1,97 @@
+"""--extend-vocab: a model's codec with the new text's tokens added. Old ids stay, and old text is cut as before."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from s2s.config.data import VocabConfig
+from s2s.data.codec import Codec
+from s2s.data.prepare.cleaning import CleanText
+from s2s.data.tokenizers import SubwordTokenizer, Tokenizer, learn_subwords
+from s2s.data.vocab import SPECIALS, Vocabulary
+
+logger = logging.getLogger("s2s.data")
+
+_WORDS_A_SUBWORD = 20  # of running text; more subwords would each be seen too rarely to be learnt
+
+
+def _characters(cleaned: CleanText, sides: Sequence[int]) -> list[str]:
+    found: set[str] = set()
+    for chunk in cleaned:
+        for side in sides:
+            found.update(chunk[side].decode())
+    return sorted(found - {" ", "\n"})
+
+
+def _extended_subwords(
+    tokenizer: SubwordTokenizer, kind: str, characters: Sequence[str], lines: Sequence[str], most: int
+) -> SubwordTokenizer:
+    """Each new character becomes a piece. Longer pieces are learnt from words that hold only new characters."""
+    known = set(tokenizer.inventory())
+    new = [character for character in characters if not known.issuperset(tokenizer.split(character))]
+    if not new:
+        return tokenizer
+    scores = {tokenizer.split(character)[-1]: -20.0 for character in new}
+    whole_word = re.compile(rf"(?<!\w)[{re.escape(''.join(new))}]{{2,}}(?!\w)")
+    words = [word for line in lines for word in whole_word.findall(line)]
+    if count := min(most, len(words) // _WORDS_A_SUBWORD):
+        text = [" ".join(words[start : start + 50]) for start in range(0, len(words), 50)]
+        scores |= learn_subwords(kind, text, len(SPECIALS) + 1 + len(new) + count).scores()
+    return tokenizer.with_pieces({piece: score for piece, score in scores.items() if piece not in known})
+
+
+def extended_tokenizers(
+    codec: Codec, config: VocabConfig, cleaned: CleanText, sample: Sequence[Sequence[str]]
+) -> list[Tokenizer]:
+    """`sample` has some lines of each side."""
+    tokenizers = [codec.source_tokenizer, codec.target_tokenizer]
+    for sides in [(0, 1)] if tokenizers[0].model == tokenizers[1].model else [(0,), (1,)]:
+        first, old = sides[0], tokenizers[sides[0]]
+        if isinstance(old, SubwordTokenizer):
+            lines = [line for side in sides for line in sample[side]]
+            kind, most = codec.config.tokenizer[first], config.subword_vocab_size[first]
+            new = _extended_subwords(old, kind, _characters(cleaned, sides), lines, most)
+            tokenizers = [new if side in sides else tokenizer for side, tokenizer in enumerate(tokenizers)]
+    return tokenizers
+
+
+def _extended(vocab: Vocabulary, counts: Counter[str], config: VocabConfig, side: int, name: str) -> Vocabulary:
+    lacking = {token: counts[token] for token in vocab.lacking(counts)}
+    added = Vocabulary.build(lacking, config.num_words[side], config.word_min_count[side]).entries[len(SPECIALS) :]
+    logger.info("--extend-vocab adds %d %s tokens%s%s", len(added), name, ": " * bool(added), " ".join(added[:10]))
+    return Vocabulary([*vocab.entries, *added])
+
+
+def extended_codec(
+    codec: Codec, config: VocabConfig, tokenizers: Sequence[Tokenizer], counts: list[Counter[str]]
+) -> Codec:
+    """`counts` are of the source, the target, and then each factor or the tags."""
+    for side, old in enumerate((codec.source_tokenizer, codec.target_tokenizer)):
+        counts[side].update(dict.fromkeys(tokenizers[side].inventory()[len(old.inventory()) :], 0))
+    source, *factors = codec.source_vocabs
+    if source == codec.target_vocab:
+        counts[0].update(counts[1])
+        source = target = _extended(source, counts[0], config, 0, "shared")
+    else:
+        source = _extended(source, counts[0], config, 0, "source")
+        target = _extended(codec.target_vocab, counts[1], config, 1, "target")
+    factors = [_extended(vocab, counts[2 + k], config, 0, "factor") for k, vocab in enumerate(factors)]
+    return replace(
+        codec,
+        source_tokenizer=tokenizers[0],
+        target_tokenizer=tokenizers[1],
+        source_vocabs=(source, *factors),
+        target_vocab=target,
+        feature_vocab=codec.feature_vocab and _extended(codec.feature_vocab, counts[2], VocabConfig(), 0, "tag"),
+    )
+
+
+def lacking_tokens(codec: Codec, counts: Sequence[Counter[str]]) -> list[str]:
+    """Those that the codec makes unknown, the commonest first."""
+    vocabs = [codec.source_vocabs[0], codec.target_vocab, *codec.source_vocabs[1:], codec.feature_vocab]
+    lacking = Counter[str]()
+    for vocab, stream in zip(filter(None, vocabs), counts, strict=True):
+        lacking.update({token: stream[token] for token in vocab.lacking(stream) if stream[token]})
+    return [token for token, _ in lacking.most_common()]
