@@ -17,6 +17,7 @@ COMMANDS = (
     "export",
     "serve",
 )
+TOOLS = ("vocab", "rerank", "embeddings", "extract_parameters")
 
 setup(
     name="s2s",
@@ -51,6 +52,7 @@ setup(
             "pytest-timeout",
             "pytest-xdist",
             "ruff",
+            "scikit-learn",
             "selenium",
             "setuptools>=71",
             "triton>=3.6; sys_platform == 'linux' and platform_machine in 'x86_64 aarch64' and python_version < '3.15'",
@@ -61,7 +63,8 @@ setup(
     entry_points={
         "console_scripts": [
             "s2s = s2s.__main__:main",
-            *(f"s2s-{command.replace('_', '-')} = s2s.{command}:main" for command in COMMANDS),
+            *(f"s2s-{command.replace('_', '-')} = s2s.{command}:main" for command in (*COMMANDS, *TOOLS)),
+            "s2s-init-embed = s2s.init_embedding:main",
         ]
     },
 )

@@ -20,12 +20,13 @@ COMMANDS = (
     "export",
     "serve",
 )
+TOOLS = ("vocab", "lexical_constraints", "rerank", "embeddings", "extract_parameters", "init_embedding")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     word, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     name = word.replace("-", "_")
-    if name in COMMANDS:
+    if name in (*COMMANDS, *TOOLS):
         return importlib.import_module(f"s2s.{name}").main(rest)
     if word == "--version":
         print(f"s2s {__version__}")
@@ -33,9 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("usage: s2s COMMAND [options]\n")
         for command in COMMANDS:
             print(f"  {command:13} {importlib.import_module(f's2s.{command}').__doc__}")
+        print(f"\nSockeye's smaller commands: {', '.join(TOOLS)}.")
         print("\n`s2s COMMAND --help` lists a command's options.")
     else:
-        print(f"s2s: error: unknown command {word}; {suggestion(name, COMMANDS)}", file=sys.stderr)
+        print(f"s2s: error: unknown command {word}; {suggestion(name, (*COMMANDS, *TOOLS))}", file=sys.stderr)
         return InputError.exit_status
     return 0
 

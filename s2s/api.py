@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from numpy.typing import ArrayLike
 
 from s2s.backends.device import choose_device
 from s2s.backends.host import survive_forks
@@ -15,8 +16,8 @@ from s2s.config.common import DeviceConfig
 from s2s.config.kinds import integer, many, shown
 from s2s.config.options import Options, refusal, require, suggestion
 from s2s.config.search import ScoringConfig, SearchConfig
-from s2s.errors import user_errors
-from s2s.inference.inputs import features_by_line, fields_of, from_fields, require_one_line, strings
+from s2s.errors import InputError, user_errors
+from s2s.inference.inputs import features_by_line, fields_of, from_array, from_fields, require_one_line, strings
 from s2s.inference.loading import load_ensemble, make_ensemble
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score, Translation
@@ -26,7 +27,7 @@ from s2s.logs import log_file
 from s2s.model.description import Model
 
 Folder = str | os.PathLike[str]
-Line = str | Mapping[str, Any]
+Line = str | Mapping[str, Any] | ArrayLike | os.PathLike[str]
 Features = str | Sequence[str | Sequence[str]] | None
 Group = TypeVar("Group", bound=Options)
 
@@ -45,6 +46,8 @@ def _options(group: type[Group], given: Mapping[str, Any]) -> Group:
 
 def _as_list(lines: Iterable[Any], name: str) -> list[Any]:
     require(not isinstance(lines, str | bytes | Mapping), f"{name} must be a list of lines", "wrap a single one in []")
+    if getattr(getattr(lines, "dtype", None), "kind", "f") in "fiub" and hasattr(lines, "ndim"):
+        raise InputError(f"{name} is one array, not a list of them", "wrap it in [], or give list(it) for its rows")
     return list(lines)
 
 
@@ -102,6 +105,10 @@ class Translator:
         codec, requests = self._ensemble.codec, []
         for number, (line, tags) in enumerate(zip(lines, features_by_line(features, len(lines)), strict=True), 1):
             place = f"line {number}"
+            if codec.vector_size:
+                require(tags is None, "features: the model was trained without any", "leave them out")
+                requests.append(from_array(line, codec, place))
+                continue
             if isinstance(line, str):
                 line = fields_of(line, tags, codec, place)
             elif isinstance(line, Mapping):
@@ -115,6 +122,8 @@ class Translator:
         self, lines: Iterable[Line], *, features: Features = None, attention: bool = False, **options: Any
     ) -> list[Translation]:
         """One result for each line. A line is text, or a mapping like those of `--json-input`.
+
+        For a model that reads arrays, a line or a mapping's `text` is an array, or the path of one.
 
         `features` has each line's tags, as in `["V;PST", "N;PL"]`, or is one string for all lines.
         `options` are s2s.translate's for search, such as `beam_size=10` or `sample=True, seed=1`.

@@ -40,7 +40,7 @@ class FertilityCoverage(Coverage):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.most = config.rnn_attention_coverage_max_fertility
-        self.fertility = Linear(config.rnn_num_hidden, 1, bias=False)
+        self.fertility = Linear(config.source_size, 1, bias=False)
 
     def bind(self, backend: Backend, states: Tensor) -> Update:
         fertility = self.most * self.fertility(states).sigmoid()[:, None]
@@ -51,7 +51,7 @@ class GruCoverage(Coverage):
     def __init__(self, config: ModelConfig, query_size: int) -> None:
         super().__init__()
         self.size = config.rnn_attention_coverage_num_hidden
-        self.parts = [config.rnn_num_hidden, query_size, 1]
+        self.parts = [config.source_size, query_size, 1]
         self.cell = Cell("lnggru" if config.layer_normalization else "gru", sum(self.parts), self.size)
 
     def bind(self, backend: Backend, states: Tensor) -> Update:
@@ -72,7 +72,7 @@ class ActivationCoverage(Coverage):
         super().__init__()
         self.size = size = config.rnn_attention_coverage_num_hidden
         self.activation = _ACTIVATIONS[config.rnn_attention_coverage_type]
-        self.source = Linear(config.rnn_num_hidden, size, bias=False)
+        self.source = Linear(config.source_size, size, bias=False)
         self.query = Linear(query_size, size, bias=False)
         self.attention = Linear(1, size, bias=False)
         self.previous = Linear(size, size, bias=False)
@@ -161,7 +161,7 @@ class MlpAttention(Attention):
     def __init__(self, config: ModelConfig, query_size: int) -> None:
         super().__init__()
         size = config.attention_size
-        self.key = Linear(config.rnn_num_hidden, size, bias=False)
+        self.key = Linear(config.source_size, size, bias=False)
         self.query = Linear(query_size, size, bias=False)
         self.score = Linear(size, 1, bias=False)
         self.norm = LayerNorm(size) if config.layer_normalization else None
@@ -199,9 +199,9 @@ class DotAttention(Attention):
 
     def __init__(self, config: ModelConfig, query_size: int) -> None:
         super().__init__()
-        hidden, bilinear = config.rnn_num_hidden, config.rnn_attention_type == "bilinear"
+        hidden, bilinear = config.layer_size, config.rnn_attention_type == "bilinear"
         size = hidden if bilinear else config.attention_size
-        self.key = Linear(hidden, size, bias=False) if bilinear or size != hidden else None
+        self.key = Linear(config.source_size, size, bias=False) if bilinear or size != config.source_size else None
         self.query = Linear(query_size, size, bias=False) if size != hidden or size != query_size else None
         self.scale = size**-0.5 if config.rnn_scale_dot_attention and not bilinear else 1.0
 
@@ -220,8 +220,8 @@ class MultiHeadAttention(Attention):
     def __init__(self, config: ModelConfig, query_size: int) -> None:
         super().__init__()
         self.heads = config.rnn_attention_mhdot_heads or 1
-        self.key = Linear(config.rnn_num_hidden, 2 * config.rnn_num_hidden)  # keys, then values
-        self.query = Linear(query_size, config.rnn_num_hidden)
+        self.key = Linear(config.source_size, 2 * config.source_size)  # keys, then values
+        self.query = Linear(query_size, config.source_size)
 
     def keys(self, backend: Backend, memory: Memory) -> Tensor:
         return self.key.through(backend, memory.states)

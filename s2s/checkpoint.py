@@ -17,6 +17,7 @@ from s2s.config.model import LengthConfig, ModelConfig
 from s2s.config.options import Options, require
 from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.codec import Codec
+from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 from s2s.model.description import Description, Model
 from s2s.model.seq2seq import Seq2Seq
@@ -62,6 +63,7 @@ def write_description(folder: Path, description: Description) -> None:
         "architecture": description.model.values(),
         "source_factors": description.codec.factor_count,
         "columns": list(description.codec.columns),
+        "vector_size": description.codec.vector_size,
         "text": description.codec.config.values(),
         "lengths": description.lengths.values(),
     }
@@ -98,10 +100,11 @@ def read_description(folder: Path) -> Description:
         lengths = _section(path, LengthConfig, config["lengths"], version1.LENGTHS)
         factors = integer().convert(config["source_factors"])
         columns = COLUMNS.convert(config.get("columns", ()))
+        vector_size = integer().convert(config.get("vector_size", 0))
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None
-    return Description(model, lengths, Codec.load(folder, text, factors, columns))
+    return Description(model, lengths, Codec.load(folder, text, factors, columns, vector_size))
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -123,6 +126,8 @@ def match_weights(
     The `grown` parameters may have more rows than the file's.
     """
     foreign, left = are_sockeye_names(weights), dict(weights)
+    if foreign:  # a length task's head affects no search that s2s offers
+        left = {name: weight for name, weight in left.items() if not name.startswith("length_ratio_layer_")}
     found, missing = {}, []
     for name, parameter in network.named_parameters():
         stored = (foreign and sockeye_name(name, network.config)) or name
@@ -139,6 +144,20 @@ def match_weights(
     return found, missing, list(left)
 
 
+def in_vocabulary_order(
+    weights: Mapping[str, Tensor], sources: Sequence[Vocabulary | None], target: Vocabulary | None
+) -> dict[str, Tensor]:
+    """Rows that belong to tokens, put in our order where a vocabulary's file has another."""
+    vocabs = {f"embeddings.factors.{k}": vocab for k, vocab in enumerate(sources[1:])}
+    vocabs["embeddings.source"] = sources[0]
+    vocabs |= dict.fromkeys(("embeddings.target", "output.weight", "output.bias", "output.scale"), target)
+    ordered = dict(weights)
+    for name, vocab in vocabs.items():
+        if name in weights and vocab and vocab.stored_ids:
+            ordered[name] = weights[name][vocab.stored_ids]
+    return ordered
+
+
 def load_model(folder: Path, checkpoint: int | None = None, device: torch.device | None = None) -> Model:
     """Open a folder of s2s or of Sockeye, for inference. Nothing in it is changed."""
     description, path = read_description(folder), params_path(folder, checkpoint)
@@ -152,6 +171,7 @@ def load_model(folder: Path, checkpoint: int | None = None, device: torch.device
     found, missing, unused = match_weights(network, read_weights(path), path, cure)
     require(not missing, f"{path} lacks {', '.join(missing[:3])}", cure)
     require(not unused, f"{path} holds {', '.join(unused[:3])}, which its config does not call for", cure)
+    found = in_vocabulary_order(found, description.codec.source_vocabs, description.codec.target_vocab)
     # Copies, since the file is mapped and could be rewritten in place.
     network.load_state_dict({n: w.to(device, torch.float32, copy=True) for n, w in found.items()}, assign=True)
     return Model(description, network.requires_grad_(False))

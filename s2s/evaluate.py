@@ -1,4 +1,4 @@
-"""Score outputs against references: BLEU, chrF, TER, error rates and exact-match accuracy."""
+"""Score outputs against references: BLEU, chrF, TER, ROUGE, error rates and exact-match accuracy."""
 
 import logging
 import statistics
@@ -20,12 +20,12 @@ logger = logging.getLogger("s2s.evaluate")
 
 
 def _sockeye_line(metrics: Sequence["Metric"], references: "References", systems: Sequence[list[str]]) -> str:
-    """Each metric from 0 to 1: its mean over the systems, and their deviation."""
+    """Each metric from 0 to 1: its mean over the systems, and their sample deviation."""
     cells = []
     for metric in metrics:
         scores = [metric(system, references) / 100 for system in systems]
-        deviation = f"{statistics.pstdev(scores):.3f}" if len(scores) > 1 else "-"
-        cells.append(f"{statistics.fmean(scores):.3f}\t({deviation})")
+        deviation = f"{statistics.stdev(scores):.3f}" if len(scores) > 1 else "(-)"
+        cells.append(f"{statistics.fmean(scores):.3f}\t{deviation}")
     return "\t".join(cells)
 
 
@@ -67,12 +67,14 @@ def _report(config: EvaluateConfig, texts: Scored) -> Iterator[str]:
     # Rows are one item only if the systems have given them one output, as they do unless they sample.
     items = [row if row[0] else None for row in zip(texts.sources, *texts.systems, strict=True)]
     references = merge_references([source or None for source in texts.sources], texts.references).references
-    if config.sentence:
+    if config.sentence and config.is_standard:
         for right, *outputs in zip(references, *texts.systems, strict=True):
-            if config.is_standard:
-                yield "\t".join(f"{metric([output], [right]):.2f}" for output in outputs for metric in metrics)
-            else:
-                yield _sockeye_line(metrics, [right], [[output] for output in outputs])
+            yield "\t".join(f"{metric([output], [right]):.2f}" for output in outputs for metric in metrics)
+        return
+    if config.sentence:
+        for system in texts.systems:
+            for right, output in zip(references, system, strict=True):
+                yield _sockeye_line(metrics, [right], [[output]])
         return
     counted = merge_references(items, texts.references).counted
     if len(counted) < len(references):

@@ -33,6 +33,7 @@ def _create(config: LexiconConfig, description: "Description", path: Path, input
     if path.name != LEXICON:
         inputs.protect_output(path)
     codec = description.codec
+    require(not codec.vector_size, f"{config.model} reads arrays, so it has no source words", "do without a lexicon")
     if config.input:
         table = build.read_aligner_table(config.input, config.corpus.read.encoding, codec)
     else:

@@ -33,6 +33,7 @@ def _given_codec(config: PrepareConfig, given: dict[str, Any]) -> "Codec | None"
         from s2s.checkpoint import read_description
 
         codec = read_description(folder).codec
+    require(not codec.vector_size, f"{folder} reads arrays, which need no preparing", "train from their list")
     settled = VocabConfig.default_values() | codec.config.values()
     for name, value in (config.vocab.values() | config.text.values()).items():
         require(name not in given or value == settled[name], f"--vocab-from settles {flag(name)}", "drop that flag")
@@ -56,6 +57,11 @@ def _prepare(given: dict[str, Any]) -> None:
         options = config.corpus, text, config.vocab, config.seed, config.vocab.shared_vocab, codec
         data = build_training_data(*options, processes=config.workers or usable_cores(), scratch=scratch)
         log_corpus(data)
+        if any(vocab.stored_ids for vocab in (*data.codec.source_vocabs, data.codec.target_vocab)):
+            logger.warning(
+                "The special symbols were moved to the ids 0 to 3. To train from a parameter file outside a model "
+                "folder, give s2s.train the original --source-vocab and --target-vocab too"
+            )
         warn_of_lacking(data, "to add them to a model, train from the text with --extend-vocab")
         save_prepared(folder, Prepared(data, config.corpus.max_seq_len))
         log.open(folder / "log")

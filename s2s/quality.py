@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
+from rapidfuzz.distance import LCSseq, Levenshtein
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.tokenizers.tokenizer_zh import TokenizerZh
 
@@ -39,11 +39,28 @@ def merge_references(sources: Sequence[Hashable], references: References) -> Mer
     return Merged(merged, [row for row in range(len(merged)) if row not in absorbed])
 
 
-def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
-    """Levenshtein's, over words. They are numbered first, since rapidfuzz would compare only their hashes."""
+def _numbered(*lines: Sequence[str]) -> list[list[int]]:
+    """Of words, rapidfuzz would compare only the hashes."""
     numbers: dict[str, int] = {}
-    numbered = ([numbers.setdefault(word, len(numbers)) for word in words] for words in (first, second))
-    return Levenshtein.distance(*numbered)
+    return [[numbers.setdefault(word, len(numbers)) for word in words] for words in lines]
+
+
+def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
+    """Levenshtein's, over words."""
+    return Levenshtein.distance(*_numbered(first, second))
+
+
+def rouge(name: str, output: Sequence[str], reference: Sequence[str]) -> float:
+    """One line's F score from 0 to 1, as Sockeye has it: over sets of n-grams, or the longest common subsequence."""
+    if name == "rougel":
+        common = LCSseq.similarity(*_numbered(output, reference))
+        if not common:
+            return 0.0
+        precision, recall = common / len(output), common / len(reference)
+        weight = (precision / recall) ** 2
+        return (1 + weight) * recall * precision / (recall + weight * precision)
+    ours, theirs = (set(words if name == "rouge1" else itertools.pairwise(words)) for words in (output, reference))
+    return 2 * len(ours & theirs) / max(1, len(ours) + len(theirs))
 
 
 def error_rate(counts: np.ndarray) -> float:
@@ -57,7 +74,7 @@ def _streams(references: References) -> list[Sequence[str]]:
 
 
 class Metric:
-    """One of bleu, chrf, ter, wer, cer, ser and accuracy.
+    """One of bleu, chrf, ter, rouge1, rouge2, rougel, wer, cer, ser and accuracy.
 
     With `floor`, BLEU is Sockeye's: untokenised, with that smoothing.
     `tokenize` is BLEU's. If it is zh, each Chinese character is a word for TER and WER too.
@@ -68,7 +85,7 @@ class Metric:
     ) -> None:
         self.name = name
         self.lowercase = lowercase
-        self.label = {"chrf": "chrF2", "accuracy": "Accuracy"}.get(name, name.upper())
+        self.label = {"chrf": "chrF2", "accuracy": "Accuracy"}.get(name, name.upper().replace("ROUGE", "ROUGE-"))
         self.chinese = TokenizerZh() if tokenize == "zh" and name == "wer" else None
         self.sacre: Any = None
         if name == "bleu" and floor is not None:
@@ -90,12 +107,14 @@ class Metric:
 
     def counts(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
         """Errors and chances (lines, 2), against each line's nearest reference: of words, characters or lines."""
-        counts = []
+        counts: list[tuple[float, int]] = []
         for hypothesis, texts in zip(hypotheses, references, strict=True):
             output = self.words(hypothesis)
             right = list(map(self.words, texts))
             if self.name == "wer":
                 counts.append(min((edit_distance(output, words), len(words)) for words in right))
+            elif self.name.startswith("rouge"):  # what a line falls short by is its error
+                counts.append((1 - max(rouge(self.name, output, words) for words in right), 1))
             elif self.name == "cer":
                 spelt = map(" ".join, right)
                 counts.append(min((Levenshtein.distance(" ".join(output), text), len(text)) for text in spelt))
@@ -107,7 +126,7 @@ class Metric:
         assert len(hypotheses) == len(references), "sacreBLEU would silently score the shorter"
         if self.sacre is None:
             rate = error_rate(self.counts(hypotheses, references))
-            return 100 - rate if self.name == "accuracy" else rate
+            return rate if self.name in ("wer", "cer", "ser") else 100 - rate
         score = self.sacre.corpus_score(hypotheses, _streams(references)).score
         return score if self.name == "ter" else min(score, 100.0)
 
@@ -115,7 +134,7 @@ class Metric:
         """Known only after a first score."""
         if self.sacre is not None:
             return str(self.sacre.get_signature())
-        unit = {"wer": "word", "cer": "character"}.get(self.name, "line")
+        unit = {"cer": "character", "ser": "line", "accuracy": "line"}.get(self.name, "word")
         case = "lc" if self.lowercase else "mixed"
         return f"unit:{unit}|case:{case}" + ("|tok:zh" if self.chinese else "")
 

@@ -14,15 +14,17 @@ from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parame
 class Cell(nn.Module):
     """One layer's weights in one direction. Blocks are ordered i, f, g, o or r, z, n, as in torch."""
 
-    def __init__(self, kind: str, inputs: int, size: int, lhuc: bool = False) -> None:
+    def __init__(self, kind: str, inputs: int, size: int, lhuc: bool = False, projection: int = 0) -> None:
         super().__init__()
         self.kind = CELLS[kind]
         self.size = size
+        self.output_size = projection or size
         self.input = Linear(inputs, self.kind.gates * size)
-        self.recurrent = Linear(size, self.kind.gates * size)
+        self.recurrent = Linear(self.output_size, self.kind.gates * size)
+        self.projection = Linear(size, projection, bias=False) if projection else None
         names = [name for group in self.kind.norm_groups for name in group]
         self.norms = nn.ModuleDict({name: LayerNorm(self.kind.norm_size(name, size)) for name in names})
-        self.lhuc = parameter(size) if lhuc else None
+        self.lhuc = parameter(self.output_size) if lhuc else None
 
     def _norm(self, group: Sequence[str]) -> Norm:
         gains, offsets = zip(*(self.norms[name].parameters() for name in group), strict=True)
@@ -31,15 +33,14 @@ class Cell(nn.Module):
     def weights(self) -> CellWeights:
         assert self.input.bias is not None and self.recurrent.bias is not None
         norms = tuple(self._norm(group) for group in self.kind.norm_groups)
-        return CellWeights(
-            self.kind, self.input.weight, self.input.bias, self.recurrent.weight, self.recurrent.bias, norms
-        )
+        products = self.input.weight, self.input.bias, self.recurrent.weight, self.recurrent.bias
+        return CellWeights(self.kind, *products, norms, self.projection.weight if self.projection else None)
 
     def forward(self, backend: Backend, inputs: Tensor, rates: Rates) -> Tensor:
         """Left to right over inputs (S, B, in). Padding comes last, so it never reaches a real position."""
         steps, rows, width = inputs.shape
         inputs = scaled(inputs, dropout_mask(inputs, rates.inputs, rows, width))
-        state_mask = dropout_mask(inputs, rates.states, rows, self.size)
+        state_mask = dropout_mask(inputs, rates.states, rows, self.output_size)
         candidate_masks = dropout_mask(inputs, rates.recurrent, steps, rows, self.size)
         return scaled(backend.layer(self.weights(), inputs, state_mask, candidate_masks), amplitude(self.lhuc))
 
@@ -54,8 +55,8 @@ class CellStep:
         self.backend = backend
         self.weights = weights = cell.weights()
         self.amplitude = amplitude(cell.lhuc)
-        self.recurrent, self.cell = cell.recurrent.in_loop(backend), backend.loop_cell(weights)
-        self.state_mask = dropout_mask(weights.input_weight, rates.states, rows, cell.size)
+        self.recurrent, self.cell = cell.recurrent.in_loop(backend), backend.loop_projected_cell(weights)
+        self.state_mask = dropout_mask(weights.input_weight, rates.states, rows, cell.output_size)
         rest = weights.input_weight.shape[1] - known
         self.input_mask = dropout_mask(weights.input_weight, rates.inputs, rows, rest)
         self.known_mask = dropout_mask(weights.input_weight, rates.inputs, rows, known) if known else None

@@ -68,6 +68,7 @@ def _lines(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
 
 def _chunks(config: ScoreConfig, scoring: "ScoringPipeline") -> Iterator[list["Item"]]:
     """All pairs before a fault are delivered first."""
+    from s2s.inference.inputs import with_vectors
     from s2s.inference.results import Request
 
     name = config.pairs or f"{config.source} and {config.target}"
@@ -75,6 +76,7 @@ def _chunks(config: ScoreConfig, scoring: "ScoringPipeline") -> Iterator[list["I
     try:
         for pair in _rows(config, scoring.codec) if config.pairs else _lines(config, scoring.codec):
             request = Request(pair.source, pair.factors, features=pair.features)
+            request = with_vectors(request, scoring.codec, config.source_root, f"{name}, line {pair.line}")
             chunk.append(scoring.prepare(request, pair.target, pair.line, name))
             if len(chunk) == _CHUNK:
                 yield chunk
@@ -92,7 +94,7 @@ def _score(given: dict[str, Any]) -> None:
 
     from s2s.backends.device import claim_process
     from s2s.inference.formats import format_score
-    from s2s.inference.inputs import require_factors
+    from s2s.inference.inputs import check_array_flags, require_factors
     from s2s.inference.loading import load_ensemble
     from s2s.inference.notes import NoteLog
     from s2s.inference.scoring import ScoringPipeline
@@ -102,6 +104,7 @@ def _score(given: dict[str, Any]) -> None:
     count = 0
     with log_file(bool(config.output) and not config.log.no_logfile) as log:
         ensemble = load_ensemble([config.model], (), config.device)
+        check_array_flags(ensemble.codec, config.source_root, config.output)
         notes = NoteLog()
         scoring = ScoringPipeline(ensemble, config.scoring, notes, config.attention, config.read.allow_tabs)
         require_factors(

@@ -48,7 +48,13 @@ def _serve(given: dict[str, Any]) -> None:
     from s2s.serving.app import create_app
 
     claim_process(config.device)
-    app = create_app(load_ensemble(config.ensemble.models, config.ensemble.checkpoints, config.device), config)
+    ensemble = load_ensemble(config.ensemble.models, config.ensemble.checkpoints, config.device)
+    require(
+        not ensemble.codec.vector_size,
+        f"{config.ensemble.models[0]} reads arrays of feature vectors (--source-root), and the server takes only text",
+        "use s2s.translate or the Python API",
+    )
+    app = create_app(ensemble, config)
     with _listen(config) as listener:
         host, port = listener.getsockname()[:2]
         logger.info("Listening on http://%s:%d/", f"[{host}]" if ":" in host else host, port)

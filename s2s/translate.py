@@ -99,6 +99,7 @@ def _translate(given: dict[str, Any]) -> None:
 
     from s2s.backends.device import claim_process
     from s2s.inference import formats, plots
+    from s2s.inference.inputs import check_array_flags
     from s2s.inference.loading import load_ensemble
     from s2s.inference.translation import TranslationPipeline
 
@@ -112,6 +113,7 @@ def _translate(given: dict[str, Any]) -> None:
         ensemble = load_ensemble(
             config.ensemble.models, config.ensemble.checkpoints, device, config.diagnosis.check_backend
         )
+        check_array_flags(ensemble.codec, config.source_root, config.output)
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention or config.search.nbest_size > 1
         pipeline = TranslationPipeline(ensemble, config.search, attention)
         if config.search.fast:

@@ -220,12 +220,13 @@ def snapshot(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", **options):
+def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", vector_size=0, **options):
     """Random everywhere: norms and biases too, so that no term hides behind a 0 or a 1."""
     config = ModelConfig.build({"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6} | options)
     vocab = Vocabulary([*SPECIALS, *tokens])
     features = (Vocabulary([*SPECIALS, *tags]), ("source", "target", "features")) if tags else ()
     codec = Codec(TextConfig(), Tokenizer(), Tokenizer(), (vocab,) * (1 + factors), vocab, *features)
+    codec = replace(codec, vector_size=vector_size)
     description = Description(config, LengthConfig(max_input_tokens=20, source_positions=21), codec)
     network = description.build()
     torch.manual_seed(seed)

@@ -10,11 +10,13 @@ from collections import Counter
 
 import pytest
 
-from s2s.__main__ import COMMANDS
+from s2s.__main__ import COMMANDS, TOOLS
 from tests.helpers import ROOT
 
 ROWS = [  # a module imports only from later rows, or from its own package
-    ["__init__", "__main__", "api", *COMMANDS],
+    ["image_captioning"],
+    ["__init__", "__main__", "api", *COMMANDS, *TOOLS],
+    ["tools"],
     ["cli", "serving"],
     ["training", "exporting"],
     ["inference", "quality"],

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from tests.helpers import (
@@ -52,12 +53,15 @@ def test_multi30k(tmp_path, flags, name, language, tokenizer):
     assert rejected.status and "checksum" in rejected.err and not (tmp_path / "other").exists()
 
 
-def test_g2p_by_download(tmp_path, out):
+def test_g2p(tmp_path, out):
     for part in ("train", "dev", "test"):
         (tmp_path / part).mkdir()
-        write_lines(tmp_path / part / f"kor_{part}.tsv", ["한국\th a n ɡ u k̚", "말\tm a ɭ"] * 5)
+        for folder in (tmp_path, tmp_path / part):
+            write_lines(folder / f"kor_{part}.tsv", ["한국\th a n ɡ u k̚", "말\tm a ɭ"] * 5)
+    recipe = ROOT / "recipes/g2p/run.sh"
+    assert "checksum" in script(recipe, "kor", out, G2P_URL=tmp_path.as_uri()).err
     flags = "--max-updates 40 --learning-rate-warmup 0 --learning-rate-decay-length 60 --rnn-num-hidden 32"
-    result = script(ROOT / "recipes/g2p/run.sh", "kor", out, flags, G2P_URL=tmp_path.as_uri())
+    result = script(recipe, "kor", out, flags, "--ensemble 2", G2P=tmp_path)
     assert result.lines == ["Word error rate (whole words wrong): 0.00", "Phone error rate: 0.00"]
 
 
@@ -77,6 +81,19 @@ def test_inflection(tmp_path, out):
     )
     assert "no file english-train-big" in script(recipe, "english big", out).err
     assert "--ensemble takes" in script(recipe, "english low", out, "--ensemble").err
+
+
+def test_digits_tests_on_unseen_images(out):
+    pytest.importorskip("sklearn", reason="needs scikit-learn")
+    right, errors = script(ROOT / "recipes/digits/run.sh", out, "--max-updates 2", STRIPS=40).lines
+    assert right == "Strips wholly right: 0.00" and errors.startswith("Digit error rate: ")
+    seen = {}
+    for name in ("train", "dev", "test"):
+        strips = [np.load(path) for path in (out / "data" / name).iterdir()]
+        seen[name] = {image.tobytes() for strip in strips for image in strip.reshape(-1, 8, 8)}
+    assert {strip.shape for strip in strips} == {(40, 8)} and len(set.union(*seen.values())) == sum(
+        map(len, seen.values())
+    )
 
 
 def test_a_download_is_checked_by_its_unpacked_text(tmp_path):

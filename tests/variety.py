@@ -36,6 +36,16 @@ ARCHITECTURES = {
     "lhuc": DEEP | {"lhuc": "all", "rnn_first_residual_layer": 3, "rnn_encoder_reverse_input": True},
     "factors": {"factors": 2, "source_factors_num_embed": [2, 3]},
     "summed": {"factors": 1, "source_factors_combine": "sum", "weight_tying": True, "weight_tying_type": "src_trg"},
+    **{
+        f"lstmp-{cell}": DEEP | {"rnn_cell_type": cell, "rnn_projection_size": 4, "lhuc": "all"}
+        for cell in ("lstm", "lnlstm", "lnglstm")
+    },
+    "lstmp-dot": {
+        "rnn_projection_size": 6,
+        "rnn_attention_type": "dot",
+        "rnn_context_gating": True,
+        "weight_tying": True,
+    },
     "copy": {"copy": True},
     "copy_reversed": {"copy": True, "rnn_encoder_reverse_input": True, "factors": 1, "source_factors_num_embed": [2]},
     "copy_heads": {"copy": True, "rnn_attention_type": "mhdot", "rnn_attention_mhdot_heads": 2},
@@ -61,5 +71,10 @@ WHOLE_DECODERS = {
     "residual": {"num_layers": 3, "rnn_residual_connections": True, "rnn_decoder_state_init": "avg"},
     "projected": {"weight_tying": True, "weight_tying_type": "trg_softmax", "output_projection": True},
     "copy-all": _ALL | {"copy": True, "tags": "XYZ", "features_num_embed": 3, "rnn_cell_type": "lnlstm"},
+    **{
+        f"lstmp-{cell}": _ALL | {"rnn_cell_type": cell, "rnn_projection_size": 6}
+        for cell in ("lstm", "lnlstm", "lnglstm")
+    },
+    "lstmp-copy": {"rnn_projection_size": 4, "copy": True, "rnn_decoder_state_init": "zero"},
     "copy-projected": {"copy": True, "weight_tying": True, "output_projection": True},
 }

@@ -28,6 +28,12 @@ class CellWeights(NamedTuple):
     recurrent_weight: Tensor
     recurrent_bias: Tensor
     norms: tuple[Norm, ...]
+    projection: Tensor | None = None  # (P, H): an LSTM's h is then this times what the cell gives
+
+    @property
+    def state_sizes(self) -> tuple[int, ...]:
+        rows, output = self.recurrent_weight.shape
+        return (output, rows // self.kind.gates)[: self.kind.states]
 
 
 class Loss(NamedTuple):

@@ -137,6 +137,19 @@ class Backend:
     def loop_cell(self, cell: CellWeights) -> CellMap:
         return partial(self.cell, cell)
 
+    def loop_projected_cell(self, cell: CellWeights) -> CellMap:
+        """`loop_cell`, and then the cell's projection if it has one (Sak et al., 2014)."""
+        step = self.loop_cell(cell)
+        if cell.projection is None:
+            return step
+        project = self.loop_linear(cell.projection)
+
+        def projected(a: Tensor, b: Tensor, state: State, mask: Tensor | None) -> State:
+            h, c = step(a, b, state, mask)
+            return project(h), c
+
+        return projected
+
     def cell(self, cell: CellWeights, a: Tensor, b: Tensor, state: State, mask: Tensor | None = None) -> State:
         """A cell's pointwise part. `a` and `b` are its mapped input and state; `mask` drops LSTM candidates."""
         if cell.kind.family == "lstm":
@@ -149,9 +162,9 @@ class Backend:
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
         """A layer over inputs (S, B, in), from zero states. Dropout masks are (B, H) and (S, B, H)."""
-        recurrent, step = self.loop_linear(cell.recurrent_weight, cell.recurrent_bias), self.loop_cell(cell)
-        zeros = inputs.new_zeros(inputs.shape[1], cell.recurrent_weight.shape[1])
-        state: State = (zeros,) * cell.kind.states
+        recurrent = self.loop_linear(cell.recurrent_weight, cell.recurrent_bias)
+        step = self.loop_projected_cell(cell)
+        state: State = tuple(inputs.new_zeros(inputs.shape[1], size) for size in cell.state_sizes)
         outputs = []
         for t, a in enumerate(self.linear_steps(inputs, cell.input_weight, cell.input_bias)):
             h = state[0] if state_mask is None else state[0] * state_mask

@@ -140,9 +140,27 @@ class TrainConfig(Command):
             "--rnn-dropout-recurrent works with --rnn-cell-type lstm only",
             "use --rnn-dropout-states",
         )
+        if self.data.source_root:
+            self._check_for_arrays()
+        else:
+            require(self.model.encoder == "rnn", f"--encoder {self.model.encoder} reads arrays", "give --source-root")
         if self.tuning.extend_vocab:
             require(self.tuning.params, "--extend-vocab extends the model of --params", "name that model")
             require(not self.data.prepared_data, "--extend-vocab needs the text", "give it in place of --prepared-data")
+
+    def _check_for_arrays(self) -> None:
+        data, corpus = self.data, self.data.corpus
+        for name, given in (
+            ("--prepared-data", data.prepared_data),
+            ("--source-factors", corpus.source_factors),
+            ("--source-vocab", data.vocab.source_vocab),
+            ("--hallucinate", data.hallucinate),
+            ("--copy", self.model.copy),
+            ("a features column", "features" in corpus.columns),
+        ):
+            require(not given, f"{name} needs a source of text, and --source-root makes it arrays", "drop one")
+        cure = "give --weight-tying-type trg_softmax"
+        require(not self.model.ties("src"), "with --source-root there is no source embedding to tie", cure)
 
     @classmethod
     def defaults(cls, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -178,6 +196,8 @@ class TrainConfig(Command):
         TrainDataConfig.build(given)
         return TrainDeviceConfig.build(given)
 
+
+_SOURCE_ROOT = "for a model that reads arrays: the folder of the files that the lines name (default: this one)"
 
 OUTPUT_TYPES = (
     "translation",
@@ -222,6 +242,7 @@ class TranslateConfig(Command):
     diagnosis: DiagnosisConfig
     log: LogConfig
     input: str | None = option(None, FILE, "the text to translate (default: standard input)", "-i")
+    source_root: str | None = option(None, FOLDER, _SOURCE_ROOT, "-sr")
     input_factors: tuple[str, ...] = option((), FILES, "its factor files; without them, write word|f1|f2", "-if")
     json_input: bool = option(False, SWITCH, "each line is JSON: text, and maybe factors, features, constraints, avoid")
     chunk_size: int | None = option(None, COUNT, "most lines sorted by length together (default: 32 batches)")
@@ -289,6 +310,7 @@ class ScoreConfig(Command):
     log: LogConfig
     model: str = option("", FOLDER, "a model folder, s2s's or Sockeye's", "-m")
     source: str = option("", FILE, "source text", "-s")
+    source_root: str | None = option(None, FOLDER, _SOURCE_ROOT, "-sr")
     target: str = option("", FILE, "target text, line by line with the source", "-t")
     source_factors: tuple[str, ...] = option((), FILES, "files with one feature for each source word", "-sf")
     pairs: str | None = option(None, FILE, "both sides as a TSV file, by default with the columns of training")
@@ -363,7 +385,7 @@ class EvaluateConfig(Command):
     hypotheses: tuple[str, ...] = option(("-",), ALL_FILES, "outputs to score; - is standard input", "-i")
     metrics: tuple[str, ...] = option(
         ("bleu", "chrf"),
-        many(choice("bleu", "chrf", "ter", "wer", "cer", "ser", "accuracy", refused=("rouge1", "rouge2", "rougel"))),
+        many(choice("bleu", "chrf", "ter", "rouge1", "rouge2", "rougel", "wer", "cer", "ser", "accuracy")),
         "what to compute; wer, cer and ser are word, character and sequence error rates, and accuracy is exact match",
     )
     sentence: bool = option(False, SWITCH, "print the scores of each line", "-s")

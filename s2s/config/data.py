@@ -113,6 +113,7 @@ class ParallelFiles:
     pairs: str | None = None
     read: ReadConfig = ReadConfig()
     table: TableConfig = TableConfig()
+    names_arrays: bool = False  # the source's lines are file names
 
     @property
     def paths(self) -> list[str]:
@@ -214,6 +215,16 @@ class TrainDataConfig(Options):
         "for each training file or prepared folder, its relative share of an epoch's pairs",
         earlier=(),
     )
+    source_root: str | None = option(
+        None,
+        FOLDER,
+        "each source line names a .npy or .npz file of feature vectors in this folder",
+        "-sr",
+        earlier=None,
+    )
+    validation_source_root: str | None = option(
+        None, FOLDER, "the validation set's such folder (default: --source-root)", "-vsr", earlier=None
+    )
     validation_source: tuple[str, ...] = option((), ALL_FILES, "source text of the validation set", "-vs")
     validation_target: tuple[str, ...] = option(
         (), ALL_FILES, "its reference text; several for one source file are alternatives", "-vt"
@@ -229,6 +240,7 @@ class TrainDataConfig(Options):
 
     def __post_init__(self) -> None:
         corpus = self.corpus
+        require(self.source_root or not self.validation_source_root, "--source-root is missing", "give it too")
         if self.prepared_data:
             require(
                 not (corpus.source or corpus.target or corpus.pairs or corpus.source_factors),

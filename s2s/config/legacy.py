@@ -16,7 +16,9 @@ def is_default(value: Any, default: Any) -> bool:
     """Compare as Sockeye would: `512` equals `512:512` and `[512, 512]`, and `1` equals `1.0`."""
 
     def parts(item: Any) -> list[float | str]:
-        words = item if isinstance(item, list | tuple) else [] if item is None else str(item).split(":")
+        words = (
+            item if isinstance(item, list | tuple) else [] if item is None else str(item).replace(" ", ":").split(":")
+        )
         found: list[float | str] = []
         for word in map(str, words):
             try:
@@ -31,6 +33,13 @@ def is_default(value: Any, default: Any) -> bool:
 
 _LOCKING = {"disable_device_locking": False, "lock_dir": "/tmp"}
 _BUCKETS = {"no_bucketing": False, "bucket_width": "10"}
+_IMAGE_CNN = {
+    "source_image_size": [3, 224, 224],
+    "image_encoder_model_path": None,
+    "image_encoder_model_epoch": "0",
+    "image_encoder_layer": "stage4_unit3_conv3",
+}
+_IMAGE_FILES = {"extract_image_features": "extracting features from images"}
 
 TRAIN = Legacy(
     ignored={
@@ -61,8 +70,13 @@ TRAIN = Legacy(
         "transformer_dropout_attention": "0.1",
         "transformer_dropout_act": "0.1",
         "transformer_dropout_prepost": "0.1",
+        "length_task": None,
         "length_task_weight": "1.0",
         "length_task_layers": "1",
+        **_IMAGE_CNN,
+        "image_encoder_conv_map_size": "49",
+        "image_positional_embedding_type": "none",
+        "load_all_features_to_memory": False,
         "kvstore": "device",
         "gradient_compression_type": None,
         "gradient_compression_threshold": "0.5",
@@ -73,10 +87,10 @@ TRAIN = Legacy(
     refused={
         "attention_based_copying": "pointer tokens",
         "decoder_only": "training the decoder alone",
-        "length_task": "learning the output's length",
+        **_IMAGE_FILES,
     },
 )
-TRANSLATE = Legacy(ignored={**_LOCKING, "skip_topk": False})
+TRANSLATE = Legacy(ignored={**_LOCKING, **_IMAGE_CNN, "skip_topk": False}, refused=_IMAGE_FILES)
 SCORE = Legacy(
     ignored={
         **_LOCKING,
@@ -88,6 +102,9 @@ SCORE = Legacy(
         "word_min_count": "1:1",
         "pad_vocab_to_multiple_of": None,
         "batch_type": "word",
-    }
+        **_IMAGE_CNN,
+        "max_output_length": None,
+    },
+    refused=_IMAGE_FILES,
 )
 PREPARE_DATA = Legacy(ignored={**_BUCKETS, "num_samples_per_shard": "1000000", "min_num_shards": "1"})

@@ -8,7 +8,8 @@ from s2s.config.options import Options, option, require
 
 ATTENTIONS = ("mlp", "dot", "bilinear", "mhdot", "location", "fixed", "coverage")
 COVERAGES = ("count", "fertility", "gru", "tanh", "sigmoid", "relu", "softrelu")
-_OTHER_ENCODERS = ("rnn-with-conv-embed", "transformer", "transformer-with-conv-embed", "cnn", "image-pretrain-cnn")
+_OTHER_ENCODERS = ("rnn-with-conv-embed", "transformer", "transformer-with-conv-embed", "cnn")
+IMAGE_ENCODER = "image-pretrain-cnn"
 _SIZE = integer(1, 2**20)
 
 
@@ -16,12 +17,17 @@ _SIZE = integer(1, 2**20)
 class ModelConfig(Options):
     """Architecture."""
 
-    encoder: str = option("rnn", choice("rnn", refused=_OTHER_ENCODERS), "encoder family")
+    encoder: str = option(
+        "rnn", choice("rnn", IMAGE_ENCODER, refused=_OTHER_ENCODERS), "the second maps each feature vector by itself"
+    )
     decoder: str = option("rnn", choice("rnn", refused=("transformer", "cnn")), "decoder family")
     num_layers: tuple[int, int] = option((6, 6), pair(integer(1, 256)), "layers, encoder:decoder")
     num_embed: tuple[int, int] = option((512, 512), pair(_SIZE, unset=512), "embedding size, source:target")
     rnn_cell_type: str = option("lstm", choice(*CELLS), "the cell; ln adds layer norms, lng has one for each gate")
     rnn_num_hidden: int = option(1024, _SIZE, "state size; each direction of the first encoder layer gets half")
+    rnn_projection_size: int = option(
+        0, integer(0, 2**20), "project each LSTM's output to this size, which the layers then pass on", earlier=0
+    )
     rnn_residual_connections: bool = option(False, SWITCH, "add each upper layer's input to its output")
     rnn_first_residual_layer: int = option(2, integer(2), "lowest layer, from 1, that has a residual connection")
     rnn_encoder_reverse_input: bool = option(False, SWITCH, "read the source backwards")
@@ -34,7 +40,7 @@ class ModelConfig(Options):
     rnn_context_gating: bool = option(False, SWITCH, "blend decoder output and context with a learnt gate")
     rnn_attention_type: str = option("mlp", choice(*ATTENTIONS), "how source positions are scored")
     rnn_attention_num_hidden: int | None = option(
-        None, _SIZE, "inner size of mlp, coverage and dot attention (default: --rnn-num-hidden)"
+        None, _SIZE, "inner size of mlp, coverage and dot attention (default: a layer's output's)"
     )
     rnn_attention_use_prev_word: bool = option(False, SWITCH, "put the previous word's embedding in the query")
     rnn_attention_in_upper_layers: bool = option(
@@ -64,6 +70,10 @@ class ModelConfig(Options):
         False, SWITCH, "a pointer-generator: it can copy source tokens, even those that it lacks", earlier=False
     )
     features_num_embed: int = option(64, _SIZE, "embedding size of the tags in a features column", earlier=64)
+    image_encoder_num_hidden: int = option(512, _SIZE, f"output size of the encoder {IMAGE_ENCODER}", earlier=512)
+    image_encoder_global_vector: bool = option(
+        False, SWITCH, "give that encoder one more output, made from the mean of the others", earlier=False
+    )
     lhuc: tuple[str, ...] = option(
         (),
         many(choice("encoder", "decoder", "state_init", "all")),
@@ -73,10 +83,17 @@ class ModelConfig(Options):
     def __post_init__(self) -> None:
         hidden, heads = self.rnn_num_hidden, self.rnn_attention_mhdot_heads
         require(hidden % 2 == 0, f"--rnn-num-hidden {hidden}: the bidirectional layer halves it", "give an even size")
+        if projection := self.rnn_projection_size:
+            require(self.cell_kind.family == "lstm", "--rnn-projection-size is for LSTM cells", "drop it, or use those")
+            require(
+                projection % 2 == 0 and projection < hidden,
+                f"--rnn-projection-size {projection} must be even, and less than --rnn-num-hidden {hidden}",
+                "change one",
+            )
         require(
-            self.rnn_attention_type != "mhdot" or (heads and hidden % heads == 0),
+            self.rnn_attention_type != "mhdot" or (heads and self.source_size % heads == 0),
             "mhdot attention needs --rnn-attention-mhdot-heads",
-            f"give a divisor of --rnn-num-hidden {hidden}",
+            f"give a divisor of the encoder's output size, {self.source_size}",
         )
         require(
             not (self.rnn_context_gating and self.rnn_attention_in_upper_layers),
@@ -93,7 +110,7 @@ class ModelConfig(Options):
         require(
             not self.ties("softmax") or self.num_embed[1] == self.output_size,
             f"--weight-tying of the output layer needs the target's --num-embed ({self.num_embed[1]}) "
-            f"to equal --rnn-num-hidden ({hidden})",
+            f"to equal {'--rnn-projection-size' if projection else '--rnn-num-hidden'} ({self.layer_size})",
             "change one, or add --output-projection",
         )
         require(
@@ -118,12 +135,26 @@ class ModelConfig(Options):
         return CELLS[self.rnn_cell_type]
 
     @property
+    def layer_size(self) -> int:
+        """Of a recurrent layer's output, and of the decoder's."""
+        return self.rnn_projection_size or self.rnn_num_hidden
+
+    @property
+    def source_size(self) -> int:
+        """Of the encoder's output."""
+        return self.image_encoder_num_hidden if self.encoder == IMAGE_ENCODER else self.layer_size
+
+    @property
+    def reverses_source(self) -> bool:
+        return self.rnn_encoder_reverse_input and self.encoder == "rnn"
+
+    @property
     def attention_size(self) -> int:
-        return self.rnn_attention_num_hidden or self.rnn_num_hidden
+        return self.rnn_attention_num_hidden or self.layer_size
 
     @property
     def output_size(self) -> int:
-        return self.num_embed[1] if self.output_projection else self.rnn_num_hidden
+        return self.num_embed[1] if self.output_projection else self.layer_size
 
     def factor_sizes(self, count: int) -> tuple[int, ...]:
         if self.source_factors_combine == "sum":

@@ -21,8 +21,16 @@ from s2s.config.kinds import (
 )
 from s2s.config.options import Options, option, require
 
-HIGHER_IS_BETTER = {"perplexity": False, "accuracy": True, "bleu": True, "chrf": True, "wer": False, "ser": False}
-METRIC = choice(*HIGHER_IS_BETTER, refused=("rouge1", "length-ratio-mse"))
+HIGHER_IS_BETTER = {
+    "perplexity": False,
+    "accuracy": True,
+    "bleu": True,
+    "chrf": True,
+    "rouge1": True,
+    "wer": False,
+    "ser": False,
+}
+METRIC = choice(*HIGHER_IS_BETTER, refused=("length-ratio-mse",))
 BLEU_TOKENIZER = choice("13a", "none", "intl", "char", "zh")
 
 # Each optimiser's settings, with MXNet's names and defaults.
@@ -231,6 +239,9 @@ class CheckpointConfig(Options):
         "what to report for training and validation data",
     )
     optimized_metric: str = option("perplexity", METRIC, "what picks the best checkpoint, plateaus and the stop")
+    max_output_length: int | None = option(
+        None, integer(1, 10**6), "most search steps for a validation output (default: as in translate)", earlier=None
+    )
     decode_and_evaluate: int = option(
         500, integer(-1), "validation sentences to translate at a checkpoint; -1 is all, 0 none"
     )

@@ -9,13 +9,12 @@ from torch import Tensor
 from s2s.data.copying import hide_tokens, ids_from_keys
 from s2s.data.corpus import Corpus, Side
 from s2s.data.grouping import Grouper, Runs, find_bounds
-from s2s.data.vocab import BOS, EOS, PAD, UNK
+from s2s.data.vocab import BOS, PAD, UNK
 
 
 class Batch(NamedTuple):
-    source: (
-        Tensor  # (S, B, streams): the word, its factors, its copy id if the model copies, and any tags at position 0
-    )
+    # (S, B, streams): the word, its factors, its copy id if the model copies, and any tags at position 0. Or vectors.
+    source: Tensor
     source_lengths: Tensor  # (B,)
     inputs: Tensor  # (T, B): the start marker, then the target
     labels: Tensor  # (N,): the real tokens to predict, end markers included
@@ -25,24 +24,11 @@ class Batch(NamedTuple):
         return Batch(*(tensor.to(device) for tensor in self))
 
 
-def pad(side: Side, indices: np.ndarray, with_eos: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Ids (length, B, streams) and lengths (B,)."""
-    starts = side.offsets[indices]
-    lengths = side.offsets[indices + 1] - starts
-    steps = np.arange(lengths.max() + with_eos)[:, None]
-    real = steps < lengths
-    ids = np.full((len(steps), len(indices), side.ids.shape[1]), PAD, dtype=np.int64)
-    ids[real] = side.ids[(starts + steps)[real]]
-    if with_eos:
-        ids[steps == lengths] = EOS
-    return ids, lengths + with_eos
-
-
 def with_tags(source: np.ndarray, features: Side | None, indices: np.ndarray) -> np.ndarray:
     """Source ids (S, B, streams) with a further stream for each tag. Few widths occur, since each needs a graph."""
     if features is None:
         return source
-    tags = pad(features, indices, False)[0][..., 0].T
+    tags = features.pad(indices, False)[0][..., 0].T
     streams = np.full((*source.shape[:2], 4 * max(1, -(-tags.shape[1] // 4))), PAD)
     streams[0, :, : tags.shape[1]] = tags
     return np.concatenate([source, streams], -1)
@@ -61,12 +47,12 @@ def make_batch(
     corpus: Corpus, indices: np.ndarray, source_with_eos: bool, unknown_rate: float = 0.0, seed: int = 0
 ) -> Batch:
     """`unknown_rate` and `seed` are for `hide_tokens`, if the corpus is for a model that copies."""
-    source, source_lengths = pad(corpus.source, indices, source_with_eos)
-    target = pad(corpus.target, indices, True)[0][..., 0]
+    source, source_lengths = corpus.source.pad(indices, source_with_eos)
+    target = corpus.target.pad(indices, True)[0][..., 0]
     if corpus.copying:
         table, size = corpus.copying
         words = source[..., 0]
-        source_keys = _copy_keys(corpus.source, indices, words, table[words])
+        source_keys = _copy_keys(corpus.text_source, indices, words, table[words])
         target_keys = _copy_keys(corpus.target, indices, target, target.copy())
         copies, target = ids_from_keys(source_keys, target_keys, size)
         hide_tokens(words, copies, target, size, unknown_rate, seed + indices)

@@ -35,6 +35,7 @@ class Codec:
     target_vocab: Vocabulary
     feature_vocab: Vocabulary | None = None  # the tags, if the columns have features
     columns: tuple[str, ...] = ()  # of the training rows, if they were named
+    vector_size: int = 0  # if sources are arrays of vectors; then the source's vocabulary is empty
 
     @property
     def factor_count(self) -> int:
@@ -65,13 +66,16 @@ class Codec:
         return files | {name: model for name, model in zip(_SUBWORD_FILES, models, strict=True) if model}
 
     @classmethod
-    def load(cls, folder: Path, config: TextConfig, factor_count: int, columns: tuple[str, ...] = ()) -> "Codec":
+    def load(
+        cls, folder: Path, config: TextConfig, factor_count: int, columns: tuple[str, ...] = (), vector_size: int = 0
+    ) -> "Codec":
+        kinds = ("word", config.tokenizer[TARGET]) if vector_size else config.tokenizer
         source, target = (
             SubwordTokenizer(read_bytes(folder / name, MAX_JSON_BYTES), folder / name)
             if kind in SUBWORD_KINDS
             else plain_tokenizer(kind)
-            for kind, name in zip(config.tokenizer, _SUBWORD_FILES, strict=True)
+            for kind, name in zip(kinds, _SUBWORD_FILES, strict=True)
         )
         vocabs = tuple(Vocabulary.load(folder / f"vocab.src.{k}.json") for k in range(1 + factor_count))
         tags = Vocabulary.load(folder / _FEATURE_VOCAB) if "features" in columns else None
-        return cls(config, source, target, vocabs, Vocabulary.load(folder / _TARGET_VOCAB), tags, columns)
+        return cls(config, source, target, vocabs, Vocabulary.load(folder / _TARGET_VOCAB), tags, columns, vector_size)

@@ -1,5 +1,6 @@
 """A parallel corpus as flat arrays of token ids: 4 bytes a token and 16 a pair."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,27 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from s2s.data.arrays import blocks, spans
-from s2s.data.vocab import EOS, UNK
+from s2s.data.vocab import EOS, PAD, UNK
 
 
-@dataclass(frozen=True)
-class Side:
-    """Sentences end to end, without markers."""
+class Sentences(ABC):
+    """Any kind of source: what sorting, batching and search need of it."""
 
-    ids: np.ndarray  # int32 (tokens, streams): the word, then its factors
-    offsets: np.ndarray  # int64 (sentences + 1,)
-    unknown: np.ndarray | None = None  # int64 (n, 2): each unknown token's place in `ids`, and its copy key
+    offsets: np.ndarray  # int64 (sentences + 1,): where each begins, if all lay end to end
 
-    @classmethod
-    def from_lengths(cls, ids: np.ndarray, lengths: np.ndarray) -> "Side":
-        return cls(ids, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+    @abstractmethod
+    def pad(self, indices: np.ndarray, with_eos: bool) -> tuple[np.ndarray, np.ndarray]:
+        """What the model embeds, (length, B, n), and the lengths (B,)."""
 
-    @classmethod
-    def from_lists(cls, sentences: Sequence[Sequence[Sequence[int]]]) -> "Side":
-        """Each sentence is a list of ids for each stream."""
-        streams = [[index for ids in stream for index in ids] for stream in zip(*sentences, strict=True)]
-        lengths = np.array([len(sentence[0]) for sentence in sentences], dtype=np.int64)
-        return cls.from_lengths(np.array(streams, dtype=np.int32).T, lengths)
+    def unknown_rate(self) -> float:
+        return 0.0
 
     @property
     def lengths(self) -> np.ndarray:
@@ -44,6 +38,38 @@ class Side:
         for span in spans(count):
             lengths[span] = self.lengths_in(span) + 1
         return lengths
+
+
+@dataclass(frozen=True)
+class Side(Sentences):
+    """Sentences of tokens, end to end, without markers."""
+
+    ids: np.ndarray  # int32 (tokens, streams): the word, then its factors
+    offsets: np.ndarray  # int64 (sentences + 1,)
+    unknown: np.ndarray | None = None  # int64 (n, 2): each unknown token's place in `ids`, and its copy key
+
+    @classmethod
+    def from_lengths(cls, ids: np.ndarray, lengths: np.ndarray) -> "Side":
+        return cls(ids, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+    @classmethod
+    def from_lists(cls, sentences: Sequence[Sequence[Sequence[int]]]) -> "Side":
+        """Each sentence is a list of ids for each stream."""
+        streams = [[index for ids in stream for index in ids] for stream in zip(*sentences, strict=True)]
+        lengths = np.array([len(sentence[0]) for sentence in sentences], dtype=np.int64)
+        return cls.from_lengths(np.array(streams, dtype=np.int32).T, lengths)
+
+    def pad(self, indices: np.ndarray, with_eos: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Ids (length, B, streams) and lengths (B,)."""
+        starts = self.offsets[indices]
+        lengths = self.offsets[indices + 1] - starts
+        steps = np.arange(lengths.max() + with_eos)[:, None]
+        real = steps < lengths
+        ids = np.full((len(steps), len(indices), self.ids.shape[1]), PAD, dtype=np.int64)
+        ids[real] = self.ids[(starts + steps)[real]]
+        if with_eos:
+            ids[steps == lengths] = EOS
+        return ids, lengths + with_eos
 
     def unknown_rate(self) -> float:
         return sum(int(np.count_nonzero(block[:, 0] == UNK)) for block in blocks(self.ids)) / max(1, len(self.ids))
@@ -67,10 +93,16 @@ class CopyTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Corpus:
-    source: Side
+    source: Sentences
     target: Side
     features: Side | None = None  # each pair's tags
     copying: CopyTable | None = None  # if batches are to work out their copy ids
+
+    @property
+    def text_source(self) -> Side:
+        """For what only a source of text allows."""
+        assert isinstance(self.source, Side)
+        return self.source
 
     def __len__(self) -> int:
         return len(self.source.offsets) - 1

@@ -51,7 +51,7 @@ def _rows(corpus: Corpus, keys: np.ndarray, count: int, seed: int) -> list[_Row]
     """Up to `count` random rows without unknown tokens. A stem that is too short to change is given as empty."""
     rows: list[_Row] = []
     for number in np.random.default_rng([seed, 2]).permutation(len(corpus)):
-        source, target = _sentence(corpus.source, number), _sentence(corpus.target, number)[:, 0].tolist()
+        source, target = _sentence(corpus.text_source, number), _sentence(corpus.target, number)[:, 0].tolist()
         if UNK in source[:, 0] or UNK in target:
             continue
         match = SequenceMatcher(None, keys[source[:, 0]].tolist(), target, autojunk=False).find_longest_match()
@@ -138,7 +138,7 @@ def hallucinate(corpus: Corpus, codec: Codec, count: int, seed: int) -> Corpus:
         return corpus
 
     maker = _StemMaker(rows, space, seed)
-    longest_source, longest_target = int(corpus.source.lengths.max()), int(corpus.target.lengths.max())
+    longest_source, longest_target = int(corpus.text_source.lengths.max()), int(corpus.target.lengths.max())
     originals = [rows[index % len(rows)] for index in range(count)]
     sources, targets = [], []
     for row in originals:
@@ -153,5 +153,5 @@ def hallucinate(corpus: Corpus, codec: Codec, count: int, seed: int) -> Corpus:
     features = corpus.features
     if features:
         features = _extended(features, [_sentence(features, row.number) for row in originals])
-    source, target = _extended(corpus.source, sources), _extended(corpus.target, targets)
+    source, target = _extended(corpus.text_source, sources), _extended(corpus.target, targets)
     return replace(corpus, source=source, target=target, features=features)

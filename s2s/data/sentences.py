@@ -23,8 +23,10 @@ def looks_like_several(line: str) -> bool:
 
 def share_with_several(corpus: Corpus, codec: Codec) -> float:
     """Of the sources, from an even sample of them."""
+    if codec.vector_size:
+        return 1.0  # file names are not to be looked at
     rows = np.unique(np.linspace(0, len(corpus) - 1, _SAMPLE).astype(np.int64))
-    side, count = corpus.source, 0
+    side, count = corpus.text_source, 0
     for start, end in zip(side.offsets[rows], side.offsets[rows + 1], strict=True):
         tokens = codec.source_vocabs[0].decode(side.ids[start:end, 0].tolist())
         count += looks_like_several(codec.source_tokenizer.join(tokens))

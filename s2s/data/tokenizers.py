@@ -100,7 +100,7 @@ class SubwordTokenizer(CharTokenizer):
         return {piece: self.processor.get_score(k) for k, piece in enumerate(self.inventory(), len(SPECIALS))}
 
     def with_pieces(self, scores: Mapping[str, float]) -> "SubwordTokenizer":
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         proto = ModelProto.FromString(self.model)
         for piece, score in scores.items():

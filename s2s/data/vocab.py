@@ -4,6 +4,7 @@ import heapq
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from s2s.config.documents import read_json
 from s2s.errors import InputError
@@ -19,6 +20,7 @@ class Vocabulary:
     def __init__(self, entries: Sequence[str]) -> None:
         self.entries = list(entries)
         self.tokens = [_UNESCAPED.get(entry, entry) for entry in entries]
+        self.stored_ids: list[int] | None = None  # each entry's id in its file, if the file has another order
         self._ids = {token: index for index, token in enumerate(self.tokens) if index >= len(SPECIALS)}
 
     def __len__(self) -> int:
@@ -54,19 +56,26 @@ class Vocabulary:
 
     @classmethod
     def load(cls, path: Path | str) -> "Vocabulary":
-        ids = read_json(path)
+        return cls.from_ids(read_json(path), path)
+
+    @classmethod
+    def from_ids(cls, ids: Any, path: Path | str) -> "Vocabulary":
+        """Special symbols with other ids than ours, which Sockeye allows, are moved to the front."""
         if not (isinstance(ids, dict) and all(type(index) is int for index in ids.values())):
             raise InputError(f"{path} is not a vocabulary", "give a JSON object from tokens to ids")
         if sorted(ids.values()) != list(range(len(ids))):
             raise InputError(f"{path}: ids repeat or have gaps", f"number the tokens from 0 to {len(ids) - 1}")
-        entries = sorted(ids, key=ids.__getitem__)
-        if tuple(entries[: len(SPECIALS)]) != SPECIALS:
-            raise InputError(f"{path}: wrong special symbols", f"give {', '.join(SPECIALS)} the ids 0 to 3")
+        if not ids.keys() >= set(SPECIALS) or ids[SPECIALS[PAD]] != PAD:
+            raise InputError(f"{path}: wrong special symbols", f"give it {', '.join(SPECIALS)}, with <pad> at 0")
+        entries = [*SPECIALS, *(entry for entry in sorted(ids, key=ids.__getitem__) if entry not in SPECIALS)]
         try:
             "".join(entries).encode()
         except UnicodeEncodeError:
             raise InputError(f"{path}: a token contains an unpaired surrogate", "remove it") from None
-        return cls(entries)
+        vocab = cls(entries)
+        if [ids[symbol] for symbol in SPECIALS] != [PAD, UNK, BOS, EOS]:
+            vocab.stored_ids = [ids[entry] for entry in entries]
+        return vocab
 
     def to_json(self) -> bytes:
         return json.dumps({entry: k for k, entry in enumerate(self.entries)}, indent=4, ensure_ascii=False).encode()

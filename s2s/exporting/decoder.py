@@ -1,8 +1,7 @@
 """The decoder and the head in the graph. `Decoder.step` is run on operations that add nodes."""
 
 from collections.abc import Sequence
-
-import numpy as np
+from functools import partial
 
 from s2s.attention import DotAttention, MlpAttention
 from s2s.backends.protocols import Step
@@ -59,13 +58,13 @@ class GraphDecoder:
 
     def first_state(self) -> list[Value]:
         summary = self.encoded.mean if self.config.rnn_decoder_state_init == "avg" else self.encoded.last
-        zeros = self.graph.full(self.owners.size(0), self.graph.constant(np.zeros(self.config.rnn_num_hidden)))
+        zeros = partial(self.layers.zeros, self.owners.size(0))
         parts = []
         for start in self.decoder.starts:
             assert isinstance(start, StateInit)
             mapped = self.layers.norm(start.norm, self.layers.linear(start.linear, summary))
             parts.append(self._for_rows(self.layers.lhuc(start.lhuc, mapped.op("Tanh"))))
-        return [zeros, *(parts or [zeros] * (self.decoder.state_count * len(self.decoder.layers)))]
+        return [zeros(self.config.layer_size), *(parts or map(zeros, self.decoder.state_sizes))]
 
     def step(self, tokens: Value, state: Sequence[Value]) -> tuple[Value, list[Value]]:
         """From each row's last token (N,): the log-probabilities of the next, and the next state."""
@@ -99,7 +98,7 @@ class GraphDecoder:
         """Attention's, from (N, Q) to (B, K, S)."""
         attention = self.decoder.attention
         assert isinstance(attention, MlpAttention | DotAttention)
-        size = self.config.rnn_num_hidden
+        size = self.config.layer_size
         if attention.query:
             queries, size = self.layers.linear(attention.query, queries), len(attention.query.weight)
         if isinstance(attention, DotAttention):

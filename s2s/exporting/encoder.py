@@ -7,6 +7,7 @@ from s2s.data.vocab import EOS, PAD
 from s2s.exporting.builder import FLOAT, Value
 from s2s.exporting.layers import GraphLayers
 from s2s.model.description import Model
+from s2s.model.encoder import Encoder
 from s2s.rnn import Cell
 
 
@@ -53,6 +54,7 @@ class GraphEncoder:
     def _states(self) -> Value:
         """(S, B, H). A reversed input stays reversed."""
         encoder, config = self.network.encoder, self.network.config
+        assert isinstance(encoder, Encoder)
         ahead = self._embedded()
         behind = self._flip(ahead)
         if config.rnn_encoder_reverse_input:

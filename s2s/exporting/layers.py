@@ -1,6 +1,6 @@
 """Weights, linear maps, norms and cells as ONNX operators. They follow `backends/reference.py`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -37,7 +37,8 @@ class GraphLayers:
 
     def __init__(self, graph: GraphBuilder, network: nn.Module, int8: bool) -> None:
         self.graph = graph
-        self.stored = {weight: self._store(weight, int8) for weight in network.parameters() if _is_rounded(weight)}
+        matrices: Iterable[Tensor] = filter(_is_rounded, network.parameters())
+        self.stored = {weight: self._store(weight, int8) for weight in matrices}
 
     def _store(self, weight: Tensor, int8: bool) -> Value:
         """A runtime multiplies the scales back in once, when it loads the file."""
@@ -50,6 +51,9 @@ class GraphLayers:
         if tensor not in self.stored:
             self.stored[tensor] = self.graph.constant(tensor.numpy())
         return self.stored[tensor]
+
+    def zeros(self, rows: Value, size: int) -> Value:
+        return self.graph.full(rows, self.graph.constant(np.zeros(size)))
 
     def embed(self, table: Tensor, ids: Value) -> Value:
         return self.weight(table).op("Gather", ids)
@@ -87,7 +91,8 @@ class GraphLayers:
         if cell.kind.norm == "whole":
             a, b = self._normalize(a, norms[0]), self._normalize(b, norms[1])
         if cell.kind.family == "lstm":
-            return self._lstm(cell, a + b, state[1], norms)
+            h, c = self._lstm(cell, a + b, state[1], norms)
+            return [self.linear(cell.projection, h) if cell.projection else h, c]
         if cell.kind.family == "gru":
             return self._gru(cell, a, b, state[0], norms)
         return [(a + b).op(cell.kind.activation.capitalize())]
@@ -111,7 +116,7 @@ class GraphLayers:
 
     def layer(self, cell: Cell, inputs: Value) -> Value:
         """Left to right over (S, B, in). ONNX's own LSTM and GRU have no layer norms, so all cells use Scan."""
-        zeros = self.graph.full(inputs.size(1), self.graph.constant(np.zeros(cell.size)))
+        zeros = [self.zeros(inputs.size(1), size) for size in cell.weights().state_sizes]
         mapped = self.linear_3d(cell.input, inputs)
-        outputs = self.graph.scan(lambda a, state: self.cell(cell, a, state), mapped, [zeros] * cell.kind.states)
+        outputs = self.graph.scan(lambda a, state: self.cell(cell, a, state), mapped, zeros)
         return self.lhuc(cell.lhuc, outputs)

@@ -25,9 +25,10 @@ from s2s.model.description import Model
 _MAX_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph and the metadata
 _CURE = "use --format s2s, which takes any model"
 
+_OF_IMAGES = ("image_encoder_num_hidden", "image_encoder_global_vector")  # which no exported encoder has
 EXPORTED = Support(
     ModelConfig,
-    any_value=(*version1.ARCHITECTURE, "copy", "features_num_embed"),
+    any_value=(*version1.ARCHITECTURE, "copy", "features_num_embed", "rnn_projection_size", *_OF_IMAGES),
     only={
         "encoder": ["rnn"],
         "decoder": ["rnn"],
@@ -39,6 +40,7 @@ EXPORTED = Support(
 
 def require_exportable(model: Model, int8: bool) -> None:
     config = model.description.model
+    require(not model.description.codec.vector_size, "a model that reads arrays cannot be exported to ONNX", _CURE)
     for name in EXPORTED.unsupported(config):
         raise InputError(f"a model with {flag(name)} {spell(getattr(config, name))} cannot be exported to ONNX", _CURE)
     size = sum(weight.numel() for weight in model.network.parameters()) * (1 if int8 else 4)

@@ -14,10 +14,11 @@ from s2s.backends.protocols import Map
 from s2s.backends.reference import Backend
 from s2s.config.options import require
 from s2s.config.search import CostConfig
-from s2s.data.batches import pad, with_tags
+from s2s.data.batches import with_tags
 from s2s.data.copying import ExtendedVocabulary, copy_ids
-from s2s.data.corpus import Side
+from s2s.data.corpus import Sentences, Side
 from s2s.data.text import SOURCE
+from s2s.data.vectors import Vectors, VectorSide
 from s2s.data.vocab import UNK, Vocabulary
 from s2s.inference.reading import SourceReader
 from s2s.model.decoder import DecoderState, Decoding
@@ -34,6 +35,7 @@ class Source(NamedTuple):
     ids: list[SourceIds]  # for each model
     tags: list[list[int]]  # for each model
     target_vocab: Vocabulary  # with what can be copied from this source
+    vectors: Vectors | None = None  # in place of the ids
 
 
 def _reading(description: Description) -> object:
@@ -63,7 +65,9 @@ class Ensemble:
         self.copying = [index for index, model in enumerate(models) if model.description.model.copy]
         self.reader = SourceReader([model.description.codec for model in models], bool(self.copying))
         self.lengths = [model.description.lengths for model in models]
-        self.reads_alike = [_reading(model.description) == _reading(first) for model in models]
+        self.reads_alike = [
+            bool(self.codec.vector_size) or _reading(model.description) == _reading(first) for model in models
+        ]
         for number, (model, alike) in enumerate(zip(models, self.reads_alike, strict=True), 1):
             codec, cure = model.description.codec, "--models can only join models that agree in that"
             require(
@@ -73,6 +77,7 @@ class Ensemble:
                 cure,
             )
             require(codec.factor_count == self.codec.factor_count, f"models 1 and {number} differ in factors", cure)
+            require(codec.vector_size == self.codec.vector_size, f"models 1 and {number} read unlike sources", cure)
             same = bool(codec.feature_vocab) == bool(self.codec.feature_vocab)
             require(same, f"only one of models 1 and {number} takes features", cure)
             require(
@@ -109,8 +114,13 @@ class Ensemble:
             ids[member].append(copy_ids(codecs[member], by_model[member][0], vocab))
         return Source(streams[0], ids, [codec.tag_ids(features) for codec in codecs], vocab)
 
-    def sides(self, sources: Sequence[Source], member: int) -> tuple[Side, Side | None]:
-        """One model's source ids and tags."""
+    def source_of(self, vectors: Vectors) -> Source:
+        return Source(vectors.labels(), [], [], self.codec.target_vocab, vectors)
+
+    def sides(self, sources: Sequence[Source], member: int) -> tuple[Sentences, Side | None]:
+        """One model's sources and tags."""
+        if self.codec.vector_size:
+            return VectorSide.of([source.vectors for source in sources if source.vectors], self.codec.vector_size), None
         side = Side.from_lists([source.ids[member] for source in sources])
         if not self.codec.feature_vocab:
             return side, None
@@ -120,7 +130,7 @@ class Ensemble:
         """One model's ids (S, B, streams) and lengths, on the host. With shortlists (B, L), copy ids become columns."""
         everyone = np.arange(len(sources))
         side, tags = self.sides(sources, member)
-        ids, lengths = pad(side, everyone, self.lengths[member].source_with_eos)
+        ids, lengths = side.pad(everyone, self.lengths[member].source_with_eos)
         if lists is not None and member in self.copying:
             copies, size = ids[..., -1], len(self.codec.target_vocab)
             listed = (copies[..., None] == lists).argmax(-1)
@@ -170,7 +180,7 @@ class Ensemble:
         for model, alike, member in zip(self.models, self.reads_alike, weights, strict=True):
             if not alike or model.description.lengths.source_with_eos != self.lengths[0].source_with_eos:
                 continue
-            if model.description.model.rnn_encoder_reverse_input:
+            if model.description.model.reverses_source:
                 positions = torch.arange(member.shape[1], device=member.device)
                 member = member.gather(1, (lengths[:, None] - 1 - positions) % member.shape[1])
             members.append(member)

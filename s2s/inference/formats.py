@@ -117,7 +117,8 @@ def format_score(kind: str, number: int, result: Score, codec: Codec, copies: bo
     if kind == "pair_with_score":  # as the model saw them, with <unk>
         source = codec.source_vocabs[0]
         target = ExtendedVocabulary(codec, result.source_tokens) if copies else codec.target_vocab
-        source_text = codec.source_tokenizer.join(source.decode(source.encode(result.source_tokens)))
+        seen = result.source_tokens if codec.vector_size else source.decode(source.encode(result.source_tokens))
+        source_text = codec.source_tokenizer.join(seen)
         target_text = codec.target_tokenizer.join(target.decode(target.encode(result.tokens)))
         return f"{result.score:.3f}\t{source_text}\t{target_text}"
     fields = {name: value for name, value in vars(result).items() if name not in ("attention", *_REMARKS)}

@@ -1,7 +1,9 @@
 """The forms that translation's input takes: plain lines, `word|factor`, factor files, columns and JSON."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from s2s.config.commands import TranslateConfig
@@ -11,6 +13,7 @@ from s2s.data.codec import Codec
 from s2s.data.parallel import check_factors, refuse_table, unequal_lines
 from s2s.data.reader import STDIN, display_name, read_blocks, read_lines
 from s2s.data.text import is_blank, require_few_tags, squeeze
+from s2s.data.vectors import Vectors
 from s2s.errors import InputError
 from s2s.inference.results import Request
 from s2s.inference.rows import are_rows, source_and_features, source_cell
@@ -100,6 +103,29 @@ def from_fields(fields: Any, codec: Codec, place: str) -> Request:
     return Request(text, factors, constraints, avoid, fields, _features(fields, codec, place))
 
 
+def with_vectors(request: Request, codec: Codec, root: str | None, place: str) -> Request:
+    """For a model that reads arrays, a request's text is the name of a file in `root`."""
+    if not codec.vector_size or is_blank(request.text):
+        return request
+    return dataclasses.replace(request, vectors=Vectors.from_file(root, request.text, place, codec.vector_size))
+
+
+def from_array(line: Any, codec: Codec, place: str) -> Request:
+    """From a program: an array, the path of one, or a mapping with either as its `text`."""
+    fields = dict(line) if isinstance(line, Mapping) else {"text": line}
+    source = fields.get("text")
+    if isinstance(source, str | os.PathLike):
+        return with_vectors(from_fields(fields | {"text": os.fspath(source)}, codec, place), codec, None, place)
+    request = from_fields(fields | {"text": ""}, codec, place)
+    return dataclasses.replace(request, vectors=Vectors.from_array(source, place, codec.vector_size))
+
+
+def check_array_flags(codec: Codec, root: str | None, output: str | None) -> None:
+    require(codec.vector_size or not root, "--source-root is for arrays, and the model reads text", "drop it")
+    if codec.vector_size and output:
+        require(not output.endswith((".npy", ".npz")), f"--output {output} could replace an array", "give another name")
+
+
 def fields_of(line: str, features: Any, codec: Codec, place: str) -> dict[str, Any]:
     """A line from a program, as `from_fields` takes it. Its `features` may come beside it."""
     if features is not None:
@@ -173,6 +199,9 @@ def read_requests(config: TranslateConfig, codec: Codec) -> Iterator[list[Reques
 
     def parse(line: str, parser: LineParser) -> Request:
         place = f"{display_name(path)}, line {number}"
+        return with_vectors(parse_text(line, parser, place), codec, config.source_root, place)
+
+    def parse_text(line: str, parser: LineParser, place: str) -> Request:
         if config.input_factors:
             return files.request(line, number)
         if config.json_input and not is_blank(line):

@@ -52,6 +52,8 @@ class SourceReader:
     def read(self, request: Request, allow_tabs: bool, stand_ins: Collection[str] = ()) -> Reading:
         """It is no fault if the model lacks the `stand_ins` for protected text."""
         text = request.text
+        if self.codecs[0].vector_size:
+            return Reading(text, (), [request.vectors.labels() if request.vectors else []], [], [])
         reading = self._as_it_is(text, request.factors, stand_ins)
         if reading.unknown and self.mends:
             reading = self._mended(reading, stand_ins)
@@ -69,7 +71,7 @@ class SourceReader:
         """A line's reading, with the tokens that its sentences have by themselves; and where each one's lie."""
         columns = [iter(squeeze(factor).split()) for factor in factors]
         streams: list[list[str]] = [[] for _ in whole.streams]
-        separator, spans = self.codecs[0].source_tokenizer.separator, []
+        separator, spans = self.codecs[0].source_tokenizer.separator, list[range]()
         for sentence in sentences:
             count = len(sentence.replace("\0", " ").split())
             own = tuple(" ".join(itertools.islice(column, count)) for column in columns)

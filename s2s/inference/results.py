@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from s2s.data.vectors import Vectors
+
 
 @dataclass(frozen=True)
 class Request:
@@ -16,6 +18,7 @@ class Request:
     avoid: tuple[str, ...] = ()  # phrases that it must not
     extra: dict[str, Any] = field(default_factory=dict)  # echoed in JSON output
     features: str = ""  # tags, with the model's separator between them
+    vectors: Vectors | None = field(default=None, compare=False)  # for a model that reads arrays; `text` names them
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,8 @@ class ScoringPipeline:
         tokens = self.codec.target_tokens(target) if isinstance(target, str) else list(target)
         if limits := self.config.max_seq_len:
             most = limits[0] - self.with_eos, limits[1] - 1
+            if request.vectors:  # arrays are never cut
+                most = len(streams[0]), most[1]
             if len(streams[0]) > most[0] or len(tokens) > most[1]:
                 notes.append(Note(PARTLY_SCORED, "is cut to --max-seq-len, so its score is that of a part"))
                 streams = [stream[: most[0]] for stream in streams]
@@ -67,7 +69,10 @@ class ScoringPipeline:
                 f"{origin}, line {number}: the {side} has {length} tokens, and this model scores at most {limit}",
                 f"split the line, or cut it with --max-seq-len {limit + 1}",
             )
-        source = self.ensemble.source(streams, text, factors, request.features)
+        if request.vectors:
+            source = self.ensemble.source_of(request.vectors)
+        else:
+            source = self.ensemble.source(streams, text, factors, request.features)
         if lacking := list(dict.fromkeys(source.target_vocab.lacking(tokens))):
             notes.append(Note(UNKNOWN, f"has a target with {listing(lacking)}, which is scored as <unk>"))
         if not (streams[0] and tokens):

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from s2s.config.kinds import shown
-from s2s.config.options import require
+from s2s.config.options import flag, require
 from s2s.config.search import SearchConfig
 from s2s.data.batches import cut
 from s2s.data.parallel import read_side
@@ -67,6 +67,18 @@ class _Line:
         return list(zip(*found, strict=False))
 
 
+def _require_no_text_options(config: SearchConfig) -> None:
+    for name in (
+        "split_sentences",
+        "protect",
+        "protect_pattern",
+        "replace_unknown",
+        "restrict_lexicon",
+        "max_input_len",
+    ):
+        require(not getattr(config, name), f"{flag(name)} is for text, and the model reads arrays", "drop it")
+
+
 class TranslationPipeline:
     """An ensemble with one choice of search options. No call affects another."""
 
@@ -90,6 +102,8 @@ class TranslationPipeline:
         self.with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - self.with_eos if config.max_input_len else ensemble.usual_input
         self.longest = min(wanted, ensemble.longest_source or wanted)
+        if self.codec.vector_size:
+            _require_no_text_options(config)
         self.seed = secrets.randbits(62) if config.seed is None else config.seed
         self.spelling = Spelling(self.codec)
         phrases = read_side(config.avoid_list, config.read) if config.avoid_list else None
@@ -172,8 +186,12 @@ class TranslationPipeline:
         if not self.shortlists.knows(key := request.extra.get("restrict_lexicon")):
             line.error = f"--restrict-lexicon names no lexicon {shown(key)}; use one of its keys"
             return line
+        if request.vectors and len(line.tokens) > (self.ensemble.longest_source or math.inf):
+            line.error = f"the model's location attention takes {self.ensemble.longest_source} vectors; give fewer"
+            return line
+        longest = len(line.tokens) if request.vectors else self.longest  # arrays are never split
         for sentence in sentences:
-            line.pieces += split(line.tokens, self.codec.source_tokenizer, self.longest, sentence)
+            line.pieces += split(line.tokens, self.codec.source_tokenizer, longest, sentence)
         if len(line.pieces) > len(sentences):
             what = "a sentence of " * (len(sentences) > 1)
             size = f"has {what}{max(map(len, sentences))} tokens, more than {self.longest}"
@@ -196,6 +214,8 @@ class TranslationPipeline:
         return [Phrases(Spelling(self.codec, source.target_vocab), request.constraints, avoided) for source in sources]
 
     def _source(self, request: Request, line: _Line, piece: Piece) -> Source:
+        if request.vectors:
+            return self.ensemble.source_of(request.vectors)
         streams = [stream[piece.start : piece.end] for stream in line.reading.streams]
         text, factors = line.reading.text, line.reading.factors
         if len(line.pieces) > 1 and not all(self.ensemble.reads_alike):

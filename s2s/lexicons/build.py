@@ -52,7 +52,7 @@ def _spooled(chunks: Iterator[Corpus]) -> Iterator[Callable[[], Iterator[Corpus]
         count = 0
         for chunk in chunks:
             count += 1
-            for array in (chunk.source.ids, chunk.source.offsets, chunk.target.ids, chunk.target.offsets):
+            for array in (chunk.text_source.ids, chunk.source.offsets, chunk.target.ids, chunk.target.offsets):
                 np.save(file, array)
 
         def replay() -> Iterator[Corpus]:

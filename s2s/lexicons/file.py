@@ -86,6 +86,13 @@ def _read_sockeye(path: Path, data: bytes) -> np.ndarray:
         raise _damaged(path, "it is not a whole array of numbers") from None
 
 
+def _in_our_order(table: np.ndarray, description: "Description") -> np.ndarray:
+    """Sockeye's table has the ids of the vocabularies' files."""
+    source, target = description.codec.source_vocabs[0].stored_ids, description.codec.target_vocab.stored_ids
+    table = table[source] if source else table
+    return np.argsort(target)[table] if target else table
+
+
 def load_lexicon(path: Path, description: "Description", k: int | None = None) -> np.ndarray:
     """Target ids (source vocabulary, k) as int32, the best first, padded with `<unk>`.
 
@@ -104,6 +111,8 @@ def load_lexicon(path: Path, description: "Description", k: int | None = None) -
         f"{path} was made for other vocabularies than this model's, of {sources} and {targets} tokens",
         _CURE,
     )
+    if data.startswith(_NPY):
+        table = _in_our_order(table, description)
     table = table[:, :k].astype(np.int32, order="C")
     table[table == PAD] = UNK
     return table

@@ -1,6 +1,7 @@
 """The decoder. `Decoder.step` defines it for training, scoring and search, on every backend."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -57,10 +58,9 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
 
 
 class StateInit(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, size: int) -> None:
         super().__init__()
-        size = config.rnn_num_hidden
-        self.linear = Linear(size, size)
+        self.linear = Linear(config.source_size, size)
         self.norm = optional_norm(config.layer_normalization, size)
         self.lhuc = parameter(size) if config.has_lhuc("state_init") else None
 
@@ -72,32 +72,34 @@ class Decoder(nn.Module):
     def __init__(self, config: ModelConfig, source_positions: int, feature_size: int = 0) -> None:
         super().__init__()
         self.config = config
-        size, depth = config.rnn_num_hidden, config.num_layers[1]
-        self.word_size = config.num_embed[1] + (size if config.rnn_enc_last_hidden_concat_to_embedding else 0)
+        size, context, depth = config.layer_size, config.source_size, config.num_layers[1]
+        self.word_size = config.num_embed[1] + (context if config.rnn_enc_last_hidden_concat_to_embedding else 0)
         self.word_size += feature_size
         self.query_has_word = config.rnn_attention_use_prev_word and config.rnn_attention_type != "bilinear"
         self.attends_after = 0 if config.rnn_attention_in_upper_layers else depth - 1
-        inputs = [self.word_size + size] + [2 * size if k > self.attends_after else size for k in range(1, depth)]
-        cells = [Cell(config.rnn_cell_type, width, size, config.has_lhuc("decoder")) for width in inputs]
+        inputs = [self.word_size + size] + [size + context if k > self.attends_after else size for k in range(1, depth)]
+        kind, lhuc = config.rnn_cell_type, config.has_lhuc("decoder")
+        cells = [Cell(kind, width, config.rnn_num_hidden, lhuc, config.rnn_projection_size) for width in inputs]
         self.layers = nn.ModuleList(cells)
         self.state_count = config.cell_kind.states
-        learnt = 0 if config.rnn_decoder_state_init == "zero" else depth * self.state_count
-        self.starts = nn.ModuleList(StateInit(config) for _ in range(learnt))
+        self.state_sizes = [size, config.rnn_num_hidden][: self.state_count] * depth  # of all layers' parts
+        learnt = [] if config.rnn_decoder_state_init == "zero" else self.state_sizes
+        self.starts = nn.ModuleList(StateInit(config, part) for part in learnt)
         self.attention = make_attention(config, size + self.word_size * self.query_has_word, source_positions)
         if config.rnn_context_gating:
-            self.gate = Linear(2 * size, size)
-            self.gated_output, self.gated_context = Linear(size, size), Linear(size, size)
+            self.gate = Linear(size + context, size)
+            self.gated_output, self.gated_context = Linear(size, size), Linear(context, size)
         else:
-            self.hidden = Linear(2 * size, size)
+            self.hidden = Linear(size + context, size)
         self.norm = optional_norm(config.layer_normalization, size)
 
     def first_state(self, backend: Backend, memory: Memory) -> DecoderState:
-        zeros, count = torch.zeros_like(memory.last), self.state_count
+        zeros, count = partial(memory.last.new_zeros, len(memory.last)), self.state_count
         averaged = self.config.rnn_decoder_state_init == "avg"
         summary = memory.states.sum(1) / memory.lengths[:, None] if averaged else memory.last
-        parts = [start(backend, summary) for start in self.starts] or [zeros] * (count * len(self.layers))
+        parts = [start(backend, summary) for start in self.starts] or list(map(zeros, self.state_sizes))
         layers = tuple(tuple(parts[k : k + count]) for k in range(0, len(parts), count))
-        return DecoderState(zeros, layers, self.attention.start(memory))
+        return DecoderState(zeros(self.config.layer_size), layers, self.attention.start(memory))
 
     def step(self, operations: StepOperations[Rows], word: Rows, fed: Rows) -> Step[Rows]:
         """From the previous token and the previous output."""
@@ -175,7 +177,7 @@ class Decoding:
         embedded = drop_embeddings(embedded, self.rates)
         if (suffix := self.decoder.word_suffix(self.memory)) is not None:
             embedded = torch.cat([embedded, _for_rows(suffix, rows).expand(steps, -1, -1)], -1)
-        top = dropout_mask(embedded, self.rates.output, steps, rows, 2 * size)
+        top = dropout_mask(embedded, self.rates.output, steps, rows, self.config.layer_size + self.config.source_size)
         candidates = [dropout_mask(embedded, self.rates.recurrent, steps, rows, size) for _ in self.cells]
         return embedded, top, candidates
 

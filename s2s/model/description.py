@@ -17,7 +17,8 @@ class Description:
         """A network with empty weights."""
         source_sizes = [len(vocab) for vocab in self.codec.source_vocabs]
         tag_count = len(self.codec.feature_vocab or ())
-        return Seq2Seq(self.model, source_sizes, len(self.codec.target_vocab), self.lengths.source_positions, tag_count)
+        sizes = source_sizes, len(self.codec.target_vocab), self.lengths.source_positions
+        return Seq2Seq(self.model, *sizes, tag_count, self.codec.vector_size)
 
     @property
     def longest_source(self) -> int | None:

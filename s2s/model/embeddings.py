@@ -12,19 +12,29 @@ from s2s.layers import parameter
 
 
 class Embeddings(nn.Module):
-    def __init__(self, config: ModelConfig, source_sizes: Sequence[int], target_size: int, tag_count: int = 0) -> None:
+    def __init__(
+        self,
+        config: ModelConfig,
+        source_sizes: Sequence[int],
+        target_size: int,
+        tag_count: int = 0,
+        vector_size: int = 0,
+    ) -> None:
         super().__init__()
         widths = config.factor_sizes(len(source_sizes) - 1)
         self.summed = config.source_factors_combine == "sum"
-        self.source_width = config.num_embed[0] + (0 if self.summed else sum(widths))
-        self.source = None if config.ties("src") else parameter(source_sizes[0], config.num_embed[0])
+        self.reads_vectors = bool(vector_size)
+        self.source_width = vector_size or config.num_embed[0] + (0 if self.summed else sum(widths))
+        self.source = None if config.ties("src") or vector_size else parameter(source_sizes[0], config.num_embed[0])
         self.target = parameter(target_size, config.num_embed[1])
         self.factors = nn.ParameterList(parameter(*shape) for shape in zip(source_sizes[1:], widths, strict=True))
         self.tags = parameter(tag_count, config.features_num_embed) if tag_count else None
         self.copies = config.copy
 
     def embed_source(self, ids: Tensor) -> Tensor:
-        """Source ids (S, B, streams) to (S, B, source_width)."""
+        """Source ids (S, B, streams) to (S, B, source_width). A source of vectors needs no embedding."""
+        if self.reads_vectors:
+            return ids
         tables = [self.target if self.source is None else self.source, *self.factors]
         first, *others = (F.embedding(ids[..., k], table) for k, table in enumerate(tables))
         return sum(others, first) if self.summed or not others else torch.cat([first, *others], -1)

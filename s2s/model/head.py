@@ -42,8 +42,8 @@ class Head(nn.Module):
         self.bias = parameter(size)
         self.scale = parameter(size, 1) if config.weight_normalization else None
         projected = config.output_projection
-        self.projection = Linear(config.rnn_num_hidden, config.output_size, bias=False) if projected else None
-        self.gate = Linear(word_size + 2 * config.rnn_num_hidden, 1) if config.copy else None
+        self.projection = Linear(config.layer_size, config.output_size, bias=False) if projected else None
+        self.gate = Linear(word_size + config.layer_size + config.source_size, 1) if config.copy else None
 
     def matrix(self, embeddings: Embeddings) -> Tensor:
         """(V, size of the projection's output)."""

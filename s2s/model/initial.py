@@ -29,7 +29,7 @@ def _cell(cell: Cell, config: InitConfig) -> None:
         # Without gates to damp it, a gain above 1 would make the state grow at every step.
         nn.init.orthogonal_(weight, gain=1.0 if cell.kind.family == "rnn" else 1.414)
     elif config.rnn_h2h_init == "orthogonal_stacked":
-        weight.copy_(torch.eye(size).repeat(len(weight) // size, 1))
+        weight.copy_(torch.eye(size, cell.output_size).repeat(len(weight) // size, 1))
     if cell.kind.family != "lstm":
         return
     if cell.kind.norm == "gate":  # its norm would remove a bias

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from s2s.attention import Memory
 from s2s.backends.protocols import BeamPool, BeamPoolPlan, Loss, Sources, Step, WholeDecoder
 from s2s.backends.reference import Backend
-from s2s.config.model import DropoutConfig, ModelConfig
+from s2s.config.model import IMAGE_ENCODER, DropoutConfig, ModelConfig
 from s2s.data.batches import Batch
 from s2s.layers import Rates, dropout_mask, scaled
 from s2s.model.decoder import Decoder, DecoderState, Decoding, Word
 from s2s.model.embeddings import Embeddings
-from s2s.model.encoder import Encoder, flipper
+from s2s.model.encoder import Encoder, ImageEncoder, flipper
 from s2s.model.head import Head, OutputWeights, Readout
 from s2s.model.support import BEAM_POOL, WHOLE_DECODER
 
@@ -35,12 +35,19 @@ class Seq2Seq(nn.Module):
     """It holds weights only. The backend and any dropout come with each call, so calls cannot disturb each other."""
 
     def __init__(
-        self, config: ModelConfig, source_sizes: Sequence[int], target_size: int, positions: int, tag_count: int = 0
+        self,
+        config: ModelConfig,
+        source_sizes: Sequence[int],
+        target_size: int,
+        positions: int,
+        tag_count: int = 0,
+        vector_size: int = 0,
     ) -> None:
         super().__init__()
         self.config = config
-        self.embeddings = Embeddings(config, source_sizes, target_size, tag_count)
-        self.encoder = Encoder(config, self.embeddings.source_width)
+        self.embeddings = Embeddings(config, source_sizes, target_size, tag_count, vector_size)
+        kind = ImageEncoder if config.encoder == IMAGE_ENCODER else Encoder
+        self.encoder = kind(config, self.embeddings.source_width)
         self.decoder = Decoder(config, positions, config.features_num_embed if tag_count else 0)
         self.output = Head(config, target_size, self.decoder.word_size)
 

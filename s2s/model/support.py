@@ -16,7 +16,8 @@ _DROPOUTS = (
     "output_dropout",
     "copy_unknown_rate",
 )
-_ARCHITECTURE = (*version1.ARCHITECTURE, "copy", "features_num_embed")
+_IMAGE_ENCODER = ("image_encoder_num_hidden", "image_encoder_global_vector")
+_ARCHITECTURE = (*version1.ARCHITECTURE, "copy", "features_num_embed", "rnn_projection_size", *_IMAGE_ENCODER)
 
 # A backend's `WholeDecoder` runs `Decoder.step` with its own layers, attention and output.
 WHOLE_DECODER = Support(
@@ -27,6 +28,7 @@ WHOLE_DECODER = Support(
         "num_layers",
         "num_embed",
         "rnn_num_hidden",
+        "rnn_projection_size",
         "rnn_residual_connections",
         "rnn_first_residual_layer",
         "rnn_enc_last_hidden_concat_to_embedding",
@@ -41,6 +43,7 @@ WHOLE_DECODER = Support(
         "rnn_cell_type",
         # These act before or after the decoder's loop.
         "encoder",
+        *_IMAGE_ENCODER,
         "rnn_encoder_reverse_input",
         "rnn_decoder_state_init",
         "source_factors_num_embed",
@@ -82,7 +85,7 @@ CUDA_GRAPHS = Support(
         "loss_normalization_type",
     ),
     only={
-        "encoder": ["rnn"],
+        "encoder": ["rnn", "image-pretrain-cnn"],
         "decoder": ["rnn"],
         "rnn_attention_type": ["mlp", "dot", "bilinear", "mhdot", "location", "fixed", "coverage"],
         "loss": ["cross-entropy"],

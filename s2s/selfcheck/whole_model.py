@@ -16,6 +16,7 @@ from s2s.config.model import ModelConfig
 from s2s.data.batches import Batch
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.description import Description, Model
+from s2s.model.encoder import ImageEncoder
 from s2s.model.seq2seq import Seq2Seq
 from s2s.rnn import Cell
 from s2s.selfcheck.compare import FROZEN, MODES, VALIDATION, Case, Draw, Shape, compare
@@ -37,13 +38,18 @@ def _tame(config: ModelConfig) -> ModelConfig:
 
     That is depth, the kink of a ReLU, and a layer norm over a few units.
     """
-    factor, coverage = -(-_NARROWEST // config.rnn_num_hidden), config.rnn_attention_coverage_num_hidden
+    factor, coverage = (
+        -(-_NARROWEST // min(config.layer_size, config.source_size)),
+        config.rnn_attention_coverage_num_hidden,
+    )
     attention, activation = config.rnn_attention_num_hidden, config.rnn_attention_coverage_type
     return dataclasses.replace(
         config,
         num_layers=(min(config.num_layers[0], _LAYERS), min(config.num_layers[1], _LAYERS)),
         num_embed=(factor * config.num_embed[0], factor * config.num_embed[1]),
         rnn_num_hidden=factor * config.rnn_num_hidden,
+        rnn_projection_size=factor * config.rnn_projection_size,
+        image_encoder_num_hidden=factor * config.image_encoder_num_hidden,
         rnn_attention_num_hidden=attention and max(factor * attention, _NARROWEST),
         rnn_attention_coverage_num_hidden=1 if activation in ("count", "fertility") else max(coverage, _NARROWEST),
         rnn_attention_coverage_type="softrelu" if activation == "relu" else activation,
@@ -55,7 +61,8 @@ def _stand_in(description: Description, device: torch.device) -> Seq2Seq:
     """Its weights are its own, so the verdict cannot depend on the model's."""
     config = _tame(description.model)
     codec = description.codec
-    network = Seq2Seq(config, [_WORDS] * len(codec.source_vocabs), _WORDS, 32, _WORDS if codec.feature_vocab else 0)
+    tags = _WORDS if codec.feature_vocab else 0
+    network = Seq2Seq(config, [_WORDS] * len(codec.source_vocabs), _WORDS, 32, tags, codec.vector_size)
     network.to(device)
     draw = Draw(device, training=False)
     draw.begin(0)
@@ -73,6 +80,9 @@ def _stand_in(description: Description, device: torch.device) -> Seq2Seq:
             for weight in (*cell.input.parameters(), *cell.recurrent.parameters()):
                 weight.mul_(RELU_GAIN)
             cell.get_parameter("input.bias").copy_(clear_of_zero(draw.noise(cell.size)))
+    if isinstance(network.encoder, ImageEncoder):  # its inputs are positive, so each ReLU stays clear of its kink
+        for weight in network.encoder.parameters():
+            weight.abs_().mul_(clear_of_zero(draw.noise(len(weight), 1)) * weight.shape[1] ** -0.5)
     return network
 
 
@@ -110,6 +120,8 @@ def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequ
     rows, embeddings = shape.sentences, network.embeddings
     streams = 1 + len(embeddings.factors) + embeddings.copies + (0 if embeddings.tags is None else _TAGS)
     source = draw.integers(0, _WORDS, shape.positions, rows, streams)
+    if embeddings.reads_vectors:
+        source = draw.noise(shape.positions, rows, embeddings.source_width).abs()
     lengths, inputs = draw.integers(1, shape.positions + 1, rows), draw.integers(0, _WORDS, shape.steps, rows)
     labels, positions = draw.integers(0, _WORDS, inputs.numel()), torch.arange(inputs.numel(), device=draw.device)
     if (copy_ids := embeddings.copy_ids(source)) is not None:

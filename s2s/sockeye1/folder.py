@@ -17,7 +17,7 @@ _FAMILIES = {
     "ConvolutionalEncoderConfig": "a CNN encoder",
     "ConvolutionalDecoderConfig": "a CNN decoder",
     "EmptyEncoderConfig": "--decoder-only",
-    "ImageLoadedCnnEncoderConfig": "an image encoder (image-pretrain-cnn)",
+    "ImageLoadedCnnEncoderConfig": "Sockeye's own image captioning (image-pretrain-cnn)",
 }
 _SHARED_RNN_KEYS = ("cell_type", "num_hidden", "residual", "first_residual_layer")
 
@@ -38,8 +38,6 @@ def _unsupported(config: dict[str, Any]) -> str | None:
         return "rnn-with-conv-embed"
     if integer().convert(config.get("num_pointers") or 0):
         return "--attention-based-copying"
-    if config.get("config_length_task") or config.get("config_length_task_loss"):
-        return "--length-task"
     return None
 
 

@@ -29,7 +29,7 @@ def training_corpus(data: TrainingData, config: TrainConfig, seed: int) -> Corpu
         corpus = hallucinate(corpus, data.codec, config.data.hallucinate, seed)
     if not config.model.copy:
         return corpus
-    if corpus.source.unknown is None and (corpus.source.unknown_rate() or corpus.target.unknown_rate()):
+    if corpus.text_source.unknown is None and (corpus.source.unknown_rate() or corpus.target.unknown_rate()):
         logger.warning(
             "--prepared-data %s does not record what its unknown tokens were, so none of them is learnt as a copy; "
             "prepare it again",
@@ -89,27 +89,42 @@ class DataSource:
         self, config: TrainConfig, codec: Codec | None, seed: int, shared: bool, extend: bool
     ) -> TrainingData:
         options = config.data
+        if options.source_root:  # the arrays are checked at every start, so there is no copy to keep
+            return self._build(config, codec, seed, shared, extend, None)
         self.cache = Cache(self.states / "data", options.corpus)
         data = earlier = self.cache.open(codec) if codec and codec.config == options.text and not extend else None
-        if data and config.model.copy and data.corpus.source.unknown is None:
+        if data and config.model.copy and data.corpus.text_source.unknown is None:
             data = earlier = None
         # The digests do not show where one file ends and the next begins.
         if data and options.corpus_weights and not self.cache.is_text_untouched():
             data = earlier = None
         # Rows that are held out are needed as text.
         if data is None or options.validation_split or "split" in data.digests or not self.cache.is_text_untouched():
-            data = build_training_data(
-                *(options.corpus, options.text, options.vocab, seed, shared, codec),
-                processes=torch.get_num_threads(),
-                earlier=earlier,
-                validation_split=options.validation_split,
-                copy_keys=config.model.copy,
-                extend=extend,
-            )
+            data = self._build(config, codec, seed, shared, extend, earlier)
         if earlier and data.corpus is earlier.corpus:
             logger.info("The text is unchanged: using its token arrays in %s", self.cache.folder)
         self.data = data
         return data
+
+    def _build(
+        self,
+        config: TrainConfig,
+        codec: Codec | None,
+        seed: int,
+        shared: bool,
+        extend: bool,
+        earlier: TrainingData | None,
+    ) -> TrainingData:
+        options = config.data
+        return build_training_data(
+            *(options.corpus, options.text, options.vocab, seed, shared, codec),
+            processes=torch.get_num_threads(),
+            earlier=earlier,
+            validation_split=options.validation_split,
+            copy_keys=config.model.copy,
+            extend=extend,
+            source_root=options.source_root,
+        )
 
     def keep(self) -> None:
         """The run has been accepted, so the arrays made from its text may go into its folder."""

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from s2s import checkpoint
 from s2s.config.commands import TrainConfig
+from s2s.config.data import VocabConfig
 from s2s.config.kinds import shown
 from s2s.config.options import require, suggestion
 from s2s.config.training import TuningConfig
+from s2s.data.vocab import Vocabulary
 from s2s.model.description import Description
 from s2s.model.seq2seq import Seq2Seq
 from s2s.sockeye1.names import sockeye_name
@@ -70,12 +72,27 @@ def _with_new_rows(old: Tensor, fresh: Tensor) -> Tensor:
     return torch.cat([old, old.mean(0) + noise])
 
 
-def load_initial_weights(network: Seq2Seq, config: TrainConfig) -> None:
+def _stored_vocabs(
+    config: VocabConfig, parent: Description | None, shared: bool
+) -> tuple[list[Vocabulary | None], Vocabulary | None]:
+    """The sources' and the target's that the rows of --params are in the order of, where those are known."""
+    if parent:
+        return list(parent.codec.source_vocabs), parent.codec.target_vocab
+    paths = config.target_vocab, config.source_vocab, *config.source_factor_vocabs
+    target, source, *factors = (Vocabulary.load(path) if path else None for path in paths)
+    if shared:  # either file serves both sides
+        source = target = source or target
+    return [source, *factors], target
+
+
+def load_initial_weights(network: Seq2Seq, config: TrainConfig, parent: Description | None) -> None:
     assert config.tuning.params
     path, lenient = weights_file(config.tuning.params), config.tuning.allow_missing_params
     cure = "give the flags and vocabularies that it was trained with"
     grown = _by_token(network) if config.tuning.extend_vocab else {}
     found, missing, unused = checkpoint.match_weights(network, checkpoint.read_weights(path), path, cure, grown)
+    shared = config.data.vocab.shared_vocab or config.model.ties("src")
+    found = checkpoint.in_vocabulary_order(found, *_stored_vocabs(config.data.vocab, parent, shared))
     found |= {name: _with_new_rows(found[name], fresh) for name, fresh in grown.items() if name in found}
     needed = [name for name in missing if not name.endswith("lhuc")]
     require(lenient or not needed, f"{path} lacks {', '.join(needed[:3])}", f"{cure}, or --allow-missing-params")

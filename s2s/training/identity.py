@@ -1,6 +1,7 @@
 """What must stay the same when a run resumes, or goes on from a model or from prepared data."""
 
 import hashlib
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,13 @@ _VOCAB_FILES = ("source_vocab", "target_vocab", "source_factor_vocabs")
 def effective_architecture(values: Mapping[str, Any]) -> dict[str, Any]:
     """An architecture's values, with those that have no effect made equal."""
     kind, values = values["rnn_attention_type"], dict(values)
-    values["rnn_attention_num_hidden"] = values["rnn_attention_num_hidden"] or values["rnn_num_hidden"]
+    layer_size = values["rnn_projection_size"] or values["rnn_num_hidden"]
+    values["rnn_attention_num_hidden"] = values["rnn_attention_num_hidden"] or layer_size
     values["lhuc"] = [part for part in ("encoder", "decoder", "state_init") if {part, "all"} & set(values["lhuc"])]
     unused = [name for name in values if "coverage" in name and kind != "coverage"]
     unused += [] if values["weight_tying"] else ["weight_tying_type"]
     unused += ["source_factors_num_embed"] if values["source_factors_combine"] == "sum" else []
+    unused += [name for name in values if name.startswith("image_encoder") and values["encoder"] == "rnn"]
     return values | dict.fromkeys(unused)
 
 
@@ -70,8 +73,10 @@ def option_identity(config: TrainConfig) -> dict[str, Any]:
 def data_identity(data: TrainingData, validation_digest: str, frozen: list[str]) -> dict[str, Any]:
     """And the things that must."""
     files = data.codec.files()
+    offsets = data.corpus.source.offsets
+    arrays = {"the length of an array": zlib.crc32(offsets.data)} if data.codec.vector_size else {}
     third = "features" if data.codec.feature_vocab else "--source-factors"
-    return {
+    return arrays | {
         "the training data (--source)": data.digests["source"],
         "the training data (--target)": data.digests["target"],
         f"the training data ({third})": data.digests["factors"],

@@ -126,6 +126,7 @@ class Trainer:
         tokens = 0
         for _ in range(1 if policy == "stop" else min(room, MAX_STREAK - int(before.streak))):
             batches = self.order.take()
+            self.updater.announce(batches, self.order.upcoming)
             tokens += self.updater.step(batches, (progress.seed, 1, progress.steps), progress.rate_scale)
             self.profiler.step()
             progress.steps += 1

@@ -31,18 +31,22 @@ def _per_step(cell: Cell, summed: bool) -> int:
     gates, inputs = cell.input.weight.shape
     if cell.kind.family == "rnn":
         return inputs + cell.size
-    return inputs + gates * (1 if summed and cell.kind.sums_products else 2) + cell.size * cell.kind.states
+    states = cell.size * cell.kind.states + 2 * cell.output_size * bool(cell.projection)
+    return inputs + gates * (1 if summed and cell.kind.sums_products else 2) + states
 
 
 def _activations(network: Seq2Seq, dropout: DropoutConfig, batch: Batch) -> int:
-    config, hidden = network.config, network.config.rnn_num_hidden
+    config, hidden = network.config, network.config.layer_size
     (source_steps, sentences, _), target_steps = batch.source.shape, len(batch.inputs)
     encoder, decoder = (
         [m for m in side.modules() if isinstance(m, Cell)] for side in (network.encoder, network.decoder)
     )
 
     source = sum(_per_step(cell, True) for cell in encoder) + network.embeddings.source_width
-    source += 2 * (hidden + config.attention_size)  # values and keys, and their gradients
+    source += 2 * (config.source_size + config.attention_size)  # values and keys, and their gradients
+    if network.embeddings.reads_vectors:
+        source += network.embeddings.source_width  # the next batch, which is read ahead
+        source += 0 if encoder else config.source_size  # the image encoder's output, beside the values
     target = sum(_per_step(cell, network.device.type == "cpu") for cell in decoder) + 2 * config.num_embed[1]
     target += len(decoder[0].input.weight)  # the word's share of the first gates
     target += hidden + config.attention_size + source_steps  # the query and the attention weights

@@ -62,10 +62,14 @@ class DataOrder:
     def epochs(self) -> float:
         return self.position.epoch + self.position.sentences / len(self.corpus)
 
+    def upcoming(self) -> list[np.ndarray]:
+        """What `take` will give."""
+        return [self.batches[number].astype(np.int64) for number in self.waiting[: self.config.update_interval]]
+
     def take(self) -> list[np.ndarray]:
         """The batches of one update, which never spans two epochs."""
         position = self.position
-        taken = [self.batches[number].astype(np.int64) for number in self.waiting[: self.config.update_interval]]
+        taken = self.upcoming()
         self.waiting = self.waiting[len(taken) :]
         position.stages[-1][2] += len(taken)
         position.sentences += sum(map(len, taken))

@@ -143,7 +143,7 @@ class Reporter:
             *(progress.checkpoint, progress.updates, row["epoch"], progress.samples, seconds, updates / seconds),
         )
         for suffix, label in (("-train", "Train"), ("-val", "Validation")):
-            for name in ("perplexity", "accuracy", "bleu", "chrf", "wer", "ser"):
+            for name in ("perplexity", "accuracy", "bleu", "chrf", "rouge1", "wer", "ser"):
                 if name + suffix in row:
                     logger.info("Checkpoint [%d]\t%s-%s=%f", progress.checkpoint, label, name, row[name + suffix])
         if not self.events:

@@ -12,7 +12,7 @@ from s2s import checkpoint
 from s2s.backends.device import choose_precision, choose_worker_device, describe
 from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml
-from s2s.config.model import LengthConfig
+from s2s.config.model import IMAGE_ENCODER, LengthConfig
 from s2s.config.options import require, spell
 from s2s.data.prepare.build import TrainingData, log_corpus, warn_of_lacking
 from s2s.data.prepare.folder import Prepared
@@ -59,6 +59,9 @@ def _resolve(
 def _describe(config: TrainConfig, data: TrainingData, base: Description | None) -> Description:
     longest = config.data.corpus.max_seq_len[0]
     with_eos = base.lengths.source_with_eos if base else True
+    if data.codec.vector_size:  # --max-seq-len does not apply, and only a global vector follows the others
+        longest = int(data.corpus.source.lengths.max())
+        with_eos = config.model.encoder == IMAGE_ENCODER and config.model.image_encoder_global_vector
     positions = longest + with_eos
     if base and base.longest_source and config.model.rnn_attention_type == "location":
         positions = base.lengths.source_positions
@@ -176,7 +179,7 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
         seed_torch(seed, 0)
         initialize(model.network, config.init)
         if team.leads and config.tuning.params:
-            finetune.load_initial_weights(model.network, config)
+            finetune.load_initial_weights(model.network, config, parent)
     model.network.to(device)
     backend = choose_backend(config.device.backend, precision, [model], True, config.diagnosis.check_backend)
     _log_model(model, config, frozen)

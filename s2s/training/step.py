@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from s2s.training.optim.optimizer import Optimizer
 from s2s.training.optim.schedule import Schedule
 from s2s.training.passes import Passes
 from s2s.training.progress import Tally
+from s2s.training.read_ahead import ReadAhead
 
 logger = logging.getLogger("s2s.device")
 
@@ -69,6 +71,9 @@ class Updater:
             self.result = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
             if self.network.device.type == "cuda":
                 flatten_weights(self.result.network)
+        self.read_ahead = None
+        if model.description.codec.vector_size:
+            self.read_ahead = ReadAhead(partial(make_batch, corpus, source_with_eos=self.with_eos))
         self.write_tally(Tally())
         self.warned = False
 
@@ -109,6 +114,11 @@ class Updater:
 
     def rate(self, update: Tensor | int, scale: float) -> Tensor:
         return self.schedule.rate(torch.as_tensor(update, dtype=torch.float64)) * scale
+
+    def announce(self, batches: list[np.ndarray], upcoming: Callable[[], list[np.ndarray]]) -> None:
+        """The batches of this step, and of the next."""
+        if self.read_ahead:
+            self.read_ahead.expect([*self._own(batches), *self._own(upcoming())][1:])
 
     def step(self, batches: list[np.ndarray], seed: tuple[int, ...], rate_scale: float) -> int:
         """Every worker is given the whole batches. Returns their number of target tokens."""
@@ -205,6 +215,9 @@ class Updater:
 
     def _backward(self, indices: np.ndarray, divisor: int, seed: tuple[int, ...]) -> Tensor:
         hiding = (self.config.dropout.copy_unknown_rate, _mixed(*seed) >> 2) if self.corpus.copying else ()
-        batch = make_batch(self.corpus, indices, self.with_eos, *hiding)
+        if self.read_ahead:
+            batch = self.read_ahead.take(indices)
+        else:
+            batch = make_batch(self.corpus, indices, self.with_eos, *hiding)
         on_device = torch.full((), float(divisor), device=self.network.device)
         return self.passes(batch, on_device / self.loss_scale.value if self.loss_scale else on_device)

@@ -32,6 +32,7 @@ from s2s.data.text import (
     split_tags,
     squeeze,
 )
+from s2s.data.vectors import MAX_VECTORS, Vectors, VectorSide
 from s2s.errors import in_halves
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.inputs import require_factors
@@ -45,7 +46,7 @@ from s2s.training.progress import Tally
 logger = logging.getLogger("s2s.training")
 
 MAX_TOKENS = 1000  # or --max-seq-len, if that is more: longer pairs are left out of the perplexity
-DECODED_METRICS = ("bleu", "chrf", "wer", "ser")
+DECODED_METRICS = ("bleu", "chrf", "wer", "ser", "rouge1")
 _SHOWN = 5
 _NEARLY_ALL = 90  # percent
 
@@ -70,8 +71,11 @@ class Validator:
         self.config = config
         self.description = description
         self.codec = description.codec
+        self.vectors: dict[str, Vectors] = {}  # by source line, if the model reads arrays
         texts = [(files.name, self._read(files)) for files in config.data.validation_files()]
         texts = texts or [("the held-out rows", list(held_out))]
+        if self.codec.vector_size:
+            self._check_arrays(texts, config.data.source_root if held_out else config.data.validation_source_root)
         self.corpus = self._encode(texts)
         pairs = [pair for _, part in texts for pair in part]
         cleaned = list(map(self._cleaned, pairs))
@@ -81,6 +85,7 @@ class Validator:
         self.metrics = [
             Metric(name, config.checkpoint.bleu_tokenize if name == "bleu" else "none", lowercase)
             for name in DECODED_METRICS
+            if name != "rouge1" or name == config.checkpoint.optimized_metric
         ]
         self.announced = False
         self._check_bleu()
@@ -106,13 +111,26 @@ class Validator:
         pairs = [pair for pair in read_pairs(files) if not (is_blank(pair.source) and is_blank(pair.target))]
         for pair in pairs:
             require_few_tags(len(self.codec.tag_ids(pair.features)), f"{files.name}, line {pair.line}")
-        if not files.pairs:  # a row's cells cannot slip
+        if not (files.pairs or self.codec.vector_size):  # cells cannot slip, and a name's length says nothing
             cleaned = list(map(self._cleaned, pairs))
             lengths = ([len(cells[side]) for cells in cleaned] for side in (SOURCE, TARGET))
             warn_of_misalignment(files.name, [pair.line for pair in pairs], *lengths)
         return pairs
 
+    def _check_arrays(self, texts: Sequence[tuple[str, Sequence[Pair]]], root: str | None) -> None:
+        root = root or self.config.data.source_root
+        for name, pairs in texts:
+            for pair in pairs:
+                if not (is_blank(pair.source) or pair.source in self.vectors):
+                    place = f"{name}, line {pair.line}"
+                    self.vectors[pair.source] = Vectors.from_file(root, pair.source, place, self.codec.vector_size)
+
+    def _request(self, pair: Pair) -> Request:
+        return Request(pair.source, pair.factors, features=pair.features, vectors=self.vectors.get(pair.source))
+
     def _input(self, pair: Pair) -> tuple[str, ...]:
+        if self.codec.vector_size:
+            return (pair.source.strip(),)
         text = self.codec.config
         return clean(pair.source, text, SOURCE), *map(squeeze, pair.factors), *sorted(split_tags(pair.features, text))
 
@@ -136,7 +154,8 @@ class Validator:
     def _encode(self, texts: Sequence[tuple[str, Sequence[Pair]]]) -> Corpus:
         """For perplexity, in which each reference makes a pair."""
         source_limit, target_limit = (max(MAX_TOKENS, limit) for limit in self.config.data.corpus.max_seq_len)
-        source_limit = self.description.longest_source or source_limit
+        source_limit = self.description.longest_source or (MAX_VECTORS if self.codec.vector_size else source_limit)
+        arrays: list[Vectors] = []
         sources: list[list[list[int]]] = []
         targets = []
         tags = []
@@ -144,8 +163,9 @@ class Validator:
             before = len(sources)
             left_out: dict[str, list[int]] = {}
             for pair in pairs:
-                streams = self.codec.source_tokens(pair.source, pair.factors)
-                ids = self.codec.source_ids(streams)
+                vectors = self.vectors.get(pair.source)
+                streams = [vectors.labels()] if vectors else self.codec.source_tokens(pair.source, pair.factors)
+                ids = [] if vectors else self.codec.source_ids(streams)
                 vocab = self.codec.target_vocab
                 if self.description.model.copy:
                     vocab = ExtendedVocabulary(self.codec, streams[0])
@@ -159,6 +179,7 @@ class Validator:
                         left_out.setdefault(reason, []).append(pair.line)
                     else:
                         sources.append(ids)
+                        arrays += [vectors] if vectors else []
                         targets.append([vocab.encode(target)])
                         tags.append([self.codec.tag_ids(pair.features)])
             reasons = " or ".join(left_out) or "no text"
@@ -169,11 +190,17 @@ class Validator:
                     *(name, len(lines), reason, lines[0]),
                 )
         features = Side.from_lists(tags) if self.codec.feature_vocab else None
-        return Corpus(Side.from_lists(sources), Side.from_lists(targets), features)
+        source = VectorSide.of(arrays, self.codec.vector_size) if arrays else Side.from_lists(sources)
+        return Corpus(source, Side.from_lists(targets), features)
 
     def _check_bleu(self) -> None:
         checkpoint = self.config.checkpoint
-        if checkpoint.bleu_tokenize in ("char", "zh") or checkpoint.optimized_metric in ("chrf", "wer", "ser"):
+        if checkpoint.bleu_tokenize in ("char", "zh") or checkpoint.optimized_metric in (
+            "chrf",
+            "rouge1",
+            "wer",
+            "ser",
+        ):
             return
         if sum(len(texts[0].split()) < 4 for texts in self.references) > 0.9 * len(self.references):
             logger.warning(
@@ -234,8 +261,9 @@ class Validator:
         """Translate as s2s.translate does by default. Returns entries for `metrics`, and samples for the leader."""
         if not self.decoded:
             return {}, []
-        started, ensemble, search = time.perf_counter(), Ensemble([model], backend), SearchConfig.build({})
-        requests = [Request(pair.source, pair.factors, features=pair.features) for pair in self.decoded]
+        started, ensemble = time.perf_counter(), Ensemble([model], backend)
+        search = SearchConfig.build({"max_output_length": self.config.checkpoint.max_output_length})
+        requests = list(map(self._request, self.decoded))
         own = TranslationPipeline(ensemble, search).translate(requests[self.own])
         outputs = self.team.collect([result.text for result in own])
         seconds = time.perf_counter() - started

@@ -20,6 +20,15 @@ COMMANDS = {
 }
 TABLE = SHARED / "sockeye1/flags.tsv"
 ROWS = list(csv.DictReader(TABLE.read_text().splitlines(), delimiter="\t")) if TABLE.exists() else []
+# Refusals of the first release that have been lifted.
+VERDICTS = {
+    ("train", "--encoder"): "works; refuse rnn-with-conv-embed, transformer, transformer-with-conv-embed, cnn",
+    ("train", "--length-task"): "ignore",
+    ("train", "--optimized-metric"): "works; refuse length-ratio-mse",
+    ("average", "--metric"): "works; refuse length-ratio-mse",
+    ("evaluate", "--metrics"): "works",
+}
+ROWS = [row | {"in s2s": VERDICTS.get((row["command"], row["flag"]), row["in s2s"])} for row in ROWS]
 OTHER_DEFAULTS = {("train", "--encoder"), ("train", "--decoder"), ("translate", "--batch-size")}
 
 

@@ -51,7 +51,7 @@ class CudaBackend(FusedBackend):
     def layer(
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
-        plain = cell.kind.name in cudnn.KINDS and state_mask is None and masks is None
+        plain = cell.kind.name in cudnn.KINDS and cell.projection is None and state_mask is None and masks is None
         if self.cudnn and plain and cudnn.steps_per_call(cell, inputs.shape[1]):
             return cudnn.layer(cell, inputs, self.dtype)
         return super().layer(cell, inputs, state_mask, masks)

@@ -89,6 +89,8 @@ class FusedBackend(Backend):
     def layer(
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
+        if cell.projection is not None:
+            return super().layer(cell, inputs, state_mask, masks)
         kernels = self.kernels_for(cell.kind)
         if kernels or cell.kind.name in cells.UNGATED_KINDS:
             return Layer(cell.kind, kernels, self.matrix, state_mask, masks)(cell, inputs)

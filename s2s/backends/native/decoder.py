@@ -66,7 +66,7 @@ class NativeDecoder:
 
         def record(tape: Tape) -> Sequence[Value]:
             fed, output = tape.state(self.size, None, kept=True)
-            states = [[tape.state(self.size, part) for part in state] for state in sources.start]
+            states = [[tape.state(width(part), part) for part in state] for state in sources.start]
             recording = _Recording(self, tape, sources, states, masks, output, top_masks, keeps_attention=attention)
             step = plan.step(recording, tape.given(words), fed)
             return [step.output, step.attention] if attention else [step.output]
@@ -82,12 +82,12 @@ class NativeDecoder:
         tokens, parents, owners = map(torch.from_numpy, picks)
 
         def carried(start: Tensor) -> tuple[Carried, Tensor]:
-            rows = empty(tape.rows + len(sources.lengths), self.size)
+            rows = empty(tape.rows + len(sources.lengths), width(start))
             return (tape.picked([(rows, parents)]), Value(rows)), rows[tape.rows :].copy_(start)
 
         suffix = [] if sources.word_suffix is None else [(sources.word_suffix, owners)]
         word = tape.picked([(embeddings, tokens), *suffix])
-        (fed, output), _ = carried(embeddings.new_zeros(()))
+        (fed, output), _ = carried(embeddings.new_zeros(self.size))
         states, start = zip(*(zip(*map(carried, state), strict=True) for state in sources.start), strict=True)
         recording = _Recording(self, tape, sources, states, [LayerMasks()] * len(states), output, owners=owners)
         return sources._replace(start=start), self.plan.step(recording, word, fed)
@@ -99,9 +99,9 @@ class NativeDecoder:
         picks = np.zeros((3, most), np.int64)
         blank = Sources(
             empty(plan.slots, plan.positions, width(self.scorer)),
-            empty(plan.slots, plan.positions, self.size),
+            empty(plan.slots, plan.positions, width(self.plan.top_weight) - self.size),
             torch.zeros(plan.slots, dtype=torch.int64, device="cpu"),
-            [(embeddings.new_zeros(()),) * cell.kind.states for cell in self.cells],
+            [tuple(map(embeddings.new_zeros, cell.state_sizes)) for cell in self.plan.cells],
             empty(plan.slots, suffix) if suffix else None,
             torch.zeros(plan.slots, plan.positions, dtype=torch.int64, device="cpu") if head.gate else None,
         )

@@ -65,12 +65,15 @@ class PackedCell(NamedTuple):
     recurrent_weight: Tensor
     recurrent_bias: Tensor | None
     norms: Tensor | None
+    projection: Tensor | None
 
     @classmethod
     def of(cls, cell: CellWeights) -> "PackedCell":
         first, second = cell.input_bias, cell.recurrent_bias
         bias, other = (first + second, None) if cell.kind.sums_products else (first, second)
-        return cls(cell.kind, cell.input_weight, bias, cell.recurrent_weight, other, pack_norms(cell.norms))
+        return cls(
+            cell.kind, cell.input_weight, bias, cell.recurrent_weight, other, pack_norms(cell.norms), cell.projection
+        )
 
     def record(self, tape: Tape, a: Value, state: Sequence[Carried], masks: LayerMasks, first: int = 0) -> Value:
         """From the input's product. Before step `first` the state is 0."""
@@ -80,20 +83,22 @@ class PackedCell(NamedTuple):
         else:
             products = [a, tape.product(h, self.recurrent_weight, self.recurrent_bias)]
         old = state[1][0] if len(state) > 1 else h
-        tape.cell(
-            CELL_CODES[self.kind.name], products, old, masks.candidates, self.norms, [after for _, after in state]
-        )
-        return state[0][1]
+        output, *others = (after for _, after in state)
+        unprojected = output if self.projection is None else tape.new(width(self.projection))
+        tape.cell(CELL_CODES[self.kind.name], products, old, masks.candidates, self.norms, [unprojected, *others])
+        if self.projection is not None:
+            tape.store(tape.product(unprojected, self.projection), output)
+        return output
 
 
 def layer(
     runtime: Runtime, weights: CellWeights, inputs: Tensor, state_mask: Tensor | None, masks: Tensor | None
 ) -> Tensor:
     """`Backend.layer`."""
-    cell, size = PackedCell.of(weights), width(weights.recurrent_weight)
+    cell = PackedCell.of(weights)
 
     def record(tape: Tape) -> Sequence[Value]:
-        state = [tape.state(size, None, kept=not k) for k in range(cell.kind.states)]
+        state = [tape.state(size, None, kept=not k) for k, size in enumerate(weights.state_sizes)]
         a = tape.product_ahead(inputs, cell.input_weight, cell.input_bias)
         return [cell.record(tape, a, state, LayerMasks(None, state_mask, masks), first=1)]
 

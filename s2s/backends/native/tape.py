@@ -141,6 +141,11 @@ class Tape:
         self.operations.append(reverse)
         return value
 
+    def store(self, product: Value, state: Value) -> None:
+        """Make a product's result the new state."""
+        self.program.combine(product.data, state.data)
+        self.operations.append(lambda back: back.program.combine(back.of(state), product.data))
+
     def listed(self, x: Value, weight: Tensor, bias: Tensor, lists: Tensor, owners: Tensor) -> Value:
         """For search: a step of `Backend.loop_shortlists`."""
         value, operands = self.new(width(lists)), self._matrix(weight).listing(checked(bias), lists)

@@ -19,12 +19,14 @@ from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import Pair
 from s2s.data.prepare.cleaning import CleanText
 from s2s.data.prepare.extension import extended_codec, extended_tokenizers, lacking_tokens
+from s2s.data.prepare.listed_arrays import listed_side
 from s2s.data.prepare.numbering import ChunkNumberer, TokenCounts
 from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
 from s2s.data.prepare.split import hold_out
+from s2s.data.reader import MAX_LINE_CHARS
 from s2s.data.spool import spool_file
-from s2s.data.tokenizers import SUBWORD_KINDS, Tokenizer, learn_subwords, listing, plain_tokenizer
+from s2s.data.tokenizers import SUBWORD_KINDS, CharTokenizer, Tokenizer, learn_subwords, listing, plain_tokenizer
 from s2s.data.vocab import SPECIALS, UNK, Vocabulary
 
 logger = logging.getLogger("s2s.data")
@@ -45,9 +47,11 @@ class TrainingData:
     lacking: Sequence[str] = ()  # the tokens that a given codec has made unknown, the commonest first
 
 
-def _tokenizers(text: TextConfig, vocab: VocabConfig, cleaned: CleanText, seed: int, shared: bool) -> list[Tokenizer]:
-    if not set(text.tokenizer) & set(SUBWORD_KINDS):
-        return list(map(plain_tokenizer, text.tokenizer))
+def _tokenizers(
+    kinds: Sequence[str], vocab: VocabConfig, cleaned: CleanText, seed: int, shared: bool
+) -> list[Tokenizer]:
+    if not set(kinds) & set(SUBWORD_KINDS):
+        return list(map(plain_tokenizer, kinds))
     sample = cleaned.sample(SUBWORD_SAMPLE, SUBWORD_SAMPLE_BYTES, seed)
     logger.info("Learning subwords from %d of %d pairs", len(sample[0]), cleaned.pairs)
 
@@ -59,9 +63,9 @@ def _tokenizers(text: TextConfig, vocab: VocabConfig, cleaned: CleanText, seed: 
         logger.info("Learnt %d %s pieces for the %s", len(tokenizer.inventory()), kind, name)
         return tokenizer
 
-    if shared and text.tokenizer[0] == text.tokenizer[1]:
-        return [make(text.tokenizer[0], max(vocab.subword_vocab_size), (0, 1))] * 2
-    return [make(text.tokenizer[side], vocab.subword_vocab_size[side], (side,)) for side in (0, 1)]
+    if shared and kinds[0] == kinds[1]:
+        return [make(kinds[0], max(vocab.subword_vocab_size), (0, 1))] * 2
+    return [make(kinds[side], vocab.subword_vocab_size[side], (side,)) for side in (0, 1)]
 
 
 def _vocabularies(
@@ -159,7 +163,9 @@ def _tokenize(
     return streams, dropped, sizes
 
 
-def _require_fit(codec: Codec, config: CorpusConfig) -> None:
+def _require_fit(codec: Codec, config: CorpusConfig, source_root: str | None) -> None:
+    require(source_root or not codec.vector_size, "the model reads arrays", "give --source-root")
+    require(codec.vector_size or not source_root, "the model reads text", "drop --source-root")
     require(
         codec.factor_count == config.factor_count,
         f"the model has {codec.factor_count} source factors",
@@ -194,19 +200,24 @@ def build_training_data(
     validation_split: float = 0,
     copy_keys: bool = True,
     extend: bool = False,
+    source_root: str | None = None,
 ) -> TrainingData:
     """Read the training text. Tokenizers and vocabularies are learnt from it, unless `codec` has them.
 
-    With `extend`, the text's new tokens are added to that codec.
+    With `extend`, the text's new tokens are added to that codec. With a `source_root`, sources name arrays in it.
     The arrays are mapped from nameless files in `scratch`, or else in TMPDIR. `earlier` was built with the
     same options and codec, and its arrays are returned if the text turns out to be the same too.
     """
     if codec:
-        _require_fit(codec, config)
+        _require_fit(codec, config, source_root)
     has_features = "features" in config.columns
+    texts, kinds, limits = config.files(), text.tokenizer, config.max_seq_len
+    if source_root:
+        texts = [replace(files, names_arrays=True) for files in texts]
+        kinds, limits, shared = ("char", kinds[1]), (MAX_LINE_CHARS, limits[1]), False
     with contextlib.ExitStack() as files:
         with spool_file(scratch) as file, contextlib.closing(ProcessPool(processes)) as pool:
-            cleaned = CleanText(file, config.files(), text, pool)
+            cleaned = CleanText(file, texts, text, pool)
             digests = cleaned.digests
             held_out: Sequence[Pair] = ()
             if validation_split:
@@ -220,11 +231,16 @@ def build_training_data(
             elif codec:
                 tokenizers = [codec.source_tokenizer, codec.target_tokenizer]
             else:
-                tokenizers = _tokenizers(text, vocab, cleaned, seed, shared)
+                tokenizers = _tokenizers(kinds, vocab, cleaned, seed, shared)
             widths = [1 + config.factor_count, 1, 1] if has_features else [1 + config.factor_count, 1]
             sides = [_GrowingSide(files, scratch, width) for width in widths]
-            job = ChunkNumberer(text.tokenizer, tokenizers, config.max_seq_len, has_features)
+            cutting = [CharTokenizer(), tokenizers[1]] if source_root else tokenizers
+            job = ChunkNumberer(kinds, cutting, limits, has_features)
             streams, dropped, sizes = _tokenize(cleaned, job, pool, config, sides)
+        if source_root:
+            characters = Vocabulary.build(streams[0].counts())
+            names = sides[0].finish(streams[:1], [characters])
+            streams[0], tokenizers[0] = TokenCounts(), Tokenizer()  # so the model gets no source tokens
         lacking: Sequence[str] = ()
         if codec and extend:
             codec = extended_codec(codec, vocab, tokenizers, [stream.counts() for stream in streams])
@@ -235,7 +251,12 @@ def build_training_data(
             tags = Vocabulary.build(streams[2].counts()) if has_features else None
             codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target, tags)
         codec = replace(codec, columns=config.columns or codec.columns)
-        corpus = _finish_corpus(sides, streams, codec, copy_keys)
+        if source_root:
+            arrays = listed_side(names, characters, source_root, codec.vector_size, texts)
+            codec = replace(codec, vector_size=arrays.width)
+            corpus = Corpus(arrays, sides[1].finish([streams[1]], [codec.target_vocab]))
+        else:
+            corpus = _finish_corpus(sides, streams, codec, copy_keys)
     return TrainingData(corpus, codec, digests, dropped, held_out, tuple(sizes) if len(sizes) > 1 else (), lacking)
 
 
@@ -249,8 +270,9 @@ def log_corpus(data: TrainingData, validation: Corpus | None = None) -> None:
     codec, corpus = data.codec, data.corpus
     reasons = ", ".join(f"{count} {reason}" for reason, count in data.dropped.items())
     logger.info("Training pairs: %d kept, %d dropped (%s)", len(corpus), sum(data.dropped.values()), reasons)
-    logger.info("Training tokens: %d source, %d target", len(corpus.source.ids), len(corpus.target.ids))
-    logger.info("Vocabulary sizes: source=%s target=%d", [len(v) for v in codec.source_vocabs], len(codec.target_vocab))
+    logger.info("Training tokens: %d source, %d target", corpus.source.offsets[-1], len(corpus.target.ids))
+    sizes = f"vectors of {codec.vector_size}" if codec.vector_size else [len(vocab) for vocab in codec.source_vocabs]
+    logger.info("Vocabulary sizes: source=%s target=%d", sizes, len(codec.target_vocab))
     if codec.feature_vocab:
         logger.info("Different tags: %d", len(codec.feature_vocab) - len(SPECIALS))
     for name, part in (("training", corpus), ("validation", validation)):

@@ -15,7 +15,7 @@ from s2s.data.parallel import check_factors, read_together
 from s2s.data.prepare.misalignment import MisalignmentWatch
 from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
-from s2s.data.text import SOURCE, TARGET, normalize, require_few_tags, split_tags
+from s2s.data.text import SOURCE, TARGET, is_blank, normalize, require_few_tags, split_tags
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
 
@@ -88,6 +88,9 @@ class _Cleaner:
         forms = self.text.unicode_normalization
         columns = []
         for index, column in enumerate(raw.columns):
+            if index == SOURCE and self.files.names_arrays:
+                columns.append(["" if is_blank(name) else name.strip() for name in column.split("\n")])
+                continue
             form = forms[TARGET if index == TARGET else SOURCE]
             cased = column.lower() if index <= TARGET and self.text.lowercases(index) else column
             columns.append([normalize(line, form) for line in cased.split("\n")])
@@ -149,7 +152,7 @@ class CleanText:
             self.pairs += len(part.lines)
             self.blank += part.blank
             self.usable += int(np.count_nonzero(part.lengths.all(0)))
-            if not files.pairs:  # a row's cells cannot slip
+            if not (files.pairs or files.names_arrays):  # a row's cells cannot slip, and a name's length says nothing
                 misalignment.add(part.lines, part.lengths)
             self.progress_log.add(len(part.lines))
         misalignment.check()

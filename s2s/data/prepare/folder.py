@@ -82,7 +82,7 @@ def save_prepared(folder: Path, prepared: Prepared) -> None:
     for name, content in data.codec.files().items():
         write_file(folder / name, content)
     checksums = {}
-    for side, part in (("source", corpus.source), ("target", corpus.target), ("features", corpus.features)):
+    for side, part in (("source", corpus.text_source), ("target", corpus.target), ("features", corpus.features)):
         for field, array in vars(part).items() if part else ():
             if array is not None:
                 name = f"{side}.{field}.npy"

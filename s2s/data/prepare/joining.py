@@ -49,7 +49,7 @@ def load_together(folders: Sequence[str]) -> Prepared:
     corpora = [part.data.corpus for part in parts]
     features = [corpus.features for corpus in corpora if corpus.features]
     corpus = Corpus(
-        _joined_side([corpus.source for corpus in corpora]),
+        _joined_side([corpus.text_source for corpus in corpora]),
         _joined_side([corpus.target for corpus in corpora]),
         _joined_side(features) if features else None,
     )

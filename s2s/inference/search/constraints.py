@@ -2,6 +2,7 @@
 
 Subword and character models are followed by their characters, so a phrase is seen however it is cut.
 A phrase counts only as whole words: `dog` is in `a dog.` but not in `dogs`.
+A leading `<s>` ties a phrase to the start of the output, and a trailing `</s>` to its end.
 """
 
 import functools
@@ -15,9 +16,10 @@ import numpy as np
 from s2s.config.kinds import shown
 from s2s.data.codec import Codec
 from s2s.data.tokenizers import SPACE, CharTokenizer
-from s2s.data.vocab import SPECIALS, UNK, Vocabulary
+from s2s.data.vocab import BOS, EOS, SPECIALS, UNK, Vocabulary
 
 Symbols = tuple[str, ...]
+START, END = " <s>", " </s>"  # the anchors as symbols, which no token can be
 MAX_OFFERED = 10  # constraints that a hypothesis is offered to start at one step; more would take quadratic time
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
@@ -30,6 +32,13 @@ class ImpossiblePhrase(Exception):
 def _is_word_character(character: str) -> bool:
     name = unicodedata.name(character, "")
     return unicodedata.category(character)[0] in "LMN" and not name.startswith(_UNSPACED_SCRIPTS)
+
+
+class _Anchored(NamedTuple):
+    symbols: Symbols
+    tokens: tuple[str, ...]  # as the tokenizer cuts it
+    at_start: bool
+    at_end: bool
 
 
 class Spelling:
@@ -48,9 +57,21 @@ class Spelling:
     def of_token(self, token: int) -> Symbols:
         return (SPECIALS[UNK],) if token == UNK else self.of_tokens(self.vocab.decode([token]))
 
+    def anchored(self, phrase: str) -> _Anchored:
+        """To a model that has `<s>` or `</s>` as a word, it is that word."""
+        words, is_anchor = phrase.split(), self.codec.target_vocab.lacking
+        at_start = words[:1] == is_anchor([SPECIALS[BOS]]) != []
+        at_end = words[-1:] == is_anchor([SPECIALS[EOS]]) != []
+        tokens = self.codec.target_tokens(" ".join(words[at_start : len(words) - at_end]))
+        symbols = self.of_tokens(tokens)
+        return _Anchored(
+            symbols[1:] if self.by_character and symbols[:1] == (SPACE,) else symbols, tuple(tokens), at_start, at_end
+        )
+
     def of_phrase(self, phrase: str) -> Symbols:
-        symbols = self.of_tokens(self.codec.target_tokens(phrase))
-        return symbols[1:] if self.by_character and symbols[:1] == (SPACE,) else symbols
+        """With its anchors."""
+        symbols, _, at_start, at_end = self.anchored(phrase)
+        return (START,) * at_start + symbols + (END,) * at_end if symbols else ()
 
     def joins(self, symbol: str) -> bool:
         """Whether it forms one word with a neighbour of which this is also true."""
@@ -68,11 +89,13 @@ class Trie:
     def __init__(self, phrases: Iterable[Symbols]) -> None:
         self.edges: dict[tuple[int, str], int] = {}
         self.ends: set[int] = set()
+        self.anchors_end = False
         for phrase in filter(None, phrases):
             node = 0
             for symbol in phrase:
                 node = self.edges.setdefault((node, symbol), len(self.edges) + 1)
             self.ends.add(node)
+            self.anchors_end |= phrase[-1] == END
 
 
 class MatchState(NamedTuple):
@@ -82,6 +105,7 @@ class MatchState(NamedTuple):
     avoiding: frozenset[tuple[int, int]] = frozenset()  # (trie, node) of each avoided phrase that has begun
     begun: frozenset[tuple[int, int]] = frozenset()  # (constraint, symbols matched)
     met: frozenset[int] = frozenset()
+    is_start: bool = True  # nothing has been written
 
 
 class Phrases:
@@ -90,9 +114,12 @@ class Phrases:
     def __init__(self, spelling: Spelling, constraints: Sequence[str], avoided: Sequence[Trie]) -> None:
         self.spelling = spelling
         self.tries = avoided
-        spelt = {spelling.of_phrase(phrase): phrase for phrase in constraints}
-        self.required = [symbols for symbols in spelt if symbols]
-        self.usual_tokens = [spelling.codec.target_tokens(spelt[symbols]) for symbols in self.required]
+        spelt = {parts: phrase for phrase in constraints if (parts := spelling.anchored(phrase)).symbols}
+        self.required = [parts.symbols for parts in spelt]
+        self.usual_tokens = [list(parts.tokens) for parts in spelt]
+        self.at_start = frozenset(k for k, parts in enumerate(spelt) if parts.at_start)
+        self.at_end = frozenset(k for k, parts in enumerate(spelt) if parts.at_end)
+        self.anchors_end = bool(self.at_end) or any(trie.anchors_end for trie in avoided)
         self.steps_needed = sum(len(symbols) + 1 for symbols in self.required)  # at most, to write them all
         self.first_tokens = np.array(spelling.vocab.encode(tokens[0] for tokens in self.usual_tokens), int)
         self.by_first_symbol: dict[str, list[int]] = {}
@@ -100,14 +127,14 @@ class Phrases:
             self.by_first_symbol.setdefault(symbols[0], []).append(k)
         self._weights: dict[frozenset[int], int] = {}
         self._moves: dict[tuple[MatchState, int], MatchState | None] = {}
-        for symbols, tokens in zip(self.required, self.usual_tokens, strict=True):
-            phrase = shown(spelt[symbols])
+        for (symbols, tokens, at_start, _), text in spelt.items():
+            phrase = shown(text)
             unknown = [token for token, k in zip(tokens, spelling.vocab.encode(tokens), strict=True) if k == UNK]
             if unknown and unknown[0] != SPECIALS[UNK]:
                 raise ImpossiblePhrase(
                     f"the constraint {phrase} needs {shown(unknown[0])}, which the model cannot write"
                 )
-            state = self.read(MatchState(), symbols)
+            state = self.read(MatchState(is_start=at_start), symbols)
             if state is None or self.ends_avoided(state):
                 raise ImpossiblePhrase(f"the constraint {phrase} holds an avoided phrase")
 
@@ -117,10 +144,23 @@ class Phrases:
     def met(self, state: MatchState) -> frozenset[int]:
         """The constraints that hold if the output ends here."""
         just_met = [k for k, count in state.begun if count == len(self.required[k])]
-        return state.met.union(just_met) if just_met else state.met
+        met = state.met.union(just_met) if just_met else state.met
+        return met - self._waiting(met) if self.at_end else met
+
+    def _waiting(self, met: frozenset[int]) -> frozenset[int]:
+        """Those that are tied to the end count only once all others are met."""
+        return self.at_end if len(met | self.at_end) < len(self.required) else frozenset()
+
+    def ends_tied(self, state: MatchState) -> bool:
+        """Whether it ends in a phrase that is avoided at the end, or in a space, which would hide one."""
+        if not self.anchors_end:
+            return False
+        is_space = self.spelling.by_character and state.last == SPACE
+        return is_space or any((node, END) in self.tries[trie].edges for trie, node in state.avoiding)
 
     def satisfied(self, state: MatchState) -> bool:
-        return len(self.met(state)) == len(self.required) and not self.ends_avoided(state)
+        """Whether the whole output may end here."""
+        return len(self.met(state)) == len(self.required) and not (self.ends_avoided(state) or self.ends_tied(state))
 
     def read(self, state: MatchState, symbols: Symbols) -> MatchState | None:
         """None if the symbols would complete an avoided phrase."""
@@ -130,19 +170,25 @@ class Phrases:
             boundary = not (self.spelling.joins(state.last) and self.spelling.joins(symbol))
             if boundary and self.ends_avoided(state):
                 return None
-            met = self.met(state) if boundary else state.met
+            met = self.met(state) - self.at_end if boundary else state.met
             nodes = [*state.avoiding, *((trie, 0) for trie in range(len(self.tries)) if boundary)]
+            if state.is_start:
+                nodes += [(t, trie.edges[0, START]) for t, trie in enumerate(self.tries) if (0, START) in trie.edges]
             avoiding = {(t, self.tries[t].edges[n, symbol]) for t, n in nodes if (n, symbol) in self.tries[t].edges}
-            counts = [*state.begun, *((k, 0) for k in self.by_first_symbol.get(symbol, ()) if boundary)]
+            beginning = self.by_first_symbol.get(symbol, ()) if boundary else ()
+            counts = [*state.begun, *((k, 0) for k in beginning if state.is_start or k not in self.at_start)]
             begun = {(k, n + 1) for k, n in counts if k not in met and self.required[k][n : n + 1] == (symbol,)}
-            state = MatchState(symbol, frozenset(avoiding), frozenset(begun), met)
+            state = MatchState(symbol, frozenset(avoiding), frozenset(begun), met, is_start=False)
             if not self.spelling.joins(symbol) and self.ends_avoided(state):
                 return None
         return state
 
     def after(self, state: MatchState, token: int) -> MatchState | None:
         if (state, token) not in self._moves:
-            self._moves[state, token] = self.read(state, self.spelling.of_token(token))
+            moved = self.read(state, self.spelling.of_token(token))
+            if moved and not moved.is_start and self.at_start - moved.met - {k for k, _ in moved.begun}:
+                moved = None  # it can no longer start as it must
+            self._moves[state, token] = moved
         return self._moves[state, token]
 
     def _stage(self, state: MatchState, k: int) -> int:
@@ -155,7 +201,7 @@ class Phrases:
         met = self.met(state)
         if met not in self._weights:
             self._weights[met] = sum(len(self.required[k]) + 2 for k in met)
-        stages = [count + 1 for k, count in state.begun if k not in met]
+        stages = [count + 1 for k, count in state.begun if k not in met | self._waiting(met)]
         may_begin = len(met) < len(self.required) and not self.spelling.joins(state.last)
         return self._weights[met] + max(stages, default=int(may_begin))
 
@@ -175,8 +221,10 @@ class Phrases:
     def _offered(self, state: MatchState, logprobs: np.ndarray) -> set[int]:
         """The unmet constraints that have begun, and those whose first tokens are the likeliest."""
         met = self.met(state)
-        unmet = (k for k in np.argsort(-logprobs[self.first_tokens], kind="stable").tolist() if k not in met)
-        return {*itertools.islice(unmet, MAX_OFFERED), *(k for k, _ in state.begun if k not in met)}
+        closed = met | self._waiting(met)
+        unmet = (k for k in np.argsort(-logprobs[self.first_tokens], kind="stable").tolist() if k not in closed)
+        begun = (k for k, _ in state.begun if k not in closed)
+        return {*itertools.islice(unmet, MAX_OFFERED), *begun, *(self.at_start - met)}
 
     def useful_tokens(self, state: MatchState, logprobs: np.ndarray) -> set[int]:
         """For each constraint that is offered, a token that starts or continues it."""

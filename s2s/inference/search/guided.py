@@ -70,12 +70,13 @@ def _likeliest(logprobs: np.ndarray, top_k: int | None, top_p: float | None) -> 
 class Guide:
     def __init__(self, config: SearchConfig, rules: Rules) -> None:
         self.config, self.phrases = config, rules.phrases
+        self.is_last = rules.is_last
         self.owes = rules.is_last and bool(rules.phrases.required)
         self.rng = np.random.default_rng(rules.seed) if config.sampling else None
         self.slots = [_Offer(0.0, 0, PAD, rules.start)]
 
     def may_end(self, state: MatchState) -> bool:
-        return self.phrases.satisfied(state) if self.owes else not self.phrases.ends_avoided(state)
+        return self.phrases.satisfied(state) if self.is_last else not self.phrases.ends_avoided(state)
 
     def choose(
         self, costs: np.ndarray, logprobs: Sequence[np.ndarray | None], step: int, limit: int
@@ -100,11 +101,9 @@ class Guide:
             state = parent.state if self.step > 1 and self.may_end(parent.state) else None
         else:
             state = self.phrases.after(parent.state, token)
-        if (
-            state is None
-            or values[token] == -math.inf
-            or (self.step == self.limit and self.phrases.ends_avoided(state))
-        ):
+        if state is None or values[token] == -math.inf:
+            return None
+        if self.step == self.limit and (self.phrases.ends_avoided(state) or self.phrases.ends_tied(state)):
             return None
         return _Offer(parent.cost - values[token], parent.parent, token, state, forced)
 

@@ -29,6 +29,7 @@ def _to_plain(description: Description) -> dict[str, Any]:
         "vocabs": [vocab.entries for vocab in (*codec.source_vocabs, codec.target_vocab)],
         "tags": codec.feature_vocab and codec.feature_vocab.entries,
         "columns": codec.columns,
+        "vector_size": codec.vector_size,
     }
 
 
@@ -40,7 +41,9 @@ def _from_plain(plain: dict[str, Any]) -> Description:
     )
     *source_vocabs, target_vocab = map(Vocabulary, plain["vocabs"])
     tags = Vocabulary(plain["tags"]) if plain["tags"] else None
-    codec = Codec(text, source, target, tuple(source_vocabs), target_vocab, tags, tuple(plain["columns"]))
+    codec = Codec(
+        text, source, target, tuple(source_vocabs), target_vocab, tags, tuple(plain["columns"]), plain["vector_size"]
+    )
     return Description(ModelConfig.build(plain["model"]), LengthConfig.build(plain["lengths"]), codec)
 
 

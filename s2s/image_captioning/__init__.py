@@ -1,0 +1,1 @@
+"""Sockeye's command lines for captioning from precomputed features. They run the usual commands."""

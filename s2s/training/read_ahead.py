@@ -1,0 +1,30 @@
+"""Makes the next batch in a thread while the model works on this one. It pays where sources are read from files."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from s2s.data.batches import Batch
+
+
+class ReadAhead:
+    """It holds one batch at most. A batch that it was not told of is made when it is asked for."""
+
+    def __init__(self, make: Callable[[np.ndarray], Batch]) -> None:
+        self.make = make
+        self.thread = ThreadPoolExecutor(1, "s2s-read-ahead")
+        self.expected: list[np.ndarray] = []
+        self.pending: tuple[np.ndarray, Future[Batch]] | None = None
+
+    def expect(self, batches: Sequence[np.ndarray]) -> None:
+        """Those that will be taken after the next one."""
+        self.expected = list(batches)
+
+    def take(self, indices: np.ndarray) -> Batch:
+        pending, self.pending = self.pending, None
+        batch = pending[1].result() if pending and np.array_equal(pending[0], indices) else self.make(indices)
+        if self.expected:
+            following = self.expected.pop(0)
+            self.pending = following, self.thread.submit(self.make, following)
+        return batch
