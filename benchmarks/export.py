@@ -109,7 +109,7 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     commands: dict[str, Command] = {"s2s": [sys.executable, "-m", "s2s.translate", *model, "--threads", 1, "--use-cpu"]}
 
     heading("Export")
-    runtime, sizes = folder / "runtime.py", []
+    runtime, sizes = folder / "runtime.py", list[int]()
     for name, flags in (("ONNX", []), ("ONNX, int8", ["--int8"])):
         path = folder / f"{len(sizes)}.onnx"
         run = runner.run(

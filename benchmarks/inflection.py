@@ -113,7 +113,8 @@ def compare(options: argparse.Namespace) -> None:
             raise BenchmarkError(f"{path} does not exist; give --data the folder with the task's files")
     runner = Runner(options.threads, work / "logs")
     runner.logs.mkdir(parents=True, exist_ok=True)
-    task, environment = Task(*files, options.epochs, runner), work / "yoyodyne-env"
+    train, dev, test = files
+    task, environment = Task(train, dev, test, options.epochs, runner), work / "yoyodyne-env"
     install("Yoyodyne", environment, [[same_torch(), YOYODYNE]], runner)
     with tempfile.TemporaryDirectory(dir=work) as folder:
         results = {

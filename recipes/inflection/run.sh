@@ -2,17 +2,9 @@
 # Trains on one language and size of CoNLL-SIGMORPHON 2018 task 1 and prints test accuracy. README.md has the details.
 source "$(dirname "$0")/../common.sh"
 [ $# -ge 3 ] || fail "usage: $0 LANGUAGE low|medium|high OUTDIR [--ensemble N] [flags of s2s.train]"
-language=$1 size=$2 out=$3 ensemble=1 flags=()
+language=$1 size=$2 out=$3
 shift 3
-while [ $# -gt 0 ]; do
-    case $1 in
-        --ensemble) ensemble=${2:-} && shift $(($# > 1)) ;;
-        --ensemble=*) ensemble=${1#*=} ;;
-        *) flags+=("$1") ;;
-    esac
-    shift
-done
-[[ $ensemble =~ ^[1-9][0-9]*$ ]] || fail "error: --ensemble takes a number of models, such as 5"
+take_ensemble "$@"
 
 names=("$language-train-$size" "$language-dev" "$language-test")
 if [ -n "${INFLECTION:-}" ]; then
@@ -28,19 +20,7 @@ fi
 train=$data/${names[0]} dev=$data/${names[1]} test=$data/${names[2]}
 need INFLECTION "$train" "$dev" "$test"
 
-train_into() {
-    s2s train --preset inflection --pairs "$train" --validation-pairs "$dev" ${flags[@]+"${flags[@]}"} --output "$@"
-}
-models=()
-if [ "$ensemble" = 1 ]; then
-    train_into "$out"
-    models+=("$out")
-else
-    for seed in $(seq "$ensemble"); do
-        train_into "$out/seed$seed" --seed "$seed"
-        models+=("$out/seed$seed")
-    done
-fi
+train_models "$out" --preset inflection --pairs "$train" --validation-pairs "$dev"
 
 # The task scores each row by itself, so the references are given without their sources.
 cut -f 1,3 "$test" | s2s translate --models "${models[@]}" --beam-size 5 --output "$out/test.out" --no-logfile
