@@ -31,6 +31,8 @@ def files(tmp_path_factory):
         write_lines(folder / f"{part}.tsv", map("\t".join, pairs))
         for language, side in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
             write_lines(folder / f"{part}.{language}", side)
+    for name in ("domain", "domain-val"):
+        write_rows(folder / f"{name}.tsv", [("a child has a piñata", "ein Kind hat eine Piñata"), pairs[0]])
     write_rows(folder / "words.tsv", inflected_rows(40, 1))
     write_rows(folder / "new-words.tsv", inflected_rows(5, 2))
     write_folder(folder / "old-model", random_arrays())
@@ -43,7 +45,7 @@ def files(tmp_path_factory):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_examples_run(page, files, tmp_path):
     folder = shutil.copytree(files, tmp_path / "work")
-    if "-o model" not in page.read_text(encoding="utf-8"):
+    if not re.search(r"-o model\s", page.read_text(encoding="utf-8")):
         pairs = folder / "train.tsv"
         run(
             "train",

@@ -1,6 +1,6 @@
 """--protect: keeps parts of a source as they stand.
 
-Each part is replaced by a *stand-in*, a number that the model knows. In the output, the part takes the place of its
+Each part is replaced by a *stand-in*, a small number. In the output, the part takes the place of its
 stand-in, or else of the word that attended to it. If no word did so clearly, the part is put in beside the nearest.
 """
 
@@ -29,6 +29,7 @@ _BUILT_IN = re.compile(rf"{_URL}|{_EMAIL}|(?P<entity>{_ENTITY})|{_NUMBER}")
 
 _WORD = re.compile(rf"<unk>|[{_UNSPACED}](?<=\w)|(?:(?![{_UNSPACED}])[\w\u0300-\u036f\u0900-\u0dff])+")
 _REST_OF_COMPOUND = re.compile(r"(?:['’-]\w+)+")
+_JOINERS = ("-", "/", "_", "&")
 _SOME, _CLEAR = 0.1, 0.3  # the attention that a number needs, and any other word, to be taken for a stand-in
 
 
@@ -54,22 +55,21 @@ def _tokens_of(match: re.Match[str], owners: np.ndarray) -> slice:
     return slice(int(owners[match.start()]), int(owners[match.end() - 1]) + 1)
 
 
-def _known_numbers(codec: Codec) -> list[str]:
-    """Those that both sides have as one token, the commonest first. A single digit is often written as a word."""
+def _stand_in_digits(codec: Codec) -> list[str]:
+    """Models translate the words around one digit best. Those that both sides know come first."""
 
-    def numbers(tokenizer: Tokenizer, tokens: Sequence[str]) -> Iterator[str]:
-        words = (tokenizer.join([token]) for token in tokens if token[-2:].isdigit() and tokenizer.starts_word(token))
-        return (word for word in words if re.fullmatch("[1-9][0-9]+", word))
+    def is_lacking(digit: str) -> bool:
+        source, target = codec.source_tokens(digit)[0], codec.target_tokens(digit)
+        return bool(codec.source_vocabs[0].lacking(source) or codec.target_vocab.lacking(target))
 
-    written = set(numbers(codec.target_tokenizer, codec.target_vocab.tokens))
-    return [word for word in numbers(codec.source_tokenizer, codec.source_vocabs[0].tokens) if word in written]
+    return sorted("45678932", key=is_lacking)
 
 
 class Protector:
     def __init__(self, codec: Codec, built_in: bool, patterns: Sequence[str]) -> None:
         self.codec = codec
         self.patterns = [*map(re.compile, patterns), *[_BUILT_IN] * built_in]
-        self.known = _known_numbers(codec)
+        self.digits = _stand_in_digits(codec)
 
     def _spans(self, line: str) -> list[tuple[int, int]]:
         """Matches that overlap become one."""
@@ -90,15 +90,16 @@ class Protector:
     def _stand_ins(self, line: str) -> Iterator[str]:
         """All different, and none that the line holds already."""
         taken = set(re.findall(r"\d+", line))
-        for number in itertools.chain(self.known, map(str, itertools.count(23))):
-            if number not in taken:
-                taken.add(number)
-                yield number
+        numbers = itertools.chain(self.digits, map(str, itertools.count(10)))
+        return (number for number in numbers if number not in taken)
 
     def hide(self, line: str) -> tuple[str, list[Protected]]:
         """The line with its stand-ins, each a word of its own."""
         texts, parts, done = [], [], 0
+        is_one_alone = re.findall(r"\d+", line).count("1") == 1
         for (start, end), stand_in in zip(self._spans(line), self._stand_ins(line), strict=False):
+            if line[start:end] == "1" and is_one_alone:  # so that its noun stays singular
+                stand_in = "1"
             before = " " * line[start - 1 : start].isalnum()
             after = " " * line[end : end + 1].isalnum()
             texts.append(line[done:start] + before + stand_in + after)
@@ -126,11 +127,11 @@ class _Output:
         return [float(by_step[steps].max()) for steps in self.steps]
 
     def replace_copies(self, part: Protected, weights: Sequence[float]) -> bool:
-        """If the model has written the stand-in, or the part itself. Further stand-ins are deleted."""
+        """If the model has written the stand-in, or the part itself. If it has done so twice, one is deleted."""
         copies = [index for index in self._free() if self.words[index][0] in (part.stand_in, part.text)]
         if not copies:
             return False
-        self.replaced |= {index: "" for index in copies if self.words[index][0] == part.stand_in}
+        self.replaced |= {index: "" for index in copies if weights[index] > _SOME}
         self.replaced[max(copies, key=weights.__getitem__)] = part.text
         return True
 
@@ -149,8 +150,16 @@ class _Output:
     def _free(self) -> list[int]:
         return [index for index in range(len(self.words)) if index not in self.replaced]
 
+    def _set_apart(self, start: int, end: int, text: str) -> tuple[int, int, str]:
+        """A plain number may be half of a compound. An address, say, would be spoilt by that."""
+        if not text or text.isdigit():
+            return start, end, text
+        before = " " * self.text.endswith(_JOINERS, 0, start)
+        after = " " * self.text.startswith(_JOINERS, end)
+        return start, end, before + text + after
+
     def result(self) -> str:
-        edits = [(*self.words[index].span(), text) for index, text in self.replaced.items()]
+        edits = [self._set_apart(*self.words[index].span(), text) for index, text in self.replaced.items()]
         edits += [(offset, offset, text) for offset, text in self.inserted]
         written, kept, done = "", "", 0
         for start, end, text in sorted(edits, key=lambda edit: edit[:2]):

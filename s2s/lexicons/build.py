@@ -70,7 +70,7 @@ def learn_table(config: CorpusConfig, codec: Codec) -> Table:
     with _spooled(_encoded_chunks(config, codec)) as chunks:
         for chunk in chunks():
             pairs += len(chunk)
-            for counts, side in ((source_counts, chunk.source), (target_counts, chunk.target)):
+            for counts, side in ((source_counts, chunk.text_source), (target_counts, chunk.target)):
                 counts += np.bincount(side.ids[:, 0], minlength=len(counts))
         require(pairs, f"no usable pairs in {name}", "give the model's training text, or raise --max-seq-len")
         for label, counts in (("source", source_counts), ("target", target_counts)):

@@ -67,7 +67,7 @@ def pair_keys(sources: np.ndarray | int, targets: np.ndarray) -> np.ndarray:
 
 def _links(corpus: Corpus) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each target token with each source token of its sentence, and with NULL: keys, priors and the token's index."""
-    source, target = corpus.source, corpus.target
+    source, target = corpus.text_source, corpus.target
     sentence = np.repeat(np.arange(len(corpus)), target.lengths)
     tokens, choices = np.arange(len(sentence)), source.lengths[sentence]
     target_place = (tokens - target.offsets[sentence] + 0.5) / target.lengths[sentence]
