@@ -6,6 +6,7 @@ import io
 import os
 import pty
 import random
+import signal
 import subprocess
 import sys
 import termios
@@ -160,6 +161,8 @@ def child_environment(**extra):
 def start(command, *arguments, **options):
     """Start a command as a real process."""
     defaults = {"env": child_environment(), "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    defaults["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen([sys.executable, "-m", f"s2s.{command}", *words(*arguments)], **defaults | options)
 
 

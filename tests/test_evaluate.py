@@ -22,7 +22,7 @@ def test_evaluate_prints_sockeyes_line(evaluate, tmp_path):
     chrf = sacrebleu.corpus_chrf(outputs, [references]).score / 100
     assert evaluate(references, [outputs]).lines == [f"{bleu:.3f}\t(-)\t{chrf:.3f}\t(-)"]
     assert evaluate(references, [outputs, references], "--metrics bleu").lines == [
-        f"{(1 + bleu) / 2:.3f}\t({(1 - bleu) / 2:.3f})"
+        f"{(1 + bleu) / 2:.3f}\t{(1 - bleu) / 2**0.5:.3f}"
     ]
     floored = (3 / 4 * 2 / 3 * 1 / 2 * 0.5) ** 0.25
     assert evaluate(references, [outputs], "--metrics bleu --sentence --offset 0.5").lines == [

@@ -72,7 +72,7 @@ WHOLE_DECODERS = {
     "projected": {"weight_tying": True, "weight_tying_type": "trg_softmax", "output_projection": True},
     "copy-all": _ALL | {"copy": True, "tags": "XYZ", "features_num_embed": 3, "rnn_cell_type": "lnlstm"},
     **{
-        f"lstmp-{cell}": _ALL | {"rnn_cell_type": cell, "rnn_projection_size": 6}
+        f"lstmp-{cell}": _ALL | {"rnn_cell_type": cell, "rnn_num_hidden": 18, "rnn_projection_size": 10}
         for cell in ("lstm", "lnlstm", "lnglstm")
     },
     "lstmp-copy": {"rnn_projection_size": 4, "copy": True, "rnn_decoder_state_init": "zero"},

@@ -14,11 +14,11 @@ FLOAT, INT, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorPr
 Shape = Sequence[str | int]
 
 
-def _binary(operator: str) -> Callable[["Value", Any], "Value"]:
+def _binary(operator: str) -> Callable[["Symbol", Any], "Symbol"]:
     return lambda left, right: left.graph.op(operator, left, right)
 
 
-class Value:
+class Symbol:
     """A tensor in the graph. Beside it, a Python float stands for a float32, and an int for an int64."""
 
     def __init__(self, graph: "GraphBuilder", name: str) -> None:
@@ -31,32 +31,32 @@ class Value:
     __pow__ = _binary("Pow")
     equals = _binary("Equal")
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> "Symbol":
         return self.op("Not")
 
-    def op(self, operator: str, *others: Any, **attributes: Any) -> "Value":
+    def op(self, operator: str, *others: Any, **attributes: Any) -> "Symbol":
         return self.graph.op(operator, self, *others, **attributes)
 
-    def reshape(self, *shape: int) -> "Value":
+    def reshape(self, *shape: int) -> "Symbol":
         """A 0 keeps that axis's size."""
         return self.op("Reshape", shape)
 
-    def unsqueeze(self, *axes: int) -> "Value":
+    def unsqueeze(self, *axes: int) -> "Symbol":
         return self.op("Unsqueeze", axes)
 
-    def to(self, kind: int) -> "Value":
+    def to(self, kind: int) -> "Symbol":
         return self.op("Cast", to=kind)
 
-    def size(self, axis: int) -> "Value":
+    def size(self, axis: int) -> "Symbol":
         return self.op("Shape").op("Gather", axis)
 
-    def sum(self, axis: int) -> "Value":
+    def sum(self, axis: int) -> "Symbol":
         return self.op("ReduceSum", [axis], keepdims=0)
 
-    def any(self, axis: int) -> "Value":
+    def any(self, axis: int) -> "Symbol":
         return self.to(INT).sum(axis) > 0
 
-    def split(self, sizes: Sequence[int]) -> list["Value"]:
+    def split(self, sizes: Sequence[int]) -> list["Symbol"]:
         """Along the last axis."""
         return self.graph.ops("Split", len(sizes), self, sizes, axis=-1)
 
@@ -64,7 +64,7 @@ class Value:
 class Carried(NamedTuple):
     """What a loop hands from one step to the next."""
 
-    start: Value
+    start: Symbol
     kind: int
     rank: int
 
@@ -76,62 +76,62 @@ class GraphBuilder:
         self.initializers: list[onnx.TensorProto] = []
         self.scopes: list[list[onnx.NodeProto]] = [[]]  # the main graph's nodes, then those of an open loop
         self._numbers = itertools.count()
-        self._literals: dict[str, Value] = {}
+        self._literals: dict[str, Symbol] = {}
 
-    def _fresh(self) -> Value:
-        return Value(self, f"v{next(self._numbers)}")
+    def _fresh(self) -> Symbol:
+        return Symbol(self, f"v{next(self._numbers)}")
 
-    def input(self, name: str, shape: Shape) -> Value:
+    def input(self, name: str, shape: Shape) -> Symbol:
         self.inputs.append(helper.make_tensor_value_info(name, INT, shape))
-        return Value(self, name)
+        return Symbol(self, name)
 
-    def output(self, name: str, value: Value, kind: int, shape: Shape) -> None:
+    def output(self, name: str, value: Symbol, kind: int, shape: Shape) -> None:
         self.scopes[0].append(helper.make_node("Identity", [value.name], [name]))
         self.outputs.append(helper.make_tensor_value_info(name, kind, shape))
 
-    def constant(self, array: np.ndarray) -> Value:
+    def constant(self, array: np.ndarray) -> Symbol:
         value = self._fresh()
         array = array.astype(np.float32) if array.dtype == np.float64 else array
         self.initializers.append(numpy_helper.from_array(array, value.name))
         return value
 
-    def _value(self, operand: Any) -> Value:
-        if isinstance(operand, Value):
+    def _value(self, operand: Any) -> Symbol:
+        if isinstance(operand, Symbol):
             return operand
         if repr(operand) not in self._literals:
             self._literals[repr(operand)] = self.constant(np.array(operand))
         return self._literals[repr(operand)]
 
-    def ops(self, operator: str, count: int, *operands: Any, **attributes: Any) -> list[Value]:
+    def ops(self, operator: str, count: int, *operands: Any, **attributes: Any) -> list[Symbol]:
         """An operator with `count` results."""
         results = [self._fresh() for _ in range(count)]
         names = [self._value(operand).name for operand in operands]
         self.scopes[-1].append(helper.make_node(operator, names, [value.name for value in results], **attributes))
         return results
 
-    def op(self, operator: str, *operands: Any, **attributes: Any) -> Value:
+    def op(self, operator: str, *operands: Any, **attributes: Any) -> Symbol:
         return self.ops(operator, 1, *operands, **attributes)[0]
 
-    def where(self, condition: Value, chosen: Any, otherwise: Any) -> Value:
+    def where(self, condition: Symbol, chosen: Any, otherwise: Any) -> Symbol:
         return self.op("Where", condition, chosen, otherwise)
 
-    def join(self, parts: Sequence[Value]) -> Value:
+    def join(self, parts: Sequence[Symbol]) -> Symbol:
         """Along the last axis."""
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=-1)
 
-    def arange(self, count: Value) -> Value:
+    def arange(self, count: Symbol) -> Symbol:
         return self.op("Range", 0, count, 1)
 
-    def full(self, rows: Value, row: Any) -> Value:
+    def full(self, rows: Symbol, row: Any) -> Symbol:
         """That many copies of a row."""
         return self.op("Expand", row, self.op("Concat", rows.unsqueeze(0), [1], axis=0))
 
     def _body(
-        self, step: Callable[..., Sequence[Value]], takes: Sequence[tuple[int, int]], gives: Sequence[tuple[int, int]]
+        self, step: Callable[..., Sequence[Symbol]], takes: Sequence[tuple[int, int]], gives: Sequence[tuple[int, int]]
     ) -> onnx.GraphProto:
         """A loop's subgraph. Its inputs and outputs are given by their kind and rank."""
 
-        def declared(values: Sequence[Value], types: Sequence[tuple[int, int]]) -> list[onnx.ValueInfoProto]:
+        def declared(values: Sequence[Symbol], types: Sequence[tuple[int, int]]) -> list[onnx.ValueInfoProto]:
             pairs = zip(values, types, strict=True)
             return [helper.make_tensor_value_info(value.name, kind, [None] * rank) for value, (kind, rank) in pairs]
 
@@ -141,10 +141,12 @@ class GraphBuilder:
         name = self._fresh().name
         return helper.make_graph(self.scopes.pop(), name, declared(inputs, takes), declared(outputs, gives))
 
-    def scan(self, step: Callable[[Value, Sequence[Value]], list[Value]], rows: Value, start: list[Value]) -> Value:
+    def scan(
+        self, step: Callable[[Symbol, Sequence[Symbol]], list[Symbol]], rows: Symbol, start: list[Symbol]
+    ) -> Symbol:
         """`step` takes one of the `rows` (S, B, n) and a state, and gives the next. The states' first parts result."""
 
-        def body(*values: Value) -> list[Value]:
+        def body(*values: Symbol) -> list[Symbol]:
             state = step(values[-1], values[:-1])
             return [*state, state[0]]
 
@@ -152,11 +154,14 @@ class GraphBuilder:
         return self.ops("Scan", len(types), *start, rows, body=self._body(body, types, types), num_scan_inputs=1)[-1]
 
     def loop(
-        self, step: Callable[[Value, list[Value]], tuple[Value, list[Value]]], most: Value, carried: Sequence[Carried]
-    ) -> list[Value]:
+        self,
+        step: Callable[[Symbol, list[Symbol]], tuple[Symbol, list[Symbol]]],
+        most: Symbol,
+        carried: Sequence[Carried],
+    ) -> list[Symbol]:
         """`step` takes the step's number, from 0, and the carried values. It gives whether to go on, and their next."""
 
-        def body(number: Value, _: Value, *values: Value) -> list[Value]:
+        def body(number: Symbol, _: Symbol, *values: Symbol) -> list[Symbol]:
             goes_on, following = step(number, list(values))
             return [goes_on, *following]
 

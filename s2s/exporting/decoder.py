@@ -6,7 +6,7 @@ from functools import partial
 from s2s.attention import DotAttention, MlpAttention
 from s2s.backends.protocols import Step
 from s2s.data.vocab import PAD, UNK
-from s2s.exporting.builder import FLOAT, Value
+from s2s.exporting.builder import FLOAT, Symbol
 from s2s.exporting.encoder import Encoded
 from s2s.exporting.layers import GraphLayers
 from s2s.model.decoder import StateInit
@@ -38,10 +38,10 @@ class GraphDecoder:
                 "Concat", [0, 0, 0], (self.copy_ids.size(1) + beam_size).reshape(1), axis=0
             )
 
-    def _for_rows(self, by_sentence: Value) -> Value:
+    def _for_rows(self, by_sentence: Symbol) -> Symbol:
         return by_sentence.op("Gather", self.owners)
 
-    def _keys(self) -> Value:
+    def _keys(self) -> Symbol:
         attention, states = self.decoder.attention, self.encoded.states
         if isinstance(attention, MlpAttention):
             return self.layers.linear_3d(attention.key, states).unsqueeze(1)
@@ -49,14 +49,14 @@ class GraphDecoder:
         keys = self.layers.linear_3d(attention.key, states) if attention.key else states
         return (keys * attention.scale).op("Transpose", perm=[0, 2, 1])
 
-    def _output_matrix(self) -> Value:
+    def _output_matrix(self) -> Symbol:
         head = self.network.output
         weight = self.network.embeddings.target if head.weight is None else head.weight
         factors = head.row_factors(weight)
         matrix = self.layers.weight(weight)
         return matrix if factors is None else matrix * self.layers.weight(factors)
 
-    def first_state(self) -> list[Value]:
+    def first_state(self) -> list[Symbol]:
         summary = self.encoded.mean if self.config.rnn_decoder_state_init == "avg" else self.encoded.last
         zeros = partial(self.layers.zeros, self.owners.size(0))
         parts = []
@@ -66,7 +66,7 @@ class GraphDecoder:
             parts.append(self._for_rows(self.layers.lhuc(start.lhuc, mapped.op("Tanh"))))
         return [zeros(self.config.layer_size), *(parts or map(zeros, self.decoder.state_sizes))]
 
-    def step(self, tokens: Value, state: Sequence[Value]) -> tuple[Value, list[Value]]:
+    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, list[Symbol]]:
         """From each row's last token (N,): the log-probabilities of the next, and the next state."""
         if self.config.copy:
             tokens = self.graph.where(tokens < self.vocab_size, tokens, UNK)
@@ -75,11 +75,11 @@ class GraphDecoder:
         step = self.decoder.step(operations, word, state[0])
         return self._logprobs(step), [step.output, *operations.parts]
 
-    def widened(self, columns: Value) -> Value:
+    def widened(self, columns: Symbol) -> Symbol:
         """(n, V), with zeros for the tokens that can only be copied."""
         return columns.op("Pad", self.extra_columns) if self.config.copy else columns
 
-    def _logprobs(self, step: Step[Value]) -> Value:
+    def _logprobs(self, step: Step[Symbol]) -> Symbol:
         head = self.network.output
         hidden = self.layers.linear(head.projection, step.output) if head.projection else step.output
         logits = hidden.op("Gemm", self.output_matrix, self.layers.weight(head.bias), transB=1)
@@ -94,7 +94,7 @@ class GraphDecoder:
         generated = self.widened(generating * logits.op("Softmax"))
         return generated.op("ScatterElements", self.copy_ids, copies, axis=1, reduction="add").op("Log")
 
-    def scores(self, queries: Value) -> Value:
+    def scores(self, queries: Symbol) -> Symbol:
         """Attention's, from (N, Q) to (B, K, S)."""
         attention = self.decoder.attention
         assert isinstance(attention, MlpAttention | DotAttention)
@@ -110,27 +110,27 @@ class GraphDecoder:
 class _Operations:
     """`StepOperations` on the graph. They leave the layers' next states in `parts`."""
 
-    def __init__(self, owner: GraphDecoder, parts: Sequence[Value]) -> None:
+    def __init__(self, owner: GraphDecoder, parts: Sequence[Symbol]) -> None:
         self.owner, self.layers, self.decoder = owner, owner.layers, owner.decoder
         self.join = owner.graph.join
         self.parts = list(parts)
 
-    def layer(self, index: int, inputs: Sequence[Value]) -> Value:
+    def layer(self, index: int, inputs: Sequence[Symbol]) -> Symbol:
         cell, count = self.decoder.layers[index], self.decoder.state_count
         assert isinstance(cell, Cell)
         own = slice(index * count, (index + 1) * count)
         self.parts[own] = self.layers.cell(cell, self.layers.linear(cell.input, self.join(inputs)), self.parts[own])
         return self.layers.lhuc(cell.lhuc, self.parts[own][0])
 
-    def add(self, x: Value, y: Value) -> Value:
+    def add(self, x: Symbol, y: Symbol) -> Symbol:
         return x + y
 
-    def attend(self, query: Sequence[Value]) -> tuple[Value, Value]:
+    def attend(self, query: Sequence[Symbol]) -> tuple[Symbol, Symbol]:
         encoded = self.owner.encoded
         weights = (self.owner.scores(self.join(query)) + encoded.padding).op("Softmax")
         return (weights @ encoded.states).op("Flatten", axis=2), weights.op("Flatten", axis=2)
 
-    def output(self, top: Value, context: Value) -> Value:
+    def output(self, top: Symbol, context: Symbol) -> Symbol:
         decoder, linear = self.decoder, self.layers.linear
         if decoder.config.rnn_context_gating:
             gate = linear(decoder.gate, self.join([top, context])).op("Sigmoid")

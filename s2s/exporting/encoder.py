@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from s2s.data.vocab import EOS, PAD
-from s2s.exporting.builder import FLOAT, Value
+from s2s.exporting.builder import FLOAT, Symbol
 from s2s.exporting.layers import GraphLayers
 from s2s.model.description import Model
 from s2s.model.encoder import Encoder
@@ -12,13 +12,13 @@ from s2s.rnn import Cell
 
 
 class Encoded(NamedTuple):
-    tokens: Value  # (B,): the lengths without an end marker
-    states: Value  # (B, S, H), zero at padding
-    padding: Value  # (B, 1, S): minus infinity at padding, and 0 elsewhere
-    last: Value  # (B, H)
-    mean: Value  # (B, H)
-    features: Value | None  # (B, F)
-    copy_ids: Value | None  # (B, S)
+    tokens: Symbol  # (B,): the lengths without an end marker
+    states: Symbol  # (B, S, H), zero at padding
+    padding: Symbol  # (B, 1, S): minus infinity at padding, and 0 elsewhere
+    last: Symbol  # (B, H)
+    mean: Symbol  # (B, H)
+    features: Symbol | None  # (B, F)
+    copy_ids: Symbol | None  # (B, S)
 
 
 class GraphEncoder:
@@ -31,17 +31,17 @@ class GraphEncoder:
         self.lengths = (self.tokens + int(self.with_eos)).op("Max", 1)  # an empty row must not give NaN
         self.positions = self.graph.arange(self.source.size(1) + 1)
 
-    def _ended(self, ids: Value) -> Value:
+    def _ended(self, ids: Symbol) -> Symbol:
         """(B, S) to (S + 1, B), with the end marker after each row's tokens, whatever the host padded with."""
         widened = ids.op("Pad", [0, 0, 0, 1])
         count = self.tokens.unsqueeze(1)
         filling = self.graph.where(self.positions.equals(count), EOS if self.with_eos else PAD, PAD)
         return self.graph.where(self.positions < count, widened, filling).op("Transpose")
 
-    def _flip(self, x: Value) -> Value:
+    def _flip(self, x: Symbol) -> Symbol:
         return x.op("ReverseSequence", self.lengths)
 
-    def _embedded(self) -> Value:
+    def _embedded(self) -> Symbol:
         embeddings = self.network.embeddings
         table = embeddings.target if embeddings.source is None else embeddings.source
         parts = [self.layers.embed(table, self._ended(self.source))]
@@ -51,7 +51,7 @@ class GraphEncoder:
                 parts.append(self.layers.embed(table, self._ended(factors.op("Gather", index, axis=2))))
         return self.graph.op("Sum", *parts) if embeddings.summed else self.graph.join(parts)
 
-    def _states(self) -> Value:
+    def _states(self) -> Symbol:
         """(S, B, H). A reversed input stays reversed."""
         encoder, config = self.network.encoder, self.network.config
         assert isinstance(encoder, Encoder)
@@ -67,14 +67,14 @@ class GraphEncoder:
             x = x + output if config.is_residual(index) else output
         return x
 
-    def _features(self) -> Value | None:
+    def _features(self) -> Symbol | None:
         table = self.network.embeddings.tags
         if table is None:
             return None
         tags = self.graph.input("tags", ["B", "N"]).op("Pad", [0, 0, 0, 1])  # N may be 0
         return (self.layers.embed(table, tags) * (tags > EOS).to(FLOAT).unsqueeze(2)).sum(1)
 
-    def _copy_ids(self) -> Value | None:
+    def _copy_ids(self) -> Symbol | None:
         if not self.network.config.copy:
             return None
         ids = self._ended(self.graph.input("copies", ["B", "S"]))

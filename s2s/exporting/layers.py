@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from s2s.backends.protocols import Norm
 from s2s.backends.reference import NORM_EPSILON
-from s2s.exporting.builder import FLOAT, GraphBuilder, Value
+from s2s.exporting.builder import FLOAT, GraphBuilder, Symbol
 from s2s.layers import LayerNorm, Linear, amplitude
 from s2s.rnn import Cell
 
@@ -40,35 +40,35 @@ class GraphLayers:
         matrices: Iterable[Tensor] = filter(_is_rounded, network.parameters())
         self.stored = {weight: self._store(weight, int8) for weight in matrices}
 
-    def _store(self, weight: Tensor, int8: bool) -> Value:
+    def _store(self, weight: Tensor, int8: bool) -> Symbol:
         """A runtime multiplies the scales back in once, when it loads the file."""
         if not int8:
             return self.graph.constant(weight.numpy())
         numbers, scales = (self.graph.constant(part.numpy()) for part in _as_int8(weight))
         return numbers.to(FLOAT) * scales
 
-    def weight(self, tensor: Tensor) -> Value:
+    def weight(self, tensor: Tensor) -> Symbol:
         if tensor not in self.stored:
             self.stored[tensor] = self.graph.constant(tensor.numpy())
         return self.stored[tensor]
 
-    def zeros(self, rows: Value, size: int) -> Value:
+    def zeros(self, rows: Symbol, size: int) -> Symbol:
         return self.graph.full(rows, self.graph.constant(np.zeros(size)))
 
-    def embed(self, table: Tensor, ids: Value) -> Value:
+    def embed(self, table: Tensor, ids: Symbol) -> Symbol:
         return self.weight(table).op("Gather", ids)
 
-    def linear(self, layer: Linear, x: Value) -> Value:
+    def linear(self, layer: Linear, x: Symbol) -> Symbol:
         """(N, in) to (N, out)."""
         bias = [] if layer.bias is None else [self.weight(layer.bias)]
         return x.op("Gemm", self.weight(layer.weight), *bias, transB=1)
 
-    def linear_3d(self, layer: Linear, x: Value) -> Value:
+    def linear_3d(self, layer: Linear, x: Symbol) -> Symbol:
         """(A, B, in) to (A, B, out)."""
         shape = self.graph.op("Concat", x.op("Shape", end=2), [len(layer.weight)], axis=0)
         return self.linear(layer, x.op("Flatten", axis=2)).op("Reshape", shape)
 
-    def _normalize(self, x: Value, norm: Norm) -> Value:
+    def _normalize(self, x: Symbol, norm: Norm) -> Symbol:
         gain, offset = map(self.weight, norm)
         if norm[0].dim() == 1:
             return x.op("LayerNormalization", gain, offset, epsilon=NORM_EPSILON)
@@ -77,14 +77,14 @@ class GraphLayers:
         normalized = x.reshape(0, blocks, size).op("LayerNormalization", ones, epsilon=NORM_EPSILON)
         return (normalized * gain + offset).op("Flatten")
 
-    def norm(self, layer: nn.Module | None, x: Value) -> Value:
+    def norm(self, layer: nn.Module | None, x: Symbol) -> Symbol:
         return self._normalize(x, layer.weights) if isinstance(layer, LayerNorm) else x
 
-    def lhuc(self, weight: Tensor | None, x: Value) -> Value:
+    def lhuc(self, weight: Tensor | None, x: Symbol) -> Symbol:
         scale = amplitude(weight)
         return x if scale is None else x * self.weight(scale)
 
-    def cell(self, cell: Cell, a: Value, state: Sequence[Value]) -> list[Value]:
+    def cell(self, cell: Cell, a: Symbol, state: Sequence[Symbol]) -> list[Symbol]:
         """The next state, from the mapped input `a`."""
         b = self.linear(cell.recurrent, state[0])
         norms = cell.weights().norms
@@ -97,15 +97,15 @@ class GraphLayers:
             return self._gru(cell, a, b, state[0], norms)
         return [(a + b).op(cell.kind.activation.capitalize())]
 
-    def _lstm(self, cell: Cell, gates: Value, c: Value, norms: Sequence[Norm]) -> list[Value]:
+    def _lstm(self, cell: Cell, gates: Symbol, c: Symbol, norms: Sequence[Norm]) -> list[Symbol]:
         if cell.kind.norm == "gate":
             gates = self._normalize(gates, norms[0])
         i, f, g, o = gates.split([cell.size] * 4)
         c = f.op("Sigmoid") * c + i.op("Sigmoid") * g.op("Tanh")
         return [o.op("Sigmoid") * (self._normalize(c, norms[-1]) if norms else c).op("Tanh"), c]
 
-    def _gru(self, cell: Cell, a: Value, b: Value, h: Value, norms: Sequence[Norm]) -> list[Value]:
-        def per_gate(x: Value, index: int) -> Value:
+    def _gru(self, cell: Cell, a: Symbol, b: Symbol, h: Symbol, norms: Sequence[Norm]) -> list[Symbol]:
+        def per_gate(x: Symbol, index: int) -> Symbol:
             return self._normalize(x, norms[index]) if cell.kind.norm == "gate" else x
 
         a_rz, a_n = a.split([2 * cell.size, cell.size])
@@ -114,7 +114,7 @@ class GraphLayers:
         n = per_gate(a_n + r * b_n, 1).op("Tanh")
         return [n + z * (h - n)]
 
-    def layer(self, cell: Cell, inputs: Value) -> Value:
+    def layer(self, cell: Cell, inputs: Symbol) -> Symbol:
         """Left to right over (S, B, in). ONNX's own LSTM and GRU have no layer norms, so all cells use Scan."""
         zeros = [self.zeros(inputs.size(1), size) for size in cell.weights().state_sizes]
         mapped = self.linear_3d(cell.input, inputs)

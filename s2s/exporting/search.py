@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from s2s.data.vocab import BOS, EOS, PAD
-from s2s.exporting.builder import BOOL, FLOAT, INT, Carried, Value
+from s2s.exporting.builder import BOOL, FLOAT, INT, Carried, Symbol
 from s2s.exporting.decoder import GraphDecoder
 from s2s.inference.search.penalties import length_penalty
 from s2s.inference.translation import TranslationPipeline
@@ -17,11 +17,11 @@ _USUALLY, _AT_FIRST, _AFTER_ONLY_A_BLANK = range(3)  # the rows of the table of 
 class _Beam(NamedTuple):
     """N = B * K hypotheses. An empty slot costs infinity."""
 
-    costs: Value  # (N,): what they compete by
-    nll: Value  # (N,)
-    finished: Value  # (N,): it has written the end marker
-    tokens: Value  # (N,): the last of each
-    history: Value  # (N, 1 + steps): all of them, after a PAD. It is PAD from the end marker on
+    costs: Symbol  # (N,): what they compete by
+    nll: Symbol  # (N,)
+    finished: Symbol  # (N,): it has written the end marker
+    tokens: Symbol  # (N,): the last of each
+    history: Symbol  # (N, 1 + steps): all of them, after a PAD. It is PAD from the end marker on
 
 
 class GraphSearch:
@@ -48,7 +48,7 @@ class GraphSearch:
         table[_AFTER_ONLY_A_BLANK, [EOS, *self.blanks]] = -math.inf
         return table
 
-    def _allowed(self, logprobs: Value, tokens: Value, number: Value) -> Value:
+    def _allowed(self, logprobs: Symbol, tokens: Symbol, number: Symbol) -> Symbol:
         rows = self.graph.where(number.equals(0), _AT_FIRST, _USUALLY)
         if self.blanks:
             after_a_blank = tokens.unsqueeze(1).equals(self.blanks).any(1) & number.equals(1)
@@ -68,10 +68,10 @@ class GraphSearch:
             *(Carried(part, FLOAT, 2) for part in self.decoder.first_state()),
         ]
 
-    def _is_live(self, beam: _Beam, steps_taken: Value) -> Value:
+    def _is_live(self, beam: _Beam, steps_taken: Symbol) -> Symbol:
         return ~beam.finished & (beam.costs < math.inf) & (self.limits > steps_taken)
 
-    def _choose(self, beam: _Beam, live: Value, logprobs: Value) -> tuple[Value, Value, Value]:
+    def _choose(self, beam: _Beam, live: Symbol, logprobs: Symbol) -> tuple[Symbol, Symbol, Symbol]:
         """Live hypotheses offer their likeliest extensions, and others themselves. Gives rows, tokens and costs."""
         graph, live, own_costs = self.graph, live.unsqueeze(1), beam.costs.unsqueeze(1)
         values, ids = graph.ops("TopK", 2, logprobs, [self.offers])
@@ -82,11 +82,11 @@ class GraphSearch:
         tokens = graph.where(live, ids, PAD).reshape(-1).op("Gather", places)
         return places / self.offers, tokens, costs.reshape(-1)
 
-    def _divided(self, costs: Value, words: Value) -> Value:
+    def _divided(self, costs: Symbol, words: Symbol) -> Symbol:
         """The score of a hypothesis that ends after that many tokens. An empty one has none."""
         return self.graph.where(words > 0, costs / length_penalty(words.to(FLOAT), self.cost_config), math.inf)
 
-    def _step(self, number: Value, carried: list[Value]) -> tuple[Value, list[Value]]:
+    def _step(self, number: Symbol, carried: list[Symbol]) -> tuple[Symbol, list[Symbol]]:
         graph, fields = self.graph, len(_Beam._fields)
         beam = _Beam(*carried[:fields])
         logprobs, state = self.decoder.step(beam.tokens, carried[fields:])

@@ -53,7 +53,9 @@ def test_several_files_with_factors_are_prepared_as_one(here):
     run("prepare_data", "-s all/train.src -t all/train.trg -sf all/train.len -o whole --no-logfile").ok()
     flags = "-s a/train.src b/train.src -t a/train.trg b/train.trg -o parts --no-logfile"
     run("prepare_data", flags, "-sf a/train.len b/train.len").ok()
-    assert snapshot(here / "parts") == snapshot(here / "whole")
+    parts, whole = snapshot(here / "parts"), snapshot(here / "whole")
+    assert parts.pop("data.yaml") == whole.pop("data.yaml") + b"sizes:\n- 25\n- 35\n"
+    assert parts == whole
     run("prepare_data", flags, "-sf a/train.len").refused("--source-factors names 1 files for 2")
 
 

@@ -189,7 +189,7 @@ def test_the_thorough_check_logs_the_error_of_every_primitive(caplog, capsys):
     rows = [message.split() for message in caplog.messages if message.startswith("  ")]
     assert all(row[-1] == "ok" and float(row[-2]) < 1e-3 for row in rows) and not capsys.readouterr().out
     methods = {name for name in vars(Backend) if not name.startswith("_")} - {"name", "frozen", "in_fp32", "release"}
-    methods.remove("whole_decoder")  # which the whole model covers
+    methods -= {"whole_decoder", "loop_projected_cell"}  # which the whole model covers
     assert {row[0] for row in rows} == methods | {"the"} and {row[2] for row in rows if row[0] == "layer"} == {*CELLS}
 
 

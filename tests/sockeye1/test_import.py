@@ -1,5 +1,6 @@
 """The importer, on folders that the tests write."""
 
+import re
 import struct
 
 import numpy as np
@@ -62,10 +63,12 @@ def test_fine_tuning_from_prepared_data(old, out, tmp_path):
     data = data_flags(write_corpus(tmp_path, [("a b", "c")], [("a", "b")]))
     tune = [*data[4:], "-d", tmp_path / "prepared", "-o", out, "--params", old / "params.best", "--max-updates", 1]
     run("prepare_data", data[:4], "-o", tmp_path / "prepared").ok()
-    run("train", tune).refused("--source-vocab")
+    run("train", tune).refused("--vocab-from")
     vocabs = ["--source-vocab", old / "vocab.src.0.json", "--target-vocab", old / "vocab.trg.0.json"]
     run("prepare_data", data[:4], vocabs, "-o", tmp_path / "prepared").ok()
     run("train", tune).ok()
+    run("prepare_data", data[:4], "--vocab-from", old, "-o", tmp_path / "prepared").ok()
+    run("train", tune, "-o", tmp_path / "again").ok()
 
 
 def test_an_average_of_its_checkpoints_can_be_its_params_best(old):
@@ -86,7 +89,6 @@ def test_an_average_of_its_checkpoints_can_be_its_params_best(old):
         ("!RecurrentEncoderConfig", "!EmptyEncoderConfig", "--decoder-only"),
         ("conv_config: null", "conv_config: !ConvolutionalEmbeddingConfig {a: 1}", "rnn-with-conv-embed"),
         ("num_pointers: 0", "num_pointers: 9", "--attention-based-copying"),
-        ("config_length_task: null", "config_length_task: !LengthRatioConfig {a: 1}", "--length-task"),
         ("lnglstm", "lstm", "does not call for"),
         ("num_layers: 2", "num_layers: 3", "lacks encoder_rnn_l1"),
         ("num_layers: 2", "num_layers: 1000000000", "num-layers"),
@@ -117,7 +119,8 @@ def test_each_parameter_has_a_sockeye_name_of_its_own(name):
     network = tiny_model(**ARCHITECTURES[name]).network
     by_own = {own: sockeye_name(own, network.config) for own, _ in network.named_parameters()}
     names = list(filter(None, by_own.values()))
-    assert all(name or own.startswith(("output.gate.", "embeddings.tags")) for own, name in by_own.items())
+    new = re.compile(r"output\.gate\.|embeddings\.tags|.*\.projection\b")  # what Sockeye's models never have
+    assert all(name or new.match(own) for own, name in by_own.items())
     assert len(set(names)) == len(names) and not any("." in name for name in names)
 
 

@@ -110,7 +110,7 @@ def test_a_feed_that_does_not_write_leaves_no_file(toy, out):
     }
     config = TrainConfig.resolve(TrainConfig.gather({k: toy / name for k, name in names.items()} | {"output": out}), {})
     feed = DataSource(out / "training_state", writes=False)
-    data = feed.load(config, None, None, 1)
+    data = feed.load(config, None, None, 1, extend=False)
     feed.keep()
     feed.close()
     assert len(data.corpus) == 100 and not out.exists()

@@ -83,9 +83,7 @@ def test_saving_on_the_clock_changes_nothing(toy, unbroken, out):
 def test_signals_between_checkpoints(toy, tmp_path, out, number):
     flags = f"{BUSY} --initial-learning-rate 0.01 --checkpoint-interval 100000 --max-updates 100000"
     clock = "--save-state-every 0.05s" if number == signal.SIGKILL else ""
-    process = start(
-        "train", data_flags(toy), "-o", out, TINY, flags, clock, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL)
-    )
+    process = start("train", data_flags(toy), "-o", out, TINY, flags, clock)
     wait_for(lambda: (out / "log").exists() and "Batch [50]" in (out / "log").read_text(), process)
     train(toy, out, flags).refused("another trainer", out)
     train(toy, out, flags, "--overwrite-output").refused("another trainer")

@@ -206,7 +206,7 @@ def children(process):
 def test_no_process_and_no_file_outlives_a_stopped_command(tmp_path, number):
     lines = 6 * cleaning.CHUNK_CHARS // 1000
     target = write_lines(tmp_path / "target", ["b"] * (lines + 1))
-    options = {"stdin": subprocess.PIPE, "process_group": 0, "preexec_fn": lambda: signal.signal(2, signal.SIG_DFL)}
+    options = {"stdin": subprocess.PIPE, "process_group": 0}
     process = start("prepare_data", "-s - -t", target, "-o", tmp_path / "prepared", "--workers 2", **options)
     process.stdin.write((b"a" * 999 + b"\n") * lines)
     process.stdin.flush()

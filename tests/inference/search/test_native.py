@@ -97,7 +97,14 @@ def test_no_result_depends_on_threads_neighbours_or_earlier_batches(native, appr
     together = on_threads(3, lambda: pooled.run(tasks))
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda task: pooled.run([task])[0], tasks)) == together
-    assert_same(together, plain(ensemble, tasks, config))
+    exact = plain(Ensemble([model], native), tasks, config)
+    if approximate:  # rounding to int8 may change which hypotheses stay in the beam
+        beams = zip(together, exact, strict=True)
+        both = [(a.cost, b.cost) for ours, theirs in beams for a in ours for b in theirs if a.ids == b.ids]
+        assert len(both) > 0.8 * sum(map(len, exact))
+        assert all(ours == pytest.approx(theirs, abs=0.05) for ours, theirs in both)
+    else:
+        assert_same(together, exact)
 
 
 def test_a_model_without_finite_probabilities_finds_nothing(native):
