@@ -1,6 +1,6 @@
 """Draw learning curves from `metrics` files, to hold a run against a recipe's. Needs matplotlib.
 
-python recipes/curves.py bleu-val curves.png recipes/multi30k/best.metrics runs/mine/metrics
+python recipes/curves.py bleu-val curves.png recipes/multi30k/quick.metrics runs/mine/metrics
 """
 
 import sys

@@ -32,10 +32,13 @@ def script(*arguments, **variables):
 
 
 @pytest.mark.parametrize(
-    ("flags", "name", "language", "tokenizer"),
-    [("", "tok/{}.lc.norm.tok.{}", "de", "none"), ("--french --raw", "raw/{}.{}.gz", "fr", "13a")],
+    ("flags", "name", "language", "tokenizer", "models"),
+    [
+        ("", "tok/{}.lc.norm.tok.{}", "de", "none", ["."]),
+        ("--french --ensemble 2 --raw", "raw/{}.{}.gz", "fr", "13a", ["seed1", "seed2"]),
+    ],
 )
-def test_multi30k(tmp_path, flags, name, language, tokenizer):
+def test_multi30k(tmp_path, flags, name, language, tokenizer, models):
     data, out = tmp_path / "my data", tmp_path / "my model"
     recipe = [ROOT / "recipes/multi30k/run.sh", ROOT / "recipes/multi30k/quick.yaml", out]
     missing = script(recipe, flags, MULTI30K=data)
@@ -49,6 +52,7 @@ def test_multi30k(tmp_path, flags, name, language, tokenizer):
     (line,) = script(recipe, flags, TINY, "--num-embed 16", MULTI30K=data).lines
     assert re.fullmatch(rf"BLEU\|nrefs:1\|case:mixed\|eff:no\|tok:{tokenizer}\|.* = \d+\.\d\d", line)
     assert len(lines_of(out / f"test2016.{language}")) == 20
+    assert sorted(path.parent for path in out.rglob("params.best")) == [out / model for model in models]
     rejected = script(recipe[:2], tmp_path / "other", flags, MULTI30K_URL=data.as_uri())
     assert rejected.status and "checksum" in rejected.err and not (tmp_path / "other").exists()
 

@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
 # Trains on Multi30k, translates test2016 and prints BLEU. README.md has the details.
 source "$(dirname "$0")/../common.sh"
-[ $# -ge 2 ] || fail "usage: $0 CONFIG OUTDIR [--french] [--raw] [flags of s2s.train]"
-config=$1 out=$2 language=de form=tok flags=()
+[ $# -ge 2 ] || fail "usage: $0 CONFIG OUTDIR [--french] [--raw] [--ensemble N] [flags of s2s.train]"
+config=$1 out=$2 language=de form=tok others=()
 shift 2
 for argument; do
     case $argument in
         --french) language=fr ;;
         --raw) form=raw ;;
-        *) flags+=("$argument") ;;
+        *) others+=("$argument") ;;
     esac
 done
+take_ensemble ${others[@]+"${others[@]}"}
 
 if [ $form = tok ]; then pattern=tok/%s.lc.norm.tok.%s tokenize=none; else pattern=raw/%s.%s.gz tokenize=13a; fi
 names=()
@@ -26,8 +27,8 @@ files=()
 for name in "${names[@]}"; do files+=("$data/$name"); done
 need MULTI30K "${files[@]}"
 
-s2s train --config "$config" --output "$out" --bleu-tokenize $tokenize \
+train_models "$out" --config "$config" --bleu-tokenize $tokenize \
     --source "${files[0]}" --target "${files[1]}" \
-    --validation-source "${files[2]}" --validation-target "${files[3]}" ${flags[@]+"${flags[@]}"}
-s2s translate --models "$out" --beam-size 5 --input "${files[4]}" --output "$out/test2016.$language" --no-logfile
+    --validation-source "${files[2]}" --validation-target "${files[3]}"
+s2s translate --models "${models[@]}" --beam-size 5 --input "${files[4]}" --output "$out/test2016.$language" --no-logfile
 s2s evaluate --sacrebleu --metrics bleu --tokenize $tokenize --references "${files[5]}" --hypotheses "$out/test2016.$language"

@@ -1,8 +1,8 @@
 """Named sets of training options. Flags and --config files win over them.
 
-`small` and `char` follow recipes/multi30k/best.yaml and recipes/g2p/g2p.yaml, except that they cannot know how long
-a run should be: the rate falls on plateaus, and training stops when nothing improves. `inflection` always has many
-made-up rows, so a fixed number of epochs suits it.
+`small` was tuned on Multi30k, and `char` follows recipes/g2p/g2p.yaml. Neither can know how long a run should be: the
+rate falls on plateaus, and training stops when nothing improves. `inflection` always has many made-up rows, so a fixed
+number of epochs suits it.
 """
 
 from typing import Any
