@@ -1,92 +1,156 @@
-"""Launches for each decoder time step of training, forward plus backward, before CUDA graphs.
+"""What training on a GPU launches: for a whole update, and how many graphs an epoch needs.
 
-    python benchmarks/launches.py
+    python benchmarks/launches.py [--data MULTI30K_FOLDER --configs YAML ...]
 
-It needs Triton, but no GPU: the model runs on the meta device, which has shapes and no data. A launch is
-a Triton kernel, or an operator that does more than make a view or reserve memory. The figure is what a
-longer target adds to a batch's count, so it includes the weights' gradients and leaves out the encoder.
+It needs Triton, but no GPU: the trainer runs on the meta device, which has shapes and no data. A launch is
+a Triton kernel, or an operator on the device that does more than make a view or reserve memory. An operator
+over a list of tensors counts once.
 """
 
 import argparse
+import contextlib
+import tempfile
 from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import torch
 from backends import COMMON, WORKLOADS
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from s2s.backends import DTYPES, Backend
 from s2s.backends.cuda.backend import CudaBackend
 from s2s.backends.cuda.triton_kernels import TritonKernels
+from s2s.backends.cuda.triton_loops.backend import LoopBackend
 from s2s.cli.parser import parse_flags
 from s2s.config.commands import TrainConfig
-from s2s.config.model import DropoutConfig, ModelConfig
-from s2s.data.batches import Batch
-from s2s.model.seq2seq import Seq2Seq
+from s2s.config.data import TextConfig
+from s2s.config.model import LengthConfig
+from s2s.data.batches import make_batch
+from s2s.data.codec import Codec
+from s2s.data.corpus import Corpus, Side
+from s2s.data.tokenizers import Tokenizer
+from s2s.data.vocab import SPECIALS, Vocabulary
+from s2s.model.description import Description, Model
+from s2s.model.padding import pad_batch
+from s2s.training.data_source import DataSource
+from s2s.training.distributed.team import Team
+from s2s.training.optim.schedule import Schedule
+from s2s.training.run_folder import RunFolder
+from s2s.training.setup import prepare
+from s2s.training.step import Updater
 
-TARGET = 1 / 3  # fused over reference, on DEEP
-USUAL = 14  # tokens in a Multi30k sentence, with its end marker
+SOURCE, TARGET = 16, 14  # positions of a usual Multi30k batch, with the end markers
 FREE = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view"}
 
 
 class Launches(TorchDispatchMode):
+    """It also stands in for the pool of graphs."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.counts = Counter[str]()
+        self.inside, self.outside = Counter[str](), Counter[str]()
+        self.counts = self.outside
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__
-        if not func.is_view and torch.Tag.inplace_view not in func.tags and name not in FREE:
+        result = None if name == "_fused_adam_" else func(*args, **kwargs or {})  # the meta device lacks that one
+        is_free = func.is_view or torch.Tag.inplace_view in func.tags or name in FREE
+        if not is_free and any(isinstance(x, torch.Tensor) and x.is_meta for x in tree_leaves((args, result))):
             self.counts[name] += 1
-        return func(*args, **kwargs or {})
+        return result
+
+    def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
+        self.counts = self.inside
+        result = work()
+        self.counts = self.outside
+        return lambda: self.outside.update(["graph"]), result
 
 
 class CountedKernels(TritonKernels):
     def __init__(self, launches: Launches) -> None:
-        self.counts = launches.counts
+        self.launches = launches
 
-    def launch(self, kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
-        self.counts[f"Triton {kernel.fn.__module__.rpartition('.')[2]}.{kernel.fn.__name__}"] += 1
+    def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
+        self.launches.counts[f"Triton {kernel.fn.__module__.rpartition('.')[2]}.{kernel.fn.__name__}"] += 1
 
 
-def count(given: dict[str, Any], precision: str | None, steps: int) -> Counter[str]:
-    """For one batch. Without a precision, of the reference backend."""
-    rows, words, launches = given["batch_size"] // USUAL, given["num_words"][1], Launches()
-    backend = CudaBackend(DTYPES[precision], CountedKernels(launches)) if precision else Backend()
+@contextlib.contextmanager
+def counted_graphs(launches: Launches) -> Iterator[None]:
+    """Each is captured at once, as all but a run's first are. Nothing can be compared without data."""
+    with (
+        mock.patch("s2s.training.passes.uses_graphs", lambda config, device, backend: backend.name != "reference"),
+        mock.patch("s2s.backends.cuda.graphs.CudaGraphPool", lambda device: launches),
+        mock.patch("s2s.backends.cuda.graphs.CHECKED_GRAPHS", 0),
+        mock.patch("s2s.training.graphed_update._fault", lambda *_: None),
+    ):
+        yield
+
+
+def options_of(flags: str) -> dict[str, Any]:
+    return TrainConfig.gather(parse_flags(TrainConfig, "", "", flags.split()))
+
+
+def count_update(workload: str, make_backend: Callable[[TritonKernels], Backend]) -> Launches:
+    given = options_of(f"{COMMON} {WORKLOADS[workload]} --pairs none --validation-pairs none -o none")
+    config, launches = TrainConfig.build(given), Launches()
+    vocab = Vocabulary([*SPECIALS, *map(str, range(given["num_words"][1]))])
+    codec = Codec(TextConfig(), Tokenizer(), Tokenizer(), (vocab,), vocab)
+    description = Description(config.model, LengthConfig(), codec)
     with torch.device("meta"):
-        network = Seq2Seq(ModelConfig.build(given), [words], words, USUAL)
-        shapes = (2, rows, 1), (rows,), (steps, rows), (steps * rows,), (steps * rows,)
-        batch = Batch(*(torch.empty(shape, dtype=torch.int64) for shape in shapes))
-    with launches:
-        network.loss(backend, batch, 0.1, DropoutConfig.build(given)).smoothed.backward()
-    return launches.counts
+        model = Model(description, description.build())
+    rows = config.batch.batch_size // TARGET
+    source, target = (Side.from_lists([[[len(SPECIALS)] * (size - 1)]] * rows) for size in (SOURCE, TARGET))
+    corpus = Corpus(source, target)
+    with counted_graphs(launches):
+        updater = Updater(
+            model, make_backend(CountedKernels(launches)), corpus, config, Schedule(config.schedule, 1, 1)
+        )
+        with launches:
+            updater.step([np.arange(rows)], (0,), 1.0)
+    return launches
 
 
-def per_step(given: dict[str, Any], precision: str | None) -> dict[str, float]:
-    added = count(given, precision, 2 + USUAL) - count(given, precision, 2)
-    return {name: number / USUAL for name, number in added.most_common()}
+def count_graphs(config: Path, data: Path) -> int:
+    """The padded shapes in the first epoch."""
+    train, val = (f"{data}/tok/{part}.lc.norm.tok" for part in ("train", "val"))
+    with tempfile.TemporaryDirectory() as path:
+        files = f"-s {train}.en -t {train}.de -vs {val}.en -vt {val}.de -o {path}"
+        folder = RunFolder(Path(path))
+        with contextlib.closing(DataSource(folder.states, writes=False)) as source:
+            trainer = prepare(options_of(f"--config {config} {files} --dry-run --use-cpu"), folder, source, Team())
+            order, shapes = trainer.order, set()
+            for _ in range(trainer.limits.epoch_updates):
+                for batch in order.take():
+                    padded = pad_batch(make_batch(order.corpus, batch, True), trainer.model.network)
+                    shapes.add(tuple(part.shape for part in padded))
+    return len(shapes)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--workload", choices=WORKLOADS, default="DEEP")
-    parser.add_argument(
-        "--precisions", choices=DTYPES, nargs="+", default=["fp32", "bf16"], help="of the fused backend"
-    )
+    parser.add_argument("--workloads", choices=WORKLOADS, nargs="+", default=list(WORKLOADS))
+    parser.add_argument("--precision", choices=DTYPES, default="bf16", help="default: bf16")
+    parser.add_argument("--fallback", action="store_true", help="count without the whole loops, and without cuDNN")
     parser.add_argument("--operators", action="store_true", help="also list the launches by operator")
+    parser.add_argument("--data", type=Path, help="the Multi30k folder, which holds tok/")
+    parser.add_argument("--configs", type=Path, nargs="+", default=[], help="count these configs' graphs on that data")
     options = parser.parse_args()
-    given = TrainConfig.gather(parse_flags(TrainConfig, "", "", f"{COMMON} {WORKLOADS[options.workload]}".split()))
-    totals = []
-    for precision in (None, *options.precisions):
-        counts = per_step(given, precision)
-        totals.append(sum(counts.values()))
-        name = f"fused {precision}" if precision else "reference fp32"
-        share = f", {totals[-1] / totals[0]:.3f} of the reference" if precision else ""
-        print(f"{options.workload} {name:14} {totals[-1]:6.1f} launches a step{share}")
-        for operator, number in counts.items() if options.operators else ():
-            print(f"    {number:6.1f} {operator}")
-    if options.workload == "DEEP":
-        print(f"target: at most {TARGET:.3f}")
+    if options.configs and not options.data:
+        parser.error("--configs needs --data")
+    for config in options.configs:
+        print(f"{config}: {count_graphs(config, options.data)} graphs for an epoch, and one for the update")
+    kind = CudaBackend if options.fallback else LoopBackend
+    for workload in options.workloads:
+        launches = count_update(workload, lambda kernels: kind(DTYPES[options.precision], kernels, cudnn=False))
+        for operator, number in (launches.inside + launches.outside).most_common() if options.operators else ():
+            print(f"    {number:5} {operator}")
+        outside = launches.outside.total()
+        print(f"{workload} update: {launches.inside.total() + outside} launches, {outside} outside the graph")
 
 
 if __name__ == "__main__":

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.protocols import CellWeights, LayerMasks, Norm, State
-from s2s.backends.reference import Backend
+from s2s.backends.protocols import CellWeights, Layer, LayerMasks, Norm, State
+from s2s.backends.reference import Backend, scaled
 from s2s.config.cells import CELLS
-from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter, scaled
+from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter
 
 
 class Cell(nn.Module):
@@ -36,13 +36,15 @@ class Cell(nn.Module):
         products = self.input.weight, self.input.bias, self.recurrent.weight, self.recurrent.bias
         return CellWeights(self.kind, *products, norms, self.projection.weight if self.projection else None)
 
-    def forward(self, backend: Backend, inputs: Tensor, rates: Rates) -> Tensor:
-        """Left to right over inputs (S, B, in). Padding comes last, so it never reaches a real position."""
+    def as_layer(self, inputs: Tensor, rates: Rates, residual: bool = False) -> Layer:
+        """To run from left to right over inputs like these (S, B, in), with dropout masks of its own."""
         steps, rows, width = inputs.shape
-        inputs = scaled(inputs, dropout_mask(inputs, rates.inputs, rows, width))
-        state_mask = dropout_mask(inputs, rates.states, rows, self.output_size)
-        candidate_masks = dropout_mask(inputs, rates.recurrent, steps, rows, self.size)
-        return scaled(backend.layer(self.weights(), inputs, state_mask, candidate_masks), amplitude(self.lhuc))
+        masks = LayerMasks(
+            dropout_mask(inputs, rates.inputs, rows, width),
+            dropout_mask(inputs, rates.states, rows, self.output_size),
+            dropout_mask(inputs, rates.recurrent, steps, rows, self.size),
+        )
+        return Layer(self.weights(), masks, amplitude(self.lhuc), residual)
 
 
 class CellStep:

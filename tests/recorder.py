@@ -7,7 +7,7 @@ work's own. Reading a value back during a capture fails, and a replay spoils wha
 import math
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from s2s.backends.cuda import graphs
@@ -99,6 +99,21 @@ class Recorder:
         for later in self.recordings[self.recordings.index(recording) + 1 :]:
             later.spoil()
         recording.replay()
+
+
+def record_launches(kernels):
+    """Triton's interpreter goes around torch's dispatcher, so a capture has to be told of its launches."""
+    launch = kernels.launch
+
+    def launch_or_note(*arguments, **constants):
+        recording = _get_current_dispatch_mode()
+        if isinstance(recording, Recording):
+            recording.calls.append((launch, arguments, constants, {}, False))
+        else:
+            launch(*arguments, **constants)
+
+    kernels.launch = launch_or_note
+    return kernels
 
 
 def use_graphs(monkeypatch, pool=Recorder):

@@ -11,7 +11,6 @@ from s2s.backends import get_backend
 from s2s.backends.device import claim_process
 from s2s.config.common import DeviceConfig
 from s2s.config.training import OptimizerConfig
-from s2s.layers import Rates
 from s2s.rnn import Cell
 from s2s.training.optim.optimizer import Optimizer
 
@@ -27,7 +26,7 @@ def main() -> None:
     config = OptimizerConfig(optimizer="sgd", momentum=0.9)
     optimizer = Optimizer(dict(cell.named_parameters()), config, fused=True)
     for _ in range(UPDATES):
-        loss = cell(backend, torch.randn(steps, batch, inputs), Rates()).mean()
+        loss = backend.layer(cell.weights(), torch.randn(steps, batch, inputs)).mean()
         loss.backward()
         optimizer.step(torch.tensor(0.01), loss.detach())
 

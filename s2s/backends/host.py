@@ -103,3 +103,8 @@ def watch_neighbours(threads: int) -> None:
     """For the rest of the process's life."""
     with contextlib.suppress(RuntimeError):  # no memory for another thread
         threading.Thread(target=_watch, args=(threads,), name="s2s-neighbours", daemon=True).start()
+
+
+def cache_folder() -> Path:
+    """It may not exist yet. Raises RuntimeError for a user without a home."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "s2s"

@@ -114,7 +114,7 @@ class Kernels(Protocol):
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
         """(N, 3): each row's share of `Loss`. With a gradient, that of `smoothed` overwrites the logits (N, V).
 
-        A row whose label is negative gives zeros.
+        A row whose label is negative gives zeros. For Triton's kernel, the rows may have gaps between them.
         """
         ...
 
@@ -195,6 +195,21 @@ class LayerMasks(NamedTuple):
     candidates: Tensor | None = None
 
 
+class Layer(NamedTuple):
+    """An encoder's layer, with all that acts on its input and output."""
+
+    cell: CellWeights
+    masks: LayerMasks
+    amplitude: Tensor | None = None  # LHUC's scale for each unit of the output
+    residual: bool = False  # its input is added to its output
+
+
+class TanhLayer(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+    norm: Norm | None
+
+
 class BeamPoolPlan(NamedTuple):
     """The room in a `BeamPool`, and the rules of its search."""
 
@@ -230,12 +245,16 @@ class BeamPool(Protocol):
 
 
 class WholeDecoder(Protocol):
-    """A decoder that a backend runs by itself. It is held to `Decoding` and to the plain search."""
+    """A decoder that a backend runs by itself. It is held to `Decoding`."""
 
     def follow(
         self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None, attention: bool
     ) -> Sequence[Tensor]:
         """Inputs (T, B, n) to outputs (T, B, H) and, if asked for, attention (T, B, S). Gradients can be taken once."""
         ...
+
+
+class SearchingDecoder(Protocol):
+    """A decoder that a backend searches with by itself. It is held to the plain search."""
 
     def pool(self, plan: BeamPoolPlan, embeddings: Tensor, head: HeadPlan) -> BeamPool: ...

@@ -15,12 +15,15 @@ from s2s.backends.protocols import (
     CellMap,
     CellWeights,
     DecoderPlan,
+    Layer,
     Loss,
     Map,
     Norm,
     Scorer,
+    SearchingDecoder,
     Shortlisted,
     State,
+    TanhLayer,
     WholeDecoder,
 )
 from s2s.config.cells import CellKind
@@ -35,6 +38,10 @@ def normalize(x: Tensor, norm: Norm) -> Tensor:
         return F.layer_norm(x, gain.shape, gain, offset, NORM_EPSILON)
     blocks = F.layer_norm(x.unflatten(-1, gain.shape), gain.shape[1:], eps=NORM_EPSILON)
     return (blocks * gain + offset).flatten(-2)
+
+
+def scaled(x: Tensor, factor: Tensor | None) -> Tensor:
+    return x if factor is None else x * factor
 
 
 def _lstm(kind: CellKind, a: Tensor, b: Tensor, c: Tensor, norms: Sequence[Norm], mask: Tensor | None) -> State:
@@ -89,6 +96,10 @@ class Backend:
 
     def whole_decoder(self, plan: Callable[[], DecoderPlan | None]) -> WholeDecoder | None:
         """If this backend has something faster than taking the plan's steps primitive by primitive."""
+        return None
+
+    def searching_decoder(self, plan: Callable[[], DecoderPlan | None]) -> SearchingDecoder | None:
+        """The same, for search."""
         return None
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -171,6 +182,30 @@ class Backend:
             state = step(a, recurrent(h), (h, *state[1:]), None if masks is None else masks[t])
             outputs.append(state[0])
         return torch.stack(outputs)
+
+    def _whole_layer(self, layer: Layer, x: Tensor) -> Tensor:
+        masks = layer.masks
+        output = self.layer(layer.cell, scaled(x, masks.inputs), masks.state, masks.candidates)
+        output = scaled(output, layer.amplitude)
+        return x + output if layer.residual else output
+
+    def side_by_side(self, layers: Sequence[Layer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Layers of one kind and size, each over inputs (S, B, in) of its own."""
+        return [self._whole_layer(layer, x) for layer, x in zip(layers, inputs, strict=True)]
+
+    def stacked(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
+        """Layers of one kind and size, each over the outputs of the one before."""
+        for layer in layers:
+            x = self._whole_layer(layer, x)
+        return x
+
+    def tanh_layers(self, layers: Sequence[TanhLayer], x: Tensor) -> Sequence[Tensor]:
+        """Each of one input (N, in). Their products are in fp32."""
+        outputs = []
+        for weight, bias, norm in layers:
+            mapped = F.linear(x, weight, bias)
+            outputs.append(self.tanh(normalize(mapped, norm) if norm else mapped))
+        return outputs
 
     def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
         """Output layer and cross-entropy for hidden (N, H), against 1 - a on the label and a / (V - 1) elsewhere.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from s2s.backends.device import choose_device, choose_precision, describe
+from s2s.backends.reference import Backend
 from s2s.checkpoint import load_model
 from s2s.config.common import DeviceConfig
 from s2s.inference.ensemble import Ensemble
@@ -14,16 +15,21 @@ from s2s.selfcheck.selection import choose_backend
 logger = logging.getLogger("s2s.inference")
 
 
-def make_ensemble(models: Sequence[Model], folder: Path, config: DeviceConfig, check_backend: bool = False) -> Ensemble:
-    """Of models that are on their device. `folder` is the first one's."""
-    device = models[0].network.device
-    backend = choose_backend(config.backend, choose_precision(config, device), models, False, check_backend)
+def searchable(models: Sequence[Model], backend: Backend, config: DeviceConfig, folder: Path | None = None) -> Ensemble:
+    """On a GPU, with room for the graphs of its searches."""
     ensemble = Ensemble(models, backend, folder)
-    if device.type == "cuda" and backend.name != "reference":
+    if ensemble.device.type == "cuda" and backend.name != "reference":
         from s2s.inference.search.cuda import SearchCache
 
         ensemble.search_cache = SearchCache(ensemble, config)
     return ensemble
+
+
+def make_ensemble(models: Sequence[Model], folder: Path, config: DeviceConfig, check_backend: bool = False) -> Ensemble:
+    """Of models that are on their device. `folder` is the first one's."""
+    device = models[0].network.device
+    backend = choose_backend(config.backend, choose_precision(config, device), models, False, check_backend)
+    return searchable(models, backend, config, folder)
 
 
 def load_ensemble(

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from s2s.attention import Memory, MlpAttention, make_attention
-from s2s.backends.protocols import DecoderPlan, Rows, Sources, State, Step, StepOperations, WholeDecoder
-from s2s.backends.reference import Backend
+from s2s.backends.protocols import DecoderPlan, Rows, Sources, State, Step, StepOperations, TanhLayer, WholeDecoder
+from s2s.backends.reference import Backend, scaled
 from s2s.config.model import ModelConfig
 from s2s.layers import (
     LayerNorm,
@@ -20,7 +20,6 @@ from s2s.layers import (
     dropout_mask,
     optional_norm,
     parameter,
-    scaled,
 )
 from s2s.model.support import WHOLE_DECODER
 from s2s.rnn import Cell, CellStep
@@ -64,8 +63,10 @@ class StateInit(nn.Module):
         self.norm = optional_norm(config.layer_normalization, size)
         self.lhuc = parameter(size) if config.has_lhuc("state_init") else None
 
-    def forward(self, backend: Backend, summary: Tensor) -> Tensor:
-        return scaled(backend.tanh(self.norm(self.linear(summary))), amplitude(self.lhuc))
+    def weights(self) -> TanhLayer:
+        assert self.linear.bias is not None
+        norm = self.norm.weights if isinstance(self.norm, LayerNorm) else None
+        return TanhLayer(self.linear.weight, self.linear.bias, norm)
 
 
 class Decoder(nn.Module):
@@ -97,7 +98,10 @@ class Decoder(nn.Module):
         zeros, count = partial(memory.last.new_zeros, len(memory.last)), self.state_count
         averaged = self.config.rnn_decoder_state_init == "avg"
         summary = memory.states.sum(1) / memory.lengths[:, None] if averaged else memory.last
-        parts = [start(backend, summary) for start in self.starts] or list(map(zeros, self.state_sizes))
+        starts = [start for start in self.starts if isinstance(start, StateInit)]
+        learnt = backend.tanh_layers([start.weights() for start in starts], summary)
+        parts = [scaled(part, amplitude(start.lhuc)) for part, start in zip(learnt, starts, strict=True)]
+        parts = parts or list(map(zeros, self.state_sizes))
         layers = tuple(tuple(parts[k : k + count]) for k in range(0, len(parts), count))
         return DecoderState(zeros(self.config.layer_size), layers, self.attention.start(memory))
 
@@ -133,7 +137,7 @@ class Decoder(nn.Module):
             self.step,
             [cell.weights() for cell in self.layers if isinstance(cell, Cell)],
             attention.query.weight,
-            attention.score.weight[0],
+            attention.score.weight.squeeze(0),
             score_norm,
             self.hidden.weight,
             self.hidden.bias,

@@ -15,7 +15,7 @@ def flipper(steps: int, lengths: Tensor) -> Map:
     """Reverses the real positions of a tensor (S, B, n), leaving the padding last."""
     positions, rows = torch.arange(steps, device=lengths.device)[:, None], len(lengths)
     flipped = torch.where(positions < lengths, lengths - 1 - positions, positions)
-    index = (flipped * rows + torch.arange(rows, device=lengths.device)).flatten()
+    index = torch.arange(rows, device=lengths.device).add(flipped, alpha=rows).flatten()
     return lambda x: x.flatten(0, 1).index_select(0, index).view_as(x)
 
 
@@ -23,7 +23,7 @@ def _memory(outputs: Tensor, lengths: Tensor, rates: Rates) -> Memory:
     """From an encoder's outputs (S, B, n)."""
     padding = torch.arange(len(outputs), device=outputs.device) >= lengths[:, None]
     states = dropout(outputs, rates.output).transpose(0, 1).masked_fill(padding[..., None], 0).contiguous()
-    last = states.gather(1, (lengths - 1)[:, None, None].expand(-1, 1, states.shape[-1]))[:, 0]
+    last = states.gather(1, (lengths - 1)[:, None, None].expand(-1, 1, states.shape[-1])).squeeze(1)
     return Memory(states, lengths, padding[:, None], last)
 
 
@@ -47,7 +47,7 @@ class ImageEncoder(nn.Module):
 
 
 class Encoder(nn.Module):
-    """One bidirectional layer, then left-to-right layers."""
+    """One bidirectional layer, then left-to-right layers. Padding comes last, so it never reaches a real position."""
 
     def __init__(self, config: ModelConfig, input_size: int) -> None:
         super().__init__()
@@ -65,8 +65,9 @@ class Encoder(nn.Module):
         ahead, behind = x, flip(x)
         if self.config.rnn_encoder_reverse_input:
             ahead, behind = behind, ahead
-        x = torch.cat([self.rightward(backend, ahead, rates), flip(self.leftward(backend, behind, rates))], -1)
-        for index, layer in enumerate(self.layers, 1):
-            output = layer(backend, x, rates)
-            x = x + output if self.config.is_residual(index) else output
-        return _memory(x, lengths, rates)
+        directions = [cell.as_layer(x, rates) for cell in (self.rightward, self.leftward)]
+        rightward, leftward = backend.side_by_side(directions, [ahead, behind])
+        x = torch.cat([rightward, flip(leftward)], -1)
+        cells = [cell for cell in self.layers if isinstance(cell, Cell)]
+        upper = [cell.as_layer(x, rates, self.config.is_residual(index)) for index, cell in enumerate(cells, 1)]
+        return _memory(backend.stacked(upper, x), lengths, rates)

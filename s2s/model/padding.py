@@ -20,11 +20,12 @@ def round_up(size: int, bits: int) -> int:
     return -(-size // unit) * unit
 
 
-def source_positions(length: int, bits: int, networks: Iterable[Seq2Seq]) -> int:
+def source_positions(length: int, bits: int, networks: Iterable[Seq2Seq], multiple: int = 1) -> int:
     """Location attention has a score for only so many positions."""
     attentions = (network.decoder.attention for network in networks)
     limits = [len(attention.location.weight) for attention in attentions if isinstance(attention, LocationAttention)]
-    return max(length, min([round_up(max(length, _SHORTEST_SOURCE), bits), *limits]))
+    padded = round_up(max(length + -length % multiple, _SHORTEST_SOURCE), bits)
+    return max(length, min([padded, *limits]))
 
 
 def pad_sources(source: Tensor, lengths: Tensor, positions: int, rows: int) -> tuple[Tensor, Tensor]:
@@ -35,10 +36,10 @@ def pad_sources(source: Tensor, lengths: Tensor, positions: int, rows: int) -> t
 
 def pad_batch(batch: Batch, network: Seq2Seq) -> Batch:
     """A batch with the same loss and gradients."""
-    steps, rows, tokens = (round_up(size, _TRAINING_BITS) for size in (*batch.inputs.shape, len(batch.labels)))
     real_steps, real_rows = batch.inputs.shape
-    more = min(tokens, steps * rows) - len(batch.labels)
-    positions = source_positions(len(batch.source), _TRAINING_BITS, [network])
+    steps, rows = round_up(real_steps, _TRAINING_BITS), round_up(real_rows, _TRAINING_BITS)
+    more = steps * rows - len(batch.labels)
+    positions = source_positions(len(batch.source), _TRAINING_BITS, [network], _SHORTEST_SOURCE)
     return Batch(
         *pad_sources(batch.source, batch.source_lengths, positions, rows),
         F.pad(batch.inputs, (0, rows - real_rows, 0, steps - real_steps), value=PAD),

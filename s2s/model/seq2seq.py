@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from s2s.attention import Memory
-from s2s.backends.protocols import BeamPool, BeamPoolPlan, Loss, Sources, Step, WholeDecoder
-from s2s.backends.reference import Backend
+from s2s.backends.protocols import BeamPool, BeamPoolPlan, Loss, SearchingDecoder, Sources, Step
+from s2s.backends.reference import Backend, scaled
 from s2s.config.model import IMAGE_ENCODER, DropoutConfig, ModelConfig
 from s2s.data.batches import Batch
-from s2s.layers import Rates, dropout_mask, scaled
+from s2s.layers import Rates, dropout_mask
 from s2s.model.decoder import Decoder, DecoderState, Decoding, Word
 from s2s.model.embeddings import Embeddings
 from s2s.model.encoder import Encoder, ImageEncoder, flipper
@@ -75,16 +75,16 @@ class Seq2Seq(nn.Module):
         return Decoding(self.decoder, backend, memory, _rates(dropout, 1)), self.decoder.first_state(backend, memory)
 
     def sources(self, backend: Backend, source: Tensor, lengths: Tensor) -> Sources:
-        """As `start`, for a search by a `WholeDecoder`."""
+        """As `start`, for a search by a `SearchingDecoder`."""
         decoder = self.decoder
         memory = self._encode(backend, source, lengths, Rates())
         return decoder.sources(memory, decoder.attention.keys(backend, memory), decoder.first_state(backend, memory))
 
-    def searching_decoder(self, backend: Backend) -> WholeDecoder | None:
+    def searching_decoder(self, backend: Backend) -> SearchingDecoder | None:
         """If the backend can search with this model by itself."""
-        return backend.whole_decoder(self.decoder.plan) if BEAM_POOL.covers(self.config) else None
+        return backend.searching_decoder(self.decoder.plan) if BEAM_POOL.covers(self.config) else None
 
-    def beam_pool(self, decoder: WholeDecoder, plan: BeamPoolPlan, output_weights: OutputWeights) -> BeamPool:
+    def beam_pool(self, decoder: SearchingDecoder, plan: BeamPoolPlan, output_weights: OutputWeights) -> BeamPool:
         """The decoder between this model's embeddings and its head, ready to search."""
         return decoder.pool(plan, self.embeddings.target, self.output.plan(output_weights))
 

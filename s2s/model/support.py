@@ -67,7 +67,7 @@ WHOLE_DECODER = Support(
     },
 )
 
-# Its `BeamPool` also takes the place of the target embedding and of the head.
+# A `SearchingDecoder`'s `BeamPool` also takes the place of the target embedding and of the head.
 BEAM_POOL = Support(ModelConfig, any_value=_ARCHITECTURE, only={})
 
 # CUDA graphs run the model's own code. But they pad its batches, and it may read nothing back from the device.

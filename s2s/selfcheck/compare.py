@@ -43,6 +43,12 @@ class Draw:
         self.generator.manual_seed(seed)
         self.leaves, self.spare = [], self.leaves[::-1]
 
+    def seed_dropout(self) -> None:
+        """A model draws its masks from the device's default generator, which the caller has to put back."""
+        is_gpu = self.device.type == "cuda"
+        default = torch.cuda.default_generators[self.device.index] if is_gpu else torch.default_generator
+        default.manual_seed(self.generator.initial_seed())
+
     def noise(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.device)
 
@@ -69,6 +75,7 @@ class Case(NamedTuple):
     call: Callable[[Backend, Draw, Shape], Sequence[Tensor]]
     weights: Sequence[Tensor] = ()  # its own, whose gradients are compared too
     modes: Sequence[str] = MODES
+    compiles_variants: bool = False  # of kernels, which a given model may never run
 
 
 class Outcome(NamedTuple):

@@ -18,6 +18,7 @@ from s2s.backends.reference import Backend
 logger = logging.getLogger("s2s.backends")
 
 TRITON, CUDNN, CPU_KERNELS, FUSED = "the Triton kernels", "cuDNN", "the CPU kernels", "torch's fused path"
+LOOPS = "the GPU's whole loops"
 
 
 class Candidate(NamedTuple):
@@ -30,7 +31,7 @@ def _triton_has_a_wheel() -> bool:
     return sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
 
 
-def _for_gpu(dtype: torch.dtype, strict: bool) -> list[Candidate]:
+def _for_gpu(dtype: torch.dtype, strict: bool, loops: bool) -> list[Candidate]:
     try:
         cuda = importlib.import_module("s2s.backends.cuda.backend")
     except Exception as error:
@@ -47,14 +48,22 @@ def _for_gpu(dtype: torch.dtype, strict: bool) -> list[Candidate]:
             fall_back(TRITON, summarize(error) + cure, "torch's operators", strict)
         return [only_cudnn]
     both = Candidate(cuda.CudaBackend(dtype, kernels), (TRITON, CUDNN, FUSED), cuda.flatten_weights)
-    return [both, Candidate(cuda.CudaBackend(dtype, kernels, cudnn=False), (TRITON, FUSED)), only_cudnn]
+    offered = [both, Candidate(cuda.CudaBackend(dtype, kernels, cudnn=False), (TRITON, FUSED)), only_cudnn]
+    if not loops:
+        return offered
+    try:
+        backend = importlib.import_module("s2s.backends.cuda.triton_loops.backend").LoopBackend(dtype, kernels)
+    except Exception as error:
+        fall_back(LOOPS, summarize(error), f"the backend {both.backend}", strict)
+        return offered
+    return [Candidate(backend, (LOOPS, *both.parts), both.arrange), *offered]
 
 
-def candidates(name: str, device: torch.device, precision: str) -> list[Candidate]:
-    """All but the reference."""
+def candidates(name: str, device: torch.device, precision: str, loops: bool = False) -> list[Candidate]:
+    """All but the reference. A GPU's whole `loops` pay only in training, and only under graphs."""
     plain = Candidate(FusedBackend(DTYPES[precision]), (FUSED,))
     if device.type == "cuda":
-        return [*_for_gpu(DTYPES[precision], name == "fused"), plain]
+        return [*_for_gpu(DTYPES[precision], name == "fused", loops), plain]
     usual = get_backend(name, device, precision)
     return [plain] if str(usual) == str(plain.backend) else [Candidate(usual, (CPU_KERNELS, FUSED)), plain]
 

@@ -152,12 +152,13 @@ def primitives(kinds: Iterable[str], copy: bool = True) -> list[Case]:
     cases = [Case("linear", _linear), Case("linear_steps", _linear_steps), Case("loop_linear", _loop_linear)]
     cases += [Case("loop_weighted_sum", _weighted_sum), Case("tanh", _tanh)]
     for name, call in (("loop_mlp_scores", _scores), ("loop_mlp_attention", _attention)):
-        cases += [Case(name, partial(call, False)), Case(f"{name} with a norm", partial(call, True))]
+        case = partial(Case, compiles_variants=call is _attention)
+        cases += [case(name, partial(call, False)), case(f"{name} with a norm", partial(call, True))]
     for kind in map(CELLS.__getitem__, kinds):
         cases += [
             Case(f"cell of {kind.name}", partial(_cell, kind, False)),
-            Case(f"loop_cell of {kind.name}", partial(_cell, kind, True)),
-            Case(f"layer of {kind.name}", partial(_layer, kind)),
+            Case(f"loop_cell of {kind.name}", partial(_cell, kind, True), compiles_variants=True),
+            Case(f"layer of {kind.name}", partial(_layer, kind), compiles_variants=True),
         ]
     if copy:
         cases.append(Case("pointer_loss", _pointer_loss))

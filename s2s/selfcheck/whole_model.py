@@ -1,9 +1,11 @@
 """The self-check: a backend's primitives, then a whole model of the architecture that it is to run."""
 
 import dataclasses
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,20 +14,22 @@ from torch import Tensor
 from s2s.backends.protocols import BeamPoolPlan
 from s2s.backends.reference import Backend
 from s2s.config.cells import CELLS
-from s2s.config.model import ModelConfig
+from s2s.config.model import DropoutConfig, ModelConfig
 from s2s.data.batches import Batch
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.description import Description, Model
 from s2s.model.encoder import ImageEncoder
 from s2s.model.seq2seq import Seq2Seq
 from s2s.rnn import Cell
+from s2s.selfcheck import passed
 from s2s.selfcheck.compare import FROZEN, MODES, VALIDATION, Case, Draw, Shape, compare
-from s2s.selfcheck.fallback import Candidate, candidates, first_sound
+from s2s.selfcheck.fallback import LOOPS, Candidate, candidates, first_sound
 from s2s.selfcheck.primitives import RELU_GAIN, clear_of_zero, primitives
 
 logger = logging.getLogger("s2s.backends")
 
 _LAYERS = 2  # those above run the same code
+_WAVEFRONT_LAYERS = 3  # so that two upper layers run together
 _NARROWEST = 16
 _WORDS = 203
 _TAGS = 4
@@ -33,7 +37,7 @@ _BEAM = 3
 _MORE_SHAPES = [Shape(1, 1, 1, 10, 5), Shape(19, 21, 3, 190, 1031)]
 
 
-def _tame(config: ModelConfig) -> ModelConfig:
+def _tame(config: ModelConfig, layers: int) -> ModelConfig:
     """An architecture with the same primitives, and without what magnifies rounding.
 
     That is depth, the kink of a ReLU, and a layer norm over a few units.
@@ -45,7 +49,7 @@ def _tame(config: ModelConfig) -> ModelConfig:
     attention, activation = config.rnn_attention_num_hidden, config.rnn_attention_coverage_type
     return dataclasses.replace(
         config,
-        num_layers=(min(config.num_layers[0], _LAYERS), min(config.num_layers[1], _LAYERS)),
+        num_layers=(min(config.num_layers[0], layers), min(config.num_layers[1], layers)),
         num_embed=(factor * config.num_embed[0], factor * config.num_embed[1]),
         rnn_num_hidden=factor * config.rnn_num_hidden,
         rnn_projection_size=factor * config.rnn_projection_size,
@@ -56,13 +60,18 @@ def _tame(config: ModelConfig) -> ModelConfig:
     )
 
 
-@torch.no_grad()
-def _stand_in(description: Description, device: torch.device) -> Seq2Seq:
-    """Its weights are its own, so the verdict cannot depend on the model's."""
-    config = _tame(description.model)
+def _input_kinds(description: Description) -> tuple[int, bool, int]:
+    """The number of source vocabularies, whether there are tags, and the size of a source's vectors."""
     codec = description.codec
-    tags = _WORDS if codec.feature_vocab else 0
-    network = Seq2Seq(config, [_WORDS] * len(codec.source_vocabs), _WORDS, 32, tags, codec.vector_size)
+    return len(codec.source_vocabs), bool(codec.feature_vocab), codec.vector_size
+
+
+@torch.no_grad()
+def _stand_in(description: Description, device: torch.device, layers: int) -> Seq2Seq:
+    """Its weights are its own, so the verdict cannot depend on the model's."""
+    vocabularies, has_tags, vector_size = _input_kinds(description)
+    config = _tame(description.model, layers)
+    network = Seq2Seq(config, [_WORDS] * vocabularies, _WORDS, 32, _WORDS * has_tags, vector_size)
     network.to(device)
     draw = Draw(device, training=False)
     draw.begin(0)
@@ -115,7 +124,9 @@ def _search_errors(network: Seq2Seq, backend: Backend, source: Tensor, lengths: 
     return errors
 
 
-def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+def _whole(
+    network: Seq2Seq, dropout: DropoutConfig | None, backend: Backend, draw: Draw, shape: Shape
+) -> Sequence[Tensor]:
     """The loss; and without gradients, some steps of a beam too."""
     rows, embeddings = shape.sentences, network.embeddings
     streams = 1 + len(embeddings.factors) + embeddings.copies + (0 if embeddings.tags is None else _TAGS)
@@ -129,7 +140,9 @@ def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequ
         copy_ids[0, ::2] = _WORDS
         copy_ids[2::3] = PAD
         labels[:rows] = copy_ids[0]
-    outputs = list(network.loss(backend, Batch(source, lengths, inputs, labels, positions), 0.1)[:2])
+    draw.seed_dropout()
+    batch = Batch(source, lengths, inputs, labels, positions)
+    outputs = list(network.loss(backend, batch, 0.1, dropout if draw.training else None)[:2])
     if draw.training:
         return outputs
     owners = torch.arange(rows * draw.hypotheses, device=draw.device) // draw.hypotheses
@@ -146,38 +159,77 @@ def _whole(network: Seq2Seq, backend: Backend, draw: Draw, shape: Shape) -> Sequ
     return outputs
 
 
-def _fault(models: Sequence[Model], training: bool, thorough: bool, candidate: Candidate) -> str | None:
-    """What is wrong with the candidate. A thorough check logs every case, and so goes on after one that fails."""
-    device, backend, faults = models[0].network.device, candidate.backend, []
-    modes = MODES if training or thorough else (VALIDATION, FROZEN)
-    for index, description in enumerate({model.description.model: model.description for model in models}.values()):
-        # The model's own sizes, since kernels are compiled for each.
-        network = _stand_in(description, device)
-        config = network.config
-        shape = Shape(3, 5, 2, config.rnn_num_hidden, len(description.codec.target_vocab))
-        shapes = [shape, shape, shape._replace(sentences=2, positions=3, steps=3), *_MORE_SHAPES * thorough]
-        candidate.arrange(network)
-        whole = Case("the whole model", partial(_whole, network), list(network.parameters()))
-        if thorough:
-            logger.info("Checking the backend %s. Its largest relative errors against the reference:", backend)
-        cells = CELLS if thorough and not index else [config.rnn_cell_type]
-        for case in [*primitives(cells, copy=thorough or config.copy), whole]:
+class _Use(NamedTuple):
+    """What the backend is for, and how well it is checked."""
+
+    descriptions: Sequence[Description]  # one of each architecture
+    device: torch.device
+    training: bool
+    thorough: bool
+    dropout: DropoutConfig | None
+
+
+def _faults(use: _Use, description: Description, candidate: Candidate) -> Iterator[str]:
+    """A thorough check logs every case."""
+    backend, device, thorough = candidate.backend, use.device, use.thorough
+    modes = MODES if use.training or thorough else (VALIDATION, FROZEN)
+    # The model's own sizes, since kernels are compiled for each.
+    network = _stand_in(description, device, _WAVEFRONT_LAYERS if LOOPS in candidate.parts else _LAYERS)
+    config = network.config
+    shape = Shape(3, 5, 2, config.rnn_num_hidden, len(description.codec.target_vocab))
+    shapes = [shape, shape, shape._replace(sentences=2, positions=3, steps=3), *_MORE_SHAPES * thorough]
+    candidate.arrange(network)
+    whole = Case("the whole model", partial(_whole, network, use.dropout), list(network.parameters()))
+    cells = CELLS if thorough and description is use.descriptions[0] else [config.rnn_cell_type]
+    cases = primitives(cells, copy=thorough or config.copy)
+    if thorough:
+        logger.info("Checking the backend %s. Its largest relative errors against the reference:", backend)
+        for case in [*cases, whole]:
             outcome = compare(case, backend, modes, shapes, device)
-            if thorough:
-                verdict = f"FAILED: {outcome.where}" if outcome.failed else "ok"
-                logger.info("  %-31s %8.1e  %s", case.name, outcome.error, verdict)
+            verdict = f"FAILED: {outcome.where}" if outcome.failed else "ok"
+            logger.info("  %-31s %8.1e  %s", case.name, outcome.error, verdict)
             if outcome.failed:
-                faults.append(str(outcome))
-                if not thorough:
-                    return faults[0]
-    return faults[0] if faults else None
+                yield str(outcome)
+        return
+
+    def faults(cases: Iterable[Case]) -> list[str]:
+        outcomes = (compare(case, backend, modes, shapes, device) for case in cases)
+        return list(itertools.islice((str(outcome) for outcome in outcomes if outcome.failed), 1))
+
+    # The whole model runs the very kernels that the real one will. The cases that would compile others only serve
+    # to name a fault more closely.
+    yield from faults(case for case in cases if not case.compiles_variants)
+    if found := faults([whole]):
+        yield from faults(case for case in cases if case.compiles_variants) or found
 
 
-def checked_backend(name: str, precision: str, models: Sequence[Model], training: bool, thorough: bool) -> Backend:
+def _fault(use: _Use, candidate: Candidate) -> str | None:
+    """What is wrong with the candidate. A thorough check goes on after a fault, and never relies on an earlier one."""
+    subject = [(d.model, len(d.codec.target_vocab), *_input_kinds(d)) for d in use.descriptions]
+    marker = passed.marker(use.device, (candidate.parts, candidate.backend.dtype, use.training, use.dropout, subject))
+    if not use.thorough and passed.has_passed(marker):
+        return None
+    faults = (fault for description in use.descriptions for fault in _faults(use, description, candidate))
+    fault = next(iter(list(faults) if use.thorough else faults), None)
+    passed.record(marker, fault is None)
+    return fault
+
+
+def checked_backend(
+    name: str,
+    precision: str,
+    models: Sequence[Model],
+    training: bool,
+    thorough: bool,
+    dropout: DropoutConfig | None = None,
+    graphs: bool = False,
+) -> Backend:
     device = models[0].network.device
-    with torch.inference_mode(False):
-        offered = candidates(name, device, precision)
-        chosen = first_sound(offered, partial(_fault, models, training, thorough), strict=name == "fused")
+    descriptions = list({model.description.model: model.description for model in models}.values())
+    use = _Use(descriptions, device, training, thorough, dropout)
+    with torch.inference_mode(False), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        offered = candidates(name, device, precision, loops=training and graphs)
+        chosen = first_sound(offered, partial(_fault, use), strict=name == "fused")
     for model in models:
         chosen.arrange(model.network)
     return chosen.backend

@@ -1,5 +1,7 @@
 """The memory that training needs, counted from the sizes of the model and of a batch, for the fused backend."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from torch import Tensor
@@ -7,6 +9,7 @@ from torch import Tensor
 from s2s.backends.fused.loss import chunk_rows
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import Batch
+from s2s.errors import MemoryLimitError, is_out_of_memory
 from s2s.model.seq2seq import Seq2Seq
 from s2s.rnn import Cell
 
@@ -24,6 +27,34 @@ class MemoryEstimate(NamedTuple):
     def __str__(self) -> str:
         sizes = self._asdict() | {"total": sum(self)}
         return "Memory in MB: " + ", ".join(f"{name} {size / 1e6:.1f}" for name, size in sizes.items())
+
+    def refusal(self) -> MemoryLimitError:
+        """For the estimate of one sentence that does not fit. The advice is about whatever takes the most."""
+        fixed = self.weights + self.gradients + self.optimizer
+        if self.activations > fixed:
+            return MemoryLimitError(
+                "a single sentence does not fit in memory", "lower --max-seq-len, or free some memory"
+            )
+        return _too_large(f"its weights, gradients and optimiser state alone take {fixed / 1e6:,.1f} MB")
+
+
+def _too_large(evidence: str) -> MemoryLimitError:
+    return MemoryLimitError(
+        f"the model does not fit in memory: {evidence}",
+        "free some memory, or lower --rnn-num-hidden, --num-layers or the size of the vocabulary",
+    )
+
+
+@contextlib.contextmanager
+def holding(network: Seq2Seq) -> Iterator[None]:
+    """For work whose memory depends on the model alone, so that no advice about batches would be true."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        size = sum(weight.nbytes for weight in network.parameters())
+        raise _too_large(f"its weights take {size / 1e6:,.1f} MB, and training takes several times that") from error
 
 
 def _per_step(cell: Cell, summed: bool) -> int:

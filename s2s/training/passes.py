@@ -17,6 +17,7 @@ from s2s.errors import is_out_of_memory
 from s2s.model.padding import pad_batch
 from s2s.model.seq2seq import Seq2Seq
 from s2s.model.support import CUDA_GRAPHS
+from s2s.training.optim.flat import Flat
 
 logger = logging.getLogger("s2s.training")
 
@@ -30,8 +31,14 @@ def objective(network: Seq2Seq, backend: Backend, batch: Batch, config: TrainCon
     return loss.smoothed, torch.stack([part.detach().double() for part in loss])
 
 
+def suits_graphs(config: TrainConfig) -> bool:
+    """Whether the run takes CUDA graphs, on a GPU and a fused backend."""
+    return not config.device.no_cuda_graphs and CUDA_GRAPHS.covers(config.model, config.dropout, config.batch)
+
+
 class GraphedPasses:
     """Every graph writes to the same buffers outside the pool, so they can run in any order.
+    The weights' gradients are views of those buffers.
 
     A batch is padded even if it then runs eagerly. So its dropout masks do not depend on what was
     captured before it, and a resumed run draws the same ones.
@@ -45,8 +52,9 @@ class GraphedPasses:
         device = network.device
         self.graphs = Graphs("training", device, backend.dtype, strict, MAX_GRAPHS, random=True)
         self.weights = list(network.parameters())
-        self.trained = [weight for weight in self.weights if weight.requires_grad]
-        self.gradients = [weight.new_zeros(weight.shape) for weight in self.trained]
+        trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+        self.trained = list(trained.values())
+        self.gradients = Flat(trained)
         self.divisor = network.output.bias.new_ones(())
         self.sums = torch.zeros(len(Loss._fields), dtype=torch.float64, device=device)
         self.addresses: list[int] = []
@@ -59,33 +67,35 @@ class GraphedPasses:
             self.addresses = addresses
         self.divisor.copy_(divisor)
         pinned = PinnedBatch(pad_batch(batch, self.network), self.network.device)
+        buffers, gradients = list(self.gradients.buffers.values()), self.gradients.views.values()
+        is_first = all(weight.grad is None for weight in self.trained)
+        earlier = [] if is_first else [buffer.clone() for buffer in buffers]
         try:
-            self.graphs.run("passes", self._passes, pinned, [self.sums, *self.gradients])
+            self.graphs.run("passes", self._passes, pinned, [self.sums, *gradients])
         except RuntimeError as error:
             self.out_of_memory_count += is_out_of_memory(error)
-            if self.graphs.enabled and self.out_of_memory_count >= MAX_OUT_OF_MEMORY:
-                self.graphs.enabled = False
-                logger.warning("Memory is too short for CUDA graphs. Going on without; lower --batch-size to use them")
+            if self.out_of_memory_count >= MAX_OUT_OF_MEMORY:
+                self.give_up_graphs()
             raise
-        self._accumulate()
+        if earlier:
+            add_all(buffers, earlier)
+        for weight, gradient in zip(self.trained, gradients, strict=True):
+            weight.grad = gradient
         return self.sums.clone()
+
+    def give_up_graphs(self) -> None:
+        """For lack of memory."""
+        if self.graphs.enabled:
+            logger.warning("Memory is too short for CUDA graphs. Going on without; lower --batch-size to use them")
+        self.graphs.enabled = False
+        self.graphs.release()
 
     def _passes(self, *tensors: Tensor) -> None:
         loss, sums = objective(self.network, self.backend, Batch(*tensors), self.config)
         if loss.requires_grad:
             gradients = torch.autograd.grad(loss / self.divisor, self.trained, materialize_grads=True)
-            copy_all(self.gradients, [gradient.contiguous() for gradient in gradients])
+            copy_all(list(self.gradients.views.values()), [gradient.contiguous() for gradient in gradients])
         self.sums.copy_(sums)
-
-    def _accumulate(self) -> None:
-        pairs = list(zip(self.trained, self.gradients, strict=True))
-        begun = [(weight.grad, gradient) for weight, gradient in pairs if weight.grad is not None]
-        add_all([total for total, _ in begun], [gradient for _, gradient in begun])
-        fresh = [(weight, gradient) for weight, gradient in pairs if weight.grad is None]
-        copies = [torch.empty_like(gradient) for _, gradient in fresh]
-        copy_all(copies, [gradient for _, gradient in fresh])
-        for (weight, _), copy in zip(fresh, copies, strict=True):
-            weight.grad = copy
 
 
 class Passes:
@@ -94,8 +104,11 @@ class Passes:
         self.backend = backend
         self.config = config
         self.graphed = None
-        supported = CUDA_GRAPHS.covers(network.config, config.dropout, config.batch)
-        if supported and uses_graphs(config.device, network.device, backend):
+        if (
+            suits_graphs(config)
+            and CUDA_GRAPHS.covers(network.config)
+            and uses_graphs(config.device, network.device, backend)
+        ):
             self.graphed = GraphedPasses(network, backend, config)
 
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:

@@ -31,7 +31,9 @@ from s2s.training.distributed.team import Team
 from s2s.training.finetune import freeze
 from s2s.training.identity import data_identity, option_identity, require_same_run
 from s2s.training.loop import Trainer
+from s2s.training.memory import holding
 from s2s.training.overwriting import safe_advice
+from s2s.training.passes import suits_graphs
 from s2s.training.progress import Progress
 from s2s.training.run_folder import RunFolder
 from s2s.training.signals import deferred_signals
@@ -133,7 +135,7 @@ def _note_arithmetic(progress: Progress, precision: str, backend: str) -> None:
     progress.precision, progress.backend = precision, backend
 
 
-def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource, team: Team) -> Trainer:
+def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource, team: Team) -> Trainer:
     """A trainer that holds the stored state, or else the initial one."""
     own, parent, tensors, progress = None, None, None, None
     if team.leads and not given.get("dry_run") and folder.can_resume(given.get("overwrite_output", False)):
@@ -180,8 +182,12 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
         initialize(model.network, config.init)
         if team.leads and config.tuning.params:
             finetune.load_initial_weights(model.network, config, parent)
-    model.network.to(device)
-    backend = choose_backend(config.device.backend, precision, [model], True, config.diagnosis.check_backend)
+    with holding(model.network):
+        model.network.to(device)
+        thorough = config.diagnosis.check_backend
+        backend = choose_backend(
+            config.device.backend, precision, [model], True, thorough, config.dropout, suits_graphs(config)
+        )
     _log_model(model, config, frozen)
     logger.info("Device: %s. Backend: %s. Precision: %s.", describe(device, config.device), backend, precision)
     if team.size > 1:
@@ -190,7 +196,9 @@ def _prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSourc
     progress = progress or Progress(seed, identity, precision=precision)
     progress.defaults = defaults
     corpus = training_corpus(data, config, seed)
-    trainer = Trainer(config, model, backend, corpus, validator, folder, progress, team, mixture_of(data, config, seed))
+    mixture = mixture_of(data, config, seed)
+    with holding(model.network):
+        trainer = Trainer(config, model, backend, corpus, validator, folder, progress, team, mixture)
     if not trainer.is_finished:
         _note_arithmetic(progress, precision, str(backend))
     if tensors:
@@ -234,7 +242,7 @@ def _train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
     writes = team.leads and not given.get("dry_run")
     lock = folder.locked() if writes else contextlib.nullcontext()
     with lock, contextlib.closing(DataSource(folder.states, writes=writes)) as data_source, torch.enable_grad():
-        trainer = _prepare(given, folder, data_source, team)
+        trainer = prepare(given, folder, data_source, team)
         logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
         if trainer.config.dry_run:
             logger.info("%s", trainer.updater.memory(trainer.order.examples))

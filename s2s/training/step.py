@@ -15,17 +15,18 @@ from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import make_batch, without_waste
 from s2s.data.corpus import Corpus
-from s2s.errors import MemoryLimitError, is_out_of_memory
+from s2s.errors import is_out_of_memory
 from s2s.model.description import Model
 from s2s.training.distributed.data_parallel import GradientAllReduce, split
 from s2s.training.distributed.team import Team
-from s2s.training.memory import MemoryEstimate, count_memory
-from s2s.training.optim.loss_scale import LossScale
+from s2s.training.graphed_update import GraphedUpdate, flat_update
+from s2s.training.memory import MemoryEstimate, count_memory, holding
 from s2s.training.optim.optimizer import Optimizer
 from s2s.training.optim.schedule import Schedule
 from s2s.training.passes import Passes
 from s2s.training.progress import Tally
 from s2s.training.read_ahead import ReadAhead
+from s2s.training.update import Update
 
 logger = logging.getLogger("s2s.device")
 
@@ -61,21 +62,33 @@ class Updater:
         self.config = config
         self.schedule = schedule
         trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
-        self.optimizer = Optimizer(trained, config.optim, fused=backend.name == "fused")
         self.passes = Passes(self.network, backend, config)
         self.team = team or Team()
         self.exchange = GradientAllReduce(trained.values(), self.team) if self.team.size > 1 else None
-        self.loss_scale = LossScale(self.network.device) if backend.dtype == torch.float16 else None
         self.result = model  # what is validated and saved
         if config.optim.weight_average_decay:
             self.result = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
-            if self.network.device.type == "cuda":
-                flatten_weights(self.result.network)
+        strict = config.device.backend == "fused"
+        self.update = self._new_update(trained, strict)
+        self.graphed_update = GraphedUpdate(self.update, schedule, strict) if self.passes.graphed else None
+        self.optimizer = self.update.optimizer
+        self.loss_scale = self.update.loss_scale
+        self.tally = self.update.tally
         self.read_ahead = None
         if model.description.codec.vector_size:
             self.read_ahead = ReadAhead(partial(make_batch, corpus, source_with_eos=self.with_eos))
-        self.write_tally(Tally())
         self.warned = False
+
+    def _new_update(self, trained: Mapping[str, Tensor], strict: bool) -> Update:
+        average = {}
+        if self.result.network is not self.network:
+            average = {name: mean for name, mean in self.result.network.named_parameters() if name in trained}
+        if graphed := self.passes.graphed:
+            return flat_update(trained, graphed.gradients, average, self.backend, self.config.optim, strict)
+        if average and self.network.device.type == "cuda":
+            flatten_weights(self.result.network)
+        optimizer = Optimizer(trained, self.config.optim, fused=self.backend.name == "fused")
+        return Update(optimizer, average, self.backend.dtype)
 
     def tensors(self) -> dict[str, dict[str, Tensor]]:
         """The live tensors that a training state holds, by section."""
@@ -98,19 +111,11 @@ class Updater:
         """Take the first worker's weights and optimiser state."""
         self.team.broadcast_tensors(tensor for section in self.tensors().values() for tensor in section.values())
 
-    @torch.no_grad()
-    def _average(self, updates: Tensor, finite: Tensor) -> None:
-        """At first the average forgets faster, so that the initial weights do not linger in it."""
-        share = finite * (9 / (10 + updates)).clamp(min=1 - self.config.optim.weight_average_decay).float()
-        for mean, weight in zip(self.result.network.parameters(), self.network.parameters(), strict=True):
-            if weight.requires_grad:
-                mean.lerp_(weight, share)
-
     def read_tally(self) -> Tally:
         return Tally(*self.team.broadcast(self.tally.tolist()))
 
     def write_tally(self, tally: Tally) -> None:
-        self.tally = torch.tensor(tally, dtype=torch.float64, device=self.network.device)
+        self.tally.copy_(torch.tensor(tally, dtype=torch.float64))
 
     def rate(self, update: Tensor | int, scale: float) -> Tensor:
         return self.schedule.rate(torch.as_tensor(update, dtype=torch.float64)) * scale
@@ -128,17 +133,11 @@ class Updater:
         sums = self._gradients(self._own(batches), divisor, seed)
         if self.exchange:
             sums = self.exchange(sums)
-        loss = Loss(*sums.unbind())
-        tally = dict(zip(Tally._fields, self.tally.unbind(), strict=True))
-        rate = self.rate(tally["updates"] + 1, rate_scale)
-        finite, failed, norm = self._apply(rate, loss.smoothed + loss.nll)
-        if self.result.network is not self.network:
-            self._average(tally["updates"], finite)
-        added = loss._asdict() | {"updates": 1, "tokens": tokens}
-        applied = tally | {name: tally[name] + value for name, value in added.items()}
-        applied |= {"streak": tally["streak"] * 0, "norm": norm.double()}
-        dropped = tally | {name: tally[name] + failed for name in ("skipped", "streak")}
-        self.tally = torch.where(finite, torch.stack([*applied.values()]), torch.stack([*dropped.values()]))
+        with holding(self.network):
+            if self.graphed_update:
+                self.graphed_update(sums, tokens, rate_scale)
+            else:
+                self.update(sums, tokens, self.rate(self.update.next_number(), rate_scale))
         return tokens
 
     def _own(self, batches: list[np.ndarray]) -> list[np.ndarray]:
@@ -150,17 +149,6 @@ class Updater:
             return batches
         least = WORTH_A_PASS / self.network.config.rnn_num_hidden
         return [part for batch in batches for part in without_waste(self.corpus, batch, least)]
-
-    def _apply(self, rate: Tensor, loss: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Whether the step was applied; whether it failed, which an overflow of the loss scale has not; its norm."""
-        if self.loss_scale is None:
-            finite, norm = self.optimizer.step(rate, loss)
-            return finite, ~finite, norm
-        self.loss_scale.unscale(self.optimizer.weights.values())
-        excused = self.loss_scale.excuses(loss)
-        finite, norm = self.optimizer.step(rate, loss, excused)
-        self.loss_scale.adapt(finite, ~finite & excused)
-        return finite, ~finite & ~excused, norm
 
     def _largest(self, batches: list[np.ndarray]) -> list[np.ndarray]:
         """The largest pass that these batches give this worker, if they give it any."""
@@ -191,7 +179,7 @@ class Updater:
             try:
                 for batch in batches:
                     sums.append(self._backward(batch, divisor, seed))
-                return torch.stack(sums).sum(0)
+                return sums[0] if len(sums) == 1 else torch.stack(sums).sum(0)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -200,10 +188,10 @@ class Updater:
             self.backend.release()
             size = len(batches[len(sums)])
             if size == 1:
-                raise MemoryLimitError(
-                    "a single sentence does not fit in memory",
-                    "free some memory, train a smaller model, or lower --max-seq-len",
-                )
+                if not (self.passes.graphed and self.passes.graphed.graphs.enabled):
+                    raise self.memory([batches[len(sums)]]).refusal()
+                self.passes.graphed.give_up_graphs()
+                continue
             logger.log(
                 logging.DEBUG if self.warned else logging.WARNING,
                 "Out of memory on a batch of %d sentences: splitting it, for the same update. "

@@ -34,8 +34,8 @@ from s2s.data.text import (
 )
 from s2s.data.vectors import MAX_VECTORS, Vectors, VectorSide
 from s2s.errors import in_halves
-from s2s.inference.ensemble import Ensemble
 from s2s.inference.inputs import require_factors
+from s2s.inference.loading import searchable
 from s2s.inference.results import Request, Translation
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Description, Model
@@ -261,7 +261,7 @@ class Validator:
         """Translate as s2s.translate does by default. Returns entries for `metrics`, and samples for the leader."""
         if not self.decoded:
             return {}, []
-        started, ensemble = time.perf_counter(), Ensemble([model], backend)
+        started, ensemble = time.perf_counter(), searchable([model], backend, self.config.device)
         search = SearchConfig.build({"max_output_length": self.config.checkpoint.max_output_length})
         requests = list(map(self._request, self.decoded))
         own = TranslationPipeline(ensemble, search).translate(requests[self.own])
@@ -275,6 +275,7 @@ class Validator:
             )
             self.announced = True
         short = [k for k, request in enumerate(requests) if 0 < len(request.text) < 500][: _SHOWN * self.team.leads]
+        ensemble.search_cache = None  # a few sentences do not repay a capture
         shown = TranslationPipeline(ensemble, search, attention=True).translate([requests[k] for k in short])
         samples = [
             Sample(requests[k].text, self.references[k][0], result) for k, result in zip(short, shown, strict=True)

@@ -14,8 +14,9 @@ from s2s.backends import Backend, FusedBackend
 from s2s.backends.comparison import differences
 from s2s.backends.native.pool import NativeBeamPool
 from s2s.config.cells import CELLS
+from s2s.config.model import DropoutConfig
 from s2s.errors import S2SError
-from s2s.selfcheck import fallback, whole_model
+from s2s.selfcheck import fallback, passed, whole_model
 from s2s.selfcheck.compare import MODES, Shape, compare
 from s2s.selfcheck.primitives import primitives
 from s2s.selfcheck.selection import choose_backend
@@ -108,6 +109,18 @@ def gpu(monkeypatch):
                 raise RuntimeError("ptxas failed:\nout of registers")
             return super().loss(*arguments)
 
+    class LoopBackend(CudaBackend):
+        def __init__(self, dtype, kernels):
+            super().__init__(dtype, kernels)
+            self.has.add("loops")
+
+        def __str__(self):
+            return "loops"
+
+        def stacked(self, layers, x):
+            is_wrong = "loops" in broken and len(layers) > 1 and layers[0].masks.inputs is not None
+            return super().stacked(layers[::-1] if is_wrong else layers, x)
+
     def triton_kernels():
         if "import" in broken:
             raise ImportError("No module named 'triton'")
@@ -118,7 +131,10 @@ def gpu(monkeypatch):
 
     module = SimpleNamespace(CudaBackend=CudaBackend, triton_kernels=triton_kernels, flatten_weights=flatten_weights)
     monkeypatch.setitem(sys.modules, "s2s.backends.cuda.backend", module)
-    monkeypatch.setattr(whole_model, "candidates", lambda name, _, precision: fallback.candidates(name, GPU, precision))
+    monkeypatch.setattr(
+        whole_model, "candidates", lambda name, _, *rest, **loops: fallback.candidates(name, GPU, *rest, **loops)
+    )
+    monkeypatch.setitem(sys.modules, "s2s.backends.cuda.triton_loops.backend", SimpleNamespace(LoopBackend=LoopBackend))
     monkeypatch.setattr(fallback, "_triton_has_a_wheel", lambda: "platform" not in broken)
     return broken
 
@@ -146,6 +162,42 @@ def test_the_wrong_part_is_named_and_dropped_or_stops_the_run(broken, left, word
     with pytest.raises(S2SError, match="--backend fused: .*--backend auto") as stop:
         start_up(model, "fused", training=False)
     assert words in str(stop.value) and "\n" not in str(stop.value)
+
+
+def test_whole_loops_are_for_training_under_graphs_and_are_checked_with_its_dropout(gpu, caplog):
+    model, dropout = tiny_model(num_layers="6:1"), DropoutConfig(rnn_dropout_inputs=(0.1, 0.1))
+
+    def parts(graphs):
+        return whole_model.checked_backend("auto", "fp32", [model], True, False, dropout, graphs).has
+
+    assert parts(True) == {"loops", "triton", "cudnn"} and parts(False) == {"triton", "cudnn"} and not caplog.messages
+    gpu.add("loops")
+    assert parts(True) == {"triton", "cudnn"}
+    assert "cannot use the GPU's whole loops (the whole model is off by" in caplog.text
+
+
+def test_a_pass_is_remembered_until_anything_changes_and_check_backend_always_runs(gpu, tmp_path, monkeypatch):
+    platform, runs, marker, faults = ["a driver"], [], passed.marker, []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(passed, "_SOURCE", tmp_path)
+    monkeypatch.setattr(passed, "_platform", lambda device: platform)
+    monkeypatch.setattr(passed, "marker", lambda device, subject: marker(GPU, subject))
+    monkeypatch.setattr(whole_model, "_faults", lambda *_: runs.append(1) or [faults.pop() for _ in faults])
+
+    def is_run(model=None, precision="fp32", training=False, thorough=False):
+        runs.clear()
+        whole_model.checked_backend("auto", precision, [model or tiny_model()], training, thorough)
+        return bool(runs)
+
+    assert is_run() and not is_run() and not is_run(tiny_model(seed=1)) and is_run(thorough=True)
+    assert is_run(precision="bf16") and is_run(training=True) and is_run(tiny_model(rnn_cell_type="gru"))
+    platform.append("another torch")
+    assert is_run() and not is_run()
+    (tmp_path / "kernel.py").write_text("changed")
+    assert is_run() and not is_run()
+    faults.append("it is wrong")
+    assert is_run(thorough=True) and is_run()
+    assert marker(CPU, "anything") is None
 
 
 def test_where_triton_has_no_wheel_its_lack_only_warns(gpu, caplog):
@@ -189,7 +241,8 @@ def test_the_thorough_check_logs_the_error_of_every_primitive(caplog, capsys):
     rows = [message.split() for message in caplog.messages if message.startswith("  ")]
     assert all(row[-1] == "ok" and float(row[-2]) < 1e-3 for row in rows) and not capsys.readouterr().out
     methods = {name for name in vars(Backend) if not name.startswith("_")} - {"name", "frozen", "in_fp32", "release"}
-    methods -= {"whole_decoder", "loop_projected_cell"}  # which the whole model covers
+    methods -= {"whole_decoder", "searching_decoder", "loop_projected_cell"}  # which the whole model covers
+    methods -= {"side_by_side", "stacked", "tanh_layers"}
     assert {row[0] for row in rows} == methods | {"the"} and {row[2] for row in rows if row[0] == "layer"} == {*CELLS}
 
 

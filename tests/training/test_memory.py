@@ -67,3 +67,15 @@ def test_split_batches_give_the_same_update(toy, tmp_path, monkeypatch):
     train(toy, tmp_path / "split", flags).ok()
     assert 2 in counts[-6:]
     torch.testing.assert_close(weights(tmp_path / "split"), weights(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize("method", ["__init__", "step"])
+def test_when_the_optimiser_does_not_fit_the_advice_is_not_about_batches(method, toy, out, monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(f"s2s.training.optim.optimizer.Optimizer.{method}", full)
+    result = train(toy, out)
+    last = result.err.splitlines()[-1]
+    assert result.status == 5 and "the model does not fit in memory: its weights take" in last
+    assert "--rnn-num-hidden" in last and "--batch-size" not in last

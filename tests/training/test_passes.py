@@ -66,7 +66,7 @@ def test_sizes_are_few_and_close():
 
 def test_location_attention_bounds_the_padding():
     network = tiny_model(rnn_attention_type="location").network
-    assert [len(pad_batch(random_batch([(n, 1)]), network).source) for n in (16, 20)] == [20, 21]
+    assert [len(pad_batch(random_batch([(n, 1)]), network).source) for n in (15, 16, 20)] == [16, 21, 21]
 
 
 @pytest.mark.parametrize(
@@ -268,3 +268,31 @@ def test_what_is_captured_mixes_no_devices_and_has_no_shape_that_depends_on_valu
         passes._passes(*Batch(*(torch.empty_like(part, device="meta") for part in batch)))
         with pytest.raises(RuntimeError, match="device"):
             passes._passes(*(torch.empty(part.shape, dtype=part.dtype) for part in batch))
+
+
+def test_only_the_first_graphs_are_run_eagerly_and_compared(monkeypatch):
+    class Counting(Recorder):
+        warm_ups = 0
+
+        def warm_up(self, work):
+            Counting.warm_ups += 1
+            return work()
+
+    eager, passes = twins(monkeypatch, tiny_model().network, Counting, **DROPOUT)
+    for seed, lengths in enumerate([ALIKE[0], OTHER, [(1, 1)], [(1, 2)]] * 3):
+        assert_same_draws_and_result(eager, passes, lengths, seed)
+    pool = passes.graphed.graphs.pool
+    assert (len(pool.recordings), Counting.warm_ups, pool.replays) == (4, 4, 12)
+
+
+def test_a_later_capture_that_fails_changes_nothing(monkeypatch, caplog):
+    monkeypatch.setattr("s2s.backends.cuda.graphs.CHECKED_GRAPHS", 0)
+    eager, passes = twins(monkeypatch, tiny_model().network, Syncing, **DROPOUT)
+    assert_same_draws_and_result(eager, passes, OTHER)
+    assert "capture failed" in caplog.text
+
+
+def test_the_number_of_tokens_is_no_part_of_a_shape_and_sources_come_in_eights():
+    network = tiny_model().network
+    batches = [pad_batch(random_batch([(source, 9), (1, target)]), network) for source, target in [(8, 1), (15, 9)]]
+    assert [[part.shape[0] for part in batch] for batch in batches] == [[16, 2, 10, 20, 20]] * 2

@@ -48,10 +48,13 @@ class CudaBackend(FusedBackend):
     def new_matrix(self, weight: Tensor) -> Matrix:
         return super().new_matrix(weight) if weight.is_cpu else CudaMatrix(weight, self.dtype)
 
+    def uses_cudnn(self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None, masks: Tensor | None) -> bool:
+        plain = cell.kind.name in cudnn.KINDS and cell.projection is None and state_mask is None and masks is None
+        return self.cudnn and plain and cudnn.steps_per_call(cell, inputs.shape[1]) > 0
+
     def layer(
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
-        plain = cell.kind.name in cudnn.KINDS and cell.projection is None and state_mask is None and masks is None
-        if self.cudnn and plain and cudnn.steps_per_call(cell, inputs.shape[1]):
+        if self.uses_cudnn(cell, inputs, state_mask, masks):
             return cudnn.layer(cell, inputs, self.dtype)
         return super().layer(cell, inputs, state_mask, masks)

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
@@ -37,11 +38,29 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
+_IDLE_STREAMS: dict[torch.device, list[torch.cuda.Stream]] = {}
+
+
+def _lend_stream(device: torch.device, pool: object) -> torch.cuda.Stream:
+    """No two pools may share one, since dropping a graph can free cuBLAS's workspace for its stream.
+
+    torch hands out a few streams in turn. So those of dropped pools are used again, and its turn does not come round.
+    """
+    idle = _IDLE_STREAMS.setdefault(device, [])
+    try:
+        stream = idle.pop()
+    except IndexError:
+        stream = torch.cuda.Stream(device)
+    weakref.finalize(pool, idle.append, stream)
+    return stream
+
+
 class CudaGraphPool:
     """Its graphs should be dropped all at once, and the pool with them: they share cuBLAS's workspace too."""
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.stream, self.handle = device, torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self.device, self.stream, self.handle = device, _lend_stream(device, self), torch.cuda.graph_pool_handle()
+        self.has_leftovers = True  # of ordinary runs: garbage, and cached memory
 
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
@@ -56,17 +75,20 @@ class CudaGraphPool:
                 usual.wait_stream(self.stream)
 
     def warm_up(self, work: Callable[[], Result]) -> Result:
+        self.has_leftovers = True
         with self._aside():
             return work()
 
     def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
-        # `torch.cuda.graph` would leave the side stream current after a capture that fails.
-        if torch.is_grad_enabled():
+        """Not with `torch.cuda.graph`, which leaves the side stream current after a capture that fails."""
+        tidies, self.has_leftovers = self.has_leftovers, False
+        if tidies and torch.is_grad_enabled():
             gc.collect()  # a weight's autograd node keeps the stream it was made on, while any old pass holds it
         graph = torch.cuda.CUDAGraph()
         with self._aside(), _no_collection():
-            torch.cuda.synchronize()
-            torch.cuda.empty_cache()  # the allocator cannot give memory back while it captures
+            if tidies:
+                torch.cuda.synchronize()
+                torch.cuda.empty_cache()  # the allocator cannot give memory back while it captures
             # In this mode other threads, such as a server's or NCCL's, may go on using the device.
             graph.capture_begin(self.handle, capture_error_mode="thread_local")
             try:

@@ -1,6 +1,7 @@
-"""Runs work from a graph for each shape, and holds each graph's first replays to eager runs."""
+"""Runs work from a graph for each shape, and holds the first graphs' first replays to eager runs."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,7 @@ from s2s.errors import is_out_of_memory
 
 logger = logging.getLogger("s2s.backends")
 
+CHECKED_GRAPHS = 2  # of each kind of work. Later ones differ from them only in their shapes
 CHECKED_REPLAYS = 2  # the second has other inputs, and shows a value that the capture has frozen
 
 
@@ -30,9 +32,9 @@ def _random_state(device: torch.device) -> Callable[[], object]:
 @dataclass
 class _Graph:
     buffer: Tensor | None  # where it reads its batch
+    checks: int  # replays that are still to be compared
     replay: Callable[[], None] | None = None
     result: Any = None
-    checks: int = CHECKED_REPLAYS
 
 
 class Graphs:
@@ -49,12 +51,14 @@ class Graphs:
         self.enabled = True
         self.pool: GraphPool | None = None
         self.graphs: dict[Hashable, _Graph] = {}
+        self.counts = Counter[Hashable]()  # of graphs, by kind
 
     def release(self) -> None:
         """Drop every graph. Work that comes again is captured again."""
         if self.graphs and self.device.type == "cuda":
             torch.cuda.current_stream(self.device).synchronize()  # replays may still be queued
         self.graphs, self.pool = {}, None
+        self.counts.clear()
 
     def run(
         self,
@@ -63,12 +67,14 @@ class Graphs:
         pinned: PinnedBatch | None = None,
         changed: Sequence[Tensor] = (),
         shown: Callable[[Result], Sequence[Tensor]] = lambda result: (),
+        kind: Hashable = None,
     ) -> Result:
         """`work(*tensors of the batch)`, with the effect of one call however often it is run.
 
         With one key and one layout of the batch, the work must launch the same kernels on the same tensors.
         `changed` are the tensors that it writes to, and `shown` gives those in its result. The result of a
-        graph is the same object each time, and is good only until an older graph runs.
+        graph is the same object each time, and is good only until an older graph runs. Work of one `kind`
+        runs the same code.
         """
         key = key, pinned and pinned.layout
         graph = self.graphs.get(key)
@@ -80,35 +86,50 @@ class Graphs:
             inputs = pinned.unpack(buffer) if pinned and buffer is not None else []
             if not graph and (not self.enabled or len(self.graphs) >= self.most):
                 return work(*inputs)
-            graph = self.graphs.setdefault(key, _Graph(buffer))
-            return self._checked(graph, lambda: work(*inputs), changed, shown)
+            graph = self.graphs[key] = graph or self._new_graph(buffer, kind)
+            return self._early_run(graph, lambda: work(*inputs), changed, shown)
         except BaseException:
             self.release()  # a pool may not outlive its graphs, and a lack of memory is eased by this
             raise
 
-    def _checked(
+    def _new_graph(self, buffer: Tensor | None, kind: Hashable) -> _Graph:
+        self.counts[kind] += 1
+        return _Graph(buffer, CHECKED_REPLAYS if self.counts[kind] <= CHECKED_GRAPHS else 0)
+
+    def _early_run(
         self,
         graph: _Graph,
         work: Callable[[], Result],
         changed: Sequence[Tensor],
         shown: Callable[[Result], Sequence[Tensor]],
     ) -> Result:
-        """Run eagerly, undo that, and replay. If the two differ, graphs are given up."""
+        """Capture if need be, and replay. With checks to go, first run eagerly and undo that.
+
+        If the capture fails or the two differ, graphs are given up. A lack of memory leaves `changed` as it was.
+        """
         pool = self.pool = self.pool or CudaGraphPool(self.device)
-        before, rewind = [tensor.clone() for tensor in changed], _random_state(self.device) if self.random else None
+        before = [tensor.clone() for tensor in changed] if graph.checks else []
+        rewind = _random_state(self.device) if self.random else None
 
         def undo() -> None:
-            copy_all(changed, before)
+            if before:
+                copy_all(changed, before)
             if rewind:
                 rewind()
 
-        expected = [*shown(pool.warm_up(work)), *(tensor.clone() for tensor in changed)]
+        try:
+            expected = [*shown(pool.warm_up(work)), *(tensor.clone() for tensor in changed)] if graph.checks else None
+        except BaseException:
+            undo()
+            raise
         try:
             if not graph.replay:
                 graph.replay, graph.result = pool.capture(work)
                 logger.debug("Captured graph %d of %s", len(self.graphs), self.name)
             undo()
             graph.replay()
+            if expected is None:
+                return graph.result
             error = max(differences([*shown(graph.result), *changed], expected))
             if error <= self.tolerance:
                 graph.checks -= 1
@@ -116,6 +137,7 @@ class Graphs:
             reason = f"a replay differs from an eager run by {error:.2g}"
         except Exception as failure:
             if is_out_of_memory(failure):
+                undo()
                 raise
             reason = f"the capture failed with {summarize(failure)}"
         self.enabled = False

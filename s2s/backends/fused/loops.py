@@ -94,6 +94,8 @@ class LinearLoop(Loop):
         if not self.turned:
             self.turned = True
             self.matrix.release()
+        if self.matrix.narrow and self.bias is None and not grad.is_cpu:
+            grad = grad.to(self.matrix.dtype)  # once, for both products
         if self.trained:
             self.waiting.append((grad, inputs[0]))
             if len(self.waiting) * len(grad) >= self.matrix.ROWS:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from s2s.backends.fused.loops import joined
 from s2s.backends.fused.matrices import Matrix
 from s2s.backends.pointer import LEAST_PROBABILITY, Pointer
 
@@ -119,7 +120,7 @@ class ChunkedLoss(torch.autograd.Function):
         buffer, shares = hidden.new_empty(rows, len(weight), dtype=matrix.dtype if narrow else None), []
         for start in range(0, tokens, rows):
             part = slice(start, start + rows)
-            x = hidden[part]
+            x = hidden[part].to(buffer.dtype)
             logits = matrix.times(x, bias, buffer[: len(x)])
             shares.append(chunk_loss(logits, part, any(wanted)))
             if dhidden is not None:
@@ -128,12 +129,14 @@ class ChunkedLoss(torch.autograd.Function):
                 dweight = matrix.gradient(logits, x, dweight, dbias)
             elif dbias is not None:
                 dbias.add_(logits.sum(0, dtype=dbias.dtype))
-        smoothed, nll, correct = (column.sum() for column in torch.cat(shares).unbind(1))
+        smoothed, nll, correct = (column.sum() for column in joined(shares, 0).unbind(1))
         correct = correct.long()
         ctx.mark_non_differentiable(nll, correct)
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(dhidden, dweight, dbias)
         return smoothed, nll, correct
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if saved is None else saved * grad for saved in ctx.saved_tensors), None, None, None
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+        grads = (None if saved is None or grad is None else saved * grad for saved in ctx.saved_tensors)
+        return *grads, None, None, None

@@ -79,6 +79,9 @@ class NativeBackend(FusedBackend):
         return super().layer(cell, inputs, state_mask, masks)
 
     def whole_decoder(self, plan: Callable[[], DecoderPlan | None]) -> WholeDecoder | None:
+        return self.searching_decoder(plan)
+
+    def searching_decoder(self, plan: Callable[[], DecoderPlan | None]) -> NativeDecoder | None:
         made = plan()
         runtime = self._runtime(made.cells[0].kind) if made else None
         return NativeDecoder(runtime, made) if made and runtime else None

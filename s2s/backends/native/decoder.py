@@ -1,4 +1,4 @@
-"""A `WholeDecoder` on the C kernels."""
+"""A `WholeDecoder` and `SearchingDecoder` on the C kernels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from s2s.backends import host
+from s2s.backends.host import cache_folder
 
 logger = logging.getLogger("s2s.device")
 
@@ -98,7 +99,7 @@ def _load(target: str) -> Library:
         digest.update(source.read_bytes())
     name = f"kernels-{digest.hexdigest()[:20]}.so"
     with contextlib.suppress(OSError, RuntimeError):  # no home, a read-only one, or one that may not hold programs
-        cached = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "s2s" / name
+        cached = cache_folder() / name
         with contextlib.suppress(OSError):
             if _is_whole(cached):
                 return Library(cached)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from s2s.backends.protocols import WIDEST_BEAM, BeamPool, BeamPoolPlan, WholeDecoder
+from s2s.backends.protocols import WIDEST_BEAM, BeamPool, BeamPoolPlan, SearchingDecoder
 from s2s.config.search import SearchConfig
 from s2s.config.support import Support
 from s2s.data.vocab import BOS, EOS, PAD, UNK
@@ -57,7 +57,7 @@ class NativeSearch:
         self.ensemble = ensemble
         self.config = config
         self.network = ensemble.models[0].network
-        self.decoder: WholeDecoder | None = None
+        self.decoder: SearchingDecoder | None = None
         if len(ensemble.models) == 1 and SUPPORT.covers(config):
             with torch.no_grad():
                 self.decoder = self.network.searching_decoder(ensemble.backend)

@@ -1,11 +1,7 @@
 """Dynamic loss scaling, which keeps small gradients from vanishing in fp16 (Micikevicius et al., 2018)."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
-
-from s2s.backends.foreach import divide_all
 
 # The scale is a power of two, so that it changes no digit. These are exponents.
 FIRST, LOWEST, HIGHEST = 16, 0, 24
@@ -26,9 +22,6 @@ class LossScale:
     @property
     def value(self) -> Tensor:
         return (FIRST - self.halvings).exp2().round()
-
-    def unscale(self, weights: Iterable[Tensor]) -> None:
-        divide_all([weight.grad for weight in weights if weight.grad is not None], self.value)
 
     def excuses(self, loss: Tensor) -> Tensor:
         """Whether a non-finite gradient could be the scale's fault. If not, the model is in trouble."""

@@ -27,16 +27,16 @@ class Schedule:
         t is a tensor because only the device knows how many steps were skipped.
         """
         config, base = self.config, self.config.initial_learning_rate
-        rate, passed = torch.full_like(t, base), (t - 1) / (self.length or 1)
+        rate, length = torch.full_like(t, base), self.length or 1
         match config.learning_rate_scheduler_type:
             case "fixed-rate-inv-sqrt-t":
                 rate = base / (1 + 3 * t / self.half_life).sqrt()
             case "fixed-rate-inv-t":
                 rate = base / (1 + t / self.half_life)
             case "linear":
-                rate = base * (1 - passed)
+                rate = base * (1 - (t - 1) / length)
             case "cosine":
-                rate = base * (1 + (math.pi * passed).cos()) / 2
+                rate = base * (1 + (math.pi * ((t - 1) / length)).cos()) / 2
             case "fixed-step":
                 rates, lengths = zip(*config.learning_rate_schedule, strict=True)
                 base = rates[0]

@@ -47,6 +47,7 @@ def calls(monkeypatch):
     for name, part in (parts | {"CUDAGraph": Graph}).items():
         monkeypatch.setattr(torch.cuda, name, part)
     monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", lambda *_: calls.append("leave pool"), raising=False)
+    monkeypatch.setattr("s2s.backends.cuda.capture._IDLE_STREAMS", {})
     return calls
 
 
@@ -66,3 +67,19 @@ def test_a_failed_capture_is_ended_and_its_first_error_stands(cause, repair, cal
     with pytest.raises(RuntimeError, match=cause):
         CudaGraphPool(torch.device("cpu")).capture(work)
     assert calls == [*ENTER, cause, "end", *repair, *LEAVE] and gc.isenabled()
+
+
+def test_only_a_capture_after_an_ordinary_run_tidies_up(calls, monkeypatch):
+    monkeypatch.setattr(gc, "collect", lambda: calls.append("collect"))
+    pool = CudaGraphPool(torch.device("cpu"))
+    for _ in range(2):
+        pool.warm_up(list)
+        for _ in range(3):
+            pool.capture(list)
+    assert [calls.count(name) for name in ("collect", "synchronize", "empty_cache", "end")] == [2, 2, 2, 6]
+
+
+def test_pools_that_come_and_go_take_one_stream_and_never_that_of_a_live_pool(calls):
+    lasting = CudaGraphPool(torch.device("cpu"))
+    streams = [CudaGraphPool(torch.device("cpu")).stream for _ in range(40)]
+    assert len(set(map(id, streams))) == 1 and streams[0] is not lasting.stream

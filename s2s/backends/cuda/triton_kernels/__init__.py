@@ -21,8 +21,13 @@ def _block(size: int, most: int) -> int:
     return min(1 << (size - 1).bit_length(), most)
 
 
-def _warps(elements: int, each_thread: int) -> int:
+def warp_count(elements: int, each_thread: int) -> int:
     return min(max(elements // (32 * each_thread), 1), 8)
+
+
+def cell_constants(kind: CellKind) -> dict[str, Any]:
+    has_inner_norm = kind.norm == "gate" or (kind.norm == "whole" and kind.family == "lstm")
+    return {"GATES": kind.gates, "NORM": kind.norm, "INNER": has_inner_norm}
 
 
 class TritonKernels:
@@ -38,9 +43,11 @@ class TritonKernels:
     ATTENTION_BLOCK = 4096
     LOSS_BLOCK = 4096
 
-    def launch(self, kernel: triton.JITFunction, programs: int, *arguments: Any, **constants: Any) -> None:
-        with torch.cuda.device_of(arguments[0]):  # Triton launches on the current device, wherever the tensors are
-            kernel[(programs,)](*arguments, **constants)
+    def launch(self, kernel: triton.JITFunction, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
+        """The first argument is a tensor, or a tuple that begins with one."""
+        first = arguments[0][0] if isinstance(arguments[0], tuple) else arguments[0]
+        with torch.cuda.device_of(first):  # Triton launches on the current device, wherever the tensors are
+            kernel[grid](*arguments, **constants)
 
     def _launch_cell(
         self,
@@ -54,17 +61,15 @@ class TritonKernels:
         block = _block(old.shape[1], self.CELL_UNITS)
         self.launch(
             kernel,
-            len(old),
+            (len(old),),
             *(old if tensor is None else tensor for tensor in (*inputs, *others)),
             **flags,
-            GATES=kind.gates,
-            NORM=kind.norm,
+            **cell_constants(kind),
             MASKED=mask is not None,
-            INNER=kind.norm == "gate" or (kind.norm == "whole" and kind.family == "lstm"),
             P=0 if norms is None else len(norms),
             H=old.shape[1],
             BLOCK=block,
-            num_warps=_warps(block, 2),
+            num_warps=warp_count(block, 2),
         )
 
     def cell_forward(
@@ -99,7 +104,7 @@ class TritonKernels:
         size, hidden = keys.shape[2], values.shape[2]
         units = _block(max(size, hidden), self.ATTENTION_UNITS)
         span = min(self.ATTENTION_BLOCK // units, 32)
-        warps = _warps(units * span, 16)
+        warps = warp_count(units * span, 16)
         return {"NORM": len(packed) == 3, "A": size, "H": hidden, "UNITS": units, "SPAN": span, "num_warps": warps}
 
     def attention_forward(
@@ -108,7 +113,9 @@ class TritonKernels:
         (sentences, positions, hidden), beam = values.shape, queries.shape[1]
         contexts, weights = packed.new_empty(sentences, beam, hidden), packed.new_empty(sentences, beam, positions)
         arguments = keys, values, lengths, queries, packed, contexts, weights, positions, beam
-        self.launch(attention.forward, sentences * beam, *arguments, **self._attention_constants(keys, values, packed))
+        self.launch(
+            attention.forward, (sentences * beam,), *arguments, **self._attention_constants(keys, values, packed)
+        )
         return contexts, weights
 
     def attention_backward(
@@ -131,13 +138,14 @@ class TritonKernels:
         )
         given = keys, values, lengths, queries, packed, weights, dcontext, weights if dweights is None else dweights
         arguments = *given, dkeys, totals, dqueries, notes, positions
-        self.launch(attention.backward, sentences, *arguments, WITH_DWEIGHTS=dweights is not None, **constants)
+        self.launch(attention.backward, (sentences,), *arguments, WITH_DWEIGHTS=dweights is not None, **constants)
         return dqueries
 
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
         rows, size = logits.shape
         shares, block = logits.new_empty(rows, 3, dtype=torch.float32), _block(size, self.LOSS_BLOCK)
         spread = smoothing / (size - 1)
-        constants = {"WITH_GRADIENT": with_gradient, "V": size, "BLOCK": block, "num_warps": _warps(block, 16)}
-        self.launch(loss.cross_entropy, rows, logits, labels, shares, 1 - smoothing - spread, spread, **constants)
+        constants = {"WITH_GRADIENT": with_gradient, "V": size, "BLOCK": block, "num_warps": warp_count(block, 16)}
+        arguments = logits, labels, shares, 1 - smoothing - spread, spread
+        self.launch(loss.cross_entropy, (rows,), *arguments, STRIDE=logits.stride(0), **constants)
         return shares

@@ -23,6 +23,14 @@ def add_to(pointers: tl.tensor, share: tl.tensor, inside: tl.tensor) -> None:
 
 
 @triton.jit
+def put(pointers: tl.tensor, share: tl.tensor, inside: tl.tensor, ADD: tl.constexpr) -> None:
+    if ADD:
+        add_to(pointers, share, inside)
+    else:
+        tl.store(pointers, share, inside)
+
+
+@triton.jit
 def tanh(x: tl.tensor) -> tl.tensor:
     return 2 / (1 + tl.exp(-2 * x)) - 1
 
@@ -67,3 +75,20 @@ def normalize_backward(
     standard = (x - mean) * rstd
     dx = rstd * (dy * tl.load(weights + at, inside, 0.0) - sums[0] / SIZE - standard * (sums[1] / SIZE))
     return dx, dy * standard
+
+
+@triton.jit
+def block_norm(weights: tl.tensor, x: tl.tensor, inside: tl.tensor, SIZE: tl.constexpr) -> tl.tuple:
+    """For a row that is one block."""
+    mean = tl.sum(tl.where(inside, x, 0.0), 0) / SIZE
+    deviations = tl.where(inside, x - mean, 0.0)
+    return make_norm(weights, (mean, tl.sum(deviations * deviations, 0)), SIZE)
+
+
+@triton.jit
+def block_norm_backward(
+    dy: tl.tensor, x: tl.tensor, norm: tl.tuple, at: tl.tensor, inside: tl.tensor, SIZE: tl.constexpr
+) -> tl.tuple:
+    """`normalize_backward`, for a row that is one block."""
+    sums = add_sums((0.0, 0.0), dy, x, norm, at, inside)
+    return normalize_backward(dy, x, norm, sums, at, inside, SIZE)

@@ -13,11 +13,12 @@ def cross_entropy(
     spread: tl.float32,
     WITH_GRADIENT: tl.constexpr,
     V: tl.constexpr,
+    STRIDE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """The target gives every token `spread`, and the label `peak` on top of that."""
     index = tl.program_id(0).to(tl.int64)
-    logits, shares, label = logits + index * V, shares + index * 3, tl.load(labels + index)
+    logits, shares, label = logits + index * STRIDE, shares + index * 3, tl.load(labels + index)
     real, block = label >= 0, tl.arange(0, BLOCK)
 
     tops = tl.full((BLOCK,), float("-inf"), tl.float32)

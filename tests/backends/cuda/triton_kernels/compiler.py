@@ -4,9 +4,12 @@ The calls go through `TritonKernels` and Triton's own choice of a specialisation
 It prints a JSON record of each. It is a program because a process that interprets cannot also compile.
 """
 
+import functools
 import json
 import re
+import subprocess
 import sys
+import tempfile
 
 import torch
 import triton
@@ -32,9 +35,20 @@ class AbsentGpu:
         return 0
 
 
+def spilled_bytes(cubin):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name], text=True
+        )
+    return int(re.search(r"STACK:(\d+)", usage)[1])
+
+
 class Compiling(TritonKernels):
-    def launch(self, kernel, programs, *arguments, **constants):
-        compiled = kernel.warmup(*arguments, grid=(programs,), **constants)
+    @staticmethod
+    @functools.cache
+    def describe(kernel, compiled):
         ptx = compiled.asm["ptx"]
         record = {
             "kernel": f"{kernel.fn.__module__.rpartition('.')[2]}.{kernel.fn.__name__}",
@@ -42,9 +56,14 @@ class Compiling(TritonKernels):
             "target": re.search(r"\.target (sm_\d+)", ptx)[1],
             "binary": len(compiled.asm["cubin"]),
             "shared": compiled.metadata.shared,
+            "vector loads": bool(re.search(r"ld\.global(\.\w+)*\.v[248]\.", ptx)),
+            "spilled": spilled_bytes(compiled.asm["cubin"]),
             "atomic": bool(re.search(r"\b(atom|red)\.", ptx)),
         }
-        print(json.dumps(record))
+        return json.dumps(record)
+
+    def launch(self, kernel, grid, *arguments, **constants):
+        print(self.describe(kernel, kernel.warmup(*arguments, grid=grid, **constants)))
 
 
 def call_each(kernels, dtype, size, rows, positions):

@@ -1,9 +1,5 @@
 """A tiny whole model on the interpreted kernels."""
 
-import re
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -15,7 +11,7 @@ from s2s.config.training import OptimizerConfig
 from s2s.training.optim.optimizer import Optimizer
 from tests.backends.cuda.triton_kernels import INTERPRETED
 from tests.backends.cuda.triton_kernels.cases import translations
-from tests.helpers import ROOT, child_environment, random_batch, tiny_model
+from tests.helpers import random_batch, tiny_model
 
 pytestmark = INTERPRETED
 
@@ -71,11 +67,3 @@ def test_a_beam_search_equals_the_reference(kind, kernels, launched):
     expected = translations(model, Backend(), ["a b", "c"], **options)
     assert texts == expected[0] and len(texts) == 4 and len(launched) == 2
     assert_close(scores, expected[1], rtol=1e-4, atol=1e-4)
-
-
-def test_a_deep_decoder_step_takes_at_most_a_third_of_the_reference_launches():
-    output = subprocess.check_output(
-        [sys.executable, ROOT / "benchmarks/launches.py"], env=child_environment(), text=True
-    )
-    reference, *fused = map(float, re.findall(r"([\d.]+) launches a step", output))
-    assert len(fused) == 2 and 0 < max(fused) <= reference / 3

@@ -1,0 +1,83 @@
+"""An optimiser over flat buffers, so that its number of launches does not grow with the number of weights."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from s2s.backends.foreach import copy_all
+from s2s.config.training import OptimizerConfig
+from s2s.training.optim.optimizer import Optimizer, is_decayed
+
+DECAYED, OTHERS = "decayed", "others"
+_ALIGNMENT = 16  # elements
+
+
+class Flat:
+    """Tensors like the weights, end to end: one buffer for those that weight decay acts on, and one for the others.
+
+    There are no gaps. Tensors of an aligned size come first, so that their addresses are aligned too.
+    """
+
+    def __init__(self, weights: Mapping[str, Tensor], buffers: Mapping[str, Tensor] | None = None) -> None:
+        """New buffers are zero."""
+        groups: dict[str, list[str]] = {}
+        for name in sorted(weights, key=lambda name: weights[name].numel() % _ALIGNMENT != 0):
+            groups.setdefault(DECAYED if is_decayed(name, weights[name]) else OTHERS, []).append(name)
+        self.buffers: dict[str, Tensor] = {}
+        pieces: dict[str, Tensor] = {}
+        for group, names in groups.items():
+            sizes = [weights[name].numel() for name in names]
+            self.buffers[group] = buffers[group] if buffers else weights[names[0]].new_zeros(sum(sizes))
+            pieces.update(zip(names, self.buffers[group].split(sizes), strict=True))
+        self.views = {name: pieces[name].view(weight.shape) for name, weight in weights.items()}
+
+
+@torch.no_grad()
+def flatten(weights: Mapping[str, Tensor]) -> Flat:
+    """Move the weights into flat buffers. They stay the same parameters, with the same values."""
+    flat = Flat(weights)
+    for name, weight in weights.items():
+        weight.data = flat.views[name].copy_(weight)
+    return flat
+
+
+class FlatOptimizer(Optimizer):
+    """Its `weights` are the buffers. A step reads `gradients` alone, so call `collect_gradients` before it."""
+
+    def __init__(self, weights: Mapping[str, Tensor], gradients: Flat, config: OptimizerConfig) -> None:
+        super().__init__(flatten(weights).buffers, config, fused=True)
+        self.decayed = self.weights.keys() & {DECAYED}
+        self.named = dict(weights)
+        self.gradients = gradients
+
+    def state(self) -> dict[str, Tensor]:
+        """As a plain optimiser's, so that a run can go on with either."""
+        state: dict[str, Tensor] = {}
+        for k in range(self.rule.tensors):
+            slots = Flat(self.named, {group: slots[k] for group, slots in self.slots.items()})
+            state |= {f"{k}.{name}": slot for name, slot in slots.views.items()}
+        for k in range(self.rule.tensors, self.rule.tensors + self.rule.scalars):
+            for name, weight in self.named.items():
+                state[f"{k}.{name}"] = self.slots[DECAYED if is_decayed(name, weight) else OTHERS][k]
+        return state | {"count": self.count}
+
+    def clear_gradients(self) -> None:
+        for weight in self.named.values():
+            weight.grad = None
+
+    def collect_gradients(self) -> None:
+        """Move the weights' gradients into `gradients`, unless they were written there."""
+        targets, sources = [], []
+        for name, weight in self.named.items():
+            target = self.gradients.views[name]
+            if weight.grad is None:
+                target.zero_()
+            elif weight.grad is not target:
+                targets.append(target)
+                sources.append(weight.grad)
+        copy_all(targets, sources)
+        self.clear_gradients()
+
+    def _take_gradients(self) -> dict[str, Tensor]:
+        return dict(self.gradients.buffers)

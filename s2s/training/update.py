@@ -1,0 +1,62 @@
+"""From a step's gradients to new weights, their average and the tally. It reads nothing back from the device."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from s2s.backends.protocols import Loss
+from s2s.training.optim.loss_scale import LossScale
+from s2s.training.optim.optimizer import Optimizer
+from s2s.training.progress import Tally
+
+
+class Update:
+    """It changes tensors only in place. `average` has an entry for each of the optimiser's weights, or none."""
+
+    def __init__(self, optimizer: Optimizer, average: Mapping[str, Tensor], dtype: torch.dtype = torch.float32) -> None:
+        device = optimizer.count.device
+        self.optimizer = optimizer
+        self.average = average
+        self.loss_scale = LossScale(device) if dtype == torch.float16 else None
+        self.tally = torch.zeros(len(Tally._fields), dtype=torch.float64, device=device)
+
+    def state(self) -> list[Tensor]:
+        """All that a call changes, besides the gradients."""
+        optimizer = self.optimizer
+        slots = [slot for slots in optimizer.slots.values() for slot in slots]
+        scale = self.loss_scale.state().values() if self.loss_scale else ()
+        return [*optimizer.weights.values(), *slots, optimizer.count, *self.average.values(), *scale, *self.tally]
+
+    def next_number(self) -> Tensor:
+        return self.tally[Tally._fields.index("updates")] + 1
+
+    @torch.no_grad()
+    def __call__(self, sums: Tensor, tokens: Tensor | int, rate: Tensor) -> None:
+        """With the step's sums of `Loss`, and its number of target tokens."""
+        loss = Loss(*sums.unbind())
+        tally = dict(zip(Tally._fields, self.tally.unbind(), strict=True))
+        finite, failed, norm = self._apply(rate, loss.smoothed + loss.nll)
+        if self.average:
+            self._average(tally["updates"], finite)
+        added = loss._asdict() | {"updates": 1, "tokens": tokens}
+        applied = tally | {name: tally[name] + value for name, value in added.items()}
+        applied |= {"streak": tally["streak"] * 0, "norm": norm.double()}
+        dropped = tally | {name: tally[name] + failed for name in ("skipped", "streak")}
+        torch.where(finite, torch.stack([*applied.values()]), torch.stack([*dropped.values()]), out=self.tally)
+
+    def _apply(self, rate: Tensor, loss: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Whether the step was applied; whether it failed, which an overflow of the loss scale has not; its norm."""
+        if self.loss_scale is None:
+            finite, norm = self.optimizer.step(rate, loss)
+            return finite, ~finite, norm
+        excused = self.loss_scale.excuses(loss)
+        finite, norm = self.optimizer.step(rate, loss, excused, self.loss_scale.value)
+        self.loss_scale.adapt(finite, ~finite & excused)
+        return finite, ~finite & ~excused, norm
+
+    def _average(self, updates: Tensor, finite: Tensor) -> None:
+        """At first the average forgets faster, so that the initial weights do not linger in it."""
+        share = finite * (9 / (10 + updates)).clamp(min=1 - self.optimizer.config.weight_average_decay).float()
+        for name, mean in self.average.items():
+            mean.lerp_(self.optimizer.weights[name], share)
