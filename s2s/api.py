@@ -17,7 +17,16 @@ from s2s.config.kinds import integer, many, shown
 from s2s.config.options import Options, refusal, require, suggestion
 from s2s.config.search import ScoringConfig, SearchConfig
 from s2s.errors import InputError, user_errors
-from s2s.inference.inputs import features_by_line, fields_of, from_array, from_fields, require_one_line, strings
+from s2s.inference.inputs import (
+    features_by_line,
+    fields_of,
+    from_array,
+    from_fields,
+    from_text,
+    require_encodable,
+    require_one_line,
+    strings,
+)
 from s2s.inference.loading import load_ensemble, make_ensemble
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score, Translation
@@ -108,6 +117,10 @@ class Translator:
             if codec.vector_size:
                 require(tags is None, "features: the model was trained without any", "leave them out")
                 requests.append(from_array(line, codec, place))
+                continue
+            if isinstance(line, str) and tags is None:
+                requests.append(from_text(line, codec, place))
+                require_encodable(line, f"{place}: the text")
                 continue
             if isinstance(line, str):
                 line = fields_of(line, tags, codec, place)

@@ -73,7 +73,7 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", write: Cal
         Profiler(config.diagnosis.profile, pipeline.ensemble.device, _trace_path(config)) as profiler,
         NoteLog() as notes,
     ):
-        for requests in filter(None, read_requests(config, pipeline.codec)):
+        for requests in filter(None, read_requests(config, pipeline.codec, pipeline.batch_size)):
             started = time.perf_counter()
             numbers = range(count + 1, count + len(requests) + 1)
             results: Iterable[Translation] = pipeline.translate(

@@ -60,7 +60,9 @@ class SearchConfig(Options):
     nbest_size: int = option(1, COUNT, "hypotheses to return; more than 1 prints JSON")
     beam_prune: float = option(0.0, number(0, 1e30), "drop hypotheses this far behind the best finished one", "-p")
     beam_search_stop: str = option("all", choice("all", "first"), "end when all hypotheses have finished, or one")
-    batch_size: int | None = option(None, COUNT, "sentences searched together (default: 64; more for beams under 4)")
+    batch_size: int | None = option(
+        None, COUNT, "sentences searched together (default: 64, or 512 on a GPU; more for beams under 4)"
+    )
     max_input_len: int | None = option(
         None, integer(2, 10**6), "translate longer inputs, end marker included, in pieces (default: the model's)", "-n"
     )
@@ -106,6 +108,10 @@ class SearchConfig(Options):
     def sentences_together(self) -> int:
         """By default enough rows that a step's fixed cost counts for little."""
         return self.batch_size or max(64, 256 // self.beam_size)
+
+    @property
+    def sentences_together_on_a_gpu(self) -> int:
+        return self.batch_size or 8 * self.sentences_together
 
     @property
     def sampling(self) -> bool:

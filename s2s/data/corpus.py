@@ -1,5 +1,6 @@
 """A parallel corpus as flat arrays of token ids: 4 bytes a token and 16 a pair."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class Side(Sentences):
     @classmethod
     def from_lists(cls, sentences: Sequence[Sequence[Sequence[int]]]) -> "Side":
         """Each sentence is a list of ids for each stream."""
-        streams = [[index for ids in stream for index in ids] for stream in zip(*sentences, strict=True)]
+        streams = [list(itertools.chain.from_iterable(stream)) for stream in zip(*sentences, strict=True)]
         lengths = np.array([len(sentence[0]) for sentence in sentences], dtype=np.int64)
         return cls.from_lengths(np.array(streams, dtype=np.int32).T, lengths)
 

@@ -1,6 +1,7 @@
 """Tokens to ids and back."""
 
 import heapq
+import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -31,7 +32,7 @@ class Vocabulary:
 
     def encode(self, tokens: Iterable[str]) -> list[int]:
         """Never padding or a marker, whatever the text."""
-        return [self._ids.get(token, UNK) for token in tokens]
+        return list(map(self._ids.get, tokens, itertools.repeat(UNK)))
 
     def lacking(self, tokens: Iterable[str]) -> list[str]:
         """Those that `encode` makes unknown, though they are not written `<unk>`."""

@@ -61,9 +61,10 @@ class Ensemble:
         self.search_cache: Any = None  # on a GPU, a `SearchCache`
         first = models[0].description
         self.codec = first.codec
+        self.codecs = [model.description.codec for model in models]
         self.device = models[0].network.device
         self.copying = [index for index, model in enumerate(models) if model.description.model.copy]
-        self.reader = SourceReader([model.description.codec for model in models], bool(self.copying))
+        self.reader = SourceReader(self.codecs, bool(self.copying))
         self.lengths = [model.description.lengths for model in models]
         self.reads_alike = [
             bool(self.codec.vector_size) or _reading(model.description) == _reading(first) for model in models
@@ -101,18 +102,16 @@ class Ensemble:
 
     def source(self, streams: list[list[str]], text: str, factors: Sequence[str], features: str = "") -> Source:
         """From the first model's tokens; `text` and `factors` are the same source, for models that cut it otherwise."""
-        codecs = [model.description.codec for model in self.models]
-        by_model = [
-            streams if alike else codec.source_tokens(text, factors)
-            for codec, alike in zip(codecs, self.reads_alike, strict=True)
-        ]
-        ids = [codec.source_ids(tokens) for codec, tokens in zip(codecs, by_model, strict=True)]
-        vocab = self.codec.target_vocab
-        for member in self.copying:
-            if member == self.copying[0]:
-                vocab = ExtendedVocabulary(codecs[member], by_model[member][0])
-            ids[member].append(copy_ids(codecs[member], by_model[member][0], vocab))
-        return Source(streams[0], ids, [codec.tag_ids(features) for codec in codecs], vocab)
+        ids, tags, vocab = [], [], self.codec.target_vocab
+        for member, codec in enumerate(self.codecs):
+            own = streams if self.reads_alike[member] else codec.source_tokens(text, factors)
+            ids.append(codec.source_ids(own))
+            tags.append(codec.tag_ids(features))
+            if member in self.copying:
+                if member == self.copying[0]:
+                    vocab = ExtendedVocabulary(codec, own[0])
+                ids[member].append(copy_ids(codec, own[0], vocab))
+        return Source(streams[0], ids, tags, vocab)
 
     def source_of(self, vectors: Vectors) -> Source:
         return Source(vectors.labels(), [], [], self.codec.target_vocab, vectors)

@@ -54,16 +54,21 @@ def strings(value: Any, what: str) -> tuple[str, ...]:
         f"{what} has the wrong type",
         "it must be a list of strings",
     )
+    require_encodable("".join(value), what)
+    return tuple(value)
+
+
+def require_encodable(text: str, what: str) -> None:
     try:
-        "".join(value).encode()
+        text.encode()
     except UnicodeEncodeError:
         raise InputError(f"{what} contains an unpaired surrogate", "remove it") from None
-    return tuple(value)
 
 
 def require_one_line(text: str, place: str) -> None:
     """A line's own end may stay on it, as when it comes from a file."""
-    require("\n" not in text.strip(), f"{place} holds a line break", "give each line as an item of its own")
+    if "\n" in text.strip():
+        raise InputError(f"{place} holds a line break", "give each line as an item of its own")
 
 
 def _features(fields: dict[str, Any], codec: Codec, place: str) -> str:
@@ -190,7 +195,7 @@ class _FactorFiles:
                 raise unequal_lines([self.path, path], [count, count + len(surplus)])
 
 
-def read_requests(config: TranslateConfig, codec: Codec) -> Iterator[list[Request]]:
+def read_requests(config: TranslateConfig, codec: Codec, batch_size: int) -> Iterator[list[Request]]:
     """Chunks of the lines that can be had without waiting. All lines before a fault are delivered first."""
     path, number = config.input or STDIN, 0
     if config.input_factors:
@@ -213,7 +218,7 @@ def read_requests(config: TranslateConfig, codec: Codec) -> Iterator[list[Reques
             # One line, as typed or piped by itself, shows too little for a refusal. It gets a warning.
             parser = LineParser(path, codec, whole_block, config.json_input or config.search.read.allow_tabs, fewest=2)
         block = iter(whole_block)
-        while lines := list(itertools.islice(block, config.chunk_size or 32 * config.search.sentences_together)):
+        while lines := list(itertools.islice(block, config.chunk_size or 32 * batch_size)):
             chunk = []
             try:
                 for line in lines:

@@ -76,6 +76,12 @@ def assemble(
     protected: Sequence[Placed] = (),
 ) -> Hypothesis:
     """One output from one hypothesis for each piece. With `columns`, its attention has that many."""
+    if len(parts) == 1 and not (columns or protected or config.strip_unknown_words or config.replace_unknown):
+        _, vocab, found = parts[0]  # the usual case, in which nothing is to be joined or replaced
+        written = vocab.decode(found.ids)
+        return Hypothesis(
+            codec.target_tokenizer.join(written), tuple(written), found.cost, -found.nll, found.finished, None
+        )
     tokens: list[str] = []
     blocks = []
     text = ""  # with the protected parts

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import secrets
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -34,18 +35,20 @@ MAX_ATTENTION_TOKENS = 5000  # attention is a matrix, so its size is the square 
 _MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
 _MAX_BATCH_LOGITS = 2**25
 _MIN_PARALLEL_BATCHES = 4
+_LINES_A_STEP = 32
 _RARELY = 0.05  # a share of the training lines
 
 
-@dataclass
+@dataclass(slots=True)
 class _Line:
     number: int
     reading: Reading
     pieces: list[Piece] = field(default_factory=list)
-    tasks: list[Task] = field(default_factory=list)
-    phrases: list[Phrases] = field(default_factory=list)  # by piece, if it has constraints or avoided phrases
+    tasks: Sequence[Task] = ()
+    phrases: Sequence[Phrases] = ()  # by piece, if it has constraints or avoided phrases
     found: dict[int, list[SearchResult]] = field(default_factory=dict)  # by piece
-    protected: list[Placed] = field(default_factory=list)
+    protected: Sequence[Placed] = ()
+    hypotheses: list[Hypothesis] | None = None  # if they were written out during the search
     error: str | None = None
 
     @property
@@ -61,6 +64,8 @@ class _Line:
 
     def ranks(self) -> list[Sequence[SearchResult]]:
         """The best hypothesis of every piece, then the second best, and so on."""
+        if len(self.tasks) == 1:
+            return list(zip(self.found[0]))
         found = [self.found.get(index, []) for index in range(len(self.tasks))]
         if self.phrases and found:  # only the last piece can vary, since the others were its start
             found[:-1] = [earlier[:1] * len(found[-1]) for earlier in found[:-1]]
@@ -104,6 +109,9 @@ class TranslationPipeline:
         self.longest = min(wanted, ensemble.longest_source or wanted)
         if self.codec.vector_size:
             _require_no_text_options(config)
+        on_gpu = ensemble.device.type == "cuda" or ensemble.search_cache
+        self.batch_size = config.sentences_together_on_a_gpu if on_gpu else config.sentences_together
+        self.limits: dict[int, tuple[int, float]] = {}  # the most steps and the expected length, by a source's length
         self.seed = secrets.randbits(62) if config.seed is None else config.seed
         self.spelling = Spelling(self.codec)
         phrases = read_side(config.avoid_list, config.read) if config.avoid_list else None
@@ -128,6 +136,10 @@ class TranslationPipeline:
             poll()
             lines.append(self._prepare(request, number))
         total, done = sum(len(line.tasks) for line in lines), 0
+        searched_lines = deque[_Line]()
+        overlaps = bool(self.ensemble.search_cache) and not self.attention and not searchers
+        if overlaps:
+            poll = partial(self._write_out_some, searched_lines, poll)
         while turn := [(line, index) for line in lines for index in line.ready()]:
             tasks = [self._continued(line, index) for line, index in turn]
             attends = [bool(line.protected) for line, _ in turn]
@@ -138,9 +150,18 @@ class TranslationPipeline:
                 for k, found in zip(batch, results, strict=True):
                     line, index = turn[k]
                     line.found[index] = found
+                    if overlaps and len(line.found) == len(line.tasks):
+                        searched_lines.append(line)
                 advance(len(lines) * (done + len(batch)) // total - len(lines) * done // total)
                 done += len(batch)
         return (self._finish(line, log) for line in lines)
+
+    def _write_out_some(self, lines: deque[_Line], poll: Poll) -> None:
+        """Between the launches of two steps, while a GPU is busy with the next batch."""
+        poll()
+        for _ in range(min(len(lines), _LINES_A_STEP)):
+            line = lines.popleft()
+            line.hypotheses = self._hypotheses(line, None)
 
     def _search(
         self, tasks: list[Task], attends: list[bool], poll: Poll, batch: np.ndarray
@@ -225,16 +246,21 @@ class TranslationPipeline:
             factors = tuple(" ".join(s[k] for k in firsts) for s in streams[1:])
         return self.ensemble.source(streams, text, factors, request.features)
 
-    def _rounded(self, tokens: int) -> int:
-        return penalties.rounded_length(tokens, self.longest, self.ensemble.lengths[0], self.config.cost)
+    def _limits(self, tokens: int) -> tuple[int, float]:
+        if tokens not in self.limits:
+            lengths, config = self.ensemble.lengths, self.config
+            rounded = penalties.rounded_length(tokens, self.longest, lengths[0], config.cost)
+            limit = penalties.step_limit(tokens, rounded, lengths, config)
+            self.limits[tokens] = limit, penalties.expected_length(rounded, lengths, config.cost)
+        return self.limits[tokens]
 
     def step_limit(self, tokens: int) -> int:
         """The most steps of the search, for a source of that many tokens."""
-        return penalties.step_limit(tokens, self._rounded(tokens), self.ensemble.lengths, self.config)
+        return self._limits(tokens)[0]
 
     def _task(self, request: Request, line: _Line, index: int, source: Source) -> Task:
-        ensemble, config = self.ensemble, self.config
-        limit = self.step_limit(len(source.tokens))
+        config = self.config
+        limit, expected = self._limits(len(source.tokens))
         rules = None
         if config.sampling or line.phrases:
             phrases = (
@@ -242,24 +268,25 @@ class TranslationPipeline:
             )
             rules = Rules(phrases, (self.seed, line.number, index), is_last=index == len(line.pieces) - 1)
             limit += phrases.steps_needed if rules.is_last and not config.max_output_length else 0
-        expected = penalties.expected_length(self._rounded(len(source.tokens)), ensemble.lengths, config.cost)
         words = None if request.constraints else self.shortlists.words(source, request.extra.get("restrict_lexicon"))
         return Task(source, limit, expected, rules, words)
 
     def _batches(self, tasks: list[Task], attends: list[bool]) -> list[np.ndarray]:
         """A batch's tasks are alike in whether they have a shortlist, and in whether they need their attention."""
         beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
-        most = min(self.config.sentences_together, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
+        most = min(self.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
         order = np.argsort(lengths, kind="stable")
         kinds = (np.array([task.words is None for task in tasks]) + 2 * np.array(attends))[order]
         budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]
         return [batch for kind in np.unique(kinds) for batch in cut(order[kinds == kind], budgets, most)]
 
     def _hypotheses(self, line: _Line, columns: int | None) -> list[Hypothesis]:
-        expected = sum(task.expected_length for task in line.tasks)
+        expected, vocabs = 0.0, []
+        for task in line.tasks:
+            expected += task.expected_length
+            vocabs.append(task.source.target_vocab)
         hypotheses: list[Hypothesis] = []
         texts = set()
-        vocabs = [task.source.target_vocab for task in line.tasks]
         for rank in line.ranks():
             parts = list(zip(line.pieces, vocabs, rank, strict=True))
             hypothesis = assemble(self.codec, line.tokens, parts, expected, self.config, columns, line.protected)
@@ -285,7 +312,7 @@ class TranslationPipeline:
 
     def _finish(self, line: _Line, log: NoteLog | None) -> Translation:
         columns = len(line.tokens) + self.with_eos if self.attention else None
-        hypotheses = self._hypotheses(line, columns)
+        hypotheses = line.hypotheses or self._hypotheses(line, columns)
         notes = line.reading.notes
         if hypotheses:
             notes += self._limit_notes(line)
@@ -297,9 +324,10 @@ class TranslationPipeline:
             notes.append(Note(LEFT_EMPTY, f"is left empty: {line.error}"))
         if notes and log:
             log.add(line.number, notes)
+        if len(hypotheses) > 2:
+            hypotheses[1:] = sorted(hypotheses[1:], key=lambda hypothesis: hypothesis.score)
         if hypotheses:
             best = hypotheses[0]
-            hypotheses[1:] = sorted(hypotheses[1:], key=lambda hypothesis: hypothesis.score)
         else:
             empty = np.zeros((0, columns or 0), np.float32) if self.attention else None
             best = Hypothesis("", (), math.inf, -math.inf, False, empty)

@@ -16,7 +16,7 @@ from s2s.config.search import SearchConfig
 from s2s.config.support import Support
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search.cuda_beam import MARKERS, CudaBeam, Settings
-from s2s.inference.search.task import OUTSIDE_SEARCH, Poll, SearchResult, Task, carry_on, traced_back
+from s2s.inference.search.task import OUTSIDE_SEARCH, Poll, SearchResult, Task, best_of_each, carry_on, traced_back
 from s2s.model.padding import pad_sources, round_up, source_positions
 from s2s.model.support import CUDA_GRAPHS
 
@@ -76,6 +76,8 @@ class CudaSearch:
         """For each task, its best hypotheses, the cheapest first."""
         with self.cache.lock, torch.inference_mode():
             costs, nll, choices, attention = self._search(poll)
+        if attention is None and self.config.nbest_size == 1:
+            return best_of_each(costs, nll, choices, np.array([task.limit for task in self.tasks]))
         found, with_eos = [], self.ensemble.lengths[0].source_with_eos
         for k, task in enumerate(self.tasks):
             weights = None if attention is None else list(attention[:, k, :, : len(task.source.tokens) + with_eos])
@@ -107,12 +109,13 @@ class CudaSearch:
             graphs.release()
         pinned = self._pinned_batch(graphs.enabled)
         # The beam lies in the pool. Until the search ends only its own step runs, which was captured after it.
-        beam = graphs.run(settings, partial(CudaBeam, self.ensemble, settings), pinned, shown=CudaBeam.contents)
+        start = partial(CudaBeam, self.ensemble, settings)
+        beam = graphs.run(settings, start, pinned, shown=CudaBeam.contents, kind=("start", settings))
         changing, choices = beam.changing(), []
         attention: list[Tensor] = []
         for step in range(1, max(task.limit for task in self.tasks) + 1):
             poll()
-            graphs.run(beam, beam.step, changed=changing)
+            graphs.run(beam, beam.step, changed=changing, kind=("step", settings))
             choices.append(beam.choice.clone())
             if settings.with_attention:
                 attention.append(beam.attention.unflatten(0, beam.costs.shape).clone())

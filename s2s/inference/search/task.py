@@ -1,10 +1,11 @@
 """What every search takes and returns."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -32,8 +33,15 @@ class Task:
 
     def needs_only(self, features: Container[str]) -> bool:
         """Whether a search that knows just these optional fields can do it."""
-        optional = (field.name for field in dataclasses.fields(self) if field.default is None)
-        return all(name in features or getattr(self, name) is None for name in optional)
+        for name in _optional_fields(cast(type, type(self))):
+            if name not in features and getattr(self, name) is not None:
+                return False
+        return True
+
+
+@functools.cache
+def _optional_fields(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.default is None]
 
 
 class SearchResult(NamedTuple):
@@ -94,6 +102,29 @@ def traced_back(
             )
         )
     return found
+
+
+def best_of_each(
+    costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, limits: np.ndarray
+) -> list[list[SearchResult]]:
+    """`traced_back` for each sentence's best hypothesis, from a batch's last beams (B, K) and choices (T, 2, B, K)."""
+    steps, rows = len(choices), np.arange(len(costs))
+    filled = np.isfinite(costs)
+    best = np.where(filled, costs, np.inf).argmin(1)
+    tokens, slots = np.empty((len(rows), steps), np.int64), best
+    for step in reversed(range(steps)):
+        tokens[:, step], slots = choices[step][:, rows, slots]
+
+    lengths = (tokens != PAD).sum(1)  # a finished hypothesis is carried on with padding
+    finished = tokens[rows, lengths - 1] == EOS
+    at_limit = choices[np.minimum(limits, steps) - 1, 0, rows]
+    cut_off = filled & (limits <= steps)[:, None] & (at_limit != PAD) & (at_limit != EOS)
+    outdone = finished & (cut_off & (nll < nll[rows, best, None])).any(1)
+    fields = tokens, lengths - finished, costs[rows, best], nll[rows, best], finished, outdone
+    return [
+        [SearchResult(ids[:length], cost, own_nll, ended, None, None, is_outdone)] if math.isfinite(cost) else []
+        for ids, length, cost, own_nll, ended, is_outdone in zip(*(field.tolist() for field in fields), strict=True)
+    ]
 
 
 # Options of `SearchConfig` that act before or after the search, or reach it only through a task's fields.

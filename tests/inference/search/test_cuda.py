@@ -194,3 +194,31 @@ def test_what_is_supported(options, fields, supported):
     line = TranslationPipeline(ensemble, config)._prepare(Request("a b", **fields), 1)
     assert supports(ensemble, line.tasks, config) == supported
     assert not supports(ensemble, [replace(task, words=np.arange(6)) for task in line.tasks], config)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_best_of_a_whole_batch_is_what_each_sentence_has_by_itself(seed, cache_for):
+    rng = random.Random(seed)
+    biases = {EOS: rng.choice([0, 1, 2]), **({5: math.nan} if seed == 0 else {})}
+    ensemble = ensemble_of(tiny_model(seed, spread=0.7), biases=biases)
+    config = search_config(**{name: rng.choice(values) for name, values in CHOICES.items()}, nbest_size=1)
+    tasks, cache = make_tasks(ensemble, [1, 2, 3, 4] * 5, seed), cache_for(ensemble, no_cuda_graphs=True)
+    together, alone = (CudaSearch(ensemble, tasks, config, attention, cache).run() for attention in (False, True))
+    assert together == [[found._replace(attention=None) for found in results] for results in alone]
+
+
+def test_lines_are_written_out_while_the_next_batch_is_searched(cache_for, monkeypatch):
+    ensemble, config = ensemble_of(tiny_model(spread=0.7)), SearchConfig.build({"batch_size": 2, "max_input_len": 4})
+    requests = [Request(line) for line in ("a b", "", "c d e f g a b", "Z", "b", "c c")]
+    expected = list(TranslationPipeline(ensemble, config).translate(requests))
+    ensemble.search_cache, written, hypotheses = (
+        cache_for(ensemble, no_cuda_graphs=True),
+        [],
+        TranslationPipeline._hypotheses,
+    )
+    monkeypatch.setattr(TranslationPipeline, "_hypotheses", lambda *given: written.append(1) or hypotheses(*given))
+    results = TranslationPipeline(ensemble, config).translate(requests)
+    assert 0 < len(written) < len(requests)
+    assert [(each.text, each.warnings) for each in results] == [(each.text, each.warnings) for each in expected]
+    assert len(written) == len(requests)
+    assert TranslationPipeline(ensemble, SearchConfig.build({})).batch_size == 512
