@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ _TIMER = Path(__file__).with_name("opennmt_timer.py")
 
 class OpenNMT(Peer):
     name, key = "OpenNMT-py", "opennmt"
+    further_settings: Mapping[str, Any] = {}  # of training
+    search_flags: Command = ["-max_length", 100]
 
     @property
     def model(self) -> Path:
@@ -47,7 +50,8 @@ class OpenNMT(Peer):
         batches = {"batch_type": "tokens", "batch_size": workload.batch, "batch_size_multiple": 1}
         loss = {"normalization": "tokens", "label_smoothing": SMOOTHING, "dropout": [DROPOUT]}
         optimizer = {"optim": "adam", "learning_rate": LEARNING_RATE, "max_grad_norm": 1}
-        settings = {**self._text_settings(), **network, **sizes, **attention, **batches, **loss, **optimizer, **extra}
+        settings = {**self._text_settings(), **network, **sizes, **attention, **batches, **loss, **optimizer}
+        settings |= {**self.further_settings, **extra}
         config = write_lines(Path(folder, "train.yaml"), [json.dumps(settings | {"save_model": f"{folder}/model"})])
         return self.runner.run("opennmt-train", [self.python, "-m", "onmt.bin.train", "-config", config])
 
@@ -59,18 +63,18 @@ class OpenNMT(Peer):
         updates = [(seconds, int(tokens[1])) for seconds, tokens in found if tokens]
         return Trained(steady_speed(self.name, updates, workload.updates), run.peak)
 
-    def learn(self) -> None:
+    def learn(self, workload: Workload = LEARNER) -> None:
         if not self.model.exists():
             note(f"training the {self.name} model that translates")
             with tempfile.TemporaryDirectory(dir=self.folder) as folder:
-                steps = LEARNER.updates * 9 // 8  # its batches also count start markers and longer sources
-                self._train(LEARNER, folder, seed=1, train_steps=steps)
+                steps = workload.updates * 9 // 8  # its batches also count start markers and longer sources
+                self._train(workload, folder, seed=1, train_steps=steps)
                 Path(folder, f"model_step_{steps}.pt").rename(self.model)
 
     def _search(self, part: str, beam: int, batch: int) -> tuple[dict[str, Any], list[str]]:
         output, times = self.folder / "output", self.folder / "times.json"
         files: Command = ["-model", self.model, "-src", self.data.path(part), "-output", output]
-        search: Command = ["-beam_size", beam, "-length_penalty", "avg", "-max_length", 100]
+        search: Command = ["-beam_size", beam, "-length_penalty", "avg", *self.search_flags]
         command = [self.python, "-P", _TIMER, times, *files, *search, "-batch_type", "sents", "-batch_size", batch]
         self.runner.run("opennmt-translate", command, _TRUST_CHECKPOINTS)
         return json.loads(times.read_bytes()), read_lines(output)

@@ -43,13 +43,14 @@ class Runner:
 
     threads: int
     logs: Path
+    gpus: str = ""  # that they see
 
     def run(
         self, name: str, command: Command, environment: Mapping[str, str] | None = None, stdin: Path | None = None
     ) -> Run:
         """Both output streams are collected, and kept in NAME.log."""
         threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
-        variables = {**os.environ, **threads, "CUDA_VISIBLE_DEVICES": "", **(environment or {})}
+        variables = {**os.environ, **threads, "CUDA_VISIBLE_DEVICES": self.gpus, **(environment or {})}
         path, lines = self.logs / f"{name}.log", []
         with open(path, "w", encoding="utf-8", buffering=1) as log, open(stdin or os.devnull, "rb") as given:
             words, started = [str(word) for word in command], time.perf_counter()

@@ -163,4 +163,6 @@ def test_without_triton_there_are_no_kernels(monkeypatch):
 def test_the_gpu_benchmark_runs_at_tiny_sizes_on_a_cpu():
     command = [sys.executable, ROOT / "benchmarks/gpu.py", "--smoke", "--workloads", "DEEP"]
     output = subprocess.check_output(command, env=child_environment(), text=True)
-    assert output.count("times the reference") == 2 and output.count("times torch.nn.LSTM's") == 2
+    for figure in ("first update after", "in the first epoch", "steadily", "times the reference", "sentences/s"):
+        assert output.count(figure) == 1
+    assert output.count("times torch.nn.LSTM's") == 2
