@@ -108,7 +108,7 @@ def measure_translation(setup: Setup, workload: str) -> float:
 
 def compare_peer(setup: Setup, python: Path, name: str, tokens: float, sentences: float) -> None:
     class Installed(OpenNMT):
-        search_flags = ["-min_length", STEPS, "-max_length", STEPS, *([] if setup.smoke else ["-gpu", 0])]
+        search_flags = f"-min_length {STEPS} -max_length {STEPS} -gpu {-1 if setup.smoke else 0}".split()
         further_settings = {} if setup.smoke else {"gpu_ranks": [0], "model_dtype": PEER_PRECISIONS[name]}
 
         @property

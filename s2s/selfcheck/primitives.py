@@ -92,11 +92,11 @@ def _cell(kind: CellKind, in_loop: bool, backend: Backend, draw: Draw, shape: Sh
     return outputs
 
 
-def _layer(kind: CellKind, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
+def _layer(kind: CellKind, dropped: bool, backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
     cell, rows = _weights(draw, kind, shape.hidden), (shape.positions, shape.sentences)
     inputs, state_mask = draw(*rows, _INPUTS), draw.mask(shape.sentences, shape.hidden)
     masks = draw.mask(*rows, shape.hidden) if kind.drops_candidates else None
-    return backend.layer(cell, inputs), backend.layer(cell, inputs, state_mask, masks)
+    return [backend.layer(cell, inputs, state_mask, masks) if dropped else backend.layer(cell, inputs)]
 
 
 def _loss(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor]:
@@ -158,7 +158,8 @@ def primitives(kinds: Iterable[str], copy: bool = True) -> list[Case]:
         cases += [
             Case(f"cell of {kind.name}", partial(_cell, kind, False)),
             Case(f"loop_cell of {kind.name}", partial(_cell, kind, True), compiles_variants=True),
-            Case(f"layer of {kind.name}", partial(_layer, kind), compiles_variants=True),
+            Case(f"layer of {kind.name}", partial(_layer, kind, False), compiles_variants=kind.norm != "none"),
+            Case(f"layer of {kind.name} with dropout", partial(_layer, kind, True), compiles_variants=True),
         ]
     if copy:
         cases.append(Case("pointer_loss", _pointer_loss))

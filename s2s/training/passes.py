@@ -31,13 +31,14 @@ def objective(network: Seq2Seq, backend: Backend, batch: Batch, config: TrainCon
     return loss.smoothed, torch.stack([part.detach().double() for part in loss])
 
 
-def suits_graphs(config: TrainConfig) -> bool:
+def suits_graphs(network: Seq2Seq, config: TrainConfig) -> bool:
     """Whether the run takes CUDA graphs, on a GPU and a fused backend."""
-    return not config.device.no_cuda_graphs and CUDA_GRAPHS.covers(config.model, config.dropout, config.batch)
+    return not config.device.no_cuda_graphs and CUDA_GRAPHS.covers(network.config, config.dropout, config.batch)
 
 
 class GraphedPasses:
     """Every graph writes to the same buffers outside the pool, so they can run in any order.
+
     The weights' gradients are views of those buffers.
 
     A batch is padded even if it then runs eagerly. So its dropout masks do not depend on what was
@@ -104,11 +105,7 @@ class Passes:
         self.backend = backend
         self.config = config
         self.graphed = None
-        if (
-            suits_graphs(config)
-            and CUDA_GRAPHS.covers(network.config)
-            and uses_graphs(config.device, network.device, backend)
-        ):
+        if suits_graphs(network, config) and uses_graphs(config.device, network.device, backend):
             self.graphed = GraphedPasses(network, backend, config)
 
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:

@@ -185,9 +185,8 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
     with holding(model.network):
         model.network.to(device)
         thorough = config.diagnosis.check_backend
-        backend = choose_backend(
-            config.device.backend, precision, [model], True, thorough, config.dropout, suits_graphs(config)
-        )
+        graphs = suits_graphs(model.network, config)
+        backend = choose_backend(config.device.backend, precision, [model], True, thorough, config.dropout, graphs)
     _log_model(model, config, frozen)
     logger.info("Device: %s. Backend: %s. Precision: %s.", describe(device, config.device), backend, precision)
     if team.size > 1:

@@ -285,6 +285,24 @@ def test_only_the_first_graphs_are_run_eagerly_and_compared(monkeypatch):
     assert (len(pool.recordings), Counting.warm_ups, pool.replays) == (4, 4, 12)
 
 
+def test_a_later_capture_that_needs_an_eager_run_first_gets_one(monkeypatch, caplog):
+    class Cold(Recorder):
+        is_warm = False
+
+        def warm_up(self, work):
+            self.is_warm = True
+            return work()
+
+        def capture(self, work):
+            return super().capture(work if self.is_warm else lambda: (work(), torch.ones(1).item()))
+
+    monkeypatch.setattr("s2s.backends.cuda.graphs.CHECKED_GRAPHS", 0)
+    eager, passes = twins(monkeypatch, tiny_model().network, Cold, backend="fused", **DROPOUT)
+    for seed in range(3):
+        assert_same_draws_and_result(eager, passes, OTHER, seed)
+    assert passes.graphed.graphs.pool.replays == 3 and not caplog.messages
+
+
 def test_a_later_capture_that_fails_changes_nothing(monkeypatch, caplog):
     monkeypatch.setattr("s2s.backends.cuda.graphs.CHECKED_GRAPHS", 0)
     eager, passes = twins(monkeypatch, tiny_model().network, Syncing, **DROPOUT)

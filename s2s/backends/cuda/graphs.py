@@ -1,5 +1,6 @@
 """Runs work from a graph for each shape, and holds the first graphs' first replays to eager runs."""
 
+import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -27,6 +28,10 @@ def _random_state(device: torch.device) -> Callable[[], object]:
     if device.type == "cuda":
         return partial(torch.cuda.set_rng_state, torch.cuda.get_rng_state(device), device)
     return partial(torch.set_rng_state, torch.get_rng_state())
+
+
+class _NeedsWarmUp(Exception):
+    """A capture without an eager run has failed. Its shape may be the first to use some library."""
 
 
 @dataclass
@@ -87,6 +92,10 @@ class Graphs:
             if not graph and (not self.enabled or len(self.graphs) >= self.most):
                 return work(*inputs)
             graph = self.graphs[key] = graph or self._new_graph(buffer, kind)
+            with contextlib.suppress(_NeedsWarmUp):
+                return self._early_run(graph, lambda: work(*inputs), changed, shown)
+            self.release()
+            graph = self.graphs[key] = _Graph(buffer, CHECKED_REPLAYS)
             return self._early_run(graph, lambda: work(*inputs), changed, shown)
         except BaseException:
             self.release()  # a pool may not outlive its graphs, and a lack of memory is eased by this
@@ -105,7 +114,7 @@ class Graphs:
     ) -> Result:
         """Capture if need be, and replay. With checks to go, first run eagerly and undo that.
 
-        If the capture fails or the two differ, graphs are given up. A lack of memory leaves `changed` as it was.
+        If the capture then fails or the two differ, graphs are given up. A lack of memory leaves `changed` as it was.
         """
         pool = self.pool = self.pool or CudaGraphPool(self.device)
         before = [tensor.clone() for tensor in changed] if graph.checks else []
@@ -136,9 +145,11 @@ class Graphs:
                 return graph.result
             reason = f"a replay differs from an eager run by {error:.2g}"
         except Exception as failure:
+            undo()
             if is_out_of_memory(failure):
-                undo()
                 raise
+            if expected is None:
+                raise _NeedsWarmUp from failure
             reason = f"the capture failed with {summarize(failure)}"
         self.enabled = False
         self.release()
