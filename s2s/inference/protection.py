@@ -151,8 +151,8 @@ class _Output:
         return [index for index in range(len(self.words)) if index not in self.replaced]
 
     def _set_apart(self, start: int, end: int, text: str) -> tuple[int, int, str]:
-        """A plain number may be half of a compound. An address, say, would be spoilt by that."""
-        if not text or text.isdigit():
+        """A plain number stays half of a compound if the model wrote a number there. Nothing else does."""
+        if not text or (text.isdigit() and self.text[start:end].isdigit()):
             return start, end, text
         before = " " * self.text.endswith(_JOINERS, 0, start)
         after = " " * self.text.startswith(_JOINERS, end)

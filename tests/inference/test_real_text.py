@@ -123,6 +123,7 @@ def test_where_a_part_goes():
     assert restored(["ein", "t-shirt", "."], [0.1, 0.2, 0.1], "75") == "ein t-shirt 75 ."
     assert restored(["11", "vor", "10"], [0] * 6, "a  b", "c") == "c vor a  b"
     assert restored(["ein", "a-10-b"], [0, 1], "www.c.de") == "ein a- www.c.de -b"
+    assert restored(["ein", "t-shirt"], [0, 0.9], "75") == "ein 75 -shirt"
     assert restored([], [], "1", "2") == "1 2"
     assert restored(list("有十个"), [0, 0.9, 0], "75", tokenizer=CharTokenizer()) == "有75个"
     assert restored(list("10,11."), [0] * 12, "3", "5", tokenizer=CharTokenizer()) == "3, 5."
