@@ -30,7 +30,7 @@ import onnxruntime
 VERSION = 1
 PAD, UNK, FIRST_TOKEN = 0, 1, 4
 SPACE = "\u2581"  # a space, in the tokens of characters and subwords
-BATCH_LINES, BATCH_POSITIONS = 32, 2048  # the latter counts hypotheses x source tokens
+BATCH_LINES, BATCH_POSITIONS = 32, 640  # the latter counts hypotheses x source tokens
 MAX_LINE_BYTES = 1_000_000
 MAX_WARNINGS = 10  # that the filter prints
 
