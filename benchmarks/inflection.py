@@ -26,6 +26,9 @@ from comparison.report import Target, figure, heading, verdict
 from comparison.toolkit import install, same_torch
 
 YOYODYNE = "yoyodyne==0.5.27"
+# It is installed bare, after these. It also asks for torchvision, which it never uses, and which fails to import
+# beside a CPU build of torch.
+IMPORTED = "PyYAML jsonargparse[signatures]<5 lightning<3 maxwell numpy omegaconf rich torchmetrics<2 wandb<1"
 TIMER = Path(__file__).parent / "comparison" / "yoyodyne_timer.py"
 EMBEDDING, HIDDEN, BATCH_ROWS = 64, 128, 32
 SPAN = 5  # epochs between checkpoints
@@ -115,7 +118,7 @@ def compare(options: argparse.Namespace) -> None:
     runner.logs.mkdir(parents=True, exist_ok=True)
     train, dev, test = files
     task, environment = Task(train, dev, test, options.epochs, runner), work / "yoyodyne-env"
-    install("Yoyodyne", environment, [[same_torch(), YOYODYNE]], runner)
+    install("Yoyodyne", environment, [[same_torch(), *IMPORTED.split()], ["--no-deps", YOYODYNE]], runner)
     with tempfile.TemporaryDirectory(dir=work) as folder:
         results = {
             "s2s": run_s2s(task, Path(folder)),
