@@ -77,7 +77,8 @@ class CudaSearch:
         with self.cache.lock, torch.inference_mode():
             costs, nll, choices, attention = self._search(poll)
         if attention is None and self.config.nbest_size == 1:
-            return best_of_each(costs, nll, choices, np.array([task.limit for task in self.tasks]))
+            real, limits = slice(len(self.tasks)), np.array([task.limit for task in self.tasks])  # the rest is padding
+            return best_of_each(costs[real], nll[real], choices[:, :, real], limits)
         found, with_eos = [], self.ensemble.lengths[0].source_with_eos
         for k, task in enumerate(self.tasks):
             weights = None if attention is None else list(attention[:, k, :, : len(task.source.tokens) + with_eos])

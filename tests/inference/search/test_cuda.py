@@ -202,7 +202,7 @@ def test_the_best_of_a_whole_batch_is_what_each_sentence_has_by_itself(seed, cac
     biases = {EOS: rng.choice([0, 1, 2]), **({5: math.nan} if seed == 0 else {})}
     ensemble = ensemble_of(tiny_model(seed, spread=0.7), biases=biases)
     config = search_config(**{name: rng.choice(values) for name, values in CHOICES.items()}, nbest_size=1)
-    tasks, cache = make_tasks(ensemble, [1, 2, 3, 4] * 5, seed), cache_for(ensemble, no_cuda_graphs=True)
+    tasks, cache = make_tasks(ensemble, [1, 2, 3, 4] * 5, seed), cache_for(ensemble, no_cuda_graphs=seed % 2 == 0)
     together, alone = (CudaSearch(ensemble, tasks, config, attention, cache).run() for attention in (False, True))
     assert together == [[found._replace(attention=None) for found in results] for results in alone]
 
