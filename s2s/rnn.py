@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.protocols import CellWeights, Layer, LayerMasks, Norm, State
+from s2s.backends.protocols import CellWeights, EncoderLayer, LayerMasks, Norm, State
 from s2s.backends.reference import Backend, scaled
 from s2s.config.cells import CELLS
 from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter
@@ -36,7 +36,7 @@ class Cell(nn.Module):
         products = self.input.weight, self.input.bias, self.recurrent.weight, self.recurrent.bias
         return CellWeights(self.kind, *products, norms, self.projection.weight if self.projection else None)
 
-    def as_layer(self, inputs: Tensor, rates: Rates, residual: bool = False) -> Layer:
+    def as_layer(self, inputs: Tensor, rates: Rates, residual: bool = False) -> EncoderLayer:
         """To run from left to right over inputs like these (S, B, in), with dropout masks of its own."""
         steps, rows, width = inputs.shape
         masks = LayerMasks(
@@ -44,7 +44,7 @@ class Cell(nn.Module):
             dropout_mask(inputs, rates.states, rows, self.output_size),
             dropout_mask(inputs, rates.recurrent, steps, rows, self.size),
         )
-        return Layer(self.weights(), masks, amplitude(self.lhuc), residual)
+        return EncoderLayer(self.weights(), masks, amplitude(self.lhuc), residual)
 
 
 class CellStep:

@@ -195,7 +195,7 @@ class LayerMasks(NamedTuple):
     candidates: Tensor | None = None
 
 
-class Layer(NamedTuple):
+class EncoderLayer(NamedTuple):
     """An encoder's layer, with all that acts on its input and output."""
 
     cell: CellWeights

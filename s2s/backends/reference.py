@@ -15,7 +15,7 @@ from s2s.backends.protocols import (
     CellMap,
     CellWeights,
     DecoderPlan,
-    Layer,
+    EncoderLayer,
     Loss,
     Map,
     Norm,
@@ -183,17 +183,17 @@ class Backend:
             outputs.append(state[0])
         return torch.stack(outputs)
 
-    def _whole_layer(self, layer: Layer, x: Tensor) -> Tensor:
+    def _whole_layer(self, layer: EncoderLayer, x: Tensor) -> Tensor:
         masks = layer.masks
         output = self.layer(layer.cell, scaled(x, masks.inputs), masks.state, masks.candidates)
         output = scaled(output, layer.amplitude)
         return x + output if layer.residual else output
 
-    def side_by_side(self, layers: Sequence[Layer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def side_by_side(self, layers: Sequence[EncoderLayer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Layers of one kind and size, each over inputs (S, B, in) of its own."""
         return [self._whole_layer(layer, x) for layer, x in zip(layers, inputs, strict=True)]
 
-    def stacked(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
+    def stacked(self, layers: Sequence[EncoderLayer], x: Tensor) -> Tensor:
         """Layers of one kind and size, each over the outputs of the one before."""
         for layer in layers:
             x = self._whole_layer(layer, x)

@@ -133,9 +133,9 @@ def test_the_largest_batch_is_tried_before_the_first_update(toy, out, monkeypatc
     assert log.index("Out of memory") < log.index("Training started")
 
 
-def test_a_sentence_that_cannot_fit_names_the_flag(toy, out, monkeypatch):
+def test_a_short_sentence_that_cannot_fit_blames_the_model(toy, out, monkeypatch):
     limit_memory(monkeypatch, 0)
-    train(toy, out).refused("--max-seq-len", status=5)
+    train(toy, out).refused("optimiser state alone take", "--rnn-num-hidden", status=5)
     monkeypatch.undo()
     train(toy, out, "--max-seq-len 5").ok()
 

@@ -16,8 +16,8 @@ from s2s.backends.cuda.triton_kernels import warp_count
 from s2s.backends.cuda.triton_kernels.blocks import block_norm, block_norm_backward, load, normalize, tanh
 from s2s.backends.cuda.triton_loops.products import wide_product
 from s2s.backends.cuda.triton_loops.rows import gather, own_row, spread
-from s2s.backends.cuda.triton_loops.slots import Index, Slot, Value, view
-from s2s.backends.cuda.triton_loops.tape import Tape
+from s2s.backends.cuda.triton_loops.slots import Index, KernelValue, Slot, view
+from s2s.backends.cuda.triton_loops.tape import LoopTape
 from s2s.backends.protocols import Norm, Sources
 
 _BLOCK = 4096  # elements; it has to fit in registers
@@ -186,11 +186,11 @@ def key_gradients(
         tl.store(share + 2 * A, doffset, unit < A)
 
 
-class Attention:
+class LoopAttention:
     """Its `value` is the context. `scores` are minus infinity at padding; with `shows_scores` they are a result."""
 
     def __init__(
-        self, tape: Tape, queries: Slot, sources: Sources, vector: Tensor, norm: Norm | None, shows_scores: bool
+        self, tape: LoopTape, queries: Slot, sources: Sources, vector: Tensor, norm: Norm | None, shows_scores: bool
     ) -> None:
         (_, self.positions, size), hidden = sources.keys.shape, sources.values.shape[2]
         vectors = torch.cat([vector, *norm]) if norm else vector
@@ -207,7 +207,7 @@ class Attention:
         self.dscores = tape.gradient_slot(self.positions, wide=True)
         self.dcontexts = tape.gradient_slot(hidden)
         self.weights = tape.gradient_slot(self.positions)
-        self.value = Value(hidden)
+        self.value = KernelValue(hidden)
         self.constants = {"NORM": norm is not None, "A": size}
         tape.takes([sources.keys, vectors], self._key_gradients)
         tape.takes([sources.values], self._value_gradients)

@@ -12,9 +12,9 @@ from s2s.backends.cuda.triton_kernels import TritonKernels
 from s2s.backends.cuda.triton_loops import encoder
 from s2s.backends.cuda.triton_loops.decoder import LoopDecoder
 from s2s.backends.cuda.triton_loops.slots import Timeline
-from s2s.backends.cuda.triton_loops.tape import Tape
+from s2s.backends.cuda.triton_loops.tape import LoopTape
 from s2s.backends.fused.loss import ChunkLoss
-from s2s.backends.protocols import CellWeights, DecoderPlan, Layer, Loss, TanhLayer, WholeDecoder
+from s2s.backends.protocols import CellWeights, DecoderPlan, EncoderLayer, Loss, TanhLayer, WholeDecoder
 
 LONGEST_BESIDE_CUDNN = 128  # steps. A longer layer goes to cuDNN if it can, which needs no Python for each step
 _OUTPUT_ALIGNMENT = 64  # cuBLAS has slow kernels for other sizes
@@ -28,24 +28,24 @@ class LoopBackend(CudaBackend):
     def __str__(self) -> str:
         return f"{super().__str__().removesuffix(')')}, whole loops)"
 
-    def _tape(self, x: Tensor, timeline: Timeline) -> Tape:
-        return Tape(self.triton, self.dtype, x.device, timeline)
+    def _tape(self, x: Tensor, timeline: Timeline) -> LoopTape:
+        return LoopTape(self.triton, self.dtype, x.device, timeline)
 
     def _has_loop(self, cell: CellWeights) -> bool:
         return torch.is_grad_enabled() and self.kernels_for(cell.kind) is not None
 
-    def _takes(self, layer: Layer, x: Tensor) -> bool:
+    def _takes(self, layer: EncoderLayer, x: Tensor) -> bool:
         if layer.amplitude is not None or not self._has_loop(layer.cell):
             return False
         return len(x) <= LONGEST_BESIDE_CUDNN or not self.uses_cudnn(layer.cell, x, *layer.masks[1:])
 
-    def side_by_side(self, layers: Sequence[Layer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def side_by_side(self, layers: Sequence[EncoderLayer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         x = inputs[0]
         if not all(self._takes(layer, x) and not layer.residual for layer in layers):
             return super().side_by_side(layers, inputs)
         return encoder.side_by_side(self._tape(x, Timeline(*x.shape[:2])), layers, inputs)
 
-    def stacked(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
+    def stacked(self, layers: Sequence[EncoderLayer], x: Tensor) -> Tensor:
         if not all(self._takes(layer, x) for layer in layers):
             return super().stacked(layers, x)
         for _, run in itertools.groupby(layers, lambda layer: layer.residual):

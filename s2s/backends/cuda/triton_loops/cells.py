@@ -23,8 +23,8 @@ from s2s.backends.cuda.triton_kernels.gates import (
 from s2s.backends.cuda.triton_loops.pointwise import Copy, given
 from s2s.backends.cuda.triton_loops.products import product
 from s2s.backends.cuda.triton_loops.rows import gather, own_row, spread
-from s2s.backends.cuda.triton_loops.slots import Index, Slot, Timeline, Value, view
-from s2s.backends.cuda.triton_loops.tape import Tape
+from s2s.backends.cuda.triton_loops.slots import Index, KernelValue, Slot, Timeline, view
+from s2s.backends.cuda.triton_loops.tape import LoopTape
 from s2s.backends.protocols import CellWeights, LayerMasks, State
 
 
@@ -149,7 +149,7 @@ class Cells:
 
     def __init__(
         self,
-        tape: Tape,
+        tape: LoopTape,
         cells: Sequence[CellWeights],
         masks: Sequence[LayerMasks],
         recurrent: Slot,
@@ -183,7 +183,7 @@ class Cells:
         for part, slots in zip(zip(*start, strict=True), readers, strict=False):
             given(tape, torch.stack(part), (slice(None), 0)).readers += slots
 
-    def record(self, tape: Tape, layers: slice = slice(None)) -> Value:
+    def record(self, tape: LoopTape, layers: slice = slice(None)) -> KernelValue:
         """Adds these layers' kernel to the step, and returns their output."""
         step = _Step(self, layers)
         tape.step.append(step)
@@ -221,7 +221,7 @@ class _Step:
         self.mask = None if cells.candidates is None else cells.candidates[layers]
         self.shares = cells.shares[layers] if cells.shares else self.a
         self.vectors = cells.vectors[layers, None, None].expand(-1, *self.a.data.shape[1:3], -1)
-        self.value = Value(size := self.old.size)
+        self.value = KernelValue(size := self.old.size)
         block = triton.next_power_of_2(size)
         self.constants = cell_constants(cells.kind) | {"MASKED": self.mask is not None, "P": cells.norm_size}
         self.constants |= {"H": size, "BLOCK": block, "num_warps": warp_count(block, 2)}

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from s2s.backends.cuda.triton_loops.attention import Attention
+from s2s.backends.cuda.triton_loops.attention import LoopAttention
 from s2s.backends.cuda.triton_loops.cells import Cells, stacked_masks
 from s2s.backends.cuda.triton_loops.pointwise import Tanh, given
 from s2s.backends.cuda.triton_loops.products import Product, product
-from s2s.backends.cuda.triton_loops.slots import Slot, Timeline, Value
-from s2s.backends.cuda.triton_loops.tape import Tape
+from s2s.backends.cuda.triton_loops.slots import KernelValue, Slot, Timeline
+from s2s.backends.cuda.triton_loops.tape import LoopTape
 from s2s.backends.protocols import DecoderPlan, LayerMasks, Sources
 
 
@@ -18,7 +18,7 @@ class _Recording:
 
     def __init__(
         self,
-        tape: Tape,
+        tape: LoopTape,
         plan: DecoderPlan,
         sources: Sources,
         masks: Sequence[LayerMasks],
@@ -32,13 +32,13 @@ class _Recording:
         self.top_masks = top_masks
         self.shows_scores = shows_scores
         self.scores: list[Slot] = []
-        self.latest: Value | None = None  # the output of the layer that ran last
+        self.latest: KernelValue | None = None  # the output of the layer that ran last
         recurrent = tape.slot(plan.cells[0].state_sizes[0], len(plan.cells))
         self.cells = Cells(tape, plan.cells, masks, recurrent, sources.start)
         weights = [cell.recurrent_weight for cell in plan.cells]
         tape.step.append(Product(tape, recurrent, weights, self.cells.mapped[1::2]))
 
-    def _operand(self, parts: Sequence[Value], mask: Tensor | None) -> Slot:
+    def _operand(self, parts: Sequence[KernelValue], mask: Tensor | None) -> Slot:
         """Side by side, times the mask."""
         operand = self.tape.slot(sum(part.size for part in parts)).masked(stacked_masks([mask]))
         column = 0
@@ -47,26 +47,28 @@ class _Recording:
             column += part.size
         return operand
 
-    def layer(self, index: int, inputs: Sequence[Value]) -> Value:
+    def layer(self, index: int, inputs: Sequence[KernelValue]) -> KernelValue:
         operand, mapped = self._operand(inputs, self.masks[index].inputs), self.cells.mapped[2 * index : 2 * index + 1]
         self.tape.step.append(Product(self.tape, operand, [self.plan.cells[index].input_weight], mapped))
         self.latest = self.cells.record(self.tape, slice(index, index + 1))
         return self.latest
 
-    def add(self, x: Value, y: Value) -> Value:
+    def add(self, x: KernelValue, y: KernelValue) -> KernelValue:
         assert y is self.latest, "a sum is made by the kernel of the layer that has just run"
         x.readers.append(addend := self.tape.slot(x.size, wide=True))
         return y.plus(addend)
 
-    def attend(self, query: Sequence[Value]) -> tuple[Value, Value]:
+    def attend(self, query: Sequence[KernelValue]) -> tuple[KernelValue, KernelValue]:
         plan = self.plan
         queries = product(self.tape, self._operand(query, None), [plan.query_weight])
-        attention = Attention(self.tape, queries, self.sources, plan.score_vector, plan.score_norm, self.shows_scores)
+        attention = LoopAttention(
+            self.tape, queries, self.sources, plan.score_vector, plan.score_norm, self.shows_scores
+        )
         self.tape.step.append(attention)
         self.scores.append(attention.scores)
-        return attention.value, Value(attention.scores.size)
+        return attention.value, KernelValue(attention.scores.size)
 
-    def output(self, top: Value, context: Value) -> Value:
+    def output(self, top: KernelValue, context: KernelValue) -> KernelValue:
         plan = self.plan
         assert plan.top_bias is not None
         squash = Tanh(self.tape, plan.top_bias, plan.top_norm)
@@ -78,7 +80,7 @@ class _Recording:
 
 
 class LoopDecoder:
-    def __init__(self, new_tape: Callable[[Tensor, Timeline], Tape], plan: DecoderPlan) -> None:
+    def __init__(self, new_tape: Callable[[Tensor, Timeline], LoopTape], plan: DecoderPlan) -> None:
         self.new_tape = new_tape
         self.plan = plan
 
@@ -88,7 +90,7 @@ class LoopDecoder:
         tape = self.new_tape(words, Timeline(*words.shape[:2]))
         all_steps = 0, slice(len(words))
         recording = _Recording(tape, self.plan, sources, masks, top_masks, attention)
-        fed = Value(len(self.plan.top_weight))
+        fed = KernelValue(len(self.plan.top_weight))
         step = self.plan.step(recording, given(tape, words, all_steps), fed)
         assert not step.attention.readers, "the attention weights exist only after the loop"
 

@@ -8,11 +8,11 @@ from torch import Tensor
 from s2s.backends.cuda.triton_loops.cells import Cells, stacked_masks
 from s2s.backends.cuda.triton_loops.pointwise import given
 from s2s.backends.cuda.triton_loops.products import Product
-from s2s.backends.cuda.triton_loops.tape import Tape
-from s2s.backends.protocols import Layer
+from s2s.backends.cuda.triton_loops.tape import LoopTape
+from s2s.backends.protocols import EncoderLayer
 
 
-def side_by_side(tape: Tape, layers: Sequence[Layer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+def side_by_side(tape: LoopTape, layers: Sequence[EncoderLayer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """The inputs are known in advance, so their product is taken for all steps at once."""
     count, steps = len(layers), slice(tape.timeline.steps)
     weights, masks = [layer.cell for layer in layers], [layer.masks for layer in layers]
@@ -33,7 +33,7 @@ def side_by_side(tape: Tape, layers: Sequence[Layer], inputs: Sequence[Tensor]) 
     return tape.run([outputs[index, steps] for index in range(count)])
 
 
-def wavefront(tape: Tape, layers: Sequence[Layer], x: Tensor) -> Tensor:
+def wavefront(tape: LoopTape, layers: Sequence[EncoderLayer], x: Tensor) -> Tensor:
     """Stacked layers, all residual or none. Each is a step behind the one below, so a tick has one product.
 
     Entries 2g and 2g + 1 of the operands are layer g's input and state. The top layer writes to one more.

@@ -11,8 +11,8 @@ from torch import Tensor
 from s2s.backends.cuda.triton_kernels import TritonKernels, warp_count
 from s2s.backends.cuda.triton_kernels.blocks import block_norm, block_norm_backward, load, normalize, tanh
 from s2s.backends.cuda.triton_loops.rows import gather, own_row, spread
-from s2s.backends.cuda.triton_loops.slots import Index, Slot, Value, View, view
-from s2s.backends.cuda.triton_loops.tape import Tape
+from s2s.backends.cuda.triton_loops.slots import Index, KernelValue, Slot, View, view
+from s2s.backends.cuda.triton_loops.tape import LoopTape
 from s2s.backends.protocols import Norm
 
 
@@ -73,9 +73,9 @@ def _launch(kernels: TritonKernels, kernel: triton.JITFunction, rows: View, *oth
     )
 
 
-def given(tape: Tape, x: Tensor, at: Index) -> Value:
+def given(tape: LoopTape, x: Tensor, at: Index) -> KernelValue:
     """An input of the loop. One launch writes it to that part of its readers' slots, which has its shape."""
-    kernels, rows, value = tape.kernels, x.detach().contiguous(), Value(x.shape[-1])
+    kernels, rows, value = tape.kernels, x.detach().contiguous(), KernelValue(x.shape[-1])
     shape, device = x.shape, x.device
 
     def gradients() -> Sequence[Tensor]:
@@ -91,10 +91,10 @@ def given(tape: Tape, x: Tensor, at: Index) -> Value:
 class Copy:
     """Makes a value of a product's result."""
 
-    def __init__(self, tape: Tape, x: Slot) -> None:
+    def __init__(self, tape: LoopTape, x: Slot) -> None:
         self.kernels = tape.kernels
         self.x = x
-        self.value = Value(x.size)
+        self.value = KernelValue(x.size)
 
     def forward(self, at: Index) -> None:
         _launch(self.kernels, copy_forward, self.x.at(at), self.value.outlets(at, False))
@@ -106,7 +106,7 @@ class Copy:
 class Tanh:
     """tanh(norm(x + bias)), of the product that is written to its `x`."""
 
-    def __init__(self, tape: Tape, bias: Tensor, norm: Norm | None) -> None:
+    def __init__(self, tape: LoopTape, bias: Tensor, norm: Norm | None) -> None:
         size, vectors = len(bias), torch.cat([bias, *norm]) if norm else bias
         self.kernels = tape.kernels
         self.timeline = tape.timeline
@@ -114,7 +114,7 @@ class Tanh:
         self.vectors = vectors.detach()
         self.shares = shares = tape.gradient_slot(len(vectors))
         self.x = Slot(tape.slot(size).data, lambda: shares.grad[..., :size])
-        self.value = Value(size)
+        self.value = KernelValue(size)
         tape.takes([vectors], self._gradients)
 
     def forward(self, at: Index) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from s2s.backends.cuda.triton_loops.slots import Index, Slot
-from s2s.backends.cuda.triton_loops.tape import Tape
+from s2s.backends.cuda.triton_loops.tape import LoopTape
 
 
 def wide_product(x: Tensor, y: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def _as_matrices(x: Tensor) -> Tensor:
 class Product:
     """One batched call, with a weight for each entry of the slots. A group may have several entries in a row."""
 
-    def __init__(self, tape: Tape, x: Slot, weights: Sequence[Tensor], y: Slot, per_group: int = 1) -> None:
+    def __init__(self, tape: LoopTape, x: Slot, weights: Sequence[Tensor], y: Slot, per_group: int = 1) -> None:
         self.timeline = tape.timeline
         self.x = x
         self.y = y
@@ -52,7 +52,7 @@ class Product:
         return [gradient for group in zip(*by_entry, strict=True) for gradient in group]
 
 
-def product(tape: Tape, x: Slot, weights: Sequence[Tensor]) -> Slot:
+def product(tape: LoopTape, x: Slot, weights: Sequence[Tensor]) -> Slot:
     """Adds a product to the step, and returns its result."""
     y = tape.slot(len(weights[0]), len(weights))
     tape.step.append(Product(tape, x, weights, y))

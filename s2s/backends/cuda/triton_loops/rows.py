@@ -35,7 +35,7 @@ def _sum(readers: tl.tuple, unit: tl.tensor, inside: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def spread(outlets: tl.tuple, x: tl.tensor, unit: tl.tensor, inside: tl.tensor) -> None:
-    """Writes a `Value` to its readers."""
+    """Writes a `KernelValue` to its readers."""
     _write(outlets[0], x, unit, inside)
     if len(outlets) > 1:
         _write(outlets[2], x + load(own_row(outlets[1]) + unit, inside), unit, inside)
@@ -43,7 +43,7 @@ def spread(outlets: tl.tuple, x: tl.tensor, unit: tl.tensor, inside: tl.tensor) 
 
 @triton.jit
 def gather(outlets: tl.tuple, unit: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    """A `Value`'s gradient, from those of its readers. It also writes its addend's."""
+    """A `KernelValue`'s gradient, from those of its readers. It also writes its addend's."""
     grad = _sum(outlets[0], unit, inside)
     if len(outlets) > 1:
         of_total = _sum(outlets[2], unit, inside)

@@ -82,17 +82,17 @@ def _readers(slots: Sequence[Slot], at: Index, backward: bool) -> tuple[tuple[Vi
 
 
 @dataclass
-class Value:
+class KernelValue:
     """What a kernel makes. Its readers are added as the rest of the step is recorded."""
 
     size: int
     readers: list[Slot] = field(default_factory=list)
     addend: Slot | None = None  # the kernel also adds this,
-    total: "Value | None" = None  # and writes the sum for these readers
+    total: "KernelValue | None" = None  # and writes the sum for these readers
 
-    def plus(self, addend: Slot) -> "Value":
+    def plus(self, addend: Slot) -> "KernelValue":
         assert self.total is None, "a kernel takes one addend"
-        self.addend, self.total = addend, Value(self.size)
+        self.addend, self.total = addend, KernelValue(self.size)
         return self.total
 
     def outlets(self, at: Index, backward: bool) -> tuple[Any, ...]:

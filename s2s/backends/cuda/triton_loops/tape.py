@@ -29,7 +29,7 @@ def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> 
     return torch.empty(*others, size + -size % _ALIGNMENT, dtype=dtype, device=device)[..., :size]
 
 
-class Tape:
+class LoopTape:
     """Nothing that it records may refer to it, or only the garbage collector could free its buffers."""
 
     def __init__(self, kernels: TritonKernels, dtype: torch.dtype, device: torch.device, timeline: Timeline) -> None:
@@ -117,7 +117,7 @@ class Tape:
 
 class _Loop(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tape: Tape, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, tape: LoopTape, *inputs: Tensor) -> tuple[Tensor, ...]:
         ctx.tape = tape
         return tape.forward()
 
