@@ -196,8 +196,8 @@ def _faults(use: _Use, description: Description, candidate: Candidate) -> Iterat
         outcomes = (compare(case, backend, modes, shapes, device) for case in cases)
         return list(itertools.islice((str(outcome) for outcome in outcomes if outcome.failed), 1))
 
-    # The whole model runs the very kernels that the real one will. The cases that would compile others only serve
-    # to name a fault more closely.
+    # The whole model has the real one's kernels and sizes, though not its depth. The cases that would compile other
+    # variants only serve to name a fault more closely.
     yield from faults(case for case in cases if not case.compiles_variants)
     if found := faults([whole]):
         yield from faults(case for case in cases if case.compiles_variants) or found
