@@ -150,7 +150,7 @@ def test_fast_searches_leave_alone_the_options_and_task_fields_that_they_do_not_
 
         ban_repeats: bool = option(False, SWITCH, "")
 
-    @dataclass(frozen=True)
+    @dataclass
     class LaterTask(Task):
         prefix: list | None = None
 

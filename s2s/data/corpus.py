@@ -56,7 +56,7 @@ class Side(Sentences):
     @classmethod
     def from_lists(cls, sentences: Sequence[Sequence[Sequence[int]]]) -> "Side":
         """Each sentence is a list of ids for each stream."""
-        streams = [list(itertools.chain.from_iterable(stream)) for stream in zip(*sentences, strict=True)]
+        streams = [np.fromiter(itertools.chain(*stream), np.int32) for stream in zip(*sentences, strict=True)]
         lengths = np.array([len(sentence[0]) for sentence in sentences], dtype=np.int64)
         return cls.from_lengths(np.array(streams, dtype=np.int32).T, lengths)
 

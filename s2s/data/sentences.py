@@ -12,7 +12,10 @@ from s2s.errors import InputError
 _SAMPLE = 2000  # lines of a corpus
 
 # A sentence's last mark stands alone or follows three small letters, and two more words come after it.
-_INNER_END = re.compile(r"""[.!?।؟](?:(?<= .)|(?<=[^\W\dA-Z]{3}.))["'”’»)]* +\S+ +\w|[。！？]\w""")
+# The pattern begins with one set of characters, for which a search is quickest.
+_INNER_END = re.compile(
+    r"""[.!?।؟。！？](?:(?<=[。！？])\w|(?<=[.!?।؟])(?:(?<= .)|(?<=[^\W\dA-Z]{3}.))["'”’»)]* +\S+ +\w)"""
+)
 # The library takes a small letter after ! or ? for the same sentence, but tokenised text may have no capitals.
 _TOKENISED_END = re.compile(r" [.!?] +(?=\w)")
 

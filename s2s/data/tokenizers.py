@@ -12,7 +12,6 @@ from s2s.errors import InputError
 SPACE = "\u2581"
 SUBWORD_KINDS = ("bpe", "unigram")
 MAX_NAMED = 5  # tokens in a message
-_SHOW = str.maketrans({"\u2003": SPACE, "\u2002": "\u2585", SPACE: " "})
 _MAX_LEARNT_CHARS = 1000  # longer lines are learnt from in parts
 
 
@@ -21,9 +20,24 @@ def _hide(text: str) -> str:
     return text.replace(SPACE, "\u2003").replace("\u2585", "\u2002")
 
 
+def _unhide(text: str) -> str:
+    return text.replace("\u2003", SPACE).replace("\u2002", "\u2585")
+
+
+def _show(text: str) -> str:
+    return _unhide(text.replace(SPACE, " "))
+
+
+def _single_spaced(text: str) -> str:
+    if text.isprintable() and "  " not in text:  # no other white space is printable
+        return text.strip(" ")
+    return " ".join(text.split())
+
+
 def _name(token: str) -> str:
     if token == SPACE:
         return "a space"
+    token = _unhide(token)
     return f"{shown(token)} (U+{ord(token):04X})" if len(token) == 1 else shown(token)
 
 
@@ -43,7 +57,7 @@ class Tokenizer:
         return text.split()
 
     def join(self, tokens: Sequence[str]) -> str:
-        return " ".join(" ".join(tokens).split())
+        return _single_spaced(" ".join(tokens))
 
     def spell(self, token: str) -> str:
         """Its share of the text, with any space."""
@@ -68,10 +82,10 @@ class CharTokenizer(Tokenizer):
         return list(_hide(text).replace(" ", SPACE))
 
     def join(self, tokens: Sequence[str]) -> str:
-        return " ".join("".join(tokens).translate(_SHOW).split())
+        return _single_spaced(_show("".join(tokens)))
 
     def spell(self, token: str) -> str:
-        return token.translate(_SHOW)
+        return _show(token)
 
     def starts_word(self, token: str) -> bool:
         return token.startswith(SPACE)

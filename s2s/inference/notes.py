@@ -37,6 +37,9 @@ class Note(NamedTuple):
     text: str  # completes "Line 3 ..."
 
 
+SEVERAL_SENTENCES = Note(SENTENCES, "looks like several sentences, and the model learnt from single ones")
+
+
 def as_warnings(notes: Iterable[Note]) -> tuple[str, ...]:
     """For a result, which has a field of its own for an error."""
     return tuple(f"The line {note.text}." for note in notes if note.topic.level == logging.WARNING)

@@ -126,6 +126,8 @@ class SourceReader:
     def _mended(self, reading: Reading, stand_ins: Collection[str]) -> Reading:
         text = reading.text.lower() if self.lowercases else reading.text
         words = normalize(text, self.codecs[0].config.unicode_normalization[SOURCE]).split()
+        if self.alphabet.issuperset("".join(words)):
+            return reading
         mended = list(map(self._mended_word, words))
         if mended == words:
             return reading

@@ -8,7 +8,7 @@ import numpy as np
 from s2s.data.vectors import Vectors
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Request:
     """One line to translate. Each factor is a string with a value for each word of `text`."""
 
@@ -55,6 +55,30 @@ class Translation(Hypothesis):
     error: str | None = None
     unknown_tokens: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+def only_output(
+    text: str,
+    tokens: tuple[str, ...],
+    score: float,
+    logprob: float,
+    source_tokens: tuple[str, ...],
+    unknown_tokens: tuple[str, ...],
+    warnings: tuple[str, ...],
+) -> Translation:
+    """With one finished hypothesis. The frozen classes' constructors would take three times as long."""
+    best, result = object.__new__(Hypothesis), object.__new__(Translation)
+    output = {"text": text, "tokens": tokens, "score": score, "logprob": logprob, "finished": True, "attention": None}
+    best.__dict__.update(output)
+    result.__dict__.update(
+        output,
+        source_tokens=source_tokens,
+        alternatives=(best,),
+        error=None,
+        unknown_tokens=unknown_tokens,
+        warnings=warnings,
+    )
+    return result
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """From lines of text to translations: prepares each line, searches in batches, and writes the results out."""
 
 import dataclasses
+import itertools
 import math
 import secrets
 from collections import deque
@@ -18,8 +19,10 @@ from s2s.data.batches import cut
 from s2s.data.parallel import read_side
 from s2s.data.sentences import SentenceSplitter, looks_like_several
 from s2s.errors import InputError
+from s2s.inference import bulk
+from s2s.inference.bulk import BulkLines
 from s2s.inference.ensemble import Ensemble, Source
-from s2s.inference.notes import CUT_SHORT, LEFT_EMPTY, SENTENCES, SPLIT, Note, NoteLog, as_warnings
+from s2s.inference.notes import CUT_SHORT, LEFT_EMPTY, SEVERAL_SENTENCES, SPLIT, Note, NoteLog, as_warnings
 from s2s.inference.pieces import Piece, assemble, split
 from s2s.inference.protection import Placed, Protected, Protector
 from s2s.inference.reading import Reading
@@ -36,6 +39,7 @@ _MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
 _MAX_BATCH_LOGITS = 2**25
 _MIN_PARALLEL_BATCHES = 4
 _LINES_A_STEP = 32
+_LINES_AT_ONCE = 256  # between two polls
 _RARELY = 0.05  # a share of the training lines
 
 
@@ -116,6 +120,7 @@ class TranslationPipeline:
         self.spelling = Spelling(self.codec)
         phrases = read_side(config.avoid_list, config.read) if config.avoid_list else None
         self.avoided = [Trie(map(self.spelling.of_phrase, phrases))] if phrases else []
+        self.takes_bulk = not attention and bulk.supports(ensemble, config)
 
     def translate(
         self,
@@ -131,41 +136,74 @@ class TranslationPipeline:
 
         `numbers` are the lines', for messages and sampling; by default 1, 2, ... `advance` hears of lines done.
         """
-        lines = []
-        for request, number in zip(requests, numbers or range(1, len(requests) + 1), strict=True):
+        numbers = numbers or range(1, len(requests) + 1)
+        in_bulk, lines = self._bulk_lines(), dict[int, _Line]()  # both by their place in the call
+        for start in range(0, len(requests), _LINES_AT_ONCE):
             poll()
-            lines.append(self._prepare(request, number))
-        total, done = sum(len(line.tasks) for line in lines), 0
+            places = range(start, min(start + _LINES_AT_ONCE, len(requests)))
+            if self.takes_bulk:
+                in_bulk.add(requests, places)
+            for place in itertools.filterfalse(in_bulk.tasks.__contains__, places):
+                poll()
+                lines[place] = self._prepare(requests[place], numbers[place])
+        self._search_all(in_bulk, list(lines.values()), advance, searchers, poll)
+        in_bulk.write_out(len(requests))
+        for place, found in in_bulk.unsettled.items():
+            lines[place] = self._prepare(requests[place], numbers[place])
+            lines[place].found[0] = found
+        return (
+            self._finish(lines[place], log) if place in lines else in_bulk.take(place, number, log)
+            for place, number in enumerate(numbers)
+        )
+
+    def _bulk_lines(self) -> BulkLines:
+        reading = self.longest, self.config.read.allow_tabs, self.expects_one_sentence
+        return BulkLines(bulk.Settings(self.ensemble, self.shortlists, self._limits, *reading))
+
+    def _search_all(
+        self,
+        in_bulk: BulkLines,
+        lines: list[_Line],
+        advance: Callable[[int], object],
+        searchers: Executor | None,
+        poll: Poll,
+    ) -> None:
+        """In turns, since a piece may wait for the one before it. The bulk lines share the first turn's batches."""
+        places = list(in_bulk.tasks)
+        count = len(places) + len(lines)
+        total, done = len(places) + sum(len(line.tasks) for line in lines), 0
         searched_lines = deque[_Line]()
         overlaps = bool(self.ensemble.search_cache) and not self.attention and not searchers
         if overlaps:
-            poll = partial(self._write_out_some, searched_lines, poll)
-        while turn := [(line, index) for line in lines for index in line.ready()]:
-            tasks = [self._continued(line, index) for line, index in turn]
-            attends = [bool(line.protected) for line, _ in turn]
+            poll = partial(self._write_out_some, in_bulk, searched_lines, poll)
+        while (turn := [(line, index) for line in lines for index in line.ready()]) or places:
+            tasks = [in_bulk.tasks[place] for place in places] + [self._continued(*piece) for piece in turn]
+            attends = [False] * len(places) + [bool(line.protected) for line, _ in turn]
             batches = self._batches(tasks, attends)[::-1]  # the longest first, so that the searchers end together
             each = searchers.map if searchers and len(batches) >= _MIN_PARALLEL_BATCHES else map
             searched = each(partial(self._search, tasks, attends, poll), batches)
             for batch, results in zip(batches, searched, strict=True):
                 for k, found in zip(batch, results, strict=True):
-                    line, index = turn[k]
+                    if k < len(places):
+                        in_bulk.searched.append((places[k], found))
+                        continue
+                    line, index = turn[k - len(places)]
                     line.found[index] = found
                     if overlaps and len(line.found) == len(line.tasks):
                         searched_lines.append(line)
-                advance(len(lines) * (done + len(batch)) // total - len(lines) * done // total)
+                advance(count * (done + len(batch)) // total - count * done // total)
                 done += len(batch)
-        return (self._finish(line, log) for line in lines)
+            places = []
 
-    def _write_out_some(self, lines: deque[_Line], poll: Poll) -> None:
+    def _write_out_some(self, in_bulk: BulkLines, lines: deque[_Line], poll: Poll) -> None:
         """Between the launches of two steps, while a GPU is busy with the next batch."""
         poll()
+        in_bulk.write_out(_LINES_A_STEP)
         for _ in range(min(len(lines), _LINES_A_STEP)):
             line = lines.popleft()
             line.hypotheses = self._hypotheses(line, None)
 
-    def _search(
-        self, tasks: list[Task], attends: list[bool], poll: Poll, batch: np.ndarray
-    ) -> list[list[SearchResult]]:
+    def _search(self, tasks: list[Task], attends: list[bool], poll: Poll, batch: list[int]) -> list[list[SearchResult]]:
         searcher = self.attending_searcher if attends[batch[0]] else self.searcher
         return searcher.run([tasks[k] for k in batch], poll)
 
@@ -191,7 +229,7 @@ class TranslationPipeline:
             if len(sentences) > 1:
                 reading, spans = reader.by_sentence(reading, sentences, request.factors)
         elif self.expects_one_sentence and looks_like_several(request.text):
-            reading.notes.append(Note(SENTENCES, "looks like several sentences, and the model learnt from single ones"))
+            reading.notes.append(SEVERAL_SENTENCES)
         line = _Line(number, reading)
         if self.protector and parts:
             line.protected = self.protector.locate(parts, line.tokens)
@@ -271,14 +309,14 @@ class TranslationPipeline:
         words = None if request.constraints else self.shortlists.words(source, request.extra.get("restrict_lexicon"))
         return Task(source, limit, expected, rules, words)
 
-    def _batches(self, tasks: list[Task], attends: list[bool]) -> list[np.ndarray]:
+    def _batches(self, tasks: list[Task], attends: list[bool]) -> list[list[int]]:
         """A batch's tasks are alike in whether they have a shortlist, and in whether they need their attention."""
         beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
         most = min(self.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
         order = np.argsort(lengths, kind="stable")
         kinds = (np.array([task.words is None for task in tasks]) + 2 * np.array(attends))[order]
         budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]
-        return [batch for kind in np.unique(kinds) for batch in cut(order[kinds == kind], budgets, most)]
+        return [batch.tolist() for kind in np.unique(kinds) for batch in cut(order[kinds == kind], budgets, most)]
 
     def _hypotheses(self, line: _Line, columns: int | None) -> list[Hypothesis]:
         expected, vocabs = 0.0, []

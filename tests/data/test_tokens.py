@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from s2s.config.data import TextConfig
 from s2s.data.codec import source_streams
 from s2s.data.text import clean
-from s2s.data.tokenizers import learn_subwords, plain_tokenizer
+from s2s.data.tokenizers import learn_subwords, listing, plain_tokenizer
 from s2s.data.vocab import SPECIALS, UNK, Vocabulary
 from s2s.errors import InputError
 
@@ -111,3 +111,7 @@ def test_a_bad_vocabulary_file_is_named(tmp_path, content):
     (tmp_path / "v.json").write_text(content)
     with pytest.raises(InputError, match="v.json"):
         Vocabulary.load(tmp_path / "v.json")
+
+
+def test_a_message_names_the_characters_that_were_typed():
+    assert listing(plain_tokenizer("char").split("▁ ▅")) == "'▁' (U+2581), a space, '▅' (U+2585)"

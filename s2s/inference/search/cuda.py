@@ -16,7 +16,16 @@ from s2s.config.search import SearchConfig
 from s2s.config.support import Support
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search.cuda_beam import MARKERS, CudaBeam, Settings
-from s2s.inference.search.task import OUTSIDE_SEARCH, Poll, SearchResult, Task, best_of_each, carry_on, traced_back
+from s2s.inference.search.task import (
+    OUTSIDE_SEARCH,
+    Poll,
+    SearchResult,
+    Task,
+    best_of_each,
+    carry_on,
+    need_only,
+    traced_back,
+)
 from s2s.model.padding import pad_sources, round_up, source_positions
 from s2s.model.support import CUDA_GRAPHS
 
@@ -59,7 +68,7 @@ def supports(ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig) ->
     architectures = [model.description.model for model in ensemble.models]
     if not (SUPPORT.covers(config) and CUDA_GRAPHS.covers(*architectures)):
         return False
-    return all(task.needs_only(TASK_FEATURES) for task in tasks)
+    return need_only(tasks, TASK_FEATURES)
 
 
 class CudaSearch:
@@ -93,8 +102,8 @@ class CudaSearch:
         rows, networks = round_up(count, _BITS) if padded else count, [model.network for model in ensemble.models]
         spare = [0] * (rows - count)
         tensors = [
-            torch.tensor([task.limit for task in self.tasks] + spare),
-            torch.tensor([task.expected_length for task in self.tasks] + spare, dtype=torch.float32),
+            torch.from_numpy(np.array([task.limit for task in self.tasks] + spare, np.int64)),
+            torch.from_numpy(np.array([task.expected_length for task in self.tasks] + spare, np.float32)),
             torch.tensor([*MARKERS, *ensemble.blank_tokens]),
         ]
         for index in range(len(networks)):

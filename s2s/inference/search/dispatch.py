@@ -37,6 +37,8 @@ class Searcher:
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
+        if max([task.limit for task in tasks]) <= MAX_STEPS:
+            return self._within_memory(tasks, poll)
         tries = list(map(_first_try, tasks))
         results = self._within_memory(tries, poll)
         for index, (task, tried) in enumerate(zip(tasks, tries, strict=True)):

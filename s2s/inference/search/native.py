@@ -14,7 +14,16 @@ from s2s.config.support import Support
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.search.penalties import length_penalty
-from s2s.inference.search.task import OUTSIDE_SEARCH, Poll, SearchResult, Task, carry_on, shortlists_of, traced_back
+from s2s.inference.search.task import (
+    OUTSIDE_SEARCH,
+    Poll,
+    SearchResult,
+    Task,
+    carry_on,
+    need_only,
+    shortlists_of,
+    traced_back,
+)
 
 SUPPORT = Support(
     SearchConfig,
@@ -68,7 +77,7 @@ class NativeSearch:
     def supports(self, tasks: Sequence[Task]) -> bool:
         if self.decoder is None:
             return False
-        return all(task.needs_only(TASK_FEATURES) and task.limit <= MAX_STEPS for task in tasks)
+        return need_only(tasks, TASK_FEATURES) and all(task.limit <= MAX_STEPS for task in tasks)
 
     def _new_pool(self, room: _Room, blank_columns: Sequence[int]) -> BeamPool:
         assert self.decoder

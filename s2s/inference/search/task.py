@@ -1,11 +1,11 @@
 """What every search takes and returns."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def carry_on() -> None:
     """The `Poll` of work that nobody will call off."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Task:
     source: Source
     limit: int  # the most steps
@@ -31,17 +31,12 @@ class Task:
     rules: Rules | None = None  # without them, the plain choice serves
     words: np.ndarray | None = None  # a shortlist; in a batch, all have one or none has
 
-    def needs_only(self, features: Container[str]) -> bool:
-        """Whether a search that knows just these optional fields can do it."""
-        for name in _optional_fields(cast(type, type(self))):
-            if name not in features and getattr(self, name) is not None:
-                return False
-        return True
 
-
-@functools.cache
-def _optional_fields(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind) if field.default is None]
+def need_only(tasks: Sequence[Task], features: Container[str]) -> bool:
+    """Whether a search that knows just these optional fields can do them all."""
+    fields = dataclasses.fields(tasks[0])
+    others = [field.name for field in fields if field.default is None and field.name not in features]
+    return all(value is None for name in others for value in map(attrgetter(name), tasks))
 
 
 class SearchResult(NamedTuple):
@@ -120,10 +115,12 @@ def best_of_each(
     at_limit = choices[np.minimum(limits, steps) - 1, 0, rows]
     cut_off = filled & (limits <= steps)[:, None] & (at_limit != PAD) & (at_limit != EOS)
     outdone = finished & (cut_off & (nll < nll[rows, best, None])).any(1)
-    fields = tokens, lengths - finished, costs[rows, best], nll[rows, best], finished, outdone
+    lengths -= finished
+    ids, ends = tokens[np.arange(steps) < lengths[:, None]].tolist(), lengths.cumsum()
+    fields = ends - lengths, ends, costs[rows, best], nll[rows, best], finished, outdone
     return [
-        [SearchResult(ids[:length], cost, own_nll, ended, None, None, is_outdone)] if math.isfinite(cost) else []
-        for ids, length, cost, own_nll, ended, is_outdone in zip(*(field.tolist() for field in fields), strict=True)
+        [SearchResult(ids[start:end], cost, own_nll, ended, None, None, is_outdone)] if math.isfinite(cost) else []
+        for start, end, cost, own_nll, ended, is_outdone in zip(*(field.tolist() for field in fields), strict=True)
     ]
 
 

@@ -14,6 +14,7 @@ from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.errors import S2SError
+from s2s.inference import bulk, translation
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.results import Request
 from s2s.inference.search import cuda
@@ -207,18 +208,25 @@ def test_the_best_of_a_whole_batch_is_what_each_sentence_has_by_itself(seed, cac
     assert together == [[found._replace(attention=None) for found in results] for results in alone]
 
 
-def test_lines_are_written_out_while_the_next_batch_is_searched(cache_for, monkeypatch):
-    ensemble, config = ensemble_of(tiny_model(spread=0.7)), SearchConfig.build({"batch_size": 2, "max_input_len": 4})
-    requests = [Request(line) for line in ("a b", "", "c d e f g a b", "Z", "b", "c c")]
+@pytest.mark.parametrize("in_bulk", [False, True])
+def test_lines_are_written_out_while_the_next_batch_is_searched(cache_for, monkeypatch, in_bulk):
+    ensemble = ensemble_of(tiny_model(spread=0.7), biases={EOS: 20})
+    config = SearchConfig.build({"batch_size": 2, "max_input_len": 4})
+    requests = [Request(line) for line in ("a b", "", "c d e f g a b", "Z", "b", "c c", "a b c", "d e")]
     expected = list(TranslationPipeline(ensemble, config).translate(requests))
-    ensemble.search_cache, written, hypotheses = (
-        cache_for(ensemble, no_cuda_graphs=True),
-        [],
-        TranslationPipeline._hypotheses,
-    )
-    monkeypatch.setattr(TranslationPipeline, "_hypotheses", lambda *given: written.append(1) or hypotheses(*given))
-    results = TranslationPipeline(ensemble, config).translate(requests)
-    assert 0 < len(written) < len(requests)
+    ensemble.search_cache, events = cache_for(ensemble, no_cuda_graphs=True), []
+
+    def watch(owner, name):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: (original(*given), events.append(name))[0])
+
+    watch(CudaSearch, "run")
+    watch(translation, "assemble")
+    watch(bulk, "only_output")
+    pipeline = TranslationPipeline(ensemble, config)
+    pipeline.takes_bulk = in_bulk
+    results = list(pipeline.translate(requests))
     assert [(each.text, each.warnings) for each in results] == [(each.text, each.warnings) for each in expected]
-    assert len(written) == len(requests)
+    assert len(events) - events.count("run") == 7  # each line once, but for the blank one
+    assert "run" in events[events.index("only_output" if in_bulk else "assemble") :]
     assert TranslationPipeline(ensemble, SearchConfig.build({})).batch_size == 512
