@@ -181,9 +181,11 @@ class TrainConfig(Command):
     ) -> Self:
         """What was given wins over what is inherited from a model or prepared data, and that over a preset."""
         defaults = defaults or cls.defaults()
-        preset = defaults["presets"].get(given.get("preset"), {})
+        preset = dict(defaults["presets"].get(given.get("preset"), {}))
         if "checkpoint_interval" in given:  # it is meant as it stands
-            preset = {name: value for name, value in preset.items() if name != "min_checkpoint_interval"}
+            preset.pop("min_checkpoint_interval", None)
+        if "optimizer" in given and given["optimizer"] != preset.get("optimizer"):  # it has settings of its own
+            preset.pop("optimizer_params", None)
         return cls.build({**defaults["options"], **preset, **inherited, **given})
 
     @classmethod

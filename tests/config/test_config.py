@@ -10,6 +10,7 @@ from s2s.__main__ import COMMANDS
 from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml, parse_json, parse_yaml
 from s2s.config.presets import PRESETS
+from s2s.config.training import OPTIMIZER_SETTINGS
 from s2s.errors import InputError
 from tests.helpers import ROOT, child_environment, run
 
@@ -174,6 +175,18 @@ def test_recipes_are_valid_and_hold_no_paths(path):
 @pytest.mark.parametrize("name", PRESETS)
 def test_presets_name_real_options(name):
     assert TrainConfig.resolve(TrainConfig.gather(PRESETS[name] | NEEDED), {}).model.num_layers != (6, 6)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("optimizer", [name for name in OPTIMIZER_SETTINGS if name != "adamw"])
+def test_another_optimizer_keeps_its_own_settings_under_a_preset(tmp_path, name, optimizer):
+    config = load(tmp_path, f"preset: {name}\n", optimizer=optimizer)
+    assert config.optim.settings() == OPTIMIZER_SETTINGS[optimizer]
+
+
+@pytest.mark.parametrize("flags", [{}, {"optimizer": "adamw"}])
+def test_a_preset_sets_up_its_own_optimizer(tmp_path, flags):
+    assert load(tmp_path, "preset: small\n", **flags).optim.settings()["beta2"] == 0.98
 
 
 @pytest.mark.parametrize("command", COMMANDS)
