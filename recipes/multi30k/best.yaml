@@ -16,6 +16,7 @@ layer-normalization: true
 weight-tying: true
 weight-tying-type: src_trg_softmax
 output-projection: true
+weight-init-xavier-factor-type: in
 
 embed-dropout: 0.35
 word-dropout: 0.05:0.1
@@ -36,6 +37,7 @@ learning-rate-scheduler-type: linear
 learning-rate-decay-length: 50e
 weight-average-decay: 0.998
 
-checkpoint-interval: 1e
+checkpoint-interval: 2e
+optimized-metric: bleu
 decode-and-evaluate: -1
 keep-last-params: 2

@@ -12,6 +12,7 @@ rnn-forget-bias: 1
 layer-normalization: true
 weight-tying: true
 weight-tying-type: src_trg_softmax
+weight-init-xavier-factor-type: in  # larger first embeddings, which learn sooner
 
 embed-dropout: 0.15
 rnn-decoder-hidden-dropout: 0.2
