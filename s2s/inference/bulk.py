@@ -71,7 +71,7 @@ def _is_text_alone(request: Request) -> bool:
     return not (has_rules or request.factors or request.features)
 
 
-class Settings(NamedTuple):
+class BulkSettings(NamedTuple):
     """What the pipeline has decided for all its lines."""
 
     ensemble: Ensemble
@@ -85,7 +85,7 @@ class Settings(NamedTuple):
 class BulkLines:
     """Some lines of one call, each known by its place in the call."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: BulkSettings) -> None:
         self.settings = settings
         self.tasks: dict[int, Task] = {}
         self.unknown: dict[int, tuple[str, ...]] = {}

@@ -20,7 +20,7 @@ from s2s.data.parallel import read_side
 from s2s.data.sentences import SentenceSplitter, looks_like_several
 from s2s.errors import InputError
 from s2s.inference import bulk
-from s2s.inference.bulk import BulkLines
+from s2s.inference.bulk import BulkLines, BulkSettings
 from s2s.inference.ensemble import Ensemble, Source
 from s2s.inference.notes import CUT_SHORT, LEFT_EMPTY, SEVERAL_SENTENCES, SPLIT, Note, NoteLog, as_warnings
 from s2s.inference.pieces import Piece, assemble, split
@@ -158,7 +158,7 @@ class TranslationPipeline:
 
     def _bulk_lines(self) -> BulkLines:
         reading = self.longest, self.config.read.allow_tabs, self.expects_one_sentence
-        return BulkLines(bulk.Settings(self.ensemble, self.shortlists, self._limits, *reading))
+        return BulkLines(BulkSettings(self.ensemble, self.shortlists, self._limits, *reading))
 
     def _search_all(
         self,
