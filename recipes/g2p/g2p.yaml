@@ -2,14 +2,16 @@
 tokenizer: char:word
 unicode-normalization: nfd:none  # accents and the parts of Korean syllables become symbols of their own
 
-num-layers: 1:1
+num-layers: 2:1
 num-embed: 64
-rnn-cell-type: lstm
+rnn-cell-type: lnlstm
 rnn-num-hidden: 256
+rnn-residual-connections: true
 rnn-attention-num-hidden: 128
 rnn-decoder-state-init: avg
 rnn-forget-bias: 1
 layer-normalization: true
+weight-init-xavier-factor-type: in
 
 embed-dropout: 0.2
 encoder-output-dropout: 0.2

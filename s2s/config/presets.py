@@ -1,6 +1,6 @@
 """Named sets of training options. Flags and --config files win over them.
 
-`small` was tuned on Multi30k, and `char` follows recipes/g2p/g2p.yaml. Neither can know how long a run should be: the
+`small` was tuned on Multi30k, and `char` on the pronunciation data. Neither can know how long a run should be: the
 rate falls on plateaus, and training stops when nothing improves. `inflection` always has many made-up rows, so a fixed
 number of epochs suits it.
 """
