@@ -36,13 +36,13 @@ setup(
         "sacrebleu>=2.4",
         "safetensors>=0.4",
         "sentencepiece>=0.2",
+        "sentencex>=1.0",
         "tensorboard>=2.17.1",
         "tqdm>=4.66",
     ],
     extras_require={
         "export": ["onnx>=1.16", "onnxruntime>=1.18"],
         "plot": ["matplotlib>=3.8"],
-        "sentences": ["sentencex>=1.0"],
         "serve": ["fastapi>=0.110", "httptools>=0.6.3", "pydantic>=2.6", "uvicorn>=0.29"],
         "dev": [
             "httpx",

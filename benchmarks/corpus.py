@@ -125,7 +125,7 @@ def probe_data_path(folder: str) -> None:
     from s2s.training.order import DataOrder, Position
 
     before = private_bytes(os.getpid())
-    data = load_prepared(Path(folder)).data
+    data = load_prepared(Path(folder))
     log_corpus(data)
     data.corpus.length_ratio(True)
     order = DataOrder(data.corpus, BatchConfig(batch_size=2000), 1, Position())

@@ -2,7 +2,7 @@
 
     python benchmarks/export.py --model MODEL_FOLDER --input SOURCE_FILE [--references FILE --metrics bleu]
 
-The runtime runs in a new environment, with only onnxruntime, NumPy and sentencepiece from the package index.
+The runtime runs in a new environment, with only the libraries that it names.
 Both contenders are filters, and are timed from outside. Run it on an otherwise idle machine.
 """
 
@@ -104,7 +104,7 @@ def report_quality(outputs: dict[str, list[str]], options: argparse.Namespace, r
 
 def compare(options: argparse.Namespace, folder: Path) -> None:
     runner, environment = Runner(1, folder), options.environment or folder / "environment"
-    install("the runtime's libraries", environment, [["onnxruntime", "numpy", "sentencepiece"]], runner)
+    install("the runtime's libraries", environment, [["onnxruntime", "numpy", "sentencepiece", "sentencex"]], runner)
     model: Command = ["-m", options.model, "--beam-size", options.beam_size]
     commands: dict[str, Command] = {"s2s": [sys.executable, "-m", "s2s.translate", *model, "--threads", 1, "--use-cpu"]}
 

@@ -33,10 +33,10 @@ from s2s.config.model import LengthConfig
 from s2s.data.batches import make_batch
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
-from s2s.data.tokenizers import Tokenizer
 from s2s.data.vocab import SPECIALS, Vocabulary
 from s2s.model.description import Description, Model
 from s2s.model.padding import pad_batch
+from s2s.text.tokenizers import Tokenizer
 from s2s.training.data_source import DataSource
 from s2s.training.distributed.team import Team
 from s2s.training.optim.schedule import Schedule

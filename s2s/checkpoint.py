@@ -12,11 +12,12 @@ from torch import Tensor
 from s2s.config import version1
 from s2s.config.data import COLUMNS, TextConfig
 from s2s.config.documents import dump_yaml, read_bytes, read_yaml
-from s2s.config.kinds import COUNT, integer
+from s2s.config.kinds import COUNT, integer, number
 from s2s.config.model import LengthConfig, ModelConfig
 from s2s.config.options import Options, require
 from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.codec import Codec
+from s2s.data.profiles import guessed_profile
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 from s2s.model.description import Description, Model
@@ -26,6 +27,7 @@ from s2s.sockeye1 import folder as sockeye
 from s2s.sockeye1.names import are_sockeye_names, sockeye_name
 from s2s.sockeye1.params import read_params
 from s2s.storage import DamagedFileError, new_folder, read_tensors, write_file, write_tensors
+from s2s.text.profile import Profile
 
 logger = logging.getLogger("s2s.checkpoint")
 
@@ -66,6 +68,7 @@ def write_description(folder: Path, description: Description) -> None:
         "vector_size": description.codec.vector_size,
         "text": description.codec.config.values(),
         "lengths": description.lengths.values(),
+        "profile": description.profile.to_plain(),
     }
     for name, content in {CONFIG: dump_yaml(config), **description.codec.files()}.items():
         write_file(folder / name, content)
@@ -97,6 +100,8 @@ def read_description(folder: Path) -> Description:
         require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
         model = _section(path, ModelConfig, config["architecture"], version1.ARCHITECTURE)
         text = _section(path, TextConfig, config["text"], version1.TEXT)
+        several_sentences = number(0, 1).convert(config["lengths"].pop("several_sentences", 0))
+        profile = Profile.from_plain(config["profile"]) if "profile" in config else None
         lengths = _section(path, LengthConfig, config["lengths"], version1.LENGTHS)
         factors = integer().convert(config["source_factors"])
         columns = COLUMNS.convert(config.get("columns", ()))
@@ -104,7 +109,8 @@ def read_description(folder: Path) -> Description:
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None
-    return Description(model, lengths, Codec.load(folder, text, factors, columns, vector_size))
+    codec = Codec.load(folder, text, factors, columns, vector_size)
+    return Description(model, lengths, codec, profile or guessed_profile(codec, model, lengths, several_sentences))
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -162,7 +168,7 @@ def load_model(folder: Path, checkpoint: int | None = None, device: torch.device
     """Open a folder of s2s or of Sockeye, for inference. Nothing in it is changed."""
     description, path = read_description(folder), params_path(folder, checkpoint)
     if not path.exists():
-        numbers = [number for number in saved_checkpoints(folder) if number]
+        numbers = list(filter(None, saved_checkpoints(folder)))
         cure = f"pick one of the checkpoints {numbers[-10:]}" if numbers else "wait for training's first checkpoint"
         raise InputError(f"{path} does not exist", cure)
     with torch.device("meta"):  # a config that claims a huge model must not allocate it
@@ -195,14 +201,14 @@ def format_metrics(rows: Sequence[MetricsRow]) -> bytes:
 def read_metric(folder: Path, metric: str) -> dict[int, float]:
     """A validation metric by checkpoint, from the `metrics` file of either toolkit."""
     path, values = folder / METRICS, {}
-    for number, line in enumerate(read_bytes(path, 1 << 28).decode("utf-8", "replace").splitlines(), 1):
+    for line_number, line in enumerate(read_bytes(path, 1 << 28).decode("utf-8", "replace").splitlines(), 1):
         try:
             checkpoint, *cells = line.split() or ["0"]
             row = dict(cell.split("=", 1) for cell in cells)
             if f"{metric}-val" in row and row.get("diverged") != "True":
                 values[int(checkpoint)] = float(row[f"{metric}-val"])
         except ValueError:
-            raise InputError(f"{path}, line {number}: not a line of metrics", "correct or delete it") from None
+            raise InputError(f"{path}, line {line_number}: not a line of metrics", "correct or delete it") from None
     return values
 
 

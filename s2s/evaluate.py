@@ -1,5 +1,7 @@
 """Score outputs against references: BLEU, chrF, TER, ROUGE, error rates and exact-match accuracy."""
 
+import contextlib
+import itertools
 import logging
 import statistics
 import sys
@@ -8,98 +10,125 @@ from typing import TYPE_CHECKING, Any
 
 from s2s.cli.output import open_output
 from s2s.cli.run import run_command
-from s2s.config.commands import EvaluateConfig
+from s2s.config.evaluation import EvaluateConfig
 from s2s.config.options import require
+from s2s.data.items import Items, SetItem, items_of
 from s2s.data.reader import display_name
-from s2s.data.scored import Scored, read_scored
+from s2s.data.scored import ScoredFiles
 
 if TYPE_CHECKING:
-    from s2s.quality import Metric, References
+    from s2s.quality import Metric, Totals
 
 logger = logging.getLogger("s2s.evaluate")
 
+_SAMPLE = 2000  # rows that show what kind of text it is
+_CHUNK_CHARACTERS = 100_000  # of references; chrF takes a thousand times as many bytes
 
-def _sockeye_line(metrics: Sequence["Metric"], references: "References", systems: Sequence[list[str]]) -> str:
-    """Each metric from 0 to 1: its mean over the systems, and their sample deviation."""
+
+def _sockeye_line(scores: Sequence[Sequence[float]]) -> str:
+    """From each metric's score for each system: their mean from 0 to 1, and their sample deviation."""
     cells = []
-    for metric in metrics:
-        scores = [metric(system, references) / 100 for system in systems]
-        deviation = f"{statistics.stdev(scores):.3f}" if len(scores) > 1 else "(-)"
-        cells.append(f"{statistics.fmean(scores):.3f}\t{deviation}")
+    for own in scores:
+        deviation = f"{statistics.stdev(own) / 100:.3f}" if len(own) > 1 else "(-)"
+        cells.append(f"{statistics.fmean(own) / 100:.3f}\t{deviation}")
     return "\t".join(cells)
 
 
-def _require_short_lines(ter: "Metric", config: EvaluateConfig, texts: Scored) -> None:
+def _require_short_lines(ter: "Metric", config: EvaluateConfig, items: Items) -> None:
     from s2s.quality import MAX_TER_WORDS
 
-    for number, (references, *outputs) in enumerate(zip(texts.references, *texts.systems, strict=True), 1):
-        names = [*map(display_name, config.hypotheses), *["the references"] * len(references)]
-        for name, line in zip(names, [*outputs, *references], strict=True):
+    for item in items.every():
+        names = [*map(display_name, config.hypotheses), *["the references"] * len(item.references)]
+        for name, line in zip(names, [*item.outputs, *item.references], strict=True):
             count = len(ter.words(line))
             require(
                 count <= MAX_TER_WORDS,
-                f"{name}, line {number}: {count} words, and the limit for TER is {MAX_TER_WORDS}",
+                f"{name}, line {item.row + 1}: {count} words, and the limit for TER is {MAX_TER_WORDS}",
                 "put one sentence on each line, or use --metrics wer",
             )
 
 
-def _metrics(config: EvaluateConfig, texts: Scored) -> list["Metric"]:
-    from s2s.quality import Metric
+def _metrics(config: EvaluateConfig, items: Items) -> list["Metric"]:
+    from s2s.quality import Metric, fitting_metrics, fitting_tokenizer
 
-    floor = None if config.is_standard else config.offset
-    metrics = [Metric(name, config.tokenize, config.lowercase, floor, config.sentence) for name in config.metrics]
+    sample = [item.references[0] for item in items.every(1 + items.rows // _SAMPLE) if item.references[0]]
+    names = config.named_metrics or fitting_metrics(sample)
+    tokenize = config.tokenize
+    if tokenize == "auto":
+        tokenize = fitting_tokenizer(sample) if config.is_standard else "none"
+    metrics = [Metric(name, tokenize, config.lowercase, config.floor, config.sentence) for name in names]
     for metric in metrics:
         if metric.name == "ter":
-            _require_short_lines(metric, config, texts)
-    if "bleu" in config.metrics and not config.is_standard and config.tokenize not in ("13a", "none"):
-        logger.warning("Sockeye's BLEU is never tokenised; give --sacrebleu for --tokenize %s", config.tokenize)
+            _require_short_lines(metric, config, items)
+    if "bleu" in names and not config.is_standard and tokenize not in ("13a", "none"):
+        logger.warning("Sockeye's BLEU is never tokenised; give --sacrebleu for --tokenize %s", tokenize)
     if config.sentence or not config.is_standard:
-        logger.info("Columns: %s", " ".join(config.metrics))
-        if texts.normalized:
-            logger.info("Accents are composed before scoring; --unicode-normalization none leaves them")
+        logger.info("Columns: %s", " ".join(names))
     return metrics
 
 
-def _report(config: EvaluateConfig, texts: Scored) -> Iterator[str]:
-    from s2s.quality import merge_references
+def _line_scores(config: EvaluateConfig, metrics: Sequence["Metric"], items: Items) -> Iterator[str]:
+    if config.is_standard:
+        for _, references, outputs, _ in items.every():
+            yield "\t".join(f"{metric([output], [references]):.2f}" for output in outputs for metric in metrics)
+        return
+    for system in range(len(config.hypotheses)):
+        for _, references, outputs, _ in items.every():
+            yield _sockeye_line([[metric([outputs[system]], [references])] for metric in metrics])
 
-    metrics = _metrics(config, texts)
-    # Rows are one item only if the systems have given them one output, as they do unless they sample.
-    items = [row if row[0] else None for row in zip(texts.sources, *texts.systems, strict=True)]
-    references = merge_references([source or None for source in texts.sources], texts.references).references
-    if config.sentence and config.is_standard:
-        for right, *outputs in zip(references, *texts.systems, strict=True):
-            yield "\t".join(f"{metric([output], [right]):.2f}" for output in outputs for metric in metrics)
-        return
+
+def _chunks(items: Items) -> Iterator[list[SetItem]]:
+    size = 0
+
+    def chunk_number(item: SetItem) -> int:
+        nonlocal size
+        size += sum(len(text) + 20 for text in item.references)
+        return size // _CHUNK_CHARACTERS
+
+    counted = (item for item in items.every() if item.counts)
+    return (list(chunk) for _, chunk in itertools.groupby(counted, chunk_number))
+
+
+def _totals(config: EvaluateConfig, metrics: Sequence["Metric"], items: Items) -> list[list["Totals"]]:
+    """By metric, then by system."""
+    from s2s.quality import Totals
+
+    totals = [[Totals(metric, config.significance) for _ in config.hypotheses] for metric in metrics]
+    require(any(item.counts for item in items.every()), "there are no lines to score", "check the files")
+    for chunk in _chunks(items):
+        for own in totals:
+            for system, total in enumerate(own):
+                total.add([item.outputs[system] for item in chunk], [item.references for item in chunk])
+    return totals
+
+
+def _named_scores(config: EvaluateConfig, totals: Sequence[Sequence["Totals"]], normalized: bool) -> Iterator[str]:
+    for system, path in enumerate(config.hypotheses):
+        for own in totals:
+            total = own[system]
+            line = f"{total.metric.label}|{total.metric.signature()}{'|unicode:nfc' * normalized} = {total.score():.2f}"
+            if config.significance and system:
+                line += f" (p = {total.p_value(own[0]):.4f})"
+            yield f"{display_name(path)}\t{line}" if len(own) > 1 else line
+
+
+def _report(config: EvaluateConfig, items: Items, normalized: bool) -> Iterator[str]:
+    metrics = _metrics(config, items)
+    if normalized and (config.sentence or not config.is_standard):
+        logger.info("Accents are composed before scoring; --unicode-normalization none leaves them")
     if config.sentence:
-        for system in texts.systems:
-            for right, output in zip(references, system, strict=True):
-                yield _sockeye_line(metrics, [right], [[output]])
-        return
-    counted = merge_references(items, texts.references).counted
-    if len(counted) < len(references):
-        logger.info(
-            "Rows with one source share their references: scoring %d of them as %d", len(references), len(counted)
-        )
-    references = [references[row] for row in counted]
-    systems = [[system[row] for row in counted] for system in texts.systems]
-    if not config.is_standard:
-        yield _sockeye_line(metrics, references, systems)
-        return
-    for number, (path, system) in enumerate(zip(config.hypotheses, systems, strict=True)):
-        for metric in metrics:
-            score = metric(system, references)
-            signature = metric.signature() + ("|unicode:nfc" if texts.normalized else "")
-            line = f"{metric.label}|{signature} = {score:.2f}"
-            if config.significance and number:
-                line += f" (p = {metric.p_value(systems[0], system, references):.4f})"
-            yield f"{display_name(path)}\t{line}" if len(systems) > 1 else line
+        yield from _line_scores(config, metrics, items)
+    elif config.is_standard:
+        yield from _named_scores(config, _totals(config, metrics, items), normalized)
+    else:
+        yield _sockeye_line([[total.score() for total in own] for own in _totals(config, metrics, items)])
 
 
 def _evaluate(given: dict[str, Any]) -> None:
     config = EvaluateConfig.build(given)
-    with open_output(None) as write:
-        write(_report(config, read_scored(config)))
+    with open_output(None) as write, contextlib.ExitStack() as files:
+        texts = ScoredFiles(config, files)
+        write(_report(config, files.enter_context(items_of(texts.rows())), texts.normalized))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

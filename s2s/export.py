@@ -13,12 +13,11 @@ from s2s.cli.start import import_torch
 from s2s.config.export import ExportConfig
 from s2s.config.options import require
 from s2s.config.search import SearchConfig
+from s2s.exporting.bundle import runtime_source
 from s2s.overwrites import Inputs
 from s2s.storage import require_new_folder, write_file
 
 logger = logging.getLogger("s2s.export")
-
-_RUNTIME = Path(__file__).parent / "exporting" / "runtime.py"
 
 
 def _write_folder(config: ExportConfig, old: Path, new: Path) -> None:
@@ -41,7 +40,7 @@ def _write_onnx(config: ExportConfig, folder: Path, path: Path) -> None:
 
     from s2s.backends.reference import Backend
     from s2s.checkpoint import load_model
-    from s2s.exporting.check import check_file
+    from s2s.exporting.check import AS_IT_STANDS, check_file
     from s2s.exporting.layers import round_to_int8
     from s2s.exporting.onnx_file import onnx_bytes, require_exportable
     from s2s.inference.ensemble import Ensemble
@@ -51,7 +50,8 @@ def _write_onnx(config: ExportConfig, folder: Path, path: Path) -> None:
     require_exportable(model, config.onnx.int8)
     if config.onnx.int8:  # so that the check can ask for the same results
         round_to_int8(model.network)
-    pipeline = TranslationPipeline(Ensemble([model], Backend()), SearchConfig.build(config.onnx.values()))
+    search = SearchConfig.build(config.onnx.values() | AS_IT_STANDS)
+    pipeline = TranslationPipeline(Ensemble([model], Backend()), search)
     content = onnx_bytes(pipeline, config.onnx.int8)
     count = check_file(content, pipeline)
     write_file(path, content)
@@ -76,7 +76,7 @@ def _export(given: dict[str, Any]) -> None:
         write = _write_onnx if config.format == "onnx" else _write_folder
         write(config, Path(config.model[0]), Path(config.output))
     if config.runtime:
-        write_file(Path(config.runtime), _RUNTIME.read_bytes())
+        write_file(Path(config.runtime), runtime_source().encode())
         logger.info("Wrote %s; run it as `python %s %s`", config.runtime, config.runtime, config.output or "MODEL.onnx")
 
 

@@ -8,6 +8,15 @@ from pathlib import Path
 _FORMAT = logging.Formatter("[%(asctime)s:%(levelname)s:%(name)s:%(funcName)s] %(message)s", "%Y-%m-%d:%H:%M:%S")
 
 
+def log_quoting(logger: logging.Logger, level: int, message: str, quoting: str) -> None:
+    """A command's console shows the version that quotes the user's text. No log file or other handler gets that."""
+    logger.log(level, "%s", message, extra={"quoting": quoting}, stacklevel=2)
+
+
+def console_text(record: logging.LogRecord) -> str:
+    return getattr(record, "quoting", None) or record.getMessage()
+
+
 class LogFile(logging.Handler):
     """Holds records back until `open` names a file, so that a refused command writes nothing."""
 

@@ -28,7 +28,7 @@ def _given_codec(config: PrepareConfig, given: dict[str, Any]) -> "Codec | None"
         return None
     folder = Path(config.vocab_from)
     if (folder / MANIFEST).exists():
-        codec = load_prepared(folder).data.codec
+        codec = load_prepared(folder).codec
     else:
         from s2s.checkpoint import read_description
 
@@ -44,7 +44,7 @@ def _prepare(given: dict[str, Any]) -> None:
     config = PrepareConfig.build(given)
 
     from s2s.data.prepare.build import build_training_data, log_corpus, warn_of_lacking
-    from s2s.data.prepare.folder import Prepared, check_destination, save_prepared
+    from s2s.data.prepare.folder import check_destination, save_prepared
 
     folder = Path(config.output)
     check_destination(folder)
@@ -62,8 +62,8 @@ def _prepare(given: dict[str, Any]) -> None:
                 "The special symbols were moved to the ids 0 to 3. To train from a parameter file outside a model "
                 "folder, give s2s.train the original --source-vocab and --target-vocab too"
             )
-        warn_of_lacking(data, "to add them to a model, train from the text with --extend-vocab")
-        save_prepared(folder, Prepared(data, config.corpus.max_seq_len))
+        warn_of_lacking(data, "to add them to a model, train from the text with --params")
+        save_prepared(folder, data)
         log.open(folder / "log")
         logger.info("Prepared data written to %s", folder)
 

@@ -1,42 +1,39 @@
 """Scores of output against references, all on a scale of 0 to 100."""
 
 import itertools
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from rapidfuzz.distance import LCSseq, Levenshtein
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.tokenizers.tokenizer_zh import TokenizerZh
 
+from s2s.text.characters import HAN_AND_KANA, LETTER, SOUTHEAST_ASIAN, squeeze
+from s2s.text.profile import are_sentences
+
 References = Sequence[Sequence[str]]  # for each line, all that count as right
 
 MAX_TER_WORDS = 250  # its search for shifts takes time that grows much faster than a line
+ERROR_RATES = ("wer", "per", "cer", "ser")
+_RESAMPLES, _SEED = 1000, 12345  # as in sacreBLEU
 
 
-class Merged(NamedTuple):
-    references: list[list[str]]  # for each row
-    counted: list[int]  # the rows that a corpus score takes
+def fitting_metrics(references: Sequence[str]) -> tuple[str, ...]:
+    """For sentences, for words that are written as spaced symbols, or for other words."""
+    if are_sentences(references):
+        return "bleu", "chrf"
+    return "accuracy", "per" if 2 * sum(" " in text for text in references) > len(references) else "cer"
 
 
-def merge_references(sources: Sequence[Hashable], references: References) -> Merged:
-    """Rows that share a source but differ in their references are one item, for which any of those is right.
-
-    A source of None is shared with no row. A blank reference is a missing one, if there is another.
-    """
-    merged = [[text for text in row if text] or [""] for row in references]
-    groups: dict[Hashable, list[int]] = {}
-    for row, source in enumerate(sources):
-        if source is not None:
-            groups.setdefault(source, []).append(row)
-    absorbed = set()
-    for first, *others in groups.values():
-        if any(merged[row] != merged[first] for row in others):
-            every = list(dict.fromkeys(text for row in (first, *others) for text in merged[row] if text))
-            for row in (first, *others):
-                merged[row] = every
-            absorbed.update(others)
-    return Merged(merged, [row for row in range(len(merged)) if row not in absorbed])
+def fitting_tokenizer(references: Sequence[str]) -> str:
+    """BLEU's. Over the words of a script without spaces, it would be near 0."""
+    text = "".join(line[:200] for line in references[:2000])
+    unspaced = len(re.findall(f"[{HAN_AND_KANA}{SOUTHEAST_ASIAN}]", text))
+    if 2 * unspaced <= len(LETTER.findall(text)) or 4 * text.count(" ") > unspaced:
+        return "13a"
+    return "zh" if len(re.findall("[\u3400-\u9fff]", text)) > 0.9 * unspaced else "char"
 
 
 def _numbered(*lines: Sequence[str]) -> list[list[int]]:
@@ -63,18 +60,13 @@ def rouge(name: str, output: Sequence[str], reference: Sequence[str]) -> float:
     return 2 * len(ours & theirs) / max(1, len(ours) + len(theirs))
 
 
-def error_rate(counts: np.ndarray) -> float:
-    errors, chances = counts.sum(0)
-    return float(100 * errors / max(1, chances))
-
-
 def _streams(references: References) -> list[Sequence[str]]:
     """As sacreBLEU takes them: every line's first reference, then every line's second or None, and so on."""
     return list(itertools.zip_longest(*references))
 
 
 class Metric:
-    """One of bleu, chrf, ter, rouge1, rouge2, rougel, wer, cer, ser and accuracy.
+    """One of bleu, chrf, ter, rouge1, rouge2, rougel, wer, per, cer, ser and accuracy.
 
     With `floor`, BLEU is Sockeye's: untokenised, with that smoothing.
     `tokenize` is BLEU's. If it is zh, each Chinese character is a word for TER and WER too.
@@ -87,6 +79,7 @@ class Metric:
         self.lowercase = lowercase
         self.label = {"chrf": "chrF2", "accuracy": "Accuracy"}.get(name, name.upper().replace("ROUGE", "ROUGE-"))
         self.chinese = TokenizerZh() if tokenize == "zh" and name == "wer" else None
+        self.reference_counts: set[int] = set()  # of all lines so far
         self.sacre: Any = None
         if name == "bleu" and floor is not None:
             self.sacre = BLEU(lowercase, True, "none", "floor", floor, effective_order=True)
@@ -105,53 +98,67 @@ class Metric:
             line = self.chinese(line)
         return (line.lower() if self.lowercase else line).split()
 
-    def counts(self, hypotheses: Sequence[str], references: References) -> np.ndarray:
-        """Errors and chances (lines, 2), against each line's nearest reference: of words, characters or lines."""
-        counts: list[tuple[float, int]] = []
-        for hypothesis, texts in zip(hypotheses, references, strict=True):
-            output = self.words(hypothesis)
-            right = list(map(self.words, texts))
-            if self.name == "wer":
-                counts.append(min((edit_distance(output, words), len(words)) for words in right))
-            elif self.name.startswith("rouge"):  # what a line falls short by is its error
-                counts.append((1 - max(rouge(self.name, output, words) for words in right), 1))
-            elif self.name == "cer":
-                spelt = map(" ".join, right)
-                counts.append(min((Levenshtein.distance(" ".join(output), text), len(text)) for text in spelt))
-            else:
-                counts.append((int(output not in right), 1))
-        return np.array(counts)
+    def _errors(self, output: str, references: Sequence[str]) -> tuple[float, int]:
+        """And the chances for them, against the nearest reference: of words, characters or lines."""
+        if self.name in ("wer", "per"):
+            return min((edit_distance(self.words(output), words), len(words)) for words in map(self.words, references))
+        if self.name.startswith("rouge"):  # what a line falls short by is its error
+            return 1 - max(rouge(self.name, self.words(output), self.words(text)) for text in references), 1
+        output, *right = (squeeze(text.lower() if self.lowercase else text, True) for text in (output, *references))
+        if self.name == "cer":
+            return min((Levenshtein.distance(output, text), len(text)) for text in right)
+        return int(output not in right), 1
 
-    def __call__(self, hypotheses: Sequence[str], references: References) -> float:
-        assert len(hypotheses) == len(references), "sacreBLEU would silently score the shorter"
+    def statistics(self, outputs: Sequence[str], references: References) -> np.ndarray:
+        """A row for each line. The score of any lines follows from the sum of their rows."""
+        assert len(outputs) == len(references), "sacreBLEU would silently score the shorter"
         if self.sacre is None:
-            rate = error_rate(self.counts(hypotheses, references))
-            return rate if self.name in ("wer", "cer", "ser") else 100 - rate
-        score = self.sacre.corpus_score(hypotheses, _streams(references)).score
+            return np.array(list(map(self._errors, outputs, references)))
+        self.reference_counts.update(map(len, references))
+        return np.array(self.sacre._extract_corpus_statistics(outputs, _streams(references)))
+
+    def score(self, sums: np.ndarray) -> float:
+        if self.sacre is None:
+            rate = float(100 * sums[0] / max(1, sums[1]))
+            return rate if self.name in ERROR_RATES else 100 - rate
+        score = self.sacre._compute_score_from_stats(sums.tolist()).score
         return score if self.name == "ter" else min(score, 100.0)
+
+    def __call__(self, outputs: Sequence[str], references: References) -> float:
+        return self.score(self.statistics(outputs, references).sum(0))
 
     def signature(self) -> str:
         """Known only after a first score."""
         if self.sacre is not None:
+            self.sacre.num_refs = min(self.reference_counts) if len(self.reference_counts) == 1 else -1
             return str(self.sacre.get_signature())
-        unit = {"cer": "character", "ser": "line", "accuracy": "line"}.get(self.name, "word")
+        unit = {"cer": "character", "per": "symbol", "ser": "line", "accuracy": "line"}.get(self.name, "word")
         case = "lc" if self.lowercase else "mixed"
         return f"unit:{unit}|case:{case}" + ("|tok:zh" if self.chinese else "")
 
-    def p_value(self, baseline: Sequence[str], system: Sequence[str], references: References) -> float:
-        """Of the difference between two outputs, by paired bootstrap resampling (Koehn, 2004)."""
-        difference = abs(self(system, references) - self(baseline, references))
+
+class Totals:
+    """One system's statistics for one metric, added up a chunk at a time. Only a p-value needs those `by_line`."""
+
+    def __init__(self, metric: Metric, by_line: bool) -> None:
+        self.metric, self.by_line = metric, by_line
+        self.rows: list[np.ndarray] = []
+
+    def add(self, outputs: Sequence[str], references: References) -> None:
+        self.rows.append(self.metric.statistics(outputs, references))
+        if not self.by_line:
+            self.rows = [np.concatenate(self.rows).sum(0, keepdims=True)]
+
+    def score(self) -> float:
+        return self.metric.score(np.concatenate(self.rows).sum(0))
+
+    def p_value(self, baseline: "Totals") -> float:
+        """Of the difference between the two, by paired bootstrap resampling (Koehn, 2004)."""
+        difference = abs(self.score() - baseline.score())
         if difference == 0:  # the test would call it significant
             return 1.0
-        samples = 1000
-        if self.sacre is not None:
-            from sacrebleu.significance import PairedTest
-
-            systems = [("baseline", baseline), ("system", system)]
-            results: Any = PairedTest(systems, {self.name: self.sacre}, _streams(references), "bs", samples)()[1]
-            return float(next(column for name, column in results.items() if name != "System")[1].p_value)
-        first, second = self.counts(baseline, references), self.counts(system, references)
-        rng = np.random.default_rng(12345)
-        draws = (rng.integers(len(first), size=len(first)) for _ in range(samples))
-        gaps = np.array([abs(error_rate(second[draw]) - error_rate(first[draw])) for draw in draws])
-        return float((np.count_nonzero(gaps - gaps.mean() > difference) + 1) / (samples + 1))
+        ours, theirs = (np.concatenate(totals.rows).astype(float) for totals in (self, baseline))
+        rng, count = np.random.default_rng(_SEED), len(ours)
+        draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
+        gaps = np.array([abs(self.metric.score(draw @ ours) - self.metric.score(draw @ theirs)) for draw in draws])
+        return float((np.count_nonzero(gaps - gaps.mean() > difference) + 1) / (_RESAMPLES + 1))

@@ -85,6 +85,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which takes its name only when it is whole."""
     path = path.resolve()
     partial = path.with_name(f".{path.name}{PARTIAL}")
+    remove_folder(partial)  # a killed command may have left one
     make_folder(partial)
     try:
         yield partial
@@ -98,6 +99,16 @@ def new_folder(path: Path) -> Iterator[Path]:
 def remove_file(path: Path) -> None:
     try:
         path.unlink(missing_ok=True)
+    except OSError as error:
+        raise WriteError(path, error) from None
+
+
+def remove_folder(path: Path) -> None:
+    """With all that it holds. A link is removed, not followed."""
+    if path.is_symlink() or not path.is_dir():
+        return remove_file(path)
+    try:
+        shutil.rmtree(path)
     except OSError as error:
         raise WriteError(path, error) from None
 

@@ -17,6 +17,7 @@ from s2s.logs import log_file
 from s2s.overwrites import Inputs
 
 if TYPE_CHECKING:
+    from s2s.inference.notes import NoteLog
     from s2s.inference.results import Request, Translation
     from s2s.inference.translation import TranslationPipeline
 
@@ -53,10 +54,11 @@ def _render(config: TranslateConfig, number: int, request: "Request", result: "T
     return formats.format_translation(config.printed_type, number, request, result, threshold, seconds)
 
 
-def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", write: Callable[[Iterable[str]], None]) -> None:
+def _stream(
+    config: TranslateConfig, pipeline: "TranslationPipeline", write: Callable[[Iterable[str]], None], notes: "NoteLog"
+) -> None:
     from s2s.cli.progress import line_counter
     from s2s.inference.inputs import read_requests
-    from s2s.inference.notes import NoteLog
     from s2s.inference.threads import parallel_searches, search_threads
     from s2s.profiling import Profiler
 
@@ -71,9 +73,8 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", write: Cal
         search_threads(side_by_side) as searchers,
         line_counter(config.input, shown=shown) as advance,
         Profiler(config.diagnosis.profile, pipeline.ensemble.device, _trace_path(config)) as profiler,
-        NoteLog() as notes,
     ):
-        for requests in filter(None, read_requests(config, pipeline.codec, pipeline.batch_size)):
+        for requests in filter(None, read_requests(config, pipeline.codec, pipeline.runner.batch_size)):
             started = time.perf_counter()
             numbers = range(count + 1, count + len(requests) + 1)
             results: Iterable[Translation] = pipeline.translate(
@@ -101,6 +102,7 @@ def _translate(given: dict[str, Any]) -> None:
     from s2s.inference import formats, plots
     from s2s.inference.inputs import check_array_flags
     from s2s.inference.loading import load_ensemble
+    from s2s.inference.notes import NoteLog
     from s2s.inference.translation import TranslationPipeline
 
     require(
@@ -117,11 +119,15 @@ def _translate(given: dict[str, Any]) -> None:
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention or config.search.nbest_size > 1
         pipeline = TranslationPipeline(ensemble, config.search, attention)
         if config.search.fast:
-            lists = "on" if pipeline.shortlists.tables else "off; for a large vocabulary, run `python -m s2s.lexicon`"
+            lists = (
+                "on"
+                if pipeline.runner.shortlists.tables
+                else "off; for a large vocabulary, run `python -m s2s.lexicon`"
+            )
             logger.info("--fast: backend %s; shortlists %s.", pipeline.ensemble.backend, lists)
-        with open_output(config.output) as write:
+        with open_output(config.output) as write, NoteLog() as notes:
             log.open_beside(config.output)
-            _stream(config, pipeline, write)
+            _stream(config, pipeline, write, notes)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

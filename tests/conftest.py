@@ -1,6 +1,7 @@
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here or in child processes
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import math
 import shutil

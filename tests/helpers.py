@@ -25,11 +25,12 @@ from s2s.config.model import InitConfig, LengthConfig, ModelConfig
 from s2s.data.batches import make_batch
 from s2s.data.codec import Codec
 from s2s.data.corpus import CopyTable, Corpus, Side
-from s2s.data.tokenizers import Tokenizer
 from s2s.data.vocab import PAD, SPECIALS, UNK, Vocabulary
 from s2s.model.description import Description, Model
 from s2s.model.initial import initialize
 from s2s.storage import write_tensors
+from s2s.text.profile import Profile
+from s2s.text.tokenizers import Tokenizer
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -42,6 +43,7 @@ TINY = (
     "--num-layers 1 --rnn-num-hidden 16 --num-embed 8 --batch-size 60 --initial-learning-rate 0.01 "
     "--decode-and-evaluate 0 --max-updates 6"
 )
+AS_IT_COMES = Profile()
 TIMES = ("time-elapsed", "target-tokens-per-sec", "decode-walltime-val", "avg-sec-per-sent-val")
 
 
@@ -223,14 +225,14 @@ def snapshot(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", vector_size=0, **options):
+def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", vector_size=0, profile=AS_IT_COMES, **options):
     """Random everywhere: norms and biases too, so that no term hides behind a 0 or a 1."""
     config = ModelConfig.build({"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6} | options)
     vocab = Vocabulary([*SPECIALS, *tokens])
     features = (Vocabulary([*SPECIALS, *tags]), ("source", "target", "features")) if tags else ()
     codec = Codec(TextConfig(), Tokenizer(), Tokenizer(), (vocab,) * (1 + factors), vocab, *features)
     codec = replace(codec, vector_size=vector_size)
-    description = Description(config, LengthConfig(max_input_tokens=20, source_positions=21), codec)
+    description = Description(config, LengthConfig(max_input_tokens=20, source_positions=21), codec, profile)
     network = description.build()
     torch.manual_seed(seed)
     initialize(network, InitConfig())

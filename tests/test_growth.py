@@ -204,7 +204,7 @@ def test_sockeye_has_no_name_for_a_new_parameter(name):
 @pytest.mark.parametrize("recorded", [True, False], ids=["today", "version 1"])
 def test_a_run_resumes_with_the_preset_that_it_began_with(toy, out, tmp_path, monkeypatch, recorded):
     monkeypatch.setitem(PRESETS, "char", version1.PRESETS["char"] | ({"embed_dropout": 0.4} if recorded else {}))
-    flags = "--preset char --checkpoint-interval 3"
+    flags = "--preset char --checkpoint-interval 3 --no-keep-no-break-spaces --no-extend-vocab"  # as such a run had
     train(toy, tmp_path / "unbroken", flags).ok()
     train(toy, out, flags, "--max-updates 3").ok()
     for path in [] if recorded else out.glob("training_state/state.*"):

@@ -28,7 +28,7 @@ ROWS = [  # a module imports only from later rows, or from its own package
     ["layers", "profiling"],
     ["backends", "storage", "logs", "overwrites"],
     ["config", "model_files"],
-    ["errors"],
+    ["errors", "text"],
 ]
 RANK = {name: rank for rank, row in enumerate(ROWS) for name in row}
 

@@ -82,7 +82,8 @@ def test_bad_bytes_stop_it_at_their_line(translate):
 
 def test_a_long_line_is_split_with_a_warning(translate):
     result = translate("one two\n" + "six ten one " * 5, "--max-input-len 4")
-    assert result.lines[1] == " ".join(["sechs zehn eins"] * 5) and "Line 2 has 15 tokens, more than 3" in result.err
+    assert result.lines[1] == " ".join(["sechs zehn eins"] * 5)
+    assert "Line 2 has 15 tokens in a row, more than 3" in result.err
     assert "more than 12" in translate("one " * 13).err and "Line" not in translate("one " * 12).err
 
 
@@ -94,7 +95,7 @@ def test_a_line_of_100000_words(translate):
 def test_pieces_of_characters_are_cut_and_joined_between_words(tmp_path, out):
     pairs = [("ab ba", "xy yx"), ("abab", "xyxy"), ("ab", "xy")] * 4
     train(write_corpus(tmp_path, pairs, pairs), out, "--tokenizer char --max-seq-len 5 --max-updates 150").ok()
-    assert run("translate", "-m", out, stdin="ab ba abab ab\n").lines == ["xy yx xyxy xy"]
+    assert run("translate", "-m", out, "--split-sentences", stdin="ab ba abab ab\n").lines == ["xy yx xyxy xy"]
     assert run("translate", "-m", out, "-n 5", stdin="ababab\n").lines == ["xyxyxy"]
 
 

@@ -28,10 +28,17 @@ def available_cores(sharers: int = 1) -> int:
     return max(1, cores)
 
 
+def _take_gpu(index: int) -> torch.device:
+    """torch 2.13 gives some batched products to a Triton kernel, and crashes if there is no C compiler for that."""
+    if overrides := getattr(torch.backends, "python_native", None):
+        overrides.disable_operations("bmm")
+    return torch.device("cuda", index)
+
+
 def _require_usable(index: int) -> torch.device:
     if fault := gpu_fault(index):
         raise InputError(fault.problem, f"{fault.cure}, or give --use-cpu")
-    return torch.device("cuda", index)
+    return _take_gpu(index)
 
 
 def _any_usable_gpu() -> bool:
@@ -48,7 +55,7 @@ def choose_device(config: DeviceConfig) -> torch.device:
         return torch.device("cpu")
     wanted = config.device_ids[0]
     if wanted < 0:
-        return torch.device("cuda", 0) if _any_usable_gpu() else torch.device("cpu")
+        return _take_gpu(0) if _any_usable_gpu() else torch.device("cpu")
     count = torch.cuda.device_count()
     require(
         wanted < count,

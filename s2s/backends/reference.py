@@ -220,10 +220,19 @@ class Backend:
         return Loss(smoothed, -gold.detach().sum(), (real & (gold >= logprobs.detach().amax(-1))).sum())
 
     def pointer_loss(
-        self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float, pointer: Pointer
+        self,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        labels: Tensor,
+        smoothing: float,
+        pointer: Pointer,
+        alone: float,
     ) -> Loss:
         """As `loss`, but the label's probability is the mixture's. The smoothing acts on the generator alone.
 
+        A share `alone` of the label's weight goes to its probability under the generator, if that has the token.
+        Without it, the generator hardly learns while the pointer is right, and never catches up.
         Labels and the pointer's ids are below V + S.
         """
         real, label = labels >= 0, labels.clamp(min=0)[:, None]
@@ -232,8 +241,10 @@ class Backend:
         mixture = F.pad(pointer.gate[:, None] * logprobs.exp(), extra).scatter_add(1, pointer.ids, pointer.copies)
         probability = mixture.gather(1, label)[:, 0]
         gold = probability.clamp(min=LEAST_PROBABILITY).log() * real
-        others = (logprobs.sum(-1) - F.pad(logprobs, extra).gather(1, label)[:, 0]) * real
-        smoothed = -((1 - smoothing) * gold + smoothing / (len(weight) - 1) * others).sum()
+        generated = F.pad(logprobs, extra).gather(1, label)[:, 0] * real
+        others = logprobs.sum(-1) * real - generated
+        blend = torch.where(labels < len(weight), (1 - alone) * gold + alone * generated, gold)
+        smoothed = -((1 - smoothing) * blend + smoothing / (len(weight) - 1) * others).sum()
         return Loss(smoothed, -gold.detach().sum(), (real & (probability >= mixture.amax(-1))).sum())
 
     def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:

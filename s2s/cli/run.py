@@ -14,6 +14,7 @@ from s2s.cli.parser import parse_flags
 from s2s.config.commands import Command
 from s2s.config.options import require
 from s2s.errors import InputError, Reported, S2SError, curable
+from s2s.logs import console_text
 from s2s.overwrites import Inputs
 
 _LEADERS_TOPICS = ("s2s.config", "s2s.data", "s2s.inference", "s2s.training")  # every worker would say the same
@@ -49,9 +50,9 @@ class _Console(logging.Handler):
         if self.held is not None:
             self.held.append(record)
         elif not self.rank:
-            _say(f"[{record.levelname}:{record.name}] {record.getMessage()}")
+            _say(f"[{record.levelname}:{record.name}] {console_text(record)}")
         elif record.levelno >= logging.WARNING and not record.name.startswith(_LEADERS_TOPICS):
-            _say(f"[{record.levelname}:{record.name}] Worker {self.rank}: {record.getMessage()}")
+            _say(f"[{record.levelname}:{record.name}] Worker {self.rank}: {console_text(record)}")
 
 
 @contextlib.contextmanager

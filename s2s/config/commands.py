@@ -11,7 +11,6 @@ from s2s.config.common import DeviceConfig, DiagnosisConfig, LogConfig, ReadConf
 from s2s.config.data import CorpusConfig, TableConfig, TextConfig, TrainDataConfig, VocabConfig
 from s2s.config.documents import read_yaml
 from s2s.config.kinds import (
-    ALL_FILES,
     COUNT,
     FILE,
     FILES,
@@ -28,11 +27,10 @@ from s2s.config.kinds import (
 )
 from s2s.config.model import DropoutConfig, InitConfig, ModelConfig
 from s2s.config.options import Options, flag, option, require, suggestion
-from s2s.config.presets import PRESETS
+from s2s.config.presets import FOR_OTHER_OPTIMIZERS, PRESETS
 from s2s.config.repeats import resolve_repeats, warn_of_dropped
 from s2s.config.search import ScoringConfig, SearchConfig
 from s2s.config.training import (
-    BLEU_TOKENIZER,
     METRIC,
     BatchConfig,
     CheckpointConfig,
@@ -148,6 +146,16 @@ class TrainConfig(Command):
             require(self.tuning.params, "--extend-vocab extends the model of --params", "name that model")
             require(not self.data.prepared_data, "--extend-vocab needs the text", "give it in place of --prepared-data")
 
+    @property
+    def extends_vocab(self) -> bool:
+        """Those of a parent model. By default, unless flags settle them or new embeddings might be frozen."""
+        data, tuning = self.data, self.tuning
+        if tuning.extend_vocab is not None:
+            return tuning.extend_vocab
+        files = data.vocab.source_vocab or data.vocab.target_vocab or data.vocab.source_factor_vocabs
+        is_settled = data.prepared_data or files or any(data.vocab.num_words)
+        return not (is_settled or tuning.fixed_param_names or tuning.fixed_param_strategy or self.model.lhuc)
+
     def _check_for_arrays(self) -> None:
         data, corpus = self.data, self.data.corpus
         for name, given in (
@@ -169,10 +177,11 @@ class TrainConfig(Command):
         A run keeps what it began with, so a later release changes nothing in it.
         """
         if stored is None:
-            return {"options": cls.default_values(), "presets": PRESETS}
+            return {"options": cls.default_values(), "presets": PRESETS, "optimizers": FOR_OTHER_OPTIMIZERS}
         return {
             "options": cls.earlier_values() | stored.get("options", {}),
             "presets": PRESETS | stored.get("presets", version1.PRESETS),
+            "optimizers": stored.get("optimizers", {}),
         }
 
     @classmethod
@@ -184,8 +193,9 @@ class TrainConfig(Command):
         preset = dict(defaults["presets"].get(given.get("preset"), {}))
         if "checkpoint_interval" in given:  # it is meant as it stands
             preset.pop("min_checkpoint_interval", None)
-        if "optimizer" in given and given["optimizer"] != preset.get("optimizer"):  # it has settings of its own
+        if preset and given.get("optimizer", preset["optimizer"]) != preset["optimizer"]:
             preset.pop("optimizer_params", None)
+            preset |= defaults["optimizers"].get(given["optimizer"], {})
         return cls.build({**defaults["options"], **preset, **inherited, **given})
 
     @classmethod
@@ -372,61 +382,6 @@ class AverageConfig(Command):
         choice("best", "last", "lifespan"),
         "the best N; the N that end at the best; or the N that stayed best the longest",
     )
-
-
-@dataclass(frozen=True)
-class EvaluateConfig(Command):
-    """Evaluation."""
-
-    read: ReadConfig
-    table: TableConfig
-    log: LogConfig
-    references: tuple[str, ...] = option((), ALL_FILES, "the reference text; several files are alternatives", "-r")
-    source: str | None = option(None, FILE, "the source text, so that lines with one source share their references")
-    pairs: tuple[str, ...] = option((), ALL_FILES, "sources and references as TSV files, in place of those two")
-    hypotheses: tuple[str, ...] = option(("-",), ALL_FILES, "outputs to score; - is standard input", "-i")
-    metrics: tuple[str, ...] = option(
-        ("bleu", "chrf"),
-        many(choice("bleu", "chrf", "ter", "rouge1", "rouge2", "rougel", "wer", "cer", "ser", "accuracy")),
-        "what to compute; wer, cer and ser are word, character and sequence error rates, and accuracy is exact match",
-    )
-    sentence: bool = option(False, SWITCH, "print the scores of each line", "-s")
-    offset: float = option(0.01, number(0), "stands in for a count of zero in Sockeye's BLEU")
-    not_strict: bool = option(False, SWITCH, "score the lines that both files have, if their counts differ", "-n")
-    sacrebleu: bool = option(False, SWITCH, "print standard scores, from 0 to 100, with their signatures")
-    tokenize: str = option("13a", BLEU_TOKENIZER, "sacreBLEU's tokeniser")
-    lowercase: bool = option(False, SWITCH, "ignore case")
-    unicode_normalization: str = option(
-        "nfc", choice("nfc", "none"), "make composed and decomposed accents alike; sacreBLEU's own command does not"
-    )
-    significance: bool = option(
-        False, SWITCH, "like --sacrebleu, with a paired bootstrap test of each output against the first"
-    )
-
-    def __post_init__(self) -> None:
-        require(self.references or self.pairs, "--references is required", "see --help")
-        require(
-            not (self.pairs and (self.references or self.source)),
-            "--pairs replaces --references and --source",
-            "give one or the other",
-        )
-        require(not (self.tables and self.source), "--columns finds the source in --references", "drop --source")
-        require(
-            not self.significance or len(self.hypotheses) > 1,
-            "--significance compares outputs",
-            "give --hypotheses two or more files, the baseline first",
-        )
-        require(not (self.significance and self.sentence), "--significance tests whole files", "drop --sentence")
-
-    @property
-    def tables(self) -> tuple[str, ...]:
-        """The TSV files of sources and references. With --columns, those of --references are such files."""
-        return self.references if self.table.columns and self.references else self.pairs
-
-    @property
-    def is_standard(self) -> bool:
-        """Whether scores are sacreBLEU's, not Sockeye's."""
-        return self.sacrebleu or self.significance
 
 
 @dataclass(frozen=True)

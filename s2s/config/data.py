@@ -41,6 +41,12 @@ class TextConfig(Options):
     feature_separator: str = option(
         ";", replace(TEXT, metavar="MARK"), "what stands between the tags of a features column", earlier=";"
     )
+    keep_no_break_spaces: bool = option(
+        True, SWITCH, "a target of characters tells no-break spaces from others", earlier=False
+    )
+
+    def keeps_no_break(self, side: int) -> bool:
+        return self.keep_no_break_spaces and side == 1 and self.tokenizer[side] == "char"
 
     def lowercases(self, side: int) -> bool:
         """0 is the source, and 1 the target."""
@@ -145,7 +151,10 @@ class CorpusConfig(Options):
     )
     pairs: tuple[str, ...] = option((), ALL_FILES, "both sides as TSV files")
     max_seq_len: tuple[int, int] = option(
-        (99, 99), pair(integer(1, 10**6)), "drop pairs with more tokens than this, source:target"
+        (0, 0),
+        pair(integer(0, 10**6)),
+        "drop pairs with more tokens than this, source:target; 0 drops only outliers",
+        earlier=(99, 99),
     )
 
     @property

@@ -218,6 +218,3 @@ class LengthConfig(Options):
     length_ratio_std: float = option(0.0, number(0, 1e6), "the deviation of that ratio")
     length_ratio_max: float = option(0.0, number(0), "the largest such ratio; 0 if unknown", earlier=0.0)
     longest_target: int = option(0, integer(0), "in tokens, with the end marker; 0 if unknown", earlier=0)
-    several_sentences: float = option(
-        1.0, number(0, 1), "the share of training sources that look like several sentences; 1 if unknown", earlier=1.0
-    )

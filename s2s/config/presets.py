@@ -92,3 +92,18 @@ PRESETS: dict[str, dict[str, Any]] = {
         "decode_and_evaluate": 1000,
     },
 }
+
+# The presets are made for adamw. Any other optimiser would put their weight decay into the gradient, where it is far
+# too strong, and most need another rate.
+FOR_OTHER_OPTIMIZERS: dict[str, dict[str, Any]] = {
+    name: {"weight_decay": 0.0} | changes
+    for name, changes in {
+        "adam": {},
+        "nadam": {},
+        "rmsprop": {"initial_learning_rate": 0.01},
+        "adagrad": {"initial_learning_rate": 0.1},
+        "adadelta": {},
+        "sgd": {"initial_learning_rate": 0.4, "momentum": 0.9},
+        "nag": {"initial_learning_rate": 0.4, "momentum": 0.9},
+    }.items()
+}

@@ -7,6 +7,7 @@ from typing import Any
 from s2s.config.common import ReadConfig
 from s2s.config.kinds import COUNT, FILE, FILES, SWITCH, TEXT, Kind, choice, integer, many, number, pair, shown
 from s2s.config.options import Options, option, require
+from s2s.text.sentences import LANGUAGES
 
 
 def _pattern(value: Any) -> str:
@@ -18,10 +19,11 @@ def _pattern(value: Any) -> str:
 
 def _language(value: Any) -> str:
     """A region, as in pt-BR, is left out."""
-    code = re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", TEXT.convert(value).lower())
-    if not code:
-        raise ValueError(f"expected a language code such as en or de, got {shown(value)}")
-    return code[1]
+    code = re.split("[-_]", TEXT.convert(value).lower())[0]
+    if code not in LANGUAGES:
+        cure = f"give one of {', '.join(sorted(LANGUAGES))}: that of a related language will do"
+        raise ValueError(f"there are no rules for the sentences of {shown(value)}", cure)
+    return code
 
 
 _PATTERNS = replace(many(Kind(_pattern, "REGEX"), split=False), accumulates=True)
@@ -82,9 +84,15 @@ class SearchConfig(Options):
     avoid_list: str | None = option(None, FILE, "phrases, one a line, that no output may hold")
     strip_unknown_words: bool = option(False, SWITCH, "delete <unk> from the output")
     replace_unknown: bool = option(False, SWITCH, "replace <unk> by the source word that it attends to most")
-    split_sentences: bool = option(False, SWITCH, "translate each line's sentences apart, and join them again")
-    source_language: str = option("en", _LANGUAGE, "whose abbreviations and marks --split-sentences goes by")
-    protect: bool = option(False, SWITCH, "keep numbers, dates in digits, URLs and e-mail addresses as they stand")
+    split_sentences: bool | None = option(
+        None, SWITCH, "translate each line's sentences apart (default: if the model learnt from single sentences)"
+    )
+    source_language: str | None = option(
+        None, _LANGUAGE, "whose abbreviations and marks end no sentence (default: as the training text suggests)"
+    )
+    protect: bool | None = option(
+        None, SWITCH, "keep numbers, addresses, placeholders and markup as they stand (default: for sentences)"
+    )
     protect_pattern: tuple[str, ...] = option((), _PATTERNS, "regular expressions for other text to keep as it stands")
     fast: bool = option(False, SWITCH, "trade a little quality for speed: int8 weights, and the model's own lexicon")
     restrict_lexicon: tuple[str, ...] = option(

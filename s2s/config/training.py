@@ -31,7 +31,7 @@ HIGHER_IS_BETTER = {
     "ser": False,
 }
 METRIC = choice(*HIGHER_IS_BETTER, refused=("length-ratio-mse",))
-BLEU_TOKENIZER = choice("13a", "none", "intl", "char", "zh")
+BLEU_TOKENIZER = choice("auto", "13a", "none", "intl", "char", "zh")
 
 # Each optimiser's settings, with MXNet's names and defaults.
 OPTIMIZER_SETTINGS: dict[str, dict[str, float]] = {
@@ -127,6 +127,9 @@ class BatchConfig(Options):
     update_interval: int = option(1, COUNT, "batches whose gradients make one update")
     loss: str = option("cross-entropy", choice("cross-entropy"), "the objective")
     label_smoothing: float = option(0.1, FRACTION, "probability spread over the wrong tokens")
+    copy_generator_weight: float = option(
+        0.5, number(0, 1), "with --copy, the share of the loss that asks the generator alone for the token", earlier=0.0
+    )
     loss_normalization_type: str = option(
         "valid", choice("valid", "batch"), "divide the loss by the real target tokens, or by --batch-size"
     )
@@ -245,7 +248,12 @@ class CheckpointConfig(Options):
     decode_and_evaluate: int = option(
         500, integer(-1), "validation sentences to translate at a checkpoint; -1 is all, 0 none"
     )
-    bleu_tokenize: str = option("13a", BLEU_TOKENIZER, "sacreBLEU's tokeniser for validation BLEU")
+    bleu_tokenize: str = option(
+        "auto", BLEU_TOKENIZER, "sacreBLEU's tokeniser; auto is 13a, or zh or char for unspaced text", earlier="13a"
+    )
+    log_samples: bool = option(
+        False, SWITCH, "put five validation sentences, with outputs and attention, in TensorBoard", earlier=False
+    )
     use_tensorboard: bool = option(False, SWITCH, "TensorBoard events are written with or without this")
 
 
@@ -259,7 +267,7 @@ class LimitConfig(Options):
     max_updates: int | None = option(None, integer(0), "stop after this many updates")
     max_num_epochs: int | None = option(None, integer(0), "stop after this many epochs")
     max_samples: int | None = option(None, integer(0), "stop after this many sentences")
-    max_seconds: float | None = option(None, Kind(_seconds, "TIME"), "stop at the first checkpoint past this time")
+    max_seconds: float | None = option(None, Kind(_seconds, "TIME"), "stop after this much training, with a checkpoint")
     max_checkpoints: int | None = option(None, COUNT, "stop after this many further checkpoints")
     min_updates: int | None = option(None, integer(0), "no early stop before this many updates")
     min_num_epochs: int | None = option(None, integer(0), "no early stop before this many epochs")
@@ -273,8 +281,8 @@ class TuningConfig(Options):
     params: str | None = option(
         None, FILE, "start from these weights; inside a model folder, also take its architecture and text", "-p"
     )
-    extend_vocab: bool = option(
-        False, SWITCH, "add the training text's new tokens to the vocabularies of --params", earlier=False
+    extend_vocab: bool | None = option(
+        None, SWITCH, "add the text's new tokens to the vocabularies of --params (default: if possible)", earlier=False
     )
     allow_missing_params: bool = option(False, SWITCH, "let the architecture grow: what --params lacks starts anew")
     fixed_param_names: tuple[str, ...] = option((), many(TEXT, "*"), "freeze these, by s2s's or Sockeye's name")

@@ -1,15 +1,19 @@
 """Everything that turns a model's text into ids and back, and its files in a folder."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from s2s.config.data import TextConfig
-from s2s.config.documents import MAX_JSON_BYTES, read_bytes
+from s2s.data.subwords import read_subwords
 from s2s.data.text import SOURCE, TARGET, clean, clean_factor, split_tags
-from s2s.data.tokenizers import SUBWORD_KINDS, SubwordTokenizer, Tokenizer, plain_tokenizer
-from s2s.data.vocab import Vocabulary
+from s2s.data.vocab import SPECIALS, Vocabulary
+from s2s.text.model import TextModel, TextSide
+from s2s.text.profile import Profile
+from s2s.text.tags import TagReader
+from s2s.text.tokenizers import SUBWORD_KINDS, Tokenizer, plain_tokenizer
 
 _SUBWORD_FILES = ("subword.src.model", "subword.trg.model")
 _TARGET_VOCAB = "vocab.trg.0.json"
@@ -53,6 +57,24 @@ class Codec:
     def tag_ids(self, features: str) -> list[int]:
         return self.feature_vocab.encode(split_tags(features, self.config)) if self.feature_vocab else []
 
+    @functools.cached_property
+    def tag_reader(self) -> TagReader:
+        tags = self.feature_vocab.tokens[len(SPECIALS) :] if self.feature_vocab else []
+        return TagReader(tags, self.config.feature_separator, self.config.unicode_normalization[SOURCE])
+
+    def text_model(self, copies: bool, profile: Profile) -> TextModel:
+        config, first = self.config, len(SPECIALS)
+        return TextModel(
+            source=TextSide(self.source_tokenizer, self.source_vocabs[0].tokens[first:], config.lowercases(SOURCE)),
+            target=TextSide(self.target_tokenizer, self.target_vocab.tokens[first:], config.lowercases(TARGET)),
+            normalization=config.unicode_normalization[SOURCE],
+            copies=copies,
+            tags=self.feature_vocab.tokens[first:] if self.feature_vocab else None,
+            tag_separator=config.feature_separator,
+            factors=[frozenset(vocab.tokens[first:]) for vocab in self.source_vocabs[1:]],
+            profile=profile,
+        )
+
     def options(self) -> dict[str, Any]:
         """What a run that keeps this codec inherits."""
         return self.config.values() | ({"columns": self.columns} if self.feature_vocab else {})
@@ -71,9 +93,7 @@ class Codec:
     ) -> "Codec":
         kinds = ("word", config.tokenizer[TARGET]) if vector_size else config.tokenizer
         source, target = (
-            SubwordTokenizer(read_bytes(folder / name, MAX_JSON_BYTES), folder / name)
-            if kind in SUBWORD_KINDS
-            else plain_tokenizer(kind)
+            read_subwords(kind, folder / name) if kind in SUBWORD_KINDS else plain_tokenizer(kind)
             for kind, name in zip(kinds, _SUBWORD_FILES, strict=True)
         )
         vocabs = tuple(Vocabulary.load(folder / f"vocab.src.{k}.json") for k in range(1 + factor_count))

@@ -14,22 +14,12 @@ import numpy as np
 
 from s2s.data.codec import Codec
 from s2s.data.corpus import CopyTable
-from s2s.data.tokenizers import SUBWORD_KINDS
 from s2s.data.vocab import EOS, PAD, SPECIALS, UNK, Vocabulary
+from s2s.text.tokenizers import copy_of
 
 
-def copy_of(codec: Codec, token: str) -> str | None:
-    """The target token that spells this source token, if one token can."""
-    source_kind, target_kind = codec.config.tokenizer
-    if token == SPECIALS[UNK]:
-        return None
-    if source_kind == target_kind:
-        return token
-    if target_kind == "word":
-        return codec.source_tokenizer.join([token]) or None
-    if source_kind == "word":
-        token = "".join(codec.target_tokenizer.split(token))
-    return token if target_kind in SUBWORD_KINDS or len(token) == 1 else None
+def _copy_of(codec: Codec, token: str) -> str | None:
+    return copy_of(token, codec.source_tokenizer, codec.target_tokenizer)
 
 
 class ExtendedVocabulary(Vocabulary):
@@ -39,7 +29,7 @@ class ExtendedVocabulary(Vocabulary):
         vars(self).update(vars(codec.target_vocab))
         self._further_ids: dict[str, int] = {}
         for position, token in enumerate(source):
-            copy = copy_of(codec, token)
+            copy = _copy_of(codec, token)
             if copy is not None and copy not in self._ids:
                 self._further_ids.setdefault(copy, len(self) + position)
         self._further_tokens = {index: token for token, index in self._further_ids.items()}
@@ -56,7 +46,7 @@ class ExtendedVocabulary(Vocabulary):
 
 def copy_ids(codec: Codec, source: Sequence[str], vocab: Vocabulary) -> list[int]:
     """`vocab` is extended for this source."""
-    ids = vocab.encode(copy_of(codec, token) or SPECIALS[UNK] for token in source)
+    ids = vocab.encode(_copy_of(codec, token) or SPECIALS[UNK] for token in source)
     return [PAD if index == UNK else index for index in ids]
 
 
@@ -67,7 +57,7 @@ def target_key(codec: Codec, token: str) -> int:
 
 
 def source_key(codec: Codec, token: str) -> int:
-    copy = copy_of(codec, token)
+    copy = _copy_of(codec, token)
     return PAD if copy is None else target_key(codec, copy)
 
 

@@ -17,8 +17,8 @@ import numpy as np
 from s2s.data.codec import Codec
 from s2s.data.copying import copy_table
 from s2s.data.corpus import Corpus, Side
-from s2s.data.tokenizers import SPACE
 from s2s.data.vocab import UNK
+from s2s.text.tokenizers import SPACE
 
 logger = logging.getLogger("s2s.data")
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from s2s.config.common import ReadConfig
 from s2s.config.data import ParallelFiles
 from s2s.data.reader import display_name, read_lines
-from s2s.data.text import is_blank, squeeze
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
+from s2s.text.characters import is_blank, squeeze
 
 logger = logging.getLogger("s2s.data")
 

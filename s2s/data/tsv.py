@@ -9,9 +9,10 @@ from typing import NamedTuple
 from s2s.config.data import TableConfig
 from s2s.config.kinds import shown
 from s2s.data.reader import display_name
-from s2s.data.text import is_blank
 from s2s.data.tsv_cells import read_rows
 from s2s.errors import InputError
+from s2s.logs import log_quoting
+from s2s.text.characters import is_blank
 
 logger = logging.getLogger("s2s.data")
 
@@ -144,6 +145,14 @@ def _is_target_first(first: str, second: str) -> bool:
     return bool(says_so) and not (_SOURCE_HEADING.match(first) or _TARGET_HEADING.match(second))
 
 
+def _log_header(where: str, source: str, target: str, option: str) -> None:
+    skipped = f"{where}: skipped as a header row"
+    cells = f"with {shown(source)} as the source and {shown(target)} as the target"
+    cure = "--pairs-header no keeps the row, and --columns sets the order"
+    level = logging.WARNING if option == "auto" else logging.INFO
+    log_quoting(logger, level, f"{skipped}; {cure}", f"{skipped}, {cells}; {cure}")
+
+
 def read_tsv(path: str, encoding: str, config: TableConfig) -> Iterator[Row]:
     """Each row that is not blank."""
     name = display_name(path)
@@ -169,17 +178,12 @@ def read_tsv(path: str, encoding: str, config: TableConfig) -> Iterator[Row]:
             if _is_header(source, target, features, config.pairs_header):
                 header = filled[0], filled[-1]
                 target_first = not config.columns and _is_target_first(source, target)
-                logger.log(
-                    logging.WARNING if config.pairs_header == "auto" else logging.INFO,
-                    "%s: skipped as a header row, with %s as the source and %s as the target; "
-                    "--pairs-header no keeps the row, and --columns sets the order",
-                    *(where, *map(shown, (target, source) if target_first else (source, target))),
-                )
+                _log_header(where, *((target, source) if target_first else (source, target)), config.pairs_header)
                 continue
             if config.pairs_header == "auto":
-                logger.info(
-                    "%s is the first pair, %s and %s; if it is a header, give --pairs-header yes",
-                    *(where, shown(source), shown(target)),
+                first, cure = f"{where} is the first pair", "if it is a header, give --pairs-header yes"
+                log_quoting(
+                    logger, logging.INFO, f"{first}; {cure}", f"{first}, {shown(source)} and {shown(target)}; {cure}"
                 )
         row = Row(number, source, target, features)
         tagged.add(row)

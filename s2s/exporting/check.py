@@ -10,6 +10,8 @@ from s2s.exporting.runtime import OnnxTranslator
 from s2s.inference.inputs import from_text
 from s2s.inference.translation import TranslationPipeline
 
+AS_IT_STANDS = {"split_sentences": False, "protect": False}  # so that every sample line reaches the graph
+
 _LENGTHS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 25)  # in tokens
 _COMMONEST = 200  # tokens to draw from
 _UNKNOWN = "\u2603"  # a snowman, which few vocabularies hold
@@ -38,7 +40,7 @@ def check_file(content: bytes, pipeline: TranslationPipeline) -> int:
     """Each line runs in a ragged batch and alone. Returns the number of lines."""
     lines = sample_lines(pipeline.codec)
     expected = list(pipeline.translate([from_text(line, pipeline.codec, "a sample line") for line in lines]))
-    exported = OnnxTranslator(content)
+    exported = OnnxTranslator(content, **AS_IT_STANDS)
     alone = [exported.translate([line])[0] for line in lines]
     for line, ours, theirs in zip(lines * 2, expected * 2, exported.translate(lines) + alone, strict=True):
         # Another text is right only if it ties with ours, as far as rounding can tell.

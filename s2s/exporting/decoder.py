@@ -30,6 +30,8 @@ class GraphDecoder:
         suffix = [encoded.last] if self.config.rnn_enc_last_hidden_concat_to_embedding else []
         suffix += [encoded.features] if encoded.features else []
         self.word_suffix = [self._for_rows(part) for part in suffix]
+        self.places = self._for_rows(encoded.places)
+        self.is_token = self.places > -1
         if encoded.copy_ids:
             self.copy_ids = self._for_rows(encoded.copy_ids)
             self.copyable = (self.copy_ids > PAD).to(FLOAT)
@@ -66,14 +68,19 @@ class GraphDecoder:
             parts.append(self._for_rows(self.layers.lhuc(start.lhuc, mapped.op("Tanh"))))
         return [zeros(self.config.layer_size), *(parts or map(zeros, self.decoder.state_sizes))]
 
-    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, list[Symbol]]:
-        """From each row's last token (N,): the log-probabilities of the next, and the next state."""
+    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
+        """From each row's last token (N,): the log-probabilities of the next, its alignment, and the state."""
         if self.config.copy:
             tokens = self.graph.where(tokens < self.vocab_size, tokens, UNK)
         word = self.graph.join([self.layers.embed(self.network.embeddings.target, tokens), *self.word_suffix])
         operations = _Operations(self, state[1:])
         step = self.decoder.step(operations, word, state[0])
-        return self._logprobs(step), [step.output, *operations.parts]
+        attended = self.graph.where(self.is_token, step.attention, -1.0).op("ArgMax", axis=1)
+        return (
+            self._logprobs(step),
+            self.places.op("GatherElements", attended, axis=1),
+            [step.output, *operations.parts],
+        )
 
     def widened(self, columns: Symbol) -> Symbol:
         """(n, V), with zeros for the tokens that can only be copied."""

@@ -19,6 +19,7 @@ class Encoded(NamedTuple):
     mean: Symbol  # (B, H)
     features: Symbol | None  # (B, F)
     copy_ids: Symbol | None  # (B, S)
+    places: Symbol  # (B, S): each state's token in reading order; -1 for the end marker and padding
 
 
 class GraphEncoder:
@@ -80,6 +81,12 @@ class GraphEncoder:
         ids = self._ended(self.graph.input("copies", ["B", "S"]))
         return (self._flip(ids) if self.network.config.rnn_encoder_reverse_input else ids).op("Transpose")
 
+    def _places(self) -> Symbol:
+        places = self.positions.unsqueeze(0)
+        if self.network.config.rnn_encoder_reverse_input:
+            places = self.lengths.unsqueeze(1) - 1 - places
+        return self.graph.where((places < self.tokens.unsqueeze(1)) & (places > -1), places, -1)
+
     def encode(self) -> Encoded:
         lengths = self.lengths.unsqueeze(1)
         real = self.positions < lengths
@@ -92,4 +99,5 @@ class GraphEncoder:
             mean=states.sum(1) / lengths.to(FLOAT),
             features=self._features(),
             copy_ids=self._copy_ids(),
+            places=self._places(),
         )

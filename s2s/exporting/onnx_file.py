@@ -61,8 +61,10 @@ def _metadata(pipeline: TranslationPipeline) -> dict[str, Any]:
         }
     return sides | {
         "lowercase": codec.config.lowercases(SOURCE),
+        "lowercase_target": codec.config.lowercases(TARGET),
+        "profile": pipeline.reader.profile.to_plain(),
         "unicode_normalization": codec.config.unicode_normalization[SOURCE],
-        "max_input_tokens": pipeline.longest,
+        "max_input_tokens": pipeline.runner.longest,
         "factor_vocabularies": [vocab.tokens for vocab in codec.source_vocabs[1:]],
         "tag_vocabulary": codec.feature_vocab.tokens if codec.feature_vocab else None,
         "tag_separator": codec.config.feature_separator,

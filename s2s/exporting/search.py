@@ -22,6 +22,7 @@ class _Beam(NamedTuple):
     finished: Symbol  # (N,): it has written the end marker
     tokens: Symbol  # (N,): the last of each
     history: Symbol  # (N, 1 + steps): all of them, after a PAD. It is PAD from the end marker on
+    alignment: Symbol  # (N, 1 + steps): the source token that each attended to most
 
 
 class GraphSearch:
@@ -34,8 +35,8 @@ class GraphSearch:
         self.forbidden = decoder.widened(self.graph.constant(self._forbidden()))
 
         tokens = decoder.encoded.tokens
-        limits = [0, *(pipeline.step_limit(count) for count in range(1, pipeline.longest + 1))]
-        by_sentence = self.graph.constant(np.array(limits)).op("Gather", tokens.op("Min", pipeline.longest))
+        limits = [0, *(pipeline.runner.limits(count)[0] for count in range(1, pipeline.runner.longest + 1))]
+        by_sentence = self.graph.constant(np.array(limits)).op("Gather", tokens.op("Min", pipeline.runner.longest))
         self.limits = by_sentence.op("Gather", decoder.owners)  # (N,)
         self.first_rows = (self.graph.arange(tokens.size(0)) * self.size).unsqueeze(1)  # (B, 1)
 
@@ -65,6 +66,7 @@ class GraphSearch:
             Carried(zeros.to(BOOL), BOOL, 1),
             Carried(zeros + BOS, INT, 1),
             Carried(zeros.unsqueeze(1), INT, 2),
+            Carried(zeros.unsqueeze(1), INT, 2),
             *(Carried(part, FLOAT, 2) for part in self.decoder.first_state()),
         ]
 
@@ -89,7 +91,7 @@ class GraphSearch:
     def _step(self, number: Symbol, carried: list[Symbol]) -> tuple[Symbol, list[Symbol]]:
         graph, fields = self.graph, len(_Beam._fields)
         beam = _Beam(*carried[:fields])
-        logprobs, state = self.decoder.step(beam.tokens, carried[fields:])
+        logprobs, aligned, state = self.decoder.step(beam.tokens, carried[fields:])
         live = self._is_live(beam, number)
         rows, tokens, costs = self._choose(beam, live, self._allowed(logprobs, beam.tokens, number))
 
@@ -101,6 +103,7 @@ class GraphSearch:
             finished=beam.finished.op("Gather", rows) | ending,
             tokens=tokens,
             history=graph.join([beam.history.op("Gather", rows), written]),
+            alignment=graph.join([beam.alignment, aligned]).op("Gather", rows),
         )
         if self.size > 1:
             state = [part.op("Gather", rows) for part in state]
@@ -112,7 +115,7 @@ class GraphSearch:
         last = graph.loop(self._step, self.limits.op("ReduceMax", keepdims=0), self._start())
         beam = _Beam(*last[: len(_Beam._fields)])
         best = (beam.costs.reshape(-1, self.size).op("ArgMin", axis=1) + self.first_rows).reshape(-1)
-        scores, nll, finished, _, history = (part.op("Gather", best) for part in beam)
+        scores, nll, finished, _, history, alignment = (part.op("Gather", best) for part in beam)
         found = scores < math.inf
         ids = graph.where(found.unsqueeze(1), history, PAD)
         lengths = (ids > PAD).to(INT).sum(1)
@@ -125,3 +128,4 @@ class GraphSearch:
         graph.output("logprobs", nll.op("Neg"), FLOAT, ["B"])
         graph.output("finished", finished & found, BOOL, ["B"])
         graph.output("outdone", finished & (cut_off < nll.unsqueeze(1)).any(1), BOOL, ["B"])
+        graph.output("alignment", graph.where(ids > PAD, alignment, 0).op("Slice", [1], end, [1]), INT, ["B", "T"])

@@ -15,15 +15,19 @@ from s2s.backends.reference import Backend
 from s2s.config.options import require
 from s2s.config.search import CostConfig
 from s2s.data.batches import with_tags
+from s2s.data.codec import Codec
 from s2s.data.copying import ExtendedVocabulary, copy_ids
 from s2s.data.corpus import Sentences, Side
 from s2s.data.text import SOURCE
 from s2s.data.vectors import Vectors, VectorSide
 from s2s.data.vocab import UNK, Vocabulary
-from s2s.inference.reading import SourceReader
+from s2s.inference.results import Request
 from s2s.model.decoder import DecoderState, Decoding
 from s2s.model.description import Description, Model
 from s2s.model.head import Readout
+from s2s.text.reading import LineReader
+from s2s.text.segments import Reading, Segment
+from s2s.text.tokenizers import Piece
 
 SourceIds = list[list[int]]  # the words, each factor, and the copy ids if the model copies
 
@@ -64,7 +68,7 @@ class Ensemble:
         self.codecs = [model.description.codec for model in models]
         self.device = models[0].network.device
         self.copying = [index for index, model in enumerate(models) if model.description.model.copy]
-        self.reader = SourceReader(self.codecs, bool(self.copying))
+        self.text_models = [model.description.text_model() for model in models]
         self.lengths = [model.description.lengths for model in models]
         self.reads_alike = [
             bool(self.codec.vector_size) or _reading(model.description) == _reading(first) for model in models
@@ -100,13 +104,35 @@ class Ensemble:
         """The same models, for `--fast`. Only a CPU has int8 products."""
         return Ensemble(self.models, self.backend, self.folder, approximate=True) if self.device.type == "cpu" else self
 
-    def source(self, streams: list[list[str]], text: str, factors: Sequence[str], features: str = "") -> Source:
-        """From the first model's tokens; `text` and `factors` are the same source, for models that cut it otherwise."""
+    def read(self, reader: LineReader, request: Request) -> Reading:
+        if not self.codec.vector_size:
+            return reader.read(request.text, request.factors, request.features, request.constraints, request.avoid)
+        if not request.vectors:
+            return Reading((), ("",), [])
+        return Reading([Segment("", request.vectors.labels())], ("", ""), [], constraints=request.constraints)
+
+    def _cut_otherwise(self, codec: Codec, streams: Sequence[Sequence[str]]) -> list[list[str]]:
+        """Another model's streams, for a piece of the first one's."""
+        tokenizer = self.codec.source_tokenizer
+        firsts = [k for k, token in enumerate(streams[0]) if k == 0 or tokenizer.starts_word(token)]
+        factors = [" ".join(stream[k] for k in firsts) for stream in streams[1:]]
+        return codec.source_tokens(tokenizer.join(streams[0]), factors)
+
+    def source(self, segment: Segment, tag_names: Sequence[str], piece: Piece) -> Source:
+        """`piece` is of the first model's tokens."""
+        streams = self.codec.source_tokens(segment.text, segment.factors) if segment.factors else [segment.tokens]
+        is_whole = piece.end - piece.start == len(segment.tokens)
+        if not is_whole:
+            streams = [stream[piece.start : piece.end] for stream in streams]
         ids, tags, vocab = [], [], self.codec.target_vocab
         for member, codec in enumerate(self.codecs):
-            own = streams if self.reads_alike[member] else codec.source_tokens(text, factors)
+            own = streams
+            if not self.reads_alike[member]:
+                own = (
+                    codec.source_tokens(segment.text, segment.factors) if is_whole else self._cut_otherwise(codec, own)
+                )
             ids.append(codec.source_ids(own))
-            tags.append(codec.tag_ids(features))
+            tags.append(codec.feature_vocab.encode(tag_names) if codec.feature_vocab else [])
             if member in self.copying:
                 if member == self.copying[0]:
                     vocab = ExtendedVocabulary(codec, own[0])

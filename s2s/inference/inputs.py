@@ -12,11 +12,14 @@ from s2s.config.options import require
 from s2s.data.codec import Codec
 from s2s.data.parallel import check_factors, refuse_table, unequal_lines
 from s2s.data.reader import STDIN, display_name, read_blocks, read_lines
-from s2s.data.text import is_blank, require_few_tags, squeeze
+from s2s.data.text import require_few_tags
 from s2s.data.vectors import Vectors
 from s2s.errors import InputError
 from s2s.inference.results import Request
-from s2s.inference.rows import are_rows, source_and_features, source_cell
+from s2s.inference.rows import are_rows, source_cell
+from s2s.text.characters import is_blank
+from s2s.text.factors import split_factors
+from s2s.text.notes import Refusal
 
 MAX_CONSTRAINTS = 100
 MAX_CONSTRAINT_CHARS = 2000  # of all a line's constraints together
@@ -29,22 +32,15 @@ def require_factors(count: int, wanted: int, place: str, cure: str) -> None:
 def from_text(line: str, codec: Codec, place: str, other_way: str = "") -> Request:
     """For a model with factors, each word is written `word|f1|f2`. For one with features, the line has columns."""
     require_one_line(line, place)
-    if codec.feature_vocab:
-        text, features = source_and_features(line, codec.columns, place)
-        require_few_tags(len(codec.tag_ids(features)), place)
-        return Request(text, features=features)
-    factor_count = codec.factor_count
-    if not factor_count:
-        return Request(line)
-    words = [word.rsplit("|", factor_count) for word in squeeze(line).split()]
-    for number, parts in enumerate(words, 1):
-        require(
-            len(parts) == 1 + factor_count and all(parts),
-            f"{place}: word {number} lacks some of the model's {factor_count} factors",
-            f"write word|factor|...{other_way}",
-        )
-    text, *factors = (" ".join(parts[k] for parts in words) for k in range(1 + factor_count))
-    return Request(text, tuple(factors))
+    try:
+        if not codec.feature_vocab:
+            return Request(*split_factors(line, codec.factor_count))
+        text, features = codec.tag_reader.source_and_features(line, codec.columns)
+    except Refusal as refusal:
+        problem, cure = refusal.args
+        raise InputError(f"{place}: {problem}", cure + (other_way if codec.factor_count else "")) from None
+    require_few_tags(len(codec.tag_ids(features)), place)
+    return Request(text, features=features)
 
 
 def strings(value: Any, what: str) -> tuple[str, ...]:

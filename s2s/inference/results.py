@@ -44,7 +44,9 @@ class Hypothesis:
 class Translation(Hypothesis):
     """The best output for a line. `alternatives` is the n-best list, which starts with that output.
 
-    A blank line, or one with an `error` (an impossible constraint), has empty text and an infinite score.
+    A blank line, or one with an `error`, has empty text and an infinite score. A line that comes back as it
+    stands, such as a lone number, has no tokens and the score 0. Tokens are those that the model read and wrote,
+    so they have stand-ins where the text has numbers or addresses.
 
     `unknown_tokens` are the source tokens that the model lacks. `warnings` are sentences that give every
     reason to doubt the output: such tokens, a source that was mended or split, an output that was cut short.
@@ -55,30 +57,6 @@ class Translation(Hypothesis):
     error: str | None = None
     unknown_tokens: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-
-
-def only_output(
-    text: str,
-    tokens: tuple[str, ...],
-    score: float,
-    logprob: float,
-    source_tokens: tuple[str, ...],
-    unknown_tokens: tuple[str, ...],
-    warnings: tuple[str, ...],
-) -> Translation:
-    """With one finished hypothesis. The frozen classes' constructors would take three times as long."""
-    best, result = object.__new__(Hypothesis), object.__new__(Translation)
-    output = {"text": text, "tokens": tokens, "score": score, "logprob": logprob, "finished": True, "attention": None}
-    best.__dict__.update(output)
-    result.__dict__.update(
-        output,
-        source_tokens=source_tokens,
-        alternatives=(best,),
-        error=None,
-        unknown_tokens=unknown_tokens,
-        warnings=warnings,
-    )
-    return result
 
 
 @dataclass(frozen=True)

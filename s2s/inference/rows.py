@@ -1,39 +1,12 @@
-"""Input in columns, for a model that was trained with --columns: `source⇥features`, or rows as in training."""
+"""Rows as in training, given to a model without features."""
 
-import csv
 import logging
 from collections.abc import Sequence
 
 from s2s.config.options import require
-from s2s.data.text import is_blank
-from s2s.data.tsv import named_cells
+from s2s.text.characters import is_blank
 
 logger = logging.getLogger("s2s.inference")
-
-
-def _cells(line: str) -> list[str]:
-    """No tag begins with a quotation mark, so a line with a quoted cell after its first is a spreadsheet's."""
-    if '\t"' in line:
-        return next(csv.reader([line.replace("\r", " ").replace("\n", " ")], delimiter="\t"))
-    return line.split("\t")
-
-
-def source_and_features(line: str, columns: tuple[str, ...], place: str) -> tuple[str, str]:
-    if is_blank(line):
-        return "", ""
-    cells = _cells(line)
-    layout = ", ".join(columns)
-    cure = f"write the source, a tab and the tags, or whole rows as in training ({layout})"
-    require(len(cells) > 1, f"{place}: no tab, and the model needs features", cure)
-    is_padded = columns[0] == "source" and all(map(is_blank, cells[2:]))  # with tabs at its end
-    if len(cells) == 2 or is_padded:
-        source, features = cells[:2]
-    else:
-        fits = len(cells) > max(columns.index("source"), columns.index("features"))
-        require(fits and all(map(is_blank, cells[len(columns) :])), f"{place}: {len(cells)} columns", cure)
-        source, _, features = named_cells(cells, columns, place)
-    require(not is_blank(source), f"{place}: the source's column is empty", cure)
-    return source, features
 
 
 def are_rows(lines: Sequence[str], columns: tuple[str, ...], name: str) -> bool:

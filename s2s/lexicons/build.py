@@ -15,26 +15,28 @@ from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import read_pairs
 from s2s.data.reader import display_name, read_blocks
 from s2s.data.spool import spool_file
-from s2s.data.text import SOURCE, TARGET, clean, is_blank
+from s2s.data.text import SOURCE, TARGET, clean
 from s2s.data.vocab import SPECIALS, UNK
 from s2s.errors import InputError
 from s2s.lexicons.ibm1 import NULL, Table, pair_keys, translation_table
+from s2s.text.characters import is_blank
 
 logger = logging.getLogger("s2s.lexicon")
 
 CHUNK_LINKS = 1_000_000  # pairs of a source and a target token that are in memory at once
+LONGEST = 1000  # tokens of a side, unless --max-seq-len is given
 MIN_PROBABILITY = 0.0003  # of a learnt entry: less likely ones would fill the rows of common words with noise
 _ALIGNER_NULL = "<eps>"
 
 
 def _encoded_chunks(config: CorpusConfig, codec: Codec) -> Iterator[Corpus]:
-    """The pairs that training would keep, as the model's ids."""
+    """The pairs that are neither empty nor too long, as the model's ids."""
     sources: list[list[list[int]]] = []
     targets: list[list[list[int]]] = []
-    links = 0
+    links, limits = 0, [limit or LONGEST for limit in config.max_seq_len]
     for pair in itertools.chain.from_iterable(map(read_pairs, config.files())):
         source, target = codec.source_tokens(pair.source)[0], codec.target_tokens(pair.target)
-        if 0 < len(source) <= config.max_seq_len[SOURCE] and 0 < len(target) <= config.max_seq_len[TARGET]:
+        if 0 < len(source) <= limits[SOURCE] and 0 < len(target) <= limits[TARGET]:
             sources.append([codec.source_vocabs[0].encode(source)])
             targets.append([codec.target_vocab.encode(target)])
             links += (len(source) + 1) * len(target)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from s2s.config.model import LengthConfig, ModelConfig
 from s2s.data.codec import Codec
 from s2s.model.seq2seq import Seq2Seq
+from s2s.text.model import TextModel
+from s2s.text.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,7 @@ class Description:
     model: ModelConfig
     lengths: LengthConfig
     codec: Codec
+    profile: Profile = Profile()
 
     def build(self) -> Seq2Seq:
         """A network with empty weights."""
@@ -19,6 +22,9 @@ class Description:
         tag_count = len(self.codec.feature_vocab or ())
         sizes = source_sizes, len(self.codec.target_vocab), self.lengths.source_positions
         return Seq2Seq(self.model, *sizes, tag_count, self.codec.vector_size)
+
+    def text_model(self) -> TextModel:
+        return self.codec.text_model(self.model.copy, self.profile)
 
     @property
     def longest_source(self) -> int | None:

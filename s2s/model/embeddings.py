@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from s2s.backends.embedding import embedding
 from s2s.config.model import ModelConfig
 from s2s.data.vocab import EOS, UNK
 from s2s.layers import parameter
@@ -36,7 +36,7 @@ class Embeddings(nn.Module):
         if self.reads_vectors:
             return ids
         tables = [self.target if self.source is None else self.source, *self.factors]
-        first, *others = (F.embedding(ids[..., k], table) for k, table in enumerate(tables))
+        first, *others = (embedding(ids[..., k], table) for k, table in enumerate(tables))
         return sum(others, first) if self.summed or not others else torch.cat([first, *others], -1)
 
     def copy_ids(self, ids: Tensor) -> Tensor | None:
@@ -48,10 +48,10 @@ class Embeddings(nn.Module):
         if self.tags is None:
             return None
         tags = ids[0, :, 1 + len(self.factors) + self.copies :]
-        return (F.embedding(tags, self.tags) * (tags > EOS)[..., None]).sum(1)
+        return (embedding(tags, self.tags) * (tags > EOS)[..., None]).sum(1)
 
     def embed_target(self, ids: Tensor) -> Tensor:
         """A copied token that the vocabulary lacks is fed back as the unknown one."""
         if self.copies:
             ids = ids.masked_fill(ids >= len(self.target), UNK)
-        return F.embedding(ids, self.target)
+        return embedding(ids, self.target)

@@ -75,11 +75,11 @@ class Head(nn.Module):
         return self.projection.through(backend, outputs) if self.projection else outputs
 
     def loss(
-        self, backend: Backend, readout: Readout, weights: OutputWeights, labels: Tensor, smoothing: float
+        self, backend: Backend, readout: Readout, weights: OutputWeights, labels: Tensor, smoothing: float, alone: float
     ) -> Loss:
         hidden = self._project(backend, readout.output)
         if readout.pointer:
-            return backend.pointer_loss(hidden, *weights, labels, smoothing, readout.pointer)
+            return backend.pointer_loss(hidden, *weights, labels, smoothing, readout.pointer, alone)
         return backend.loss(hidden, *weights, labels, smoothing)
 
     def logprobs(

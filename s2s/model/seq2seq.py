@@ -103,7 +103,12 @@ class Seq2Seq(nn.Module):
             yield readout, attention
 
     def loss(
-        self, backend: Backend, batch: Batch, smoothing: float = 0.0, dropout: DropoutConfig | None = None
+        self,
+        backend: Backend,
+        batch: Batch,
+        smoothing: float = 0.0,
+        dropout: DropoutConfig | None = None,
+        generator_weight: float = 0.0,
     ) -> Loss:
         decoding, start = self.start(backend, batch.source, batch.source_lengths, dropout)
         supported = dropout is None or WHOLE_DECODER.covers(dropout)
@@ -116,4 +121,4 @@ class Seq2Seq(nn.Module):
             readout = self.output.read(Step(*fields), copy_ids.index_select(0, batch.positions % len(copy_ids)))
         mask = dropout_mask(readout.output, dropout.output_dropout if dropout else 0)
         readout = readout._replace(output=scaled(readout.output, mask))
-        return self.output.loss(backend, readout, self.output_weights(), batch.labels, smoothing)
+        return self.output.loss(backend, readout, self.output_weights(), batch.labels, smoothing, generator_weight)

@@ -82,6 +82,7 @@ CUDA_GRAPHS = Support(
         "batch_type",
         "update_interval",
         "label_smoothing",
+        "copy_generator_weight",
         "loss_normalization_type",
     ),
     only={

@@ -119,7 +119,7 @@ def _pointer_loss(backend: Backend, draw: Draw, shape: Shape) -> Sequence[Tensor
     shares = draw(rows, 1 + shape.positions).softmax(-1)
     pointer = Pointer(shares[:, 0], shares[:, 1:], ids)
     hidden, weights = draw(rows, _INPUTS), _affine(draw, words, _INPUTS)
-    losses = (backend.pointer_loss(hidden, *weights, labels, smoothing, pointer) for smoothing in (0.0, 0.2))
+    losses = (backend.pointer_loss(hidden, *weights, labels, share, pointer, 2 * share) for share in (0.0, 0.2))
     return [part for loss in losses for part in (loss.smoothed, loss.nll)]
 
 

@@ -142,7 +142,7 @@ def _whole(
         labels[:rows] = copy_ids[0]
     draw.seed_dropout()
     batch = Batch(source, lengths, inputs, labels, positions)
-    outputs = list(network.loss(backend, batch, 0.1, dropout if draw.training else None)[:2])
+    outputs = list(network.loss(backend, batch, 0.1, dropout if draw.training else None, 0.5)[:2])
     if draw.training:
         return outputs
     owners = torch.arange(rows * draw.hypotheses, device=draw.device) // draw.hypotheses

@@ -13,7 +13,7 @@ from s2s.config.kinds import FILE, SWITCH, choice
 from s2s.config.options import option, require
 from s2s.data.parallel import read_side, unequal_lines
 from s2s.data.reader import display_name, read_lines
-from s2s.data.text import is_blank, normalize
+from s2s.text.characters import is_blank, normalize
 
 if TYPE_CHECKING:
     from s2s.quality import Metric

@@ -14,11 +14,11 @@ from s2s.config.kinds import ALL_FILES, COUNT, OUTPUT_FILE, choice, integer, pai
 from s2s.config.legacy import Legacy
 from s2s.config.options import flag, option, require
 from s2s.data.parallel import read_side
-from s2s.data.text import normalize
 from s2s.data.vocab import Vocabulary
 from s2s.logs import log_file
 from s2s.overwrites import Inputs
 from s2s.storage import write_file
+from s2s.text.characters import normalize
 
 logger = logging.getLogger("s2s.vocab")
 

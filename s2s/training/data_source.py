@@ -15,8 +15,8 @@ from s2s.data.hallucination import hallucinate
 from s2s.data.mixing import Mixture
 from s2s.data.prepare.build import TrainingData, build_training_data
 from s2s.data.prepare.cache import Cache
-from s2s.data.prepare.folder import Prepared
 from s2s.model.description import Description
+from s2s.storage import remove_folder
 from s2s.training.identity import check_vocab_files, require_same
 
 logger = logging.getLogger("s2s.training")
@@ -59,12 +59,12 @@ class DataSource:
         self.data: TrainingData | None = None
 
     def load(
-        self, config: TrainConfig, base: Description | None, prepared: Prepared | None, seed: int, extend: bool
+        self, config: TrainConfig, base: Description | None, prepared: TrainingData | None, seed: int, extend: bool
     ) -> TrainingData:
         """`base` is the model whose vocabularies and tokenizers the run must keep or `extend`, if there is one."""
         options, tied = config.data, config.model.ties("src")
         if prepared:
-            data, where = prepared.data, f"--prepared-data {' '.join(options.prepared_data)}"
+            data, where = prepared, f"--prepared-data {' '.join(options.prepared_data)}"
             options.require_weights_for(len(data.sizes) or 1)
             require_same(options.text.values(), data.codec.config.values(), where, "give it to s2s.prepare_data")
             check_vocab_files(options.vocab, data.codec, where)
@@ -130,6 +130,11 @@ class DataSource:
         """The run has been accepted, so the arrays made from its text may go into its folder."""
         if self.writes and self.cache and self.data:
             self.cache.save(self.data)
+
+    def discard(self) -> None:
+        """Training has ended. The arrays would give the corpus to anyone who gets the model's folder."""
+        if self.writes:
+            remove_folder(self.states / "data")
 
     def close(self) -> None:
         """The run is over. Temporary arrays leave the disk with the last reference to them."""

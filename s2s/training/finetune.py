@@ -41,16 +41,15 @@ def read_parent(params: str, output: Path) -> Description | None:
 
 
 def inherited_options(parent: Description) -> dict[str, Any]:
-    longest = parent.lengths.source_positions - parent.lengths.source_with_eos
-    lengths = {"max_seq_len": (longest, max(longest, 99))} if parent.longest_source or longest > 99 else {}
+    lengths = {"max_seq_len": (parent.longest_source, 0)} if parent.longest_source else {}
     return parent.model.values() | parent.codec.options() | lengths
 
 
 def check_against_parent(config: TrainConfig, parent: Description) -> None:
     where = f"the model of --params {config.tuning.params}"
     text = config.data.text.values()
-    if config.data.prepared_data:  # Sockeye's scripts prepare data without this flag, which its models have as none
-        del text["unicode_normalization"]
+    if config.data.prepared_data:  # Sockeye's scripts prepare data without these flags, which its models have off
+        del text["unicode_normalization"], text["keep_no_break_spaces"]
     require_same(text, parent.codec.config.values(), where, "give the model's value, or drop the flag")
     if not config.tuning.allow_missing_params:
         now = effective_architecture(config.model.values())
@@ -85,11 +84,11 @@ def _stored_vocabs(
     return [source, *factors], target
 
 
-def load_initial_weights(network: Seq2Seq, config: TrainConfig, parent: Description | None) -> None:
+def load_initial_weights(network: Seq2Seq, config: TrainConfig, parent: Description | None, extended: bool) -> None:
     assert config.tuning.params
     path, lenient = weights_file(config.tuning.params), config.tuning.allow_missing_params
     cure = "give the flags and vocabularies that it was trained with"
-    grown = _by_token(network) if config.tuning.extend_vocab else {}
+    grown = _by_token(network) if extended else {}
     found, missing, unused = checkpoint.match_weights(network, checkpoint.read_weights(path), path, cure, grown)
     shared = config.data.vocab.shared_vocab or config.model.ties("src")
     found = checkpoint.in_vocabulary_order(found, *_stored_vocabs(config.data.vocab, parent, shared))

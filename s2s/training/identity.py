@@ -77,6 +77,7 @@ def data_identity(data: TrainingData, validation_digest: str, frozen: list[str])
     arrays = {"the length of an array": zlib.crc32(offsets.data)} if data.codec.vector_size else {}
     third = "features" if data.codec.feature_vocab else "--source-factors"
     return arrays | {
+        "max_seq_len": list(data.max_seq_len),
         "the training data (--source)": data.digests["source"],
         "the training data (--target)": data.digests["target"],
         f"the training data ({third})": data.digests["factors"],

@@ -28,6 +28,7 @@ class Limits:
         self.max_updates = min(
             (n for n in (self.config.max_updates, self.schedule.length) if n is not None), default=None
         )
+        self.is_out_of_time = self.exceeds_time(progress.seconds)  # the workers agree on it, since their clocks differ
         # --max-checkpoints counts from each command's start, except that a broken-off command keeps its goal.
         if self.config.max_checkpoints is None:
             progress.checkpoint_goal = None
@@ -35,6 +36,9 @@ class Limits:
             further = progress.checkpoint + self.config.max_checkpoints
             pending = progress.checkpoint_goal is not None and progress.checkpoint_goal > progress.checkpoint
             progress.checkpoint_goal = min(further, progress.checkpoint_goal or further) if pending else further
+
+    def exceeds_time(self, seconds: float) -> bool:
+        return self.config.max_seconds is not None and seconds >= self.config.max_seconds
 
     def updates_due(self) -> bool:
         return bool(self.interval_updates) and self.progress.updates % self.interval_updates == 0
@@ -78,8 +82,7 @@ class Limits:
             return f"the limit of {self.max_updates} updates is reached"
         if progress.checkpoint_goal is not None and progress.checkpoint >= progress.checkpoint_goal:
             return f"--max-checkpoints {config.max_checkpoints} is reached"
-        at_checkpoint = progress.scheduled_step == progress.steps and config.max_seconds is not None
-        if at_checkpoint and progress.rows[-1]["time-elapsed"] >= config.max_seconds:
+        if self.is_out_of_time:
             return f"--max-seconds {config.max_seconds:g} is reached"
         return self.data_limit()
 

@@ -92,6 +92,7 @@ class Trainer:
                     self._checkpoint(on_schedule=True)
                 elif signals or time.perf_counter() - self.saved_at >= self.config.checkpoint.save_state_every:
                     self.save_state()
+                self._check_time()
                 if (number := self.team.reduce_max(signals[0] if signals else 0)) and not self.is_finished:
                     if not self.folder.previous or self.folder.previous.steps != progress.steps:
                         self.save_state()
@@ -168,6 +169,14 @@ class Trainer:
     def _tick(self) -> None:
         now = time.perf_counter()
         self.progress.seconds, self.clock = self.progress.seconds + now - self.clock, now
+
+    def _check_time(self) -> None:
+        if self.config.limits.max_seconds is None:
+            return
+        self._tick()
+        self.limits.is_out_of_time = self.team.broadcast(self.limits.exceeds_time(self.progress.seconds))
+        if self.limits.is_out_of_time and self.is_finished:  # the checkpoint's state may be from just before the limit
+            self.save_state()
 
     def save_state(self) -> None:
         self._tick()

@@ -27,7 +27,9 @@ MAX_OUT_OF_MEMORY = 3  # each lack of memory drops all graphs, and capturing the
 
 def objective(network: Seq2Seq, backend: Backend, batch: Batch, config: TrainConfig) -> tuple[Tensor, Tensor]:
     """What training minimises, summed over the batch; and the sums of `Loss`, in the order of its fields."""
-    loss = network.loss(backend, batch, config.batch.label_smoothing, config.dropout)
+    loss = network.loss(
+        backend, batch, config.batch.label_smoothing, config.dropout, config.batch.copy_generator_weight
+    )
     return loss.smoothed, torch.stack([part.detach().double() for part in loss])
 
 

@@ -9,7 +9,6 @@ import errno
 import fcntl
 import logging
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -21,7 +20,16 @@ from s2s.config.options import require
 from s2s.config.training import CheckpointConfig
 from s2s.errors import InputError, WriteError
 from s2s.model_files import OF_A_MODEL, OF_TRAINING
-from s2s.storage import PARTIAL, DamagedFileError, make_folder, read_tensors, remove_file, write_file, write_tensors
+from s2s.storage import (
+    PARTIAL,
+    DamagedFileError,
+    make_folder,
+    read_tensors,
+    remove_file,
+    remove_folder,
+    write_file,
+    write_tensors,
+)
 from s2s.training.progress import Progress
 
 logger = logging.getLogger("s2s.training")
@@ -107,10 +115,7 @@ class RunFolder:
         doomed = [p for p in self.path.iterdir() if OF_A_MODEL.fullmatch(p.name)]
         last = {checkpoint.CONFIG: 2, "config": 2, "version": 2, self.states.name: 0}
         for path in sorted(doomed, key=lambda path: last.get(path.name, 1)):
-            try:
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-            except OSError as error:
-                raise WriteError(path, error) from None
+            remove_folder(path)
 
     def read_state(self, number: int) -> tuple[Sections, Progress]:
         path = self._state_path(number)

@@ -15,9 +15,9 @@ from s2s.config.documents import dump_yaml
 from s2s.config.model import IMAGE_ENCODER, LengthConfig
 from s2s.config.options import require, spell
 from s2s.data.prepare.build import TrainingData, log_corpus, warn_of_lacking
-from s2s.data.prepare.folder import Prepared
 from s2s.data.prepare.joining import load_together
-from s2s.data.sentences import share_with_several
+from s2s.data.profiles import measured_profile
+from s2s.errors import DivergenceError
 from s2s.logs import LogFile
 from s2s.model.description import Description, Model
 from s2s.model.initial import initialize
@@ -44,22 +44,24 @@ logger = logging.getLogger("s2s.training")
 
 
 def _resolve(
-    given: Mapping[str, Any], parent: Description | None, prepared: Prepared | None, defaults: Mapping[str, Any]
+    given: Mapping[str, Any], parent: Description | None, prepared: TrainingData | None, defaults: Mapping[str, Any]
 ) -> TrainConfig:
     inherited = finetune.inherited_options(parent) if parent else {}
     given = dict(given)
     if parent:  # scales that the parent has cannot be taken away
         given["lhuc"] = sorted({*parent.model.lhuc, *given.get("lhuc", ())})
     if prepared:
-        inherited |= prepared.data.codec.options()
-        if given.get("max_seq_len", prepared.max_seq_len) != prepared.max_seq_len:
+        inherited |= prepared.codec.options()
+        if given.get("max_seq_len", (0, 0)) not in ((0, 0), prepared.max_seq_len):
             logger.warning("The data was prepared with --max-seq-len %s, which stands", spell(prepared.max_seq_len))
         given["max_seq_len"] = prepared.max_seq_len
     return TrainConfig.resolve(given, inherited, defaults)
 
 
 def _describe(config: TrainConfig, data: TrainingData, base: Description | None) -> Description:
-    longest = config.data.corpus.max_seq_len[0]
+    longest = data.max_seq_len[0]
+    if base and not config.data.corpus.max_seq_len[0]:
+        longest = max(longest, base.lengths.max_input_tokens)
     with_eos = base.lengths.source_with_eos if base else True
     if data.codec.vector_size:  # --max-seq-len does not apply, and only a global vector follows the others
         longest = int(data.corpus.source.lengths.max())
@@ -82,9 +84,9 @@ def _describe(config: TrainConfig, data: TrainingData, base: Description | None)
         length_ratio_std=deviation,
         length_ratio_max=max(before.length_ratio_max, data.corpus.largest_length_ratio(with_eos)),
         longest_target=max(before.longest_target, int(data.corpus.target.marked_lengths().max())),
-        several_sentences=max(share_with_several(data.corpus, data.codec), before.several_sentences if base else 0),
     )
-    return Description(config.model, lengths, data.codec)
+    profile = measured_profile(data.corpus, data.codec, base.profile if base else None)
+    return Description(config.model, lengths, data.codec, profile)
 
 
 def _log_model(model: Model, config: TrainConfig, frozen: list[str]) -> None:
@@ -147,8 +149,9 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
         own, parent = handshake.share_description(team, own), handshake.share_description(team, parent)
         progress = handshake.share_progress(team, progress)
     prepared = load_together(given["prepared_data"]) if given.get("prepared_data") else None
-    if parent and progress:
-        given = {"max_seq_len": tuple(progress.identity["max_seq_len"]), **given}
+    if progress:  # a limit that the data has decided stays
+        limits = zip(given.get("max_seq_len", (0, 0)), progress.identity["max_seq_len"], strict=True)
+        given = {**given, "max_seq_len": tuple(now or before for now, before in limits)}
     defaults = TrainConfig.defaults(progress.defaults if progress else None)
     config = _resolve(given, parent, prepared, defaults)
     device = _take_device(config, team)
@@ -161,11 +164,12 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
         finetune.check_against_parent(config, parent)
         logger.info("Architecture, vocabularies and tokenizers come from the model of --params")
 
-    extend = config.tuning.extend_vocab and not own
-    require(parent or not extend, "--extend-vocab needs the vocabularies beside --params", "name a model folder")
+    problem = "--extend-vocab needs the vocabularies beside --params"
+    require(parent or not config.tuning.extend_vocab, problem, "name a model folder")
+    extend = config.extends_vocab and parent is not None and not own
     data = data_source.load(config, own or parent, prepared, seed, extend)
     description = own or _describe(config, data, parent)
-    validator = Validator(config, description, team, data.held_out)
+    validator = Validator(config, description, team, data)
     log_corpus(data, validator.corpus)
     if not own:
         warn_of_lacking(data, "--extend-vocab adds them")
@@ -181,7 +185,7 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
         seed_torch(seed, 0)
         initialize(model.network, config.init)
         if team.leads and config.tuning.params:
-            finetune.load_initial_weights(model.network, config, parent)
+            finetune.load_initial_weights(model.network, config, parent, extend)
     with holding(model.network):
         model.network.to(device)
         thorough = config.diagnosis.check_backend
@@ -230,6 +234,15 @@ def _resume(trainer: Trainer, data_source: DataSource) -> None:
     logger.info("%s update %d, checkpoint %d.", what, progress.updates, progress.checkpoint)
 
 
+def _run(trainer: Trainer, signals: list[int], given: Mapping[str, Any], data_source: DataSource) -> None:
+    with safe_advice(given, has_begun=True):
+        try:
+            trainer.run(signals)
+        except DivergenceError:
+            data_source.discard()
+            raise
+
+
 def train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
     """Start or resume the run that these options describe. They come from `TrainConfig.gather`."""
     with safe_advice(given):
@@ -254,7 +267,7 @@ def _train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
                 if writes:
                     log.open(folder.path / "log")
                     write_file(folder.path / "args.yaml", _arguments(trainer.config, given, trainer.progress.seed))
-                with safe_advice(given, has_begun=True):
-                    trainer.run(signals)
+                _run(trainer, signals, given, data_source)
+            data_source.discard()
             team.barrier()  # no worker reports success before all is written
         trainer.conclude()

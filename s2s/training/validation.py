@@ -19,19 +19,11 @@ from s2s.config.search import SearchConfig
 from s2s.data.batches import group, make_batch
 from s2s.data.copying import ExtendedVocabulary, copy_ids
 from s2s.data.corpus import Corpus, Side
+from s2s.data.items import SetRow, items_of
 from s2s.data.parallel import Pair, read_pairs
+from s2s.data.prepare.build import TrainingData
 from s2s.data.prepare.misalignment import warn_of_misalignment
-from s2s.data.text import (
-    SOURCE,
-    TARGET,
-    clean,
-    clean_factor,
-    is_blank,
-    normalize,
-    require_few_tags,
-    split_tags,
-    squeeze,
-)
+from s2s.data.text import SOURCE, TARGET, clean, clean_factor, require_few_tags, split_tags
 from s2s.data.vectors import MAX_VECTORS, Vectors, VectorSide
 from s2s.errors import in_halves
 from s2s.inference.inputs import require_factors
@@ -39,7 +31,8 @@ from s2s.inference.loading import searchable
 from s2s.inference.results import Request, Translation
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Description, Model
-from s2s.quality import Metric, merge_references
+from s2s.quality import Metric, fitting_tokenizer
+from s2s.text.characters import is_blank, normalize, squeeze
 from s2s.training.distributed.team import Team
 from s2s.training.progress import Tally
 
@@ -63,9 +56,8 @@ class Validator:
     Each worker does a part of the work, and all get the whole result.
     """
 
-    def __init__(
-        self, config: TrainConfig, description: Description, team: Team, held_out: Sequence[Pair] = ()
-    ) -> None:
+    def __init__(self, config: TrainConfig, description: Description, team: Team, data: TrainingData) -> None:
+        self.max_seq_len, held_out = data.max_seq_len, data.held_out
         self.team = team
         self.own = slice(team.rank, None, team.size)
         self.config = config
@@ -82,13 +74,16 @@ class Validator:
         self.digest = hashlib.sha256("\n".join("\t".join(cells) for cells in cleaned).encode()).hexdigest()
         self._choose_decoded(pairs)
         lowercase = self.codec.config.lowercases(TARGET)
+        tokenize = config.checkpoint.bleu_tokenize
+        if tokenize == "auto":
+            tokenize = fitting_tokenizer([cells[TARGET] for cells in cleaned])
         self.metrics = [
-            Metric(name, config.checkpoint.bleu_tokenize if name == "bleu" else "none", lowercase)
+            Metric(name, tokenize if name == "bleu" else "none", lowercase)
             for name in DECODED_METRICS
             if name != "rouge1" or name == config.checkpoint.optimized_metric
         ]
         self.announced = False
-        self._check_bleu()
+        self._check_bleu(tokenize)
         self._check_case(pairs)
 
     def _cleaned(self, pair: Pair) -> list[str]:
@@ -129,31 +124,36 @@ class Validator:
         return Request(pair.source, pair.factors, features=pair.features, vectors=self.vectors.get(pair.source))
 
     def _input(self, pair: Pair) -> tuple[str, ...]:
+        if is_blank(pair.source):
+            return ()
         if self.codec.vector_size:
             return (pair.source.strip(),)
         text = self.codec.config
-        return clean(pair.source, text, SOURCE), *map(squeeze, pair.factors), *sorted(split_tags(pair.features, text))
+        return clean(pair.source, text, SOURCE), *map(squeeze, pair.factors), *split_tags(pair.features, text)
+
+    def _references(self, pair: Pair) -> list[str]:
+        text = self.codec.config
+        form, keep_no_break = text.unicode_normalization[TARGET], text.keeps_no_break(TARGET)
+        return [normalize(target, form, keep_no_break) for target in (pair.target, *pair.other_targets)]
 
     def _choose_decoded(self, pairs: Sequence[Pair]) -> None:
         """The sentences to translate at each checkpoint, with all their references."""
-        text, checkpoint = self.codec.config, self.config.checkpoint
-        sources = [None if is_blank(pair.source) else self._input(pair) for pair in pairs]
-        form = text.unicode_normalization[TARGET]
-        targets = [[normalize(target, form) for target in (pair.target, *pair.other_targets)] for pair in pairs]
-        references, rows = merge_references(sources, targets)
-        self.total = len(rows)
+        inputs = list(map(self._input, pairs))  # they also stand for the outputs, which follow from them
+        with items_of(map(SetRow, inputs, map(self._references, pairs), inputs)) as found:
+            items = [item for item in found.every() if item.counts]
+        self.total, checkpoint = len(items), self.config.checkpoint
         count = checkpoint.decode_and_evaluate
         if count == 0 and checkpoint.optimized_metric in DECODED_METRICS:
             logger.info("--optimized-metric %s needs translations: decoding them all", checkpoint.optimized_metric)
             count = -1
-        if 0 <= count < len(rows):
-            rows = sorted(random.Random(0).sample(rows, count))
-        self.decoded = [pairs[row] for row in rows]
-        self.references = [references[row] for row in rows]
+        if 0 <= count < len(items):
+            items = sorted(random.Random(0).sample(items, count))
+        self.decoded = [pairs[item.row] for item in items]
+        self.references = [item.references for item in items]
 
     def _encode(self, texts: Sequence[tuple[str, Sequence[Pair]]]) -> Corpus:
         """For perplexity, in which each reference makes a pair."""
-        source_limit, target_limit = (max(MAX_TOKENS, limit) for limit in self.config.data.corpus.max_seq_len)
+        source_limit, target_limit = (max(MAX_TOKENS, limit) for limit in self.max_seq_len)
         source_limit = self.description.longest_source or (MAX_VECTORS if self.codec.vector_size else source_limit)
         arrays: list[Vectors] = []
         sources: list[list[list[int]]] = []
@@ -193,14 +193,8 @@ class Validator:
         source = VectorSide.of(arrays, self.codec.vector_size) if arrays else Side.from_lists(sources)
         return Corpus(source, Side.from_lists(targets), features)
 
-    def _check_bleu(self) -> None:
-        checkpoint = self.config.checkpoint
-        if checkpoint.bleu_tokenize in ("char", "zh") or checkpoint.optimized_metric in (
-            "chrf",
-            "rouge1",
-            "wer",
-            "ser",
-        ):
+    def _check_bleu(self, tokenize: str) -> None:
+        if tokenize in ("char", "zh") or self.config.checkpoint.optimized_metric != "bleu":
             return
         if sum(len(texts[0].split()) < 4 for texts in self.references) > 0.9 * len(self.references):
             logger.warning(
@@ -274,7 +268,8 @@ class Validator:
                 *(len(requests), self.total, search.beam_size, self.metrics[0].signature()),
             )
             self.announced = True
-        short = [k for k, request in enumerate(requests) if 0 < len(request.text) < 500][: _SHOWN * self.team.leads]
+        wanted = _SHOWN if self.team.leads and self.config.checkpoint.log_samples else 0
+        short = [k for k, request in enumerate(requests) if 0 < len(request.text) < 500][:wanted]
         ensemble.search_cache = None  # a few sentences do not repay a capture
         shown = TranslationPipeline(ensemble, search, attention=True).translate([requests[k] for k in short])
         samples = [

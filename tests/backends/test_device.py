@@ -61,3 +61,12 @@ def test_otherwise_the_cpu_takes_over_with_a_warning(gpu, fault, named, learnt):
 def test_which_kernels_serve_which_gpu(gpu, capability, architectures, device):
     gpu(capability, architectures=architectures)
     assert choose_device(DeviceConfig()).type == device
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="needs torch 2.13 or later")
+@pytest.mark.parametrize("device_ids", [-1, 0])
+def test_on_a_gpu_torchs_batched_products_need_no_c_compiler(gpu, device_ids):
+    gpu()
+    torch.backends.python_native.enable_operations("bmm")
+    assert choose_device(DeviceConfig.build({"device_ids": device_ids})).type == "cuda"
+    assert torch.backends.python_native.is_operation_disabled("bmm")

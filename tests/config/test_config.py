@@ -181,7 +181,8 @@ def test_presets_name_real_options(name):
 @pytest.mark.parametrize("optimizer", [name for name in OPTIMIZER_SETTINGS if name != "adamw"])
 def test_another_optimizer_keeps_its_own_settings_under_a_preset(tmp_path, name, optimizer):
     config = load(tmp_path, f"preset: {name}\n", optimizer=optimizer)
-    assert config.optim.settings() == OPTIMIZER_SETTINGS[optimizer]
+    momentum = {"momentum": 0.9} if optimizer in ("sgd", "nag") else {}
+    assert config.optim.settings() == OPTIMIZER_SETTINGS[optimizer] | momentum and not config.optim.weight_decay
 
 
 @pytest.mark.parametrize("flags", [{}, {"optimizer": "adamw"}])

@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 
 from s2s.config.data import TextConfig
 from s2s.data.codec import source_streams
+from s2s.data.subwords import learn_subwords
 from s2s.data.text import clean
-from s2s.data.tokenizers import learn_subwords, listing, plain_tokenizer
 from s2s.data.vocab import SPECIALS, UNK, Vocabulary
 from s2s.errors import InputError
+from s2s.text.notes import listing
+from s2s.text.tokenizers import plain_tokenizer
 
 AWKWARD = [
     "▁",

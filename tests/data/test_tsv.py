@@ -6,6 +6,7 @@ import pytest
 from s2s.config.data import TableConfig
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
+from s2s.logs import console_text
 
 PAIRS = [("a cat", "eine Katze"), ('he said "no"', '"nein", sagte er'), ('"Run"', '"Lauf"'), ('5" nail', "Nagel, kurz")]
 
@@ -84,7 +85,8 @@ def test_a_header_gives_the_order(read, names, header):
 
 def test_an_order_that_a_header_does_not_settle_is_named(read, caplog):
     assert read("ipa\tword\nb\ta\n") == [("b", "a")]
-    assert "'ipa' as the source and 'word' as the target" in caplog.text and "--columns" in caplog.text
+    assert "'ipa' as the source and 'word' as the target" in console_text(caplog.records[0])
+    assert "--columns" in caplog.text
 
 
 def test_named_columns(read):

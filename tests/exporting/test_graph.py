@@ -11,7 +11,6 @@ import pytest
 
 from s2s.backends import Backend
 from s2s.config.search import SearchConfig
-from s2s.data.tokenizers import SPACE, CharTokenizer
 from s2s.data.vocab import EOS
 from s2s.exporting.layers import round_to_int8
 from s2s.exporting.onnx_file import EXPORTED, onnx_bytes
@@ -19,6 +18,7 @@ from s2s.exporting.runtime import OnnxTranslator
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.inputs import from_text
 from s2s.inference.translation import TranslationPipeline
+from s2s.text.tokenizers import SPACE, CharTokenizer
 from tests.helpers import tiny_model
 from tests.variety import ARCHITECTURES, WHOLE_DECODERS
 
@@ -141,3 +141,15 @@ def test_a_host_needs_only_ids_and_lengths():
     assert scores.tolist() == pytest.approx([result.score for result in expected], rel=1e-4)
     ids, scores = session.run(["ids", "scores"], {"source": np.zeros((1, 0), int), "lengths": np.array([0])})
     assert ids.shape == (1, 0) and scores.tolist() == [math.inf]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_alignment_is_the_token_with_the_most_attention(reverse):
+    pipeline = pipeline_of(tiny_model(rnn_encoder_reverse_input=reverse, spread=1.0), max_output_length=6)
+    exported = OnnxTranslator(onnx_bytes(pipeline, False))
+    lines = random_lines(pipeline.codec, [1, 7, 4, 2])
+    attending = TranslationPipeline(pipeline.ensemble, pipeline.config, attention=True)
+    expected = attending.translate([from_text(line, pipeline.codec, "") for line in lines])
+    found = exported._search_segments([(exported.read(line, None, 1).segments[0], ()) for line in lines])
+    for ours, theirs in zip(expected, found, strict=True):
+        assert theirs.written.alignment == ours.attention[: len(ours.tokens), :-1].argmax(1).tolist()

@@ -1,11 +1,11 @@
 """The runtime's text handling against `s2s translate`, and the runtime as a filter."""
 
 import ast
+import importlib
 import json
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import onnx
 import pytest
@@ -16,20 +16,23 @@ from hypothesis import strategies as st
 import s2s
 from s2s.config.data import TextConfig
 from s2s.data.codec import Codec
+from s2s.data.subwords import learn_subwords
 from s2s.data.text import clean
-from s2s.data.tokenizers import SUBWORD_KINDS, learn_subwords, plain_tokenizer
 from s2s.data.vocab import Vocabulary
-from s2s.exporting import runtime
+from s2s.exporting.bundle import runtime_modules, runtime_source
 from s2s.exporting.onnx_file import onnx_bytes
 from s2s.exporting.runtime import OnnxTranslator, Refusal
+from s2s.exporting.runtime_filter import MAX_WARNINGS
 from s2s.inference.inputs import from_text
 from s2s.model.description import Model
+from s2s.text.profile import Profile
+from s2s.text.tokenizers import SUBWORD_KINDS, plain_tokenizer
 from tests.exporting.test_graph import pipeline_of
-from tests.helpers import ROOT, Result, inflected_rows, run, tiny_model
+from tests.helpers import ROOT, Result, child_environment, inflected_rows, run, tiny_model
 
 TEXT = ["ab abc é σς", "cab ba <s> \u2581a", "Ba c"]
 LINES = st.lists(
-    st.sampled_from([*"abcABCéÉΣİx  \u2581\u2585\u200b\xa0\ufe0f", "e\u0301", "<unk>", "<s>"]), max_size=14
+    st.sampled_from([*"abcABCéÉΣİx  \u2581\u2585\u200b\xa0\ufe0f", "e\u0301", "<unk>", "<s>", " . ", "21"]), max_size=14
 )
 FIXTURE = ROOT / "tests/fixtures/onnx-v1"
 
@@ -60,8 +63,9 @@ def codec_with(**text_options):
     ],
     ids=str,
 )
-def test_any_line_is_read_as_s2s_reads_it(copy, options):
-    description = replace(tiny_model(copy=copy).description, codec=codec_with(**options))
+@pytest.mark.parametrize("profile", [Profile("sentences"), Profile("words", most_words=1)], ids=["sentences", "words"])
+def test_any_line_is_read_as_s2s_reads_it(copy, options, profile):
+    description = replace(tiny_model(copy=copy, profile=profile).description, codec=codec_with(**options))
     network = description.build()
     generator = torch.Generator().manual_seed(0)
     for weight in network.parameters():
@@ -74,7 +78,7 @@ def test_any_line_is_read_as_s2s_reads_it(copy, options):
         (ours,) = pipeline.translate([from_text(line, pipeline.codec, "")])
         (theirs,) = exported.translate([line])
         assert (theirs.text, theirs.score) == (ours.text, pytest.approx(ours.score, rel=1e-3, abs=1e-4))
-        assert ("which the model lacks" in str(theirs.warnings)) == bool(ours.unknown_tokens)
+        assert (theirs.warnings, theirs.error) == (ours.warnings, ours.error)
 
     check()
 
@@ -92,10 +96,33 @@ def through_filter(folder, stdin, model="model.onnx"):
 
 
 def test_it_imports_only_what_it_names():
-    tree = ast.parse(Path(runtime.__file__).read_bytes())
+    tree = ast.parse(runtime_source())
     names = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
     names |= {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    assert {name.split(".")[0] for name in names} - sys.stdlib_module_names == {"numpy", "onnxruntime", "sentencepiece"}
+    others = {name.split(".")[0] for name in names} - sys.stdlib_module_names
+    assert others == {"numpy", "onnxruntime", "sentencepiece", "sentencex"}
+
+
+def test_no_name_means_two_things_in_its_modules():
+    meanings = {}
+    for module in runtime_modules():
+        for name, value in vars(importlib.import_module(module)).items():
+            assert name.startswith("__") or meanings.setdefault(name, value) is value, name
+
+
+def test_telemetry_is_off_before_onnxruntime_is_imported(exported, tmp_path):
+    (tmp_path / "onnxruntime.py").write_text("import os; print(os.environ.get('ORT_DISABLE_TELEMETRY'))")
+    environment = child_environment(PYTHONPATH=f"{tmp_path}:{exported}:{ROOT}")
+    del environment["ORT_DISABLE_TELEMETRY"]
+    for module in ("copied", "s2s.exporting.check"):
+        assert subprocess.check_output([sys.executable, "-c", f"import {module}"], env=environment) == b"1\n"
+
+
+def test_a_package_that_the_model_needs_is_asked_for_at_once(exported, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentencex", None)
+    with pytest.raises(Refusal, match="pip install sentencex"):
+        OnnxTranslator(exported / "model.onnx")
+    assert OnnxTranslator(exported / "model.onnx", split_sentences=False).translate(["one two"])[0].text == "eins zwei"
 
 
 def test_the_filter_answers_as_translate_does(exported, learnt):
@@ -103,7 +130,7 @@ def test_the_filter_answers_as_translate_does(exported, learnt):
     result = through_filter(exported, text.encode())
     assert result.lines == run("translate", "-m", learnt, stdin=text).lines
     assert "line 5: The line has 40 tokens" in result.err and "line 6: The line holds 'zebra'" in result.err
-    assert len(result.err.splitlines()) == runtime.MAX_WARNINGS + 1 and "22 lines had warnings" in result.err
+    assert len(result.err.splitlines()) == MAX_WARNINGS + 1 and "22 lines had warnings" in result.err
 
 
 def test_the_filter_answers_a_line_before_the_next_comes(exported):
@@ -154,8 +181,8 @@ def test_features_come_in_a_column_or_beside_the_line(inflector, exported, tmp_p
         translator.translate(["\t".join(row) for row in rows]),
     ):
         assert [output.text for output in outputs] == expected
-        assert "'NEW'" in outputs[-2].warnings[0] and "no features" in outputs[-1].warnings[0]
-    for line in ("walk", "\tV;PST", "a\tb\tc\td", 'walk\t"V;PST"'):
+        assert "'NEW'" in outputs[-2].warnings[0] and "no tags" in outputs[-1].error
+    for line in ("walk", "\tV;PST"):
         with pytest.raises(Refusal, match="line 1: "):
             translator.translate([line])
     with pytest.raises(Refusal, match="does not take"):

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from s2s.backends import Backend
 from s2s.backends.cuda.backend import CudaBackend, flatten_weights
+from s2s.backends.embedding import embedding
 from s2s.config.cells import CELLS
 from tests.backends.cuda.triton_kernels.cases import translations
 from tests.backends.fused.test_backend import SHAPES, loss_and_gradients
@@ -73,3 +74,10 @@ def test_a_model_trained_on_one_device_translates_alike_on_both(trained_on, prec
     on_cpu, on_gpu = (run("translate", "-m", out, "-i", big_toy / "dev.src", f).lines for f in flags.values())
     right = [ours == theirs for ours, theirs in zip(on_gpu, lines_of(big_toy / "dev.trg"), strict=True)]
     assert on_cpu == on_gpu and sum(right) > len(right) / 2
+
+
+def test_a_small_vocabularys_gradient_has_the_same_bits_every_time(device):
+    table = torch.randn(30, 64, device=device, requires_grad=True)
+    ids, grad = torch.randint(30, (20_000,), device=device), torch.randn(20_000, 64, device=device)
+    first, *others = (torch.autograd.grad(embedding(ids, table), table, grad)[0] for _ in range(10))
+    assert all(torch.equal(first, other) for other in others)

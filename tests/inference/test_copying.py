@@ -87,7 +87,7 @@ def test_a_finished_hypothesis_scores_what_score_gives_it(repeater, tmp_path):
     assert [json.loads(line)["score"] for line in scored.lines] == pytest.approx([f["score"] for f in found], abs=1e-4)
     assert "<unk>" not in scored.err
     shown = run("score", "-m", repeater, "-s", source, "-t", source, "--output-type pair_with_score").lines
-    assert [line.split("\t")[2] for line in shown] == lines_of(source)
+    assert [line.split("\t")[2] for line in shown] == [word.lower() for word in lines_of(source)]
 
 
 def test_a_draw_does_not_depend_on_the_batch(repeater):
@@ -126,7 +126,7 @@ def test_words_and_subwords_are_copied_too(tmp_path, out, flags):
     vocabulary = ["one", "two", "three", "four", "five", "six", "seven", "eight"]
     pairs = write_repeats(tmp_path / "p.tsv", 1000, lambda rng: " ".join(rng.sample(vocabulary, rng.randint(1, 4))))
     run("prepare_data", "--pairs", pairs, "-o", tmp_path / "data", flags).ok()
-    flags = "--preset char --copy --max-updates 250 --batch-size 200 --decode-and-evaluate 20", SMALL
+    flags = "--preset char --copy --max-updates 400 --batch-size 200 --decode-and-evaluate 20", SMALL
     run("train", "-d", tmp_path / "data", "--validation-pairs", pairs, "-o", out, *flags).ok()
     lines = ["one 1543 two", "six Λόγος"]
     assert run("translate", "-m", out, stdin="\n".join(lines)).lines == lines

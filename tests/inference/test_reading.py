@@ -6,9 +6,11 @@ import pytest
 
 import s2s
 from s2s.inference.notes import MAX_LOGGED
+from s2s.text.profile import Profile
 from tests.helpers import run, save_model, tiny_model, train, write_corpus, write_lines
 from tests.sockeye1.writer import random_arrays, write_folder
 
+SENTENCES = Profile(unit="sentences")
 WORDS = ["salted", "moisten", "two children", "mi\u200cravam", "λόγος", "USA"]
 
 
@@ -22,7 +24,7 @@ def model(request, tmp_path_factory):
 
 @pytest.fixture
 def letters(tmp_path):
-    return save_model(tiny_model(), tmp_path / "letters")
+    return save_model(tiny_model(profile=SENTENCES), tmp_path / "letters")
 
 
 def warnings_of(result):
@@ -58,8 +60,8 @@ def test_unknown_tokens_are_listed_and_logged_with_their_line(model):
     result = run("translate", "-m", model, "--output-type json", stdin="salted\nпривет\n")
     clean, foreign = map(json.loads, result.lines)
     assert "unknown_tokens" not in clean and "".join(foreign["unknown_tokens"]) == "привет"
-    (warning,) = (line for line in warnings_of(result) if "lacks" in line)
-    assert "Line 2 holds 'п" in warning
+    (warning,) = (line for line in result.err.splitlines() if "lacks" in line)
+    assert "Line 2 is left empty" in warning and "'п" in warning
     assert s2s.Translator(model).translate(["привет"])[0].unknown_tokens == tuple(foreign["unknown_tokens"])
 
 
@@ -85,13 +87,15 @@ def test_a_word_that_stays_unknown_is_left_as_it_was_typed(letters):
 
 
 def test_factors_follow_their_words_and_unknown_ones_are_reported(tmp_path):
-    translator = s2s.Translator(save_model(tiny_model(factors=1, source_factors_combine="sum"), tmp_path / "m"))
+    translator = s2s.Translator(
+        save_model(tiny_model(factors=1, source_factors_combine="sum", profile=SENTENCES), tmp_path / "m")
+    )
     typed, clean, odd = translator.translate(["A|b \u200e|c d|e", "a|b d|e", "a|x"])
     assert typed.score == pytest.approx(clean.score) and "the factor 'x'" in odd.warnings[0]
 
 
 def test_an_ensemble_mends_only_what_all_its_models_lack(letters, tmp_path):
-    cased = save_model(tiny_model(), tmp_path / "cased")
+    cased = save_model(tiny_model(profile=SENTENCES), tmp_path / "cased")
     vocab = cased / "vocab.src.0.json"
     vocab.write_text(vocab.read_text().replace('"g"', '"A"'))
     (result,) = s2s.Translator([letters, cased]).translate(["A B"])

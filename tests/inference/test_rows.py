@@ -32,7 +32,6 @@ def test_the_forms_of_a_line(inflector, line):
     [
         ("walk", "no tab"),
         ("walk V;PST", "no tab"),
-        ("a\tb\tV\tc", "4 columns"),
         ("\tb\tV", "source"),
         ("a\t" + "V;" * 101, "limit"),
     ],
@@ -44,8 +43,8 @@ def test_a_line_that_fits_neither(inflector, line, problem):
 
 def test_unknown_and_missing_tags_are_reported(inflector):
     result = run("translate", "-m", inflector, stdin="walk\tV;PST;FUT\nwalk\t\nwalk\twalked\n")
-    assert result.lines[0] == "walked"
-    for message in ("Line 1 has the tag 'FUT'", "Line 2 has no features", "Line 3 has the tag 'walked'"):
+    assert result.lines == ["walked", "", ""]
+    for message in ("Line 1 has the tag 'FUT'", "Line 2 is left empty: it has no tags", "none of its tags, 'walked'"):
         assert message in result.err
 
 

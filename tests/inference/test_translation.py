@@ -38,7 +38,7 @@ def test_the_limit_covers_what_training_showed(pronouncer):
 def test_an_output_that_the_limit_decides_says_so(pronouncer, options):
     (result,) = s2s.Translator(pronouncer).translate([LONG[0]], max_output_length=15, **options)
     (warning,) = result.warnings
-    assert result.text != LONG[1] and "limit of 15 tokens" in warning
+    assert result.text != LONG[1] and "length limit" in warning
     assert ("a likelier one was cut off" in warning) == result.finished
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from s2s.cli.parser import parse_flags
 from s2s.config import commands
+from s2s.config.evaluation import EvaluateConfig
 from s2s.errors import InputError
 from tests.helpers import ROOT, SHARED, needs_shared, run
 
@@ -16,7 +17,7 @@ COMMANDS = {
     "score": commands.ScoreConfig,
     "prepare_data": commands.PrepareConfig,
     "average": commands.AverageConfig,
-    "evaluate": commands.EvaluateConfig,
+    "evaluate": EvaluateConfig,
 }
 TABLE = SHARED / "sockeye1/flags.tsv"
 ROWS = list(csv.DictReader(TABLE.read_text().splitlines(), delimiter="\t")) if TABLE.exists() else []
@@ -30,6 +31,8 @@ VERDICTS = {
 }
 ROWS = [row | {"in s2s": VERDICTS.get((row["command"], row["flag"]), row["in s2s"])} for row in ROWS]
 OTHER_DEFAULTS = {("train", "--encoder"), ("train", "--decoder"), ("translate", "--batch-size")}
+OTHER_DEFAULTS |= {("train", "--max-seq-len"), ("prepare_data", "--max-seq-len")}
+OTHER_DEFAULTS |= {("evaluate", "--metrics"), ("evaluate", "--offset")}
 
 
 def gathered(row, *arguments):

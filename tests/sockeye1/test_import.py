@@ -45,7 +45,7 @@ def test_conversion_changes_no_result_and_not_the_old_folder(old, out):
     run("convert", old, out).ok()
     first, second = (run("translate", "-m", folder, "--output-type json", stdin=text) for folder in (old, out))
     assert first.lines == second.lines and logprobs(old) == logprobs(out)
-    assert all("Line 1 has 7 tokens, more than 5" in result.err for result in (first, second))
+    assert all("Line 1 has 7 tokens in a row, more than 5" in result.err for result in (first, second))
     assert snapshot(old) == before and checkpoint.is_s2s_folder(out)
     run("convert", old, out).refused("exists")
     run("convert", old, old / "new").refused("inside")

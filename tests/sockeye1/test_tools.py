@@ -192,7 +192,7 @@ def test_rouge_by_hand():
 def test_evaluate_prints_several_files_as_sockeye_does(tmp_path):
     texts = {"ref": ["a b", "c d"], "first": ["a b", "c x"], "second": ["x y", "c x"]}
     reference, *outputs = (write_lines(tmp_path / name, lines) for name, lines in texts.items())
-    flags = "-r", reference, "-i", *outputs, "--metrics rouge1"
+    flags = "-r", reference, "-i", *outputs, "--no-sacrebleu --metrics rouge1"
     assert run("evaluate", *flags, "rouge2").lines == ["0.500\t0.354\t0.250\t0.354"]
     assert run("evaluate", *flags, "--sentence").lines == [f"{value:.3f}\t(-)" for value in (1, 0.5, 0, 0.5)]
 

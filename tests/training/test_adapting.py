@@ -90,8 +90,8 @@ def test_new_tags_and_factors(inflector, tmp_path, out):
     assert read_description(tmp_path / "factored").codec.source_vocabs[1].entries[-1] == "13"
 
 
-def test_without_the_flag_the_new_tokens_are_named(learnt_char, new, out):
-    warnings = tune(learnt_char, new, out).ok().warnings
+def test_when_the_vocabulary_is_kept_the_new_tokens_are_named(learnt_char, new, out):
+    warnings = tune(learnt_char, new, out, "--no-extend-vocab").ok().warnings
     assert [line for line in warnings if "'ñ'" in line and "'tomorrow'" in line and "--extend-vocab" in line]
 
 
@@ -147,7 +147,12 @@ def test_prepared_folders_mix_as_their_texts_do(toy, new, tmp_path, out):
     assert "ñ" in result.warnings[-1]
     run("prepare_data", *both(toy, new)[:6], "--vocab-from", parent, "-o", tmp_path / "together").ok()
 
-    flags = data_flags(toy)[4:], "--params", parent, "--corpus-weights 1 2 --batch-size 200 --max-updates 9"
+    flags = (
+        data_flags(toy)[4:],
+        "--params",
+        parent,
+        "--no-extend-vocab --corpus-weights 1 2 --batch-size 200 --max-updates 9",
+    )
     run("train", *both(toy, new)[:6], *flags, "-o", out).ok()
     for name, given in (("apart", folders), ("joined", [tmp_path / "together"])):
         run("train", "-d", given, *flags, "-o", tmp_path / name).ok()

@@ -101,7 +101,8 @@ def test_nothing_left(tmp_path, out):
 def test_warnings_for_a_slip_unknown_tokens_and_unspaced_references(tmp_path, out):
     pairs = toy_pairs(300, 0)
     slipped = pairs[:150] + [(pairs[k][0], pairs[k + 1][1]) for k in range(150, 299)]
-    log = train(write_corpus(tmp_path, slipped, [("one", "一二三")]), out, "--decode-and-evaluate 1").ok().err
+    flags = "--decode-and-evaluate 1 --optimized-metric bleu --bleu-tokenize 13a"
+    log = train(write_corpus(tmp_path, slipped, [("one", "一二三")]), out, flags).ok().err
     assert "out of step near line 15" in log
     assert "Many validation tokens are unknown" in log and "--bleu-tokenize char" in log
 

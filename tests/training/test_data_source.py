@@ -24,7 +24,8 @@ def unbroken(toy, tmp_path_factory):
 
 @pytest.fixture
 def text(toy, tmp_path, out, monkeypatch):
-    """The text of a run in `out` that has made 2 of its 6 updates."""
+    """The text of a run in `out` that has made 2 of its 6 updates. Its arrays stay, as after a kill."""
+    monkeypatch.setattr(DataSource, "discard", lambda self: None)
     monkeypatch.setattr(cache, "SETTLED", 0)
     folder = shutil.copytree(toy, tmp_path / "text")
     train(folder, out, FLAGS, "--max-updates 2").ok()

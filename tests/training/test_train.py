@@ -76,7 +76,7 @@ def test_the_folder_log_and_metrics_keep_sockeyes_layout(learnt):
 def test_tensorboard_gets_curves_pictures_and_escaped_samples(tmp_path, out):
     odd = "a|b *c* <s> `d` [e](f) &amp; _g_ \\"
     data = write_corpus(tmp_path, toy_pairs(50, 0), [(odd, "eins")])
-    train(data, out, "--use-tensorboard --max-updates 50 --decode-and-evaluate 1").ok()
+    train(data, out, "--use-tensorboard --log-samples --max-updates 50 --decode-and-evaluate 1").ok()
     events = EventAccumulator(str(out / "tensorboard")).Reload()
     trained = {f"train/{name}" for name in ("loss", "learning-rate", "gradient-norm", "skipped-updates")}
     assert trained | {"train/target-tokens-per-sec", "loss-val", "bleu-val", "wer-val"} <= set(events.Tags()["scalars"])
@@ -120,7 +120,7 @@ def test_devices(toy, out):
         ("--max-num-epochs 2 --checkpoint-interval 1e --update-interval 4", [3, 6]),
         ("--max-samples 35", [4]),
         ("--learning-rate-scheduler-type linear --learning-rate-decay-length 1.5e", [15]),
-        ("--max-seconds 0 --checkpoint-interval 3", [3]),
+        ("--max-seconds 0 --checkpoint-interval 3", [0]),
         ("--max-checkpoints 2 --checkpoint-interval 3", [3, 6]),
         ("--learning-rate-scheduler-type fixed-step --learning-rate-schedule 0.1:2,0.01:3", [5]),
     ],

@@ -119,9 +119,16 @@ class FusedBackend(Backend):
         return self._chunked(hidden, weight, bias, chunk_loss)
 
     def pointer_loss(
-        self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float, pointer: Pointer
+        self,
+        hidden: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        labels: Tensor,
+        smoothing: float,
+        pointer: Pointer,
+        alone: float,
     ) -> Loss:
-        rows = PointerRows(self._cross_entropy, labels, smoothing, pointer)
+        rows = PointerRows(self._cross_entropy, labels, smoothing, pointer, alone, len(weight))
         sums = self._chunked(hidden, weight, bias, rows)
         return sums._replace(smoothed=sums.smoothed + rows.pointer_gradient())
 

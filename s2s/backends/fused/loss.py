@@ -43,13 +43,16 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, with_gradien
 class PointerRows:
     """A `ChunkLoss` for `Backend.pointer_loss`. It corrects what the plain cross-entropy gives."""
 
-    def __init__(self, plain: CrossEntropy, labels: Tensor, smoothing: float, pointer: Pointer) -> None:
+    def __init__(
+        self, plain: CrossEntropy, labels: Tensor, smoothing: float, pointer: Pointer, alone: float, size: int
+    ) -> None:
         self.plain = plain
         self.labels = labels
         self.smoothing = smoothing
         self.pointer = pointer
         self.copied = (pointer.copies * (pointer.ids == labels[:, None])).sum(1)  # the probability of copying the label
         self.generated = torch.zeros_like(self.copied)  # and the generator's, once the chunks have been through
+        self.mixture_weights = (1 - smoothing) * (1 - alone * (labels < size).to(self.copied.dtype))
 
     def __call__(self, logits: Tensor, rows: slice, with_gradient: bool) -> Tensor:
         labels, pointer = self.labels[rows], self.pointer.select(rows)
@@ -73,7 +76,7 @@ class PointerRows:
         rivals = (pointer.gate[:, None] * softmax(of_source) + pointer.totals()) * (pointer.ids != labels[:, None])
         correct = probability >= torch.maximum(rivals.amax(1), pointer.gate * softmax(top)[:, 0])
 
-        kept = 1 - self.smoothing
+        kept = self.mixture_weights[rows]
         spread = self.smoothing / (size - 1)
         change = spread * lacking - kept  # of the weight that the stand-in's nll has in the plain loss
         nll = -probability.clamp(min=LEAST_PROBABILITY).log()
@@ -92,7 +95,7 @@ class PointerRows:
     def pointer_gradient(self) -> Tensor:
         """A zero that has the loss's gradient for the pointer."""
         probability = self.pointer.gate * self.generated + self.copied
-        loss = -(1 - self.smoothing) * (probability.clamp(min=LEAST_PROBABILITY).log() * (self.labels >= 0)).sum()
+        loss = -(self.mixture_weights * probability.clamp(min=LEAST_PROBABILITY).log() * (self.labels >= 0)).sum()
         return loss - loss.detach()
 
 

@@ -19,6 +19,7 @@ from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import Pair
 from s2s.data.prepare.cleaning import CleanText
 from s2s.data.prepare.extension import extended_codec, extended_tokenizers, lacking_tokens
+from s2s.data.prepare.length_limit import length_limits, tightened_limits
 from s2s.data.prepare.listed_arrays import listed_side
 from s2s.data.prepare.numbering import ChunkNumberer, TokenCounts
 from s2s.data.prepare.process_pool import ProcessPool
@@ -26,8 +27,11 @@ from s2s.data.prepare.progress import ProgressLog
 from s2s.data.prepare.split import hold_out
 from s2s.data.reader import MAX_LINE_CHARS
 from s2s.data.spool import spool_file
-from s2s.data.tokenizers import SUBWORD_KINDS, CharTokenizer, Tokenizer, learn_subwords, listing, plain_tokenizer
+from s2s.data.subwords import learn_subwords
 from s2s.data.vocab import SPECIALS, UNK, Vocabulary
+from s2s.logs import log_quoting
+from s2s.text.notes import listing
+from s2s.text.tokenizers import SUBWORD_KINDS, CharTokenizer, Tokenizer, plain_tokenizer
 
 logger = logging.getLogger("s2s.data")
 
@@ -42,6 +46,7 @@ class TrainingData:
     codec: Codec
     digests: dict[str, str]  # of the cleaned text: "source", "target", and "factors" for those or the tags
     dropped: dict[str, int]  # pairs, by reason
+    max_seq_len: tuple[int, int]  # as it was given, or as the data has decided it
     held_out: Sequence[Pair] = ()  # for validation; then `digests` also has "split"
     sizes: tuple[int, ...] = ()  # the pairs of each file or folder, if there are several
     lacking: Sequence[str] = ()  # the tokens that a given codec has made unknown, the commonest first
@@ -157,7 +162,7 @@ def _tokenize(
     require(
         sides[0].ids.count,
         f"no pair of {names_of(config.files())} is left: {dropped['empty']} have an empty side and "
-        f"{dropped['too long']} are longer than --max-seq-len {spell(config.max_seq_len)}",
+        f"{dropped['too long']} are longer than --max-seq-len {spell(job.limits)}",
         "raise --max-seq-len",
     )
     return streams, dropped, sizes
@@ -235,7 +240,7 @@ def build_training_data(
             widths = [1 + config.factor_count, 1, 1] if has_features else [1 + config.factor_count, 1]
             sides = [_GrowingSide(files, scratch, width) for width in widths]
             cutting = [CharTokenizer(), tokenizers[1]] if source_root else tokenizers
-            job = ChunkNumberer(kinds, cutting, limits, has_features)
+            job = ChunkNumberer(kinds, cutting, length_limits(limits, cleaned, cutting), has_features)
             streams, dropped, sizes = _tokenize(cleaned, job, pool, config, sides)
         if source_root:
             characters = Vocabulary.build(streams[0].counts())
@@ -257,19 +262,24 @@ def build_training_data(
             corpus = Corpus(arrays, sides[1].finish([streams[1]], [codec.target_vocab]))
         else:
             corpus = _finish_corpus(sides, streams, codec, copy_keys)
-    return TrainingData(corpus, codec, digests, dropped, held_out, tuple(sizes) if len(sizes) > 1 else (), lacking)
+    limits = tightened_limits(config.max_seq_len, corpus)
+    return TrainingData(
+        corpus, codec, digests, dropped, limits, held_out, tuple(sizes) if len(sizes) > 1 else (), lacking
+    )
 
 
 def warn_of_lacking(data: TrainingData, cure: str) -> None:
     if data.lacking:
-        named = listing(data.lacking)
-        logger.warning("The training text holds %s, which the vocabularies lack and cannot learn; %s", named, cure)
+        message = "The training text holds {}, which the vocabularies lack and cannot learn; " + cure
+        log_quoting(logger, logging.WARNING, message.format("tokens"), message.format(listing(data.lacking)))
 
 
 def log_corpus(data: TrainingData, validation: Corpus | None = None) -> None:
     codec, corpus = data.codec, data.corpus
     reasons = ", ".join(f"{count} {reason}" for reason, count in data.dropped.items())
     logger.info("Training pairs: %d kept, %d dropped (%s)", len(corpus), sum(data.dropped.values()), reasons)
+    if data.dropped.get("too long"):
+        logger.info("A pair is too long past %s tokens; --max-seq-len sets that", spell(data.max_seq_len))
     logger.info("Training tokens: %d source, %d target", corpus.source.offsets[-1], len(corpus.target.ids))
     sizes = f"vectors of {codec.vector_size}" if codec.vector_size else [len(vocab) for vocab in codec.source_vocabs]
     logger.info("Vocabulary sizes: source=%s target=%d", sizes, len(codec.target_vocab))

@@ -13,7 +13,7 @@ from pathlib import Path
 from s2s.config.data import CorpusConfig
 from s2s.data.codec import Codec
 from s2s.data.prepare.build import TrainingData
-from s2s.data.prepare.folder import MANIFEST, Prepared, load_prepared, save_prepared
+from s2s.data.prepare.folder import MANIFEST, load_prepared, save_prepared
 from s2s.data.reader import STDIN
 from s2s.errors import InputError, WriteError
 from s2s.storage import write_file
@@ -57,9 +57,9 @@ class Cache:
         except InputError:
             logger.warning("The token arrays in %s cannot be used; tokenizing the text again", self.folder)
             return None
-        theirs = prepared.data.codec
+        theirs = prepared.codec
         if (prepared.max_seq_len, theirs.config, theirs.files()) == (self.max_seq_len, codec.config, codec.files()):
-            self.found = replace(prepared.data, codec=codec)
+            self.found = replace(prepared, codec=codec)
         return self.found
 
     def _stamp(self, data: TrainingData) -> bytes:
@@ -78,7 +78,7 @@ class Cache:
         try:
             is_stored = self.found and data.corpus is self.found.corpus and (self.folder / MANIFEST).exists()
             if not is_stored:
-                save_prepared(self.folder, Prepared(data, self.max_seq_len))
+                save_prepared(self.folder, data)
                 self.found = data
             if self.marks and not self.is_text_untouched():
                 write_file(self.folder / _STAMP, self._stamp(data))

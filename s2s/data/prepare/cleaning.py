@@ -15,9 +15,10 @@ from s2s.data.parallel import check_factors, read_together
 from s2s.data.prepare.misalignment import MisalignmentWatch
 from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
-from s2s.data.text import SOURCE, TARGET, is_blank, normalize, require_few_tags, split_tags
+from s2s.data.text import SOURCE, TARGET, require_few_tags, split_tags
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
+from s2s.text.characters import is_blank, normalize
 
 logger = logging.getLogger("s2s.data")
 
@@ -93,7 +94,8 @@ class _Cleaner:
                 continue
             form = forms[TARGET if index == TARGET else SOURCE]
             cased = column.lower() if index <= TARGET and self.text.lowercases(index) else column
-            columns.append([normalize(line, form) for line in cased.split("\n")])
+            keep_no_break = self.text.keeps_no_break(index)
+            columns.append([normalize(line, form, keep_no_break) for line in cased.split("\n")])
         if self.files.has_features:
             columns[2] = list(map(self._tags, raw.lines, columns[2]))
         if self.files.factors:

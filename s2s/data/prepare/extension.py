@@ -9,8 +9,10 @@ from dataclasses import replace
 from s2s.config.data import VocabConfig
 from s2s.data.codec import Codec
 from s2s.data.prepare.cleaning import CleanText
-from s2s.data.tokenizers import SubwordTokenizer, Tokenizer, learn_subwords
+from s2s.data.subwords import learn_subwords, piece_scores, with_pieces
 from s2s.data.vocab import SPECIALS, Vocabulary
+from s2s.logs import log_quoting
+from s2s.text.tokenizers import SubwordTokenizer, Tokenizer
 
 logger = logging.getLogger("s2s.data")
 
@@ -26,7 +28,7 @@ def _characters(cleaned: CleanText, sides: Sequence[int]) -> list[str]:
 
 
 def _extended_subwords(
-    tokenizer: SubwordTokenizer, kind: str, characters: Sequence[str], lines: Sequence[str], most: int
+    tokenizer: SubwordTokenizer, characters: Sequence[str], lines: Sequence[str], most: int
 ) -> SubwordTokenizer:
     """Each new character becomes a piece. Longer pieces are learnt from words that hold only new characters."""
     known = set(tokenizer.inventory())
@@ -38,8 +40,8 @@ def _extended_subwords(
     words = [word for line in lines for word in whole_word.findall(line)]
     if count := min(most, len(words) // _WORDS_A_SUBWORD):
         text = [" ".join(words[start : start + 50]) for start in range(0, len(words), 50)]
-        scores |= learn_subwords(kind, text, len(SPECIALS) + 1 + len(new) + count).scores()
-    return tokenizer.with_pieces({piece: score for piece, score in scores.items() if piece not in known})
+        scores |= piece_scores(learn_subwords(tokenizer.kind, text, len(SPECIALS) + 1 + len(new) + count))
+    return with_pieces(tokenizer, {piece: score for piece, score in scores.items() if piece not in known})
 
 
 def extended_tokenizers(
@@ -51,8 +53,7 @@ def extended_tokenizers(
         first, old = sides[0], tokenizers[sides[0]]
         if isinstance(old, SubwordTokenizer):
             lines = [line for side in sides for line in sample[side]]
-            kind, most = codec.config.tokenizer[first], config.subword_vocab_size[first]
-            new = _extended_subwords(old, kind, _characters(cleaned, sides), lines, most)
+            new = _extended_subwords(old, _characters(cleaned, sides), lines, config.subword_vocab_size[first])
             tokenizers = [new if side in sides else tokenizer for side, tokenizer in enumerate(tokenizers)]
     return tokenizers
 
@@ -60,7 +61,9 @@ def extended_tokenizers(
 def _extended(vocab: Vocabulary, counts: Counter[str], config: VocabConfig, side: int, name: str) -> Vocabulary:
     lacking = {token: counts[token] for token in vocab.lacking(counts)}
     added = Vocabulary.build(lacking, config.num_words[side], config.word_min_count[side]).entries[len(SPECIALS) :]
-    logger.info("--extend-vocab adds %d %s tokens%s%s", len(added), name, ": " * bool(added), " ".join(added[:10]))
+    if added:
+        message = f"The vocabulary grows by {len(added)} {name} tokens"
+        log_quoting(logger, logging.INFO, message, f"{message}: {' '.join(added[:10])}")
     return Vocabulary([*vocab.entries, *added])
 
 

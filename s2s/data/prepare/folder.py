@@ -3,7 +3,6 @@
 import itertools
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +22,6 @@ from s2s.storage import make_folder, remove_file, write_file
 FORMAT, VERSION = "s2s-data", 2  # data without features is written as version 1
 MANIFEST = "data.yaml"  # written last, so an interrupted preparation has none
 _CURE = "run python -m s2s.prepare_data on the text"
-
-
-@dataclass(frozen=True)
-class Prepared:
-    data: TrainingData
-    max_seq_len: tuple[int, int]
 
 
 def _save_array(path: Path, array: np.ndarray) -> int:
@@ -75,8 +68,8 @@ def check_destination(folder: Path) -> None:
         )
 
 
-def save_prepared(folder: Path, prepared: Prepared) -> None:
-    data, corpus = prepared.data, prepared.data.corpus
+def save_prepared(folder: Path, data: TrainingData) -> None:
+    corpus = data.corpus
     make_folder(folder)
     remove_file(folder / MANIFEST)
     for name, content in data.codec.files().items():
@@ -93,7 +86,7 @@ def save_prepared(folder: Path, prepared: Prepared) -> None:
         "text": data.codec.config.values(),
         "source_factors": data.codec.factor_count,
         "columns": list(data.codec.columns),
-        "max_seq_len": list(prepared.max_seq_len),
+        "max_seq_len": list(data.max_seq_len),
         "digests": data.digests,
         "dropped": data.dropped,
         "crc32": checksums,
@@ -103,7 +96,7 @@ def save_prepared(folder: Path, prepared: Prepared) -> None:
     write_file(folder / MANIFEST, dump_yaml(manifest))
 
 
-def load_prepared(folder: Path) -> Prepared:
+def load_prepared(folder: Path) -> TrainingData:
     require(
         (folder / MANIFEST).exists() or not (folder / "data.version").exists(),
         f"--prepared-data {folder} was made by Sockeye",
@@ -126,7 +119,7 @@ def load_prepared(folder: Path) -> Prepared:
         sizes = many(integer()).convert(manifest.get("sizes", ()))
         if sizes and sum(sizes) != len(corpus):
             raise ValueError("its sizes do not add up")
-        data = TrainingData(corpus, codec, dict(manifest["digests"]), dropped, sizes=sizes)
-        return Prepared(data, pair(COUNT).convert(manifest["max_seq_len"]))
+        limits = pair(COUNT).convert(manifest["max_seq_len"])
+        return TrainingData(corpus, codec, dict(manifest["digests"]), dropped, limits, sizes=sizes)
     except (OSError, EOFError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"--prepared-data {folder} is damaged ({error})", _CURE) from None

@@ -11,7 +11,7 @@ from s2s.config.options import require
 from s2s.data.arrays import GrowingArray, blocks
 from s2s.data.corpus import Corpus, Side
 from s2s.data.prepare.build import TrainingData
-from s2s.data.prepare.folder import Prepared, load_prepared
+from s2s.data.prepare.folder import load_prepared
 from s2s.data.spool import spool_file
 
 
@@ -35,18 +35,18 @@ def _joined_side(sides: Sequence[Side]) -> Side:
     return Side(ids, offsets, _joined_array(unknown, [np.array([start, 0]) for start in starts]))
 
 
-def load_together(folders: Sequence[str]) -> Prepared:
+def load_together(folders: Sequence[str]) -> TrainingData:
     parts = [load_prepared(Path(folder)) for folder in folders]
     if len(parts) == 1:
         return parts[0]
-    codec = parts[0].data.codec
+    codec = parts[0].codec
     for folder, part in zip(folders, parts, strict=True):
         require(
-            (part.data.codec.config, part.data.codec.files()) == (codec.config, codec.files()),
+            (part.codec.config, part.codec.files()) == (codec.config, codec.files()),
             f"--prepared-data {folder} has other vocabularies or text handling than {folders[0]}",
             f"prepare it with --vocab-from {folders[0]}",
         )
-    corpora = [part.data.corpus for part in parts]
+    corpora = [part.corpus for part in parts]
     features = [corpus.features for corpus in corpora if corpus.features]
     corpus = Corpus(
         _joined_side([corpus.text_source for corpus in corpora]),
@@ -54,12 +54,12 @@ def load_together(folders: Sequence[str]) -> Prepared:
         _joined_side(features) if features else None,
     )
     digests = {
-        name: hashlib.sha256(" ".join(part.data.digests[name] for part in parts).encode()).hexdigest()
+        name: hashlib.sha256(" ".join(part.digests[name] for part in parts).encode()).hexdigest()
         for name in ("source", "target", "factors")
     }
     dropped = Counter[str]()
     for part in parts:
-        dropped.update(part.data.dropped)
+        dropped.update(part.dropped)
     longest_source, longest_target = (max(part.max_seq_len[side] for part in parts) for side in (0, 1))
-    data = TrainingData(corpus, codec, digests, dict(dropped), sizes=tuple(map(len, corpora)))
-    return Prepared(data, (longest_source, longest_target))
+    limits = longest_source, longest_target
+    return TrainingData(corpus, codec, digests, dict(dropped), limits, sizes=tuple(map(len, corpora)))

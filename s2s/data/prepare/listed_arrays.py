@@ -14,10 +14,10 @@ from s2s.config.data import ParallelFiles
 from s2s.data.corpus import Side
 from s2s.data.parallel import read_pairs
 from s2s.data.prepare.progress import ProgressLog
-from s2s.data.tokenizers import CharTokenizer
 from s2s.data.vectors import Vectors, VectorSide, read_vectors
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
+from s2s.text.tokenizers import CharTokenizer
 
 
 @dataclass(frozen=True)

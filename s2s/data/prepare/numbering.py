@@ -15,7 +15,7 @@ import numpy as np
 
 from s2s.data.prepare.cleaning import Chunk
 from s2s.data.prepare.word_index import Index, WordIndex
-from s2s.data.tokenizers import Tokenizer
+from s2s.text.tokenizers import Tokenizer
 
 MAX_REMEMBERED = 1_000_000  # words or tokens of one stream in one process; then it starts afresh
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from s2s.config.kinds import shown
 from s2s.data.codec import Codec
-from s2s.data.tokenizers import SPACE, CharTokenizer
 from s2s.data.vocab import BOS, EOS, SPECIALS, UNK, Vocabulary
+from s2s.text.tokenizers import SPACE, CharTokenizer
 
 Symbols = tuple[str, ...]
 START, END = " <s>", " </s>"  # the anchors as symbols, which no token can be

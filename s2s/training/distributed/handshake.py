@@ -9,9 +9,10 @@ from s2s.config.data import TextConfig
 from s2s.config.model import LengthConfig, ModelConfig
 from s2s.config.options import require
 from s2s.data.codec import Codec
-from s2s.data.tokenizers import SubwordTokenizer, plain_tokenizer
 from s2s.data.vocab import Vocabulary
 from s2s.model.description import Description
+from s2s.text.profile import Profile
+from s2s.text.tokenizers import SubwordTokenizer, plain_tokenizer
 from s2s.training.distributed.team import Team
 from s2s.training.identity import require_same
 from s2s.training.progress import Progress
@@ -22,6 +23,7 @@ def _to_plain(description: Description) -> dict[str, Any]:
     return {
         "model": description.model.values(),
         "lengths": description.lengths.values(),
+        "profile": description.profile.to_plain(),
         "text": codec.config.values(),
         "subwords": [
             t.model and base64.b64encode(t.model).decode() for t in (codec.source_tokenizer, codec.target_tokenizer)
@@ -36,7 +38,7 @@ def _to_plain(description: Description) -> dict[str, Any]:
 def _from_plain(plain: dict[str, Any]) -> Description:
     text = TextConfig.build(plain["text"])
     source, target = (
-        SubwordTokenizer(base64.b64decode(model)) if model else plain_tokenizer(kind)
+        SubwordTokenizer(kind, base64.b64decode(model)) if model else plain_tokenizer(kind)
         for kind, model in zip(text.tokenizer, plain["subwords"], strict=True)
     )
     *source_vocabs, target_vocab = map(Vocabulary, plain["vocabs"])
@@ -44,7 +46,8 @@ def _from_plain(plain: dict[str, Any]) -> Description:
     codec = Codec(
         text, source, target, tuple(source_vocabs), target_vocab, tags, tuple(plain["columns"]), plain["vector_size"]
     )
-    return Description(ModelConfig.build(plain["model"]), LengthConfig.build(plain["lengths"]), codec)
+    profile = Profile.from_plain(plain["profile"])
+    return Description(ModelConfig.build(plain["model"]), LengthConfig.build(plain["lengths"]), codec, profile)
 
 
 def share_description(team: Team, description: Description | None) -> Description | None:

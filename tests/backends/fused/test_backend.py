@@ -147,7 +147,8 @@ def pointer_case(scale=1.0):
     def function(hidden, weight, bias, scores):
         shares = scores.softmax(-1)
         pointer = Pointer(shares[:, 0], shares[:, 1:], ids)
-        return (FusedBackend().pointer_loss(hidden, weight, bias, torch.tensor([4, 6, -1, 1]), 0.2, pointer).smoothed,)
+        labels = torch.tensor([4, 6, -1, 1])
+        return (FusedBackend().pointer_loss(hidden, weight, bias, labels, 0.2, pointer, 0.3).smoothed,)
 
     return function, leaves((4, 3), scale=scale) + leaves((5, 3), 5) + leaves((4, 4), scale=scale)
 

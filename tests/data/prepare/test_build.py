@@ -18,9 +18,9 @@ from s2s.data import arrays, spool
 from s2s.data.prepare import build, cleaning, misalignment, numbering, process_pool, progress
 from s2s.data.prepare.folder import load_prepared
 from s2s.data.prepare.word_index import WordIndex
-from s2s.data.text import is_blank, squeeze
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
+from s2s.text.characters import is_blank, squeeze
 from tests.helpers import (
     child_environment,
     finish,
@@ -256,7 +256,7 @@ def test_a_preparation_stopped_at_any_file_is_not_taken_for_a_whole_one(toy, big
 def test_a_cut_array_is_refused(toy, tmp_path, keep):
     run("prepare_data", text_flags(toy), "-o", tmp_path).ok()
     path = tmp_path / "target.ids.npy"
-    assert np.array_equal(np.load(path), load_prepared(tmp_path).data.corpus.target.ids)
+    assert np.array_equal(np.load(path), load_prepared(tmp_path).corpus.target.ids)
     path.write_bytes(path.read_bytes()[:keep])
     with pytest.raises(InputError, match="damaged.*s2s.prepare_data"):
         load_prepared(tmp_path)

@@ -14,7 +14,7 @@ from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.errors import S2SError
-from s2s.inference import bulk, translation
+from s2s.inference.assembly import Assembler
 from s2s.inference.ensemble import Ensemble
 from s2s.inference.results import Request
 from s2s.inference.search import cuda
@@ -24,6 +24,8 @@ from s2s.inference.search.plain import PlainSearch
 from s2s.inference.search.task import Task
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Model
+from s2s.text.segments import Segment
+from s2s.text.tokenizers import Piece
 from tests.helpers import tiny_model
 from tests.recorder import Recorder, use_graphs
 from tests.variety import ARCHITECTURES
@@ -54,8 +56,10 @@ def make_tasks(ensemble, lengths, seed=0, limits=(1, 2, 5, 7)):
             rng.choices("abcdefgQR" if ensemble.copying else "abcdefg", k=length)
             for _ in range(1 + ensemble.codec.factor_count)
         ]
-        features = " ".join(rng.sample("XYZ", length % 4)) if ensemble.codec.feature_vocab else ""
-        tasks.append(Task(ensemble.source(streams, "", (), features), rng.choice(limits), rng.choice([0.0, 4.5])))
+        tags = rng.sample("XYZ", length % 4) if ensemble.codec.feature_vocab else []
+        text, *factors = map(" ".join, streams)
+        source = ensemble.source(Segment(text, streams[0], factors), tags, Piece(0, length, True))
+        tasks.append(Task(source, rng.choice(limits), rng.choice([0.0, 4.5])))
     return tasks
 
 
@@ -192,9 +196,9 @@ def test_a_bad_graph_is_given_up_in_the_middle_of_a_search(broken, monkeypatch, 
 def test_what_is_supported(options, fields, supported):
     config = SearchConfig.build(options)
     ensemble = ensemble_of(tiny_model())
-    line = TranslationPipeline(ensemble, config)._prepare(Request("a b", **fields), 1)
-    assert supports(ensemble, line.tasks, config) == supported
-    assert not supports(ensemble, [replace(task, words=np.arange(6)) for task in line.tasks], config)
+    (job,) = TranslationPipeline(ensemble, config)._prepare(Request("a b", **fields), 1).jobs
+    assert supports(ensemble, job.tasks, config) == supported
+    assert not supports(ensemble, [replace(task, words=np.arange(6)) for task in job.tasks], config)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -208,8 +212,7 @@ def test_the_best_of_a_whole_batch_is_what_each_sentence_has_by_itself(seed, cac
     assert together == [[found._replace(attention=None) for found in results] for results in alone]
 
 
-@pytest.mark.parametrize("in_bulk", [False, True])
-def test_lines_are_written_out_while_the_next_batch_is_searched(cache_for, monkeypatch, in_bulk):
+def test_lines_are_written_out_while_the_next_batch_is_searched(cache_for, monkeypatch):
     ensemble = ensemble_of(tiny_model(spread=0.7), biases={EOS: 20})
     config = SearchConfig.build({"batch_size": 2, "max_input_len": 4})
     requests = [Request(line) for line in ("a b", "", "c d e f g a b", "Z", "b", "c c", "a b c", "d e")]
@@ -221,12 +224,9 @@ def test_lines_are_written_out_while_the_next_batch_is_searched(cache_for, monke
         monkeypatch.setattr(owner, name, lambda *given: (original(*given), events.append(name))[0])
 
     watch(CudaSearch, "run")
-    watch(translation, "assemble")
-    watch(bulk, "only_output")
-    pipeline = TranslationPipeline(ensemble, config)
-    pipeline.takes_bulk = in_bulk
-    results = list(pipeline.translate(requests))
+    watch(Assembler, "hypotheses")
+    results = list(TranslationPipeline(ensemble, config).translate(requests))
     assert [(each.text, each.warnings) for each in results] == [(each.text, each.warnings) for each in expected]
-    assert len(events) - events.count("run") == 7  # each line once, but for the blank one
-    assert "run" in events[events.index("only_output" if in_bulk else "assemble") :]
-    assert TranslationPipeline(ensemble, SearchConfig.build({})).batch_size == 512
+    assert len(events) - events.count("run") == 8  # each line once
+    assert "run" in events[events.index("hypotheses") :]
+    assert TranslationPipeline(ensemble, SearchConfig.build({})).runner.batch_size == 512

@@ -1,0 +1,104 @@
+"""The one rule for what counts as an item of a test or validation set.
+
+In a lexicon, rows with one source are variants: they make one item, for which any of their references is right.
+In running text, each row is an item with its own references. Running text shows itself by rows that repeat exactly.
+"""
+
+import contextlib
+import json
+import logging
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from s2s.errors import WriteError
+
+logger = logging.getLogger("s2s.data")
+
+RUNNING_TEXT_REPEATS = 0.05  # of the rows; a lexicon may have a few by accident
+
+_COUNT_REPEATS = "SELECT count(source), count(source) - count(DISTINCT source || refs) FROM rows"
+
+_FIND_VARIANTS = """
+INSERT INTO variants
+SELECT source, group_concat(DISTINCT refs) FROM rows WHERE source IS NOT NULL
+GROUP BY source HAVING count(DISTINCT refs) > 1
+"""
+
+# A source counts as often as its commonest row occurs. Rows with different outputs, as from sampling, stay apart.
+_FIND_ABSORBED = """
+INSERT INTO absorbed
+SELECT number FROM (
+    SELECT number, row_number() OVER (PARTITION BY source, outputs, occurrence ORDER BY number) AS place FROM (
+        SELECT *, row_number() OVER (PARTITION BY source, outputs, refs ORDER BY number) AS occurrence
+        FROM rows JOIN variants USING (source)
+    )
+) WHERE place > 1
+"""
+
+_SELECT_ROWS = """
+SELECT number, coalesce(all_refs, refs), outputs, number NOT IN absorbed
+FROM rows LEFT JOIN variants USING (source) WHERE number % ? = 0 ORDER BY number
+"""
+
+
+class SetItem(NamedTuple):
+    row: int  # from 0
+    references: list[str]  # all that count as right
+    outputs: list[str]
+    counts: bool  # false if an earlier row stands for it, or if it has neither a reference nor an output
+
+    @classmethod
+    def from_stored(cls, row: int, references: str, outputs: str, is_first: int) -> "SetItem":
+        """A blank reference is a missing one, if there is another."""
+        texts = list(dict.fromkeys(text for own in json.loads(f"[{references}]") for text in own if text))
+        written = json.loads(outputs)
+        return cls(row, texts or [""], written, bool(is_first) and any([*texts, *written]))
+
+
+class SetRow(NamedTuple):
+    source: Sequence[str]  # with its tags and factors; empty if it is not known
+    references: Sequence[str]
+    outputs: Sequence[str] = ()
+
+
+class Items:
+    """The rows lie in a temporary database, so memory does not grow with their number."""
+
+    def __init__(self, database: sqlite3.Connection, rows: Iterable[SetRow]) -> None:
+        self.database = database
+        database.executescript(
+            "CREATE TABLE rows (number INTEGER PRIMARY KEY, source, refs, outputs);"
+            "CREATE TABLE variants (source PRIMARY KEY, all_refs);"
+            "CREATE TABLE absorbed (number INTEGER PRIMARY KEY);"
+        )
+        stored = (
+            (number, json.dumps(source) if source else None, json.dumps(references), json.dumps(outputs))
+            for number, (source, references, outputs) in enumerate(rows)
+        )
+        self.rows = database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", stored).rowcount
+        self._merge_variants()
+
+    def _merge_variants(self) -> None:
+        if not self.database.execute(_FIND_VARIANTS).rowcount:
+            return
+        with_source, repeats = self.database.execute(_COUNT_REPEATS).fetchone()
+        if repeats > RUNNING_TEXT_REPEATS * with_source:
+            self.database.execute("DELETE FROM variants")
+            logger.info("%d of %d rows repeat an earlier one, as in running text: each is scored", repeats, self.rows)
+        elif absorbed := self.database.execute(_FIND_ABSORBED).rowcount:
+            counts = self.rows, self.rows - absorbed
+            logger.info("Rows with one source share their references: scoring %d of them as %d", *counts)
+
+    def every(self, step: int = 1) -> Iterator[SetItem]:
+        """For the first row, and each row that lies `step` further on."""
+        return (SetItem.from_stored(*stored) for stored in self.database.execute(_SELECT_ROWS, [step]))
+
+
+@contextlib.contextmanager
+def items_of(rows: Iterable[SetRow]) -> Iterator[Items]:
+    try:
+        with contextlib.closing(sqlite3.connect("")) as database:
+            yield Items(database, rows)
+    except sqlite3.OperationalError as error:
+        raise WriteError("a temporary file in TMPDIR", OSError(str(error))) from None

@@ -1,0 +1,39 @@
+"""The limit on a pair's length that follows the data, so that only outliers are dropped."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from s2s.config.options import require
+from s2s.data.corpus import Corpus
+from s2s.data.prepare.cleaning import CleanText
+from s2s.text.tokenizers import Tokenizer
+
+LEAST_LIMIT = 99
+MOST_LIMIT = 5000  # attention's memory grows with the product of a pair's lengths
+_SAMPLE, _SAMPLE_BYTES = 20_000, 4_000_000
+
+
+def _limit(lines: Sequence[str], tokenizer: Tokenizer, side: str) -> int:
+    """Twice the length that all but one line in a hundred stay within."""
+    usual = int(np.quantile([len(tokenizer.split(line)) for line in lines], 0.99, method="lower"))
+    require(
+        usual <= MOST_LIMIT,
+        f"one {side} in a hundred has {usual} tokens or more, and the limit is {MOST_LIMIT}",
+        "put one sentence or paragraph on each line, or give --max-seq-len",
+    )
+    return min(max(2 * usual, LEAST_LIMIT), MOST_LIMIT)
+
+
+def length_limits(given: tuple[int, int], cleaned: CleanText, tokenizers: Sequence[Tokenizer]) -> tuple[int, int]:
+    """In place of each 0 that is `given`."""
+    if all(given):
+        return given
+    sources, targets = cleaned.sample(_SAMPLE, _SAMPLE_BYTES, seed=0)
+    return given[0] or _limit(sources, tokenizers[0], "source"), given[1] or _limit(targets, tokenizers[1], "target")
+
+
+def tightened_limits(given: tuple[int, int], corpus: Corpus) -> tuple[int, int]:
+    """The lowest that keep the same pairs. A model is given no input that is much longer than those it has seen."""
+    source, target = (max(LEAST_LIMIT, int(side.lengths.max())) for side in (corpus.source, corpus.target))
+    return given[0] or source, given[1] or target

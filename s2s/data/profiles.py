@@ -1,0 +1,41 @@
+"""A model's profile: measured on its corpus, or guessed if its folder has none."""
+
+import numpy as np
+
+from s2s.config.model import LengthConfig, ModelConfig
+from s2s.data.codec import Codec
+from s2s.data.corpus import Corpus, Side
+from s2s.data.text import SOURCE
+from s2s.data.vocab import Vocabulary
+from s2s.text.guessing import guess_profile
+from s2s.text.profile import Example, Profile, measure_profile
+
+_SAMPLE = 5000  # rows, spread evenly
+
+
+def _tokens(side: Side, vocab: Vocabulary, row: int) -> list[str]:
+    return vocab.decode(side.ids[side.offsets[row] : side.offsets[row + 1], 0].tolist())
+
+
+def _example(corpus: Corpus, codec: Codec, row: int) -> Example:
+    return Example(
+        codec.source_tokenizer.join(_tokens(corpus.text_source, codec.source_vocabs[0], row)),
+        codec.target_tokenizer.join(_tokens(corpus.target, codec.target_vocab, row)),
+        _tokens(corpus.features, codec.feature_vocab, row) if corpus.features and codec.feature_vocab else (),
+    )
+
+
+def measured_profile(corpus: Corpus, codec: Codec, parent: Profile | None) -> Profile:
+    """A model that is tuned from Sockeye's takes its text as that one does."""
+    if codec.vector_size or (parent and parent.unit == "unknown"):
+        return Profile()
+    rows = np.unique(np.linspace(0, len(corpus) - 1, _SAMPLE).astype(np.int64))
+    return measure_profile([_example(corpus, codec, row) for row in rows.tolist()], parent)
+
+
+def guessed_profile(codec: Codec, model: ModelConfig, lengths: LengthConfig, several_sentences: float) -> Profile:
+    """A model that was converted from Sockeye shows it by words that are not normalised, and by lacking lengths."""
+    as_in_sockeye = codec.config.tokenizer[SOURCE] == "word" and codec.config.unicode_normalization[SOURCE] == "none"
+    if codec.vector_size or (as_in_sockeye and not lengths.longest_target):
+        return Profile()
+    return guess_profile(codec.text_model(model.copy, Profile()), several_sentences)

@@ -1,0 +1,154 @@
+"""Puts a line's hypotheses together from what was found for its segments."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from s2s.config.search import SearchConfig
+from s2s.data.codec import Codec
+from s2s.data.vocab import UNK
+from s2s.inference.jobs import Job
+from s2s.inference.results import Hypothesis, Request
+from s2s.inference.search.penalties import final_cost
+from s2s.inference.search.task import SearchResult, Task
+from s2s.text.reading import LineReader
+from s2s.text.restoring import Written
+from s2s.text.segments import Reading
+from s2s.text.tokenizers import CharTokenizer
+from s2s.text.writing import joined_pieces, line_text, needs_contrasts, segment_text
+
+Rank = Sequence[SearchResult]  # one hypothesis for each piece of a segment
+
+
+@dataclass(slots=True)
+class Line:
+    """A line on its way through the pipeline."""
+
+    number: int
+    request: Request
+    reading: Reading
+    error: str | None
+    jobs: Sequence[Job] = ()  # by segment
+    hypotheses: list[Hypothesis] | None = None  # if they were written out during the search
+
+
+def _joined(parts: Sequence[Sequence[str]], separator: Sequence[str]) -> tuple[str, ...]:
+    if len(parts) == 1:
+        return tuple(parts[0])
+    return tuple(token for part in parts if part for token in (*separator, *part))[len(separator) :]
+
+
+class Assembler:
+    def __init__(self, codec: Codec, reader: LineReader, config: SearchConfig, with_eos: bool) -> None:
+        self.source_tokenizer, self.tokenizer = codec.source_tokenizer, codec.target_tokenizer
+        self.reader = reader
+        self.config = config
+        self.with_eos = with_eos
+
+    def source_tokens(self, line: Line) -> tuple[str, ...]:
+        return _joined([segment.tokens for segment in line.reading.segments], self.source_tokenizer.separator)
+
+    def _source_word(self, tokens: Sequence[str], weights: np.ndarray) -> str:
+        """The word with the most attention, summed over its tokens. Where <unk> is only a character, the token."""
+        if isinstance(self.tokenizer, CharTokenizer):
+            return tokens[int(weights[: len(tokens)].argmax())]
+        words = np.array(self.source_tokenizer.word_indices(tokens))
+        best = np.bincount(words, weights[: len(tokens)]).argmax()
+        return self.source_tokenizer.join([token for token, word in zip(tokens, words, strict=True) if word == best])
+
+    def _steps(self, found: SearchResult) -> list[int]:
+        """Those whose tokens stay in the output."""
+        return [k for k, token in enumerate(found.ids) if token != UNK or not self.config.strip_unknown_words]
+
+    def _piece_output(self, task: Task, found: SearchResult, is_aligned: bool) -> Written:
+        source, ids = task.source, found.ids
+        tokens = source.target_vocab.decode(ids)
+        if self.config.strip_unknown_words:
+            tokens = [tokens[k] for k in self._steps(found)]
+        if not (is_aligned or self.config.replace_unknown):
+            return Written(tokens)
+        assert found.attention is not None
+        if self.config.replace_unknown:
+            for k in (k for k, token in enumerate(ids) if token == UNK):
+                tokens[k] = self._source_word(source.tokens, found.attention[k])
+        return Written(tokens, found.attention[self._steps(found), : len(source.tokens)].argmax(1).tolist())
+
+    def _output(self, job: Job, rank: Rank) -> Written:
+        is_aligned = bool(job.segment.kept)
+        outputs = [self._piece_output(task, found, is_aligned) for task, found in zip(job.tasks, rank, strict=True)]
+        return joined_pieces(job.pieces, outputs, self.tokenizer)
+
+    def needs_contrasts(self, job: Job) -> bool:
+        return any(needs_contrasts(job.segment, self._output(job, rank), self.tokenizer) for rank in job.ranks())
+
+    def _text(self, reading: Reading, job: Job, output: Written) -> str:
+        contrasts = [self._output(other, rank).tokens for other in job.contrasts for rank in other.ranks()[:1]]
+        return segment_text(self.reader, reading, job.segment, output, contrasts)
+
+    def _blocks(self, line: Line, ranks: Sequence[Rank]) -> Iterator[tuple[int, range, np.ndarray]]:
+        """Each piece's attention, with its first row and its columns in the line's."""
+        row = column = 0
+        for job, rank in zip(line.jobs, ranks, strict=True):
+            for piece, found in zip(job.pieces, rank, strict=True):
+                assert found.attention is not None
+                steps = self._steps(found)
+                row += len(self.tokenizer.separator) * bool(row and piece.opens_word and steps)
+                ends_line = job is line.jobs[-1] and found is rank[-1] and found.finished
+                block = found.attention[steps + [len(found.ids)] * ends_line]
+                yield row, range(column + piece.start, column + piece.end), block
+                row += len(steps)
+            column += len(job.segment.tokens) + len(self.source_tokenizer.separator)
+
+    def attention(self, line: Line, ranks: Sequence[Rank], rows: int) -> np.ndarray:
+        """Every piece's end marker is the last column."""
+        size = len(self.source_tokens(line))
+        attention = np.zeros((rows, size + self.with_eos), np.float32)
+        for row, columns, block in self._blocks(line, ranks) if ranks else ():
+            block = block[: rows - row]
+            attention[row : row + len(block), columns.start : columns.stop] = block[:, : len(columns)]
+            attention[row : row + len(block), size:] = block[:, len(columns) :]
+        return attention
+
+    def _score(self, line: Line, results: Sequence[SearchResult]) -> tuple[float, float, bool]:
+        """With the log-probability, and whether the output is finished."""
+        if len(results) == 1:
+            return results[0].cost, -results[0].nll, results[0].finished
+        if not results:  # the line comes back as it stands
+            return 0.0, 0.0, True
+        nll = sum(found.nll for found in results)
+        if not all(found.finished for found in results):
+            return nll, -nll, False
+        words = sum(len(found.ids) for found in results)
+        expected = sum(task.expected_length for job in line.jobs for task in job.tasks)
+        return float(final_cost(nll, words, expected, self.config.cost)), -nll, True
+
+    def _hypothesis(self, line: Line, ranks: Sequence[Rank], with_attention: bool) -> Hypothesis:
+        texts, parts, results = [], [], list[SearchResult]()
+        for job, rank in zip(line.jobs, ranks, strict=True):
+            output = self._output(job, rank)
+            texts.append(self._text(line.reading, job, output))
+            parts.append(output.tokens)
+            results += rank
+        tokens = _joined(parts, self.tokenizer.separator)
+        score, logprob, finished = self._score(line, results)
+        attention = self.attention(line, ranks, len(tokens) + (finished and bool(ranks))) if with_attention else None
+        return Hypothesis(line_text(line.reading, texts), tokens, score, logprob, finished, attention)
+
+    def hypotheses(self, line: Line, with_attention: bool) -> list[Hypothesis]:
+        """The n-th has the n-th output of each segment, or the last of a segment that has fewer."""
+        if line.error or not (line.jobs or line.reading.gaps[0].strip()):
+            return []
+        by_job = [job.ranks() for job in line.jobs]
+        if not all(by_job):
+            return []
+        hypotheses: list[Hypothesis] = []
+        for index in range(max(map(len, by_job), default=1)):
+            hypothesis = self._hypothesis(line, [ranks[min(index, len(ranks) - 1)] for ranks in by_job], with_attention)
+            if self.config.sampling or all(hypothesis.text != other.text for other in hypotheses):
+                hypotheses.append(hypothesis)
+            if len(hypotheses) == self.config.nbest_size:
+                break
+        if len(hypotheses) > 2:
+            hypotheses[1:] = sorted(hypotheses[1:], key=lambda hypothesis: hypothesis.score)
+        return hypotheses

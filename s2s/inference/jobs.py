@@ -1,0 +1,157 @@
+"""Searches for the outputs of segments: cuts each into pieces, and runs the pieces of many in batches."""
+
+import dataclasses
+import secrets
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from s2s.config.search import SearchConfig
+from s2s.data.batches import cut
+from s2s.data.parallel import read_side
+from s2s.inference.ensemble import Ensemble
+from s2s.inference.results import Request
+from s2s.inference.search import penalties
+from s2s.inference.search.constraints import MatchState, Phrases, Spelling, Trie
+from s2s.inference.search.dispatch import Searcher
+from s2s.inference.search.guided import Rules
+from s2s.inference.search.shortlists import Shortlists
+from s2s.inference.search.task import Poll, SearchResult, Task
+from s2s.text.segments import Segment
+from s2s.text.tokenizers import Piece, split_into_pieces
+
+_MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
+_MAX_BATCH_LOGITS = 2**25
+_MIN_PARALLEL_BATCHES = 4
+
+
+@dataclass(slots=True)
+class Job:
+    """The search for one segment's output."""
+
+    segment: Segment
+    pieces: list[Piece]
+    tasks: list[Task]  # by piece
+    has_phrases: bool  # constraints or avoided phrases
+    found: dict[int, list[SearchResult]]  # by piece, the best first
+    contrasts: Sequence["Job"] = ()  # those of the segment's, if they were needed
+
+    def ready(self) -> range:
+        """The pieces to search next. Phrases can span pieces, so with phrases each waits for the one before."""
+        done = len(self.found)
+        if done and not self.found[done - 1]:
+            return range(0)
+        return range(done, min(len(self.tasks), done + 1) if self.has_phrases else len(self.tasks))
+
+    def ranks(self) -> list[Sequence[SearchResult]]:
+        """The best hypothesis of every piece, then the second best, and so on."""
+        if len(self.tasks) == 1:
+            return list(zip(self.found[0]))
+        found = [self.found.get(index, []) for index in range(len(self.tasks))]
+        if self.has_phrases:  # only the last piece can vary, since the others were its start
+            found[:-1] = [earlier[:1] * len(found[-1]) for earlier in found[:-1]]
+        return list(zip(*found, strict=False))
+
+
+class JobRunner:
+    """An ensemble with one choice of search options. Several threads may use it at once."""
+
+    def __init__(self, ensemble: Ensemble, config: SearchConfig, attention: bool) -> None:
+        self.ensemble = ensemble.approximate if config.fast else ensemble
+        self.codec = ensemble.codec
+        self.config = config
+        self.shortlists = Shortlists(ensemble, config)
+        # Different tokens can spell one text, so an n-best list may need the whole beam. Samples may repeat.
+        takes_all = config.nbest_size > 1 and not config.sampling
+        searched = dataclasses.replace(config, nbest_size=config.beam_size) if takes_all else config
+        self.searcher = Searcher(self.ensemble, searched, attention)
+        with_eos = ensemble.lengths[0].source_with_eos
+        wanted = config.max_input_len - with_eos if config.max_input_len else ensemble.usual_input
+        self.longest = min(wanted, ensemble.longest_source or wanted)  # tokens in a piece
+        on_gpu = ensemble.device.type == "cuda" or ensemble.search_cache
+        self.batch_size = config.sentences_together_on_a_gpu if on_gpu else config.sentences_together
+        self.known_limits: dict[int, tuple[int, float]] = {}
+        self.seed = secrets.randbits(62) if config.seed is None else config.seed
+        self.spelling = Spelling(self.codec)
+        phrases = read_side(config.avoid_list, config.read) if config.avoid_list else None
+        self.avoided = [Trie(map(self.spelling.of_phrase, phrases))] if phrases else []
+
+    def limits(self, tokens: int) -> tuple[int, float]:
+        """The most steps of the search and the output's expected length, for a source of that many tokens."""
+        if tokens not in self.known_limits:
+            lengths, config = self.ensemble.lengths, self.config
+            rounded = penalties.rounded_length(tokens, self.longest, lengths[0], config.cost)
+            limit = penalties.step_limit(tokens, rounded, lengths, config)
+            self.known_limits[tokens] = limit, penalties.expected_length(rounded, lengths, config.cost)
+        return self.known_limits[tokens]
+
+    def job(
+        self,
+        request: Request,
+        segment: Segment,
+        tags: Sequence[str],
+        constraints: Sequence[str] = (),
+        place: tuple[int, int] = (0, 0),
+    ) -> Job:
+        """`place` is the line's number and the count of its earlier pieces. It decides what sampling draws."""
+        if request.vectors:  # arrays are never split
+            pieces, sources = [Piece(0, len(segment.tokens), True)], [self.ensemble.source_of(request.vectors)]
+        else:
+            pieces = split_into_pieces(segment.tokens, self.codec.source_tokenizer, self.longest)
+            sources = [self.ensemble.source(segment, tags, piece) for piece in pieces]
+        tasks = [Task(source, *self.limits(len(source.tokens))) for source in sources]
+        if self.shortlists.tables and not constraints:
+            for task in tasks:
+                task.words = self.shortlists.words(task.source, request.extra.get("restrict_lexicon"))
+        has_phrases = bool(constraints or request.avoid or self.avoided)
+        if has_phrases or self.config.sampling:
+            self._add_rules(tasks, constraints, request.avoid, place)
+        return Job(segment, pieces, tasks, has_phrases, {})
+
+    def _add_rules(
+        self, tasks: Sequence[Task], constraints: Sequence[str], avoid: Sequence[str], place: tuple[int, int]
+    ) -> None:
+        avoided = [*self.avoided, Trie(map(self.spelling.of_phrase, avoid))] if avoid else self.avoided
+        number, earlier = place
+        for index, task in enumerate(tasks):
+            if not index or self.ensemble.copying:  # with copying, each piece has ids of its own
+                phrases = Phrases(Spelling(self.codec, task.source.target_vocab), constraints, avoided)
+            task.rules = Rules(phrases, (self.seed, number, earlier + index), is_last=task is tasks[-1])
+        if not self.config.max_output_length:
+            tasks[-1].limit += phrases.steps_needed
+
+    def run(self, jobs: Sequence[Job], searchers: Executor | None, poll: Poll) -> Iterator[list[int]]:
+        """After each batch, the indices of the jobs that it has completed. It takes turns, since a piece may wait."""
+        while turn := [(k, index) for k, job in enumerate(jobs) for index in job.ready()]:
+            tasks = [self._continued(jobs[k], index) for k, index in turn]
+            batches = self._batches(tasks)[::-1]  # the longest first, so that the searchers end together
+            each = searchers.map if searchers and len(batches) >= _MIN_PARALLEL_BATCHES else map
+            searched = each(partial(self.searcher.run, poll=poll), ([tasks[k] for k in batch] for batch in batches))
+            for batch, results in zip(batches, searched, strict=True):
+                completed = []
+                for (k, index), found in zip(map(turn.__getitem__, batch), results, strict=True):
+                    jobs[k].found[index] = found
+                    if len(jobs[k].found) == len(jobs[k].tasks):
+                        completed.append(k)
+                yield completed
+
+    def _continued(self, job: Job, index: int) -> Task:
+        """A piece's task, with its phrases followed on from where the piece before ended."""
+        task = job.tasks[index]
+        if not (index and job.has_phrases and task.rules):
+            return task
+        gap = self.codec.target_tokenizer.separator if job.pieces[index].opens_word else ()
+        start = task.rules.phrases.read(job.found[index - 1][0].state or MatchState(), gap)
+        return dataclasses.replace(task, rules=task.rules._replace(start=start or MatchState()))
+
+    def _batches(self, tasks: list[Task]) -> list[list[int]]:
+        """A batch's tasks are alike in whether they have a shortlist."""
+        beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
+        most = min(self.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
+        order = np.argsort(lengths, kind="stable")
+        kinds = np.array([task.words is None for task in tasks])[order]
+        budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]
+        return [batch.tolist() for kind in np.unique(kinds) for batch in cut(order[kinds == kind], budgets, most)]

@@ -1,0 +1,44 @@
+"""All that text handling needs to know of a model."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from s2s.text.characters import with_accents
+from s2s.text.profile import Profile
+from s2s.text.tokenizers import UNKNOWN_TOKEN, Tokenizer
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TextSide:
+    tokenizer: Tokenizer
+    tokens: Sequence[str]  # the vocabulary without its special symbols, the commonest first
+    lowercase: bool = False
+
+    @functools.cached_property
+    def known(self) -> frozenset[str]:
+        return frozenset([*self.tokens, UNKNOWN_TOKEN])
+
+    @functools.cached_property
+    def alphabet(self) -> frozenset[str]:
+        return frozenset(self.tokenizer.spell("".join(self.tokens)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TextModel:
+    source: TextSide
+    target: TextSide
+    normalization: str  # of the source
+    copies: bool = False
+    tags: Sequence[str] | None = None  # None for a model without features
+    tag_separator: str = ";"
+    factors: Sequence[frozenset[str]] = ()  # the values that each can have
+    profile: Profile = Profile()
+
+    def cleaned(self, text: str) -> str:
+        """A source, with its case and its accents as in training."""
+        return with_accents(text.lower() if self.source.lowercase else text, self.normalization)
+
+    def source_tokens(self, text: str) -> list[str]:
+        """Of text with single spaces."""
+        return self.source.tokenizer.split(self.cleaned(text))

@@ -1,0 +1,154 @@
+"""Cuts a line into sentences, and takes out what is to be kept as it stands.
+
+Markup is simply left out. For anything else the model reads a *stand-in*, a small number.
+"""
+
+import bisect
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from s2s.text.characters import LETTER, NON_SPACE, UNSPACED
+from s2s.text.model import TextModel
+from s2s.text.segments import Fragment, Kept, Segment, SegmentMaker, literal
+from s2s.text.sentences import sentence_cuts
+from s2s.text.spans import WITHOUT_STAND_IN, Span, built_in_spans, ends_a_block
+from s2s.text.spelling import Speller
+
+_STAND_INS = "45678932"  # models translate the words around one digit best
+_JOINS_A_NUMBER = re.compile(rf"(?![{UNSPACED}])[^\W_]")
+
+
+def _masked(line: str, spans: Sequence[Span]) -> str:
+    """For the splitter, which is to see no markup, and no full stop inside an address."""
+    parts, done = [], 0
+    for start, end, kind in spans:
+        if kind != "number":
+            parts += [line[done:start], (" " if kind in WITHOUT_STAND_IN else "x") * (end - start)]
+            done = end
+    return "".join(parts) + line[done:]
+
+
+def cuts_around_spans(line: str, spans: Sequence[Span], language: str) -> list[int]:
+    """The offsets between the line's sentences. None lies inside a span."""
+    if not spans:
+        return sentence_cuts(line, language)
+    cuts = {*sentence_cuts(_masked(line, spans), language), *(s.start for s in spans if ends_a_block(line, s))}
+    return sorted(
+        cut for cut in cuts if spans[bisect.bisect_left(spans, (cut,)) - 1].end <= cut or cut <= spans[0].start
+    )
+
+
+def trimmed(line: str, start: int, end: int, spans: Sequence[Span]) -> tuple[int, int, Sequence[Span]]:
+    """A part of the line without the white space and the markup at its ends, and the spans that are left in it."""
+    first, last = bisect.bisect_left(spans, (start,)), bisect.bisect_left(spans, (end,))
+    while first < last and spans[first].kind in WITHOUT_STAND_IN and not line[start : spans[first].start].strip():
+        start, first = spans[first].end, first + 1
+    while first < last and spans[last - 1].kind in WITHOUT_STAND_IN and not line[spans[last - 1].end : end].strip():
+        end, last = spans[last - 1].start, last - 1
+    text = line[start:end]
+    return end - len(text.lstrip()), max(start + len(text.rstrip()), end - len(text.lstrip())), spans[first:last]
+
+
+def _between(start: int, end: int, spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
+    """What lies before each span, and after the last."""
+    return zip([start, *(span.end for span in spans)], [*(span.start for span in spans), end], strict=True)
+
+
+def unprotected_text(line: str, start: int, end: int, spans: Sequence[Span]) -> str:
+    return " ".join(line[first:last] for first, last in _between(start, end, spans))
+
+
+def has_words(text: str) -> bool:
+    return LETTER.search(re.sub(r"&\w+;", "", text) if "&" in text else text) is not None
+
+
+class SentenceMaker:
+    """Makes the segments of one line's sentences. Without a `speller`, words stay as they are."""
+
+    def __init__(self, line: str, maker: SegmentMaker, speller: Speller | None, phrases: Sequence[str]) -> None:
+        self.line = line
+        self.maker = maker
+        self.speller = speller
+        self.in_phrases = {number for phrase in phrases for number in re.findall(r"\d+", phrase)}
+
+    def _free_numbers(self, taken: Counter[str]) -> Iterator[str]:
+        """The digits that both sides of the model know come first."""
+        model = self.maker.model
+        digits = sorted(_STAND_INS, key=lambda digit: digit not in model.source.alphabet & model.target.alphabet)
+        numbers = itertools.chain(digits, map(str, itertools.count(10)))
+        return (number for number in numbers if number not in taken and number not in self.in_phrases)
+
+    def _stand_ins(self, start: int, end: int, spans: Sequence[Span]) -> tuple[list[str], list[str]]:
+        """One for each span, and other ones for a contrast. A digit stands for itself, so that its noun agrees."""
+        taken = Counter(re.findall(r"\d+", self.line[start:end]))
+        free, stand_ins = self._free_numbers(taken), []
+        for span in spans:
+            text = self.line[span.start : span.end]
+            is_digit = len(text) == 1 and text in "123456789" and taken[text] == 1
+            stand_ins.append("" if span.kind in WITHOUT_STAND_IN else text if is_digit else next(free))
+        return stand_ins, [stand_in and next(free) for stand_in in stand_ins]
+
+    def _is_spaced(self, offset: int) -> bool:
+        return not NON_SPACE.match(self.line, offset, offset + 1)
+
+    def _words(self, start: int, end: int, set_apart: bool) -> Iterator[Fragment]:
+        for word in NON_SPACE.finditer(self.line, start, end):
+            text = self.speller.read(word[0]) if self.speller else word[0]
+            spaced = word.start() > start or (set_apart and bool(_JOINS_A_NUMBER.match(text)))
+            yield Fragment(text, word.start(), spaced)
+
+    def _fragments(self, start: int, end: int, spans: Sequence[Span], stand_ins: Sequence[str]) -> list[Fragment]:
+        """The words, with a fragment at each span's offset. A stand-in never touches a letter."""
+        fragments = list(self._words(start, spans[0].start if spans else end, False))
+        after = itertools.islice(_between(start, end, spans), 1, None)
+        for span, stand_in, rest in zip(spans, stand_ins, after, strict=True):
+            is_word = span.kind not in WITHOUT_STAND_IN or span.kind == "pictograph" or ends_a_block(self.line, span)
+            touches = is_word and bool(_JOINS_A_NUMBER.match(self.line, span.start - 1))
+            fragments.append(Fragment(stand_in, span.start, touches or self._is_spaced(span.start - 1)))
+            fragments += self._words(*rest, is_word)
+        return fragments
+
+    def make(self, start: int, end: int, spans: Sequence[Span]) -> Segment:
+        """`spans` are those between `start` and `end`."""
+        if not spans:
+            return self.maker.make(self._fragments(start, end, (), ()))
+        stand_ins, others = self._stand_ins(start, end, spans)
+        fragments = self._fragments(start, end, spans, stand_ins)
+        segment = self.maker.make(fragments)
+        ranges = self.maker.token_ranges(segment, fragments)
+        by_offset = {fragment.offset: tokens for fragment, tokens in zip(fragments, ranges, strict=True)}
+        kept = []
+        for (first, last, kind), stand_in in zip(spans, stand_ins, strict=True):
+            spaces = self._is_spaced(first - 1), self._is_spaced(last)
+            kept.append(Kept(literal(self.line[first:last]), kind, stand_in, by_offset[first], *spaces))
+        variants = [[""] * len(spans), others] if any(stand_ins) else []
+        contrasts = [self.maker.make(self._fragments(start, end, spans, variant)) for variant in variants]
+        return segment._replace(kept=kept, contrasts=[contrast for contrast in contrasts if contrast.tokens])
+
+
+def _as_a_whole(text: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\d){re.escape(text)}(?!\d)")
+
+
+def is_in_a_phrase(text: str, phrases: Sequence[str]) -> bool:
+    return any(text in phrase and _as_a_whole(text).search(phrase) for phrase in phrases)
+
+
+def with_stand_ins(
+    constraints: Sequence[str], segments: Sequence[Segment], gaps: Sequence[str], model: TextModel
+) -> list[str]:
+    """A constraint that holds protected text must not make it come out twice."""
+    if not constraints:
+        return []
+    stand_ins = {kept.text: kept.stand_in for segment in segments for kept in segment.kept}
+    if not model.copies:
+        writable = model.target.known.issuperset
+        stand_ins = {text: own * writable(model.target.tokenizer.split(own)) for text, own in stand_ins.items()}
+    stand_ins |= {gap[start:end]: "" for gap in gaps for start, end, _ in built_in_spans(gap)}
+    if not (stand_ins and segments):
+        return list(constraints) if segments else []
+    pattern = re.compile("|".join(_as_a_whole(text).pattern for text in sorted(stand_ins, key=len, reverse=True)))
+    phrases = (pattern.sub(lambda match: stand_ins[match[0]], phrase) for phrase in constraints)
+    return [phrase for phrase in phrases if phrase.strip()]

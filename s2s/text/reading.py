@@ -1,0 +1,239 @@
+"""Reads a line as a trained model can: in sentences or in words, with what is to be kept taken out."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from s2s.text.characters import is_blank, is_invisible, normalize, squeeze
+from s2s.text.model import TextModel
+from s2s.text.notes import LINE_BREAKS, MENDED, SKIPPED, TABS, UNKNOWN, UNKNOWN_TAGS, UNUSED_TAGS, Note, listing
+from s2s.text.profile import Profile
+from s2s.text.protection import (
+    SentenceMaker,
+    cuts_around_spans,
+    has_words,
+    is_in_a_phrase,
+    trimmed,
+    unprotected_text,
+    with_stand_ins,
+)
+from s2s.text.segments import Reading, Segment, SegmentMaker, gaps_around
+from s2s.text.spans import Span, built_in_spans, merged, pattern_spans
+from s2s.text.spelling import Speller
+from s2s.text.tags import TagReader, without_repeats
+from s2s.text.tokenizers import UNKNOWN_TOKEN
+from s2s.text.words import WordFinder
+
+_NO_GAPS = ("", "")
+
+
+class TextOptions(NamedTuple):
+    """None leaves the choice to the model's profile."""
+
+    split_sentences: bool | None = None
+    source_language: str | None = None
+    protect: bool | None = None
+    protect_pattern: Sequence[str] = ()
+    allow_tabs: bool = False
+    as_one: bool = False  # for scoring: at most one segment, and nothing is taken out
+
+
+def _chosen(option: bool | None, otherwise: bool) -> bool:
+    return otherwise if option is None else option
+
+
+def _is_whole_output(phrase: str) -> bool:
+    return phrase.split()[:1] + phrase.split()[-1:] == ["<s>", "</s>"]
+
+
+class LineReader:
+    """For one model, or the models of an ensemble. The first one's tokens and profile count."""
+
+    def __init__(self, models: Sequence[TextModel], options: TextOptions) -> None:
+        self.models, self.first = models, models[0]
+        self.profile = profile = Profile() if any(m.profile.unit == "unknown" for m in models) else self.first.profile
+        if options.as_one:
+            options = options._replace(split_sentences=False, protect=False)
+        self.allow_tabs, self.as_one = options.allow_tabs, options.as_one
+        self.splits = _chosen(options.split_sentences, profile.unit == "sentences" and not profile.paragraphs)
+        self.language = options.source_language or profile.language
+        self.protects = _chosen(options.protect, profile.unit == "sentences")
+        self.left_to_model = () if options.protect else profile.rewrites
+        self.passes_wordless = self.protects and (options.protect or not profile.reads_wordless)
+        self.patterns = list(map(re.compile, options.protect_pattern))
+
+        self.speller = Speller(models)
+        self.mends = profile.unit != "unknown"
+        self.respells = self.mends and self.speller.copies and not self.first.target.lowercase
+        is_by_words = profile.unit == "words" and not (self.splits or self.protects or self.patterns)
+        is_copied_whole = options.as_one and self.speller.copies
+        self.word_finder = WordFinder(self.speller) if is_by_words and not is_copied_whole else None
+        tags = [tag for model in models for tag in model.tags or ()]
+        self.tag_reader = TagReader(tags, self.first.tag_separator, self.first.normalization)
+
+    def read(
+        self,
+        line: str,
+        factors: Sequence[str] = (),
+        features: str = "",
+        constraints: Sequence[str] = (),
+        avoid: Sequence[str] = (),
+    ) -> Reading:
+        """Each factor has a value for each word. `constraints` and `avoid` are phrases of the output."""
+        text = squeeze(line)
+        if not text:
+            return Reading((), ("",), [])
+        as_one = self.as_one or (bool(constraints) and any(map(_is_whole_output, constraints)))
+        spans = self._spans(line, avoid) if (self.protects or self.patterns) and not as_one else []
+        cuts = cuts_around_spans(line, spans, self.language) if self.splits and not as_one else []
+        tokens = self.first.source_tokens(text)
+        if not (spans or cuts) and self._is_plain(text, tokens):
+            segment = Segment(text, tokens, factors, text if self.respells and self.speller.lowercases else "")
+            reading = Reading((segment,), _NO_GAPS, [], (), (), constraints)
+        elif self.word_finder:
+            reading = self._in_words(self.word_finder, line, factors, as_one)._replace(constraints=constraints)
+        else:
+            reading = self._in_sentences(line, factors, spans, cuts, constraints, avoid)
+        if features or self.first.tags is not None:
+            reading = self._with_tags(reading, features)
+        if factors:
+            reading.notes.extend(self._notes_on_factors(factors))
+        if line is not text:
+            reading.notes.extend(self._notes_on_white_space(line.strip()))
+        return reading
+
+    def _is_plain(self, text: str, tokens: Sequence[str]) -> bool:
+        """Whether the line is one segment as it stands, of which nothing needs to be said. Most lines are."""
+        if len(self.models) > 1 or not self.first.source.known.issuperset(tokens):
+            return False
+        if not self.word_finder:
+            return not self.passes_wordless or has_words(text)
+        if not self.speller.by_words and (" " in text or self.speller.read(text) != self.speller.cleaned(text)):
+            return False
+        return self.word_finder.is_readable(text)
+
+    def _spans(self, line: str, avoid: Sequence[str]) -> list[Span]:
+        """What is to be kept. It yields to a phrase that is avoided."""
+        spans = [span for span in built_in_spans(line) if self._is_kept(line, span)] if self.protects else []
+        spans += pattern_spans(line, self.patterns) if self.patterns else []
+        return [span for span in merged(spans) if line[span.start : span.end] not in avoid]
+
+    def _is_kept(self, line: str, span: Span) -> bool:
+        if span.kind == "pictograph":
+            return line[span.start] not in self.speller.alphabet
+        return span.kind not in self.left_to_model
+
+    def _in_words(self, finder: WordFinder, line: str, factors: Sequence[str], as_one: bool) -> Reading:
+        segments, places = finder.find(line, SegmentMaker(self.first, line, factors), as_one)
+        gaps = gaps_around(line, places) if finder.keeps_marks else ["", *[" "] * len(segments)]
+        typed = [line[place.start : place.stop] for place in places]
+        reading = self._noted(segments, gaps, typed, " ".join(typed) if finder.keeps_marks else line)
+        if segments or finder.keeps_marks:
+            return reading
+        lacking = f": it lacks {listing(reading.unknown)}" if reading.unknown else ""
+        return Reading((), ("",), [], reading.unknown, error=f"the model can read no word of it{lacking}")
+
+    def _in_sentences(
+        self,
+        line: str,
+        factors: Sequence[str],
+        spans: Sequence[Span],
+        cuts: Sequence[int],
+        constraints: Sequence[str],
+        avoid: Sequence[str],
+    ) -> Reading:
+        if cuts:  # a constraint may be met in any sentence, where another one's stand-in would mean nothing
+            spans = [s for s in spans if s.kind == "markup" or not is_in_a_phrase(line[s.start : s.end], constraints)]
+        maker = SegmentMaker(self.first, line, factors)
+        sentences = SentenceMaker(line, maker, self.speller if self.mends else None, [*constraints, *avoid])
+        may_pass = (self.passes_wordless and all(phrase in line for phrase in constraints)) or bool(cuts)
+        segments, places, typed = [], [], []
+        for bounds in itertools.pairwise([0, *cuts, len(line)]):
+            start, end, own = trimmed(line, *bounds, spans)
+            text = unprotected_text(line, start, end, own)
+            if may_pass and not self._is_for_the_model(text):
+                continue
+            if (segment := sentences.make(start, end, own)).tokens:
+                segments.append(segment)
+                places.append(range(start, end))
+                typed.append(text)
+        gaps = gaps_around(line, places)
+        reading = self._noted(segments, gaps, typed, " ".join(typed))
+        return reading._replace(constraints=with_stand_ins(constraints, segments, gaps, self.first))
+
+    def _is_for_the_model(self, unprotected: str) -> bool:
+        if self.profile.reads_wordless and not self.passes_wordless:
+            return not is_blank(unprotected)
+        return has_words(unprotected) or ("number" in self.left_to_model and any(map(str.isdigit, unprotected)))
+
+    def _noted(self, segments: list[Segment], gaps: Sequence[str], typed: Sequence[str], whole: str) -> Reading:
+        """`typed` has each segment's words as they came, and `whole` all that the model was meant to read."""
+        if self.respells:
+            pairs = zip(segments, map(squeeze, typed), strict=True)
+            segments = [segment if text == segment.text else segment._replace(typed=text) for segment, text in pairs]
+        notes = []
+        if unknown := self._unknown(segments):
+            limit = " and can only copy" if self.speller.copies else ""
+            notes.append(Note(UNKNOWN, f"holds {listing(unknown)}, which the model lacks{limit}"))
+        skipped, changed = self._differences(segments, whole) if self.mends else ([], [])
+        if skipped:
+            notes.append(Note(SKIPPED, f"is read without {listing(skipped)}, which the model lacks"))
+        if changed and not self.respells:
+            notes.append(Note(MENDED, f"is read with {listing(changed)} in a spelling that the model knows"))
+        unknown += [token for token in skipped if not all(map(is_invisible, token))]
+        return Reading(segments, gaps, notes, unknown)
+
+    def _unknown(self, segments: Sequence[Segment]) -> list[str]:
+        """What any of the models lacks. It is no fault if they lack a stand-in."""
+        unknown: list[str] = []
+        for segment in segments:
+            text = segment.contrasts[0].text if segment.contrasts else segment.text
+            for model in self.models:
+                unknown += itertools.filterfalse(model.source.known.__contains__, model.source_tokens(text))
+        return list(dict.fromkeys(unknown))
+
+    def _differences(self, segments: Sequence[Segment], whole: str) -> tuple[list[str], list[str]]:
+        """The characters that are not read at all, and those that are read as others. Among words, the tokens."""
+        speller, read = self.speller, " ".join(segment.text for segment in segments)
+        words = speller.cleaned(squeeze(whole)).split()
+        skipped: list[str] = []
+        if speller.by_words and self.word_finder and not speller.copies:
+            skipped = [word for word in words if not speller.knows(speller.read(word))]
+            words = [word for word in words if speller.knows(speller.read(word))]
+        changed, present = list[str](), set(read)
+        for character in dict.fromkeys("".join(words)):
+            if character not in present and not (character in speller.alphabet and not character.isalpha()):
+                spelt = speller.character(character)
+                is_read = bool(spelt and speller.alphabet.issuperset(spelt)) or character.casefold() in read.casefold()
+                (changed if is_read else skipped).append(character)
+        return list(dict.fromkeys(skipped)), changed
+
+    def _with_tags(self, reading: Reading, features: str) -> Reading:
+        if self.first.tags is None:
+            reading.notes.append(Note(UNUSED_TAGS))
+            return reading
+        known, unknown = self.tag_reader.read(features)
+        if not known and (unknown or self.profile.needs_tags) and reading.segments:
+            problem = f"the model knows none of its tags, {listing(unknown)}" if unknown else "it has no tags"
+            error = f"{problem}; the model's commonest are {', '.join(self.first.tags[:8])}"
+            return Reading((), ("",), [], error=error)
+        if unknown:
+            reading.notes.append(
+                Note(UNKNOWN_TAGS, f"has the tag {listing(unknown)}, which the model lacks and ignores")
+            )
+        return reading._replace(tags=without_repeats(known, self.profile.repeated_tags))
+
+    def _notes_on_factors(self, factors: Sequence[str]) -> Iterator[Note]:
+        unknown: list[str] = []
+        for model in self.models:
+            for known, values in zip(model.factors, factors, strict=True):
+                unknown += (value for value in normalize(values, model.normalization).split() if value not in known)
+        if unknown := [value for value in dict.fromkeys(unknown) if value != UNKNOWN_TOKEN]:
+            yield Note(UNKNOWN, f"has the factor {listing(unknown)}, which the model lacks")
+
+    def _notes_on_white_space(self, line: str) -> Iterator[Note]:
+        if "\t" in line and not self.allow_tabs:
+            yield Note(TABS)
+        if "\n" in line:  # only JSON input gets here with one, and is read as by Sockeye
+            yield Note(LINE_BREAKS)

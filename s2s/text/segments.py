@@ -1,0 +1,101 @@
+"""What a line becomes: segments for the model, and the text between them that stays as it is."""
+
+import bisect
+import itertools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from s2s.text.characters import NO_BREAK_SPACES, NON_SPACE, squeeze
+from s2s.text.model import TextModel
+from s2s.text.notes import Note
+
+_BREAKING = re.compile(rf"[^\S {NO_BREAK_SPACES}]|\0")
+
+
+class Kept(NamedTuple):
+    """Protected text inside a segment."""
+
+    text: str
+    kind: str  # as of a `Span`
+    stand_in: str  # the small number that the model reads in its place; markup has none
+    tokens: range  # the stand-in's in the source; for markup, an empty range at its place
+    space_before: bool
+    space_after: bool
+
+
+class Segment(NamedTuple):
+    """A sentence or a word."""
+
+    text: str  # as the model reads it
+    tokens: list[str]
+    factors: Sequence[str] = ()
+    typed: str = ""  # if the output is to get this spelling back
+    kept: Sequence[Kept] = ()
+    contrasts: Sequence["Segment"] = ()  # the same without its stand-ins, and with others
+
+
+class Reading(NamedTuple):
+    segments: Sequence[Segment]
+    gaps: Sequence[str]  # before each segment, and after the last
+    notes: list[Note]
+    unknown: Sequence[str] = ()  # the tokens that the model lacks, each once
+    tags: Sequence[str] = ()
+    constraints: Sequence[str] = ()  # as the model is to write them
+    error: str | None = None  # why nothing can be read
+
+
+class Fragment(NamedTuple):
+    """A word, or a part of one."""
+
+    text: str  # as the model reads it
+    offset: int  # in the line
+    spaced: bool  # whether a space comes before it
+
+
+def literal(text: str) -> str:
+    """Text that goes into the output as it stands, but for what would break the output's line or column."""
+    return " " if text.isspace() else _BREAKING.sub(" ", text)
+
+
+def gaps_around(line: str, places: Sequence[range]) -> list[str]:
+    starts, ends = [0, *(place.stop for place in places)], [*(place.start for place in places), len(line)]
+    return [literal(line[start:end]) for start, end in zip(starts, ends, strict=True)]
+
+
+class SegmentMaker:
+    """For one line. A word of a segment gets the factors of the line's word that it comes from."""
+
+    def __init__(self, model: TextModel, line: str, factors: Sequence[str]) -> None:
+        self.model = model
+        self.factors = [squeeze(factor).split() for factor in factors]
+        self.word_starts = [word.start() for word in NON_SPACE.finditer(line)] if factors else []
+
+    def make(self, fragments: Sequence[Fragment]) -> Segment:
+        words: list[str] = []
+        offsets: list[int] = []
+        is_open = False
+        for fragment in fragments:
+            is_open = is_open and not fragment.spaced
+            if fragment.text and is_open:
+                words[-1] += fragment.text
+            elif fragment.text:
+                words.append(fragment.text)
+                offsets.append(fragment.offset)
+                is_open = True
+        origins = [bisect.bisect(self.word_starts, offset) - 1 for offset in offsets]
+        factors = [" ".join(values[origin] for origin in origins) for values in self.factors]
+        text = " ".join(words)
+        return Segment(text, self.model.source_tokens(text), factors)
+
+    def token_ranges(self, segment: Segment, fragments: Sequence[Fragment]) -> list[range]:
+        """Each fragment's tokens in the segment that they make."""
+        spell = self.model.source.tokenizer.spell
+        token_starts = [0, *itertools.accumulate(len(spell(token).strip()) for token in segment.tokens)]
+        bounds = [0, *itertools.accumulate(len(self.model.cleaned(fragment.text)) for fragment in fragments)]
+        ranges = []
+        for start, end in itertools.pairwise(bounds):
+            first = min(bisect.bisect_left(token_starts, start), len(segment.tokens))
+            first -= token_starts[first] > start
+            ranges.append(range(first, bisect.bisect_left(token_starts, end) if end > start else first))
+        return ranges
