@@ -201,6 +201,9 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
             working=batcher.light.working + batcher.heavy.working,
             beam_size=config.search.beam_size,
             takes_features=bool(ensemble.codec.feature_vocab),
+            tags=list(ensemble.text_models[0].tags or ()),
+            max_lines=MAX_LINES,
+            max_attention_chars=MAX_ATTENTION_CHARS,
         )
 
     @app.get("/", response_class=HTMLResponse)

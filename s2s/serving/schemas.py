@@ -63,10 +63,13 @@ class TranslateRequest(BaseModel):
     replace_unknown: bool | None = Field(None, description="Replace <unk> by the source word with the most attention.")
     strip_unknown_words: bool | None = Field(None, description="Delete <unk>. It excludes replace_unknown.")
     split_sentences: bool | None = Field(
-        None, description="Translate each line's sentences apart, and join them again."
+        None, description="Translate each line's sentences apart. By default the model's training data decides."
     )
     source_language: str | None = Field(None, description="The code of the language that split_sentences goes by.")
-    protect: bool | None = Field(None, description="Keep numbers, URLs and e-mail addresses as they stand.")
+    protect: bool | None = Field(
+        None,
+        description="Keep numbers, addresses, markup and placeholders. By default the model's training data decides.",
+    )
 
 
 def request_schema(max_beam_size: int) -> dict[str, Any]:
@@ -94,7 +97,9 @@ class Result(Alternative):
     attention: list[list[float]] | None = Field(
         description="A row for each token and a column for each source token; the last of each is the end marker's."
     )
-    error: str | None = Field(description="Why this line is empty, such as an impossible constraint.")
+    error: str | None = Field(
+        description="Why this line is empty, such as nothing readable or an impossible constraint."
+    )
 
 
 class TranslateResponse(BaseModel):
@@ -108,6 +113,9 @@ class Health(BaseModel):
     working: int = Field(description="Requests that are being translated.")
     beam_size: int = Field(description="The default.")
     takes_features: bool = Field(description="Whether each line needs features.")
+    tags: list[str] = Field(description="Those that the model knows, the commonest first.")
+    max_lines: int = Field(description="In a request.")
+    max_attention_chars: int = Field(description="In a request that asks for attention.")
 
 
 class Problem(BaseModel):

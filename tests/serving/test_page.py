@@ -39,19 +39,27 @@ def test_a_sentence(page, browser, server):
     assert page.texts("th[scope=row]") == ["fünf", "eins", "sechs", "</s>"] and not page.shown("notes")
 
     markup = "<img/src=x/onerror=document.title=1> <b>two</b> &amp;"
-    page.submit(markup, lambda: page.texts("th[scope=col]") == [*markup.split(), "</s>"])
+    page.submit(markup, lambda: "<b>" in page.shown("translation"))
+    assert page.texts("th[scope=col]")[-3:] == ["two", "&amp;", "</s>"]
     assert browser.title == "s2s" and not page.texts("img, b")
     assert not browser.get_log("browser")  # nothing was blocked or failed to load
     loaded = browser.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
     assert all(url.startswith(str(server.base_url)) for url in loaded)
 
-    page.submit("a" * 3000, lambda: "limit" in page.shown("error"))
+
+def test_long_text_is_translated_without_a_grid_and_limits_are_told_plainly(page, browser):
+    for words in (470, 1000):
+        page.submit("one two " * (words // 2), lambda: page.shown("translation"))
+        assert not page.texts("#attention td") and "too long to draw" in page.shown("no-attention")
+    page.submit("one\n" * 1001, lambda: "at most 1000 lines" in page.shown("error"))
+    page.submit("a" * 300_000, lambda: "too much text" in page.shown("error"))
     assert not page.shown("result")
 
 
 def test_a_pasted_paragraph_keeps_its_lines_and_unknown_words_are_marked(page, browser):
     page.submit("one two\nsix ten\n\nnine eleven\n", lambda: page.shown("translation"))
-    assert page.texts("#translation p")[:3] == ["eins zwei", "sechs zehn", ""]
+    assert page.texts("#translation li")[:3] == ["eins zwei", "sechs zehn", ""]
+    assert browser.find_element("id", "translation").value_of_css_property("list-style-type") == "decimal"
     assert page.shown("notes").startswith("Line 4: ") and "'eleven'" in page.shown("notes")
     browser.find_element("css selector", "option[value='3']").click()
     assert page.texts("th[scope=col]") == ["nine", "eleven", "</s>"] and page.texts("th.unknown") == ["eleven"]
@@ -95,10 +103,30 @@ def test_a_wide_grid_of_letters_on_a_phone(browser, tmp_path, out):
     assert browser.execute_script(script) == [400, 0, "horizontal-tb"]
 
 
-def test_features(browser, inflector):
+def test_tags_are_picked_from_the_models_own_on_a_phone(browser, inflector):
+    browser.execute_cdp_cmd(
+        "Emulation.setDeviceMetricsOverride", {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    )
     with serving(inflector) as server:
         page = Page(browser, server)
-        page.submit("walk", lambda: "features" in page.shown("error"))
+        page.submit("walk", lambda: "Pick some" in page.shown("error"))
+        assert page.texts("#tags button") == ["N", "PL", "PRS", "PST", "PTCP", "V"]
         page.submit("walk\tV;PRS", lambda: page.shown("translation") == "walking")
+        for tag in ("V", "PL", "PST", "PL"):
+            browser.find_element("xpath", f"//button[.='{tag}']").click()
+        assert page.texts("[aria-pressed=true]") == ["PST", "V"]
+        page.submit("walk\nlamp\tN;PL\ntalk\ttalking\tV;PRS", lambda: page.shown("translation"))
+        assert page.texts("#translation li") == ["walked", "lamps", "talking"]
+    assert browser.find_element("id", "source").size["width"] > 300
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+
+
+def test_the_tags_follow_a_restart_with_another_model(browser, inflector, learnt):
+    with serving(inflector) as server:
+        page = Page(browser, server)
+        wait_for(lambda: page.shown("tagging"))
         browser.find_element("id", "features").send_keys("V;PST")
         page.submit("walk", lambda: page.shown("translation") == "walked")
+    with serving(learnt, f"--port {server.base_url.port}"):
+        page.submit("one two", lambda: page.shown("translation") == "eins zwei")
+        assert not page.shown("tagging")
