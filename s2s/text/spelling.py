@@ -99,11 +99,11 @@ class Speller:
 
     def _equivalents(self, character: str, small: str) -> Iterator[str]:
         yield small
+        yield from next((marks for marks in _SAME_MARKS if character in marks), "")
+        if self.copies:  # it does better to copy a letter than to make it a capital, or lose its accent
+            return
         if len(capital := self.upper(character)) == 1:
             yield capital
-        yield from next((marks for marks in _SAME_MARKS if character in marks), "")
-        if self.copies:  # it does better to copy a letter than to lose its accent
-            return
         for plain in (unicodedata.normalize("NFKC", character), _without_accents(character), _PLAIN_LETTERS.get(small)):
             if plain is not None and " " not in plain:
                 yield from (plain, self.lower(plain), self.upper(plain))
