@@ -1,23 +1,12 @@
 import re
+import runpy
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "s2s/__init__.py").read_text(encoding="utf-8"))[0]
-COMMANDS = (
-    "train",
-    "translate",
-    "score",
-    "evaluate",
-    "average",
-    "prepare_data",
-    "lexicon",
-    "convert",
-    "export",
-    "serve",
-)
-TOOLS = ("vocab", "rerank", "embeddings", "extract_parameters")
+MODULES = runpy.run_path(str(HERE / "s2s/cli/commands.py"))["MODULES"]
 
 setup(
     name="s2s",
@@ -27,7 +16,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["s2s", "s2s.*"]),
-    package_data={"s2s": ["py.typed"], "s2s.serving": ["page.html"], "s2s.backends.native": ["*.c", "*.h"]},
+    package_data={"s2s": ["py.typed"], "s2s.serve": ["page.html"], "s2s.backends.cpu": ["*.c", "*.h"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=1.26",
@@ -63,7 +52,7 @@ setup(
     entry_points={
         "console_scripts": [
             "s2s = s2s.__main__:main",
-            *(f"s2s-{command.replace('_', '-')} = s2s.{command}:main" for command in (*COMMANDS, *TOOLS)),
+            *(f"s2s-{command.replace('_', '-')} = {module}:main" for command, module in MODULES.items()),
             "s2s-init-embed = s2s.init_embedding:main",
         ]
     },

@@ -19,7 +19,7 @@ import numpy as np
 import s2s
 from s2s.config.common import DeviceConfig
 from s2s.data.vocab import EOS, PAD
-from s2s.inference.search.cuda import CudaSearch, SearchCache
+from s2s.search.cuda import CudaSearch, SearchCache
 
 
 def made_up(lengths: Sequence[int], beam: int, words: int) -> tuple[Any, ...]:

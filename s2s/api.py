@@ -16,7 +16,9 @@ from s2s.config.common import DeviceConfig
 from s2s.config.kinds import integer, many, shown
 from s2s.config.options import Options, refusal, require, suggestion
 from s2s.config.search import ScoringConfig, SearchConfig
-from s2s.errors import InputError, user_errors
+from s2s.errors import InputError
+from s2s.errors.recovery import user_errors
+from s2s.files.logs import log_file
 from s2s.inference.inputs import (
     features_by_line,
     fields_of,
@@ -32,7 +34,6 @@ from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score, Translation
 from s2s.inference.scoring import ScoringPipeline
 from s2s.inference.translation import TranslationPipeline
-from s2s.logs import log_file
 from s2s.model.description import Model
 
 Folder = str | os.PathLike[str]

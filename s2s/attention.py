@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from s2s.backends.reference import Backend
-from s2s.config.model import ModelConfig
-from s2s.layers import LayerNorm, Linear, optional_norm
+from s2s.config.model import RecurrentConfig
+from s2s.model.layers import LayerNorm, Linear, optional_norm
 from s2s.rnn import Cell
 
 # Coverage (B, K, S, D), queries (B, K, Q) and attention weights (B, K, S, 1) to the next coverage.
@@ -37,7 +37,7 @@ class Coverage(nn.Module):
 
 
 class FertilityCoverage(Coverage):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: RecurrentConfig) -> None:
         super().__init__()
         self.most = config.rnn_attention_coverage_max_fertility
         self.fertility = Linear(config.source_size, 1, bias=False)
@@ -48,7 +48,7 @@ class FertilityCoverage(Coverage):
 
 
 class GruCoverage(Coverage):
-    def __init__(self, config: ModelConfig, query_size: int) -> None:
+    def __init__(self, config: RecurrentConfig, query_size: int) -> None:
         super().__init__()
         self.size = config.rnn_attention_coverage_num_hidden
         self.parts = [config.source_size, query_size, 1]
@@ -68,7 +68,7 @@ class GruCoverage(Coverage):
 
 
 class ActivationCoverage(Coverage):
-    def __init__(self, config: ModelConfig, query_size: int) -> None:
+    def __init__(self, config: RecurrentConfig, query_size: int) -> None:
         super().__init__()
         self.size = size = config.rnn_attention_coverage_num_hidden
         self.activation = _ACTIVATIONS[config.rnn_attention_coverage_type]
@@ -89,7 +89,7 @@ class ActivationCoverage(Coverage):
         return update
 
 
-def make_coverage(config: ModelConfig, query_size: int) -> Coverage:
+def make_coverage(config: RecurrentConfig, query_size: int) -> Coverage:
     match config.rnn_attention_coverage_type:
         case "count":
             return Coverage()
@@ -158,7 +158,7 @@ class Attention(nn.Module):
 class MlpAttention(Attention):
     """Bahdanau et al. (2015), optionally with a coverage term (Tu et al., 2016)."""
 
-    def __init__(self, config: ModelConfig, query_size: int) -> None:
+    def __init__(self, config: RecurrentConfig, query_size: int) -> None:
         super().__init__()
         size = config.attention_size
         self.key = Linear(config.source_size, size, bias=False)
@@ -197,7 +197,7 @@ class MlpAttention(Attention):
 class DotAttention(Attention):
     """Dot products, after projecting whichever side has another size. Bilinear attention always projects its keys."""
 
-    def __init__(self, config: ModelConfig, query_size: int) -> None:
+    def __init__(self, config: RecurrentConfig, query_size: int) -> None:
         super().__init__()
         hidden, bilinear = config.layer_size, config.rnn_attention_type == "bilinear"
         size = hidden if bilinear else config.attention_size
@@ -217,7 +217,7 @@ class DotAttention(Attention):
 class MultiHeadAttention(Attention):
     """Scaled dot products in several heads, with no output projection. It reports the heads' mean weights."""
 
-    def __init__(self, config: ModelConfig, query_size: int) -> None:
+    def __init__(self, config: RecurrentConfig, query_size: int) -> None:
         super().__init__()
         self.heads = config.rnn_attention_mhdot_heads or 1
         self.key = Linear(config.source_size, 2 * config.source_size)  # keys, then values
@@ -269,7 +269,7 @@ class FixedAttention(Attention):
         return attend
 
 
-def make_attention(config: ModelConfig, query_size: int, positions: int) -> Attention:
+def make_attention(config: RecurrentConfig, query_size: int, positions: int) -> Attention:
     match config.rnn_attention_type:
         case "mlp" | "coverage":
             return MlpAttention(config, query_size)

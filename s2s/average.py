@@ -11,8 +11,8 @@ from typing import Any
 from s2s.cli.run import run_command
 from s2s.config.commands import AverageConfig
 from s2s.config.options import require
-from s2s.model_files import owning_folder
-from s2s.overwrites import Inputs
+from s2s.files.names import owning_folder
+from s2s.files.overwrites import Inputs
 
 logger = logging.getLogger("s2s.average")
 
@@ -69,7 +69,7 @@ def _average(given: dict[str, Any]) -> None:
     _protect(Path(config.output), Inputs(AverageConfig, given))
 
     from s2s.checkpoint import read_weights
-    from s2s.storage import write_tensors
+    from s2s.files.storage import write_tensors
 
     first, *others = paths = _chosen_files(config)
     logger.info("Averaging %s", ", ".join(map(str, paths)))

@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,20 +14,20 @@ from s2s.config import version1
 from s2s.config.data import COLUMNS, TextConfig
 from s2s.config.documents import dump_yaml, read_bytes, read_yaml
 from s2s.config.kinds import COUNT, integer, number
-from s2s.config.model import LengthConfig, ModelConfig
+from s2s.config.model import LengthConfig, RecurrentConfig
 from s2s.config.options import Options, require
 from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.codec import Codec
 from s2s.data.profiles import guessed_profile
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
+from s2s.files.names import LEXICON
+from s2s.files.storage import DamagedFileError, new_folder, read_tensors, write_file, write_tensors
 from s2s.model.description import Description, Model
-from s2s.model.seq2seq import Seq2Seq
-from s2s.model_files import LEXICON
+from s2s.model.recurrent.network import RecurrentNetwork
 from s2s.sockeye1 import folder as sockeye
 from s2s.sockeye1.names import are_sockeye_names, sockeye_name
 from s2s.sockeye1.params import read_params
-from s2s.storage import DamagedFileError, new_folder, read_tensors, write_file, write_tensors
 from s2s.text.profile import Profile
 
 logger = logging.getLogger("s2s.checkpoint")
@@ -98,7 +99,7 @@ def read_description(folder: Path) -> Description:
     try:
         version = COUNT.convert(config["version"])
         require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
-        model = _section(path, ModelConfig, config["architecture"], version1.ARCHITECTURE)
+        model = _section(path, RecurrentConfig, config["architecture"], version1.ARCHITECTURE)
         text = _section(path, TextConfig, config["text"], version1.TEXT)
         several_sentences = number(0, 1).convert(config["lengths"].pop("several_sentences", 0))
         profile = Profile.from_plain(config["profile"]) if "profile" in config else None
@@ -124,8 +125,21 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return weights
 
 
+def read_named_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The arrays, under their stored names; and, for a file of s2s's, the stored name for each of Sockeye's.
+
+    `path` is a parameter file or a model folder. Sockeye's names are known only where the file lies in such a folder.
+    """
+    file = params_path(path) if path.is_dir() else path
+    arrays = {name: weight.float().numpy() for name, weight in read_weights(file).items()}
+    if are_sockeye_names(arrays) or not is_model_folder(file.parent):
+        return arrays, {}
+    config = read_description(file.parent).model
+    return arrays, {other: name for name in arrays if (other := sockeye_name(name, config))}
+
+
 def match_weights(
-    network: Seq2Seq, weights: Mapping[str, Tensor], path: Path, cure: str, grown: Container[str] = ()
+    network: RecurrentNetwork, weights: Mapping[str, Tensor], path: Path, cure: str, grown: Container[str] = ()
 ) -> tuple[dict[str, Tensor], list[str], list[str]]:
     """The weights under the network's names; the names it lacks; and those it has no use for.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from s2s.cli.run import run_command
 from s2s.config.commands import ConvertConfig
-from s2s.storage import require_new_folder
+from s2s.files.storage import require_new_folder
 
 logger = logging.getLogger("s2s.convert")
 

@@ -12,12 +12,12 @@ from s2s.cli.output import open_output
 from s2s.cli.run import run_command
 from s2s.config.evaluation import EvaluateConfig
 from s2s.config.options import require
-from s2s.data.items import Items, SetItem, items_of
 from s2s.data.reader import display_name
-from s2s.data.scored import ScoredFiles
+from s2s.metrics.items import Items, SetItem, items_of
+from s2s.metrics.reading import ScoredFiles
 
 if TYPE_CHECKING:
-    from s2s.quality import Metric, Totals
+    from s2s.metrics.scores import Metric, Totals
 
 logger = logging.getLogger("s2s.evaluate")
 
@@ -35,7 +35,7 @@ def _sockeye_line(scores: Sequence[Sequence[float]]) -> str:
 
 
 def _require_short_lines(ter: "Metric", config: EvaluateConfig, items: Items) -> None:
-    from s2s.quality import MAX_TER_WORDS
+    from s2s.metrics.scores import MAX_TER_WORDS
 
     for item in items.every():
         names = [*map(display_name, config.hypotheses), *["the references"] * len(item.references)]
@@ -49,7 +49,7 @@ def _require_short_lines(ter: "Metric", config: EvaluateConfig, items: Items) ->
 
 
 def _metrics(config: EvaluateConfig, items: Items) -> list["Metric"]:
-    from s2s.quality import Metric, fitting_metrics, fitting_tokenizer
+    from s2s.metrics.scores import Metric, fitting_metrics, fitting_tokenizer
 
     sample = [item.references[0] for item in items.every(1 + items.rows // _SAMPLE) if item.references[0]]
     names = config.named_metrics or fitting_metrics(sample)
@@ -91,7 +91,7 @@ def _chunks(items: Items) -> Iterator[list[SetItem]]:
 
 def _totals(config: EvaluateConfig, metrics: Sequence["Metric"], items: Items) -> list[list["Totals"]]:
     """By metric, then by system."""
-    from s2s.quality import Totals
+    from s2s.metrics.scores import Totals
 
     totals = [[Totals(metric, config.significance) for _ in config.hypotheses] for metric in metrics]
     require(any(item.counts for item in items.every()), "there are no lines to score", "check the files")

@@ -11,9 +11,9 @@ from s2s.config.commands import PrepareConfig
 from s2s.config.cores import usable_cores
 from s2s.config.data import VocabConfig
 from s2s.config.options import flag, require
-from s2s.logs import log_file
-from s2s.model_files import OF_PREPARED_DATA
-from s2s.overwrites import Inputs
+from s2s.files.logs import log_file
+from s2s.files.names import OF_PREPARED_DATA
+from s2s.files.overwrites import Inputs
 
 if TYPE_CHECKING:
     from s2s.data.codec import Codec

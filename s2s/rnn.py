@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from s2s.backends.protocols import CellWeights, EncoderLayer, LayerMasks, Norm, State
 from s2s.backends.reference import Backend, scaled
 from s2s.config.cells import CELLS
-from s2s.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter
+from s2s.model.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter
 
 
 class Cell(nn.Module):

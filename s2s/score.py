@@ -17,8 +17,8 @@ from s2s.data.parallel import Pair, read_pairs, refuse_table
 from s2s.data.reader import display_name
 from s2s.data.text import require_few_tags
 from s2s.errors import InputError
-from s2s.logs import log_file
-from s2s.overwrites import Inputs
+from s2s.files.logs import log_file
+from s2s.files.overwrites import Inputs
 
 if TYPE_CHECKING:
     from s2s.data.codec import Codec

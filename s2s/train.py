@@ -10,7 +10,7 @@ from s2s.cli.run import run_command, show_error
 from s2s.cli.start import import_torch
 from s2s.config.commands import TrainConfig
 from s2s.errors import InputError
-from s2s.logs import log_file
+from s2s.files.logs import log_file
 from s2s.training.distributed.rank import RankInfo
 from s2s.training.overwriting import protect_inputs
 

@@ -13,8 +13,8 @@ from s2s.cli.run import run_command
 from s2s.cli.start import import_torch
 from s2s.config.commands import TranslateConfig
 from s2s.config.options import require
-from s2s.logs import log_file
-from s2s.overwrites import Inputs
+from s2s.files.logs import log_file
+from s2s.files.overwrites import Inputs
 
 if TYPE_CHECKING:
     from s2s.inference.notes import NoteLog
@@ -42,8 +42,8 @@ def _protect(config: TranslateConfig, inputs: Inputs) -> None:
 
 
 def _render(config: TranslateConfig, number: int, request: "Request", result: "Translation", seconds: float) -> str:
+    from s2s.files.storage import write_file
     from s2s.inference import formats, plots
-    from s2s.storage import write_file
 
     threshold, nbest = config.sure_align_threshold, config.search.nbest_size > 1
     if config.printed_type == "json":
@@ -57,10 +57,10 @@ def _render(config: TranslateConfig, number: int, request: "Request", result: "T
 def _stream(
     config: TranslateConfig, pipeline: "TranslationPipeline", write: Callable[[Iterable[str]], None], notes: "NoteLog"
 ) -> None:
+    from s2s.backends.profiling import Profiler
     from s2s.cli.progress import line_counter
     from s2s.inference.inputs import read_requests
     from s2s.inference.threads import parallel_searches, search_threads
-    from s2s.profiling import Profiler
 
     def after_batch(lines: int) -> None:
         advance(lines)

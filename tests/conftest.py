@@ -11,8 +11,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from s2s.backends.native.backend import NativeBackend
-from s2s.backends.native.library import THIS_CPU, load_library
+from s2s.backends.cpu.backend import CpuBackend
+from s2s.backends.cpu.library import THIS_CPU, load_library
 from s2s.training.step import Updater
 
 pytest.register_assert_rewrite("tests.helpers")
@@ -97,7 +97,7 @@ def library(request):
 
 @pytest.fixture
 def native(library):
-    return NativeBackend(torch.float32, library)
+    return CpuBackend(torch.float32, library)
 
 
 @pytest.fixture

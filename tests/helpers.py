@@ -20,15 +20,16 @@ import pytest
 import torch
 
 from s2s import checkpoint
+from s2s.cli.commands import MODULES
 from s2s.config.data import TextConfig
-from s2s.config.model import InitConfig, LengthConfig, ModelConfig
+from s2s.config.model import InitConfig, LengthConfig, RecurrentConfig
 from s2s.data.batches import make_batch
 from s2s.data.codec import Codec
 from s2s.data.corpus import CopyTable, Corpus, Side
 from s2s.data.vocab import PAD, SPECIALS, UNK, Vocabulary
+from s2s.files.storage import write_tensors
 from s2s.model.description import Description, Model
-from s2s.model.initial import initialize
-from s2s.storage import write_tensors
+from s2s.model.recurrent.initial import initialize
 from s2s.text.profile import Profile
 from s2s.text.tokenizers import Tokenizer
 
@@ -145,7 +146,7 @@ def run(command, *arguments, stdin=b""):
     sys.stdin = io.TextIOWrapper(io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin))
     try:
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-            status = importlib.import_module(f"s2s.{command}").main(words(*arguments))
+            status = importlib.import_module(MODULES.get(command, f"s2s.{command}")).main(words(*arguments))
     finally:
         sys.stdin = real_stdin
     return Result(status, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
@@ -227,7 +228,7 @@ def snapshot(folder):
 
 def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", vector_size=0, profile=AS_IT_COMES, **options):
     """Random everywhere: norms and biases too, so that no term hides behind a 0 or a 1."""
-    config = ModelConfig.build({"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6} | options)
+    config = RecurrentConfig.build({"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6} | options)
     vocab = Vocabulary([*SPECIALS, *tokens])
     features = (Vocabulary([*SPECIALS, *tags]), ("source", "target", "features")) if tags else ()
     codec = Codec(TextConfig(), Tokenizer(), Tokenizer(), (vocab,) * (1 + factors), vocab, *features)

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from s2s.backends.cuda import graphs
-from s2s.inference.search import cuda
+from s2s.search import cuda
 from s2s.training import passes
 
 NEEDS_THE_HOST = {"_local_scalar_dense", "item", "is_nonzero", "equal", "nonzero", "masked_select", "lift_fresh"}

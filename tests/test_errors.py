@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from s2s import errors
-from s2s.storage import DamagedFileError
+from s2s.files.storage import DamagedFileError
 from tests.helpers import run, train
 
 EXAMPLES = [

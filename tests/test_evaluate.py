@@ -8,7 +8,7 @@ from sacrebleu.significance import PairedTest
 
 import s2s.evaluate
 from s2s.data.reader import _Peeked
-from s2s.quality import MAX_TER_WORDS
+from s2s.metrics.scores import MAX_TER_WORDS
 from tests.helpers import TINY, metrics, run, toy_pairs, write_lines, write_rows
 
 

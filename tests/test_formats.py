@@ -6,8 +6,8 @@ import shutil
 import pytest
 import torch
 
-from s2s import storage
 from s2s.errors import InputError
+from s2s.files import storage
 from s2s.training import run_folder
 from tests.helpers import ROOT, lines_of, metrics, run, write_lines
 

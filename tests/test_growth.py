@@ -25,12 +25,12 @@ from s2s.config.options import option
 from s2s.config.presets import PRESETS
 from s2s.config.search import SearchConfig
 from s2s.config.support import Support
-from s2s.inference.ensemble import Ensemble
-from s2s.inference.search import cuda
-from s2s.inference.search.native import NativeSearch
-from s2s.inference.search.task import Task
+from s2s.files.storage import read_tensors, write_tensors
+from s2s.model.ensemble import Ensemble
+from s2s.search import cuda
+from s2s.search.cpu import CpuSearch
+from s2s.search.task import Task
 from s2s.sockeye1.names import sockeye_name
-from s2s.storage import read_tensors, write_tensors
 from tests.helpers import (
     ROOT,
     TINY,
@@ -45,7 +45,7 @@ from tests.helpers import (
     train,
     weights,
 )
-from tests.inference.search.test_cuda import make_tasks
+from tests.search.test_cuda import make_tasks
 from tests.sockeye1.writer import random_arrays, write_folder
 from tests.test_formats import EXPECTED, FIXTURE, assert_ends_like_the_unbroken_run
 
@@ -158,7 +158,7 @@ def test_fast_searches_leave_alone_the_options_and_task_fields_that_they_do_not_
     task = LaterTask(**vars(make_tasks(ensemble, [2])[0]))
     for ban_repeats, prefix, supported in [(False, None, True), (True, None, False), (False, [4], False)]:
         config, tasks = LaterConfig.build({"ban_repeats": ban_repeats}), [replace(task, prefix=prefix)]
-        assert NativeSearch(ensemble, config).supports(tasks) == cuda.supports(ensemble, tasks, config) == supported
+        assert CpuSearch(ensemble, config).supports(tasks) == cuda.supports(ensemble, tasks, config) == supported
 
 
 def test_the_whole_decoder_leaves_alone_a_dropout_that_it_does_not_know(native, monkeypatch):

@@ -10,27 +10,33 @@ from collections import Counter
 
 import pytest
 
-from s2s.__main__ import COMMANDS, TOOLS
+from s2s.cli.commands import MODULES as COMMANDS
 from tests.helpers import ROOT
 
-ROWS = [  # a module imports only from later rows, or from its own package
+ROWS = [  # a module imports only from later rows, or from its own entry; the longest name that fits it counts
     ["image_captioning"],
-    ["__init__", "__main__", "api", *COMMANDS, *TOOLS],
-    ["tools"],
-    ["cli", "serving"],
-    ["training", "exporting"],
-    ["inference", "quality"],
-    ["checkpoint", "lexicons", "selfcheck"],
+    ["__init__", "__main__", "api", *(module.removeprefix("s2s.") for module in COMMANDS.values())],
+    ["cli", "serve"],
+    ["training", "export"],
+    ["inference", "metrics"],
+    ["search"],
+    ["checkpoint", "lexicon", "selfcheck"],
     ["sockeye1"],
+    ["model.recurrent"],
     ["model"],
     ["data", "attention"],
     ["rnn"],
-    ["layers", "profiling"],
-    ["backends", "storage", "logs", "overwrites"],
-    ["config", "model_files"],
+    ["model.layers"],
+    ["backends", "files"],
+    ["config"],
     ["errors", "text"],
 ]
 RANK = {name: rank for rank, row in enumerate(ROWS) for name in row}
+
+
+def entry_of(module):
+    name = module.removeprefix("s2s").removeprefix(".") or "__init__"
+    return max((entry for entry in RANK if f"{name}.".startswith(f"{entry}.")), key=len)
 
 
 MODULES = {
@@ -55,8 +61,13 @@ def imported_by(tree):
 def test_imports_go_downwards():
     for module, tree in MODULES.items():
         for used in imported_by(tree) - {"s2s"}:  # which holds the version
-            own, other = (f"{name}.__init__".split(".")[1] for name in (module, used))
+            own, other = entry_of(module), entry_of(used)
             assert own == other or RANK[other] > RANK[own] or (own, other) == ("__init__", "api"), (module, used)
+
+
+def test_the_top_holds_only_the_commands_and_four_other_modules():
+    others = {path.stem for path in ROOT.glob("s2s/*.py")} - COMMANDS.keys()
+    assert others == {"__init__", "__main__", "api", "attention", "checkpoint", "rnn"}
 
 
 def test_no_imports_form_a_cycle_even_within_a_package():

@@ -15,9 +15,9 @@ from s2s.checkpoint import read_description
 from s2s.config.model import LengthConfig
 from s2s.data.vocab import EOS, UNK
 from s2s.errors import InputError
-from s2s.lexicons import build, ibm1
-from s2s.lexicons.file import encode_lexicon, load_lexicon
-from s2s.model_files import LEXICON
+from s2s.files.names import LEXICON
+from s2s.lexicon import build, ibm1
+from s2s.lexicon.file import encode_lexicon, load_lexicon
 from tests.helpers import (
     NUMBERS,
     child_environment,

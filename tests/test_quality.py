@@ -5,7 +5,7 @@ import functools
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from s2s.quality import edit_distance
+from s2s.metrics.scores import edit_distance
 
 
 @given(st.text("abc", max_size=9), st.text("abc", max_size=9))

@@ -18,7 +18,7 @@ from s2s.data import vectors
 from s2s.data.batches import make_batch
 from s2s.data.corpus import Corpus
 from s2s.data.vectors import Vectors, VectorSide
-from s2s.layers import Rates
+from s2s.model.layers import Rates
 from s2s.model.padding import pad_batch
 from tests.helpers import (
     TINY,

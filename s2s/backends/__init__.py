@@ -6,9 +6,9 @@ sentence, N rows (B * K, or real tokens), E embedding, H hidden and A attention 
 
 import torch
 
+from s2s.backends.cpu.backend import CpuBackend
+from s2s.backends.cpu.library import load_library
 from s2s.backends.fused.backend import FusedBackend
-from s2s.backends.native.backend import NativeBackend
-from s2s.backends.native.library import load_library
 from s2s.backends.reference import Backend
 from s2s.config.common import DeviceConfig
 
@@ -24,4 +24,4 @@ def get_backend(name: str, device: torch.device = CPU, precision: str = "fp32") 
     if name == "reference":
         return Backend(DTYPES[precision])
     library = load_library() if device.type == "cpu" else None
-    return NativeBackend(DTYPES[precision], library) if library else FusedBackend(DTYPES[precision])
+    return CpuBackend(DTYPES[precision], library) if library else FusedBackend(DTYPES[precision])

@@ -6,9 +6,9 @@ import os
 
 import torch
 
+from s2s.backends.cpu.backend import is_fast_at_bf16
 from s2s.backends.cuda.usable import gpu_fault
 from s2s.backends.host import keep_freed_memory, watch_neighbours
-from s2s.backends.native.backend import is_fast_at_bf16
 from s2s.config.common import DeviceConfig
 from s2s.config.cores import usable_cores
 from s2s.config.options import require

@@ -13,9 +13,10 @@ from typing import Any
 from s2s.cli.parser import parse_flags
 from s2s.config.commands import Command
 from s2s.config.options import require
-from s2s.errors import InputError, Reported, S2SError, curable
-from s2s.logs import console_text
-from s2s.overwrites import Inputs
+from s2s.errors import InputError, Reported, S2SError
+from s2s.errors.recovery import curable
+from s2s.files.logs import console_text
+from s2s.files.overwrites import Inputs
 
 _LEADERS_TOPICS = ("s2s.config", "s2s.data", "s2s.inference", "s2s.training")  # every worker would say the same
 _LINGER = 20  # seconds

@@ -25,7 +25,7 @@ from s2s.config.kinds import (
     number,
     shown,
 )
-from s2s.config.model import DropoutConfig, InitConfig, ModelConfig
+from s2s.config.model import DropoutConfig, InitConfig, RecurrentConfig
 from s2s.config.options import Options, flag, option, require, suggestion
 from s2s.config.presets import FOR_OTHER_OPTIMIZERS, PRESETS
 from s2s.config.repeats import resolve_repeats, warn_of_dropped
@@ -112,7 +112,7 @@ class TrainConfig(Command):
     REQUIRED = ("output",)
 
     data: TrainDataConfig
-    model: ModelConfig
+    model: RecurrentConfig
     dropout: DropoutConfig
     init: InitConfig
     batch: BatchConfig

@@ -14,7 +14,7 @@ _SIZE = integer(1, 2**20)
 
 
 @dataclass(frozen=True)
-class ModelConfig(Options):
+class RecurrentConfig(Options):
     """Architecture."""
 
     encoder: str = option(

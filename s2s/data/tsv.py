@@ -11,7 +11,7 @@ from s2s.config.kinds import shown
 from s2s.data.reader import display_name
 from s2s.data.tsv_cells import read_rows
 from s2s.errors import InputError
-from s2s.logs import log_quoting
+from s2s.files.logs import log_quoting
 from s2s.text.characters import is_blank
 
 logger = logging.getLogger("s2s.data")

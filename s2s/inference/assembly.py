@@ -10,8 +10,8 @@ from s2s.data.codec import Codec
 from s2s.data.vocab import UNK
 from s2s.inference.jobs import Job
 from s2s.inference.results import Hypothesis, Request
-from s2s.inference.search.penalties import final_cost
-from s2s.inference.search.task import SearchResult, Task
+from s2s.search.penalties import final_cost
+from s2s.search.task import SearchResult, Task
 from s2s.text.reading import LineReader
 from s2s.text.restoring import Written
 from s2s.text.segments import Reading

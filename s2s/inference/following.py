@@ -9,10 +9,10 @@ import torch
 
 from s2s.data.batches import Batch, cut, make_batch
 from s2s.data.corpus import Corpus, Side
-from s2s.errors import in_halves
-from s2s.inference.ensemble import Ensemble, Source
+from s2s.errors.recovery import in_halves
 from s2s.inference.jobs import Job
-from s2s.model.head import Readout
+from s2s.model.ensemble import Ensemble, Source
+from s2s.model.recurrent.head import Readout
 
 _MAX_BATCH_TOKENS = 8192
 

@@ -12,14 +12,14 @@ import numpy as np
 from s2s.config.search import SearchConfig
 from s2s.data.batches import cut
 from s2s.data.parallel import read_side
-from s2s.inference.ensemble import Ensemble
 from s2s.inference.results import Request
-from s2s.inference.search import penalties
-from s2s.inference.search.constraints import MatchState, Phrases, Spelling, Trie
-from s2s.inference.search.dispatch import Searcher
-from s2s.inference.search.guided import Rules
-from s2s.inference.search.shortlists import Shortlists
-from s2s.inference.search.task import Poll, SearchResult, Task
+from s2s.model.ensemble import Ensemble
+from s2s.search import penalties
+from s2s.search.constraints import MatchState, Phrases, Spelling, Trie
+from s2s.search.dispatch import Searcher
+from s2s.search.guided import Rules
+from s2s.search.shortlists import Shortlists
+from s2s.search.task import Poll, SearchResult, Task
 from s2s.text.segments import Segment
 from s2s.text.tokenizers import Piece, split_into_pieces
 

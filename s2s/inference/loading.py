@@ -8,8 +8,8 @@ from s2s.backends.device import choose_device, choose_precision, describe
 from s2s.backends.reference import Backend
 from s2s.checkpoint import load_model
 from s2s.config.common import DeviceConfig
-from s2s.inference.ensemble import Ensemble
 from s2s.model.description import Model
+from s2s.model.ensemble import Ensemble
 from s2s.selfcheck.selection import choose_backend
 
 logger = logging.getLogger("s2s.inference")
@@ -19,7 +19,7 @@ def searchable(models: Sequence[Model], backend: Backend, config: DeviceConfig, 
     """On a GPU, with room for the graphs of its searches."""
     ensemble = Ensemble(models, backend, folder)
     if ensemble.device.type == "cuda" and backend.name != "reference":
-        from s2s.inference.search.cuda import SearchCache
+        from s2s.search.cuda import SearchCache
 
         ensemble.search_cache = SearchCache(ensemble, config)
     return ensemble

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from typing import Self
 
-from s2s.logs import log_quoting
+from s2s.files.logs import log_quoting
 from s2s.text.notes import LEFT_EMPTY, Note, Topic
 
 logger = logging.getLogger("s2s.inference")

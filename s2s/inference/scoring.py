@@ -10,12 +10,12 @@ import torch
 from s2s.backends.fused.loss import chunk_rows
 from s2s.config.options import require
 from s2s.config.search import ScoringConfig
-from s2s.errors import in_halves
-from s2s.inference.ensemble import Ensemble, Source
+from s2s.errors.recovery import in_halves
 from s2s.inference.following import Forced, batches_of, follow
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score
-from s2s.inference.search import penalties
+from s2s.model.ensemble import Ensemble, Source
+from s2s.search import penalties
 from s2s.text.notes import BLANK_SIDE, NOT_SCORED, PARTLY_SCORED, UNKNOWN, Note, as_warnings, listing
 from s2s.text.reading import LineReader, TextOptions
 from s2s.text.segments import Segment

@@ -11,13 +11,13 @@ from s2s.config.options import flag, require
 from s2s.config.search import SearchConfig
 from s2s.errors import InputError
 from s2s.inference.assembly import Assembler, Line
-from s2s.inference.ensemble import Ensemble
 from s2s.inference.following import add_attention
 from s2s.inference.jobs import Job, JobRunner
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Hypothesis, Request, Translation
-from s2s.inference.search.constraints import ImpossiblePhrase
-from s2s.inference.search.task import Poll, carry_on
+from s2s.model.ensemble import Ensemble
+from s2s.search.constraints import ImpossiblePhrase
+from s2s.search.task import Poll, carry_on
 from s2s.text.notes import LEFT_EMPTY, Note, as_warnings, limit_note, split_note
 from s2s.text.reading import LineReader, TextOptions
 

@@ -2,26 +2,26 @@
 
 from dataclasses import dataclass
 
-from s2s.config.model import LengthConfig, ModelConfig
+from s2s.config.model import LengthConfig, RecurrentConfig
 from s2s.data.codec import Codec
-from s2s.model.seq2seq import Seq2Seq
+from s2s.model.recurrent.network import RecurrentNetwork
 from s2s.text.model import TextModel
 from s2s.text.profile import Profile
 
 
 @dataclass(frozen=True)
 class Description:
-    model: ModelConfig
+    model: RecurrentConfig
     lengths: LengthConfig
     codec: Codec
     profile: Profile = Profile()
 
-    def build(self) -> Seq2Seq:
+    def build(self) -> RecurrentNetwork:
         """A network with empty weights."""
         source_sizes = [len(vocab) for vocab in self.codec.source_vocabs]
         tag_count = len(self.codec.feature_vocab or ())
         sizes = source_sizes, len(self.codec.target_vocab), self.lengths.source_positions
-        return Seq2Seq(self.model, *sizes, tag_count, self.codec.vector_size)
+        return RecurrentNetwork(self.model, *sizes, tag_count, self.codec.vector_size)
 
     def text_model(self) -> TextModel:
         return self.codec.text_model(self.model.copy, self.profile)
@@ -37,4 +37,4 @@ class Description:
 @dataclass(frozen=True)
 class Model:
     description: Description
-    network: Seq2Seq
+    network: RecurrentNetwork

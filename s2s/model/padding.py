@@ -8,7 +8,7 @@ from torch import Tensor
 from s2s.attention import LocationAttention
 from s2s.data.batches import Batch
 from s2s.data.vocab import PAD
-from s2s.model.seq2seq import Seq2Seq
+from s2s.model.recurrent.network import RecurrentNetwork
 
 _SHORTEST_SOURCE = 8
 _TRAINING_BITS = 3  # 8, 10, 12, 14, 16, 20, ...: less than a quarter is added
@@ -20,7 +20,7 @@ def round_up(size: int, bits: int) -> int:
     return -(-size // unit) * unit
 
 
-def source_positions(length: int, bits: int, networks: Iterable[Seq2Seq], multiple: int = 1) -> int:
+def source_positions(length: int, bits: int, networks: Iterable[RecurrentNetwork], multiple: int = 1) -> int:
     """Location attention has a score for only so many positions."""
     attentions = (network.decoder.attention for network in networks)
     limits = [len(attention.location.weight) for attention in attentions if isinstance(attention, LocationAttention)]
@@ -34,7 +34,7 @@ def pad_sources(source: Tensor, lengths: Tensor, positions: int, rows: int) -> t
     return F.pad(source, (0, 0, 0, more, 0, positions - len(source)), value=PAD), F.pad(lengths, (0, more), value=1)
 
 
-def pad_batch(batch: Batch, network: Seq2Seq) -> Batch:
+def pad_batch(batch: Batch, network: RecurrentNetwork) -> Batch:
     """A batch with the same loss and gradients."""
     real_steps, real_rows = batch.inputs.shape
     steps, rows = round_up(real_steps, _TRAINING_BITS), round_up(real_rows, _TRAINING_BITS)

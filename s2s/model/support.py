@@ -1,7 +1,7 @@
 """The models that each fast path supports. All others run one primitive at a time."""
 
 from s2s.config import version1
-from s2s.config.model import DropoutConfig, ModelConfig
+from s2s.config.model import DropoutConfig, RecurrentConfig
 from s2s.config.support import Support
 from s2s.config.training import BatchConfig
 
@@ -21,7 +21,7 @@ _ARCHITECTURE = (*version1.ARCHITECTURE, "copy", "features_num_embed", "rnn_proj
 
 # A backend's `WholeDecoder` runs `Decoder.step` with its own layers, attention and output.
 WHOLE_DECODER = Support(
-    ModelConfig,
+    RecurrentConfig,
     DropoutConfig,
     any_value=(
         # It follows these.
@@ -68,11 +68,11 @@ WHOLE_DECODER = Support(
 )
 
 # A `SearchingDecoder`'s `BeamPool` also takes the place of the target embedding and of the head.
-BEAM_POOL = Support(ModelConfig, any_value=_ARCHITECTURE, only={})
+BEAM_POOL = Support(RecurrentConfig, any_value=_ARCHITECTURE, only={})
 
 # CUDA graphs run the model's own code. But they pad its batches, and it may read nothing back from the device.
 CUDA_GRAPHS = Support(
-    ModelConfig,
+    RecurrentConfig,
     DropoutConfig,
     BatchConfig,
     any_value=(

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from s2s.backends.comparison import TOLERANCES, differences, summarize
 from s2s.backends.reference import Backend
-from s2s.errors import is_out_of_memory
+from s2s.errors.recovery import is_out_of_memory
 
 TRAINING, VALIDATION, FROZEN = MODES = "training", "validation", "inference"
 _NOISE_MARGIN = 4  # times the error that the reference itself makes at a lower precision

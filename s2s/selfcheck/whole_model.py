@@ -14,12 +14,12 @@ from torch import Tensor
 from s2s.backends.protocols import BeamPoolPlan
 from s2s.backends.reference import Backend
 from s2s.config.cells import CELLS
-from s2s.config.model import DropoutConfig, ModelConfig
+from s2s.config.model import DropoutConfig, RecurrentConfig
 from s2s.data.batches import Batch
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.description import Description, Model
-from s2s.model.encoder import ImageEncoder
-from s2s.model.seq2seq import Seq2Seq
+from s2s.model.recurrent.encoder import ImageEncoder
+from s2s.model.recurrent.network import RecurrentNetwork
 from s2s.rnn import Cell
 from s2s.selfcheck import passed
 from s2s.selfcheck.compare import FROZEN, MODES, VALIDATION, Case, Draw, Shape, compare
@@ -37,7 +37,7 @@ _BEAM = 3
 _MORE_SHAPES = [Shape(1, 1, 1, 10, 5), Shape(19, 21, 3, 190, 1031)]
 
 
-def _tame(config: ModelConfig, layers: int) -> ModelConfig:
+def _tame(config: RecurrentConfig, layers: int) -> RecurrentConfig:
     """An architecture with the same primitives, and without what magnifies rounding.
 
     That is depth, the kink of a ReLU, and a layer norm over a few units.
@@ -67,11 +67,11 @@ def _input_kinds(description: Description) -> tuple[int, bool, int]:
 
 
 @torch.no_grad()
-def _stand_in(description: Description, device: torch.device, layers: int) -> Seq2Seq:
+def _stand_in(description: Description, device: torch.device, layers: int) -> RecurrentNetwork:
     """Its weights are its own, so the verdict cannot depend on the model's."""
     vocabularies, has_tags, vector_size = _input_kinds(description)
     config = _tame(description.model, layers)
-    network = Seq2Seq(config, [_WORDS] * vocabularies, _WORDS, 32, _WORDS * has_tags, vector_size)
+    network = RecurrentNetwork(config, [_WORDS] * vocabularies, _WORDS, 32, _WORDS * has_tags, vector_size)
     network.to(device)
     draw = Draw(device, training=False)
     draw.begin(0)
@@ -95,7 +95,7 @@ def _stand_in(description: Description, device: torch.device, layers: int) -> Se
     return network
 
 
-def _search_errors(network: Seq2Seq, backend: Backend, source: Tensor, lengths: Tensor, steps: int) -> Tensor:
+def _search_errors(network: RecurrentNetwork, backend: Backend, source: Tensor, lengths: Tensor, steps: int) -> Tensor:
     """For each sentence, the nll that the backend's own search reports, less the reference's for the same tokens."""
     rows = len(lengths)
     errors = torch.zeros(rows, device=source.device)
@@ -125,7 +125,7 @@ def _search_errors(network: Seq2Seq, backend: Backend, source: Tensor, lengths: 
 
 
 def _whole(
-    network: Seq2Seq, dropout: DropoutConfig | None, backend: Backend, draw: Draw, shape: Shape
+    network: RecurrentNetwork, dropout: DropoutConfig | None, backend: Backend, draw: Draw, shape: Shape
 ) -> Sequence[Tensor]:
     """The loss; and without gradients, some steps of a beam too."""
     rows, embeddings = shape.sentences, network.embeddings

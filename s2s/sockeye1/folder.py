@@ -6,7 +6,7 @@ from typing import Any
 from s2s.config.data import TextConfig
 from s2s.config.documents import TAG, read_bytes, read_yaml
 from s2s.config.kinds import COUNT, SWITCH, integer
-from s2s.config.model import LengthConfig, ModelConfig
+from s2s.config.model import LengthConfig, RecurrentConfig
 from s2s.config.options import require
 from s2s.data.codec import Codec
 from s2s.errors import InputError
@@ -41,7 +41,7 @@ def _unsupported(config: dict[str, Any]) -> str | None:
     return None
 
 
-def _architecture(config: dict[str, Any]) -> ModelConfig:
+def _architecture(config: dict[str, Any]) -> RecurrentConfig:
     """Keys that older files lack come out as None, and so take the defaults that they had then."""
     encoder, decoder, source = config["config_encoder"], config["config_decoder"], config["config_embed_source"]
     rnns, attention = (encoder["rnn_config"], decoder["rnn_config"]), decoder["attention_config"]
@@ -56,7 +56,7 @@ def _architecture(config: dict[str, Any]) -> ModelConfig:
     lhuc = {"encoder": _on(rnns[0], "lhuc"), "decoder": _on(rnns[1], "lhuc")}
     lhuc["state_init"] = _on(decoder, "state_init_lhuc")
     factor_sizes = [factor["num_embed"] for factor in source.get("factor_configs") or []]
-    return ModelConfig.restore(
+    return RecurrentConfig.restore(
         {
             "num_layers": [rnn["num_layers"] for rnn in rnns],
             "num_embed": [source["num_embed"], config["config_embed_target"]["num_embed"]],

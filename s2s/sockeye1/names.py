@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from s2s.config.cells import CELLS, CellKind
-from s2s.config.model import ModelConfig
+from s2s.config.model import RecurrentConfig
 
 _CELLS = {
     r"encoder\.rightward\.": "encoder_birnn_forward_l0_",
@@ -55,7 +55,7 @@ def _in_cell(name: str, kind: CellKind) -> str:
     raise KeyError(name)
 
 
-def _outside_cells(name: str, config: ModelConfig) -> str:
+def _outside_cells(name: str, config: RecurrentConfig) -> str:
     match name.split("."):
         case ["embeddings", "factors", index]:
             return f"source_embed_factor{index}_weight"
@@ -78,7 +78,7 @@ def _outside_cells(name: str, config: ModelConfig) -> str:
     raise KeyError(name)
 
 
-def sockeye_name(name: str, config: ModelConfig) -> str | None:
+def sockeye_name(name: str, config: RecurrentConfig) -> str | None:
     """None for a parameter that Sockeye lacks."""
     try:
         for pattern, prefix in _CELLS.items():

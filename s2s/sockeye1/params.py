@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from s2s.errors import InputError
-from s2s.storage import DamagedFileError
+from s2s.files.storage import DamagedFileError
 
 MAGIC = struct.pack("<QQ", 0x112, 0)
 _ARRAY_MAGICS = (0xF993FAC9, 0xF993FACA)  # the second marks NumPy-style shapes, laid out alike

@@ -15,8 +15,8 @@ from s2s.data.hallucination import hallucinate
 from s2s.data.mixing import Mixture
 from s2s.data.prepare.build import TrainingData, build_training_data
 from s2s.data.prepare.cache import Cache
+from s2s.files.storage import remove_folder
 from s2s.model.description import Description
-from s2s.storage import remove_folder
 from s2s.training.identity import check_vocab_files, require_same
 
 logger = logging.getLogger("s2s.training")

@@ -15,7 +15,7 @@ from s2s.config.options import require, suggestion
 from s2s.config.training import TuningConfig
 from s2s.data.vocab import Vocabulary
 from s2s.model.description import Description
-from s2s.model.seq2seq import Seq2Seq
+from s2s.model.recurrent.network import RecurrentNetwork
 from s2s.sockeye1.names import sockeye_name
 from s2s.training.identity import effective_architecture, require_same
 
@@ -59,7 +59,7 @@ def check_against_parent(config: TrainConfig, parent: Description) -> None:
         )
 
 
-def _by_token(network: Seq2Seq) -> dict[str, Tensor]:
+def _by_token(network: RecurrentNetwork) -> dict[str, Tensor]:
     """The parameters that have a row for each token."""
     embeddings = network.embeddings.named_parameters("embeddings")
     return dict(embeddings) | dict(network.output.named_parameters("output", recurse=False))
@@ -84,7 +84,9 @@ def _stored_vocabs(
     return [source, *factors], target
 
 
-def load_initial_weights(network: Seq2Seq, config: TrainConfig, parent: Description | None, extended: bool) -> None:
+def load_initial_weights(
+    network: RecurrentNetwork, config: TrainConfig, parent: Description | None, extended: bool
+) -> None:
     assert config.tuning.params
     path, lenient = weights_file(config.tuning.params), config.tuning.allow_missing_params
     cure = "give the flags and vocabularies that it was trained with"
@@ -104,7 +106,7 @@ def load_initial_weights(network: Seq2Seq, config: TrainConfig, parent: Descript
             logger.info("%s: %s", what, ", ".join(names))
 
 
-def _spared(network: Seq2Seq, strategy: str | None) -> tuple[str, ...]:
+def _spared(network: RecurrentNetwork, strategy: str | None) -> tuple[str, ...]:
     """The beginnings of the names that a strategy leaves to be trained."""
     encoder_layers, decoder_layers = network.config.num_layers
     outer = ("encoder.rightward.", "encoder.leftward.", f"encoder.layers.{encoder_layers - 2}.")
@@ -117,7 +119,7 @@ def _spared(network: Seq2Seq, strategy: str | None) -> tuple[str, ...]:
     }[strategy]
 
 
-def freeze(network: Seq2Seq, config: TuningConfig, only_lhuc: bool) -> list[str]:
+def freeze(network: RecurrentNetwork, config: TuningConfig, only_lhuc: bool) -> list[str]:
     """Turn off the gradients of frozen parameters, and return their names."""
     weights = dict(network.named_parameters())
     known = {sockeye_name(name, network.config) or name: name for name in weights} | {name: name for name in weights}

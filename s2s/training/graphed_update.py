@@ -13,7 +13,7 @@ from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.support import Support
 from s2s.config.training import OptimizerConfig
-from s2s.errors import is_out_of_memory
+from s2s.errors.recovery import is_out_of_memory
 from s2s.training.optim.flat import Flat, FlatOptimizer, flatten
 from s2s.training.optim.schedule import Schedule
 from s2s.training.update import Update

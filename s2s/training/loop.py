@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from s2s.backends.profiling import Profiler
 from s2s.backends.reference import Backend
 from s2s.checkpoint import params_path
 from s2s.config.commands import TrainConfig
@@ -20,9 +21,8 @@ from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.corpus import Corpus
 from s2s.data.mixing import Mixture
 from s2s.errors import DivergenceError, Interrupted
+from s2s.files.storage import write_tensors
 from s2s.model.description import Model
-from s2s.profiling import Profiler
-from s2s.storage import write_tensors
 from s2s.training.distributed.team import Team
 from s2s.training.limits import Limits
 from s2s.training.order import DataOrder
@@ -240,7 +240,8 @@ class Trainer:
         row: dict[str, Any] = {"perplexity-train": train.perplexity, "perplexity-val": valid.perplexity}
         if self.reporter.with_accuracy:
             row |= {"accuracy-train": train.accuracy, "accuracy-val": valid.accuracy}
-        # Guessing gives V. Sockeye's bound of 2V spares any improvement, but a first checkpoint always is one.
+        # Guessing gives a perplexity of V, the vocabulary's size. Sockeye's limit of 2V never applies to the best
+        # checkpoint so far, and so never to the first. The higher limit of its square always applies.
         bound = 2 * len(self.model.description.codec.target_vocab)
         absurd = valid.perplexity > bound**2 or (progress.tally.skipped > 0 and progress.updates == 0)
         decoded, samples = ({}, []) if absurd else self.validator.decode(self.model, self.fp32_backend)

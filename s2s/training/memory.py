@@ -9,8 +9,9 @@ from torch import Tensor
 from s2s.backends.fused.loss import chunk_rows
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import Batch
-from s2s.errors import MemoryLimitError, is_out_of_memory
-from s2s.model.seq2seq import Seq2Seq
+from s2s.errors import MemoryLimitError
+from s2s.errors.recovery import is_out_of_memory
+from s2s.model.recurrent.network import RecurrentNetwork
 from s2s.rnn import Cell
 
 FLOAT = 4  # bytes
@@ -46,7 +47,7 @@ def _too_large(evidence: str) -> MemoryLimitError:
 
 
 @contextlib.contextmanager
-def holding(network: Seq2Seq) -> Iterator[None]:
+def holding(network: RecurrentNetwork) -> Iterator[None]:
     """For work whose memory depends on the model alone, so that no advice about batches would be true."""
     try:
         yield
@@ -58,7 +59,7 @@ def holding(network: Seq2Seq) -> Iterator[None]:
 
 
 def _per_step(cell: Cell, summed: bool) -> int:
-    """What backward needs of one position: the input, the gates before their squashing, and the states."""
+    """What backward needs of one position: the input, the gates before their activation, and the states."""
     gates, inputs = cell.input.weight.shape
     if cell.kind.family == "rnn":
         return inputs + cell.size
@@ -66,7 +67,7 @@ def _per_step(cell: Cell, summed: bool) -> int:
     return inputs + gates * (1 if summed and cell.kind.sums_products else 2) + states
 
 
-def _activations(network: Seq2Seq, dropout: DropoutConfig, batch: Batch) -> int:
+def _activations(network: RecurrentNetwork, dropout: DropoutConfig, batch: Batch) -> int:
     config, hidden = network.config, network.config.layer_size
     (source_steps, sentences, _), target_steps = batch.source.shape, len(batch.inputs)
     encoder, decoder = (
@@ -91,7 +92,9 @@ def _activations(network: Seq2Seq, dropout: DropoutConfig, batch: Batch) -> int:
     return sentences * (source_steps * source + target_steps * target) + logits + packed
 
 
-def count_memory(network: Seq2Seq, state: list[Tensor], dropout: DropoutConfig, batch: Batch) -> MemoryEstimate:
+def count_memory(
+    network: RecurrentNetwork, state: list[Tensor], dropout: DropoutConfig, batch: Batch
+) -> MemoryEstimate:
     """`state` is all that training keeps beside the weights. Packed copies of weights count as activations."""
     weights = list(network.parameters())
     return MemoryEstimate(

@@ -9,9 +9,10 @@ from typing import Any
 
 from s2s.config.commands import TrainConfig
 from s2s.config.options import require
-from s2s.errors import S2SError, user_errors
-from s2s.model_files import OF_A_MODEL
-from s2s.overwrites import Inputs
+from s2s.errors import S2SError
+from s2s.errors.recovery import user_errors
+from s2s.files.names import OF_A_MODEL
+from s2s.files.overwrites import Inputs
 
 _SAME = "the same command"
 _WITHOUT_THE_FLAG = "the command with --no-overwrite-output"

@@ -13,9 +13,9 @@ from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import Batch
-from s2s.errors import is_out_of_memory
+from s2s.errors.recovery import is_out_of_memory
 from s2s.model.padding import pad_batch
-from s2s.model.seq2seq import Seq2Seq
+from s2s.model.recurrent.network import RecurrentNetwork
 from s2s.model.support import CUDA_GRAPHS
 from s2s.training.optim.flat import Flat
 
@@ -25,7 +25,7 @@ MAX_GRAPHS = 256
 MAX_OUT_OF_MEMORY = 3  # each lack of memory drops all graphs, and capturing them over and over would gain nothing
 
 
-def objective(network: Seq2Seq, backend: Backend, batch: Batch, config: TrainConfig) -> tuple[Tensor, Tensor]:
+def objective(network: RecurrentNetwork, backend: Backend, batch: Batch, config: TrainConfig) -> tuple[Tensor, Tensor]:
     """What training minimises, summed over the batch; and the sums of `Loss`, in the order of its fields."""
     loss = network.loss(
         backend, batch, config.batch.label_smoothing, config.dropout, config.batch.copy_generator_weight
@@ -33,7 +33,7 @@ def objective(network: Seq2Seq, backend: Backend, batch: Batch, config: TrainCon
     return loss.smoothed, torch.stack([part.detach().double() for part in loss])
 
 
-def suits_graphs(network: Seq2Seq, config: TrainConfig) -> bool:
+def suits_graphs(network: RecurrentNetwork, config: TrainConfig) -> bool:
     """Whether the run takes CUDA graphs, on a GPU and a fused backend."""
     return not config.device.no_cuda_graphs and CUDA_GRAPHS.covers(network.config, config.dropout, config.batch)
 
@@ -47,7 +47,7 @@ class GraphedPasses:
     captured before it, and a resumed run draws the same ones.
     """
 
-    def __init__(self, network: Seq2Seq, backend: Backend, config: TrainConfig) -> None:
+    def __init__(self, network: RecurrentNetwork, backend: Backend, config: TrainConfig) -> None:
         self.network = network
         self.backend = backend
         self.config = config
@@ -102,7 +102,7 @@ class GraphedPasses:
 
 
 class Passes:
-    def __init__(self, network: Seq2Seq, backend: Backend, config: TrainConfig) -> None:
+    def __init__(self, network: RecurrentNetwork, backend: Backend, config: TrainConfig) -> None:
         self.network = network
         self.backend = backend
         self.config = config

@@ -16,8 +16,8 @@ from tensorboard.util.tensor_util import make_tensor_proto
 from tqdm import tqdm
 
 from s2s.errors import WriteError
+from s2s.files.storage import make_folder
 from s2s.inference import plots
-from s2s.storage import make_folder
 from s2s.training.progress import Progress
 from s2s.training.validation import Sample
 

@@ -19,8 +19,8 @@ from s2s.checkpoint import params_path, saved_checkpoints
 from s2s.config.options import require
 from s2s.config.training import CheckpointConfig
 from s2s.errors import InputError, WriteError
-from s2s.model_files import OF_A_MODEL, OF_TRAINING
-from s2s.storage import (
+from s2s.files.names import OF_A_MODEL, OF_TRAINING
+from s2s.files.storage import (
     PARTIAL,
     DamagedFileError,
     make_folder,

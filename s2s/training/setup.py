@@ -18,12 +18,12 @@ from s2s.data.prepare.build import TrainingData, log_corpus, warn_of_lacking
 from s2s.data.prepare.joining import load_together
 from s2s.data.profiles import measured_profile
 from s2s.errors import DivergenceError
-from s2s.logs import LogFile
+from s2s.files.logs import LogFile
+from s2s.files.storage import write_file, write_tensors
 from s2s.model.description import Description, Model
-from s2s.model.initial import initialize
+from s2s.model.recurrent.initial import initialize
 from s2s.selfcheck.selection import choose_backend
 from s2s.sockeye1.names import sockeye_name
-from s2s.storage import write_file, write_tensors
 from s2s.training import finetune
 from s2s.training.data_source import DataSource, mixture_of, training_corpus
 from s2s.training.distributed import handshake

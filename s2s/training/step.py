@@ -15,7 +15,7 @@ from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import make_batch, without_waste
 from s2s.data.corpus import Corpus
-from s2s.errors import is_out_of_memory
+from s2s.errors.recovery import is_out_of_memory
 from s2s.model.description import Model
 from s2s.training.distributed.data_parallel import GradientAllReduce, split
 from s2s.training.distributed.team import Team

@@ -19,19 +19,19 @@ from s2s.config.search import SearchConfig
 from s2s.data.batches import group, make_batch
 from s2s.data.copying import ExtendedVocabulary, copy_ids
 from s2s.data.corpus import Corpus, Side
-from s2s.data.items import SetRow, items_of
 from s2s.data.parallel import Pair, read_pairs
 from s2s.data.prepare.build import TrainingData
 from s2s.data.prepare.misalignment import warn_of_misalignment
 from s2s.data.text import SOURCE, TARGET, clean, clean_factor, require_few_tags, split_tags
 from s2s.data.vectors import MAX_VECTORS, Vectors, VectorSide
-from s2s.errors import in_halves
+from s2s.errors.recovery import in_halves
 from s2s.inference.inputs import require_factors
 from s2s.inference.loading import searchable
 from s2s.inference.results import Request, Translation
 from s2s.inference.translation import TranslationPipeline
+from s2s.metrics.items import SetRow, items_of
+from s2s.metrics.scores import Metric, fitting_tokenizer
 from s2s.model.description import Description, Model
-from s2s.quality import Metric, fitting_tokenizer
 from s2s.text.characters import is_blank, normalize, squeeze
 from s2s.training.distributed.team import Team
 from s2s.training.progress import Tally

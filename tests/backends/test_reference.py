@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from s2s.backends import Backend
 from s2s.backends.protocols import CellWeights
 from s2s.config.cells import CELLS
-from s2s.layers import dropout_mask
+from s2s.model.layers import dropout_mask
 
 MODULES = {
     "lstm": lambda: torch.nn.LSTM(3, 5),

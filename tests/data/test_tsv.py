@@ -6,7 +6,7 @@ import pytest
 from s2s.config.data import TableConfig
 from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
-from s2s.logs import console_text
+from s2s.files.logs import console_text
 
 PAIRS = [("a cat", "eine Katze"), ('he said "no"', '"nein", sagte er'), ('"Run"', '"Lauf"'), ('5" nail', "Nagel, kurz")]
 

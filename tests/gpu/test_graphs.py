@@ -10,15 +10,15 @@ from torch.testing import assert_close
 
 from s2s.backends.cuda.graphs import Graphs
 from s2s.backends.cuda.transfer import PinnedBatch
+from s2s.backends.profiling import Profiler
 from s2s.config.common import DeviceConfig
-from s2s.inference.ensemble import Ensemble
-from s2s.inference.search.cuda import SearchCache
+from s2s.model.ensemble import Ensemble
 from s2s.model.padding import pad_batch
-from s2s.profiling import Profiler
+from s2s.search.cuda import SearchCache
 from s2s.selfcheck.selection import choose_backend
 from s2s.training.passes import Passes
 from tests.helpers import random_batch, tiny_model
-from tests.inference.search.test_cuda import assert_same, make_tasks, search_config
+from tests.search.test_cuda import assert_same, make_tasks, search_config
 from tests.training.test_passes import ALIKE, DROPOUT, OTHER, configure, outcome
 from tests.variety import ARCHITECTURES
 

@@ -7,10 +7,10 @@ import re
 import pytest
 
 import s2s
-from s2s.exporting.runtime import OnnxTranslator
+from s2s.export.runtime import OnnxTranslator
 from tests.conftest import LEARN
 from tests.helpers import NUMBERS, run, toy_pairs, train, write_corpus
-from tests.serving.server import serving
+from tests.serve.server import serving
 from tests.sockeye1.writer import random_arrays, write_folder
 
 SENTENCES = ["one two three .", "five six seven !", "ten nine ."]

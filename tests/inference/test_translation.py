@@ -9,9 +9,9 @@ import pytest
 
 import s2s
 from s2s.data.vocab import EOS
-from s2s.inference.search import dispatch
-from s2s.inference.search.constraints import Phrases
-from s2s.inference.search.guided import _likeliest
+from s2s.search import dispatch
+from s2s.search.constraints import Phrases
+from s2s.search.guided import _likeliest
 from tests.helpers import run, save_model, tiny_model, train, write_corpus, write_lines
 
 LONG = "qrstuvw", "Q 1 2 R 3 4 S 5 6 T 7 8 U 9 0 V W"

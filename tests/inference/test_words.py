@@ -5,7 +5,7 @@ import json
 import pytest
 
 import s2s
-from s2s.exporting.runtime import OnnxTranslator
+from s2s.export.runtime import OnnxTranslator
 from tests.helpers import inflected_rows, run, train, write_corpus, write_rows
 
 WORDS = ["absent", "porte", "monnaie", "ami", "le", "petit", "chat", "madame", "Marie", "Anne", "Dame", "Eté", "don't"]

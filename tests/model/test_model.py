@@ -7,8 +7,8 @@ import s2s
 from s2s.backends import Backend, FusedBackend
 from s2s.config.model import DropoutConfig, InitConfig
 from s2s.data.batches import make_batch
-from s2s.layers import Rates, drop_embeddings
-from s2s.model.initial import initialize
+from s2s.model.layers import Rates, drop_embeddings
+from s2s.model.recurrent.initial import initialize
 from s2s.rnn import Cell, CellStep
 from tests.helpers import corpus_for, random_batch, random_corpus, save_model, tiny_model
 from tests.variety import ARCHITECTURES

@@ -5,10 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend
+from s2s.backends.cpu.backend import CpuBackend
+from s2s.backends.cpu.library import load_library
 from s2s.backends.fused.backend import FusedBackend
-from s2s.backends.native.backend import NativeBackend
-from s2s.backends.native.library import load_library
-from s2s.layers import Rates
+from s2s.model.layers import Rates
 from tests.helpers import run, tiny_model, train, weights
 
 HIDDEN, PROJECTION, INPUTS = 12, 8, 6
@@ -36,7 +36,7 @@ def torch_layer(*cells):
 def backend(request):
     if request.param != "native":
         return Backend() if request.param == "reference" else FusedBackend()
-    return NativeBackend(torch.float32, load_library() or pytest.skip("needs the C kernels"))
+    return CpuBackend(torch.float32, load_library() or pytest.skip("needs the C kernels"))
 
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")

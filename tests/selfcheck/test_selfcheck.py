@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from s2s.backends import Backend, FusedBackend
 from s2s.backends.comparison import differences
-from s2s.backends.native.pool import NativeBeamPool
+from s2s.backends.cpu.pool import CpuBeamPool
 from s2s.config.cells import CELLS
 from s2s.config.model import DropoutConfig
 from s2s.errors import S2SError
@@ -259,11 +259,11 @@ def test_a_cpu_imports_none_of_it():
 
 
 def test_a_fault_in_the_c_search_is_found(native, monkeypatch):
-    begin = NativeBeamPool.begin
+    begin = CpuBeamPool.begin
 
     def forget_the_values(pool, sources, *rest):
         begin(pool, sources._replace(values=0 * sources.values), *rest)
 
-    monkeypatch.setattr(NativeBeamPool, "begin", forget_the_values)
+    monkeypatch.setattr(CpuBeamPool, "begin", forget_the_values)
     with pytest.raises(S2SError, match="the CPU kernels .the whole model is off by"):
         whole_model.checked_backend("fused", "fp32", [tiny_model()], training=False, thorough=False)

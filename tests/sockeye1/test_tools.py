@@ -10,7 +10,7 @@ import torch
 import s2s
 from s2s.checkpoint import read_weights
 from s2s.data.vocab import SPECIALS
-from s2s.quality import rouge
+from s2s.metrics.scores import rouge
 from tests.helpers import column, data_flags, run, snapshot, train, weights, write_corpus, write_lines
 from tests.sockeye1.writer import CONFIG, random_arrays, write_folder
 

@@ -9,7 +9,7 @@ import struct
 import numpy as np
 
 H, E, TOKENS = 6, 4, ["<pad>", "<unk>", "<s>", "</s>", "a", "b", "c", "e\u0301"]
-CONFIG = """!ModelConfig
+CONFIG = """!RecurrentConfig
 config_data: !DataConfig
   data_statistics: !DataStatistics
     buckets:

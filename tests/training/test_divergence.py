@@ -13,8 +13,8 @@ from s2s import checkpoint
 from s2s.backends import FusedBackend
 from s2s.config.commands import TrainConfig
 from s2s.config.training import OPTIMIZER_SETTINGS
-from s2s.model.seq2seq import Seq2Seq
-from s2s.storage import read_tensors
+from s2s.files.storage import read_tensors
+from s2s.model.recurrent.network import RecurrentNetwork
 from s2s.training.optim.schedule import Schedule
 from s2s.training.step import Updater
 from tests.helpers import (
@@ -100,7 +100,7 @@ def test_an_absurd_learning_rate_never_passes_for_success(toy, out, flags):
 
 def limit_memory(monkeypatch, sentences):
     """Larger batches fail midway through backward, after some gradients have been added."""
-    loss = Seq2Seq.loss
+    loss = RecurrentNetwork.loss
 
     def fail(_):
         raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 1 bytes")
@@ -115,7 +115,7 @@ def limit_memory(monkeypatch, sentences):
         with self.encoder.register_forward_hook(arm) if too_many else contextlib.nullcontext():
             return loss(self, backend, batch, *rest)
 
-    monkeypatch.setattr(Seq2Seq, "loss", limited)
+    monkeypatch.setattr(RecurrentNetwork, "loss", limited)
 
 
 def test_out_of_memory_splits_the_batch_and_keeps_the_update(toy, tmp_path, monkeypatch):

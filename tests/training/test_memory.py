@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from s2s.backends import get_backend
-from s2s.backends.native.arena import Arena
+from s2s.backends.cpu.arena import Arena
 from s2s.config.cells import CELLS
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import without_waste

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from s2s.backends import Backend, device
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
-from s2s.storage import read_tensors, write_tensors
+from s2s.files.storage import read_tensors, write_tensors
 from s2s.training import setup
 from s2s.training.optim import loss_scale
 from s2s.training.optim.schedule import Schedule

@@ -15,7 +15,7 @@ from s2s.backends.comparison import TOLERANCES, differences, fall_back, summariz
 from s2s.backends.cuda.capture import CudaGraphPool, GraphPool, Result
 from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.backends.foreach import copy_all
-from s2s.errors import is_out_of_memory
+from s2s.errors.recovery import is_out_of_memory
 
 logger = logging.getLogger("s2s.backends")
 

@@ -66,17 +66,17 @@ def _lstm_forward(
         candidate.mul_(mask)
     new_c = candidate.mul_(i).addcmul_(f, c)
     kept += [gates, c]
-    squashed = tanh_(norm_forward(new_c, norms[-1], kept) if norms else new_c.clone())
-    kept += [o, squashed]
-    return o * squashed, new_c
+    activated = tanh_(norm_forward(new_c, norms[-1], kept) if norms else new_c.clone())
+    kept += [o, activated]
+    return o * activated, new_c
 
 
 def _lstm_backward(
     kind: CellKind, grads: State, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
 ) -> list[Tensor]:
     dh, dnew_c = grads
-    squashed, o = kept.pop(), kept.pop()
-    dc = aten.tanh_backward(dh * o, squashed)
+    activated, o = kept.pop(), kept.pop()
+    dc = aten.tanh_backward(dh * o, activated)
     dnorms: list[Tensor] = []
     if norms:
         dc, dnorms = norm_backward(dc, norms[-1], kept)
@@ -89,7 +89,7 @@ def _lstm_backward(
     torch.mul(g, 2, out=di).sub_(1).mul_(dcandidate)
     torch.mul(dc, c, out=df)
     torch.mul(dcandidate, i, out=dg).mul_(4)
-    torch.mul(dh, squashed, out=do)
+    torch.mul(dh, activated, out=do)
     aten.sigmoid_backward.grad_input(dgates, gates, grad_input=dgates)
     dc.mul_(f)
     if kind.norm == "whole":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from s2s.errors import ONEDNN_REFUSAL
+from s2s.errors.recovery import ONEDNN_REFUSAL
 
 
 class Matrix:

@@ -29,7 +29,7 @@ from s2s.data.reader import MAX_LINE_CHARS
 from s2s.data.spool import spool_file
 from s2s.data.subwords import learn_subwords
 from s2s.data.vocab import SPECIALS, UNK, Vocabulary
-from s2s.logs import log_quoting
+from s2s.files.logs import log_quoting
 from s2s.text.notes import listing
 from s2s.text.tokenizers import SUBWORD_KINDS, CharTokenizer, Tokenizer, plain_tokenizer
 

@@ -16,7 +16,7 @@ from s2s.data.prepare.build import TrainingData
 from s2s.data.prepare.folder import MANIFEST, load_prepared, save_prepared
 from s2s.data.reader import STDIN
 from s2s.errors import InputError, WriteError
-from s2s.storage import write_file
+from s2s.files.storage import write_file
 
 logger = logging.getLogger("s2s.data")
 

@@ -11,7 +11,7 @@ from s2s.data.codec import Codec
 from s2s.data.prepare.cleaning import CleanText
 from s2s.data.subwords import learn_subwords, piece_scores, with_pieces
 from s2s.data.vocab import SPECIALS, Vocabulary
-from s2s.logs import log_quoting
+from s2s.files.logs import log_quoting
 from s2s.text.tokenizers import SubwordTokenizer, Tokenizer
 
 logger = logging.getLogger("s2s.data")

@@ -17,7 +17,7 @@ from s2s.data.corpus import Corpus, Side
 from s2s.data.prepare.build import TrainingData
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
-from s2s.storage import make_folder, remove_file, write_file
+from s2s.files.storage import make_folder, remove_file, write_file
 
 FORMAT, VERSION = "s2s-data", 2  # data without features is written as version 1
 MANIFEST = "data.yaml"  # written last, so an interrupted preparation has none

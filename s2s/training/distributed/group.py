@@ -17,7 +17,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from s2s.config.options import require
-from s2s.errors import Interrupted, Reported, S2SError, WorkerError, curable
+from s2s.errors import Interrupted, Reported, S2SError, WorkerError
+from s2s.errors.recovery import curable
 from s2s.training.distributed.rank import RankInfo
 from s2s.training.distributed.shared_memory import Pipes, all_reduce_shared, share_buffers
 from s2s.training.distributed.team import Team
@@ -146,7 +147,7 @@ class DistributedTeam(Team):
             dist.all_reduce(tensor, group=self.gpus)
 
 
-def _fresh_corner(store: dist.Store, rank_info: RankInfo, timeout: float) -> dist.Store:
+def _store_for_this_attempt(store: dist.Store, rank_info: RankInfo, timeout: float) -> dist.Store:
     """A part of the store that no earlier attempt has used.
 
     torchrun keeps its store when it restarts the workers, with the dead ones' addresses in it, and
@@ -173,7 +174,7 @@ def _meet(rank_info: RankInfo, timeout: float) -> dist.Store:
     try:
         with _contact(timeout):
             store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=timeout)))
-            return _fresh_corner(store, rank_info, timeout)
+            return _store_for_this_attempt(store, rank_info, timeout)
     except ValueError as error:
         raise WorkerError(f"the workers cannot meet ({error})", "start them with torchrun") from None
 

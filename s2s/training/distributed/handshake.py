@@ -6,7 +6,7 @@ from typing import Any
 
 from s2s.config.commands import TrainConfig
 from s2s.config.data import TextConfig
-from s2s.config.model import LengthConfig, ModelConfig
+from s2s.config.model import LengthConfig, RecurrentConfig
 from s2s.config.options import require
 from s2s.data.codec import Codec
 from s2s.data.vocab import Vocabulary
@@ -47,7 +47,7 @@ def _from_plain(plain: dict[str, Any]) -> Description:
         text, source, target, tuple(source_vocabs), target_vocab, tags, tuple(plain["columns"]), plain["vector_size"]
     )
     profile = Profile.from_plain(plain["profile"])
-    return Description(ModelConfig.build(plain["model"]), LengthConfig.build(plain["lengths"]), codec, profile)
+    return Description(RecurrentConfig.build(plain["model"]), LengthConfig.build(plain["lengths"]), codec, profile)
 
 
 def share_description(team: Team, description: Description | None) -> Description | None:

@@ -19,7 +19,7 @@ from s2s.backends.device import choose_worker_device
 from s2s.config.documents import dump_yaml
 from s2s.config.training import TrainDeviceConfig
 from s2s.errors import Interrupted, S2SError, WorkerError, WriteError
-from s2s.storage import write_file
+from s2s.files.storage import write_file
 from s2s.training.distributed.group import RESUMES, Failure, rendezvous_store
 from s2s.training.distributed.rank import RankInfo
 from s2s.training.overwriting import safe_advice

@@ -94,8 +94,8 @@ def forward(
         for start in range(0, A, UNITS):
             unit = start + tl.arange(0, UNITS)[:, None]
             hidden = _hidden(keys, query, unit, at, real, A)
-            squashed = tanh(normalize(hidden, norm, unit, unit < A, A) if NORM else hidden)
-            scores += tl.sum(squashed * load(packed + unit, unit < A), 0)
+            activated = tanh(normalize(hidden, norm, unit, unit < A, A) if NORM else hidden)
+            scores += tl.sum(activated * load(packed + unit, unit < A), 0)
         tl.store(weights + at, scores, real)
         top = tl.maximum(top, tl.where(real, scores, float("-inf")))
         first += SPAN
@@ -148,8 +148,8 @@ def _take_notes(
             for start in range(0, A, UNITS):
                 unit = start + tl.arange(0, UNITS)[:, None]
                 hidden = _hidden(keys, query, unit, at, real, A)
-                squashed = tanh(normalize(hidden, norm, unit, unit < A, A))
-                dy = load(packed + unit, unit < A) * (1 - squashed * squashed)
+                activated = tanh(normalize(hidden, norm, unit, unit < A, A))
+                dy = load(packed + unit, unit < A) * (1 - activated * activated)
                 sums = add_sums(sums, dy, hidden, norm, unit, unit < A)
             tl.store(notes + S + at, norm[1], real)
             tl.store(notes + 2 * S + at, norm[2], real)
@@ -201,9 +201,9 @@ def backward(
             hidden = _hidden(keys, query, unit, at, real, A)
             if NORM:
                 norm = packed + A, load(notes + S + at, real), load(notes + 2 * S + at, real)
-            squashed = tanh(normalize(hidden, norm, unit, unit < A, A) if NORM else hidden)
-            dvector += dscores * squashed
-            dhidden = dscores * load(packed + unit, unit < A) * (1 - squashed * squashed)
+            activated = tanh(normalize(hidden, norm, unit, unit < A, A) if NORM else hidden)
+            dvector += dscores * activated
+            dhidden = dscores * load(packed + unit, unit < A) * (1 - activated * activated)
             if NORM:
                 doffset += dhidden
                 sums = dscores * load(notes + 3 * S + at, real), dscores * load(notes + 4 * S + at, real)

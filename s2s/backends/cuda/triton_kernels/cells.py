@@ -45,12 +45,12 @@ def forward(
     for start in range(0, H, BLOCK):
         unit = start + tl.arange(0, BLOCK)
         value, before, factors = inner_value(row, outer, start, GATES, NORM, MASKED, H, BLOCK)
-        squashed = tanh(normalize(value, inner, unit, unit < H, H) if INNER else value)
+        activated = tanh(normalize(value, inner, unit, unit < H, H) if INNER else value)
         if GATES == 4:
-            tl.store(h + first + unit, factors[3] * squashed, unit < H)
+            tl.store(h + first + unit, factors[3] * activated, unit < H)
             tl.store(c + first + unit, value, unit < H)
         else:
-            tl.store(h + first + unit, factors[1] * before + (1 - factors[1]) * squashed, unit < H)
+            tl.store(h + first + unit, factors[1] * before + (1 - factors[1]) * activated, unit < H)
 
 
 @triton.jit
@@ -97,13 +97,13 @@ def backward(
             unit, read = start + tl.arange(0, BLOCK), read_block(row, start, GATES, H, BLOCK)
             block = inner_value(row, outer, start, GATES, NORM, MASKED, H, BLOCK)
             dnew = load(dh + first + unit, unit < H)
-            squashed, dy = tanh_backward(dnew, block, inner, unit, GATES, INNER, H)
+            activated, dy = tanh_backward(dnew, block, inner, unit, GATES, INNER, H)
             dvalue = dy
             if INNER:
                 dvalue, dgain = normalize_backward(dy, block[0], inner, inner_sums, unit, unit < H, H)
             if WITH_DC:
                 dvalue += load(dc + first + unit, unit < H)
-            grads = gates_backward(dnew, dvalue, squashed, block, GATES)
+            grads = gates_backward(dnew, dvalue, activated, block, GATES)
             if storing:
                 of_a, of_b = outer_backward(outer_sums, grads, read, outer, totals, True, GATES, NORM, H)
                 if INNER:

@@ -144,25 +144,25 @@ def tanh_backward(
 ) -> tl.tuple:
     """The last tanh, and the gradient of its argument."""
     value, _old, factors = block
-    squashed = tanh(normalize(value, inner, unit, unit < H, H) if INNER else value)
+    activated = tanh(normalize(value, inner, unit, unit < H, H) if INNER else value)
     share = factors[3] if GATES == 4 else 1 - factors[1]
-    return squashed, dh * share * (1 - squashed * squashed)
+    return activated, dh * share * (1 - activated * activated)
 
 
 @triton.jit
 def gates_backward(
-    dh: tl.tensor, dvalue: tl.tensor, squashed: tl.tensor, block: tl.tuple, GATES: tl.constexpr
+    dh: tl.tensor, dvalue: tl.tensor, activated: tl.tensor, block: tl.tuple, GATES: tl.constexpr
 ) -> tl.tuple:
     """The gradients of a and b as they are after any norms, and of the old state."""
     _value, old, factors = block
     if GATES == 4:
         i, f, g, o, kept = factors
         di, df = dvalue * (g * kept) * (i * (1 - i)), dvalue * old * (f * (1 - f))
-        da = _from_columns(di, df, dvalue * i * kept * (1 - g * g), dh * squashed * (o * (1 - o)))
+        da = _from_columns(di, df, dvalue * i * kept * (1 - g * g), dh * activated * (o * (1 - o)))
         db, dold = da, dvalue * f
     else:
         r, z, b_n = factors
-        dr, dz = dvalue * b_n * (r * (1 - r)), dh * (old - squashed) * (z * (1 - z))
+        dr, dz = dvalue * b_n * (r * (1 - r)), dh * (old - activated) * (z * (1 - z))
         da, db, dold = _from_columns(dr, dz, dvalue, dvalue), _from_columns(dr, dz, dvalue * r, dvalue), dh * z
     return da, db, dold
 

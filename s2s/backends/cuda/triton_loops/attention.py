@@ -34,7 +34,7 @@ def _block(
 
 
 @triton.jit
-def _squashed(hidden: tl.tensor, vectors: tl.tensor, unit: tl.tensor, NORM: tl.constexpr, A: tl.constexpr) -> tl.tuple:
+def _tanh_of(hidden: tl.tensor, vectors: tl.tensor, unit: tl.tensor, NORM: tl.constexpr, A: tl.constexpr) -> tl.tuple:
     norm = block_norm(vectors + A, hidden, unit < A, A)
     return tanh(normalize(hidden, norm, unit, unit < A, A) if NORM else hidden), norm
 
@@ -44,12 +44,12 @@ def _score_backward(
     dscore: tl.tensor, hidden: tl.tensor, vectors: tl.tensor, unit: tl.tensor, NORM: tl.constexpr, A: tl.constexpr
 ) -> tl.tuple:
     """The gradient of key + query, and the shares of the vector's, the gain's and the offset's."""
-    squashed, norm = _squashed(hidden, vectors, unit, NORM, A)
-    doffset = dscore * load(vectors + unit, unit < A) * (1 - squashed * squashed)
+    activated, norm = _tanh_of(hidden, vectors, unit, NORM, A)
+    doffset = dscore * load(vectors + unit, unit < A) * (1 - activated * activated)
     dhidden, dgain = doffset, doffset
     if NORM:
         dhidden, dgain = block_norm_backward(doffset, hidden, norm, unit, unit < A, A)
-    return dhidden, dscore * squashed, dgain, doffset
+    return dhidden, dscore * activated, dgain, doffset
 
 
 @triton.jit(do_not_specialize=["S"], do_not_specialize_on_alignment=["lengths"])
@@ -78,8 +78,8 @@ def forward(
     while first < S:
         at = first + tl.arange(0, SPAN)
         real = (at < length) & (at < S)
-        squashed = _squashed(_block(keys, at, real, S, A, A_UNITS) + query, vectors, unit, NORM, A)[0]
-        score = tl.where(real, tl.sum(squashed * vector, 0), float("-inf"))
+        activated = _tanh_of(_block(keys, at, real, S, A, A_UNITS) + query, vectors, unit, NORM, A)[0]
+        score = tl.where(real, tl.sum(activated * vector, 0), float("-inf"))
         tl.store(own_row(scores) + at, score, at < S)
         higher = tl.maximum(top, tl.max(score))
         weight, shrink = tl.exp(score - higher), tl.exp(top - higher)

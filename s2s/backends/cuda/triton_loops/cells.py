@@ -69,12 +69,12 @@ def forward(
     unit = tl.arange(0, BLOCK)
     _row, _outer, inner, block = _start((a, b, old, mask, vectors), GATES, NORM, INNER, MASKED, P, H, BLOCK)
     value, before, factors = block
-    squashed = tanh(normalize(value, inner, unit, unit < H, H) if INNER else value)
+    activated = tanh(normalize(value, inner, unit, unit < H, H) if INNER else value)
     if GATES == 4:
         tl.store(own_row(c) + unit, value, unit < H)
-        h = factors[3] * squashed
+        h = factors[3] * activated
     else:
-        h = factors[1] * before + (1 - factors[1]) * squashed
+        h = factors[1] * before + (1 - factors[1]) * activated
     spread(outlets, h, unit, unit < H)
 
 
@@ -103,13 +103,13 @@ def backward(
     unit, share = tl.arange(0, BLOCK), own_row(shares)
     dh = gather(outlets, unit, unit < H)
     row, outer, inner, block = _start((a, b, old, mask, vectors), GATES, NORM, INNER, MASKED, P, H, BLOCK)
-    squashed, dy = tanh_backward(dh, block, inner, unit, GATES, INNER, H)
+    activated, dy = tanh_backward(dh, block, inner, unit, GATES, INNER, H)
     dvalue = dy
     if INNER:
         dvalue, dgain = block_norm_backward(dy, block[0], inner, unit, unit < H, H)
     if GATES == 4:
         dvalue += load(own_row(dc) + unit, unit < H)
-    grads = gates_backward(dh, dvalue, squashed, block, GATES)
+    grads = gates_backward(dh, dvalue, activated, block, GATES)
 
     read, zeros = read_block(row, 0, GATES, H, BLOCK), tl.full((4,), 0.0, tl.float32)
     sums = (zeros, zeros), (zeros, zeros)

@@ -71,12 +71,12 @@ class _Recording:
     def output(self, top: KernelValue, context: KernelValue) -> KernelValue:
         plan = self.plan
         assert plan.top_bias is not None
-        squash = Tanh(self.tape, plan.top_bias, plan.top_norm)
+        tanh = Tanh(self.tape, plan.top_bias, plan.top_norm)
         self.tape.step.append(
-            Product(self.tape, self._operand([top, context], self.top_masks), [plan.top_weight], squash.x)
+            Product(self.tape, self._operand([top, context], self.top_masks), [plan.top_weight], tanh.x)
         )
-        self.tape.step.append(squash)
-        return squash.value
+        self.tape.step.append(tanh)
+        return tanh.value
 
 
 class LoopDecoder:

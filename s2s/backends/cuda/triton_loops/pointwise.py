@@ -29,7 +29,7 @@ def copy_backward(dx: tl.tuple, outlets: tl.tuple, N: tl.constexpr, BLOCK: tl.co
 
 
 @triton.jit
-def _squashed(x: tl.tuple, vectors: tl.tensor, unit: tl.tensor, NORM: tl.constexpr, N: tl.constexpr) -> tl.tuple:
+def _tanh_of(x: tl.tuple, vectors: tl.tensor, unit: tl.tensor, NORM: tl.constexpr, N: tl.constexpr) -> tl.tuple:
     """The output, what the norm reads, and the norm. `vectors` are the bias, and with NORM the gain and the offset."""
     mapped = load(own_row(x) + unit, unit < N) + load(vectors + unit, unit < N)
     norm = block_norm(vectors + N, mapped, unit < N, N)
@@ -41,7 +41,7 @@ def tanh_forward(
     x: tl.tuple, vectors: tl.tensor, outlets: tl.tuple, NORM: tl.constexpr, N: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     unit = tl.arange(0, BLOCK)
-    spread(outlets, _squashed(x, vectors, unit, NORM, N)[0], unit, unit < N)
+    spread(outlets, _tanh_of(x, vectors, unit, NORM, N)[0], unit, unit < N)
 
 
 @triton.jit
@@ -56,7 +56,7 @@ def tanh_backward(
 ) -> None:
     """`shares` gets this row's share of the vectors' gradients. That of the bias is also the gradient of x."""
     unit, share = tl.arange(0, BLOCK), own_row(shares)
-    output, mapped, norm = _squashed(x, vectors, unit, NORM, N)
+    output, mapped, norm = _tanh_of(x, vectors, unit, NORM, N)
     grad = gather(outlets, unit, unit < N) * (1 - output * output)
     if NORM:
         tl.store(share + 2 * N + unit, grad, unit < N)

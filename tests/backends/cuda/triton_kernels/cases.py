@@ -10,9 +10,9 @@ from torch.testing import assert_close
 from s2s.backends.cuda.backend import CudaBackend
 from s2s.backends.reference import Backend
 from s2s.config.search import SearchConfig
-from s2s.inference.ensemble import Ensemble
 from s2s.inference.results import Request
 from s2s.inference.translation import TranslationPipeline
+from s2s.model.ensemble import Ensemble
 from s2s.rnn import Cell
 
 KINDS = ("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru")

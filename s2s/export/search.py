@@ -1,0 +1,131 @@
+"""Beam search as one ONNX loop. It follows `inference/search/plain.py`, but no sentence leaves its batch."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from s2s.backends.onnx_graph import BOOL, FLOAT, INT, Carried, Symbol
+from s2s.data.vocab import BOS, EOS, PAD
+from s2s.inference.translation import TranslationPipeline
+from s2s.model.recurrent.onnx.decoder import GraphDecoder
+from s2s.search.penalties import length_penalty
+
+_USUALLY, _AT_FIRST, _AFTER_ONLY_A_BLANK = range(3)  # the rows of the table of forbidden tokens
+
+
+class _Beam(NamedTuple):
+    """N = B * K hypotheses. An empty slot costs infinity."""
+
+    costs: Symbol  # (N,): what they compete by
+    nll: Symbol  # (N,)
+    finished: Symbol  # (N,): it has written the end marker
+    tokens: Symbol  # (N,): the last of each
+    history: Symbol  # (N, 1 + steps): all of them, after a PAD. It is PAD from the end marker on
+    alignment: Symbol  # (N, 1 + steps): the source token that each attended to most
+
+
+class GraphSearch:
+    def __init__(self, decoder: GraphDecoder, pipeline: TranslationPipeline) -> None:
+        self.decoder, self.graph = decoder, decoder.graph
+        self.size = decoder.beam_size
+        self.offers = self.size if decoder.config.copy else min(self.size, decoder.vocab_size)
+        self.cost_config = pipeline.config.cost
+        self.blanks = pipeline.ensemble.blank_tokens
+        self.forbidden = decoder.widened(self.graph.constant(self._forbidden()))
+
+        tokens = decoder.encoded.tokens
+        limits = [0, *(pipeline.runner.limits(count)[0] for count in range(1, pipeline.runner.longest + 1))]
+        by_sentence = self.graph.constant(np.array(limits)).op("Gather", tokens.op("Min", pipeline.runner.longest))
+        self.limits = by_sentence.op("Gather", decoder.owners)  # (N,)
+        self.first_rows = (self.graph.arange(tokens.size(0)) * self.size).unsqueeze(1)  # (B, 1)
+
+    def _forbidden(self) -> np.ndarray:
+        """No padding, no start marker, and no output that comes to nothing."""
+        table = np.zeros((3, self.decoder.vocab_size), np.float32)
+        table[:, [PAD, BOS]] = -math.inf
+        if self.size == 1:  # a wider beam loses a slot to it instead
+            table[_AT_FIRST, EOS] = -math.inf
+        table[_AFTER_ONLY_A_BLANK, [EOS, *self.blanks]] = -math.inf
+        return table
+
+    def _allowed(self, logprobs: Symbol, tokens: Symbol, number: Symbol) -> Symbol:
+        rows = self.graph.where(number.equals(0), _AT_FIRST, _USUALLY)
+        if self.blanks:
+            after_a_blank = tokens.unsqueeze(1).equals(self.blanks).any(1) & number.equals(1)
+            rows = self.graph.where(after_a_blank, _AFTER_ONLY_A_BLANK, rows)
+        return logprobs + self.forbidden.op("Gather", rows)
+
+    def _start(self) -> list[Carried]:
+        rows = self.graph.arange(self.limits.size(0))
+        costs = self.graph.where(rows.op("Mod", self.size).equals(0) & (self.limits > 0), 0.0, math.inf)
+        zeros = rows * 0
+        return [
+            Carried(costs, FLOAT, 1),
+            Carried(costs, FLOAT, 1),
+            Carried(zeros.to(BOOL), BOOL, 1),
+            Carried(zeros + BOS, INT, 1),
+            Carried(zeros.unsqueeze(1), INT, 2),
+            Carried(zeros.unsqueeze(1), INT, 2),
+            *(Carried(part, FLOAT, 2) for part in self.decoder.first_state()),
+        ]
+
+    def _is_live(self, beam: _Beam, steps_taken: Symbol) -> Symbol:
+        return ~beam.finished & (beam.costs < math.inf) & (self.limits > steps_taken)
+
+    def _choose(self, beam: _Beam, live: Symbol, logprobs: Symbol) -> tuple[Symbol, Symbol, Symbol]:
+        """Live hypotheses offer their likeliest extensions, and others themselves. Gives rows, tokens and costs."""
+        graph, live, own_costs = self.graph, live.unsqueeze(1), beam.costs.unsqueeze(1)
+        values, ids = graph.ops("TopK", 2, logprobs, [self.offers])
+        only_itself = [0.0] + [-math.inf] * (self.offers - 1)
+        offered = (own_costs - graph.where(live, values, only_itself)).reshape(-1, self.size * self.offers)
+        costs, places = graph.ops("TopK", 2, offered, [self.size], largest=0)
+        places = (places + self.first_rows * self.offers).reshape(-1)
+        tokens = graph.where(live, ids, PAD).reshape(-1).op("Gather", places)
+        return places / self.offers, tokens, costs.reshape(-1)
+
+    def _divided(self, costs: Symbol, words: Symbol) -> Symbol:
+        """The score of a hypothesis that ends after that many tokens. An empty one has none."""
+        return self.graph.where(words > 0, costs / length_penalty(words.to(FLOAT), self.cost_config), math.inf)
+
+    def _step(self, number: Symbol, carried: list[Symbol]) -> tuple[Symbol, list[Symbol]]:
+        graph, fields = self.graph, len(_Beam._fields)
+        beam = _Beam(*carried[:fields])
+        logprobs, aligned, state = self.decoder.step(beam.tokens, carried[fields:])
+        live = self._is_live(beam, number)
+        rows, tokens, costs = self._choose(beam, live, self._allowed(logprobs, beam.tokens, number))
+
+        ending = tokens.equals(EOS)
+        written = graph.where(ending, PAD, tokens).unsqueeze(1)
+        beam = _Beam(
+            costs=graph.where(ending, self._divided(costs, number), costs),
+            nll=graph.where(live.op("Gather", rows), costs, beam.nll.op("Gather", rows)),
+            finished=beam.finished.op("Gather", rows) | ending,
+            tokens=tokens,
+            history=graph.join([beam.history.op("Gather", rows), written]),
+            alignment=graph.join([beam.alignment, aligned]).op("Gather", rows),
+        )
+        if self.size > 1:
+            state = [part.op("Gather", rows) for part in state]
+        return self._is_live(beam, number + 1).any(0), [*beam, *state]
+
+    def build(self) -> None:
+        """Add the loop and the graph's outputs."""
+        graph = self.graph
+        last = graph.loop(self._step, self.limits.op("ReduceMax", keepdims=0), self._start())
+        beam = _Beam(*last[: len(_Beam._fields)])
+        best = (beam.costs.reshape(-1, self.size).op("ArgMin", axis=1) + self.first_rows).reshape(-1)
+        scores, nll, finished, _, history, alignment = (part.op("Gather", best) for part in beam)
+        found = scores < math.inf
+        ids = graph.where(found.unsqueeze(1), history, PAD)
+        lengths = (ids > PAD).to(INT).sum(1)
+        end = (lengths.op("ReduceMax") + 1).reshape(1)
+        cut_off = graph.where(~beam.finished & (beam.costs < math.inf), beam.nll, math.inf).reshape(-1, self.size)
+
+        graph.output("ids", ids.op("Slice", [1], end, [1]), INT, ["B", "T"])
+        graph.output("output_lengths", lengths, INT, ["B"])
+        graph.output("scores", scores, FLOAT, ["B"])
+        graph.output("logprobs", nll.op("Neg"), FLOAT, ["B"])
+        graph.output("finished", finished & found, BOOL, ["B"])
+        graph.output("outdone", finished & (cut_off < nll.unsqueeze(1)).any(1), BOOL, ["B"])
+        graph.output("alignment", graph.where(ids > PAD, alignment, 0).op("Slice", [1], end, [1]), INT, ["B", "T"])

@@ -1,0 +1,1 @@
+"""Scores of outputs against references, for s2s.evaluate and for validation."""

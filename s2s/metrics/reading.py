@@ -1,0 +1,124 @@
+"""Reads what s2s.evaluate scores: references, their sources if they are given, and each system's output."""
+
+import contextlib
+import itertools
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
+
+from s2s.config.evaluation import EvaluateConfig
+from s2s.config.options import require
+from s2s.data.parallel import read_side, unequal_lines
+from s2s.data.spool import spool_file
+from s2s.data.tsv import read_tsv
+from s2s.metrics.items import SetRow
+from s2s.text.characters import is_blank, normalize, squeeze, with_accents
+
+logger = logging.getLogger("s2s.evaluate")
+
+
+class _Column:
+    """Values in a temporary file. How columns line up is known only once all have been read."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self.file, self.name = file, name
+        self.count = 0
+        self.filled = 0  # the count up to the last value that is not blank
+
+    def append(self, value: Any) -> None:
+        self.file.write(json.dumps(value).encode() + b"\n")
+        self.count += 1
+        if value:
+            self.filled = self.count
+
+    def __iter__(self) -> Iterator[Any]:
+        self.file.seek(0)
+        return map(json.loads, self.file)
+
+
+def _best_output(line: str) -> str:
+    """A line of s2s.translate's JSON stands for its translation."""
+    if line.startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            fields = json.loads(line)
+            if "score" in fields and isinstance(fields.get("translation"), str):
+                return fields["translation"].encode(errors="replace").decode()
+    return line
+
+
+class ScoredFiles:
+    def __init__(self, config: EvaluateConfig, files: contextlib.ExitStack) -> None:
+        self.config, self.files = config, files
+        self.normalized = False  # whether composing accents has changed anything that is scored
+        self.sources: _Column | None = None
+        self.table_lines = self._column("", ())  # the line of each row
+        self.references = self._read_tables() if config.tables else self._read_sides()
+        outputs = [self._texts(path, map(_best_output, read_side(path, config.read))) for path in config.hypotheses]
+        self.outputs = list(map(self._without_other_lines, outputs))
+
+    def _column(self, name: str, values: Iterable[Any]) -> _Column:
+        column = _Column(self.files.enter_context(spool_file()), name)
+        for value in values:
+            column.append(value)
+        return column
+
+    def _text(self, line: str) -> str:
+        composed = with_accents(line, self.config.unicode_normalization)
+        self.normalized |= composed != line
+        return squeeze(composed, keep_no_break=True)
+
+    def _texts(self, name: str, lines: Iterable[str]) -> _Column:
+        return self._column(name, map(self._text, lines))
+
+    def _source(self, *cells: str) -> list[str]:
+        """Rows share their references only if their features agree too."""
+        return [] if is_blank(cells[0]) else [normalize(cell, self.config.unicode_normalization) for cell in cells]
+
+    def _read_sides(self) -> list[_Column]:
+        config, cure = self.config, "give a file of pairs to --pairs, or name its --columns"
+        if config.source:
+            self.sources = self._column(config.source, map(self._source, read_side(config.source, config.read, cure)))
+        return [self._texts(path, read_side(path, config.read, cure)) for path in config.references]
+
+    def _read_tables(self) -> list[_Column]:
+        config, name = self.config, " and ".join(self.config.tables)
+        self.sources, targets = self._column(name, ()), self._column(name, ())
+        for path in config.tables:
+            for row in read_tsv(path, config.read.encoding, config.table):
+                self.sources.append(self._source(row.source, row.features))
+                targets.append(self._text(row.target))
+                self.table_lines.append(row.line)
+        return [targets]
+
+    def _without_other_lines(self, outputs: _Column) -> _Column:
+        """s2s.translate answers every line of a table, so its output may have lines for a header or for blank rows."""
+        if len(self.config.tables) != 1 or not self.table_lines.count < outputs.filled:
+            return outputs
+        if outputs.count < max(self.table_lines, default=0):
+            return outputs
+        kept, lines, done = self._column(outputs.name, ()), iter(outputs), 0
+        for number in self.table_lines:
+            kept.append(next(itertools.islice(lines, number - done - 1, None)))
+            done = number
+        for surplus in lines:
+            kept.append(surplus)
+        return kept
+
+    def _count(self, columns: Sequence[_Column]) -> int:
+        """Of the rows to score. Blank lines past another file's end are ignored."""
+        count, filled = min(column.count for column in columns), max(column.filled for column in columns)
+        if filled > count:
+            if not self.config.not_strict:
+                counts = {column.name: column.count for column in columns}
+                raise unequal_lines(list(counts), list(counts.values()))
+            logger.warning("The line counts differ; scoring only the first %d lines", count)
+        has_text = count and (self.config.sentence or any(column.filled for column in self.references + self.outputs))
+        require(has_text, f"{columns[0].name} and the outputs have no lines to score", "check the files")
+        return count
+
+    def rows(self) -> Iterator[SetRow]:
+        count = self._count([*filter(None, [self.sources]), *self.references, *self.outputs])
+        sources = self.sources or itertools.repeat(())
+        references, outputs = zip(*self.references, strict=False), zip(*self.outputs, strict=False)
+        return itertools.islice(map(SetRow, sources, references, outputs), count)

@@ -1,0 +1,96 @@
+"""From a decoder step to the next token: the softmax layer and, with --copy, the pointer-generator's gate."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from s2s.backends.pointer import Pointer
+from s2s.backends.protocols import HeadPlan, Loss, Map, Step
+from s2s.backends.reference import Backend
+from s2s.config.model import RecurrentConfig
+from s2s.data.vocab import PAD
+from s2s.model.layers import Linear, parameter
+from s2s.model.recurrent.embeddings import Embeddings
+
+OutputWeights = tuple[Tensor, Tensor]  # the softmax layer's matrix and bias
+
+
+class Readout(NamedTuple):
+    """All that the next token's probabilities depend on."""
+
+    output: Tensor  # (N, H)
+    pointer: Pointer | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Readout"]) -> "Readout":
+        pointers = [part.pointer for part in parts if part.pointer]
+        pointer = Pointer(*(torch.cat(fields) for fields in zip(*pointers, strict=True))) if pointers else None
+        return cls(torch.cat([part.output for part in parts]), pointer)
+
+    def select(self, rows: Tensor) -> "Readout":
+        return Readout(self.output.index_select(0, rows), self.pointer and self.pointer.select(rows))
+
+
+class Head(nn.Module):
+    def __init__(self, config: RecurrentConfig, size: int, word_size: int) -> None:
+        super().__init__()
+        self.weight = None if config.ties("softmax") else parameter(size, config.output_size)
+        self.bias = parameter(size)
+        self.scale = parameter(size, 1) if config.weight_normalization else None
+        projected = config.output_projection
+        self.projection = Linear(config.layer_size, config.output_size, bias=False) if projected else None
+        self.gate = Linear(word_size + config.layer_size + config.source_size, 1) if config.copy else None
+
+    def matrix(self, embeddings: Embeddings) -> Tensor:
+        """(V, size of the projection's output)."""
+        weight = embeddings.target if self.weight is None else self.weight
+        factors = self.row_factors(weight)
+        return weight if factors is None else weight * factors
+
+    def row_factors(self, weight: Tensor) -> Tensor | None:
+        """(V, 1): what weight normalisation multiplies the matrix by."""
+        return None if self.scale is None else self.scale * (weight.square().sum(1, keepdim=True) + 1e-10).rsqrt()
+
+    def plan(self, weights: OutputWeights) -> HeadPlan:
+        projection = self.projection.weight if self.projection else None
+        gate = (self.gate.weight, self.gate.get_parameter("bias")) if self.gate else None
+        return HeadPlan(projection, *weights, gate)
+
+    def read(self, step: Step[Tensor], copy_ids: Tensor | None) -> Readout:
+        """Attention to a position that cannot be copied counts as generating, so the probabilities sum to 1."""
+        if not self.gate:
+            return Readout(step.output)
+        assert copy_ids is not None
+        logit = self.gate(torch.cat([step.word, step.output, step.context], -1))
+        copies = (-logit).sigmoid() * step.attention
+        copyable = copy_ids != PAD
+        gate = logit[:, 0].sigmoid() + (copies * ~copyable).sum(1)
+        return Readout(step.output, Pointer(gate, copies * copyable, copy_ids))
+
+    def _project(self, backend: Backend, outputs: Tensor) -> Tensor:
+        return self.projection.through(backend, outputs) if self.projection else outputs
+
+    def loss(
+        self, backend: Backend, readout: Readout, weights: OutputWeights, labels: Tensor, smoothing: float, alone: float
+    ) -> Loss:
+        hidden = self._project(backend, readout.output)
+        if readout.pointer:
+            return backend.pointer_loss(hidden, *weights, labels, smoothing, readout.pointer, alone)
+        return backend.loss(hidden, *weights, labels, smoothing)
+
+    def logprobs(
+        self, backend: Backend, readout: Readout, layer: Map, extra: int = 0, temperature: float | None = None
+    ) -> Tensor:
+        """(N, the softmax `layer`'s columns + extra). The extra ones are for tokens that can only be copied."""
+        logits = layer(self._project(backend, readout.output))
+        if readout.pointer:
+            logits = readout.pointer.mix(backend.log_softmax_(logits), extra)
+            return (logits / temperature).log_softmax(-1) if temperature else logits
+        if temperature:
+            logits /= temperature
+        logprobs = backend.log_softmax_(logits)
+        return F.pad(logprobs, (0, extra), value=-math.inf) if extra else logprobs

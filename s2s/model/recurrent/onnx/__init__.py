@@ -1,0 +1,1 @@
+"""The recurrent network as ONNX nodes. Importing these modules needs onnx."""

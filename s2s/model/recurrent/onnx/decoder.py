@@ -1,0 +1,148 @@
+"""The decoder and the head in the graph. `Decoder.step` is run on operations that add nodes."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from s2s.attention import DotAttention, MlpAttention
+from s2s.backends.onnx_graph import FLOAT, Symbol
+from s2s.backends.protocols import Step
+from s2s.data.vocab import PAD, UNK
+from s2s.model.recurrent.decoder import StateInit
+from s2s.model.recurrent.network import RecurrentNetwork
+from s2s.model.recurrent.onnx.encoder import Encoded
+from s2s.model.recurrent.onnx.layers import GraphLayers
+from s2s.rnn import Cell
+
+
+class GraphDecoder:
+    """For N = B * K hypotheses. A state is a list: the previous output, then each layer's parts."""
+
+    def __init__(self, layers: GraphLayers, network: RecurrentNetwork, encoded: Encoded, beam_size: int) -> None:
+        self.layers, self.graph = layers, layers.graph
+        self.network, self.decoder, self.config = network, network.decoder, network.config
+        self.encoded = encoded
+        self.beam_size = beam_size
+        self.vocab_size = len(network.embeddings.target)
+        self.owners = self.graph.arange(encoded.tokens.size(0) * beam_size) / beam_size  # (N,): each row's sentence
+        self.keys = self._keys()
+        self.output_matrix = self._output_matrix()
+
+        suffix = [encoded.last] if self.config.rnn_enc_last_hidden_concat_to_embedding else []
+        suffix += [encoded.features] if encoded.features else []
+        self.word_suffix = [self._for_rows(part) for part in suffix]
+        self.places = self._for_rows(encoded.places)
+        self.is_token = self.places > -1
+        if encoded.copy_ids:
+            self.copy_ids = self._for_rows(encoded.copy_ids)
+            self.copyable = (self.copy_ids > PAD).to(FLOAT)
+            # A column for each source position, and enough to fill a beam that is wider than the vocabulary.
+            self.extra_columns = self.graph.op(
+                "Concat", [0, 0, 0], (self.copy_ids.size(1) + beam_size).reshape(1), axis=0
+            )
+
+    def _for_rows(self, by_sentence: Symbol) -> Symbol:
+        return by_sentence.op("Gather", self.owners)
+
+    def _keys(self) -> Symbol:
+        attention, states = self.decoder.attention, self.encoded.states
+        if isinstance(attention, MlpAttention):
+            return self.layers.linear_3d(attention.key, states).unsqueeze(1)
+        assert isinstance(attention, DotAttention)
+        keys = self.layers.linear_3d(attention.key, states) if attention.key else states
+        return (keys * attention.scale).op("Transpose", perm=[0, 2, 1])
+
+    def _output_matrix(self) -> Symbol:
+        head = self.network.output
+        weight = self.network.embeddings.target if head.weight is None else head.weight
+        factors = head.row_factors(weight)
+        matrix = self.layers.weight(weight)
+        return matrix if factors is None else matrix * self.layers.weight(factors)
+
+    def first_state(self) -> list[Symbol]:
+        summary = self.encoded.mean if self.config.rnn_decoder_state_init == "avg" else self.encoded.last
+        zeros = partial(self.layers.zeros, self.owners.size(0))
+        parts = []
+        for start in self.decoder.starts:
+            assert isinstance(start, StateInit)
+            mapped = self.layers.norm(start.norm, self.layers.linear(start.linear, summary))
+            parts.append(self._for_rows(self.layers.lhuc(start.lhuc, mapped.op("Tanh"))))
+        return [zeros(self.config.layer_size), *(parts or map(zeros, self.decoder.state_sizes))]
+
+    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
+        """From each row's last token (N,): the log-probabilities of the next, its alignment, and the state."""
+        if self.config.copy:
+            tokens = self.graph.where(tokens < self.vocab_size, tokens, UNK)
+        word = self.graph.join([self.layers.embed(self.network.embeddings.target, tokens), *self.word_suffix])
+        operations = _Operations(self, state[1:])
+        step = self.decoder.step(operations, word, state[0])
+        attended = self.graph.where(self.is_token, step.attention, -1.0).op("ArgMax", axis=1)
+        return (
+            self._logprobs(step),
+            self.places.op("GatherElements", attended, axis=1),
+            [step.output, *operations.parts],
+        )
+
+    def widened(self, columns: Symbol) -> Symbol:
+        """(n, V), with zeros for the tokens that can only be copied."""
+        return columns.op("Pad", self.extra_columns) if self.config.copy else columns
+
+    def _logprobs(self, step: Step[Symbol]) -> Symbol:
+        head = self.network.output
+        hidden = self.layers.linear(head.projection, step.output) if head.projection else step.output
+        logits = hidden.op("Gemm", self.output_matrix, self.layers.weight(head.bias), transB=1)
+        if not head.gate:
+            return logits.op("LogSoftmax")
+        logit = self.layers.linear(head.gate, self.graph.join([step.word, step.output, step.context]))
+        # Softmax, since a runtime's sigmoid may round a small probability to 0.
+        generating, copying = logit.op("Pad", [0, 0, 0, 1]).op("Softmax").split([1, 1])
+        attended = copying * step.attention
+        copies = attended * self.copyable
+        generating = generating + (attended - copies).op("ReduceSum", [1])
+        generated = self.widened(generating * logits.op("Softmax"))
+        return generated.op("ScatterElements", self.copy_ids, copies, axis=1, reduction="add").op("Log")
+
+    def scores(self, queries: Symbol) -> Symbol:
+        """Attention's, from (N, Q) to (B, K, S)."""
+        attention = self.decoder.attention
+        assert isinstance(attention, MlpAttention | DotAttention)
+        size = self.config.layer_size
+        if attention.query:
+            queries, size = self.layers.linear(attention.query, queries), len(attention.query.weight)
+        if isinstance(attention, DotAttention):
+            return queries.reshape(-1, self.beam_size, size) @ self.keys
+        hidden = self.layers.norm(attention.norm, self.keys + queries.reshape(-1, self.beam_size, 1, size))
+        return (hidden.op("Tanh") @ self.layers.weight(attention.score.weight.t())).op("Squeeze", [3])
+
+
+class _Operations:
+    """`StepOperations` on the graph. They leave the layers' next states in `parts`."""
+
+    def __init__(self, owner: GraphDecoder, parts: Sequence[Symbol]) -> None:
+        self.owner, self.layers, self.decoder = owner, owner.layers, owner.decoder
+        self.join = owner.graph.join
+        self.parts = list(parts)
+
+    def layer(self, index: int, inputs: Sequence[Symbol]) -> Symbol:
+        cell, count = self.decoder.layers[index], self.decoder.state_count
+        assert isinstance(cell, Cell)
+        own = slice(index * count, (index + 1) * count)
+        self.parts[own] = self.layers.cell(cell, self.layers.linear(cell.input, self.join(inputs)), self.parts[own])
+        return self.layers.lhuc(cell.lhuc, self.parts[own][0])
+
+    def add(self, x: Symbol, y: Symbol) -> Symbol:
+        return x + y
+
+    def attend(self, query: Sequence[Symbol]) -> tuple[Symbol, Symbol]:
+        encoded = self.owner.encoded
+        weights = (self.owner.scores(self.join(query)) + encoded.padding).op("Softmax")
+        return (weights @ encoded.states).op("Flatten", axis=2), weights.op("Flatten", axis=2)
+
+    def output(self, top: Symbol, context: Symbol) -> Symbol:
+        decoder, linear = self.decoder, self.layers.linear
+        if decoder.config.rnn_context_gating:
+            gate = linear(decoder.gate, self.join([top, context])).op("Sigmoid")
+            from_context = linear(decoder.gated_context, context)
+            mapped = from_context + gate * (linear(decoder.gated_output, top) - from_context)
+        else:
+            mapped = linear(decoder.hidden, self.join([top, context]))
+        return self.layers.norm(decoder.norm, mapped).op("Tanh")

@@ -1,0 +1,122 @@
+"""Weights, linear maps, norms and cells as ONNX operators. They follow `backends/reference.py`."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from s2s.backends.onnx_graph import FLOAT, GraphBuilder, Symbol
+from s2s.backends.protocols import Norm
+from s2s.backends.reference import NORM_EPSILON
+from s2s.model.layers import LayerNorm, Linear, amplitude
+from s2s.rnn import Cell
+
+_FEWEST_TO_ROUND = 1024  # elements; a smaller matrix would save next to nothing
+
+
+def _is_rounded(weight: Tensor) -> bool:
+    return weight.dim() == 2 and weight.numel() >= _FEWEST_TO_ROUND
+
+
+def _as_int8(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Whole numbers, and a scale for each row."""
+    scales = weight.abs().amax(1, keepdim=True).clamp(min=1e-30) / 127
+    return (weight / scales).round().to(torch.int8), scales
+
+
+def round_to_int8(network: nn.Module) -> None:
+    """Give the network the weights that an int8 file holds."""
+    for weight in filter(_is_rounded, network.parameters()):
+        numbers, scales = _as_int8(weight)
+        weight.copy_(numbers * scales)
+
+
+class GraphLayers:
+    """Each parameter is stored once, however often it is used."""
+
+    def __init__(self, graph: GraphBuilder, network: nn.Module, int8: bool) -> None:
+        self.graph = graph
+        matrices: Iterable[Tensor] = filter(_is_rounded, network.parameters())
+        self.stored = {weight: self._store(weight, int8) for weight in matrices}
+
+    def _store(self, weight: Tensor, int8: bool) -> Symbol:
+        """A runtime multiplies the scales back in once, when it loads the file."""
+        if not int8:
+            return self.graph.constant(weight.numpy())
+        numbers, scales = (self.graph.constant(part.numpy()) for part in _as_int8(weight))
+        return numbers.to(FLOAT) * scales
+
+    def weight(self, tensor: Tensor) -> Symbol:
+        if tensor not in self.stored:
+            self.stored[tensor] = self.graph.constant(tensor.numpy())
+        return self.stored[tensor]
+
+    def zeros(self, rows: Symbol, size: int) -> Symbol:
+        return self.graph.full(rows, self.graph.constant(np.zeros(size)))
+
+    def embed(self, table: Tensor, ids: Symbol) -> Symbol:
+        return self.weight(table).op("Gather", ids)
+
+    def linear(self, layer: Linear, x: Symbol) -> Symbol:
+        """(N, in) to (N, out)."""
+        bias = [] if layer.bias is None else [self.weight(layer.bias)]
+        return x.op("Gemm", self.weight(layer.weight), *bias, transB=1)
+
+    def linear_3d(self, layer: Linear, x: Symbol) -> Symbol:
+        """(A, B, in) to (A, B, out)."""
+        shape = self.graph.op("Concat", x.op("Shape", end=2), [len(layer.weight)], axis=0)
+        return self.linear(layer, x.op("Flatten", axis=2)).op("Reshape", shape)
+
+    def _normalize(self, x: Symbol, norm: Norm) -> Symbol:
+        gain, offset = map(self.weight, norm)
+        if norm[0].dim() == 1:
+            return x.op("LayerNormalization", gain, offset, epsilon=NORM_EPSILON)
+        blocks, size = norm[0].shape
+        ones = self.graph.constant(np.ones(size))
+        normalized = x.reshape(0, blocks, size).op("LayerNormalization", ones, epsilon=NORM_EPSILON)
+        return (normalized * gain + offset).op("Flatten")
+
+    def norm(self, layer: nn.Module | None, x: Symbol) -> Symbol:
+        return self._normalize(x, layer.weights) if isinstance(layer, LayerNorm) else x
+
+    def lhuc(self, weight: Tensor | None, x: Symbol) -> Symbol:
+        scale = amplitude(weight)
+        return x if scale is None else x * self.weight(scale)
+
+    def cell(self, cell: Cell, a: Symbol, state: Sequence[Symbol]) -> list[Symbol]:
+        """The next state, from the mapped input `a`."""
+        b = self.linear(cell.recurrent, state[0])
+        norms = cell.weights().norms
+        if cell.kind.norm == "whole":
+            a, b = self._normalize(a, norms[0]), self._normalize(b, norms[1])
+        if cell.kind.family == "lstm":
+            h, c = self._lstm(cell, a + b, state[1], norms)
+            return [self.linear(cell.projection, h) if cell.projection else h, c]
+        if cell.kind.family == "gru":
+            return self._gru(cell, a, b, state[0], norms)
+        return [(a + b).op(cell.kind.activation.capitalize())]
+
+    def _lstm(self, cell: Cell, gates: Symbol, c: Symbol, norms: Sequence[Norm]) -> list[Symbol]:
+        if cell.kind.norm == "gate":
+            gates = self._normalize(gates, norms[0])
+        i, f, g, o = gates.split([cell.size] * 4)
+        c = f.op("Sigmoid") * c + i.op("Sigmoid") * g.op("Tanh")
+        return [o.op("Sigmoid") * (self._normalize(c, norms[-1]) if norms else c).op("Tanh"), c]
+
+    def _gru(self, cell: Cell, a: Symbol, b: Symbol, h: Symbol, norms: Sequence[Norm]) -> list[Symbol]:
+        def per_gate(x: Symbol, index: int) -> Symbol:
+            return self._normalize(x, norms[index]) if cell.kind.norm == "gate" else x
+
+        a_rz, a_n = a.split([2 * cell.size, cell.size])
+        b_rz, b_n = b.split([2 * cell.size, cell.size])
+        r, z = per_gate(a_rz + b_rz, 0).op("Sigmoid").split([cell.size] * 2)
+        n = per_gate(a_n + r * b_n, 1).op("Tanh")
+        return [n + z * (h - n)]
+
+    def layer(self, cell: Cell, inputs: Symbol) -> Symbol:
+        """Left to right over (S, B, in). ONNX's own LSTM and GRU have no layer norms, so all cells use Scan."""
+        zeros = [self.zeros(inputs.size(1), size) for size in cell.weights().state_sizes]
+        mapped = self.linear_3d(cell.input, inputs)
+        outputs = self.graph.scan(lambda a, state: self.cell(cell, a, state), mapped, zeros)
+        return self.lhuc(cell.lhuc, outputs)

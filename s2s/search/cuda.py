@@ -1,0 +1,140 @@
+"""Plain search for a GPU: one graph encodes, one takes a step, and the host looks only every few steps."""
+
+import threading
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from s2s.backends import uses_graphs
+from s2s.backends.cuda.graphs import Graphs
+from s2s.backends.cuda.transfer import PinnedBatch
+from s2s.config.common import DeviceConfig
+from s2s.config.search import SearchConfig
+from s2s.config.support import Support
+from s2s.model.ensemble import Ensemble
+from s2s.model.padding import pad_sources, round_up, source_positions
+from s2s.model.support import CUDA_GRAPHS
+from s2s.search.cuda_beam import MARKERS, CudaBeam, Settings
+from s2s.search.task import (
+    OUTSIDE_SEARCH,
+    Poll,
+    SearchResult,
+    Task,
+    best_of_each,
+    carry_on,
+    need_only,
+    traced_back,
+)
+
+LOOK_EVERY = 4  # steps
+MAX_GRAPHS = 128  # two for each shape and choice of options
+WIDEST_BEAM = 64  # in a wider one, finished hypotheses and empty slots would be much of the work
+_BITS = 2  # 8, 12, 16, 24, ...
+
+SUPPORT = Support(
+    SearchConfig,
+    any_value=(
+        *OUTSIDE_SEARCH,
+        "nbest_size",
+        "beam_prune",
+        "length_penalty_alpha",
+        "length_penalty_beta",
+        "brevity_penalty_weight",
+        "softmax_temperature",
+        "ensemble_mode",
+    ),
+    only={
+        "beam_size": range(1, WIDEST_BEAM + 1),
+        "beam_search_stop": ["all", "first"],
+        "brevity_penalty_type": ["none", "constant"],
+    },
+)
+TASK_FEATURES = ()  # rules need the host at every step, and a shortlist's size depends on its words
+
+
+class SearchCache:
+    """One ensemble's graphs. They share their memory, so searches take turns."""
+
+    def __init__(self, ensemble: Ensemble, config: DeviceConfig) -> None:
+        self.lock = threading.Lock()
+        self.graphs = Graphs("search", ensemble.device, ensemble.backend.dtype, config.backend == "fused", MAX_GRAPHS)
+        self.graphs.enabled = uses_graphs(config, ensemble.device, ensemble.backend)
+
+
+def supports(ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig) -> bool:
+    architectures = [model.description.model for model in ensemble.models]
+    if not (SUPPORT.covers(config) and CUDA_GRAPHS.covers(*architectures)):
+        return False
+    return need_only(tasks, TASK_FEATURES)
+
+
+class CudaSearch:
+    """It finds what `PlainSearch` finds."""
+
+    def __init__(
+        self, ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig, with_attention: bool, cache: SearchCache
+    ) -> None:
+        self.ensemble, self.tasks, self.config, self.cache = ensemble, tasks, config, cache
+        first = config.beam_search_stop == "first"
+        self.settings = Settings(config.beam_size, config.beam_prune, first, config.cost, with_attention)
+
+    def run(self, poll: Poll = carry_on) -> list[list[SearchResult]]:
+        """For each task, its best hypotheses, the cheapest first."""
+        with self.cache.lock, torch.inference_mode():
+            costs, nll, choices, attention = self._search(poll)
+        if attention is None and self.config.nbest_size == 1:
+            real, limits = slice(len(self.tasks)), np.array([task.limit for task in self.tasks])  # the rest is padding
+            return best_of_each(costs[real], nll[real], choices[:, :, real], limits)
+        found, with_eos = [], self.ensemble.lengths[0].source_with_eos
+        for k, task in enumerate(self.tasks):
+            weights = None if attention is None else list(attention[:, k, :, : len(task.source.tokens) + with_eos])
+            found.append(
+                traced_back(costs[k], nll[k], choices[:, :, k].tolist(), task.limit, self.config.nbest_size, weights)
+            )
+        return found
+
+    def _pinned_batch(self, padded: bool) -> PinnedBatch:
+        """The tensors that `CudaBeam` takes."""
+        ensemble, count = self.ensemble, len(self.tasks)
+        rows, networks = round_up(count, _BITS) if padded else count, [model.network for model in ensemble.models]
+        spare = [0] * (rows - count)
+        tensors = [
+            torch.from_numpy(np.array([task.limit for task in self.tasks] + spare, np.int64)),
+            torch.from_numpy(np.array([task.expected_length for task in self.tasks] + spare, np.float32)),
+            torch.tensor([*MARKERS, *ensemble.blank_tokens]),
+        ]
+        for index in range(len(networks)):
+            ids, lengths = ensemble.padded([task.source for task in self.tasks], index)
+            positions = source_positions(len(ids), _BITS, networks) if padded else len(ids)
+            tensors += pad_sources(ids, lengths, positions, rows)
+        return PinnedBatch(tensors, ensemble.device)
+
+    def _search(self, poll: Poll) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+        """The last costs and nll (B, K), and each step's choice (T, 2, B, K) and attention (T, B, K, S)."""
+        graphs, settings = self.cache.graphs, self.settings
+        if len(graphs.graphs) + 2 > graphs.most:  # a server's requests change over time
+            graphs.release()
+        pinned = self._pinned_batch(graphs.enabled)
+        # The beam lies in the pool. Until the search ends only its own step runs, which was captured after it.
+        start = partial(CudaBeam, self.ensemble, settings)
+        beam = graphs.run(settings, start, pinned, shown=CudaBeam.contents, kind=("start", settings))
+        changing, choices = beam.changing(), []
+        attention: list[Tensor] = []
+        for step in range(1, max(task.limit for task in self.tasks) + 1):
+            poll()
+            graphs.run(beam, beam.step, changed=changing, kind=("step", settings))
+            choices.append(beam.choice.clone())
+            if settings.with_attention:
+                attention.append(beam.attention.unflatten(0, beam.costs.shape).clone())
+            if step % LOOK_EVERY == 0 and beam.ended.cpu().all():
+                break
+        costs, nll = torch.stack([beam.costs, beam.nll]).cpu().numpy()
+        return (
+            costs,
+            nll,
+            torch.stack(choices).cpu().numpy(),
+            torch.stack(attention).cpu().numpy() if attention else None,
+        )

@@ -1,0 +1,63 @@
+"""Gives each batch to the fastest search that supports it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from s2s.config.search import SearchConfig
+from s2s.errors.recovery import in_halves
+from s2s.model.ensemble import Ensemble
+from s2s.search.cpu import MAX_STEPS, CpuSearch
+from s2s.search.plain import PlainSearch
+from s2s.search.task import Poll, SearchResult, Task
+
+_STEPS_A_TOKEN = 10
+
+
+def _first_try(task: Task) -> Task:
+    """Some hypothesis of a beam often never ends, and would take all the steps of a huge limit for nothing."""
+    steps = max(MAX_STEPS, _STEPS_A_TOKEN * len(task.source.tokens))
+    return task if task.limit <= steps else replace(task, limit=steps)
+
+
+def _is_settled(found: list[SearchResult]) -> bool:
+    return bool(found) and found[0].finished and not found[0].outdone
+
+
+class Searcher:
+    """Several threads may use it at once."""
+
+    def __init__(self, ensemble: Ensemble, config: SearchConfig, with_attention: bool) -> None:
+        self.ensemble = ensemble
+        self.config = config
+        self.with_attention = with_attention
+        self.native = CpuSearch(ensemble, config)
+
+    def run(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
+        """For each task, its best hypotheses, the cheapest first."""
+        if max([task.limit for task in tasks]) <= MAX_STEPS:
+            return self._within_memory(tasks, poll)
+        tries = list(map(_first_try, tasks))
+        results = self._within_memory(tries, poll)
+        for index, (task, tried) in enumerate(zip(tasks, tries, strict=True)):
+            if tried is not task and not _is_settled(results[index]):
+                (results[index],) = self._within_memory([task], poll)
+        return results
+
+    def _within_memory(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
+        return in_halves(partial(self._search, poll), tasks, "lower --beam-size or --max-input-len")
+
+    def _search(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
+        poll()
+        given = self.ensemble, tasks, self.config, self.with_attention
+        if cache := self.ensemble.search_cache:
+            from s2s.search.cuda import CudaSearch, supports
+
+            if supports(self.ensemble, tasks, self.config):
+                return CudaSearch(*given, cache).run(poll)
+        if not self.with_attention and self.native.supports(tasks):
+            return self.native.run(tasks, poll)
+        with torch.inference_mode():
+            return PlainSearch(*given).run(poll)

@@ -1,0 +1,153 @@
+"""What every search takes and returns."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from s2s.data.vocab import EOS, PAD
+from s2s.model.ensemble import Ensemble, Source
+from s2s.search.constraints import MatchState
+from s2s.search.guided import Rules
+from s2s.search.shortlists import SPECIAL
+
+Poll = Callable[[], object]  # called now and then during long work, which it can end by raising
+Choices = Sequence[Sequence[Sequence[int]]]  # (T, 2, K): each step's tokens, and the slots that they were predicted in
+
+
+def carry_on() -> None:
+    """The `Poll` of work that nobody will call off."""
+
+
+@dataclass
+class Task:
+    source: Source
+    limit: int  # the most steps
+    expected_length: float
+    rules: Rules | None = None  # without them, the plain choice serves
+    words: np.ndarray | None = None  # a shortlist; in a batch, all have one or none has
+
+
+def need_only(tasks: Sequence[Task], features: Container[str]) -> bool:
+    """Whether a search that knows just these optional fields can do them all."""
+    fields = dataclasses.fields(tasks[0])
+    others = [field.name for field in fields if field.default is None and field.name not in features]
+    return all(value is None for name in others for value in map(attrgetter(name), tasks))
+
+
+class SearchResult(NamedTuple):
+    ids: list[int]  # without the end marker
+    cost: float
+    nll: float
+    finished: bool
+    attention: np.ndarray | None  # (steps taken, source positions)
+    state: MatchState | None  # under rules, where it ends
+    outdone: bool = False  # the limit cut off a likelier hypothesis
+
+
+def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray | None, list[int]]:
+    """Their words (B, L), filled up with -1, and the columns of the blank tokens."""
+    given = [task.words for task in tasks if task.words is not None]
+    if not given:
+        return None, ensemble.blank_tokens
+    lists = np.full((len(tasks), max(map(len, given))), -1)
+    for row, words in zip(lists, given, strict=True):
+        row[: len(words)] = words
+    return lists, [len(SPECIAL) + k for k in range(len(ensemble.blank_tokens))]
+
+
+def traced_back(
+    costs: np.ndarray,
+    nll: np.ndarray,
+    choices: Choices,
+    limit: int,
+    count: int,
+    attention: Sequence[np.ndarray] | None = None,
+    states: Sequence[MatchState] | None = None,
+) -> list[SearchResult]:
+    """A sentence's best hypotheses, from its last beam (K,) and each step's choices and attention (K, S)."""
+    filled = [slot for slot in costs.argsort(kind="stable").tolist() if math.isfinite(costs[slot])]
+    cut_off = []
+    if len(choices) >= limit:
+        cut_off = [nll[slot] for slot in filled if choices[limit - 1][0][slot] not in (PAD, EOS)]
+    found = []
+    for last in filled[:count]:
+        ids, slots, slot = [], [], last
+        for tokens, parents in reversed(choices):
+            token, slot = tokens[slot], parents[slot]
+            if token != PAD:  # with which a finished hypothesis is carried on
+                ids.append(token)
+                slots.append(slot)
+        ids.reverse()
+        slots.reverse()
+        finished = ids[-1] == EOS
+        found.append(
+            SearchResult(
+                ids=ids[:-1] if finished else ids,
+                cost=float(costs[last]),
+                nll=float(nll[last]),
+                finished=finished,
+                attention=None if attention is None else np.stack([attention[t][k] for t, k in enumerate(slots)]),
+                state=states[last] if states else None,
+                outdone=finished and any(other < nll[last] for other in cut_off),
+            )
+        )
+    return found
+
+
+def best_of_each(
+    costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, limits: np.ndarray
+) -> list[list[SearchResult]]:
+    """`traced_back` for each sentence's best hypothesis, from a batch's last beams (B, K) and choices (T, 2, B, K)."""
+    steps, rows = len(choices), np.arange(len(costs))
+    filled = np.isfinite(costs)
+    best = np.where(filled, costs, np.inf).argmin(1)
+    tokens, slots = np.empty((len(rows), steps), np.int64), best
+    for step in reversed(range(steps)):
+        tokens[:, step], slots = choices[step][:, rows, slots]
+
+    lengths = (tokens != PAD).sum(1)  # a finished hypothesis is carried on with padding
+    finished = tokens[rows, lengths - 1] == EOS
+    at_limit = choices[np.minimum(limits, steps) - 1, 0, rows]
+    cut_off = filled & (limits <= steps)[:, None] & (at_limit != PAD) & (at_limit != EOS)
+    outdone = finished & (cut_off & (nll < nll[rows, best, None])).any(1)
+    lengths -= finished
+    ids, ends = tokens[np.arange(steps) < lengths[:, None]].tolist(), lengths.cumsum()
+    fields = ends - lengths, ends, costs[rows, best], nll[rows, best], finished, outdone
+    return [
+        [SearchResult(ids[start:end], cost, own_nll, ended, None, None, is_outdone)] if math.isfinite(cost) else []
+        for start, end, cost, own_nll, ended, is_outdone in zip(*(field.tolist() for field in fields), strict=True)
+    ]
+
+
+# Options of `SearchConfig` that act before or after the search, or reach it only through a task's fields.
+OUTSIDE_SEARCH = (
+    "encoding",
+    "allow_tabs",
+    "batch_size",
+    "max_input_len",
+    "fast",
+    "strip_unknown_words",
+    "replace_unknown",
+    "split_sentences",
+    "source_language",
+    "protect",
+    "protect_pattern",
+    # The task's limit and expected length.
+    "bucket_width",
+    "max_output_length",
+    "max_output_length_num_stds",
+    "brevity_penalty_constant_length_ratio",
+    # Its rules.
+    "sample",
+    "top_p",
+    "seed",
+    "avoid_list",
+    # Its shortlist.
+    "restrict_lexicon",
+    "restrict_lexicon_topk",
+)
