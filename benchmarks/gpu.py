@@ -32,7 +32,8 @@ from comparison.opennmt import OpenNMT
 from comparison.processes import BenchmarkError, Command, Run, Runner
 
 import s2s
-from s2s.backends.cuda.backend import CudaBackend, flatten_weights
+from s2s.backends.cuda.backend import CudaBackend
+from s2s.backends.cuda.cudnn import flatten_weights
 from s2s.data.vocab import EOS
 from s2s.rnn import Cell
 
@@ -96,7 +97,7 @@ def measure_translation(setup: Setup, workload: str) -> float:
     """Sentences a second at beam 5, through `Translator`, after two passes of warm-up. Returns the first pass's."""
     translator = s2s.Translator(setup.data.folder / workload, use_cpu=setup.smoke, backend="fused")
     # No hypothesis ends early, as none does in OpenNMT-py's run.
-    translator._ensemble.models[0].network.output.bias.data[EOS] = -1e4
+    translator._ensemble.models[0].network.get_parameter("output.bias").data[EOS] = -1e4
     lines, speeds = read_lines(setup.data.path("val")), []
     for _ in range(5):
         started = time.perf_counter()

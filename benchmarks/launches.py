@@ -86,7 +86,6 @@ def counted_graphs(launches: Launches) -> Iterator[None]:
         mock.patch("s2s.training.passes.uses_graphs", lambda config, device, backend: backend.name != "reference"),
         mock.patch("s2s.backends.cuda.graphs.CudaGraphPool", lambda device: launches),
         mock.patch("s2s.backends.cuda.graphs.CHECKED_GRAPHS", 0),
-        mock.patch("s2s.training.graphed_update._fault", lambda *_: None),
     ):
         yield
 
@@ -127,7 +126,7 @@ def count_graphs(config: Path, data: Path) -> int:
             for _ in range(trainer.limits.epoch_updates):
                 for batch in order.take():
                     padded = pad_batch(make_batch(order.corpus, batch, True), trainer.model.network)
-                    shapes.add(tuple(part.shape for part in padded))
+                    shapes.add(tuple(part.shape for part in padded.tensors()))
     return len(shapes)
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from s2s.backends.reference import Backend
-from s2s.config.model import RecurrentConfig
+from s2s.config.recurrent import RecurrentConfig
 from s2s.model.layers import LayerNorm, Linear, optional_norm
 from s2s.rnn import Cell
 

@@ -13,8 +13,9 @@ from torch import Tensor
 from s2s.config import version1
 from s2s.config.data import COLUMNS, TextConfig
 from s2s.config.documents import dump_yaml, read_bytes, read_yaml
+from s2s.config.families import family_named
 from s2s.config.kinds import COUNT, integer, number
-from s2s.config.model import LengthConfig, RecurrentConfig
+from s2s.config.model import LengthConfig
 from s2s.config.options import Options, require
 from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.codec import Codec
@@ -24,7 +25,7 @@ from s2s.errors import InputError
 from s2s.files.names import LEXICON
 from s2s.files.storage import DamagedFileError, new_folder, read_tensors, write_file, write_tensors
 from s2s.model.description import Description, Model
-from s2s.model.recurrent.network import RecurrentNetwork
+from s2s.model.interface import Network
 from s2s.sockeye1 import folder as sockeye
 from s2s.sockeye1.names import are_sockeye_names, sockeye_name
 from s2s.sockeye1.params import read_params
@@ -99,7 +100,9 @@ def read_description(folder: Path) -> Description:
     try:
         version = COUNT.convert(config["version"])
         require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
-        model = _section(path, RecurrentConfig, config["architecture"], version1.ARCHITECTURE)
+        family = config["architecture"].get("family", "recurrent")
+        required = version1.ARCHITECTURE if family == "recurrent" else ()
+        model = _section(path, family_named(family).config, config["architecture"], required)
         text = _section(path, TextConfig, config["text"], version1.TEXT)
         several_sentences = number(0, 1).convert(config["lengths"].pop("several_sentences", 0))
         profile = Profile.from_plain(config["profile"]) if "profile" in config else None
@@ -139,7 +142,7 @@ def read_named_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]
 
 
 def match_weights(
-    network: RecurrentNetwork, weights: Mapping[str, Tensor], path: Path, cure: str, grown: Container[str] = ()
+    network: Network, weights: Mapping[str, Tensor], path: Path, cure: str, grown: Container[str] = ()
 ) -> tuple[dict[str, Tensor], list[str], list[str]]:
     """The weights under the network's names; the names it lacks; and those it has no use for.
 

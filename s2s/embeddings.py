@@ -54,9 +54,9 @@ def _inspect(given: dict[str, Any]) -> None:
     from s2s.checkpoint import load_model
 
     model, of_source = load_model(Path(config.model), config.checkpoint), config.side == "source"
-    codec, embeddings = model.description.codec, model.network.embeddings
+    codec, weights = model.description.codec, model.network.state_dict()
     require(not (of_source and codec.vector_size), "a model that reads arrays has no source embedding", "use -s target")
-    table = embeddings.source if of_source and embeddings.source is not None else embeddings.target
+    table = weights.get(f"embeddings.{config.side}", weights["embeddings.target"])  # a tied one is stored once
     rows = normalize(table) if config.norm else table
     vocab = codec.source_vocabs[0] if of_source else codec.target_vocab
     with open_output(None) as write:

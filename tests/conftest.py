@@ -3,8 +3,12 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here or in child processes
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import fcntl
 import math
 import shutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -17,7 +21,17 @@ from s2s.training.step import Updater
 
 pytest.register_assert_rewrite("tests.helpers")
 
-from tests.helpers import inflected_rows, run, toy_pairs, train, write_corpus, write_rows  # noqa: E402
+from tests import forks  # noqa: E402
+from tests.helpers import (  # noqa: E402
+    child_environment,
+    inflected_rows,
+    run,
+    toy_pairs,
+    train,
+    write_corpus,
+    write_lines,
+    write_rows,
+)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -41,6 +55,48 @@ def pytest_configure(config):
         os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("triton") or "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def forking(tmp_path_factory):
+    """An environment in which `s2s`, `python` and $PYTHON start without importing torch again."""
+    folder, script = tmp_path_factory.mktemp("bin"), forks.__file__
+    for name, arguments in (("s2s", "-m s2s"), ("python", "")):
+        write_lines(folder / name, ["#!/bin/sh", f'exec "{sys.executable}" -I "{script}" {arguments} "$@"']).chmod(
+            0o755
+        )
+    with tempfile.TemporaryDirectory() as short:  # a socket's path has a limit
+        command = [sys.executable, "-P", script, "--serve", f"{short}/socket"]
+        with subprocess.Popen(command, env=child_environment(), stdout=subprocess.PIPE) as server:
+            assert server.stdout.readline() == b"ready\n"
+            paths = {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "PYTHON": str(folder / "python")}
+            yield child_environment(**paths, **{forks.SOCKET: f"{short}/socket"})
+            server.kill()
+
+
+@pytest.fixture(scope="session")
+def trained_once(tmp_path_factory):
+    """Call it with a name, and with a function that trains into a folder. All of xdist's workers share the result."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def folder_of(name, fill):
+        folder = base / f"shared-{name}"
+        folder.mkdir(exist_ok=True)
+        with open(folder / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (folder / "done").exists():
+                fill(folder / "model")
+                (folder / "done").touch()
+        return folder / "model"
+
+    return folder_of
+
+
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
     """100 training pairs, which are about 10 of the tiny batches."""
@@ -52,37 +108,36 @@ def big_toy(tmp_path_factory):
     return write_corpus(tmp_path_factory.mktemp("big_toy"), toy_pairs(1500, 1), toy_pairs(30, 2))
 
 
-def _learn(big_toy, tmp_path_factory, flags):
-    folder = tmp_path_factory.mktemp("learnt") / "model"
-    train(big_toy, folder, LEARN, flags).ok()
-    return folder
-
-
 @pytest.fixture(scope="session")
-def learnt(big_toy, tmp_path_factory):
+def learnt(big_toy, trained_once):
     """A word model that has learnt the toy task. Tests must not change it."""
-    return _learn(big_toy, tmp_path_factory, "--max-seq-len 12 --decode-and-evaluate -1 --metrics accuracy")
+    flags = "--max-seq-len 12 --decode-and-evaluate -1 --metrics accuracy"
+    return trained_once("learnt", lambda model: train(big_toy, model, LEARN, flags).ok())
 
 
 @pytest.fixture(scope="session")
-def learnt_bpe(big_toy, tmp_path_factory):
-    return _learn(big_toy, tmp_path_factory, "--tokenizer word:bpe --subword-vocab-size 35 --max-updates 300")
+def learnt_bpe(big_toy, trained_once):
+    flags = "--tokenizer word:bpe --subword-vocab-size 35 --max-updates 300"
+    return trained_once("bpe", lambda model: train(big_toy, model, LEARN, flags).ok())
 
 
 @pytest.fixture(scope="session")
-def learnt_char(big_toy, tmp_path_factory):
-    return _learn(big_toy, tmp_path_factory, "--tokenizer word:char --batch-size 500 --max-updates 120")
+def learnt_char(big_toy, trained_once):
+    flags = "--tokenizer word:char --batch-size 500 --max-updates 120"
+    return trained_once("char", lambda model: train(big_toy, model, LEARN, flags).ok())
 
 
 @pytest.fixture(scope="session")
-def inflector(tmp_path_factory):
+def inflector(trained_once):
     """A model with features that has learnt `inflected_rows` from 100 of them."""
-    folder = tmp_path_factory.mktemp("inflector")
-    rows = write_rows(folder / "train.tsv", inflected_rows(100, 1))
-    flags = "--preset inflection --validation-split 10 --hallucinate 2000 --rnn-num-hidden 48 --num-embed 16"
-    shorter = "--learning-rate-decay-length 400 --checkpoint-interval 400 --batch-size 300"
-    assert "WARNING" not in run("train", "--pairs", rows, "-o", folder / "model", flags, shorter).ok().err
-    return folder / "model"
+
+    def fill(model):
+        rows = write_rows(model.parent / "train.tsv", inflected_rows(100, 1))
+        flags = "--preset inflection --validation-split 10 --hallucinate 2000 --rnn-num-hidden 48 --num-embed 16"
+        shorter = "--learning-rate-decay-length 400 --checkpoint-interval 400 --batch-size 300"
+        assert "WARNING" not in run("train", "--pairs", rows, "-o", model, flags, shorter).ok().err
+
+    return trained_once("inflector", fill)
 
 
 @pytest.fixture
@@ -90,7 +145,7 @@ def out(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.fixture(params=[THIS_CPU, "-march=haswell"], ids=["native", "avx2"])
+@pytest.fixture(params=[THIS_CPU, pytest.param("-march=haswell", marks=pytest.mark.slow)], ids=["native", "avx2"])
 def library(request):
     return load_library(request.param) or pytest.skip("needs an x86 CPU with AVX2, and a C compiler")
 

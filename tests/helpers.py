@@ -22,14 +22,14 @@ import torch
 from s2s import checkpoint
 from s2s.cli.commands import MODULES
 from s2s.config.data import TextConfig
-from s2s.config.model import InitConfig, LengthConfig, RecurrentConfig
+from s2s.config.model import InitConfig, LengthConfig
+from s2s.config.recurrent import RecurrentConfig
 from s2s.data.batches import make_batch
 from s2s.data.codec import Codec
 from s2s.data.corpus import CopyTable, Corpus, Side
 from s2s.data.vocab import PAD, SPECIALS, UNK, Vocabulary
 from s2s.files.storage import write_tensors
 from s2s.model.description import Description, Model
-from s2s.model.recurrent.initial import initialize
 from s2s.text.profile import Profile
 from s2s.text.tokenizers import Tokenizer
 
@@ -236,7 +236,7 @@ def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", vector_
     description = Description(config, LengthConfig(max_input_tokens=20, source_positions=21), codec, profile)
     network = description.build()
     torch.manual_seed(seed)
-    initialize(network, InitConfig())
+    network.initialize(InitConfig())
     with torch.no_grad():
         for weight in network.parameters():
             weight += spread * torch.randn_like(weight)
@@ -277,3 +277,8 @@ def corpus_for(network, lengths, seed=0):
 def random_batch(lengths, seed=0, network=None):
     corpus = corpus_for(network, lengths, seed) if network else random_corpus(lengths, seed)
     return make_batch(corpus, np.arange(len(lengths)), True)
+
+
+def steps_of(network, backend, batch):
+    """Each step's log-probabilities and attention, along the batch's targets."""
+    return [step[:2] for step in network.predictor(backend).follow(batch.source, batch.inputs.roll(-1, 0))]

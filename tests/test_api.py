@@ -110,6 +110,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_translators_and_errors_pass_through_a_process_pool(learnt, tmp_path, method):
     (tmp_path / "pool.py").write_text(POOL)
     command = [sys.executable, tmp_path / "pool.py", learnt, method]

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from s2s import errors
+from s2s.errors.recovery import is_out_of_memory
 from s2s.files.storage import DamagedFileError
 from tests.helpers import run, train
 
@@ -26,8 +27,8 @@ def test_problem_and_cure_stay_apart_and_survive_pickling(error):
 
 
 def test_a_shape_that_onednn_does_not_support_is_no_lack_of_memory():
-    assert errors.is_out_of_memory(RuntimeError("could not create a primitive"))
-    assert not errors.is_out_of_memory(RuntimeError("could not create a primitive descriptor for the matmul primitive"))
+    assert is_out_of_memory(RuntimeError("could not create a primitive"))
+    assert not is_out_of_memory(RuntimeError("could not create a primitive descriptor for the matmul primitive"))
 
 
 def test_a_name_that_is_too_long_is_one_line(learnt, toy, tmp_path):

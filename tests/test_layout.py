@@ -27,7 +27,8 @@ ROWS = [  # a module imports only from later rows, or from its own entry; the lo
     ["data", "attention"],
     ["rnn"],
     ["model.layers"],
-    ["backends", "files"],
+    ["backends"],
+    ["files"],
     ["config"],
     ["errors", "text"],
 ]
@@ -80,6 +81,7 @@ def test_one_name_means_one_class():
     assert not [name for name, count in classes.items() if count > 1 and not name.startswith("_")]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_installed_from_a_git_url_it_runs_outside_the_checkout(learnt, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"

@@ -196,5 +196,5 @@ def test_bad_input_is_refused_and_nothing_is_lost(model, text, lexicon, tmp_path
 
 
 def test_the_reader_needs_no_torch():
-    code = "import sys, s2s.lexicons.file; sys.exit('torch' in sys.modules)"
+    code = "import sys, s2s.lexicon.file; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=child_environment()).returncode == 0

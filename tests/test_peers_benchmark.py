@@ -14,8 +14,9 @@ from benchmarks.comparison.translation import best_batch
 from benchmarks.comparison.workloads import DEEP, LARGE, SMALL
 from s2s.cli.parser import parse_flags
 from s2s.config.commands import TrainConfig
-from s2s.config.model import RecurrentConfig
+from s2s.config.recurrent import RecurrentConfig
 from s2s.data.vocab import Vocabulary
+from s2s.model.interface import Sizes
 from s2s.model.recurrent.network import RecurrentNetwork
 from tests.helpers import ROOT, write_lines
 
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark i
 @pytest.mark.parametrize("workload", [SMALL, LARGE, DEEP], ids=lambda workload: workload.name)
 def test_model_work_counts_the_matrices_of_the_network_that_is_trained(workload):
     config = RecurrentConfig.build(TrainConfig.gather(parse_flags(TrainConfig, "", "", network_flags(workload))))
-    weights = dict(RecurrentNetwork(config, [WORDS + 4], WORDS + 4, 100).named_parameters())
+    weights = dict(RecurrentNetwork(config, Sizes([WORDS + 4], WORDS + 4, 100)).named_parameters())
     per_token = [w for name, w in weights.items() if w.dim() == 2 and "embed" not in name and "starts" not in name]
     assert workload.work(1) == pytest.approx(6 * sum(weight.numel() for weight in per_token), rel=1e-4)
 

@@ -13,7 +13,6 @@ from tests.helpers import (
     ROOT,
     TINY,
     Result,
-    child_environment,
     inflected_rows,
     lines_of,
     toy_pairs,
@@ -22,13 +21,19 @@ from tests.helpers import (
     write_rows,
 )
 
+pytestmark = pytest.mark.slow
 
-def script(*arguments, **variables):
-    environment = child_environment(PYTHON=sys.executable, MULTI30K="", G2P="", INFLECTION="") | {
-        k: str(v) for k, v in variables.items()
-    }
-    done = subprocess.run(words(*arguments), capture_output=True, encoding="utf-8", env=environment)
-    return Result(done.returncode, done.stdout, done.stderr)
+
+@pytest.fixture
+def script(forking):
+    def run_script(*arguments, **variables):
+        environment = (
+            forking | {"MULTI30K": "", "G2P": "", "INFLECTION": ""} | {k: str(v) for k, v in variables.items()}
+        )
+        done = subprocess.run(words(*arguments), capture_output=True, encoding="utf-8", env=environment)
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    return run_script
 
 
 @pytest.mark.parametrize(
@@ -38,7 +43,7 @@ def script(*arguments, **variables):
         ("--french --ensemble 2 --raw", "raw/{}.{}.gz", "fr", "13a", ["seed1", "seed2"]),
     ],
 )
-def test_multi30k(tmp_path, flags, name, language, tokenizer, models):
+def test_multi30k(script, tmp_path, flags, name, language, tokenizer, models):
     data, out = tmp_path / "my data", tmp_path / "my model"
     recipe = [ROOT / "recipes/multi30k/run.sh", ROOT / "recipes/multi30k/quick.yaml", out]
     missing = script(recipe, flags, MULTI30K=data)
@@ -57,7 +62,7 @@ def test_multi30k(tmp_path, flags, name, language, tokenizer, models):
     assert rejected.status and "checksum" in rejected.err and not (tmp_path / "other").exists()
 
 
-def test_g2p(tmp_path, out):
+def test_g2p(script, tmp_path, out):
     for part in ("train", "dev", "test"):
         (tmp_path / part).mkdir()
         for folder in (tmp_path, tmp_path / part):
@@ -69,7 +74,7 @@ def test_g2p(tmp_path, out):
     assert result.lines == ["Word error rate (whole words wrong): 0.00", "Phone error rate: 0.00"]
 
 
-def test_inflection(tmp_path, out):
+def test_inflection(script, tmp_path, out):
     data, recipe = tmp_path / "my data" / "surprise", ROOT / "recipes/inflection/run.sh"
     data.mkdir(parents=True)
     for seed, part in enumerate(("train-low", "dev", "test")):
@@ -87,10 +92,12 @@ def test_inflection(tmp_path, out):
     assert "--ensemble takes" in script(recipe, "english low", out, "--ensemble").err
 
 
-def test_digits_tests_on_unseen_images(out):
+def test_digits_tests_on_unseen_images(script, out):
     pytest.importorskip("sklearn", reason="needs scikit-learn")
-    right, errors = script(ROOT / "recipes/digits/run.sh", out, "--max-updates 2", STRIPS=40).lines
-    assert right == "Strips wholly right: 0.00" and errors.startswith("Digit error rate: ")
+    right, errors = script(ROOT / "recipes/digits/run.sh", out, "--learning-rate-decay-length 450", STRIPS=1000).lines
+    references = [row.split("\t")[1] for row in lines_of(out / "data/test.tsv")]
+    share = 100 * np.mean([ours == theirs for ours, theirs in zip(lines_of(out / "test.out"), references, strict=True)])
+    assert right == f"Strips wholly right: {share:.2f}" and float(errors.removeprefix("Digit error rate: ")) < 50
     seen = {}
     for name in ("train", "dev", "test"):
         strips = [np.load(path) for path in (out / "data" / name).iterdir()]
@@ -100,7 +107,7 @@ def test_digits_tests_on_unseen_images(out):
     )
 
 
-def test_a_download_is_checked_by_its_unpacked_text(tmp_path):
+def test_a_download_is_checked_by_its_unpacked_text(script, tmp_path):
     (tmp_path / "a.gz").write_bytes(gzip.compress(b"text\n"))
     checksums = write_lines(tmp_path / "sums", [hashlib.sha256(b"text\n").hexdigest() + "  a.gz"])
     fetch = [sys.executable, ROOT / "recipes/fetch.py", tmp_path.as_uri(), checksums, tmp_path / "got"]
@@ -109,7 +116,7 @@ def test_a_download_is_checked_by_its_unpacked_text(tmp_path):
     assert "cannot fetch" in script(fetch, "absent").err
 
 
-def test_cmudict_tests_on_unseen_words(tmp_path, out):
+def test_cmudict_tests_on_unseen_words(script, tmp_path, out):
     stand_in = (
         "def dict():\n    return {''.join('abcdefghij'[int(d)] for d in str(n)): [['AH0', 'B']] for n in range(4600)}"
     )

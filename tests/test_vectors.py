@@ -135,6 +135,7 @@ def test_a_bad_array_is_an_error_with_its_line(data, model, tmp_path, out, fault
 @pytest.mark.parametrize(
     "flags", ["", f"{IMAGE} --image-encoder-global-vector --tokenizer bpe --subword-vocab-size 24"]
 )
+@pytest.mark.slow
 def test_resuming_is_exact_with_any_workers(data, tmp_path, out, flags):
     flags = (
         "-sr",
@@ -226,8 +227,8 @@ GLOBAL = {"encoder": "image-pretrain-cnn", "image_encoder_num_hidden": 12, "imag
 
 def test_the_image_encoder_is_sockeyes():
     encoder, batch = tiny_model(vector_size=5, **GLOBAL).network.encoder, vector_batch([(4, 1), (2, 1)], True)
-    states = encoder(Backend(), batch.source, batch.source_lengths, Rates()).states
-    local = (batch.source[:2, 1] @ encoder.local.weight.T).relu()
+    states = encoder(Backend(), batch.source.tokens, batch.source.lengths, Rates()).states
+    local = (batch.source.tokens[:2, 1] @ encoder.local.weight.T).relu()
     expected = torch.cat([local, (encoder.pooled.weight @ local.mean(0)).relu()[None], torch.zeros(2, 12)])
     assert_close(states[1], expected)
 

@@ -1,7 +1,7 @@
 """Architectures that between them use every part of the model."""
 
 from s2s.config.cells import CELLS
-from s2s.config.model import COVERAGES
+from s2s.config.recurrent import COVERAGES
 
 DEEP = {"num_layers": "3:3", "rnn_residual_connections": True}
 ARCHITECTURES = {

@@ -26,8 +26,8 @@ class Pointer(NamedTuple):
         slots = torch.searchsorted(ids.sort().values, ids)  # equal ids share one
         return torch.zeros_like(self.copies).scatter_add_(1, slots, self.copies).gather(1, slots)
 
-    def mix(self, logprobs: Tensor, extra: int) -> Tensor:
-        """The generator's log-probabilities (N, V) to the mixture's (N, V + extra)."""
-        mixed = F.pad(logprobs, (0, extra), value=-math.inf).add_(self.gate.log()[:, None])
+    def mix(self, logprobs: Tensor) -> Tensor:
+        """The generator's log-probabilities (N, V) to the mixture's (N, V + S)."""
+        mixed = F.pad(logprobs, (0, self.ids.shape[1]), value=-math.inf).add_(self.gate.log()[:, None])
         of_source = mixed.gather(1, self.ids).exp() + self.totals()
         return mixed.scatter_(1, self.ids, of_source.clamp(min=LEAST_PROBABILITY).log())

@@ -65,6 +65,19 @@ def _gru(kind: CellKind, a: Tensor, b: Tensor, h: Tensor, norms: Sequence[Norm])
     return (z * h + (1 - z) * n,)
 
 
+def smoothed_loss(logprobs: Tensor, labels: Tensor, smoothing: float) -> Loss:
+    """The cross-entropy of logprobs (N, V), against 1 - a on the label and a / (V - 1) elsewhere.
+
+    Rows with a negative label are padding, and count for nothing.
+    """
+    real = labels >= 0
+    logprobs = logprobs * real[:, None]
+    gold = logprobs.gather(1, labels.clamp(min=0)[:, None])[:, 0]
+    others = logprobs.sum(-1) - gold
+    smoothed = -((1 - smoothing) * gold + smoothing / (logprobs.shape[1] - 1) * others).sum()
+    return Loss(smoothed, -gold.detach().sum(), (real & (gold >= logprobs.detach().amax(-1))).sum())
+
+
 class Backend:
     """The `loop_*` methods take what stays fixed over a time loop, and return what to call at each step.
 
@@ -78,6 +91,13 @@ class Backend:
 
     def __str__(self) -> str:
         return self.name
+
+    def arrange(self, network: torch.nn.Module) -> None:
+        """Lay a network's weights out as this backend wants them. They keep their values."""
+
+    def without_loops(self) -> "Backend":
+        """For a GPU that has given up its graphs. Whole loops are slower than single kernels without them."""
+        return self
 
     def in_fp32(self) -> "Backend":
         backend = copy.copy(self)
@@ -208,16 +228,8 @@ class Backend:
         return outputs
 
     def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
-        """Output layer and cross-entropy for hidden (N, H), against 1 - a on the label and a / (V - 1) elsewhere.
-
-        Rows with a negative label are padding, and count for nothing.
-        """
-        real = labels >= 0
-        logprobs = self.linear(hidden, weight, bias).log_softmax(-1) * real[:, None]
-        gold = logprobs.gather(1, labels.clamp(min=0)[:, None])[:, 0]
-        others = logprobs.sum(-1) - gold
-        smoothed = -((1 - smoothing) * gold + smoothing / (len(weight) - 1) * others).sum()
-        return Loss(smoothed, -gold.detach().sum(), (real & (gold >= logprobs.detach().amax(-1))).sum())
+        """The output layer for hidden (N, H), and `smoothed_loss`."""
+        return smoothed_loss(self.linear(hidden, weight, bias).log_softmax(-1), labels, smoothing)
 
     def pointer_loss(
         self,

@@ -38,6 +38,7 @@ class _Console(logging.Handler):
     def __init__(self, rank: int) -> None:
         super().__init__()
         self.rank = rank
+        self.is_brief = False  # for a long command on a terminal
         self.held: list[logging.LogRecord] | None = []  # until it is known that the console may be written to
 
     def open(self, level: int) -> None:
@@ -50,6 +51,11 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if self.held is not None:
             self.held.append(record)
+        elif not self.rank and self.is_brief:
+            if record.levelno >= logging.WARNING:
+                _say(f"{record.levelname.lower()}: {console_text(record)}")
+            elif brief := getattr(record, "brief", None):
+                _say(console_text(record) if brief is True else brief)
         elif not self.rank:
             _say(f"[{record.levelname}:{record.name}] {console_text(record)}")
         elif record.levelno >= logging.WARNING and not record.name.startswith(_LEADERS_TOPICS):
@@ -100,6 +106,7 @@ def run_command(
             require(sys.platform != "win32", "s2s does not run on Windows itself", "use it under WSL")
             given = command.gather(flags)
             _check_streams(program, Inputs(command, given))
+            console.is_brief = name == "train" and sys.stderr.isatty() and not {"loglevel", "dry_run"} & given.keys()
             console.open(logging.ERROR if given.get("quiet") else logging.DEBUG)
             logging.getLogger("s2s").setLevel(given.get("loglevel", "INFO"))
             work(given)

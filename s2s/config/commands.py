@@ -10,6 +10,7 @@ from s2s.config import legacy, version1
 from s2s.config.common import DeviceConfig, DiagnosisConfig, LogConfig, ReadConfig
 from s2s.config.data import CorpusConfig, TableConfig, TextConfig, TrainDataConfig, VocabConfig
 from s2s.config.documents import read_yaml
+from s2s.config.families import FAMILIES, family_named
 from s2s.config.kinds import (
     COUNT,
     FILE,
@@ -25,8 +26,8 @@ from s2s.config.kinds import (
     number,
     shown,
 )
-from s2s.config.model import DropoutConfig, InitConfig, RecurrentConfig
-from s2s.config.options import Options, flag, option, require, suggestion
+from s2s.config.model import Architecture, DropoutConfig, InitConfig
+from s2s.config.options import Option, Options, flag, option, require, suggestion
 from s2s.config.presets import FOR_OTHER_OPTIMIZERS, PRESETS
 from s2s.config.repeats import resolve_repeats, warn_of_dropped
 from s2s.config.search import ScoringConfig, SearchConfig
@@ -51,6 +52,8 @@ class Command(Options):
 
     LEGACY: ClassVar[legacy.Legacy] = legacy.Legacy()
     REQUIRED: ClassVar[tuple[str, ...]] = ()
+    COMMON: ClassVar[tuple[str, ...]] = ()  # if there are any, --help shows only these options, and --help-all the rest
+    EXAMPLE: ClassVar[str] = ""
 
     @classmethod
     def gather(cls, typed: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,9 +113,15 @@ class TrainConfig(Command):
 
     LEGACY = legacy.TRAIN
     REQUIRED = ("output",)
+    COMMON = (
+        *("output", "preset", "pairs", "source", "target", "columns"),
+        *("validation_pairs", "validation_source", "validation_target", "validation_split"),
+        *("tokenizer", "copy", "params", "max_seconds", "max_num_epochs", "use_cpu", "threads", "dry_run"),
+    )
+    EXAMPLE = "s2s train --preset char --pairs words.tsv --validation-split 10% -o model"
 
     data: TrainDataConfig
-    model: RecurrentConfig
+    model: Architecture
     dropout: DropoutConfig
     init: InitConfig
     batch: BatchConfig
@@ -126,22 +135,16 @@ class TrainConfig(Command):
     log: LogConfig
     output: str = option("", OUTPUT_FOLDER, "the model folder to create, or to resume", "-o")
     preset: str | None = option(
-        None, choice(*PRESETS), "good settings for a small translation corpus, a character-level task or inflection"
+        None, choice(*PRESETS), "settings for sentences, for spelling or pronunciation, or for tagged words"
     )
     overwrite_output: bool = option(False, SWITCH, "delete the model in the folder and start again")
     seed: int = option(13, integer(0), "fixes initial weights, data order and dropout")
     dry_run: bool = option(False, SWITCH, "read the data, report sizes, and write nothing")
 
     def __post_init__(self) -> None:
-        require(
-            self.model.cell_kind.drops_candidates or not any(self.dropout.rnn_dropout_recurrent),
-            "--rnn-dropout-recurrent works with --rnn-cell-type lstm only",
-            "use --rnn-dropout-states",
-        )
+        self.model.check_training(self.dropout, bool(self.data.source_root))
         if self.data.source_root:
             self._check_for_arrays()
-        else:
-            require(self.model.encoder == "rnn", f"--encoder {self.model.encoder} reads arrays", "give --source-root")
         if self.tuning.extend_vocab:
             require(self.tuning.params, "--extend-vocab extends the model of --params", "name that model")
             require(not self.data.prepared_data, "--extend-vocab needs the text", "give it in place of --prepared-data")
@@ -154,7 +157,7 @@ class TrainConfig(Command):
             return tuning.extend_vocab
         files = data.vocab.source_vocab or data.vocab.target_vocab or data.vocab.source_factor_vocabs
         is_settled = data.prepared_data or files or any(data.vocab.num_words)
-        return not (is_settled or tuning.fixed_param_names or tuning.fixed_param_strategy or self.model.lhuc)
+        return not (is_settled or tuning.fixed_param_names or tuning.fixed_param_strategy or self.values().get("lhuc"))
 
     def _check_for_arrays(self) -> None:
         data, corpus = self.data, self.data.corpus
@@ -167,8 +170,19 @@ class TrainConfig(Command):
             ("a features column", "features" in corpus.columns),
         ):
             require(not given, f"{name} needs a source of text, and --source-root makes it arrays", "drop one")
-        cure = "give --weight-tying-type trg_softmax"
-        require(not self.model.ties("src"), "with --source-root there is no source embedding to tie", cure)
+
+    @classmethod
+    def groups(cls) -> dict[str, dict[str, Option]]:
+        """With the options of every family."""
+        groups, shared = super().groups(), Architecture.declared()
+        for family in FAMILIES.values():
+            for title, options in family.config.groups().items():
+                groups[title] = {name: spec for name, spec in options.items() if name not in shared}
+        return groups
+
+    @classmethod
+    def _subgroups_for(cls, values: Mapping[str, Any]) -> dict[str, type[Options]]:
+        return cls._subgroups() | {"model": family_named(values.get("family")).config}
 
     @classmethod
     def defaults(cls, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -196,7 +210,10 @@ class TrainConfig(Command):
         if preset and given.get("optimizer", preset["optimizer"]) != preset["optimizer"]:
             preset.pop("optimizer_params", None)
             preset |= defaults["optimizers"].get(given["optimizer"], {})
-        return cls.build({**defaults["options"], **preset, **inherited, **given})
+        config = cls.build({**defaults["options"], **preset, **inherited, **given})
+        for name in given.keys() & cls.declared().keys() - config.values().keys():
+            raise InputError(f"{flag(name)} is not an option of --family {config.model.family}", "drop it")
+        return config
 
     @classmethod
     def check_early(cls, given: Mapping[str, Any]) -> TrainDeviceConfig:

@@ -46,7 +46,7 @@ class DeviceConfig(Options):
 class DiagnosisConfig(Options):
     """Diagnosis."""
 
-    check_backend: bool = option(False, SWITCH, "first compare every fast primitive with the reference")
+    check_backend: bool = option(False, SWITCH, "first compare the model's results with the reference backend's")
     profile: int | None = option(None, integer(1), "print where this many steps spend their time, and write a trace")
 
 

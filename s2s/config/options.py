@@ -101,9 +101,13 @@ class Options:
         return {f.name: f.type for f in fields if isinstance(f.type, type) and issubclass(f.type, Options)}
 
     @classmethod
+    def _subgroups_for(cls, values: Mapping[str, Any]) -> dict[str, type["Options"]]:
+        return cls._subgroups()
+
+    @classmethod
     def build(cls, values: Mapping[str, Any]) -> Self:
         """Convert and check the values that belong here. None means "not given"."""
-        arguments: dict[str, Any] = {name: group.build(values) for name, group in cls._subgroups().items()}
+        arguments: dict[str, Any] = {name: group.build(values) for name, group in cls._subgroups_for(values).items()}
         for field in dataclasses.fields(cls):
             if "option" in field.metadata and values.get(field.name) is not None:
                 arguments[field.name] = field.metadata["option"].convert(field.name, values[field.name])

@@ -86,6 +86,9 @@ class TrainDeviceConfig(DeviceConfig):
     workers: int | None = option(
         None, integer(1, 1024), "processes that share each batch, on the CPU or with a GPU each (default: one a device)"
     )
+    no_whole_loops: bool = option(
+        False, SWITCH, "on a GPU, run recurrent layers one kernel at a time, which is slower", earlier=False
+    )
     worker_timeout: float = option(
         600.0, Kind(_seconds, "TIME"), "end the run if a worker keeps the others waiting this long: seconds, 10m, 1h"
     )

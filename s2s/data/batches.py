@@ -1,37 +1,78 @@
 """Groups sentences of like length into padded batches."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from s2s.data.copying import hide_tokens, ids_from_keys
-from s2s.data.corpus import Corpus, Side
+from s2s.data.corpus import Corpus, Sentences, Side
 from s2s.data.grouping import Grouper, Runs, find_bounds
 from s2s.data.vocab import BOS, PAD, UNK
 
 
+class SourceBatch(NamedTuple):
+    tokens: Tensor  # (S, B): ids; or (S, B, C): vectors
+    lengths: Tensor  # (B,)
+    factors: Tensor | None = None  # (S, B, F)
+    copy_ids: Tensor | None = None  # (S, B), for a model that copies; data/copying.py explains them
+    tags: Tensor | None = None  # (B, n)
+
+    def tensors(self) -> list[Tensor]:
+        return [part for part in self if part is not None]
+
+    def refilled(self, tensors: Iterator[Tensor]) -> "SourceBatch":
+        """With the next of these in the places of its own `tensors`."""
+        return SourceBatch._make([None if part is None else next(tensors) for part in self])
+
+    def to(self, device: torch.device) -> "SourceBatch":
+        return self.refilled(part.to(device) for part in self.tensors())
+
+    def padded(self, positions: int, rows: int) -> "SourceBatch":
+        """To at least this size. Added sentences have one token, since attention over none is not a number."""
+        more = 0, rows - len(self.lengths), 0, max(0, positions - len(self.tokens))
+
+        def pad(part: Tensor) -> Tensor:
+            return F.pad(part, (0, 0) * (part.dim() - 2) + more, value=PAD)
+
+        return SourceBatch(
+            pad(self.tokens),
+            F.pad(self.lengths, more[:2], value=1),
+            None if self.factors is None else pad(self.factors),
+            None if self.copy_ids is None else pad(self.copy_ids),
+            None if self.tags is None else F.pad(self.tags, (0, 0, *more[:2]), value=PAD),
+        )
+
+
 class Batch(NamedTuple):
-    # (S, B, streams): the word, its factors, its copy id if the model copies, and any tags at position 0. Or vectors.
-    source: Tensor
-    source_lengths: Tensor  # (B,)
+    source: SourceBatch
     inputs: Tensor  # (T, B): the start marker, then the target
     labels: Tensor  # (N,): the real tokens to predict, end markers included
     positions: Tensor  # (N,): where each lies in the flattened (T, B)
 
+    def tensors(self) -> list[Tensor]:
+        return [*self.source.tensors(), self.inputs, self.labels, self.positions]
+
+    def refilled(self, tensors: Iterator[Tensor]) -> "Batch":
+        return Batch(self.source.refilled(tensors), *tensors)
+
     def to(self, device: torch.device) -> "Batch":
-        return Batch(*(tensor.to(device) for tensor in self))
+        return self.refilled(part.to(device) for part in self.tensors())
 
 
-def with_tags(source: np.ndarray, features: Side | None, indices: np.ndarray) -> np.ndarray:
-    """Source ids (S, B, streams) with a further stream for each tag. Few widths occur, since each needs a graph."""
+def source_batch(side: Sentences, features: Side | None, indices: np.ndarray, with_eos: bool) -> SourceBatch:
+    """Without copy ids. Tags are padded to one of few widths, since each needs a graph."""
+    padded, lengths = map(torch.from_numpy, side.pad(indices, with_eos))
+    if padded.is_floating_point():
+        return SourceBatch(padded, lengths)
+    source = SourceBatch(padded[..., 0], lengths, padded[..., 1:] if padded.shape[2] > 1 else None)
     if features is None:
         return source
-    tags = features.pad(indices, False)[0][..., 0].T
-    streams = np.full((*source.shape[:2], 4 * max(1, -(-tags.shape[1] // 4))), PAD)
-    streams[0, :, : tags.shape[1]] = tags
-    return np.concatenate([source, streams], -1)
+    tags = torch.from_numpy(features.pad(indices, False)[0][..., 0].T)
+    return source._replace(tags=F.pad(tags, (0, -tags.shape[1] % 4 if tags.shape[1] else 4), value=PAD))
 
 
 def _copy_keys(side: Side, indices: np.ndarray, ids: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -47,20 +88,21 @@ def make_batch(
     corpus: Corpus, indices: np.ndarray, source_with_eos: bool, unknown_rate: float = 0.0, seed: int = 0
 ) -> Batch:
     """`unknown_rate` and `seed` are for `hide_tokens`, if the corpus is for a model that copies."""
-    source, source_lengths = corpus.source.pad(indices, source_with_eos)
+    source = source_batch(corpus.source, corpus.features, indices, source_with_eos)
     target = corpus.target.pad(indices, True)[0][..., 0]
     if corpus.copying:
         table, size = corpus.copying
-        words = source[..., 0]
+        words = source.tokens.numpy()
         source_keys = _copy_keys(corpus.text_source, indices, words, table[words])
         target_keys = _copy_keys(corpus.target, indices, target, target.copy())
         copies, target = ids_from_keys(source_keys, target_keys, size)
         hide_tokens(words, copies, target, size, unknown_rate, seed + indices)
-        source = np.concatenate([source, copies[..., None]], -1)
-    source = with_tags(source, corpus.features, indices)
+        source = source._replace(copy_ids=torch.from_numpy(copies))
+    elif corpus.copy_ids:
+        source = source._replace(copy_ids=torch.from_numpy(corpus.copy_ids.pad(indices, source_with_eos)[0][..., 0]))
     inputs = np.concatenate([np.full_like(target[:1], BOS), target[:-1]])
     positions = np.flatnonzero(target != PAD)
-    return Batch(*map(torch.from_numpy, (source, source_lengths, inputs, target.ravel()[positions], positions)))
+    return Batch(source, *map(torch.from_numpy, (inputs, target.ravel()[positions], positions)))
 
 
 def without_waste(corpus: Corpus, batch: np.ndarray, least: float) -> list[np.ndarray]:

@@ -98,6 +98,7 @@ class Corpus:
     target: Side
     features: Side | None = None  # each pair's tags
     copying: CopyTable | None = None  # if batches are to work out their copy ids
+    copy_ids: Side | None = None  # or else those ids, if they are known; the target has them too
 
     @property
     def text_source(self) -> Side:

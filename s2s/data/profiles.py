@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from s2s.config.model import LengthConfig, RecurrentConfig
+from s2s.config.model import Architecture, LengthConfig
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
 from s2s.data.text import SOURCE
@@ -33,7 +33,7 @@ def measured_profile(corpus: Corpus, codec: Codec, parent: Profile | None) -> Pr
     return measure_profile([_example(corpus, codec, row) for row in rows.tolist()], parent)
 
 
-def guessed_profile(codec: Codec, model: RecurrentConfig, lengths: LengthConfig, several_sentences: float) -> Profile:
+def guessed_profile(codec: Codec, model: Architecture, lengths: LengthConfig, several_sentences: float) -> Profile:
     """A model that was converted from Sockeye shows it by words that are not normalised, and by lacking lengths."""
     as_in_sockeye = codec.config.tokenizer[SOURCE] == "word" and codec.config.unicode_normalization[SOURCE] == "none"
     if codec.vector_size or (as_in_sockeye and not lengths.longest_target):

@@ -183,7 +183,11 @@ def read_tsv(path: str, encoding: str, config: TableConfig) -> Iterator[Row]:
             if config.pairs_header == "auto":
                 first, cure = f"{where} is the first pair", "if it is a header, give --pairs-header yes"
                 log_quoting(
-                    logger, logging.INFO, f"{first}; {cure}", f"{first}, {shown(source)} and {shown(target)}; {cure}"
+                    logger,
+                    logging.INFO,
+                    f"{first}; {cure}",
+                    f"{first}, {shown(source)} and {shown(target)}; {cure}",
+                    brief=True,
                 )
         row = Row(number, source, target, features)
         tagged.add(row)

@@ -35,6 +35,12 @@ def is_out_of_memory(error: BaseException) -> bool:
     return is_foreign and any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
 
 
+def is_gpu_fault(error: BaseException) -> bool:
+    """Whether a kernel has crashed. Nothing in that process can use the GPU again, so there is no falling back."""
+    signs = "illegal memory access", "illegal instruction", "misaligned address", "launch failure", "device-side assert"
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+
+
 def curable(error: BaseException) -> S2SError | None:
     """What to tell the user; None for a bug."""
     if isinstance(error, S2SError):
@@ -43,6 +49,9 @@ def curable(error: BaseException) -> S2SError | None:
         return MemoryLimitError(
             "out of memory", "lower --batch-size, --beam-size or --threads, or train a smaller --rnn-num-hidden"
         )
+    if is_gpu_fault(error):
+        cure = "run again with --no-whole-loops if this was training, or else with --backend reference"
+        return S2SError(f"a kernel has crashed on the GPU ({str(error).splitlines()[0]})", cure)
     if isinstance(error, OSError) and error.filename:  # even asking whether a path exists can fail
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
             return WriteError(error.filename, error)

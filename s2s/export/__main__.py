@@ -38,13 +38,13 @@ def _write_onnx(config: ExportConfig, folder: Path, path: Path) -> None:
     )
     import_torch()
 
+    from s2s.backends.int8 import round_to_int8
     from s2s.backends.reference import Backend
     from s2s.checkpoint import load_model
     from s2s.export.check import AS_IT_STANDS, check_file
     from s2s.export.onnx_file import onnx_bytes, require_exportable
     from s2s.inference.translation import TranslationPipeline
     from s2s.model.ensemble import Ensemble
-    from s2s.model.recurrent.onnx.layers import round_to_int8
 
     model = load_model(folder, config.checkpoint)
     require_exportable(model, config.onnx.int8)

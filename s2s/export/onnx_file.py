@@ -8,41 +8,20 @@ from onnx import helper
 
 from s2s import __version__
 from s2s.backends.onnx_graph import GraphBuilder
-from s2s.config import version1
-from s2s.config.model import RecurrentConfig
-from s2s.config.options import flag, require, spell
-from s2s.config.support import Support
+from s2s.config.options import require
 from s2s.data.text import SOURCE, TARGET
 from s2s.errors import InputError
 from s2s.export.runtime import VERSION
 from s2s.export.search import GraphSearch
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Model
-from s2s.model.recurrent.onnx.decoder import GraphDecoder
-from s2s.model.recurrent.onnx.encoder import GraphEncoder
-from s2s.model.recurrent.onnx.layers import GraphLayers
 
 _MAX_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph and the metadata
 _CURE = "use --format s2s, which takes any model"
 
-_OF_IMAGES = ("image_encoder_num_hidden", "image_encoder_global_vector")  # which no exported encoder has
-EXPORTED = Support(
-    RecurrentConfig,
-    any_value=(*version1.ARCHITECTURE, "copy", "features_num_embed", "rnn_projection_size", *_OF_IMAGES),
-    only={
-        "encoder": ["rnn"],
-        "decoder": ["rnn"],
-        "rnn_cell_type": ["lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru", "rnn_tanh", "rnn_relu"],
-        "rnn_attention_type": ["mlp", "dot", "bilinear"],
-    },
-)
-
 
 def require_exportable(model: Model, int8: bool) -> None:
-    config = model.description.model
     require(not model.description.codec.vector_size, "a model that reads arrays cannot be exported to ONNX", _CURE)
-    for name in EXPORTED.unsupported(config):
-        raise InputError(f"a model with {flag(name)} {spell(getattr(config, name))} cannot be exported to ONNX", _CURE)
     size = sum(weight.numel() for weight in model.network.parameters()) * (1 if int8 else 4)
     require(size <= _MAX_BYTES, "the weights are more than the 2 GB that an ONNX file holds", f"try --int8, or {_CURE}")
 
@@ -80,8 +59,10 @@ def onnx_bytes(pipeline: TranslationPipeline, int8: bool) -> bytes:
     """A file that searches as the pipeline does."""
     (model,) = pipeline.ensemble.models
     graph = GraphBuilder()
-    layers = GraphLayers(graph, model.network, int8)
-    decoder = GraphDecoder(layers, model.network, GraphEncoder(layers, model).encode(), pipeline.config.beam_size)
+    try:
+        decoder = model.network.onnx_decoder(graph, pipeline.config.beam_size, int8)
+    except InputError as error:
+        raise error.with_cure(_CURE) from None
     GraphSearch(decoder, pipeline).build()
 
     proto = graph.model()

@@ -1,14 +1,13 @@
-"""Beam search as one ONNX loop. It follows `inference/search/plain.py`, but no sentence leaves its batch."""
+"""Beam search as one ONNX loop. It follows `search/plain.py`, but no sentence leaves its batch."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from s2s.backends.onnx_graph import BOOL, FLOAT, INT, Carried, Symbol
+from s2s.backends.onnx_graph import BOOL, FLOAT, INT, Carried, OnnxDecoder, Symbol
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.translation import TranslationPipeline
-from s2s.model.recurrent.onnx.decoder import GraphDecoder
 from s2s.search.penalties import length_penalty
 
 _USUALLY, _AT_FIRST, _AFTER_ONLY_A_BLANK = range(3)  # the rows of the table of forbidden tokens
@@ -26,15 +25,16 @@ class _Beam(NamedTuple):
 
 
 class GraphSearch:
-    def __init__(self, decoder: GraphDecoder, pipeline: TranslationPipeline) -> None:
+    def __init__(self, decoder: OnnxDecoder, pipeline: TranslationPipeline) -> None:
         self.decoder, self.graph = decoder, decoder.graph
-        self.size = decoder.beam_size
-        self.offers = self.size if decoder.config.copy else min(self.size, decoder.vocab_size)
+        self.size = pipeline.config.beam_size
+        self.vocab_size = len(pipeline.codec.target_vocab)
+        self.offers = self.size if pipeline.ensemble.copying else min(self.size, self.vocab_size)
         self.cost_config = pipeline.config.cost
         self.blanks = pipeline.ensemble.blank_tokens
         self.forbidden = decoder.widened(self.graph.constant(self._forbidden()))
 
-        tokens = decoder.encoded.tokens
+        tokens = decoder.lengths
         limits = [0, *(pipeline.runner.limits(count)[0] for count in range(1, pipeline.runner.longest + 1))]
         by_sentence = self.graph.constant(np.array(limits)).op("Gather", tokens.op("Min", pipeline.runner.longest))
         self.limits = by_sentence.op("Gather", decoder.owners)  # (N,)
@@ -42,7 +42,7 @@ class GraphSearch:
 
     def _forbidden(self) -> np.ndarray:
         """No padding, no start marker, and no output that comes to nothing."""
-        table = np.zeros((3, self.decoder.vocab_size), np.float32)
+        table = np.zeros((3, self.vocab_size), np.float32)
         table[:, [PAD, BOS]] = -math.inf
         if self.size == 1:  # a wider beam loses a slot to it instead
             table[_AT_FIRST, EOS] = -math.inf

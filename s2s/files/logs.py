@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _FORMAT = logging.Formatter("[%(asctime)s:%(levelname)s:%(name)s:%(funcName)s] %(message)s", "%Y-%m-%d:%H:%M:%S")
+BRIEF = {"brief": True}  # the `extra` of a line that a terminal shows during training. In place of True, its text there
 
 
-def log_quoting(logger: logging.Logger, level: int, message: str, quoting: str) -> None:
+def log_quoting(logger: logging.Logger, level: int, message: str, quoting: str, brief: bool = False) -> None:
     """A command's console shows the version that quotes the user's text. No log file or other handler gets that."""
-    logger.log(level, "%s", message, extra={"quoting": quoting}, stacklevel=2)
+    logger.log(level, "%s", message, extra={"quoting": quoting, "brief": brief}, stacklevel=2)
 
 
 def console_text(record: logging.LogRecord) -> str:

@@ -2,27 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from s2s.data.batches import Batch, cut, make_batch
-from s2s.data.corpus import Corpus, Side
+from s2s.config.search import CostConfig
+from s2s.data.batches import SourceBatch, cut
+from s2s.data.corpus import Side
 from s2s.errors.recovery import in_halves
 from s2s.inference.jobs import Job
 from s2s.model.ensemble import Ensemble, Source
-from s2s.model.recurrent.head import Readout
 
 _MAX_BATCH_TOKENS = 8192
 
 Forced = tuple[Source, list[int]]  # a source, and the ids of an output without its end marker
-
-
-class Followed(NamedTuple):
-    batch: Batch
-    readouts: list[Readout]  # each model's, at the batch's labels
-    attention: list[np.ndarray] | None  # each output's, with the end markers' row and column
 
 
 def batches_of(pairs: Sequence[Forced], most: int) -> Iterator[list[int]]:
@@ -35,29 +29,29 @@ def batches_of(pairs: Sequence[Forced], most: int) -> Iterator[list[int]]:
         yield batch.tolist()
 
 
-def follow(ensemble: Ensemble, pairs: Sequence[Forced], with_attention: bool) -> Followed:
-    sources, target = [source for source, _ in pairs], Side.from_lists([[ids] for _, ids in pairs])
-    readouts, weights = [], []
-    for index, model in enumerate(ensemble.models):
-        source, tags = ensemble.sides(sources, index)
-        batch = make_batch(Corpus(source, target, tags), np.arange(len(pairs)), ensemble.lengths[index].source_with_eos)
-        batch = batch._replace(inputs=ensemble.fed_back(batch.inputs)).to(ensemble.device)
-        steps = [
-            (o, w if with_attention else w[:, :0].clone()) for o, w in model.network.steps(ensemble.backend, batch)
-        ]
-        readouts.append(Readout.joined([readout for readout, _ in steps]).select(batch.positions))
-        weights.append(torch.cat([attention for _, attention in steps]))
-    if not with_attention:
-        return Followed(batch, readouts, None)
-    lengths = [len(source.tokens) + ensemble.lengths[0].source_with_eos for source in sources]
-    by_row = torch.tensor(lengths, device=ensemble.device).repeat(len(batch.inputs))
-    attention = ensemble.attention(weights, by_row).unflatten(0, batch.inputs.shape).cpu().numpy()
-    own = [attention[: len(ids) + 1, k, : lengths[k]].copy() for k, (_, ids) in enumerate(pairs)]
-    return Followed(batch, readouts, own)
+def _padded(ensemble: Ensemble, pairs: Sequence[Forced]) -> tuple[list[SourceBatch], Tensor]:
+    target = Side.from_lists([[ids] for _, ids in pairs]).pad(np.arange(len(pairs)), True)[0][..., 0]
+    return ensemble.batches([source for source, _ in pairs]), torch.from_numpy(target).to(ensemble.device)
+
+
+def _by_pair(ensemble: Ensemble, pairs: Sequence[Forced], attention: Tensor) -> list[np.ndarray]:
+    """From (T, B, S), with the end markers' row and column."""
+    weights, with_eos = attention.cpu().numpy(), ensemble.lengths[0].source_with_eos
+    return [weights[: len(ids) + 1, k, : len(own.tokens) + with_eos].copy() for k, (own, ids) in enumerate(pairs)]
+
+
+def follow(
+    ensemble: Ensemble, pairs: Sequence[Forced], config: CostConfig, with_attention: bool
+) -> tuple[list[list[float]], list[np.ndarray]]:
+    """Each output's log-probabilities, padded; and its attention, if that is wanted."""
+    logprobs, attention = ensemble.predictor(config).token_logprobs(*_padded(ensemble, pairs), with_attention)
+    return logprobs.t().tolist(), _by_pair(ensemble, pairs, torch.stack(attention)) if with_attention else []
 
 
 def _attention(ensemble: Ensemble, pairs: Sequence[Forced]) -> list[np.ndarray]:
-    return follow(ensemble, pairs, True).attention or []
+    sources, target = _padded(ensemble, pairs)
+    steps = ensemble.predictor(CostConfig()).follow(sources, target, rows=target.new_empty(0))
+    return _by_pair(ensemble, pairs, torch.stack([step.attention for step in steps]))
 
 
 @torch.inference_mode()

@@ -20,6 +20,8 @@ from s2s.inference.rows import are_rows, source_cell
 from s2s.text.characters import is_blank
 from s2s.text.factors import split_factors
 from s2s.text.notes import Refusal
+from s2s.text.reading import LineReader
+from s2s.text.segments import Reading, Segment
 
 MAX_CONSTRAINTS = 100
 MAX_CONSTRAINT_CHARS = 2000  # of all a line's constraints together
@@ -27,6 +29,14 @@ MAX_CONSTRAINT_CHARS = 2000  # of all a line's constraints together
 
 def require_factors(count: int, wanted: int, place: str, cure: str) -> None:
     require(count == wanted, f"{place}: {count} source factors, but the model has {wanted}", cure)
+
+
+def read_request(reader: LineReader, request: Request, codec: Codec) -> Reading:
+    if not codec.vector_size:
+        return reader.read(request.text, request.factors, request.features, request.constraints, request.avoid)
+    if not request.vectors:
+        return Reading((), ("",), [])
+    return Reading([Segment("", request.vectors.labels())], ("", ""), [], constraints=request.constraints)
 
 
 def from_text(line: str, codec: Codec, place: str, other_way: str = "") -> Request:

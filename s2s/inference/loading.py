@@ -28,7 +28,7 @@ def searchable(models: Sequence[Model], backend: Backend, config: DeviceConfig, 
 def make_ensemble(models: Sequence[Model], folder: Path, config: DeviceConfig, check_backend: bool = False) -> Ensemble:
     """Of models that are on their device. `folder` is the first one's."""
     device = models[0].network.device
-    backend = choose_backend(config.backend, choose_precision(config, device), models, False, check_backend)
+    backend = choose_backend(config.backend, choose_precision(config, device), models, check_backend)
     return searchable(models, backend, config, folder)
 
 

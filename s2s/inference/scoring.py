@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from s2s.backends.fused.loss import chunk_rows
 from s2s.config.options import require
 from s2s.config.search import ScoringConfig
 from s2s.errors.recovery import in_halves
 from s2s.inference.following import Forced, batches_of, follow
+from s2s.inference.inputs import read_request
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score
 from s2s.model.ensemble import Ensemble, Source
@@ -63,7 +63,7 @@ class ScoringPipeline:
 
     def prepare(self, request: Request, target: str | Sequence[str], number: int, origin: str) -> Item:
         """The source is read as one segment. The target is text, or tokens as they stand."""
-        reading = self.ensemble.read(self.reader, request)
+        reading = read_request(self.reader, request, self.codec)
         (segment,), notes = reading.segments or [Segment("", [], [""] * self.codec.factor_count)], reading.notes
         length, tokens = len(segment.tokens), self._target_tokens(segment, target)
         if limits := self.config.max_seq_len:
@@ -102,14 +102,7 @@ class ScoringPipeline:
         return scores
 
     def _batch(self, items: Sequence[Item]) -> list[Score]:
-        ensemble = self.ensemble
-        batch, readouts, attention = follow(ensemble, [item.forced for item in items], self.attention)
-        values = torch.zeros(batch.inputs.numel(), device=ensemble.device)
-        rows = chunk_rows(ensemble.models[0].network.output.bias)
-        for part in torch.arange(len(batch.labels), device=ensemble.device).split(rows):
-            logprobs = ensemble.logprobs([readout.select(part) for readout in readouts], self.config.cost)
-            values[batch.positions[part]] = logprobs.gather(1, batch.labels[part, None])[:, 0]
-        by_pair = values.view_as(batch.inputs).t().tolist()
+        by_pair, attention = follow(self.ensemble, [item.forced for item in items], self.config.cost, self.attention)
         return [self._result(item, by_pair[k], attention[k] if attention else None) for k, item in enumerate(items)]
 
     def _result(self, item: Item, values: list[float], attention: np.ndarray | None) -> Score:

@@ -12,6 +12,7 @@ from s2s.config.search import SearchConfig
 from s2s.errors import InputError
 from s2s.inference.assembly import Assembler, Line
 from s2s.inference.following import add_attention
+from s2s.inference.inputs import read_request
 from s2s.inference.jobs import Job, JobRunner
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Hypothesis, Request, Translation
@@ -87,7 +88,7 @@ class TranslationPipeline:
         return None
 
     def _prepare(self, request: Request, number: int) -> Line:
-        reading = self.ensemble.read(self.reader, request)
+        reading = read_request(self.reader, request, self.codec)
         line = Line(number, request, reading, reading.error)
         if reading.segments:
             line.error = self._problem(line)

@@ -1,27 +1,35 @@
 """All that a model is, but for its weights."""
 
+import pkgutil
 from dataclasses import dataclass
 
-from s2s.config.model import LengthConfig, RecurrentConfig
+from s2s.config.families import family_named
+from s2s.config.model import Architecture, LengthConfig
 from s2s.data.codec import Codec
-from s2s.model.recurrent.network import RecurrentNetwork
+from s2s.model.interface import Network, Sizes
 from s2s.text.model import TextModel
 from s2s.text.profile import Profile
 
 
 @dataclass(frozen=True)
 class Description:
-    model: RecurrentConfig
+    model: Architecture
     lengths: LengthConfig
     codec: Codec
     profile: Profile = Profile()
 
-    def build(self) -> RecurrentNetwork:
+    def build(self) -> Network:
         """A network with empty weights."""
-        source_sizes = [len(vocab) for vocab in self.codec.source_vocabs]
-        tag_count = len(self.codec.feature_vocab or ())
-        sizes = source_sizes, len(self.codec.target_vocab), self.lengths.source_positions
-        return RecurrentNetwork(self.model, *sizes, tag_count, self.codec.vector_size)
+        codec, lengths = self.codec, self.lengths
+        sizes = Sizes(
+            sources=[len(vocab) for vocab in codec.source_vocabs],
+            target=len(codec.target_vocab),
+            positions=lengths.source_positions,
+            tags=len(codec.feature_vocab or ()),
+            vector=codec.vector_size,
+            source_with_eos=lengths.source_with_eos,
+        )
+        return pkgutil.resolve_name(family_named(self.model.family).network)(self.model, sizes)
 
     def text_model(self) -> TextModel:
         return self.codec.text_model(self.model.copy, self.profile)
@@ -29,7 +37,7 @@ class Description:
     @property
     def longest_source(self) -> int | None:
         """The most source tokens that the network can take, if there is a limit."""
-        if self.model.rnn_attention_type != "location":
+        if not self.model.has_fixed_positions:
             return None
         return self.lengths.source_positions - self.lengths.source_with_eos
 
@@ -37,4 +45,4 @@ class Description:
 @dataclass(frozen=True)
 class Model:
     description: Description
-    network: RecurrentNetwork
+    network: Network

@@ -3,40 +3,37 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from s2s.backends.protocols import Map
 from s2s.backends.reference import Backend
 from s2s.config.options import require
 from s2s.config.search import CostConfig
-from s2s.data.batches import with_tags
+from s2s.data.batches import SourceBatch, source_batch
 from s2s.data.codec import Codec
 from s2s.data.copying import ExtendedVocabulary, copy_ids
-from s2s.data.corpus import Sentences, Side
+from s2s.data.corpus import Side
 from s2s.data.text import SOURCE
 from s2s.data.vectors import Vectors, VectorSide
 from s2s.data.vocab import UNK, Vocabulary
-from s2s.inference.results import Request
 from s2s.model.description import Description, Model
-from s2s.model.recurrent.decoder import DecoderState, Decoding
-from s2s.model.recurrent.head import Readout
-from s2s.text.reading import LineReader
-from s2s.text.segments import Reading, Segment
+from s2s.model.interface import Prediction, Predictor, SearchState
+from s2s.text.segments import Segment
 from s2s.text.tokenizers import Piece
-
-SourceIds = list[list[int]]  # the words, each factor, and the copy ids if the model copies
 
 
 class Source(NamedTuple):
     """A source that is short enough to encode."""
 
     tokens: list[str]  # as the first model cuts it
-    ids: list[SourceIds]  # for each model
+    ids: list[list[list[int]]]  # for each model: the words, and each factor
+    copy_ids: dict[int, list[int]]  # for each model that copies
     tags: list[list[int]]  # for each model
     target_vocab: Vocabulary  # with what can be copied from this source
     vectors: Vectors | None = None  # in place of the ids
@@ -94,8 +91,7 @@ class Ensemble:
         self.longest_source = min((limit for limit in limits if limit is not None), default=None)
         self.usual_input = min(lengths.max_input_tokens for lengths in self.lengths)
         with torch.no_grad():
-            self.output_weights = [model.network.output_weights() for model in models]
-            self.outputs = [self.backend.loop_linear(*weights) for weights in self.output_weights]
+            self.predictors = [model.network.predictor(self.backend) for model in models]
         tokenizer, tokens = self.codec.target_tokenizer, self.codec.target_vocab.tokens
         self.blank_tokens = [k for k, token in enumerate(tokens) if len(token) < 3 and not tokenizer.join([token])]
 
@@ -103,13 +99,6 @@ class Ensemble:
     def approximate(self) -> "Ensemble":
         """The same models, for `--fast`. Only a CPU has int8 products."""
         return Ensemble(self.models, self.backend, self.folder, approximate=True) if self.device.type == "cpu" else self
-
-    def read(self, reader: LineReader, request: Request) -> Reading:
-        if not self.codec.vector_size:
-            return reader.read(request.text, request.factors, request.features, request.constraints, request.avoid)
-        if not request.vectors:
-            return Reading((), ("",), [])
-        return Reading([Segment("", request.vectors.labels())], ("", ""), [], constraints=request.constraints)
 
     def _cut_otherwise(self, codec: Codec, streams: Sequence[Sequence[str]]) -> list[list[str]]:
         """Another model's streams, for a piece of the first one's."""
@@ -124,7 +113,7 @@ class Ensemble:
         is_whole = piece.end - piece.start == len(segment.tokens)
         if not is_whole:
             streams = [stream[piece.start : piece.end] for stream in streams]
-        ids, tags, vocab = [], [], self.codec.target_vocab
+        ids, copies, tags, vocab = [], {}, [], self.codec.target_vocab
         for member, codec in enumerate(self.codecs):
             own = streams
             if not self.reads_alike[member]:
@@ -136,77 +125,83 @@ class Ensemble:
             if member in self.copying:
                 if member == self.copying[0]:
                     vocab = ExtendedVocabulary(codec, own[0])
-                ids[member].append(copy_ids(codec, own[0], vocab))
-        return Source(streams[0], ids, tags, vocab)
+                copies[member] = copy_ids(codec, own[0], vocab)
+        return Source(streams[0], ids, copies, tags, vocab)
 
     def source_of(self, vectors: Vectors) -> Source:
-        return Source(vectors.labels(), [], [], self.codec.target_vocab, vectors)
-
-    def sides(self, sources: Sequence[Source], member: int) -> tuple[Sentences, Side | None]:
-        """One model's sources and tags."""
-        if self.codec.vector_size:
-            return VectorSide.of([source.vectors for source in sources if source.vectors], self.codec.vector_size), None
-        side = Side.from_lists([source.ids[member] for source in sources])
-        if not self.codec.feature_vocab:
-            return side, None
-        return side, Side.from_lists([[source.tags[member]] for source in sources])
-
-    def padded(self, sources: Sequence[Source], member: int, lists: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
-        """One model's ids (S, B, streams) and lengths, on the host. With shortlists (B, L), copy ids become columns."""
-        everyone = np.arange(len(sources))
-        side, tags = self.sides(sources, member)
-        ids, lengths = side.pad(everyone, self.lengths[member].source_with_eos)
-        if lists is not None and member in self.copying:
-            copies, size = ids[..., -1], len(self.codec.target_vocab)
-            listed = (copies[..., None] == lists).argmax(-1)
-            ids[..., -1] = np.where(copies < size, listed, copies - size + lists.shape[1])
-        return torch.from_numpy(with_tags(ids, tags, everyone)), torch.from_numpy(lengths)
+        return Source(vectors.labels(), [], {}, [], self.codec.target_vocab, vectors)
 
     def copied_positions(self, source: Source) -> int:
         """How many ids past the vocabulary's the source may have."""
-        return len(source.ids[self.copying[0]][0]) if self.copying else 0
+        return len(source.copy_ids[self.copying[0]]) if self.copying else 0
 
-    def fed_back(self, tokens: Tensor) -> Tensor:
-        """As the models read them: one that does not copy has no id for a token that another has copied."""
-        if len(self.copying) in (0, len(self.models)):
-            return tokens
-        return tokens.masked_fill(tokens >= len(self.codec.target_vocab), UNK)
+    def _batch(self, sources: Sequence[Source], member: int, lists: np.ndarray | None) -> SourceBatch:
+        everyone, with_eos = np.arange(len(sources)), self.lengths[member].source_with_eos
+        if self.codec.vector_size:
+            vectors = VectorSide.of([source.vectors for source in sources if source.vectors], self.codec.vector_size)
+            return source_batch(vectors, None, everyone, with_eos)
+        tags = Side.from_lists([[source.tags[member]] for source in sources]) if self.codec.feature_vocab else None
+        batch = source_batch(Side.from_lists([source.ids[member] for source in sources]), tags, everyone, with_eos)
+        if member not in self.copying:
+            return batch
+        copies = Side.from_lists([[source.copy_ids[member]] for source in sources]).pad(everyone, with_eos)[0][..., 0]
+        if lists is not None:
+            size = len(self.codec.target_vocab)
+            copies = np.where(copies < size, (copies[..., None] == lists).argmax(-1), copies - size + lists.shape[1])
+        batch = batch._replace(copy_ids=torch.from_numpy(copies))
+        positions = max(map(self.copied_positions, sources))  # the first to copy may cut text finer
+        return batch if positions <= len(copies) else batch.padded(positions, len(sources))
 
-    def step(
-        self, decodings: Sequence[Decoding], states: Sequence[DecoderState], tokens: Tensor
-    ) -> tuple[list[DecoderState], list[Readout], list[Tensor]]:
-        """Each model's next state, readout and attention weights, after reading the tokens (N,)."""
-        following, readouts, weights = [], [], []
-        tokens = self.fed_back(tokens)
-        for model, decoding, before in zip(self.models, decodings, states, strict=True):
-            (word,) = decoding.words(model.network.embeddings.embed_target(tokens[None]))
-            state, readout, attention = model.network.step(decoding, before, word)
-            following.append(state)
-            readouts.append(readout)
-            weights.append(attention)
-        return following, readouts, weights
+    def batches(self, sources: Sequence[Source], lists: np.ndarray | None = None) -> list[SourceBatch]:
+        """Each model's, on the host. With shortlists (B, L), copy ids become their columns."""
+        return [self._batch(sources, member, lists) for member in range(len(self.models))]
 
-    def logprobs(self, readouts: Sequence[Readout], config: CostConfig, layers: Sequence[Map] = ()) -> Tensor:
-        """Log-probabilities (N, V), or those of other output `layers`. With copying there are S more columns."""
-        extra = next((readout.pointer.ids.shape[1] for readout in readouts if readout.pointer), 0)
-        members = [
-            model.network.output.logprobs(self.backend, readout, layer, extra, config.softmax_temperature)
-            for model, readout, layer in zip(self.models, readouts, layers or self.outputs, strict=True)
-        ]
+    def predictor(self, config: CostConfig) -> "EnsemblePredictor":
+        return EnsemblePredictor(self, config)
+
+
+@dataclass(frozen=True)
+class EnsembleState(SearchState):
+    members: Sequence[SearchState]
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
+        return type(self)([state.reorder(rows, sentences) for state in self.members])
+
+    def tensors(self) -> tuple[list[Tensor], list[Tensor]]:
+        changing, others = zip(*(state.tensors() for state in self.members), strict=True)
+        return sum(changing, []), sum(others, [])
+
+
+class EnsemblePredictor(Predictor[Sequence[SourceBatch]]):
+    """It takes each model's batch. Its attention is the mean of the models that read the source as the first does."""
+
+    def __init__(self, ensemble: Ensemble, config: CostConfig) -> None:
+        self.ensemble, self.members, self.config = ensemble, ensemble.predictors, config
+        with_eos = [lengths.source_with_eos for lengths in ensemble.lengths]
+        self.aligned = [k for k, alike in enumerate(ensemble.reads_alike) if alike and with_eos[k] == with_eos[0]]
+
+    def start(self, source: Sequence[SourceBatch], shortlists: Tensor | None = None) -> SearchState:
+        batches = (batch.to(self.ensemble.device) for batch in source)
+        return EnsembleState([member.start(own, shortlists) for member, own in zip(self.members, batches, strict=True)])
+
+    def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
+        assert isinstance(state, EnsembleState)
+        if 0 < len(self.ensemble.copying) < len(self.members):  # the others have no id for a copied token
+            tokens = tokens.masked_fill(tokens >= len(self.ensemble.codec.target_vocab), UNK)
+        steps = [member.step(own, tokens, rows) for member, own in zip(self.members, state.members, strict=True)]
+        attention = steps[0].attention
+        if len(self.aligned) > 1:
+            attention = torch.stack([steps[k].attention for k in self.aligned]).mean(0)
+        logprobs = self._combined([step.logprobs for step in steps])
+        return Prediction(logprobs, attention, EnsembleState([step.state for step in steps]))
+
+    def _combined(self, members: list[Tensor]) -> Tensor:
+        if temperature := self.config.softmax_temperature:
+            members = [(logprobs / temperature).log_softmax(-1) for logprobs in members]
         if len(members) == 1:
             return members[0]
-        if config.ensemble_mode == "linear":
-            return torch.stack(members).logsumexp(0) - math.log(len(members))
-        return torch.stack(members).mean(0).log_softmax(-1)
-
-    def attention(self, weights: Sequence[Tensor], lengths: Tensor) -> Tensor:
-        """Each model's weights (N, S), for sources of `lengths` (N,), to their mean in reading order."""
-        members = []
-        for model, alike, member in zip(self.models, self.reads_alike, weights, strict=True):
-            if not alike or model.description.lengths.source_with_eos != self.lengths[0].source_with_eos:
-                continue
-            if model.description.model.reverses_source:
-                positions = torch.arange(member.shape[1], device=member.device)
-                member = member.gather(1, (lengths[:, None] - 1 - positions) % member.shape[1])
-            members.append(member)
-        return torch.stack(members).mean(0)
+        width = max(logprobs.shape[1] for logprobs in members)
+        stacked = torch.stack([F.pad(part, (0, width - part.shape[1]), value=-math.inf) for part in members])
+        if self.config.ensemble_mode == "linear":
+            return stacked.logsumexp(0) - math.log(len(members))
+        return stacked.mean(0).log_softmax(-1)

@@ -8,42 +8,21 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from s2s.backends.protocols import WIDEST_BEAM, BeamPool, BeamPoolPlan, SearchingDecoder
+from s2s.backends.protocols import WIDEST_BEAM, BeamPool, BeamPoolPlan
 from s2s.config.search import SearchConfig
-from s2s.config.support import Support
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.ensemble import Ensemble
+from s2s.model.interface import OwnSearch
 from s2s.search.penalties import length_penalty
 from s2s.search.task import (
-    OUTSIDE_SEARCH,
     Poll,
     SearchResult,
     Task,
     carry_on,
-    need_only,
     shortlists_of,
     traced_back,
 )
 
-SUPPORT = Support(
-    SearchConfig,
-    any_value=(
-        *OUTSIDE_SEARCH,
-        "nbest_size",
-        "beam_prune",
-        "length_penalty_alpha",
-        "length_penalty_beta",
-        "brevity_penalty_weight",
-        "ensemble_mode",  # it takes one model
-    ),
-    only={
-        "beam_size": range(1, WIDEST_BEAM + 1),
-        "beam_search_stop": ["all", "first"],
-        "brevity_penalty_type": ["none", "constant"],
-        "softmax_temperature": [None],
-    },
-)
-TASK_FEATURES = ("words",)
 MAX_STEPS = 4096
 _STEPS_AT_ONCE = 32  # signals are handled in between
 
@@ -65,22 +44,19 @@ class CpuSearch:
     def __init__(self, ensemble: Ensemble, config: SearchConfig) -> None:
         self.ensemble = ensemble
         self.config = config
-        self.network = ensemble.models[0].network
-        self.decoder: SearchingDecoder | None = None
-        if len(ensemble.models) == 1 and SUPPORT.covers(config):
+        self.own: OwnSearch | None = None
+        if len(ensemble.models) == 1 and config.beam_size <= WIDEST_BEAM and not config.cost.softmax_temperature:
             with torch.no_grad():
-                self.decoder = self.network.searching_decoder(ensemble.backend)
+                self.own = ensemble.predictors[0].own_search()
         small_logits = _SMALL.sentences * config.beam_size * len(ensemble.codec.target_vocab)
         self.keeps = small_logits <= _MAX_KEPT_LOGITS
         self.idle = deque[BeamPool](maxlen=2)
 
     def supports(self, tasks: Sequence[Task]) -> bool:
-        if self.decoder is None:
-            return False
-        return need_only(tasks, TASK_FEATURES) and all(task.limit <= MAX_STEPS for task in tasks)
+        return self.own is not None and all(task.rules is None and task.limit <= MAX_STEPS for task in tasks)
 
     def _new_pool(self, room: _Room, blank_columns: Sequence[int]) -> BeamPool:
-        assert self.decoder
+        assert self.own
         config = self.config
         plan = BeamPoolPlan(
             *room,
@@ -94,7 +70,7 @@ class CpuSearch:
             blank_columns=blank_columns,
             unknown=UNK,
         )
-        return self.network.beam_pool(self.decoder, plan, self.ensemble.output_weights[0])
+        return self.own.pool(plan)
 
     def _small_pool(self) -> BeamPool:
         with contextlib.suppress(IndexError):
@@ -104,10 +80,11 @@ class CpuSearch:
     @torch.inference_mode()
     def run(self, tasks: Sequence[Task], poll: Poll = carry_on) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
+        assert self.own
         ensemble = self.ensemble
         limits = np.array([task.limit for task in tasks])
         lists, blank_columns = shortlists_of(ensemble, tasks)
-        sources = self.network.sources(ensemble.backend, *ensemble.padded([task.source for task in tasks], 0, lists))
+        sources = self.own.sources(*ensemble.batches([task.source for task in tasks], lists))
         room = _Room(len(tasks), sources.keys.shape[1], int(limits.max()), 0 if lists is None else lists.shape[1])
         is_small = self.keeps and all(size <= most for size, most in zip(room, _SMALL, strict=True))
         pool = self._small_pool() if is_small else self._new_pool(room, blank_columns)

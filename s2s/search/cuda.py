@@ -13,19 +13,16 @@ from s2s.backends.cuda.graphs import Graphs
 from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.config.common import DeviceConfig
 from s2s.config.search import SearchConfig
-from s2s.config.support import Support
+from s2s.data.batches import SourceBatch
 from s2s.model.ensemble import Ensemble
-from s2s.model.padding import pad_sources, round_up, source_positions
-from s2s.model.support import CUDA_GRAPHS
+from s2s.model.padding import round_up, source_positions
 from s2s.search.cuda_beam import MARKERS, CudaBeam, Settings
 from s2s.search.task import (
-    OUTSIDE_SEARCH,
     Poll,
     SearchResult,
     Task,
     best_of_each,
     carry_on,
-    need_only,
     traced_back,
 )
 
@@ -33,26 +30,6 @@ LOOK_EVERY = 4  # steps
 MAX_GRAPHS = 128  # two for each shape and choice of options
 WIDEST_BEAM = 64  # in a wider one, finished hypotheses and empty slots would be much of the work
 _BITS = 2  # 8, 12, 16, 24, ...
-
-SUPPORT = Support(
-    SearchConfig,
-    any_value=(
-        *OUTSIDE_SEARCH,
-        "nbest_size",
-        "beam_prune",
-        "length_penalty_alpha",
-        "length_penalty_beta",
-        "brevity_penalty_weight",
-        "softmax_temperature",
-        "ensemble_mode",
-    ),
-    only={
-        "beam_size": range(1, WIDEST_BEAM + 1),
-        "beam_search_stop": ["all", "first"],
-        "brevity_penalty_type": ["none", "constant"],
-    },
-)
-TASK_FEATURES = ()  # rules need the host at every step, and a shortlist's size depends on its words
 
 
 class SearchCache:
@@ -65,10 +42,9 @@ class SearchCache:
 
 
 def supports(ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig) -> bool:
-    architectures = [model.description.model for model in ensemble.models]
-    if not (SUPPORT.covers(config) and CUDA_GRAPHS.covers(*architectures)):
-        return False
-    return need_only(tasks, TASK_FEATURES)
+    """Rules need the host at every step, and a shortlist's size depends on its words."""
+    are_plain = all(task.rules is None and task.words is None for task in tasks)
+    return are_plain and config.beam_size <= WIDEST_BEAM and all(m.network.suits_graphs for m in ensemble.models)
 
 
 class CudaSearch:
@@ -96,8 +72,8 @@ class CudaSearch:
             )
         return found
 
-    def _pinned_batch(self, padded: bool) -> PinnedBatch:
-        """The tensors that `CudaBeam` takes."""
+    def _pinned_batch(self, padded: bool) -> tuple[PinnedBatch, list[SourceBatch]]:
+        """The tensors that `CudaBeam` takes, and the batches that the last of them belong to."""
         ensemble, count = self.ensemble, len(self.tasks)
         rows, networks = round_up(count, _BITS) if padded else count, [model.network for model in ensemble.models]
         spare = [0] * (rows - count)
@@ -106,20 +82,19 @@ class CudaSearch:
             torch.from_numpy(np.array([task.expected_length for task in self.tasks] + spare, np.float32)),
             torch.tensor([*MARKERS, *ensemble.blank_tokens]),
         ]
-        for index in range(len(networks)):
-            ids, lengths = ensemble.padded([task.source for task in self.tasks], index)
-            positions = source_positions(len(ids), _BITS, networks) if padded else len(ids)
-            tensors += pad_sources(ids, lengths, positions, rows)
-        return PinnedBatch(tensors, ensemble.device)
+        sources = ensemble.batches([task.source for task in self.tasks])
+        if padded:
+            sources = [own.padded(source_positions(len(own.tokens), _BITS, networks), rows) for own in sources]
+        return PinnedBatch(tensors + [part for own in sources for part in own.tensors()], ensemble.device), sources
 
     def _search(self, poll: Poll) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
         """The last costs and nll (B, K), and each step's choice (T, 2, B, K) and attention (T, B, K, S)."""
         graphs, settings = self.cache.graphs, self.settings
         if len(graphs.graphs) + 2 > graphs.most:  # a server's requests change over time
             graphs.release()
-        pinned = self._pinned_batch(graphs.enabled)
+        pinned, sources = self._pinned_batch(graphs.enabled)
         # The beam lies in the pool. Until the search ends only its own step runs, which was captured after it.
-        start = partial(CudaBeam, self.ensemble, settings)
+        start = partial(CudaBeam, self.ensemble, settings, sources)
         beam = graphs.run(settings, start, pinned, shown=CudaBeam.contents, kind=("start", settings))
         changing, choices = beam.changing(), []
         attention: list[Tensor] = []

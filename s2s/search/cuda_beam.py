@@ -4,7 +4,7 @@ It follows the rules of `PlainSearch`. But every sentence has all K slots from t
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from s2s.backends.foreach import copy_all
 from s2s.config.search import CostConfig
+from s2s.data.batches import SourceBatch
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.model.ensemble import Ensemble
 from s2s.search.penalties import length_penalty
@@ -29,41 +30,30 @@ class Settings(NamedTuple):
     with_attention: bool
 
 
-def _tensors(nested: object) -> Iterator[Tensor]:
-    if isinstance(nested, Tensor):
-        yield nested
-    elif isinstance(nested, tuple | list):
-        for part in nested:
-            yield from _tensors(part)
-
-
 class CudaBeam:
     """`limits` and `expected` are (B,), and a limit of 0 marks padding. `special` is `MARKERS`, then the blank tokens.
 
-    `sources` are each model's ids, then its lengths.
+    `tensors` are those of each model's `sources`, on the device.
     """
 
     def __init__(
         self,
         ensemble: Ensemble,
         settings: Settings,
+        sources: Sequence[SourceBatch],
         limits: Tensor,
         expected: Tensor,
         special: Tensor,
-        *sources: Tensor,
+        *tensors: Tensor,
     ) -> None:
-        self.ensemble, self.settings, self.special = ensemble, settings, special
+        self.predictor, self.settings, self.special = ensemble.predictor(settings.cost), settings, special
         self.limits, self.expected = limits[:, None], expected[:, None]
         count, size, device = len(limits), settings.size, limits.device
         rows = torch.arange(count * size, device=device)
         sentences, self.slots = rows // size, (rows % size).view(count, size)
         self.first_rows = (sentences * size).view(count, size)
-        self.lengths = sources[1].index_select(0, sentences)
-        self.decodings, self.states = [], []
-        for model, ids, lengths in zip(ensemble.models, sources[::2], sources[1::2], strict=True):
-            decoding, state = model.network.start(ensemble.backend, ids, lengths)
-            self.decodings.append(decoding)
-            self.states.append(state.reorder(sentences))
+        supply = iter(tensors)
+        self.state = self.predictor.start([source.refilled(supply) for source in sources]).reorder(sentences)
         self.steps = limits.new_zeros(())
         self.ended = self.limits == 0
         self.done = self.slots > 0
@@ -71,28 +61,26 @@ class CudaBeam:
         self.nll = self.costs.clone()
         # The last step's choice: each slot's token, and the slot in which that was predicted.
         self.choice = torch.stack([torch.full_like(self.slots, BOS), self.slots])
-        self.attention = expected.new_zeros(count * size, len(sources[0]) * settings.with_attention)
+        self.attention = expected.new_zeros(count * size, len(sources[0].tokens) * settings.with_attention)
 
     def changing(self) -> list[Tensor]:
         """What a step writes to."""
         beam = self.steps, self.ended, self.done, self.costs, self.nll, self.choice, self.attention
-        return [*beam, *_tensors(self.states)]
+        return [*beam, *self.state.tensors()[0]]
 
     def contents(self) -> list[Tensor]:
-        return [*self.changing(), *_tensors([decoding.memory for decoding in self.decodings])]
+        return [*self.changing(), *self.state.tensors()[1]]
 
     def step(self) -> None:
         self.steps += 1
-        states, readouts, weights = self.ensemble.step(self.decodings, self.states, self.choice[0].flatten())
+        logprobs, attention, state = self.predictor.step(self.state, self.choice[0].flatten())
         if self.settings.with_attention:
-            self.attention.copy_(self.ensemble.attention(weights, self.lengths))
-        logprobs = self.ensemble.logprobs(readouts, self.settings.cost)
+            self.attention.copy_(attention)
         self._forbid(logprobs)
         self._advance(*self._choose(logprobs))
         if self.settings.size > 1:
-            rows = (self.first_rows + self.choice[1]).flatten()
-            states = [state.reorder(rows) for state in states]
-        copy_all(list(_tensors(self.states)), list(_tensors(states)))
+            state = state.reorder((self.first_rows + self.choice[1]).flatten())
+        copy_all(self.state.tensors()[0], state.tensors()[0])
 
     def _forbid(self, logprobs: Tensor) -> None:
         """No padding, no start marker, and no output that comes to nothing."""

@@ -33,7 +33,7 @@ class Searcher:
         self.ensemble = ensemble
         self.config = config
         self.with_attention = with_attention
-        self.native = CpuSearch(ensemble, config)
+        self.cpu = CpuSearch(ensemble, config)
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
@@ -57,7 +57,7 @@ class Searcher:
 
             if supports(self.ensemble, tasks, self.config):
                 return CudaSearch(*given, cache).run(poll)
-        if not self.with_attention and self.native.supports(tasks):
-            return self.native.run(tasks, poll)
+        if not self.with_attention and self.cpu.supports(tasks):
+            return self.cpu.run(tasks, poll)
         with torch.inference_mode():
             return PlainSearch(*given).run(poll)

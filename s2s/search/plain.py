@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from s2s.config.search import SearchConfig
@@ -12,7 +13,6 @@ from s2s.model.ensemble import Ensemble
 from s2s.search.beam import Beam, Choice, choose_cheapest
 from s2s.search.guided import Guide
 from s2s.search.penalties import final_cost
-from s2s.search.stepper import Stepper
 from s2s.search.task import Poll, SearchResult, Task, carry_on, shortlists_of, traced_back
 
 
@@ -32,16 +32,18 @@ class PlainSearch:
 
     def run(self, poll: Poll = carry_on) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
-        stepper = Stepper(self.ensemble, [task.source for task in self.tasks], self.config.cost, self.lists)
+        predictor, lists = self.ensemble.predictor(self.config.cost), self.lists
+        sources = self.ensemble.batches([task.source for task in self.tasks], lists)
+        state = predictor.start(sources, None if lists is None else self._tensor(lists))
         beam = Beam.start(len(self.tasks))
         results: list[list[SearchResult]] = [[] for _ in self.tasks]
         for step in range(1, self.limits.max() + 1):
             poll()
-            live = np.flatnonzero(~beam.done)
-            logprobs, attention = stepper.step(beam.tokens.ravel(), live, beam.owners(), self.with_attention)
+            live = self._tensor(np.flatnonzero(~beam.done)) if beam.done.any() else None
+            logprobs, attention, state = predictor.step(state, self._tensor(beam.tokens.ravel()), live)
             self._forbid(beam, logprobs, step)
             choice = self._choose(beam, logprobs, step)
-            self._record(beam, choice, attention)
+            self._record(beam, choice, attention.cpu().numpy() if self.with_attention else None)
             rows = choice.parents + beam.done.shape[1] * np.arange(len(beam.done))[:, None]
             beam = self._advance(beam, choice, step)
             ended = self._ended(beam, step)
@@ -53,8 +55,11 @@ class PlainSearch:
             if kept is not None:
                 beam, rows = beam.select(kept), rows[kept]
             if kept is not None or self.config.beam_size > 1:
-                stepper.reorder(rows.ravel(), kept)
+                state = state.reorder(self._tensor(rows.ravel()), None if kept is None else self._tensor(kept))
         return results
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.ensemble.device)
 
     def _forbid(self, beam: Beam, logprobs: Tensor, step: int) -> None:
         """No padding, no start marker, and no output that comes to nothing."""

@@ -36,7 +36,9 @@ class Shortlists:
         self.ensemble, self.count = ensemble, config.restrict_lexicon_topk
         self.fixed = np.array([*SPECIAL, *ensemble.blank_tokens])
         self.tables = {key: self._load(path) for key, path in _named(config.restrict_lexicon).items()}
-        own = ensemble.folder / LEXICON if ensemble.folder else None
+        are_taken = all(predictor.takes_shortlists for predictor in ensemble.predictors)
+        require(are_taken or not self.tables, "--restrict-lexicon: this family of models takes none", "drop the flag")
+        own = ensemble.folder / LEXICON if ensemble.folder and are_taken else None
         if config.fast and not self.tables and own and own.exists():
             table = self._load(own)
             usual = np.unique(table[np.linspace(EOS, len(table) - 1, USUAL_SOURCE).astype(int)])
@@ -60,6 +62,6 @@ class Shortlists:
         allowed = np.zeros(len(self.ensemble.codec.target_vocab), bool)
         allowed[table[[*source.ids[0][0], EOS]]] = True
         for member in self.ensemble.copying:
-            allowed[[index for index in source.ids[member][-1] if index < len(allowed)]] = True
+            allowed[[index for index in source.copy_ids[member] if index < len(allowed)]] = True
         allowed[self.fixed] = False
         return np.concatenate([self.fixed, np.flatnonzero(allowed)])

@@ -1,10 +1,8 @@
 """What every search takes and returns."""
 
-import dataclasses
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -30,13 +28,6 @@ class Task:
     expected_length: float
     rules: Rules | None = None  # without them, the plain choice serves
     words: np.ndarray | None = None  # a shortlist; in a batch, all have one or none has
-
-
-def need_only(tasks: Sequence[Task], features: Container[str]) -> bool:
-    """Whether a search that knows just these optional fields can do them all."""
-    fields = dataclasses.fields(tasks[0])
-    others = [field.name for field in fields if field.default is None and field.name not in features]
-    return all(value is None for name in others for value in map(attrgetter(name), tasks))
 
 
 class SearchResult(NamedTuple):
@@ -122,32 +113,3 @@ def best_of_each(
         [SearchResult(ids[start:end], cost, own_nll, ended, None, None, is_outdone)] if math.isfinite(cost) else []
         for start, end, cost, own_nll, ended, is_outdone in zip(*(field.tolist() for field in fields), strict=True)
     ]
-
-
-# Options of `SearchConfig` that act before or after the search, or reach it only through a task's fields.
-OUTSIDE_SEARCH = (
-    "encoding",
-    "allow_tabs",
-    "batch_size",
-    "max_input_len",
-    "fast",
-    "strip_unknown_words",
-    "replace_unknown",
-    "split_sentences",
-    "source_language",
-    "protect",
-    "protect_pattern",
-    # The task's limit and expected length.
-    "bucket_width",
-    "max_output_length",
-    "max_output_length_num_stds",
-    "brevity_penalty_constant_length_ratio",
-    # Its rules.
-    "sample",
-    "top_p",
-    "seed",
-    "avoid_list",
-    # Its shortlist.
-    "restrict_lexicon",
-    "restrict_lexicon_topk",
-)

@@ -1,144 +1,106 @@
-"""Holds a backend's primitives to the reference's.
-
-Each case is called several times, since a buffer that is wrongly reused shows only then. It is called in each mode
-that the backend serves: with gradients, without them as in validation, and frozen as in search.
-"""
+"""Holds a network's results on a backend to those on the reference, in each way that a run uses it."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from s2s.backends.comparison import TOLERANCES, differences, summarize
+from s2s.backends.protocols import BeamPoolPlan
 from s2s.backends.reference import Backend
-from s2s.errors.recovery import is_out_of_memory
+from s2s.config.model import DropoutConfig
+from s2s.data.batches import Batch, SourceBatch
+from s2s.data.vocab import BOS, EOS, PAD, UNK
+from s2s.errors.recovery import is_gpu_fault, is_out_of_memory
+from s2s.model.interface import Network
 
-TRAINING, VALIDATION, FROZEN = MODES = "training", "validation", "inference"
 _NOISE_MARGIN = 4  # times the error that the reference itself makes at a lower precision
+_BEAM = 3
+
+Results = Callable[[Backend], list[Tensor]]
 
 
-class Shape(NamedTuple):
-    sentences: int
-    positions: int
-    steps: int
-    hidden: int
-    words: int
-
-
-class Draw:
-    """A case's random inputs. They come from a generator of their own, and are the same for every backend.
-
-    A call finds its values in the tensors of the call before, if they fit: so do weights after an update.
-    """
-
-    def __init__(self, device: torch.device, training: bool) -> None:
-        self.device, self.training, self.generator = device, training, torch.Generator(device)
-        self.hypotheses = 1 if training else 3
-        self.leaves: list[Tensor] = []
-        self.spare: list[Tensor] = []
-
-    def begin(self, seed: int) -> None:
-        self.generator.manual_seed(seed)
-        self.leaves, self.spare = [], self.leaves[::-1]
-
-    def seed_dropout(self) -> None:
-        """A model draws its masks from the device's default generator, which the caller has to put back."""
-        is_gpu = self.device.type == "cuda"
-        default = torch.cuda.default_generators[self.device.index] if is_gpu else torch.default_generator
-        default.manual_seed(self.generator.initial_seed())
-
-    def noise(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.device)
-
-    def integers(self, low: int, high: int, *shape: int) -> Tensor:
-        return torch.randint(low, high, shape, generator=self.generator, device=self.device)
-
-    def mask(self, *shape: int) -> Tensor:
-        return (self.noise(*shape) > -0.5) * 1.5
-
-    def leaf(self, values: Tensor) -> Tensor:
-        """An input whose gradient is compared."""
-        old = self.spare.pop() if self.spare else None
-        with torch.no_grad():
-            leaf = old.copy_(values) if old is not None and old.shape == values.shape else values.clone()
-        self.leaves.append(leaf.requires_grad_(self.training))
-        return leaf
-
-    def __call__(self, *shape: int, scale: float = 1.0, mean: float = 0.0) -> Tensor:
-        return self.leaf(self.noise(*shape) * scale + mean)
-
-
-class Case(NamedTuple):
-    name: str
-    call: Callable[[Backend, Draw, Shape], Sequence[Tensor]]
-    weights: Sequence[Tensor] = ()  # its own, whose gradients are compared too
-    modes: Sequence[str] = MODES
-    compiles_variants: bool = False  # of kernels, which a given model may never run
-
-
-class Outcome(NamedTuple):
-    """A case's worst result."""
-
-    excess: float  # the error over what is allowed
-    error: float
-    name: str
-    where: str
-
-    @property
-    def failed(self) -> bool:
-        return self.excess > 1
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.where}"
-
-
-def _gradients(outputs: Sequence[Tensor], leaves: Sequence[Tensor], draw: Draw) -> Sequence[Tensor]:
-    pulls = [(output * draw.noise(*output.shape)).sum() for output in outputs]
-    return torch.autograd.grad(torch.stack(pulls).sum(), leaves, materialize_grads=True)
-
-
-def _results(
-    case: Case, backend: Backend, mode: str, shapes: Sequence[Shape], device: torch.device
-) -> list[list[Tensor]]:
-    """By call: outputs and gradients, as the later calls have left them, and the inputs, which must not change."""
-    draw, results = Draw(device, mode == TRAINING), []
-    with torch.inference_mode(mode == FROZEN), torch.set_grad_enabled(mode == TRAINING):
-        backend = backend.frozen() if mode == FROZEN else backend
-        for seed, shape in enumerate(shapes):
-            draw.begin(seed)
-            if mode == FROZEN:  # these weights may not change
-                draw.spare.clear()
-            outputs = list(case.call(backend, draw, shape))
-            if mode == TRAINING:
-                outputs += _gradients(outputs, [*draw.leaves, *case.weights], draw)
-            results.append([*(part.detach() for part in outputs), *(leaf.detach().clone() for leaf in draw.leaves)])
+def training_results(
+    network: Network, batches: Sequence[Batch], dropout: DropoutConfig, backend: Backend
+) -> list[Tensor]:
+    """Each batch's loss and gradients. It seeds the device's generator, which the caller has to put back."""
+    device, weights, results = network.device, list(network.parameters()), list[Tensor]()
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    with torch.enable_grad():
+        for seed, batch in enumerate(batches):
+            generator.manual_seed(seed)
+            loss = network.loss(backend, batch.to(device), 0.1, dropout, 0.5)
+            gradients = torch.autograd.grad(loss.smoothed, weights, materialize_grads=True)
+            results += [loss.smoothed.detach(), loss.nll, *gradients]
     return results
 
 
-def compare(
-    case: Case, backend: Backend, modes: Iterable[str], shapes: Sequence[Shape], device: torch.device
-) -> Outcome:
-    """Against the reference in fp32."""
-    outcomes = []
-    for mode in (mode for mode in modes if mode in case.modes):
-        expected = _results(case, Backend(), mode, shapes, device)
-        allowed = [[TOLERANCES[backend.dtype]] * len(call) for call in expected]
-        try:
-            if backend.dtype != torch.float32:
-                rounded = _results(case, Backend(backend.dtype), mode, shapes, device)
-                noise = map(differences, rounded, expected)
-                allowed = [[TOLERANCES[backend.dtype] + _NOISE_MARGIN * error for error in call] for call in noise]
-                del rounded
-            errors = list(map(differences, _results(case, backend, mode, shapes, device), expected))
-        except Exception as failure:
-            if is_out_of_memory(failure):
-                raise
-            return Outcome(math.inf, math.inf, case.name, f"fails in {mode} with {summarize(failure)}")
-        for number, call in enumerate(zip(errors, allowed, strict=True), 1):
-            excess, error = max(
-                (error / most if most < math.inf else 0, error) for error, most in zip(*call, strict=True)
-            )
-            outcomes.append(Outcome(excess, error, case.name, f"is off by {error:.1e} in {mode}, at call {number}"))
-    return max(outcomes)
+@torch.no_grad()
+def validation_results(network: Network, batches: Sequence[Batch], backend: Backend) -> list[Tensor]:
+    return [network.loss(backend, batch.to(network.device)).nll for batch in batches]
+
+
+@torch.inference_mode()
+def search_results(network: Network, batch: Batch, backend: Backend) -> list[Tensor]:
+    """Some steps of a beam along given tokens, without shortlists and with them; and the backend's own search."""
+    backend, batch = backend.frozen(), batch.to(network.device)
+    predictor, sentences = network.predictor(backend), len(batch.source.lengths)
+    owners = torch.arange(sentences * _BEAM, device=network.device) // _BEAM
+    words = torch.arange(network.sizes.target, device=network.device).flip(0)
+    has_lists = predictor.takes_shortlists and not network.config.copy
+    results = [1 + _errors_of_own_search(network, backend, batch.source, len(batch.inputs))]
+    for lists in [None, words[:40].repeat(sentences, 1)][: 1 + has_lists]:
+        state = predictor.start(batch.source, lists).reorder(owners)
+        for tokens in batch.inputs:
+            logprobs, attention, state = predictor.step(state, tokens.repeat(_BEAM))
+            results += [logprobs.exp(), attention, backend.top(logprobs, _BEAM)[0]]
+    return results
+
+
+def _errors_of_own_search(network: Network, backend: Backend, source: SourceBatch, steps: int) -> Tensor:
+    """For each sentence, the nll that the search reports, less the reference's for the same tokens."""
+    rows = len(source.lengths)
+    if not (search := network.predictor(backend).own_search()):
+        return torch.zeros(rows, device=network.device)
+    markers = PAD, BOS, EOS
+    plan = BeamPoolPlan(rows, len(source.tokens), steps, 0, _BEAM, False, 0.0, [1.0] * steps, 0.0, markers, [], [], UNK)
+    pool = search.pool(plan)
+    pool.begin(search.sources(source), np.full(rows, steps), np.zeros(rows), None)
+    pool.run(steps)
+    reported, target = torch.zeros(rows), torch.full((steps, rows), PAD)
+    for row in range(rows):
+        costs, nll, history = pool.result(row)
+        slot = int(costs.argmin())
+        reported[row] = float(nll[slot])
+        for step in reversed(range(len(history))):
+            target[step, row], slot = history[step, :, slot].tolist()
+    logprobs, _ = network.predictor(Backend()).token_logprobs(source, target, False)
+    errors = reported + logprobs.masked_fill(target == PAD, 0).sum(0)
+    return errors.masked_fill(target[0] == PAD, math.inf)  # it has found nothing
+
+
+class Outcome(NamedTuple):
+    description: str
+    failed: bool
+
+
+def compare(results: Results, backend: Backend) -> Outcome:
+    """Against the reference in fp32. A kernel that does not compile fails too."""
+    expected = results(Backend())
+    allowed = [TOLERANCES[backend.dtype]] * len(expected)
+    if backend.dtype != torch.float32:
+        noise = differences(results(Backend(backend.dtype)), expected)
+        allowed = [tolerance + _NOISE_MARGIN * error for tolerance, error in zip(allowed, noise, strict=True)]
+    try:
+        errors = differences(results(backend), expected)
+    except Exception as failure:
+        if is_out_of_memory(failure) or is_gpu_fault(failure):
+            raise
+        return Outcome(f"fails with {summarize(failure)}", True)
+    excess, error = max(
+        (error / most if most < math.inf else 0, error) for error, most in zip(errors, allowed, strict=True)
+    )
+    return Outcome(f"is off by {error:.1e}", excess > 1)

@@ -6,8 +6,9 @@ from typing import Any
 from s2s.config.data import TextConfig
 from s2s.config.documents import TAG, read_bytes, read_yaml
 from s2s.config.kinds import COUNT, SWITCH, integer
-from s2s.config.model import LengthConfig, RecurrentConfig
+from s2s.config.model import LengthConfig
 from s2s.config.options import require
+from s2s.config.recurrent import RecurrentConfig
 from s2s.data.codec import Codec
 from s2s.errors import InputError
 from s2s.model.description import Description

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from s2s.config.cells import CELLS, CellKind
-from s2s.config.model import RecurrentConfig
+from s2s.config.model import Architecture
+from s2s.config.recurrent import RecurrentConfig
 
 _CELLS = {
     r"encoder\.rightward\.": "encoder_birnn_forward_l0_",
@@ -78,8 +79,10 @@ def _outside_cells(name: str, config: RecurrentConfig) -> str:
     raise KeyError(name)
 
 
-def sockeye_name(name: str, config: RecurrentConfig) -> str | None:
+def sockeye_name(name: str, config: Architecture) -> str | None:
     """None for a parameter that Sockeye lacks."""
+    if not isinstance(config, RecurrentConfig):
+        return None
     try:
         for pattern, prefix in _CELLS.items():
             if match := re.match(pattern, name):

@@ -62,7 +62,7 @@ class DataSource:
         self, config: TrainConfig, base: Description | None, prepared: TrainingData | None, seed: int, extend: bool
     ) -> TrainingData:
         """`base` is the model whose vocabularies and tokenizers the run must keep or `extend`, if there is one."""
-        options, tied = config.data, config.model.ties("src")
+        options, tied = config.data, config.model.shares_vocabulary
         if prepared:
             data, where = prepared, f"--prepared-data {' '.join(options.prepared_data)}"
             options.require_weights_for(len(data.sizes) or 1)

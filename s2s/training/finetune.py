@@ -1,6 +1,7 @@
 """Training from a parent model: what is taken over from it, and which parameters are frozen."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ from s2s.config.options import require, suggestion
 from s2s.config.training import TuningConfig
 from s2s.data.vocab import Vocabulary
 from s2s.model.description import Description
-from s2s.model.recurrent.network import RecurrentNetwork
+from s2s.model.interface import Network
 from s2s.sockeye1.names import sockeye_name
-from s2s.training.identity import effective_architecture, require_same
+from s2s.training.identity import require_same
 
 logger = logging.getLogger("s2s.training")
 
@@ -52,17 +53,14 @@ def check_against_parent(config: TrainConfig, parent: Description) -> None:
         del text["unicode_normalization"], text["keep_no_break_spaces"]
     require_same(text, parent.codec.config.values(), where, "give the model's value, or drop the flag")
     if not config.tuning.allow_missing_params:
-        now = effective_architecture(config.model.values())
-        del now["lhuc"]
-        require_same(
-            now, effective_architecture(parent.model.values()), where, "drop the flag, or give --allow-missing-params"
-        )
+        now, before = (model.effective(model.values()) for model in (config.model, parent.model))
+        now.pop("lhuc", None)
+        require_same(now, before, where, "drop the flag, or give --allow-missing-params")
 
 
-def _by_token(network: RecurrentNetwork) -> dict[str, Tensor]:
+def _by_token(network: Network) -> dict[str, Tensor]:
     """The parameters that have a row for each token."""
-    embeddings = network.embeddings.named_parameters("embeddings")
-    return dict(embeddings) | dict(network.output.named_parameters("output", recurse=False))
+    return {name: w for name, w in network.named_parameters() if re.fullmatch(r"embeddings\..+|output\.\w+", name)}
 
 
 def _with_new_rows(old: Tensor, fresh: Tensor) -> Tensor:
@@ -84,15 +82,13 @@ def _stored_vocabs(
     return [source, *factors], target
 
 
-def load_initial_weights(
-    network: RecurrentNetwork, config: TrainConfig, parent: Description | None, extended: bool
-) -> None:
+def load_initial_weights(network: Network, config: TrainConfig, parent: Description | None, extended: bool) -> None:
     assert config.tuning.params
     path, lenient = weights_file(config.tuning.params), config.tuning.allow_missing_params
     cure = "give the flags and vocabularies that it was trained with"
     grown = _by_token(network) if extended else {}
     found, missing, unused = checkpoint.match_weights(network, checkpoint.read_weights(path), path, cure, grown)
-    shared = config.data.vocab.shared_vocab or config.model.ties("src")
+    shared = config.data.vocab.shared_vocab or config.model.shares_vocabulary
     found = checkpoint.in_vocabulary_order(found, *_stored_vocabs(config.data.vocab, parent, shared))
     found |= {name: _with_new_rows(found[name], fresh) for name, fresh in grown.items() if name in found}
     needed = [name for name in missing if not name.endswith("lhuc")]
@@ -106,20 +102,20 @@ def load_initial_weights(
             logger.info("%s: %s", what, ", ".join(names))
 
 
-def _spared(network: RecurrentNetwork, strategy: str | None) -> tuple[str, ...]:
+def _spared(network: Network, strategy: str | None) -> tuple[str, ...]:
     """The beginnings of the names that a strategy leaves to be trained."""
-    encoder_layers, decoder_layers = network.config.num_layers
-    outer = ("encoder.rightward.", "encoder.leftward.", f"encoder.layers.{encoder_layers - 2}.")
+    layers = re.findall(r"\w+coder\.layers\.\d+\.", " ".join(network.state_dict()))
+    last = {layer.partition(".")[0]: layer for layer in layers}  # of the encoder and of the decoder
     return {
         None: ("",),
         "all_except_decoder": ("decoder.",),
-        "all_except_outer_layers": (*outer, "decoder.layers.0.", f"decoder.layers.{decoder_layers - 1}."),
+        "all_except_outer_layers": ("encoder.rightward.", "encoder.leftward.", "decoder.layers.0.", *last.values()),
         "all_except_embeddings": ("embeddings.",),
         "all_except_output_proj": ("output.",),
     }[strategy]
 
 
-def freeze(network: RecurrentNetwork, config: TuningConfig, only_lhuc: bool) -> list[str]:
+def freeze(network: Network, config: TuningConfig, only_lhuc: bool) -> list[str]:
     """Turn off the gradients of frozen parameters, and return their names."""
     weights = dict(network.named_parameters())
     known = {sockeye_name(name, network.config) or name: name for name in weights} | {name: name for name in weights}

@@ -8,6 +8,7 @@ from typing import Any
 
 from s2s.config.commands import TrainConfig
 from s2s.config.data import VocabConfig
+from s2s.config.families import family_named
 from s2s.config.options import flag, require, spell
 from s2s.data.codec import Codec
 from s2s.data.prepare.build import TrainingData
@@ -15,19 +16,6 @@ from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 
 _VOCAB_FILES = ("source_vocab", "target_vocab", "source_factor_vocabs")
-
-
-def effective_architecture(values: Mapping[str, Any]) -> dict[str, Any]:
-    """An architecture's values, with those that have no effect made equal."""
-    kind, values = values["rnn_attention_type"], dict(values)
-    layer_size = values["rnn_projection_size"] or values["rnn_num_hidden"]
-    values["rnn_attention_num_hidden"] = values["rnn_attention_num_hidden"] or layer_size
-    values["lhuc"] = [part for part in ("encoder", "decoder", "state_init") if {part, "all"} & set(values["lhuc"])]
-    unused = [name for name in values if "coverage" in name and kind != "coverage"]
-    unused += [] if values["weight_tying"] else ["weight_tying_type"]
-    unused += ["source_factors_num_embed"] if values["source_factors_combine"] == "sum" else []
-    unused += [name for name in values if name.startswith("image_encoder") and values["encoder"] == "rnn"]
-    return values | dict.fromkeys(unused)
 
 
 def require_same(now: Mapping[str, Any], before: Mapping[str, Any], where: str, cure: str) -> None:
@@ -67,7 +55,7 @@ def option_identity(config: TrainConfig) -> dict[str, Any]:
         "corpus_weights": list(config.data.corpus_weights),
         "extend_vocab": config.tuning.extend_vocab,
     }
-    return effective_architecture(config.model.values()) | config.data.text.values() | vocab | rows | rule | judging
+    return config.model.effective(config.model.values()) | config.data.text.values() | vocab | rows | rule | judging
 
 
 def data_identity(data: TrainingData, validation_digest: str, frozen: list[str]) -> dict[str, Any]:
@@ -89,6 +77,6 @@ def data_identity(data: TrainingData, validation_digest: str, frozen: list[str])
 
 def require_same_run(identity: Mapping[str, Any], stored: Mapping[str, Any], folder: Path) -> None:
     """An option that did not exist when the run began must have the value that it had in effect."""
-    before = effective_architecture(TrainConfig.earlier_values() | dict(stored))
+    before = family_named(stored.get("family")).config.effective(TrainConfig.earlier_values() | dict(stored))
     cure = "restore that to resume, or choose a new --output (with --params to keep the weights)"
     require_same(identity, before, f"the run in {folder}", cure)

@@ -96,6 +96,8 @@ class Limits:
         ends = [] if self.max_updates is None else [self.max_updates]
         ends += [at(config.max_num_epochs)] if config.max_num_epochs else []
         ends += [at(config.max_samples / len(self.order.corpus))] if config.max_samples else []
+        if config.max_seconds and self.progress.seconds:
+            ends.append(round(updates * config.max_seconds / self.progress.seconds))
         if ends:
             return min(ends), True
         if self.interval_epochs:

@@ -21,6 +21,7 @@ from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.corpus import Corpus
 from s2s.data.mixing import Mixture
 from s2s.errors import DivergenceError, Interrupted
+from s2s.files.logs import BRIEF
 from s2s.files.storage import write_tensors
 from s2s.model.description import Model
 from s2s.training.distributed.team import Team
@@ -78,10 +79,9 @@ class Trainer:
 
     def run(self, signals: list[int]) -> None:
         progress, leads = self.progress, self.team.leads
-        with_accuracy = "accuracy" in (*self.config.checkpoint.metrics, self.metric)
         self.updater.try_largest_batch(self.order.examples)
         folder = self.folder.path if leads else None
-        self.reporter = Reporter(folder, progress, with_accuracy, leads and not self.config.log.quiet)
+        self.reporter = Reporter(folder, progress, self.config.checkpoint, leads and not self.config.log.quiet)
         self.saved_at = self.clock = time.perf_counter()
         profiled = self.config.diagnosis.profile if leads else None
         self.profiler = Profiler(profiled, self.model.network.device, self.folder.path / "trace.json")
@@ -107,11 +107,13 @@ class Trainer:
             raise DivergenceError(
                 "training diverged before any good checkpoint", f"start anew, and {_divergence_cure(self.config)}"
             )
-        logger.info("Stopping: %s.", reason)
+        logger.info("Stopping: %s.", reason, extra=BRIEF)
+        best = f"checkpoint {progress.published}, with validation {self.metric} {self._value(progress.published):.2f}"
         logger.info(
             "Training finished%s. Best checkpoint: %d. Best validation %s: %.6f",
             "" if self.limits.converged() else ", can be continued later",
             *(progress.published, self.metric, self._value(progress.published)),
+            extra={"brief": f"The model is in {self.folder.path}: {best}."},
         )
         self.validator.warn_if_unlearnt(progress.rows[progress.published - 1], self.order.corpus)
 

@@ -1,6 +1,7 @@
 """The forward and backward pass over one batch: eager, or as one CUDA graph for each padded shape."""
 
 import logging
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,9 +15,8 @@ from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.data.batches import Batch
 from s2s.errors.recovery import is_out_of_memory
+from s2s.model.interface import Network
 from s2s.model.padding import pad_batch
-from s2s.model.recurrent.network import RecurrentNetwork
-from s2s.model.support import CUDA_GRAPHS
 from s2s.training.optim.flat import Flat
 
 logger = logging.getLogger("s2s.training")
@@ -25,17 +25,12 @@ MAX_GRAPHS = 256
 MAX_OUT_OF_MEMORY = 3  # each lack of memory drops all graphs, and capturing them over and over would gain nothing
 
 
-def objective(network: RecurrentNetwork, backend: Backend, batch: Batch, config: TrainConfig) -> tuple[Tensor, Tensor]:
+def objective(network: Network, backend: Backend, batch: Batch, config: TrainConfig) -> tuple[Tensor, Tensor]:
     """What training minimises, summed over the batch; and the sums of `Loss`, in the order of its fields."""
     loss = network.loss(
         backend, batch, config.batch.label_smoothing, config.dropout, config.batch.copy_generator_weight
     )
     return loss.smoothed, torch.stack([part.detach().double() for part in loss])
-
-
-def suits_graphs(network: RecurrentNetwork, config: TrainConfig) -> bool:
-    """Whether the run takes CUDA graphs, on a GPU and a fused backend."""
-    return not config.device.no_cuda_graphs and CUDA_GRAPHS.covers(network.config, config.dropout, config.batch)
 
 
 class GraphedPasses:
@@ -47,7 +42,7 @@ class GraphedPasses:
     captured before it, and a resumed run draws the same ones.
     """
 
-    def __init__(self, network: RecurrentNetwork, backend: Backend, config: TrainConfig) -> None:
+    def __init__(self, network: Network, backend: Backend, config: TrainConfig) -> None:
         self.network = network
         self.backend = backend
         self.config = config
@@ -58,7 +53,7 @@ class GraphedPasses:
         trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.trained = list(trained.values())
         self.gradients = Flat(trained)
-        self.divisor = network.output.bias.new_ones(())
+        self.divisor = self.weights[0].new_ones(())
         self.sums = torch.zeros(len(Loss._fields), dtype=torch.float64, device=device)
         self.addresses: list[int] = []
         self.out_of_memory_count = 0
@@ -69,12 +64,13 @@ class GraphedPasses:
             self.graphs.release()
             self.addresses = addresses
         self.divisor.copy_(divisor)
-        pinned = PinnedBatch(pad_batch(batch, self.network), self.network.device)
+        batch = pad_batch(batch, self.network)
+        pinned = PinnedBatch(batch.tensors(), self.network.device)
         buffers, gradients = list(self.gradients.buffers.values()), self.gradients.views.values()
         is_first = all(weight.grad is None for weight in self.trained)
         earlier = [] if is_first else [buffer.clone() for buffer in buffers]
         try:
-            self.graphs.run("passes", self._passes, pinned, [self.sums, *gradients])
+            self.graphs.run("passes", partial(self._passes, batch), pinned, [self.sums, *gradients])
         except RuntimeError as error:
             self.out_of_memory_count += is_out_of_memory(error)
             if self.out_of_memory_count >= MAX_OUT_OF_MEMORY:
@@ -93,8 +89,10 @@ class GraphedPasses:
         self.graphs.enabled = False
         self.graphs.release()
 
-    def _passes(self, *tensors: Tensor) -> None:
-        loss, sums = objective(self.network, self.backend, Batch(*tensors), self.config)
+    def _passes(self, batch: Batch, *tensors: Tensor) -> None:
+        """`tensors` are the batch's, on the device."""
+        backend = self.backend if self.graphs.enabled else self.backend.without_loops()
+        loss, sums = objective(self.network, backend, batch.refilled(iter(tensors)), self.config)
         if loss.requires_grad:
             gradients = torch.autograd.grad(loss / self.divisor, self.trained, materialize_grads=True)
             copy_all(list(self.gradients.views.values()), [gradient.contiguous() for gradient in gradients])
@@ -102,12 +100,12 @@ class GraphedPasses:
 
 
 class Passes:
-    def __init__(self, network: RecurrentNetwork, backend: Backend, config: TrainConfig) -> None:
+    def __init__(self, network: Network, backend: Backend, config: TrainConfig) -> None:
         self.network = network
         self.backend = backend
         self.config = config
         self.graphed = None
-        if suits_graphs(network, config) and uses_graphs(config.device, network.device, backend):
+        if network.suits_graphs and uses_graphs(config.device, network.device, backend):
             self.graphed = GraphedPasses(network, backend, config)
 
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:
@@ -118,8 +116,8 @@ class Passes:
         if self.graphed:
             return self.graphed(batch, divisor)
         if self.network.device.type != "cpu":
-            pinned = PinnedBatch(batch, self.network.device)
-            batch = Batch(*pinned.unpack(pinned.send()))
+            pinned = PinnedBatch(batch.tensors(), self.network.device)
+            batch = batch.refilled(iter(pinned.unpack(pinned.send())))
         loss, sums = objective(self.network, self.backend, batch, self.config)
         if loss.requires_grad:
             (loss / divisor).backward()

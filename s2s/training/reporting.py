@@ -15,6 +15,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 from tqdm import tqdm
 
+from s2s.config.training import CheckpointConfig
 from s2s.errors import WriteError
 from s2s.files.storage import make_folder
 from s2s.inference import plots
@@ -31,6 +32,7 @@ class EventFile:
     """TensorBoard's events. Readers drop what earlier files hold from `first_step` on, so a resumed run has one curve.
 
     torch's `SummaryWriter` orders its files by the clock, and prints a traceback from its thread when the disk is full.
+    tensorboard's `EventFileWriter` does the same, so only its `RecordWriter` is used.
     """
 
     def __init__(self, folder: Path, first_step: int) -> None:
@@ -80,8 +82,9 @@ _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{p
 class Reporter:
     """Without a folder it writes no events."""
 
-    def __init__(self, folder: Path | None, progress: Progress, with_accuracy: bool, with_bar: bool) -> None:
-        self.progress, self.with_accuracy = progress, with_accuracy
+    def __init__(self, folder: Path | None, progress: Progress, config: CheckpointConfig, with_bar: bool) -> None:
+        self.progress, self.metric = progress, config.optimized_metric
+        self.with_accuracy = "accuracy" in (*config.metrics, self.metric)
         self.events = (
             EventFile(folder / "tensorboard", progress.updates + 1 if progress.steps else 0) if folder else None
         )
@@ -134,6 +137,13 @@ class Reporter:
         progress.tally_at_log = progress.tally
         self.seconds, self.tokens, self.at_log = 0.0, 0, (progress.samples, progress.updates)
 
+    def _brief(self, row: Mapping[str, Any]) -> str:
+        """With the optimised metric, or else with BLEU."""
+        metric = "bleu" if self.metric == "perplexity" else self.metric
+        scores = (f"{name} {row[f'{name}-val']:.2f}" for name in ("perplexity", metric) if f"{name}-val" in row)
+        place = f"update {self.progress.updates:,}, {tqdm.format_interval(row['time-elapsed'])}"
+        return f"Checkpoint {self.progress.checkpoint} ({place}): validation {', '.join(scores)}"
+
     def checkpoint(self, row: dict[str, Any], losses: dict[str, float], samples: Sequence[Sample]) -> None:
         progress, now = self.progress, time.perf_counter()
         seconds, updates = now - self.at_checkpoint[0], progress.updates - self.at_checkpoint[1]
@@ -141,6 +151,7 @@ class Reporter:
         logger.info(
             "Checkpoint [%d]\tUpdates=%d Epoch=%d Samples=%d Time-cost=%.3f Updates/sec=%.3f",
             *(progress.checkpoint, progress.updates, row["epoch"], progress.samples, seconds, updates / seconds),
+            extra={"brief": self._brief(row)},
         )
         for suffix, label in (("-train", "Train"), ("-val", "Validation")):
             for name in ("perplexity", "accuracy", "bleu", "chrf", "rouge1", "wer", "ser"):

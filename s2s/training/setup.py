@@ -10,30 +10,30 @@ import torch
 
 from s2s import checkpoint
 from s2s.backends.device import choose_precision, choose_worker_device, describe
+from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml
-from s2s.config.model import IMAGE_ENCODER, LengthConfig
+from s2s.config.model import LengthConfig
 from s2s.config.options import require, spell
+from s2s.data.corpus import Corpus
 from s2s.data.prepare.build import TrainingData, log_corpus, warn_of_lacking
 from s2s.data.prepare.joining import load_together
 from s2s.data.profiles import measured_profile
 from s2s.errors import DivergenceError
-from s2s.files.logs import LogFile
+from s2s.files.logs import BRIEF, LogFile
 from s2s.files.storage import write_file, write_tensors
 from s2s.model.description import Description, Model
-from s2s.model.recurrent.initial import initialize
-from s2s.selfcheck.selection import choose_backend
+from s2s.selfcheck.selection import Training, choose_backend
 from s2s.sockeye1.names import sockeye_name
 from s2s.training import finetune
 from s2s.training.data_source import DataSource, mixture_of, training_corpus
-from s2s.training.distributed import handshake
+from s2s.training.distributed.agreement import require_agreement, require_rereadable
 from s2s.training.distributed.team import Team
 from s2s.training.finetune import freeze
 from s2s.training.identity import data_identity, option_identity, require_same_run
 from s2s.training.loop import Trainer
 from s2s.training.memory import holding
 from s2s.training.overwriting import safe_advice
-from s2s.training.passes import suits_graphs
 from s2s.training.progress import Progress
 from s2s.training.run_folder import RunFolder
 from s2s.training.signals import deferred_signals
@@ -48,8 +48,8 @@ def _resolve(
 ) -> TrainConfig:
     inherited = finetune.inherited_options(parent) if parent else {}
     given = dict(given)
-    if parent:  # scales that the parent has cannot be taken away
-        given["lhuc"] = sorted({*parent.model.lhuc, *given.get("lhuc", ())})
+    if inherited.get("lhuc"):  # scales that the parent has cannot be taken away
+        given["lhuc"] = sorted({*inherited["lhuc"], *given.get("lhuc", ())})
     if prepared:
         inherited |= prepared.codec.options()
         if given.get("max_seq_len", (0, 0)) not in ((0, 0), prepared.max_seq_len):
@@ -63,11 +63,11 @@ def _describe(config: TrainConfig, data: TrainingData, base: Description | None)
     if base and not config.data.corpus.max_seq_len[0]:
         longest = max(longest, base.lengths.max_input_tokens)
     with_eos = base.lengths.source_with_eos if base else True
-    if data.codec.vector_size:  # --max-seq-len does not apply, and only a global vector follows the others
+    if data.codec.vector_size:  # --max-seq-len does not apply
         longest = int(data.corpus.source.lengths.max())
-        with_eos = config.model.encoder == IMAGE_ENCODER and config.model.image_encoder_global_vector
+        with_eos = config.model.marks_end_of_vectors
     positions = longest + with_eos
-    if base and base.longest_source and config.model.rnn_attention_type == "location":
+    if base and base.longest_source and config.model.has_fixed_positions:
         positions = base.lengths.source_positions
         require(
             longest <= base.longest_source,
@@ -98,19 +98,21 @@ def _log_model(model: Model, config: TrainConfig, frozen: list[str]) -> None:
         if name in frozen:
             line += " frozen"
         logger.log(logging.INFO if config.dry_run else logging.DEBUG, "%s", line)
-    logger.info("Total # of parameters: %d", sum(weight.numel() for weight in weights.values()))
+    count = sum(weight.numel() for weight in weights.values())
+    logger.info("Total # of parameters: %d", count, extra={"brief": f"Model: {count:,} parameters"})
     if frozen:
         logger.info("Frozen parameters: %d", sum(weights[name].numel() for name in frozen))
 
 
 def _arguments(config: TrainConfig, given: Mapping[str, Any], seed: int) -> bytes:
     """As --config, this file repeats or resumes the run, and never erases it."""
-    return dump_yaml(config.values() | {"overwrite_output": False, "lhuc": list(given.get("lhuc", ())), "seed": seed})
+    values = config.values() | {"overwrite_output": False, "seed": seed}
+    return dump_yaml(values | ({"lhuc": list(given.get("lhuc", ()))} if "lhuc" in values else {}))
 
 
 def _take_device(config: TrainConfig, team: Team) -> torch.device:
     if team.size > 1:
-        handshake.require_rereadable(config)
+        require_rereadable(config)
         if config.device.workers not in (None, team.size, team.rank_info.local_size):
             logger.warning("Ignoring --workers %d: torchrun has started %d", config.device.workers, team.size)
     device = choose_worker_device(config.device, team.rank_info.local_rank, team.rank_info.local_size)
@@ -121,7 +123,13 @@ def _take_device(config: TrainConfig, team: Team) -> torch.device:
 def _precision(config: TrainConfig, device: torch.device, progress: Progress | None) -> str:
     if progress and config.device.precision == "auto":
         return progress.precision
-    return choose_precision(config.device, device, config.model.rnn_num_hidden)
+    return choose_precision(config.device, device, config.model.width)
+
+
+def _choose_backend(config: TrainConfig, precision: str, model: Model, corpus: Corpus) -> Backend:
+    whole_loops = model.network.suits_graphs and not (config.device.no_cuda_graphs or config.device.no_whole_loops)
+    training = Training(corpus, config.dropout, whole_loops)
+    return choose_backend(config.device.backend, precision, [model], config.diagnosis.check_backend, training)
 
 
 def _note_arithmetic(progress: Progress, precision: str, backend: str) -> None:
@@ -145,9 +153,7 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
         tensors, progress = folder.latest_state()
     if team.leads and "params" in given:
         parent = own or finetune.read_parent(given["params"], folder.path)
-    if team.size > 1:
-        own, parent = handshake.share_description(team, own), handshake.share_description(team, parent)
-        progress = handshake.share_progress(team, progress)
+    own, parent, progress = team.broadcast((own, parent, progress))  # so the others need not see the model folder
     prepared = load_together(given["prepared_data"]) if given.get("prepared_data") else None
     if progress:  # a limit that the data has decided stays
         limits = zip(given.get("max_seq_len", (0, 0)), progress.identity["max_seq_len"], strict=True)
@@ -178,27 +184,27 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
     identity |= data_identity(data, validator.digest, frozen)
     if config.data.corpus_weights:
         identity["the size of each corpus"] = list(data.sizes)
-    handshake.require_agreement(team, config, identity)
+    require_agreement(team, config, identity)
     if progress:
         require_same_run(identity, progress.identity, folder.path)
     else:
         seed_torch(seed, 0)
-        initialize(model.network, config.init)
+        model.network.initialize(config.init)
         if team.leads and config.tuning.params:
             finetune.load_initial_weights(model.network, config, parent, extend)
+    corpus = training_corpus(data, config, seed)
     with holding(model.network):
         model.network.to(device)
-        thorough = config.diagnosis.check_backend
-        graphs = suits_graphs(model.network, config)
-        backend = choose_backend(config.device.backend, precision, [model], True, thorough, config.dropout, graphs)
+        backend = _choose_backend(config, precision, model, corpus)
     _log_model(model, config, frozen)
-    logger.info("Device: %s. Backend: %s. Precision: %s.", describe(device, config.device), backend, precision)
+    logger.info(
+        "Device: %s. Backend: %s. Precision: %s.", describe(device, config.device), backend, precision, extra=BRIEF
+    )
     if team.size > 1:
         logger.info("%d workers share each batch, each on a device like that.", team.size)
 
     progress = progress or Progress(seed, identity, precision=precision)
     progress.defaults = defaults
-    corpus = training_corpus(data, config, seed)
     mixture = mixture_of(data, config, seed)
     with holding(model.network):
         trainer = Trainer(config, model, backend, corpus, validator, folder, progress, team, mixture)
@@ -231,7 +237,7 @@ def _resume(trainer: Trainer, data_source: DataSource) -> None:
     if config.seed != progress.seed:
         logger.warning("The run keeps the --seed %d that it started with", progress.seed)
     what = "Nothing is left to do after" if trainer.is_finished else "Resuming from"
-    logger.info("%s update %d, checkpoint %d.", what, progress.updates, progress.checkpoint)
+    logger.info("%s update %d, checkpoint %d.", what, progress.updates, progress.checkpoint, extra=BRIEF)
 
 
 def _run(trainer: Trainer, signals: list[int], given: Mapping[str, Any], data_source: DataSource) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.cuda.cudnn import flatten_weights
 from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
@@ -19,8 +18,9 @@ from s2s.errors.recovery import is_out_of_memory
 from s2s.model.description import Model
 from s2s.training.distributed.data_parallel import GradientAllReduce, split
 from s2s.training.distributed.team import Team
-from s2s.training.graphed_update import GraphedUpdate, flat_update
+from s2s.training.graphed_update import GraphedUpdate
 from s2s.training.memory import MemoryEstimate, count_memory, holding
+from s2s.training.optim.flat import FlatOptimizer, flatten
 from s2s.training.optim.optimizer import Optimizer
 from s2s.training.optim.schedule import Schedule
 from s2s.training.passes import Passes
@@ -69,7 +69,7 @@ class Updater:
         if config.optim.weight_average_decay:
             self.result = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
         strict = config.device.backend == "fused"
-        self.update = self._new_update(trained, strict)
+        self.update = self._new_update(trained)
         self.graphed_update = GraphedUpdate(self.update, schedule, strict) if self.passes.graphed else None
         self.optimizer = self.update.optimizer
         self.loss_scale = self.update.loss_scale
@@ -79,14 +79,15 @@ class Updater:
             self.read_ahead = ReadAhead(partial(make_batch, corpus, source_with_eos=self.with_eos))
         self.warned = False
 
-    def _new_update(self, trained: Mapping[str, Tensor], strict: bool) -> Update:
+    def _new_update(self, trained: Mapping[str, Tensor]) -> Update:
         average = {}
         if self.result.network is not self.network:
             average = {name: mean for name, mean in self.result.network.named_parameters() if name in trained}
         if graphed := self.passes.graphed:
-            return flat_update(trained, graphed.gradients, average, self.backend, self.config.optim, strict)
-        if average and self.network.device.type == "cuda":
-            flatten_weights(self.result.network)
+            flat = FlatOptimizer(trained, graphed.gradients, self.config.optim)
+            return Update(flat, flatten(average).buffers, self.backend.dtype)
+        if average:
+            self.backend.arrange(self.result.network)
         optimizer = Optimizer(trained, self.config.optim, fused=self.backend.name == "fused")
         return Update(optimizer, average, self.backend.dtype)
 
@@ -147,7 +148,7 @@ class Updater:
             batches = [share for share in shares if len(share)]
         if self.network.device.type != "cpu":  # a GPU pays more for a second pass than for padding
             return batches
-        least = WORTH_A_PASS / self.network.config.rnn_num_hidden
+        least = WORTH_A_PASS / self.network.config.width
         return [part for batch in batches for part in without_waste(self.corpus, batch, least)]
 
     def _largest(self, batches: list[np.ndarray]) -> list[np.ndarray]:

@@ -159,6 +159,7 @@ class Validator:
         sources: list[list[list[int]]] = []
         targets = []
         tags = []
+        copies: list[list[list[int]]] = []
         for name, pairs in texts:
             before = len(sources)
             left_out: dict[str, list[int]] = {}
@@ -169,7 +170,6 @@ class Validator:
                 vocab = self.codec.target_vocab
                 if self.description.model.copy:
                     vocab = ExtendedVocabulary(self.codec, streams[0])
-                    ids.append(copy_ids(self.codec, streams[0], vocab))
                 references = map(self.codec.target_tokens, (pair.target, *pair.other_targets))
                 for target in list(filter(None, references)) or [[]]:
                     if not (streams[0] and target):
@@ -179,6 +179,7 @@ class Validator:
                         left_out.setdefault(reason, []).append(pair.line)
                     else:
                         sources.append(ids)
+                        copies += [[copy_ids(self.codec, streams[0], vocab)]] if self.description.model.copy else []
                         arrays += [vectors] if vectors else []
                         targets.append([vocab.encode(target)])
                         tags.append([self.codec.tag_ids(pair.features)])
@@ -191,7 +192,7 @@ class Validator:
                 )
         features = Side.from_lists(tags) if self.codec.feature_vocab else None
         source = VectorSide.of(arrays, self.codec.vector_size) if arrays else Side.from_lists(sources)
-        return Corpus(source, Side.from_lists(targets), features)
+        return Corpus(source, Side.from_lists(targets), features, copy_ids=Side.from_lists(copies) if copies else None)
 
     def _check_bleu(self, tokenize: str) -> None:
         if tokenize in ("char", "zh") or self.config.checkpoint.optimized_metric != "bleu":

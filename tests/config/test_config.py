@@ -196,5 +196,5 @@ def test_help_and_bad_flags_need_no_torch(command, flag):
     line = [sys.executable, "-X", "importtime", "-m", "s2s", command, flag]
     result = subprocess.run(line, capture_output=True, text=True, env=child_environment())
     assert result.returncode == (0 if flag == "--help" else 2)
-    assert ("\nLogging:\n" in result.stdout) == (flag == "--help")
+    assert ("--config FILE" in result.stdout) == (flag == "--help")
     assert "s2s.config" in result.stderr and "torch" not in result.stderr

@@ -50,7 +50,7 @@ def test_a_batch_has_the_ids_that_the_text_gives(tmp_path, tokenizer, num_words)
         (tokens,) = codec.source_tokens(source)
         vocab = ExtendedVocabulary(codec, tokens)
         labels = [*vocab.encode(codec.target_tokens(target)), EOS]
-        assert batch.source[: len(tokens) + 1, column, 1].tolist() == [*copy_ids(codec, tokens, vocab), EOS]
+        assert batch.source.copy_ids[: len(tokens) + 1, column].tolist() == [*copy_ids(codec, tokens, vocab), EOS]
         assert targets(batch)[: len(labels), column].tolist() == labels
 
 
@@ -67,12 +67,12 @@ def test_hidden_tokens_are_the_same_on_both_sides_whatever_the_batch(tmp_path):
     corpus, codec = built(tmp_path, "char")
     rows, size = np.arange(len(corpus)), len(codec.target_vocab)
     plain, hidden = make_batch(corpus, rows, True), make_batch(corpus, rows, True, 0.5, 7)
-    assert 3 < (hidden.source[..., 0] == UNK).any(0).sum() < 25
+    assert 3 < (hidden.source.tokens == UNK).any(0).sum() < 25
     for row in rows:
-        copies = plain.source[:, row, 1].tolist()
+        copies = plain.source.copy_ids[:, row].tolist()
         restored = [copies[k - size] if k >= size else k for k in targets(hidden)[:, row]]
         assert restored == targets(plain)[:, row].tolist()
-        assert [copies[k - size] if k >= size else k for k in hidden.source[:, row, 1].tolist()] == copies
+        assert [copies[k - size] if k >= size else k for k in hidden.source.copy_ids[:, row].tolist()] == copies
         alone = make_batch(corpus, rows[row : row + 1], True, 0.5, 7)
-        assert alone.source[:, 0].tolist() == hidden.source[: len(alone.source), row].tolist()
-    assert not hidden.source.equal(make_batch(corpus, rows, True, 0.5, 8).source)
+        assert alone.source.tokens[:, 0].tolist() == hidden.source.tokens[: len(alone.source.tokens), row].tolist()
+    assert not hidden.source.tokens.equal(make_batch(corpus, rows, True, 0.5, 8).source.tokens)

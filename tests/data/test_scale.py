@@ -26,7 +26,7 @@ def test_offsets_past_four_billion_tokens(tmp_path):
     corpus = Corpus(side, side)
     order = DataOrder(corpus, BatchConfig(batch_size=8, update_interval=len(corpus)), 1, Position())
     batch = make_batch(corpus, max(order.take(), key=len), True)
-    assert batch.source[..., 0].T.tolist() == [[8, 9, EOS, PAD], [5, 6, 7, EOS]]
+    assert batch.source.tokens.T.tolist() == [[8, 9, EOS, PAD], [5, 6, 7, EOS]]
     assert batch.labels.tolist() == [8, 5, 9, 6, EOS, 7, EOS]
     (tmp_path / "ids.npy").unlink()
 

@@ -8,8 +8,8 @@ import pytest
 
 import s2s
 from s2s.checkpoint import read_description
-from s2s.export import onnx_file
 from s2s.export.runtime import OnnxTranslator
+from s2s.model.recurrent.onnx.encoder import GraphEncoder
 from tests.helpers import SHARED, lines_of, needs_shared, run, save_model, snapshot, tiny_model, toy_pairs
 from tests.sockeye1.writer import random_arrays, write_folder
 
@@ -58,7 +58,7 @@ def test_sockeyes_own_models_export_or_are_refused_by_name(tmp_path):
 
 
 def test_a_file_that_differs_from_s2s_is_not_written(learnt, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_file.GraphEncoder, "_flip", lambda self, x: x)
+    monkeypatch.setattr(GraphEncoder, "_flip", lambda self, x: x)
     run("export", "-m", learnt, "-o", tmp_path / "model.onnx").refused("but s2s gives", status=1)
     assert not list(tmp_path.iterdir())
 

@@ -10,14 +10,14 @@ import onnxruntime
 import pytest
 
 from s2s.backends import Backend
+from s2s.backends.int8 import round_to_int8
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import EOS
-from s2s.export.onnx_file import EXPORTED, onnx_bytes
+from s2s.export.onnx_file import onnx_bytes
 from s2s.export.runtime import OnnxTranslator
 from s2s.inference.inputs import from_text
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.ensemble import Ensemble
-from s2s.model.recurrent.onnx.layers import round_to_int8
 from s2s.text.tokenizers import SPACE, CharTokenizer
 from tests.helpers import tiny_model
 from tests.variety import ARCHITECTURES, WHOLE_DECODERS
@@ -27,7 +27,7 @@ MODELS = {
     for name, options in (
         ARCHITECTURES | {f"whole {name}": options for name, options in WHOLE_DECODERS.items()}
     ).items()
-    if options.get("rnn_attention_type", "mlp") in EXPORTED.only["rnn_attention_type"]
+    if options.get("rnn_attention_type", "mlp") in ("mlp", "dot", "bilinear")
 }
 
 
@@ -106,6 +106,7 @@ def test_no_output_is_only_a_space(beam_size):
 def test_a_source_without_an_end_marker():
     model = tiny_model(copy=True, rnn_encoder_reverse_input=True)
     lengths = replace(model.description.lengths, source_with_eos=False)
+    model.network.sizes = model.network.sizes._replace(source_with_eos=False)
     assert_agrees(pipeline_of(replace(model, description=replace(model.description, lengths=lengths))))
 
 

@@ -19,6 +19,7 @@ from s2s.selfcheck.selection import choose_backend
 from s2s.training.passes import Passes
 from tests.helpers import random_batch, tiny_model
 from tests.search.test_cuda import assert_same, make_tasks, search_config
+from tests.selfcheck.test_selfcheck import training_of
 from tests.training.test_passes import ALIKE, DROPOUT, OTHER, configure, outcome
 from tests.variety import ARCHITECTURES
 
@@ -31,7 +32,7 @@ NAMES = ["lstm", "lnlstm-upper", "coverage-gru", "fixed"]
 def on_gpu(name, precision="fp32"):
     model = tiny_model(**ARCHITECTURES[name])
     model.network.to(GPU)
-    return model, choose_backend("fused", precision, [model], training=True, thorough=False)
+    return model, choose_backend("fused", precision, [model], False, training_of(model))
 
 
 @contextlib.contextmanager
@@ -50,7 +51,7 @@ def test_the_self_check_passes_and_draws_nothing(precision):
     model = tiny_model(**ARCHITECTURES["lnlstm-upper"])  # this seeds the generator
     model.network.to(GPU)
     before = torch.cuda.get_rng_state(GPU)
-    backend = choose_backend("fused", precision, [model], training=True, thorough=precision == "fp32")
+    backend = choose_backend("fused", precision, [model], True, training_of(model))
     assert backend.name == "fused"
     assert torch.equal(torch.cuda.get_rng_state(GPU), before)
 

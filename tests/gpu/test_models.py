@@ -7,7 +7,8 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend
-from s2s.backends.cuda.backend import CudaBackend, flatten_weights
+from s2s.backends.cuda.backend import CudaBackend
+from s2s.backends.cuda.cudnn import flatten_weights
 from s2s.backends.embedding import embedding
 from s2s.config.cells import CELLS
 from tests.backends.cuda.triton_kernels.cases import translations

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import s2s
 from s2s.backends import Backend
-from tests.helpers import lines_of, random_batch, run, save_model, tiny_model, write_lines
+from tests.helpers import lines_of, random_batch, run, save_model, steps_of, tiny_model, write_lines
 
 UNSEEN = ["1543", "café", "λόγος", "Salted", "McCoy"]
 SMALL = "--rnn-num-hidden 64 --num-embed 16 --rnn-attention-num-hidden 32 --checkpoint-interval 1000 -q"
@@ -26,12 +26,12 @@ def word(rng):
 
 
 @pytest.fixture(scope="module")
-def repeater(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("repeater")
-    pairs = write_repeats(folder / "words.tsv", 3000, word)
-    flags = "--preset char --copy --validation-split 50 --max-updates 500", SMALL
-    run("train", "--pairs", pairs, "-o", folder / "model", *flags).ok()
-    return folder / "model"
+def repeater(trained_once):
+    def fill(model):
+        flags = "--preset char --copy --validation-split 50 --max-updates 500", SMALL
+        run("train", "--pairs", write_repeats(model.parent / "words.tsv", 3000, word), "-o", model, *flags).ok()
+
+    return trained_once("repeater", fill)
 
 
 @pytest.mark.parametrize(
@@ -114,9 +114,7 @@ def test_the_mixture_is_a_distribution_and_the_loss_is_its_logarithm():
     network, backend = tiny_model(copy=True).network, Backend()
     batch = random_batch([(6, 9), (9, 9), (2, 4)], 0, network)
     assert batch.labels.max() >= len(network.embeddings.target)
-    layer = backend.loop_linear(*network.output_weights())
-    steps = network.steps(backend, batch)
-    logprobs = torch.cat([network.output.logprobs(backend, readout, layer, len(batch.source)) for readout, _ in steps])
+    logprobs = torch.cat([own for own, _ in steps_of(network, backend, batch)])
     assert logprobs.exp().sum(1).tolist() == pytest.approx([1] * len(logprobs), abs=1e-5)
     assert_close(network.loss(backend, batch).nll, -logprobs[batch.positions, batch.labels].sum())
 

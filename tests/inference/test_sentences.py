@@ -17,14 +17,17 @@ SENTENCES = ["one two three .", "five six seven !", "ten nine ."]
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
+def model(trained_once):
     """The toy task, with a mark at each line's end."""
-    folder, rng = tmp_path_factory.mktemp("sentences"), random.Random(0)
+    rng = random.Random(0)
     pairs = [
         (f"{source} {mark}", f"{target} {mark}") for source, target in toy_pairs(1500, 1) for mark in rng.choice(".!")
     ]
-    train(write_corpus(folder, pairs, pairs[:20]), folder / "model", LEARN, "--max-seq-len 12").ok()
-    return folder / "model"
+
+    def fill(folder):
+        train(write_corpus(folder.parent, pairs, pairs[:20]), folder, LEARN, "--max-seq-len 12").ok()
+
+    return trained_once("sentences", fill)
 
 
 def test_sentences_come_out_as_they_do_apart(model):

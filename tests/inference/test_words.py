@@ -1,6 +1,8 @@
 """A word model reads what it can, and invents nothing. Each case also runs in the exported runtime."""
 
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -13,9 +15,10 @@ WORDS = ["absent", "porte", "monnaie", "ami", "le", "petit", "chat", "madame", "
 
 def both_ways(folder):
     """A function from lines to what s2s gives for them, once the runtime has given the same."""
-    path = folder.parent / "model.onnx"
-    run("export", "-m", folder, "-o", path).ok()
-    translator, exported = s2s.Translator(folder), OnnxTranslator(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "model.onnx"
+        run("export", "-m", folder, "-o", path).ok()
+        translator, exported = s2s.Translator(folder), OnnxTranslator(path)
 
     def translate(*lines):
         results = translator.translate(lines)

@@ -8,9 +8,8 @@ from s2s.backends import Backend, FusedBackend
 from s2s.config.model import DropoutConfig, InitConfig
 from s2s.data.batches import make_batch
 from s2s.model.layers import Rates, drop_embeddings
-from s2s.model.recurrent.initial import initialize
 from s2s.rnn import Cell, CellStep
-from tests.helpers import corpus_for, random_batch, random_corpus, save_model, tiny_model
+from tests.helpers import corpus_for, random_batch, random_corpus, save_model, steps_of, tiny_model
 from tests.variety import ARCHITECTURES
 
 
@@ -22,9 +21,9 @@ def test_padding_and_neighbours_change_nothing(name, backend):
     corpus = corpus_for(network, [(2, 7), (9, 1), (5, 4)])
 
     def outputs(indices):
-        steps = network.steps(backend(), make_batch(corpus, np.array(indices), True))
-        readouts, attention = zip(*steps, strict=True)
-        return torch.stack([readout.output for readout in readouts]), torch.stack(attention)
+        steps = steps_of(network, backend(), make_batch(corpus, np.array(indices), True))
+        logprobs, attention = zip(*steps, strict=True)
+        return torch.stack(logprobs)[..., : network.sizes.target], torch.stack(attention)
 
     together, attention = outputs([0, 1, 2])
     for index in range(3):
@@ -53,13 +52,11 @@ def test_stepwise_search_equals_whole_sequence_scoring(name, out):
 
 def test_the_first_layer_reads_both_ways_and_upper_layers_left_to_right():
     network, batch = tiny_model().network, random_batch([(6, 1)])
-    changed = batch.source.clone()
-    changed[3] = 1
+    changed = batch.source._replace(tokens=batch.source.tokens.clone())
+    changed.tokens[3] = 1
 
     def moved(network):
-        before, after = (
-            network.start(Backend(), ids, batch.source_lengths)[0].memory.states[0] for ids in (batch.source, changed)
-        )
+        before, after = (network.start(Backend(), ids)[0].memory.states[0] for ids in (batch.source, changed))
         return before != after
 
     assert moved(network)[:, :4].any(1).tolist() == [False] * 3 + [True] * 4
@@ -73,7 +70,7 @@ def test_the_first_layer_reads_both_ways_and_upper_layers_left_to_right():
 def test_each_dropout_acts_on_its_own_side(name, side):
     network, batch = tiny_model().network, random_batch([(6, 5), (4, 4)])
     dropout = DropoutConfig(rnn_decoder_hidden_dropout=0, **{name: (0.5, 0) if side == 0 else (0, 0.5)})
-    plain, dropped = (network.start(Backend(), batch.source, batch.source_lengths, d)[0] for d in (None, dropout))
+    plain, dropped = (network.start(Backend(), batch.source, d)[0] for d in (None, dropout))
     assert torch.allclose(plain.memory.states, dropped.memory.states) == (side == 1)
     assert network.loss(Backend(), batch, 0, dropout).nll != network.loss(Backend(), batch).nll
 
@@ -91,14 +88,14 @@ def test_input_and_state_masks_last_a_sentence_but_recurrent_ones_a_step():
     assert torch.equal(lasting(x, state)[0], lasting(x, state)[0])
     network, batch = tiny_model().network, make_batch(random_corpus([(3, 1)] * 4, 0), np.arange(4), True)
     dropout = DropoutConfig.build({"rnn_dropout_recurrent": 0.5})
-    decoding, start = network.start(Backend(), batch.source, batch.source_lengths, dropout)
+    decoding, start = network.start(Backend(), batch.source, dropout)
     first, second = decoding.words(network.embeddings.embed_target(batch.inputs[[0, 0]]))
     assert not torch.equal(decoding.step(first, start)[0].output, decoding.step(second, start)[0].output)
 
 
 def initial(cell="lstm", **options):
     network = tiny_model(tokens=map(str, range(396)), rnn_num_hidden=60, num_embed=40, rnn_cell_type=cell).network
-    initialize(network, InitConfig.build(options))
+    network.initialize(InitConfig.build(options))
     return {name: weight.detach() for name, weight in network.named_parameters()}
 
 

@@ -159,9 +159,9 @@ def test_a_step_reads_nothing_back_and_stays_on_its_device():
     model.network.to("meta")
     ensemble = ensemble_of(model)
     search = CudaSearch(ensemble, make_tasks(ensemble, (2, 3)), search_config(beam_prune=1), True, None)
-    pinned = search._pinned_batch(padded=True)
+    pinned, sources = search._pinned_batch(padded=True)
     with torch.inference_mode():
-        beam = CudaBeam(ensemble, search.settings, *pinned.unpack(pinned.send()))
+        beam = CudaBeam(ensemble, search.settings, sources, *pinned.unpack(pinned.send()))
         beam.step()
     assert all(tensor.is_meta for tensor in beam.contents())
 

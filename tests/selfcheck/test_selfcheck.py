@@ -1,87 +1,100 @@
 """The self-check catches planted faults, names them and falls back, and raises no false alarm."""
 
+import ctypes
 import logging
 import math
-import subprocess
-import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from s2s.backends import Backend, FusedBackend
+from s2s.backends import FusedBackend
 from s2s.backends.comparison import differences
-from s2s.backends.cpu.pool import CpuBeamPool
-from s2s.config.cells import CELLS
+from s2s.backends.cpu.library import _SIGNATURES
+from s2s.backends.cuda import backend as cuda
 from s2s.config.model import DropoutConfig
 from s2s.errors import S2SError
-from s2s.selfcheck import fallback, passed, whole_model
-from s2s.selfcheck.compare import MODES, Shape, compare
-from s2s.selfcheck.primitives import primitives
-from s2s.selfcheck.selection import choose_backend
-from tests.helpers import child_environment, tiny_model
+from s2s.selfcheck import candidates, passed, selection
+from s2s.selfcheck.candidates import Candidate
+from s2s.selfcheck.selection import Training, choose_backend
+from tests.backends.cuda.triton_kernels import needs_triton
+from tests.helpers import corpus_for, run, tiny_model, train
 from tests.variety import ARCHITECTURES
 
-CPU, GPU = torch.device("cpu"), torch.device("cuda")
-SHAPES = [Shape(3, 5, 2, 10, 31)] * 2
+GPU = torch.device("cuda")
+DROPOUT = DropoutConfig(embed_dropout=(0.1, 0.1), rnn_dropout_inputs=(0.1, 0.1))
+
+
+def training_of(model, whole_loops=False):
+    return Training(corpus_for(model.network, [(2, 3), (20, 4), (7, 9), (300, 2)]), DROPOUT, whole_loops)
+
+
+def check(model, name="auto", precision="fp32", thorough=True):
+    return choose_backend(name, precision, [model], thorough, training_of(model))
+
+
+@pytest.fixture
+def offer(monkeypatch):
+    return lambda *offered: monkeypatch.setattr(selection, "candidates", lambda *_: offered)
 
 
 class Planted(FusedBackend):
-    """`fault` changes what one primitive returns."""
+    """`fault` changes the encoder's outputs (S, B, H)."""
 
     def __init__(self, fault, dtype=torch.float32):
         super().__init__(dtype)
-        self.fault, self.calls, self.kept = fault, 0, None
+        self.fault, self.calls = fault, 0
 
-    def frozen(self, approximate=False):
-        return self
-
-    def linear(self, x, weight, bias=None):
+    def stacked(self, layers, x):
         self.calls += 1
-        return self.fault(self, super().linear(x, weight, bias), x, weight)
+        return self.fault(self, super().stacked(layers, x), len(layers))
 
 
-def reused_buffer(self, y, x, weight):
-    if self.kept is not None and self.kept.shape == y.shape and not self.kept.is_inference():
-        self.kept.data.copy_(y)
-    self.kept = y if y.dim() == 3 else self.kept
-    return y
-
-
-def stale_weight(self, y, x, weight):
-    if self.kept is None or self.kept[0] is not weight:
-        self.kept = weight, weight.detach().clone()
-    return y + x.detach() @ (self.kept[1] - weight.detach()).t()
-
-
-def spoilt_input(self, y, x, weight):
-    if x.dim() == 2 and not torch.is_grad_enabled():
-        x.zero_()
-    return y
+def doubled_if(condition):
+    return lambda self, y, depth: y * 2 if condition(self, y, depth) else y
 
 
 FAULTS = {
-    "value": (lambda self, y, *_: y * 1.2, ""),
-    "gradient": (lambda self, y, *_: y + 0.2 * (y - y.detach()), "in training"),
-    "second call": (lambda self, y, *_: y + (self.calls == 3), "at call 2"),
-    "validation": (lambda self, y, *_: y + (not torch.is_grad_enabled() and not y.is_inference()), "in validation"),
-    "inference": (lambda self, y, *_: y + torch.is_inference_mode_enabled(), "in inference"),
-    "nan": (lambda self, y, *_: y * math.nan, "off by inf"),
-    "dtype": (lambda self, y, *_: y.double(), "off by inf"),
-    "crash": (lambda self, y, *_: y.view(7, 11, 13), "fails in training with RuntimeError"),
-    "reused buffer": (reused_buffer, "at call 1"),
-    "stale weight": (stale_weight, "at call 2"),
-    "spoilt input": (spoilt_input, "off by"),
+    "value": (lambda self, y, _: y * 2, "training is off"),
+    "gradient": (lambda self, y, _: 2 * y - y.detach(), "training is off"),
+    "nan": (lambda self, y, _: y * math.nan, "training is off by inf"),
+    "compiler": (lambda self, y, _: y.view(7, 11, 13), "training fails with RuntimeError"),
+    "second call": (doubled_if(lambda self, y, _: self.calls == 2), "training is off"),
+    "long sources": (doubled_if(lambda self, y, _: len(y) > 16), "training is off"),
+    "many sentences": (doubled_if(lambda self, y, _: y.shape[1] > 16), "training is off"),
+    "depth": (doubled_if(lambda self, y, depth: depth > 3), "training is off"),
+    "validation": (doubled_if(lambda self, y, _: not (y.requires_grad or y.is_inference())), "validation is off"),
+    "search": (doubled_if(lambda self, y, _: y.is_inference()), "search is off"),
 }
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("name", FAULTS)
-def test_planted_faults_are_found(name, dtype):
-    fault, words = FAULTS[name]
-    outcome = compare(primitives([])[0], Planted(fault, dtype), MODES, SHAPES, CPU)
-    assert outcome.failed and str(outcome).startswith("linear ") and words in str(outcome)
+def test_a_planted_fault_is_named_and_its_part_dropped(name, precision, offer, caplog):
+    (fault, words), dtype = FAULTS[name], {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
+    offer(Candidate("the kernels", Planted(fault, dtype)), Candidate("the rest", FusedBackend(dtype)))
+    assert type(check(tiny_model(num_layers="5:1", rnn_num_hidden=32), precision=precision)) is FusedBackend
+    assert f"cannot use the kernels ({words}" in caplog.text
+
+
+def test_under_bf16_validations_fp32_is_checked_too(offer, caplog):
+    offer(Candidate("it", Planted(doubled_if(lambda self, y, _: self.dtype == torch.float32), torch.bfloat16)))
+    assert check(tiny_model(), precision="bf16").name == "reference" and "validation is off" in caplog.text
+
+
+def test_with_an_explicit_backend_a_fault_stops_the_run(offer):
+    offer(Candidate("the kernels", Planted(FAULTS["value"][0])))
+    with pytest.raises(S2SError, match="--backend fused: cannot use the kernels .*--backend auto"):
+        check(tiny_model(), "fused")
+
+
+@pytest.mark.parametrize("kernel", _SIGNATURES)
+def test_each_c_kernel_is_missed_if_it_does_nothing(kernel, native, library, offer, monkeypatch, caplog):
+    nothing = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)
+    monkeypatch.setitem(library.functions, kernel, lambda *_: 0)
+    monkeypatch.setitem(library.addresses, kernel, ctypes.cast(nothing, ctypes.c_void_p).value)
+    offer(Candidate("the CPU kernels", native))
+    assert check(tiny_model(num_layers=2)).name == "reference" and "the CPU kernels" in caplog.text
 
 
 def test_differences_skip_what_is_not_finite_and_forgive_noise_around_zero():
@@ -90,180 +103,90 @@ def test_differences_skip_what_is_not_finite_and_forgive_noise_around_zero():
     assert differences(found, expected) == pytest.approx([0, 0, 0.5, math.inf, math.inf], abs=1e-5)
 
 
-@pytest.fixture
-def gpu(monkeypatch):
-    """A GPU's candidates on the CPU. Add to it the parts that are to be wrong."""
-    broken = set()
-
-    class CudaBackend(FusedBackend):
-        def __init__(self, dtype, kernels, cudnn=True):
-            super().__init__(dtype)
-            self.has = {"triton"} if kernels else set()
-            self.has |= {"cudnn"} if cudnn else set()
-
-        def layer(self, *arguments):
-            return super().layer(*arguments) * (1.1 if "cudnn" in broken & self.has else 1)
-
-        def loss(self, *arguments):
-            if "triton" in broken & self.has:
-                raise RuntimeError("ptxas failed:\nout of registers")
-            return super().loss(*arguments)
-
-    class LoopBackend(CudaBackend):
-        def __init__(self, dtype, kernels):
-            super().__init__(dtype, kernels)
-            self.has.add("loops")
-
-        def __str__(self):
-            return "loops"
-
-        def stacked(self, layers, x):
-            is_wrong = "loops" in broken and len(layers) > 1 and layers[0].masks.inputs is not None
-            return super().stacked(layers[::-1] if is_wrong else layers, x)
-
-    def triton_kernels():
-        if "import" in broken:
-            raise ImportError("No module named 'triton'")
-        return object()
-
-    def flatten_weights(network):
-        network.flat = True
-
-    module = SimpleNamespace(CudaBackend=CudaBackend, triton_kernels=triton_kernels, flatten_weights=flatten_weights)
-    monkeypatch.setitem(sys.modules, "s2s.backends.cuda.backend", module)
-    monkeypatch.setattr(
-        whole_model, "candidates", lambda name, _, *rest, **loops: fallback.candidates(name, GPU, *rest, **loops)
-    )
-    monkeypatch.setitem(sys.modules, "s2s.backends.cuda.triton_loops.backend", SimpleNamespace(LoopBackend=LoopBackend))
-    monkeypatch.setattr(fallback, "_triton_has_a_wheel", lambda: "platform" not in broken)
-    return broken
+@needs_triton
+def test_a_gpus_order_of_falling_back():
+    parts = ["the GPU's whole loops", "the Triton kernels", "cuDNN", "torch's fused path"]
+    assert [candidate.part for candidate in candidates.candidates("auto", GPU, "bf16", True)] == parts
+    assert [candidate.part for candidate in candidates.candidates("auto", GPU, "bf16", False)] == parts[1:]
 
 
-def start_up(model, name="auto", precision="fp32", training=True):
-    return whole_model.checked_backend(name, precision, [model], training, thorough=False)
+@pytest.mark.parametrize(("has_a_wheel", "words"), [(True, "install triton"), (False, "this platform")])
+def test_without_triton_a_gpu_goes_on_with_cudnn(has_a_wheel, words, monkeypatch, caplog):
+    def missing():
+        raise ImportError("No module named 'triton'")
+
+    monkeypatch.setattr(cuda, "triton_kernels", missing)
+    monkeypatch.setattr(candidates, "_triton_has_a_wheel", lambda: has_a_wheel)
+    assert candidates.candidates("auto", GPU, "fp32", True)[0].part == "cuDNN" and words in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("broken", "left", "words"),
-    [
-        ({"cudnn"}, {"triton"}, "cannot use cuDNN (layer of lstm is off by 1.0e-01"),
-        ({"triton"}, {"cudnn"}, "cannot use the Triton kernels (loss fails in validation with RuntimeError: ptxas"),
-        ({"import"}, {"cudnn"}, "cannot use the Triton kernels (ImportError: No module named 'triton'; install"),
-        ({"cudnn", "triton"}, set(), "cannot use the Triton kernels and cuDNN"),
-    ],
-)
-def test_the_wrong_part_is_named_and_dropped_or_stops_the_run(broken, left, words, gpu, caplog):
-    gpu |= broken
-    model = tiny_model()
-    backend = start_up(model, training=False)
-    (message,) = caplog.messages
-    assert backend.name == "fused" and getattr(backend, "has", set()) == left and words in message
-    assert hasattr(model.network, "flat") == ("cudnn" in left)
-    with pytest.raises(S2SError, match="--backend fused: .*--backend auto") as stop:
-        start_up(model, "fused", training=False)
-    assert words in str(stop.value) and "\n" not in str(stop.value)
+@pytest.mark.parametrize(("flag", "wanted"), [("", True), ("--no-whole-loops", False), ("--no-cuda-graphs", False)])
+def test_two_switches_turn_off_the_whole_loops(flag, wanted, toy, out, monkeypatch):
+    asked = []
+    monkeypatch.setattr(selection, "candidates", lambda *given: asked.append(given[-1]) or [])
+    train(toy, out, "--check-backend --max-updates 1", flag).ok()
+    assert asked == [wanted]
 
 
-def test_whole_loops_are_for_training_under_graphs_and_are_checked_with_its_dropout(gpu, caplog):
-    model, dropout = tiny_model(num_layers="6:1"), DropoutConfig(rnn_dropout_inputs=(0.1, 0.1))
+def test_a_crashed_kernel_ends_the_run_with_the_switch_to_try(offer, toy, out):
+    def crash(*_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered\nCUDA kernel errors might be ...")
 
-    def parts(graphs):
-        return whole_model.checked_backend("auto", "fp32", [model], True, False, dropout, graphs).has
-
-    assert parts(True) == {"loops", "triton", "cudnn"} and parts(False) == {"triton", "cudnn"} and not caplog.messages
-    gpu.add("loops")
-    assert parts(True) == {"triton", "cudnn"}
-    assert "cannot use the GPU's whole loops (the whole model is off by" in caplog.text
+    offer(Candidate("the kernels", Planted(crash)))
+    train(toy, out, "--check-backend").refused("illegal memory access", "--no-whole-loops", status=1)
 
 
-def test_a_pass_is_remembered_until_anything_changes_and_check_backend_always_runs(gpu, tmp_path, monkeypatch):
-    platform, runs, marker, faults = ["a driver"], [], passed.marker, []
+def test_a_lack_of_memory_is_no_verdict(offer):
+    def full(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    offer(Candidate("the kernels", Planted(full)))
+    with pytest.raises(torch.OutOfMemoryError):
+        check(tiny_model())
+
+
+def test_a_pass_is_remembered_until_anything_changes_and_check_backend_always_runs(tmp_path, monkeypatch):
+    platform, runs, marker = ["a driver"], [], passed.marker
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(passed, "_SOURCE", tmp_path)
     monkeypatch.setattr(passed, "_platform", lambda device: platform)
     monkeypatch.setattr(passed, "marker", lambda device, subject: marker(GPU, subject))
-    monkeypatch.setattr(whole_model, "_faults", lambda *_: runs.append(1) or [faults.pop() for _ in faults])
+    monkeypatch.setattr(selection, "_outcomes", lambda *_: runs.append(1) or [])
 
-    def is_run(model=None, precision="fp32", training=False, thorough=False):
+    def is_run(model=None, dtype=torch.float32, training=None, thorough=False):
         runs.clear()
-        whole_model.checked_backend("auto", precision, [model or tiny_model()], training, thorough)
+        selection._fault(model or tiny_model(), FusedBackend(dtype), training, thorough)
         return bool(runs)
 
     assert is_run() and not is_run() and not is_run(tiny_model(seed=1)) and is_run(thorough=True)
-    assert is_run(precision="bf16") and is_run(training=True) and is_run(tiny_model(rnn_cell_type="gru"))
+    assert is_run(dtype=torch.bfloat16) and is_run(training=training_of(tiny_model()))
+    assert is_run(tiny_model(num_layers=2)) and is_run(tiny_model(tokens="abc"))
     platform.append("another torch")
     assert is_run() and not is_run()
     (tmp_path / "kernel.py").write_text("changed")
     assert is_run() and not is_run()
-    faults.append("it is wrong")
-    assert is_run(thorough=True) and is_run()
-    assert marker(CPU, "anything") is None
+    assert marker(torch.device("cpu"), "anything") is None
 
 
-def test_where_triton_has_no_wheel_its_lack_only_warns(gpu, caplog):
-    gpu |= {"import", "platform"}
-    assert start_up(tiny_model(), "fused", training=False).has == {"cudnn"} and "this platform" in caplog.text
-
-
-def test_the_last_resort_is_the_reference(gpu, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "s2s.backends.cuda.backend", None)
-    monkeypatch.setattr(FusedBackend, "frozen", lambda self: Planted(FAULTS["value"][0]))
-    assert start_up(tiny_model()).name == "reference"
-    assert "Triton kernels and cuDNN" in caplog.messages[0] and "fused path (linear is off" in caplog.messages[1]
-
-
-def test_a_lack_of_memory_is_no_verdict(gpu, monkeypatch):
-    def full(*_):
-        raise torch.OutOfMemoryError("CUDA out of memory")
-
-    monkeypatch.setattr(FusedBackend, "linear_steps", full)
-    with pytest.raises(torch.OutOfMemoryError):
-        start_up(tiny_model())
-
-
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize(
-    ("name", "precision"),
-    [("rnn_relu", "bf16"), ("lnlstm-upper", "bf16"), ("coverage-relu-norm", "fp16"), ("factors", "fp32")],
+    "name", ["rnn_relu", "lnlstm-upper", "coverage-relu-norm", "copy_reversed", "location", "tags"]
 )
-def test_no_false_alarm_and_no_trace(name, precision, gpu, caplog):
-    model = tiny_model(**ARCHITECTURES[name] | {"num_layers": 12, "rnn_num_hidden": 2})
-    model.network.output.bias.data[0] = math.nan
+def test_no_false_alarm_and_no_trace(name, precision):
+    model = tiny_model(**ARCHITECTURES[name] | {"num_layers": 6, "rnn_num_hidden": 32})
+    training = training_of(model)
     before = [weight.clone() for weight in model.network.parameters()], torch.get_rng_state()
     with torch.no_grad():
-        assert start_up(model, "fused", precision).has == {"triton", "cudnn"} and not caplog.messages
-    assert_close((list(model.network.parameters()), torch.get_rng_state()), before, rtol=0, atol=0, equal_nan=True)
+        assert choose_backend("fused", precision, [model], True, training).name == "fused"
+    assert_close((list(model.network.parameters()), torch.get_rng_state()), before, rtol=0, atol=0)
     assert all(weight.grad is None for weight in model.network.parameters())
 
 
-def test_the_thorough_check_logs_the_error_of_every_primitive(caplog, capsys):
+def test_check_backend_logs_each_error(learnt, caplog):
     with caplog.at_level(logging.INFO, "s2s"):
-        assert choose_backend("fused", "fp32", [tiny_model()], training=False, thorough=True).name == "fused"
-    rows = [message.split() for message in caplog.messages if message.startswith("  ")]
-    assert all(row[-1] == "ok" and float(row[-2]) < 1e-3 for row in rows) and not capsys.readouterr().out
-    methods = {name for name in vars(Backend) if not name.startswith("_")} - {"name", "frozen", "in_fp32", "release"}
-    methods -= {"whole_decoder", "searching_decoder", "loop_projected_cell"}  # which the whole model covers
-    methods -= {"side_by_side", "stacked", "tanh_layers"}
-    assert {row[0] for row in rows} == methods | {"the"} and {row[2] for row in rows if row[0] == "layer"} == {*CELLS}
-
-
-def test_a_cpu_imports_none_of_it():
-    code = (
-        "import sys, torch, s2s.training.setup, s2s.inference.loading, s2s.selfcheck.selection as b\n"
-        "from types import SimpleNamespace as Has\n"
-        "b.choose_backend('auto', 'fp32', [Has(network=Has(device=torch.device('cpu')))], True, False)\n"
-        "print(*sys.modules)"
-    )
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], env=child_environment(), text=True).split())
-    unwanted = {"s2s.selfcheck.whole_model", "s2s.selfcheck.fallback", "s2s.backends.cuda.backend", "triton"}
-    assert "s2s.selfcheck.selection" in loaded and not loaded & unwanted
-
-
-def test_a_fault_in_the_c_search_is_found(native, monkeypatch):
-    begin = CpuBeamPool.begin
-
-    def forget_the_values(pool, sources, *rest):
-        begin(pool, sources._replace(values=0 * sources.values), *rest)
-
-    monkeypatch.setattr(CpuBeamPool, "begin", forget_the_values)
-    with pytest.raises(S2SError, match="the CPU kernels .the whole model is off by"):
-        whole_model.checked_backend("fused", "fp32", [tiny_model()], training=False, thorough=False)
+        check(tiny_model(), "fused")
+    uses = [message.rpartition(", ")[2].split() for message in caplog.messages]
+    assert [words[0] for words in uses] == ["training", "validation", "search"]
+    assert all(words[-1] == "ok" and float(words[-2][:-1]) < 1e-3 for words in uses)
+    result = run("translate", "-m", learnt, "--check-backend", stdin="one two")
+    assert result.lines == ["eins zwei"] and "search is off by" in result.err

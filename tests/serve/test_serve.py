@@ -201,6 +201,7 @@ def test_a_heavy_request_holds_up_no_light_one_and_is_dropped_when_its_client_le
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_it_shuts_down_beside_endless_work_and_a_half_sent_body(endless, number):
     with socket.create_connection(("127.0.0.1", endless.base_url.port)) as half:
         half.sendall(b"POST /translate HTTP/1.1\r\nHost: x\r\nContent-Length: 100\r\n\r\n{")

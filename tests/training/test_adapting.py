@@ -127,6 +127,7 @@ def test_weights_decide_what_training_sees(toy, new, out, monkeypatch):
     assert (len(rows), int((rows >= 100).sum())) == (280, 222) and "Corpus 2 has 40 pairs, and gives 111" in result.err
 
 
+@pytest.mark.slow
 def test_a_mixed_run_resumes_exactly_with_any_workers(toy, new, tmp_path, out):
     flags = *both(toy, new), "--corpus-weights 2 1 --rnn-decoder-hidden-dropout 0 --optimizer sgd --max-updates 40"
     run("train", *flags, "-o", tmp_path / "whole").ok()

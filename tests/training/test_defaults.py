@@ -62,6 +62,7 @@ def test_fine_tuning_grows_the_vocabulary(tmp_path, out):
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZER_SETTINGS)
+@pytest.mark.slow
 def test_a_preset_learns_with_every_optimizer(tmp_path, out, optimizer):
     rows = write_rows(tmp_path / "rows", [(lemma[:3], lemma[:3].upper()) for lemma, _, _ in inflected_rows(500, 1)])
     flags = "--batch-size 150 --max-updates 300 --checkpoint-interval 300 --optimizer", optimizer

@@ -109,7 +109,7 @@ def limit_memory(monkeypatch, sentences):
         memory.states.register_hook(fail)
 
     def limited(self, backend, batch, *rest):
-        too_many = len(batch.source_lengths) > sentences
+        too_many = len(batch.source.lengths) > sentences
         if too_many and not torch.is_grad_enabled():
             fail(None)
         with self.encoder.register_forward_hook(arm) if too_many else contextlib.nullcontext():

@@ -105,6 +105,7 @@ def test_a_resumed_run_equals_an_unbroken_one(rows, tmp_path):
     run("train", *flags, "-o", tmp_path / "parts").refused("features")
 
 
+@pytest.mark.slow
 def test_prepared_data_and_two_workers_give_the_same_model(rows, tmp_path):
     text = "--pairs", rows, COLUMNS, "--num-words 15"
     flags = "--validation-pairs", rows, TINY, "--copy --hallucinate 40 --rnn-decoder-hidden-dropout 0 --optimizer sgd"

@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend, FusedBackend
-from s2s.backends.cuda.backend import CudaBackend, triton_kernels
-from s2s.errors import MemoryLimitError, S2SError
+from s2s.backends.cuda.backend import triton_kernels
+from s2s.errors import MemoryLimitError
 from s2s.training.optim.schedule import Schedule
 from s2s.training.step import Updater
 from tests.backends.cuda.triton_kernels import INTERPRETED
@@ -66,36 +66,6 @@ def test_it_equals_the_plain_update_and_stores_the_same_state(options, dtype, mo
 
 
 @interpreted
-@pytest.mark.parametrize("options", ADAMS)
-def test_so_do_tritons_kernels(options, monkeypatch):
-    expected = after_planted_gradients(new_updater(Backend(), **options))
-    use_graphs(monkeypatch)
-    monkeypatch.setattr("s2s.training.triton_update._BLOCK", 512)
-    updater = new_updater(CudaBackend(kernels=record_launches(triton_kernels())), backend_name="fused", **options)
-    assert_close(after_planted_gradients(updater), expected)
-    assert type(updater.update).__name__ == "TritonUpdate"
-
-
-@interpreted
-@pytest.mark.parametrize(("dtype", "options"), [(torch.float16, {}), *((torch.float32, other) for other in OTHERS)])
-def test_tritons_kernels_leave_alone_what_they_do_not_support(dtype, options, monkeypatch):
-    use_graphs(monkeypatch)
-    assert type(new_updater(CudaBackend(dtype, triton_kernels()), **options).update).__name__ == "Update"
-
-
-@interpreted
-def test_a_wrong_kernel_is_named_and_dropped_or_stops_the_run(monkeypatch, caplog):
-    use_graphs(monkeypatch)
-    kernels = triton_kernels()
-    launch = kernels.launch
-    kernels.launch = lambda kernel, grid, *given, **constants: launch(kernel, (1,), *given, **constants)
-    assert type(new_updater(CudaBackend(kernels=kernels)).update).__name__ == "Update"
-    assert "cannot use the Triton kernels for the update (it is off by" in caplog.text
-    with pytest.raises(S2SError, match="--backend fused: .* the update"):
-        new_updater(CudaBackend(kernels=kernels), backend_name="fused")
-
-
-@interpreted
 def test_whole_loops_train_from_graphs_as_the_reference_does(monkeypatch):
     from s2s.backends.cuda.triton_loops.backend import LoopBackend
 
@@ -143,3 +113,16 @@ def test_the_advice_is_about_what_takes_the_memory(length, words, monkeypatch):
     monkeypatch.setattr(Updater, "_backward", full)
     with pytest.raises(MemoryLimitError, match=words):
         updater.step([np.arange(1)], (0,), 1.0)
+
+
+@interpreted
+def test_giving_up_graphs_gives_up_the_whole_loops(monkeypatch):
+    from s2s.backends.cuda.triton_loops.backend import LoopBackend
+
+    use_graphs(monkeypatch)
+    monkeypatch.setattr("s2s.model.padding._SHORTEST_SOURCE", 3)
+    monkeypatch.setattr(LoopBackend, "_tape", None)
+    updater = new_updater(LoopBackend(torch.float32, triton_kernels()))
+    updater.passes.graphed.give_up_graphs()
+    updater.step([np.arange(1)], (0,), 1.0)
+    assert updater.read_tally().updates == 1

@@ -13,7 +13,6 @@ from s2s.backends import Backend, FusedBackend, uses_graphs
 from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
-from s2s.data.batches import Batch
 from s2s.errors import S2SError
 from s2s.model.padding import pad_batch, round_up
 from s2s.training.optim.schedule import Schedule
@@ -66,7 +65,7 @@ def test_sizes_are_few_and_close():
 
 def test_location_attention_bounds_the_padding():
     network = tiny_model(rnn_attention_type="location").network
-    assert [len(pad_batch(random_batch([(n, 1)]), network).source) for n in (15, 16, 20)] == [16, 21, 21]
+    assert [len(pad_batch(random_batch([(n, 1)]), network).source.tokens) for n in (15, 16, 20)] == [16, 21, 21]
 
 
 @pytest.mark.parametrize(
@@ -265,9 +264,9 @@ def test_what_is_captured_mixes_no_devices_and_has_no_shape_that_depends_on_valu
     network, batch = tiny_model(rnn_cell_type="lnlstm").network.to("meta"), random_batch([(1, 1), (2, 2)])
     with FakeTensorMode(allow_non_fake_inputs=True):
         passes = Passes(network, FusedBackend(), configure(**DROPOUT)).graphed
-        passes._passes(*Batch(*(torch.empty_like(part, device="meta") for part in batch)))
+        passes._passes(batch, *(torch.empty_like(part, device="meta") for part in batch.tensors()))
         with pytest.raises(RuntimeError, match="device"):
-            passes._passes(*(torch.empty(part.shape, dtype=part.dtype) for part in batch))
+            passes._passes(batch, *(torch.empty(part.shape, dtype=part.dtype) for part in batch.tensors()))
 
 
 def test_only_the_first_graphs_are_run_eagerly_and_compared(monkeypatch):
@@ -313,4 +312,4 @@ def test_a_later_capture_that_fails_changes_nothing(monkeypatch, caplog):
 def test_the_number_of_tokens_is_no_part_of_a_shape_and_sources_come_in_eights():
     network = tiny_model().network
     batches = [pad_batch(random_batch([(source, 9), (1, target)]), network) for source, target in [(8, 1), (15, 9)]]
-    assert [[part.shape[0] for part in batch] for batch in batches] == [[16, 2, 10, 20, 20]] * 2
+    assert [[part.shape[0] for part in batch.tensors()] for batch in batches] == [[16, 2, 10, 20, 20]] * 2

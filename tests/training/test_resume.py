@@ -59,6 +59,7 @@ def unbroken(toy, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_kill_at_each_stage_of_writing(toy, unbroken, tmp_path):
     line = [sys.executable, Path(__file__).with_name("killer.py"), tmp_path, "1", *words(data_flags(toy), TINY, BUSY)]
     subprocess.run(line, env=child_environment(), check=True, timeout=600)
@@ -80,6 +81,7 @@ def test_saving_on_the_clock_changes_nothing(toy, unbroken, out):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_signals_between_checkpoints(toy, tmp_path, out, number):
     flags = f"{BUSY} --initial-learning-rate 0.01 --checkpoint-interval 100000 --max-updates 100000"
     clock = "--save-state-every 0.05s" if number == signal.SIGKILL else ""

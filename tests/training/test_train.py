@@ -15,6 +15,9 @@ from tensorboard.util.tensor_util import make_ndarray
 from torch.testing import assert_close
 
 from s2s import checkpoint
+from s2s.config.commands import TrainConfig
+from s2s.config.options import flag as flag_of
+from s2s.train import main
 from s2s.training.step import Updater
 from tests.helpers import (
     TINY,
@@ -89,6 +92,35 @@ def test_a_bar_on_a_terminal_and_plain_lines_in_a_pipe(toy, tmp_path):
     shown = on_terminal("train", data_flags(toy), "-o", tmp_path / "a", TINY, "--max-updates 100")
     assert re.search(rb"\d+/100 \[\d\d:\d\d left, loss \d\.\d+, [\d,]+ tokens/s\]", shown)
     assert "\r" not in train(toy, tmp_path / "b").ok().err
+
+
+def test_a_terminal_gets_a_few_lines_and_the_log_file_gets_sockeyes(big_toy, out):
+    flags = "--max-updates 200 --checkpoint-interval 100 --decode-and-evaluate 5"
+    shown = on_terminal("train", data_flags(big_toy), "-o", out, TINY, flags).decode()
+    lines = [line.rpartition("\r")[2] for line in shown.split("\r\n")]
+    starts = (
+        "Training pairs",
+        "Vocabulary",
+        "Model: ",
+        "Device",
+        "Checkpoint 1",
+        "Checkpoint 2",
+        "Stopping",
+        "The model",
+    )
+    assert [line[: len(start)] for line, start in zip(lines, starts, strict=False)] == list(starts)
+    assert re.fullmatch(r"Checkpoint 2 \(update 200, 00:\d\d\): validation perplexity [\d.]+, bleu [\d.]+", lines[5])
+    assert "INFO" not in shown and "Batch [150]" in (out / "log").read_text()
+
+
+def test_help_is_short_and_help_all_has_the_presets_values(capsys):
+    for flag in ("--help", "--help-all"):
+        with pytest.raises(SystemExit):
+            main([flag])
+    short, whole = capsys.readouterr().out.split("usage:")[1:]
+    assert len(short.splitlines()) <= 50 and "example:" in short and "--rnn-num-hidden" not in short
+    assert all(flag_of(name) in whole for name in TrainConfig.declared())
+    assert "small: 320; char: 256; inflection: 128" in " ".join(whole.split())
 
 
 def test_quiet_no_logfile_loglevel_and_dry_run(toy, tmp_path, out):

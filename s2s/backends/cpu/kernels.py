@@ -143,7 +143,7 @@ class CpuMatrix(Matrix):
     def listed(self, bias: Tensor, lists: Tensor, x: Tensor, owners: Tensor) -> Tensor:
         """A step of `Backend.loop_shortlists`."""
         out = empty(x.shape[0], lists.shape[1])
-        self.run("listed_logits", x.shape[0], checked(x), owners.long(), out, *self.listing(bias, lists))
+        self.run("listed_logits", x.shape[0], checked(x), owners.long().contiguous(), out, *self.listing(bias, lists))
         return out
 
     @functools.cached_property

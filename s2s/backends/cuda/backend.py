@@ -1,18 +1,20 @@
 """The fused backend on a GPU: cuDNN for plain layers, and Triton's kernels for the rest."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
 from s2s.backends.cuda import cudnn
-from s2s.backends.cuda.cudnn import flatten_weights
 from s2s.backends.fused.backend import FusedBackend
 from s2s.backends.fused.matrices import Matrix
 from s2s.backends.protocols import CellWeights, Kernels
 
-__all__ = ["CudaBackend", "flatten_weights", "triton_kernels"]
+if TYPE_CHECKING:
+    from s2s.backends.cuda.triton_kernels import TritonKernels
 
 
-def triton_kernels() -> Kernels:
+def triton_kernels() -> "TritonKernels":
     """Raises ImportError where Triton is not installed."""
     from s2s.backends.cuda.triton_kernels import TritonKernels
 
@@ -44,6 +46,9 @@ class CudaBackend(FusedBackend):
     def __str__(self) -> str:
         parts = ["cuDNN"] * self.cudnn + ([f"{self.kernels.name} kernels"] if self.kernels else [])
         return f"{self.name} ({', '.join(parts)})" if parts else self.name
+
+    def arrange(self, network: torch.nn.Module) -> None:
+        cudnn.flatten_weights(network)
 
     def new_matrix(self, weight: Tensor) -> Matrix:
         return super().new_matrix(weight) if weight.is_cpu else CudaMatrix(weight, self.dtype)

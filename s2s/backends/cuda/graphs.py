@@ -15,7 +15,7 @@ from s2s.backends.comparison import TOLERANCES, differences, fall_back, summariz
 from s2s.backends.cuda.capture import CudaGraphPool, GraphPool, Result
 from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.backends.foreach import copy_all
-from s2s.errors.recovery import is_out_of_memory
+from s2s.errors.recovery import is_gpu_fault, is_out_of_memory
 
 logger = logging.getLogger("s2s.backends")
 
@@ -146,7 +146,7 @@ class Graphs:
             reason = f"a replay differs from an eager run by {error:.2g}"
         except Exception as failure:
             undo()
-            if is_out_of_memory(failure):
+            if is_out_of_memory(failure) or is_gpu_fault(failure):
                 raise
             if expected is None:
                 raise _NeedsWarmUp from failure

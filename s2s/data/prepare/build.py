@@ -29,7 +29,7 @@ from s2s.data.reader import MAX_LINE_CHARS
 from s2s.data.spool import spool_file
 from s2s.data.subwords import learn_subwords
 from s2s.data.vocab import SPECIALS, UNK, Vocabulary
-from s2s.files.logs import log_quoting
+from s2s.files.logs import BRIEF, log_quoting
 from s2s.text.notes import listing
 from s2s.text.tokenizers import SUBWORD_KINDS, CharTokenizer, Tokenizer, plain_tokenizer
 
@@ -277,12 +277,14 @@ def warn_of_lacking(data: TrainingData, cure: str) -> None:
 def log_corpus(data: TrainingData, validation: Corpus | None = None) -> None:
     codec, corpus = data.codec, data.corpus
     reasons = ", ".join(f"{count} {reason}" for reason, count in data.dropped.items())
-    logger.info("Training pairs: %d kept, %d dropped (%s)", len(corpus), sum(data.dropped.values()), reasons)
+    logger.info(
+        "Training pairs: %d kept, %d dropped (%s)", len(corpus), sum(data.dropped.values()), reasons, extra=BRIEF
+    )
     if data.dropped.get("too long"):
         logger.info("A pair is too long past %s tokens; --max-seq-len sets that", spell(data.max_seq_len))
     logger.info("Training tokens: %d source, %d target", corpus.source.offsets[-1], len(corpus.target.ids))
     sizes = f"vectors of {codec.vector_size}" if codec.vector_size else [len(vocab) for vocab in codec.source_vocabs]
-    logger.info("Vocabulary sizes: source=%s target=%d", sizes, len(codec.target_vocab))
+    logger.info("Vocabulary sizes: source=%s target=%d", sizes, len(codec.target_vocab), extra=BRIEF)
     if codec.feature_vocab:
         logger.info("Different tags: %d", len(codec.feature_vocab) - len(SPECIALS))
     for name, part in (("training", corpus), ("validation", validation)):

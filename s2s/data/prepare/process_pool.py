@@ -2,7 +2,7 @@
 
 They are fresh interpreters that import only what a job needs. Those of `multiprocessing` would either
 fork a process that has threads, or run the caller's main module again, and torch with it. Those of
-`loky` do neither, but they live on when their parent is killed.
+`loky` do neither, but a killed command leaves their semaphores behind in /dev/shm.
 """
 
 import contextlib

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from s2s.attention import Memory, MlpAttention, make_attention
 from s2s.backends.protocols import DecoderPlan, Rows, Sources, State, Step, StepOperations, TanhLayer, WholeDecoder
 from s2s.backends.reference import Backend, scaled
-from s2s.config.model import RecurrentConfig
+from s2s.config.recurrent import RecurrentConfig
 from s2s.model.layers import (
     LayerNorm,
     Linear,
@@ -21,7 +21,6 @@ from s2s.model.layers import (
     optional_norm,
     parameter,
 )
-from s2s.model.support import WHOLE_DECODER
 from s2s.rnn import Cell, CellStep
 
 
@@ -127,7 +126,7 @@ class Decoder(nn.Module):
     def plan(self) -> DecoderPlan | None:
         """The weights for a `WholeDecoder`, if one supports this architecture."""
         config = self.config
-        if not WHOLE_DECODER.covers(config):
+        if config.rnn_attention_type != "mlp" or config.rnn_context_gating or config.has_lhuc("decoder"):
             return None
         attention = self.attention
         assert isinstance(attention, MlpAttention)

@@ -1,26 +1,20 @@
 """The embeddings. A tied matrix exists once, as the target embedding."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
 from s2s.backends.embedding import embedding
-from s2s.config.model import RecurrentConfig
+from s2s.config.recurrent import RecurrentConfig
+from s2s.data.batches import SourceBatch
 from s2s.data.vocab import EOS, UNK
+from s2s.model.interface import Sizes
 from s2s.model.layers import parameter
 
 
 class Embeddings(nn.Module):
-    def __init__(
-        self,
-        config: RecurrentConfig,
-        source_sizes: Sequence[int],
-        target_size: int,
-        tag_count: int = 0,
-        vector_size: int = 0,
-    ) -> None:
+    def __init__(self, config: RecurrentConfig, sizes: Sizes) -> None:
         super().__init__()
+        source_sizes, target_size, _, tag_count, vector_size, _ = sizes
         widths = config.factor_sizes(len(source_sizes) - 1)
         self.summed = config.source_factors_combine == "sum"
         self.reads_vectors = bool(vector_size)
@@ -31,23 +25,20 @@ class Embeddings(nn.Module):
         self.tags = parameter(tag_count, config.features_num_embed) if tag_count else None
         self.copies = config.copy
 
-    def embed_source(self, ids: Tensor) -> Tensor:
-        """Source ids (S, B, streams) to (S, B, source_width). A source of vectors needs no embedding."""
+    def embed_source(self, source: SourceBatch) -> Tensor:
+        """(S, B, source_width). A source of vectors needs no embedding."""
         if self.reads_vectors:
-            return ids
-        tables = [self.target if self.source is None else self.source, *self.factors]
-        first, *others = (embedding(ids[..., k], table) for k, table in enumerate(tables))
-        return sum(others, first) if self.summed or not others else torch.cat([first, *others], -1)
+            return source.tokens
+        words = embedding(source.tokens, self.target if self.source is None else self.source)
+        if source.factors is None:
+            return words
+        factors = [embedding(source.factors[..., k], table) for k, table in enumerate(self.factors)]
+        return sum(factors, words) if self.summed else torch.cat([words, *factors], -1)
 
-    def copy_ids(self, ids: Tensor) -> Tensor | None:
-        """Source ids to their stream of copy ids (S, B), if the model copies."""
-        return ids[..., 1 + len(self.factors)] if self.copies else None
-
-    def embed_features(self, ids: Tensor) -> Tensor | None:
-        """Source ids to the sum of each row's known tags (B, F), if the model has features."""
-        if self.tags is None:
+    def embed_tags(self, tags: Tensor | None) -> Tensor | None:
+        """Ids (B, n) to the sum of each row's known tags (B, F), if the model has features."""
+        if self.tags is None or tags is None:
             return None
-        tags = ids[0, :, 1 + len(self.factors) + self.copies :]
         return (embedding(tags, self.tags) * (tags > EOS)[..., None]).sum(1)
 
     def embed_target(self, ids: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from s2s.attention import Memory
 from s2s.backends.protocols import Map
 from s2s.backends.reference import Backend
-from s2s.config.model import RecurrentConfig
+from s2s.config.recurrent import RecurrentConfig
 from s2s.model.layers import Linear, Rates, drop_embeddings, dropout
 from s2s.rnn import Cell
 

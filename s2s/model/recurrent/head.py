@@ -1,17 +1,14 @@
 """From a decoder step to the next token: the softmax layer and, with --copy, the pointer-generator's gate."""
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from s2s.backends.pointer import Pointer
 from s2s.backends.protocols import HeadPlan, Loss, Map, Step
 from s2s.backends.reference import Backend
-from s2s.config.model import RecurrentConfig
+from s2s.config.recurrent import RecurrentConfig
 from s2s.data.vocab import PAD
 from s2s.model.layers import Linear, parameter
 from s2s.model.recurrent.embeddings import Embeddings
@@ -24,12 +21,6 @@ class Readout(NamedTuple):
 
     output: Tensor  # (N, H)
     pointer: Pointer | None = None
-
-    @classmethod
-    def joined(cls, parts: Sequence["Readout"]) -> "Readout":
-        pointers = [part.pointer for part in parts if part.pointer]
-        pointer = Pointer(*(torch.cat(fields) for fields in zip(*pointers, strict=True))) if pointers else None
-        return cls(torch.cat([part.output for part in parts]), pointer)
 
     def select(self, rows: Tensor) -> "Readout":
         return Readout(self.output.index_select(0, rows), self.pointer and self.pointer.select(rows))
@@ -45,11 +36,10 @@ class Head(nn.Module):
         self.projection = Linear(config.layer_size, config.output_size, bias=False) if projected else None
         self.gate = Linear(word_size + config.layer_size + config.source_size, 1) if config.copy else None
 
-    def matrix(self, embeddings: Embeddings) -> Tensor:
-        """(V, size of the projection's output)."""
+    def weights(self, embeddings: Embeddings) -> OutputWeights:
         weight = embeddings.target if self.weight is None else self.weight
         factors = self.row_factors(weight)
-        return weight if factors is None else weight * factors
+        return weight if factors is None else weight * factors, self.bias
 
     def row_factors(self, weight: Tensor) -> Tensor | None:
         """(V, 1): what weight normalisation multiplies the matrix by."""
@@ -82,15 +72,7 @@ class Head(nn.Module):
             return backend.pointer_loss(hidden, *weights, labels, smoothing, readout.pointer, alone)
         return backend.loss(hidden, *weights, labels, smoothing)
 
-    def logprobs(
-        self, backend: Backend, readout: Readout, layer: Map, extra: int = 0, temperature: float | None = None
-    ) -> Tensor:
-        """(N, the softmax `layer`'s columns + extra). The extra ones are for tokens that can only be copied."""
-        logits = layer(self._project(backend, readout.output))
-        if readout.pointer:
-            logits = readout.pointer.mix(backend.log_softmax_(logits), extra)
-            return (logits / temperature).log_softmax(-1) if temperature else logits
-        if temperature:
-            logits /= temperature
-        logprobs = backend.log_softmax_(logits)
-        return F.pad(logprobs, (0, extra), value=-math.inf) if extra else logprobs
+    def logprobs(self, backend: Backend, readout: Readout, layer: Map) -> Tensor:
+        """(N, the softmax `layer`'s columns). With a pointer there are S more, for tokens that can only be copied."""
+        logprobs = backend.log_softmax_(layer(self._project(backend, readout.output)))
+        return readout.pointer.mix(logprobs) if readout.pointer else logprobs

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from s2s.config.model import InitConfig
-from s2s.model.recurrent.network import RecurrentNetwork
+from s2s.model.recurrent.embeddings import Embeddings
 from s2s.rnn import Cell
 
 
@@ -39,7 +39,7 @@ def _cell(cell: Cell, config: InitConfig) -> None:
 
 
 @torch.no_grad()
-def initialize(model: RecurrentNetwork, config: InitConfig) -> None:
+def initialize(model: nn.Module, embeddings: Embeddings, config: InitConfig) -> None:
     """Fill every parameter, from torch's global generator."""
     for name, weight in model.named_parameters():
         if name.endswith((".gain", ".scale")):
@@ -54,7 +54,7 @@ def initialize(model: RecurrentNetwork, config: InitConfig) -> None:
         if isinstance(module, Cell):
             _cell(module, config)
     if config.embed_weight_init == "normal":
-        source, target = model.embeddings.source, model.embeddings.target
+        source, target = embeddings.source, embeddings.target
         tables = [target] if source is None else [source, target]
         for table in tables:
             table.normal_(0, len(tables[0]) ** -0.5)

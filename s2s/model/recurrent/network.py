@@ -1,21 +1,26 @@
 """The whole model."""
 
-from collections.abc import Iterator, Sequence
-
-import torch
-from torch import Tensor, nn
+from typing import TYPE_CHECKING
 
 from s2s.attention import Memory
-from s2s.backends.protocols import BeamPool, BeamPoolPlan, Loss, SearchingDecoder, Sources, Step
+from s2s.backends.protocols import Loss, Step
 from s2s.backends.reference import Backend, scaled
-from s2s.config.model import IMAGE_ENCODER, DropoutConfig, RecurrentConfig
-from s2s.data.batches import Batch
+from s2s.config.model import DropoutConfig, InitConfig
+from s2s.config.recurrent import IMAGE_ENCODER, RecurrentConfig
+from s2s.data.batches import Batch, SourceBatch
+from s2s.errors import InputError
+from s2s.model.interface import Network, Sizes
 from s2s.model.layers import Rates, dropout_mask
-from s2s.model.recurrent.decoder import Decoder, DecoderState, Decoding, Word
+from s2s.model.recurrent.decoder import Decoder, DecoderState, Decoding
 from s2s.model.recurrent.embeddings import Embeddings
 from s2s.model.recurrent.encoder import Encoder, ImageEncoder, flipper
-from s2s.model.recurrent.head import Head, OutputWeights, Readout
-from s2s.model.support import BEAM_POOL, WHOLE_DECODER
+from s2s.model.recurrent.head import Head, Readout
+from s2s.model.recurrent.initial import initialize
+from s2s.model.recurrent.memory import activation_floats
+from s2s.model.recurrent.predictor import RecurrentPredictor
+
+if TYPE_CHECKING:
+    from s2s.backends.onnx_graph import GraphBuilder, OnnxDecoder
 
 
 def _rates(dropout: DropoutConfig | None, side: int) -> Rates:
@@ -31,76 +36,38 @@ def _rates(dropout: DropoutConfig | None, side: int) -> Rates:
     )
 
 
-class RecurrentNetwork(nn.Module):
-    """It holds weights only. The backend and any dropout come with each call, so calls cannot disturb each other."""
+class RecurrentNetwork(Network):
+    config: RecurrentConfig
+    suits_graphs = True
 
-    def __init__(
-        self,
-        config: RecurrentConfig,
-        source_sizes: Sequence[int],
-        target_size: int,
-        positions: int,
-        tag_count: int = 0,
-        vector_size: int = 0,
-    ) -> None:
-        super().__init__()
-        self.config = config
-        self.embeddings = Embeddings(config, source_sizes, target_size, tag_count, vector_size)
+    def __init__(self, config: RecurrentConfig, sizes: Sizes) -> None:
+        super().__init__(config, sizes)
+        self.embeddings = Embeddings(config, sizes)
         kind = ImageEncoder if config.encoder == IMAGE_ENCODER else Encoder
         self.encoder = kind(config, self.embeddings.source_width)
-        self.decoder = Decoder(config, positions, config.features_num_embed if tag_count else 0)
-        self.output = Head(config, target_size, self.decoder.word_size)
+        self.decoder = Decoder(config, sizes.positions, config.features_num_embed if sizes.tags else 0)
+        self.output = Head(config, sizes.target, self.decoder.word_size)
 
-    @property
-    def device(self) -> torch.device:
-        return self.output.bias.device
+    def initialize(self, config: InitConfig) -> None:
+        initialize(self, self.embeddings, config)
 
-    def output_weights(self) -> OutputWeights:
-        return self.output.matrix(self.embeddings), self.output.bias
-
-    def _encode(self, backend: Backend, source: Tensor, lengths: Tensor, rates: Rates) -> Memory:
-        memory = self.encoder(backend, self.embeddings.embed_source(source), lengths, rates)
-        copy_ids = self.embeddings.copy_ids(source)
+    def encode(self, backend: Backend, source: SourceBatch, rates: Rates) -> Memory:
+        memory = self.encoder(backend, self.embeddings.embed_source(source), source.lengths, rates)
+        copy_ids = source.copy_ids
         if copy_ids is not None:
             if self.config.rnn_encoder_reverse_input:  # as the states are
-                copy_ids = flipper(len(source), lengths)(copy_ids)
+                copy_ids = flipper(len(copy_ids), source.lengths)(copy_ids)
             copy_ids = copy_ids.t().contiguous()
-        return memory._replace(features=self.embeddings.embed_features(source), copy_ids=copy_ids)
+        return memory._replace(features=self.embeddings.embed_tags(source.tags), copy_ids=copy_ids)
 
     def start(
-        self, backend: Backend, source: Tensor, lengths: Tensor, dropout: DropoutConfig | None = None
+        self, backend: Backend, source: SourceBatch, dropout: DropoutConfig | None = None
     ) -> tuple[Decoding, DecoderState]:
-        """Encode source ids (S, B, streams), as in a `Batch`."""
-        memory = self._encode(backend, source, lengths, _rates(dropout, 0))
+        memory = self.encode(backend, source, _rates(dropout, 0))
         return Decoding(self.decoder, backend, memory, _rates(dropout, 1)), self.decoder.first_state(backend, memory)
 
-    def sources(self, backend: Backend, source: Tensor, lengths: Tensor) -> Sources:
-        """As `start`, for a search by a `SearchingDecoder`."""
-        decoder = self.decoder
-        memory = self._encode(backend, source, lengths, Rates())
-        return decoder.sources(memory, decoder.attention.keys(backend, memory), decoder.first_state(backend, memory))
-
-    def searching_decoder(self, backend: Backend) -> SearchingDecoder | None:
-        """If the backend can search with this model by itself."""
-        return backend.searching_decoder(self.decoder.plan) if BEAM_POOL.covers(self.config) else None
-
-    def beam_pool(self, decoder: SearchingDecoder, plan: BeamPoolPlan, output_weights: OutputWeights) -> BeamPool:
-        """The decoder between this model's embeddings and its head, ready to search."""
-        return decoder.pool(plan, self.embeddings.target, self.output.plan(output_weights))
-
-    def step(self, decoding: Decoding, state: DecoderState, word: Word) -> tuple[DecoderState, Readout, Tensor]:
-        """The next state, what the head needs, and the attention (N, S)."""
-        state, step = decoding.step(word, state)
-        return state, self.output.read(step, decoding.copy_ids(len(step.output))), step.attention
-
-    def steps(
-        self, backend: Backend, batch: Batch, dropout: DropoutConfig | None = None
-    ) -> Iterator[tuple[Readout, Tensor]]:
-        """Follow the batch's targets: each step's readout and attention (B, S)."""
-        decoding, state = self.start(backend, batch.source, batch.source_lengths, dropout)
-        for word in decoding.words(self.embeddings.embed_target(batch.inputs)):
-            state, readout, attention = self.step(decoding, state, word)
-            yield readout, attention
+    def predictor(self, backend: Backend) -> RecurrentPredictor:
+        return RecurrentPredictor(backend, self.encode, self.embeddings, self.decoder, self.output)
 
     def loss(
         self,
@@ -110,9 +77,8 @@ class RecurrentNetwork(nn.Module):
         dropout: DropoutConfig | None = None,
         generator_weight: float = 0.0,
     ) -> Loss:
-        decoding, start = self.start(backend, batch.source, batch.source_lengths, dropout)
-        supported = dropout is None or WHOLE_DECODER.covers(dropout)
-        whole = backend.whole_decoder(self.decoder.plan) if supported else None
+        decoding, start = self.start(backend, batch.source, dropout)
+        whole = backend.whole_decoder(self.decoder.plan)
         fields = decoding.follow(self.embeddings.embed_target(batch.inputs), start, whole, in_full=self.config.copy)
         fields = [field.flatten(0, 1).index_select(0, batch.positions) for field in fields]
         if (copy_ids := decoding.memory.copy_ids) is None:
@@ -121,4 +87,20 @@ class RecurrentNetwork(nn.Module):
             readout = self.output.read(Step(*fields), copy_ids.index_select(0, batch.positions % len(copy_ids)))
         mask = dropout_mask(readout.output, dropout.output_dropout if dropout else 0)
         readout = readout._replace(output=scaled(readout.output, mask))
-        return self.output.loss(backend, readout, self.output_weights(), batch.labels, smoothing, generator_weight)
+        weights = self.output.weights(self.embeddings)
+        return self.output.loss(backend, readout, weights, batch.labels, smoothing, generator_weight)
+
+    def activation_floats(self, batch: Batch, dropout: DropoutConfig) -> int:
+        return activation_floats(self.config, self.embeddings, (self.encoder, self.decoder), dropout, batch)
+
+    def onnx_decoder(self, graph: "GraphBuilder", beam_size: int, int8: bool) -> "OnnxDecoder":
+        from s2s.model.recurrent.onnx.decoder import GraphDecoder
+        from s2s.model.recurrent.onnx.encoder import GraphEncoder
+        from s2s.model.recurrent.onnx.layers import GraphLayers
+
+        if self.config.rnn_attention_type not in ("mlp", "dot", "bilinear"):
+            kind = self.config.rnn_attention_type
+            raise InputError(f"a model with --rnn-attention-type {kind} cannot be exported to ONNX")
+        layers = GraphLayers(graph, self, int8)
+        encoded = GraphEncoder(layers, self.embeddings, self.encoder, self.sizes.source_with_eos).encode()
+        return GraphDecoder(layers, self.embeddings, self.decoder, self.output, encoded, beam_size)

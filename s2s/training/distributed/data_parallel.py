@@ -34,7 +34,7 @@ class GradientAllReduce:
         self.team = team
         sizes = [weight.numel() + -weight.numel() % _ALIGNMENT for weight in self.weights]
         sizes.append(len(Loss._fields))
-        self.buffer = team.new_buffer(self.weights[0], sum(sizes))
+        self.buffer = self.weights[0].new_zeros(sum(sizes))
         *parts, self.sums = self.buffer.split(sizes)
         self.views = [part[: w.numel()].view(w.shape) for part, w in zip(parts, self.weights, strict=True)]
 

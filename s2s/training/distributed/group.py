@@ -20,7 +20,6 @@ from s2s.config.options import require
 from s2s.errors import Interrupted, Reported, S2SError, WorkerError
 from s2s.errors.recovery import curable
 from s2s.training.distributed.rank import RankInfo
-from s2s.training.distributed.shared_memory import Pipes, all_reduce_shared, share_buffers
 from s2s.training.distributed.team import Team
 
 logger = logging.getLogger("s2s.training")
@@ -79,17 +78,12 @@ def _contact(timeout: float) -> Iterator[None]:
 
 
 class DistributedTeam(Team):
-    """Decisions travel between the hosts, by gloo. Tensors on GPUs travel by NCCL, in their streams.
-
-    Workers that are all on one machine take shortcuts where they can.
-    """
+    """Decisions travel between the hosts, by gloo. Tensors on GPUs travel by NCCL, in their streams."""
 
     def __init__(self, rank_info: RankInfo, timeout: float) -> None:
         super().__init__(rank_info)
         self.timeout = timeout
         self.gpus: dist.ProcessGroup | None = None
-        self.pipes: Pipes | None = None
-        self.buffers: list[Tensor] | None = None
 
     def use(self, device: torch.device) -> None:
         require(
@@ -97,34 +91,26 @@ class DistributedTeam(Team):
             "some workers have a GPU and others have none",
             "give all of them one, or --use-cpu",
         )
-        if not self.reduce_max(self.rank_info.local_size < self.size):
-            self.pipes = Pipes(self)
         if device.type == "cuda":
             torch.cuda.set_device(device)
             with _contact(self.timeout):
                 self.gpus = dist.new_group(backend="nccl", timeout=timedelta(seconds=self.timeout))
 
-    def _from(self, rank: int, value: Any) -> Any:
-        """As JSON: torch's own functions for objects would unpickle what comes from the network."""
-        data = bytearray(json.dumps(value).encode() if rank == self.rank else b"")
-        length = torch.tensor(len(data))
-        with _contact(self.timeout):
-            dist.broadcast(length, rank)
-            data = data or bytearray(int(length))
-            dist.broadcast(torch.frombuffer(data, dtype=torch.uint8), rank)
-        return json.loads(data)
-
     def broadcast(self, value: Any) -> Any:
-        return self._from(0, value)
+        values = [value]
+        with _contact(self.timeout):
+            dist.broadcast_object_list(values, 0)
+        return values[0]
 
     def all_gather(self, value: Any) -> list[Any]:
-        return [self._from(rank, value) for rank in range(self.size)]
+        values = [None] * self.size
+        with _contact(self.timeout):
+            dist.all_gather_object(values, value)
+        return values
 
     def reduce_max(self, number: int) -> int:
+        tensor = torch.tensor(int(number))
         with _contact(self.timeout):
-            if self.pipes and self.pipes.incoming:
-                return self.pipes.reduce_max(int(number), self.timeout)
-            tensor = torch.tensor(int(number))
             dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return int(tensor)
 
@@ -133,16 +119,7 @@ class DistributedTeam(Team):
             with _contact(self.timeout):
                 dist.broadcast(tensor.detach(), 0, self.gpus)
 
-    def new_buffer(self, like: Tensor, size: int) -> Tensor:
-        self.buffers = share_buffers(self, size) if self.pipes and like.is_cpu else None
-        if not self.buffers:
-            return like.new_zeros(size)
-        logger.info("The workers add up their gradients in shared memory")
-        return self.buffers[self.rank]
-
     def all_reduce(self, tensor: Tensor) -> None:
-        if self.buffers and tensor is self.buffers[self.rank]:
-            return all_reduce_shared(self, self.buffers)
         with _contact(self.timeout):
             dist.all_reduce(tensor, group=self.gpus)
 
@@ -232,7 +209,5 @@ def joined(rank_info: RankInfo, timeout: float, show: Callable[[S2SError], objec
         dist.destroy_process_group()
     finally:
         # Closed connections tell the others at once. NCCL would wait here for operations that cannot finish.
-        if team.pipes:
-            team.pipes.close()
         if dist.is_initialized() and team.gpus is None:
             dist.destroy_process_group()

@@ -23,11 +23,11 @@ class Team:
         """Name the device that this worker's tensors will be on."""
 
     def broadcast(self, value: Any) -> Any:
-        """The leader's value, which must be plain data as in JSON."""
+        """The leader's value. It is pickled, as torch.distributed does it."""
         return value
 
     def all_gather(self, value: Any) -> list[Any]:
-        """Every worker's plain value, by rank."""
+        """Every worker's value, by rank."""
         return [value]
 
     def collect(self, part: list[Any]) -> list[Any]:
@@ -45,10 +45,6 @@ class Team:
 
     def broadcast_tensors(self, tensors: Iterable[Tensor]) -> None:
         """In place."""
-
-    def new_buffer(self, like: Tensor, size: int) -> Tensor:
-        """Zeros, which `all_reduce` may be faster on than on other tensors."""
-        return like.new_zeros(size)
 
     def all_reduce(self, tensor: Tensor) -> None:
         """In place. Every worker gets the same bits."""

@@ -7,26 +7,11 @@ import torch
 from torch import Tensor
 
 from s2s.backends.foreach import divide_all
-from s2s.config.support import Support
 from s2s.config.training import OptimizerConfig
 from s2s.training.optim.rules import adam_rate, get_rule
 
 SHRINK_FACTOR = 0.95
 CPU_RUN, GPU_RUN = 2**18, 2**24  # elements that a plain rule takes at once, so that its temporaries stay small
-
-FUSED_ADAM = Support(
-    OptimizerConfig,
-    any_value=(
-        "optimizer_params",
-        "weight_decay",
-        "gradient_clipping_threshold",
-        # These act outside the rule, or belong to others.
-        "weight_average_decay",
-        "nonfinite_policy",
-        "momentum",
-    ),
-    only={"optimizer": ["adam", "adamw"], "gradient_clipping_type": ["none", "norm", "abs"]},
-)
 
 
 def is_decayed(name: str, weight: Tensor) -> bool:
@@ -41,7 +26,7 @@ class Optimizer:
         self.clipping = config.gradient_clipping_type if config.gradient_clipping_threshold > 0 else "none"
         self.rule = get_rule(config.optimizer, self.settings)
         # torch.optim would cost seconds of imports. If the operator ever goes, the plain rule takes over.
-        self.fused = fused and FUSED_ADAM.covers(config) and hasattr(torch, "_fused_adam_")
+        self.fused = fused and config.optimizer in ("adam", "adamw") and hasattr(torch, "_fused_adam_")
         self.slots = {
             name: [weight.new_zeros(shape) for shape in [weight.shape] * self.rule.tensors + [()] * self.rule.scalars]
             for name, weight in weights.items()

@@ -12,7 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from s2s import checkpoint
 from s2s.backends import Backend
 from s2s.backends.cuda import cudnn
-from s2s.backends.cuda.backend import CudaBackend, flatten_weights, triton_kernels
+from s2s.backends.cuda.backend import CudaBackend, triton_kernels
+from s2s.backends.cuda.cudnn import flatten_weights
 from s2s.config.training import OptimizerConfig
 from s2s.rnn import Cell
 from s2s.training.optim.optimizer import Optimizer
@@ -160,6 +161,7 @@ def test_without_triton_there_are_no_kernels(monkeypatch):
         triton_kernels()
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_at_tiny_sizes_on_a_cpu():
     command = [sys.executable, ROOT / "benchmarks/gpu.py", "--smoke", "--workloads", "DEEP"]
     output = subprocess.check_output(command, env=child_environment(), text=True)

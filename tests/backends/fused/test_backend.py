@@ -11,7 +11,7 @@ from s2s.backends.pointer import Pointer
 from s2s.config.cells import CELLS
 from s2s.config.model import DropoutConfig
 from s2s.rnn import Cell
-from tests.helpers import random_batch, tiny_model
+from tests.helpers import random_batch, steps_of, tiny_model
 from tests.variety import ARCHITECTURES
 
 SHAPES = [[(5, 3), (1, 6), (7, 1), (3, 4)], [(2, 2)], [(4, 9), (9, 2), (4, 4)], [(5, 3), (1, 6), (7, 1), (3, 4)]]
@@ -78,10 +78,11 @@ def test_packed_weights_for_inference_equal_the_reference(name, available, monke
     if not available:
         monkeypatch.setattr(torch.ops, "mkldnn", object())
     network, frozen = tiny_model(**ARCHITECTURES[name]).network, FusedBackend().frozen()
-    counts = []
+    counts, predictors = [], [network.predictor(backend) for backend in (frozen, Backend())]
     for seed, lengths in enumerate([*SHAPES, [(3, 0)] * 70, [(3, 0)]]):
         batch = random_batch(lengths, seed)
-        assert_close(list(network.steps(frozen, batch)), list(network.steps(Backend(), batch)), atol=1e-4, rtol=0)
+        results = [predictor.token_logprobs(batch.source, batch.inputs, True) for predictor in predictors]
+        assert_close(*results, atol=1e-4, rtol=0)
         counts.append(sum(isinstance(matrix, OneDnnMatrix) for matrix in frozen.matrices.values()))
     assert counts[-1] == counts[-2] and bool(counts[0]) == (available and torch.backends.mkldnn.is_available())
 
@@ -101,7 +102,7 @@ def test_plain_operators_take_over_when_onednn_makes_no_more_kernels(operator, m
     network, batch = tiny_model(**ARCHITECTURES["lstm"]).network, random_batch(SHAPES[0], 0)
     assert_backends_agree(network, rtol=2e-3, atol=1e-4)
     with torch.no_grad():
-        steps = [list(network.steps(backend, batch)) for backend in (FusedBackend().frozen(), Backend())]
+        steps = [list(steps_of(network, backend, batch)) for backend in (FusedBackend().frozen(), Backend())]
     assert_close(*steps, atol=1e-4, rtol=0)
     assert calls
 

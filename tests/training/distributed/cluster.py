@@ -61,9 +61,7 @@ def _work(variables, arguments, folder, fault):
     os.chdir(folder)
     with open("stderr", "wb") as stream:
         os.dup2(stream.fileno(), 2)
-    if fault == ("no shared memory",):
-        del os.memfd_create
-    elif fault:
+    if fault:
         plant(*fault)
     sys.exit(main(arguments))
 
@@ -85,14 +83,14 @@ class Cluster:
         (self.root / f"worker{rank}").mkdir(exist_ok=True)
         return self.root / f"worker{rank}"
 
-    def train(self, data, *flags, size=2, fault=None, last_flags="", local=False):
+    def train(self, data, *flags, size=2, fault=None, last_flags=""):
         """The last worker gets the `fault` and `last_flags`. All that end by themselves must agree on the status.
 
-        Unless they are `local`, each is told that it has a machine to itself.
+        Each is told that it has a machine to itself.
         """
         common = {"WORLD_SIZE": str(size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(self.port)}
         common |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": LOOPBACK}
-        common["LOCAL_WORLD_SIZE"] = str(size if local else 1)
+        common["LOCAL_WORLD_SIZE"] = "1"
         workers = []
         for rank in range(size):
             is_last = rank == size - 1

@@ -22,6 +22,8 @@ from tests.helpers import column, metrics, random_corpus, tiny_model, toy_pairs,
 from tests.training.distributed.cluster import Cluster
 from tests.training.test_resume import BUSY, outcome
 
+pytestmark = pytest.mark.slow
+
 PLAIN = "--rnn-decoder-hidden-dropout 0 --max-updates 20 --checkpoint-interval 10"
 ADAM = "--initial-learning-rate 0.001"  # it magnifies the rounding of tiny gradients, in proportion to its rate
 SGD = "--optimizer sgd --momentum 0.5 --initial-learning-rate 0.5"  # unlike Adam, it shows a wrong scale
@@ -51,16 +53,6 @@ def test_several_workers_equal_one(toy, cluster, out, size, flags):
     train(toy, out, PLAIN, flags).ok()
     assert_alike(cluster.model, out)
     assert column(out, "epoch")[-1] >= 1 and result.err.count("Training started") == 1 and not result.warnings
-
-
-@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")
-@pytest.mark.parametrize(("size", "fault"), [(2, None), (3, None), (2, ("no shared memory",))])
-def test_workers_on_one_machine_add_up_in_shared_memory_if_all_can(toy, cluster, out, size, fault):
-    flags = f"{SGD} --batch-type sentence --batch-size 11"
-    log = cluster.train(toy, PLAIN, flags, size=size, fault=fault, local=True).ok().err
-    train(toy, out, PLAIN, flags).ok()
-    assert_alike(cluster.model, out)
-    assert ("shared memory" in log) == (fault is None)
 
 
 def test_a_validation_set_of_several_batches_is_shared_out(cluster, tmp_path, out):
@@ -108,20 +100,16 @@ def unbroken(toy, tmp_path_factory):
         ("bug", 1, "ZeroDivisionError: planted", 8),
     ],
 )
-@pytest.mark.parametrize("local", [False, True])
-def test_trouble_on_one_worker_ends_all_and_they_resume_exactly(
-    toy, cluster, unbroken, fault, status, said, update, local
-):
-    result = cluster.train(toy, BUSY, "--tokenizer word:bpe", fault=(fault, {10}), local=local)
+def test_trouble_on_one_worker_ends_all_and_they_resume_exactly(toy, cluster, unbroken, fault, status, said, update):
+    result = cluster.train(toy, BUSY, "--tokenizer word:bpe", fault=(fault, {10}))
     assert result.status == status and result.err.count(said) == 1, result.err
     assert (result.err.count("s2s.train: "), result.err.count("Traceback")) == ((0, 1) if fault == "bug" else (1, 0))
     assert f"Resuming from update {update}," in cluster.train(toy, BUSY, "--tokenizer word:bpe").ok().err
     assert outcome(cluster.model) == unbroken
 
 
-@pytest.mark.parametrize("local", [False, True])
-def test_a_worker_that_hangs_ends_the_run_after_the_time_out(toy, cluster, local):
-    cluster.train(toy, "--worker-timeout 3s", fault=("hang", {1}), local=local).refused("--worker-timeout 3s", status=6)
+def test_a_worker_that_hangs_ends_the_run_after_the_time_out(toy, cluster):
+    cluster.train(toy, "--worker-timeout 3s", fault=("hang", {1})).refused("--worker-timeout 3s", status=6)
 
 
 def test_the_number_of_workers_may_change_on_resume(toy, cluster, out):

@@ -16,6 +16,8 @@ from tests.helpers import TINY, child_environment, data_flags, finish, start, tr
 from tests.training.distributed.cluster import LOOPBACK, Cluster, children, is_running
 from tests.training.test_resume import outcome
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = "--checkpoint-interval 5 --max-updates 1000000 --max-num-checkpoint-not-improved -1"
 needs_proc = pytest.mark.skipif(
     not Path(f"/proc/self/task/{os.getpid()}/children").exists(), reason="finds the workers through /proc"

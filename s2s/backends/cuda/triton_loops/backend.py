@@ -28,6 +28,9 @@ class LoopBackend(CudaBackend):
     def __str__(self) -> str:
         return f"{super().__str__().removesuffix(')')}, whole loops)"
 
+    def without_loops(self) -> CudaBackend:
+        return CudaBackend(self.dtype, self.triton, self.cudnn)
+
     def _tape(self, x: Tensor, timeline: Timeline) -> LoopTape:
         return LoopTape(self.triton, self.dtype, x.device, timeline)
 

@@ -7,22 +7,31 @@ from s2s.attention import DotAttention, MlpAttention
 from s2s.backends.onnx_graph import FLOAT, Symbol
 from s2s.backends.protocols import Step
 from s2s.data.vocab import PAD, UNK
-from s2s.model.recurrent.decoder import StateInit
-from s2s.model.recurrent.network import RecurrentNetwork
+from s2s.model.recurrent.decoder import Decoder, StateInit
+from s2s.model.recurrent.embeddings import Embeddings
+from s2s.model.recurrent.head import Head
 from s2s.model.recurrent.onnx.encoder import Encoded
 from s2s.model.recurrent.onnx.layers import GraphLayers
 from s2s.rnn import Cell
 
 
 class GraphDecoder:
-    """For N = B * K hypotheses. A state is a list: the previous output, then each layer's parts."""
+    """An `OnnxDecoder`. A state is the previous output, then each layer's parts."""
 
-    def __init__(self, layers: GraphLayers, network: RecurrentNetwork, encoded: Encoded, beam_size: int) -> None:
+    def __init__(
+        self,
+        layers: GraphLayers,
+        embeddings: Embeddings,
+        decoder: Decoder,
+        head: Head,
+        encoded: Encoded,
+        beam_size: int,
+    ) -> None:
         self.layers, self.graph = layers, layers.graph
-        self.network, self.decoder, self.config = network, network.decoder, network.config
-        self.encoded = encoded
+        self.embeddings, self.decoder, self.head, self.config = embeddings, decoder, head, decoder.config
+        self.encoded, self.lengths = encoded, encoded.tokens
         self.beam_size = beam_size
-        self.vocab_size = len(network.embeddings.target)
+        self.vocab_size = len(embeddings.target)
         self.owners = self.graph.arange(encoded.tokens.size(0) * beam_size) / beam_size  # (N,): each row's sentence
         self.keys = self._keys()
         self.output_matrix = self._output_matrix()
@@ -52,8 +61,8 @@ class GraphDecoder:
         return (keys * attention.scale).op("Transpose", perm=[0, 2, 1])
 
     def _output_matrix(self) -> Symbol:
-        head = self.network.output
-        weight = self.network.embeddings.target if head.weight is None else head.weight
+        head = self.head
+        weight = self.embeddings.target if head.weight is None else head.weight
         factors = head.row_factors(weight)
         matrix = self.layers.weight(weight)
         return matrix if factors is None else matrix * self.layers.weight(factors)
@@ -69,10 +78,9 @@ class GraphDecoder:
         return [zeros(self.config.layer_size), *(parts or map(zeros, self.decoder.state_sizes))]
 
     def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
-        """From each row's last token (N,): the log-probabilities of the next, its alignment, and the state."""
         if self.config.copy:
             tokens = self.graph.where(tokens < self.vocab_size, tokens, UNK)
-        word = self.graph.join([self.layers.embed(self.network.embeddings.target, tokens), *self.word_suffix])
+        word = self.graph.join([self.layers.embed(self.embeddings.target, tokens), *self.word_suffix])
         operations = _Operations(self, state[1:])
         step = self.decoder.step(operations, word, state[0])
         attended = self.graph.where(self.is_token, step.attention, -1.0).op("ArgMax", axis=1)
@@ -83,11 +91,10 @@ class GraphDecoder:
         )
 
     def widened(self, columns: Symbol) -> Symbol:
-        """(n, V), with zeros for the tokens that can only be copied."""
         return columns.op("Pad", self.extra_columns) if self.config.copy else columns
 
     def _logprobs(self, step: Step[Symbol]) -> Symbol:
-        head = self.network.output
+        head = self.head
         hidden = self.layers.linear(head.projection, step.output) if head.projection else step.output
         logits = hidden.op("Gemm", self.output_matrix, self.layers.weight(head.bias), transB=1)
         if not head.gate:

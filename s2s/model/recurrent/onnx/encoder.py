@@ -1,11 +1,13 @@
-"""The graph's inputs and its encoder. They follow `model/embeddings.py` and `model/encoder.py`."""
+"""The graph's inputs and its encoder. They follow `embeddings.py` and `encoder.py` in the folder above."""
 
 import math
 from typing import NamedTuple
 
+from torch import nn
+
 from s2s.backends.onnx_graph import FLOAT, Symbol
 from s2s.data.vocab import EOS, PAD
-from s2s.model.description import Model
+from s2s.model.recurrent.embeddings import Embeddings
 from s2s.model.recurrent.encoder import Encoder
 from s2s.model.recurrent.onnx.layers import GraphLayers
 from s2s.rnn import Cell
@@ -23,10 +25,11 @@ class Encoded(NamedTuple):
 
 
 class GraphEncoder:
-    def __init__(self, layers: GraphLayers, model: Model) -> None:
+    def __init__(self, layers: GraphLayers, embeddings: Embeddings, encoder: nn.Module, with_eos: bool) -> None:
+        assert isinstance(encoder, Encoder)
         self.layers, self.graph = layers, layers.graph
-        self.network = model.network
-        self.with_eos = model.description.lengths.source_with_eos
+        self.embeddings, self.encoder, self.config = embeddings, encoder, encoder.config
+        self.with_eos = with_eos
         self.source = self.graph.input("source", ["B", "S"])
         self.tokens = self.graph.input("lengths", ["B"])
         self.lengths = (self.tokens + int(self.with_eos)).op("Max", 1)  # an empty row must not give NaN
@@ -43,7 +46,7 @@ class GraphEncoder:
         return x.op("ReverseSequence", self.lengths)
 
     def _embedded(self) -> Symbol:
-        embeddings = self.network.embeddings
+        embeddings = self.embeddings
         table = embeddings.target if embeddings.source is None else embeddings.source
         parts = [self.layers.embed(table, self._ended(self.source))]
         if count := len(embeddings.factors):
@@ -54,8 +57,7 @@ class GraphEncoder:
 
     def _states(self) -> Symbol:
         """(S, B, H). A reversed input stays reversed."""
-        encoder, config = self.network.encoder, self.network.config
-        assert isinstance(encoder, Encoder)
+        encoder, config = self.encoder, self.config
         ahead = self._embedded()
         behind = self._flip(ahead)
         if config.rnn_encoder_reverse_input:
@@ -69,21 +71,21 @@ class GraphEncoder:
         return x
 
     def _features(self) -> Symbol | None:
-        table = self.network.embeddings.tags
+        table = self.embeddings.tags
         if table is None:
             return None
         tags = self.graph.input("tags", ["B", "N"]).op("Pad", [0, 0, 0, 1])  # N may be 0
         return (self.layers.embed(table, tags) * (tags > EOS).to(FLOAT).unsqueeze(2)).sum(1)
 
     def _copy_ids(self) -> Symbol | None:
-        if not self.network.config.copy:
+        if not self.config.copy:
             return None
         ids = self._ended(self.graph.input("copies", ["B", "S"]))
-        return (self._flip(ids) if self.network.config.rnn_encoder_reverse_input else ids).op("Transpose")
+        return (self._flip(ids) if self.config.rnn_encoder_reverse_input else ids).op("Transpose")
 
     def _places(self) -> Symbol:
         places = self.positions.unsqueeze(0)
-        if self.network.config.rnn_encoder_reverse_input:
+        if self.config.rnn_encoder_reverse_input:
             places = self.lengths.unsqueeze(1) - 1 - places
         return self.graph.where((places < self.tokens.unsqueeze(1)) & (places > -1), places, -1)
 

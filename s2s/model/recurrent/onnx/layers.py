@@ -3,33 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
+from s2s.backends.int8 import as_int8, is_rounded
 from s2s.backends.onnx_graph import FLOAT, GraphBuilder, Symbol
 from s2s.backends.protocols import Norm
 from s2s.backends.reference import NORM_EPSILON
 from s2s.model.layers import LayerNorm, Linear, amplitude
 from s2s.rnn import Cell
-
-_FEWEST_TO_ROUND = 1024  # elements; a smaller matrix would save next to nothing
-
-
-def _is_rounded(weight: Tensor) -> bool:
-    return weight.dim() == 2 and weight.numel() >= _FEWEST_TO_ROUND
-
-
-def _as_int8(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Whole numbers, and a scale for each row."""
-    scales = weight.abs().amax(1, keepdim=True).clamp(min=1e-30) / 127
-    return (weight / scales).round().to(torch.int8), scales
-
-
-def round_to_int8(network: nn.Module) -> None:
-    """Give the network the weights that an int8 file holds."""
-    for weight in filter(_is_rounded, network.parameters()):
-        numbers, scales = _as_int8(weight)
-        weight.copy_(numbers * scales)
 
 
 class GraphLayers:
@@ -37,14 +18,14 @@ class GraphLayers:
 
     def __init__(self, graph: GraphBuilder, network: nn.Module, int8: bool) -> None:
         self.graph = graph
-        matrices: Iterable[Tensor] = filter(_is_rounded, network.parameters())
+        matrices: Iterable[Tensor] = filter(is_rounded, network.parameters())
         self.stored = {weight: self._store(weight, int8) for weight in matrices}
 
     def _store(self, weight: Tensor, int8: bool) -> Symbol:
         """A runtime multiplies the scales back in once, when it loads the file."""
         if not int8:
             return self.graph.constant(weight.numpy())
-        numbers, scales = (self.graph.constant(part.numpy()) for part in _as_int8(weight))
+        numbers, scales = (self.graph.constant(part.numpy()) for part in as_int8(weight))
         return numbers.to(FLOAT) * scales
 
     def weight(self, tensor: Tensor) -> Symbol:

@@ -5,7 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend
-from s2s.backends.cuda.backend import CudaBackend, flatten_weights
+from s2s.backends.cuda.backend import CudaBackend
+from s2s.backends.cuda.cudnn import flatten_weights
 from s2s.config.model import DropoutConfig
 from s2s.config.training import OptimizerConfig
 from s2s.training.optim.optimizer import Optimizer

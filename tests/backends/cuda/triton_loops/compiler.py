@@ -28,11 +28,11 @@ if __name__ == "__main__":
     corpus = corpus_for(model.network, [(2, 1), (2, 2), (2, 1), (9, 2)], 0)
     with (
         mock.patch("s2s.training.passes.uses_graphs"),
+        mock.patch("torch._fused_adam_"),  # the meta device lacks it
         mock.patch(
             "s2s.backends.cuda.graphs.Graphs.run",
             lambda _, key, work, batch, changed: work(*batch.unpack(batch.send())),
         ),
-        mock.patch("s2s.training.graphed_update._fault", return_value=None),
     ):
         updater = Updater(
             model, LoopBackend(torch.bfloat16, Compiling()), corpus, config, Schedule(config.schedule, 1, 1)

@@ -1,0 +1,139 @@
+"""What a family of models offers. Training, scoring, search, ensembles and export know a model by nothing else.
+
+A family needs `Network.initialize`, `Network.predictor` and a `Predictor`. All else has a default or is optional.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from s2s.backends.protocols import BeamPool, BeamPoolPlan, Loss, Sources
+from s2s.backends.reference import Backend, smoothed_loss
+from s2s.config.model import Architecture, DropoutConfig, InitConfig
+from s2s.data.batches import Batch, SourceBatch
+from s2s.data.vocab import BOS
+from s2s.errors import InputError
+
+if TYPE_CHECKING:
+    from s2s.backends.onnx_graph import GraphBuilder, OnnxDecoder
+
+Input = TypeVar("Input")
+
+
+class Sizes(NamedTuple):
+    """What the data decides about a network."""
+
+    sources: Sequence[int]  # of the vocabularies of the words, and of each factor
+    target: int
+    positions: int  # of the longest source, with its end marker
+    tags: int = 0
+    vector: int = 0  # the width of a source's vectors, or 0 for text
+    source_with_eos: bool = True
+
+
+class SearchState(ABC):
+    """All that a search carries from step to step. It has a row for each of N hypotheses, K for each sentence."""
+
+    @abstractmethod
+    def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
+        """Go on from these rows. They belong to these sentences, or to all. This state is not used again."""
+
+    def tensors(self) -> tuple[list[Tensor], list[Tensor]]:
+        """Only for CUDA graphs: those that a step changes, and the others."""
+        raise NotImplementedError
+
+
+class Prediction(NamedTuple):
+    logprobs: Tensor  # (N, V). A model that copies has S more columns, for the copy ids past the vocabulary
+    attention: Tensor  # (N, S), in reading order
+    state: SearchState
+
+
+class OwnSearch(Protocol):
+    """A whole beam search that needs no Python between its steps."""
+
+    def pool(self, plan: BeamPoolPlan) -> BeamPool: ...
+
+    def sources(self, source: SourceBatch) -> Sources: ...
+
+
+class Predictor(ABC, Generic[Input]):
+    """Gives the next token's probabilities, with weights that do not change. Several threads may use it at once."""
+
+    takes_shortlists = False
+
+    @abstractmethod
+    def start(self, source: Input, shortlists: Tensor | None = None) -> SearchState:
+        """With one row for each sentence. Its shortlist (B, L), filled up with -1, takes the vocabulary's place."""
+
+    @abstractmethod
+    def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
+        """From each row's last token (N,). With `rows`, log-probabilities are given only for those."""
+
+    def follow(self, source: Input, target: Tensor, rows: Tensor | None = None) -> Iterator[Prediction]:
+        """Each step along padded targets (T, B)."""
+        state, tokens = self.start(source), torch.full_like(target[0], BOS)
+        for following in target:
+            yield (prediction := self.step(state, tokens, rows))
+            state, tokens = prediction.state, following
+
+    def token_logprobs(self, source: Input, target: Tensor, with_attention: bool) -> tuple[Tensor, list[Tensor]]:
+        """Of padded targets (T, B); and maybe each step's attention."""
+        logprobs, attention = [], []
+        for prediction, tokens in zip(self.follow(source, target), target, strict=True):
+            logprobs.append(prediction.logprobs.gather(1, tokens[:, None])[:, 0])
+            attention += [prediction.attention] * with_attention
+        return torch.stack(logprobs), attention
+
+    def own_search(self) -> OwnSearch | None:
+        return None
+
+
+class Network(nn.Module, ABC):
+    """It holds weights only. The backend and any dropout come with each call, so calls cannot disturb each other.
+
+    A parameter's name holds a dot. Fine-tuning goes by its start: `embeddings.`, `encoder.`, `decoder.` or `output.`.
+    Parameters directly under `embeddings` and `output` have a row for each token.
+    """
+
+    suits_graphs = False  # whether padding changes no result, and nothing is read back from the device
+
+    def __init__(self, config: Architecture, sizes: Sizes) -> None:
+        super().__init__()
+        self.config = config
+        self.sizes = sizes
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @abstractmethod
+    def initialize(self, config: InitConfig) -> None:
+        """Fill every parameter, from torch's global generator."""
+
+    @abstractmethod
+    def predictor(self, backend: Backend) -> Predictor[SourceBatch]: ...
+
+    def loss(
+        self,
+        backend: Backend,
+        batch: Batch,
+        smoothing: float = 0.0,
+        dropout: DropoutConfig | None = None,
+        generator_weight: float = 0.0,
+    ) -> Loss:
+        """Sums over the batch. By default, autograd goes through the predictor's steps, without dropout."""
+        steps = self.predictor(backend).follow(batch.source, batch.inputs.roll(-1, 0))
+        logprobs = torch.cat([prediction.logprobs for prediction in steps])
+        return smoothed_loss(logprobs.index_select(0, batch.positions), batch.labels, smoothing)
+
+    def activation_floats(self, batch: Batch, dropout: DropoutConfig) -> int:
+        """About how many a training pass over the batch keeps, or 0 if that is not known."""
+        return 0
+
+    def onnx_decoder(self, graph: "GraphBuilder", beam_size: int, int8: bool) -> "OnnxDecoder":
+        """Adds the inputs and the encoder to the graph."""
+        raise InputError(f"a model of the family {self.config.family} cannot be exported to ONNX")

@@ -1,0 +1,105 @@
+"""The recurrent network, one step at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from s2s.attention import Memory
+from s2s.backends.protocols import BeamPool, BeamPoolPlan, SearchingDecoder, Shortlisted, Sources
+from s2s.backends.reference import Backend
+from s2s.data.batches import SourceBatch
+from s2s.model.interface import Prediction, Predictor, SearchState
+from s2s.model.layers import Rates
+from s2s.model.recurrent.decoder import Decoder, DecoderState, Decoding
+from s2s.model.recurrent.embeddings import Embeddings
+from s2s.model.recurrent.head import Head, Readout
+
+Encode = Callable[[Backend, SourceBatch, Rates], Memory]
+
+
+@dataclass(frozen=True)
+class RecurrentState(SearchState):
+    decoding: Decoding
+    decoder: DecoderState
+    shortlisted: Shortlisted | None  # the output layer, if there are shortlists
+    sentences: Tensor  # (B,): each one's place in the batch that it began in
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
+        if sentences is None:
+            return replace(self, decoder=self.decoder.reorder(rows))
+        self.decoding.keep(sentences)
+        return replace(self, decoder=self.decoder.reorder(rows), sentences=self.sentences[sentences])
+
+    def tensors(self) -> tuple[list[Tensor], list[Tensor]]:
+        output, layers, coverage = self.decoder
+        changing = [output, *(part for layer in layers for part in layer), *([] if coverage is None else [coverage])]
+        return changing, [part for part in self.decoding.memory if part is not None]
+
+    def for_rows(self, by_sentence: Tensor) -> Tensor:
+        """(B,) to (N,)."""
+        return by_sentence[:, None].expand(-1, len(self.decoder.output) // len(by_sentence)).flatten()
+
+
+class RecurrentPredictor(Predictor[SourceBatch]):
+    takes_shortlists = True
+
+    def __init__(self, backend: Backend, encode: Encode, embeddings: Embeddings, decoder: Decoder, head: Head) -> None:
+        self.backend, self.encode = backend, encode
+        self.embeddings, self.decoder, self.head = embeddings, decoder, head
+        self.output_weights = head.weights(embeddings)
+        self.output_layer = backend.loop_linear(*self.output_weights)
+
+    def start(self, source: SourceBatch, shortlists: Tensor | None = None) -> RecurrentState:
+        memory = self.encode(self.backend, source, Rates())
+        return RecurrentState(
+            Decoding(self.decoder, self.backend, memory, Rates()),
+            self.decoder.first_state(self.backend, memory),
+            None if shortlists is None else self.backend.loop_shortlists(*self.output_weights, shortlists),
+            torch.arange(len(source.lengths), device=source.lengths.device),
+        )
+
+    def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
+        assert isinstance(state, RecurrentState)
+        decoding = state.decoding
+        (word,) = decoding.words(self.embeddings.embed_target(tokens[None]))
+        following, step = decoding.step(word, state.decoder)
+        readout = self.head.read(step, decoding.copy_ids(len(tokens)))
+        logprobs = self._logprobs(state, readout if rows is None else readout.select(rows), rows)
+        return Prediction(logprobs, self._in_reading_order(state, step.attention), replace(state, decoder=following))
+
+    def _logprobs(self, state: RecurrentState, readout: Readout, rows: Tensor | None) -> Tensor:
+        if not len(readout.output):
+            return readout.output
+        if not (shortlisted := state.shortlisted):
+            return self.head.logprobs(self.backend, readout, self.output_layer)
+        owners = state.for_rows(state.sentences)[slice(None) if rows is None else rows]
+        return self.head.logprobs(self.backend, readout, lambda x: shortlisted(x, owners))
+
+    def _in_reading_order(self, state: RecurrentState, attention: Tensor) -> Tensor:
+        if not self.decoder.config.reverses_source:
+            return attention
+        positions = torch.arange(attention.shape[1], device=attention.device)
+        lengths = state.for_rows(state.decoding.memory.lengths)
+        return attention.gather(1, (lengths[:, None] - 1 - positions) % attention.shape[1])
+
+    def own_search(self) -> "_BackendSearch | None":
+        decoder = self.backend.searching_decoder(self.decoder.plan)
+        return _BackendSearch(self, decoder) if decoder else None
+
+
+class _BackendSearch(NamedTuple):
+    """A backend's decoder, between the network's embeddings and its head."""
+
+    owner: RecurrentPredictor
+    decoder: SearchingDecoder
+
+    def pool(self, plan: BeamPoolPlan) -> BeamPool:
+        return self.decoder.pool(plan, self.owner.embeddings.target, self.owner.head.plan(self.owner.output_weights))
+
+    def sources(self, source: SourceBatch) -> Sources:
+        backend, decoder = self.owner.backend, self.owner.decoder
+        memory = self.owner.encode(backend, source, Rates())
+        return decoder.sources(memory, decoder.attention.keys(backend, memory), decoder.first_state(backend, memory))

@@ -1,0 +1,123 @@
+"""Each option is changed in turn, and every fast path must then equal the reference, or stand aside.
+
+The cases are made from the options' declarations, so a new option that a fast path passes over fails here.
+"""
+
+import functools
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from s2s.backends import Backend
+from s2s.config.common import DeviceConfig
+from s2s.config.model import DropoutConfig
+from s2s.config.recurrent import RecurrentConfig
+from s2s.config.search import SearchConfig
+from s2s.config.training import OptimizerConfig
+from s2s.errors import InputError
+from s2s.inference.inputs import from_text
+from s2s.inference.translation import TranslationPipeline
+from s2s.model.ensemble import Ensemble
+from s2s.search.cuda import SearchCache
+from s2s.training.optim.optimizer import Optimizer
+from tests.backends.fused.test_backend import loss_and_gradients
+from tests.export.test_graph import assert_agrees, pipeline_of, random_lines
+from tests.helpers import random_batch, tiny_model
+
+MODEL = {"num_layers": 2, "num_embed": 8, "rnn_attention_mhdot_heads": 2, "tags": "XYZ"}
+# Values for options whose declarations offer none. Those without any have tests of their own.
+VALUES = {
+    "family": [],
+    "encoder": [],  # the other reads arrays
+    "source_factors_num_embed": [],
+    "avoid_list": [],
+    "restrict_lexicon": [],
+    "restrict_lexicon_topk": [],
+    "momentum": [],
+    "encoding": ["latin-1"],
+    "source_language": ["de"],
+    "protect_pattern": [["c"]],
+    "optimizer_params": ["beta1:0.5"],
+    "beam_size": [1, 70],
+    "rnn_num_hidden": [12],
+    "rnn_attention_mhdot_heads": [4],
+}
+
+
+def other_values(name, spec):
+    if name in VALUES:
+        return VALUES[name]
+    if spec.kind.nargs == 0:
+        return [not spec.default]
+    if spec.kind.metavar.startswith("{"):
+        return [word for word in spec.kind.metavar.strip("{}").split(",") if word != spec.default]
+    for number in ("0.3", "4"):
+        try:
+            return [spec.kind.convert(number)]
+        except ValueError:
+            continue
+    raise AssertionError(f"give {name} an entry in VALUES")
+
+
+def changes(group):
+    cases = [{name: value} for name, spec in group.declared().items() for value in other_values(name, spec)]
+    return pytest.mark.parametrize("change", cases, ids=str)
+
+
+def assert_same_training(native, network, dropout):
+    batch = random_batch([(3, 4), (6, 2)], 0, network)
+    results = [loss_and_gradients(network, backend, batch, dropout) for backend in (native, Backend())]
+    assert_close(*results, rtol=1e-3, atol=1e-4)
+
+
+def assert_same_searches(native, model, **options):
+    model.network.requires_grad_(False)
+    config = SearchConfig.build({"seed": 1, "max_output_length": 6} | options)
+    plain, in_c, as_on_a_gpu = (Ensemble([model], backend) for backend in (Backend(), native, Backend()))
+    as_on_a_gpu.search_cache = SearchCache(as_on_a_gpu, DeviceConfig())
+    requests = [from_text(line, plain.codec, "") for line in random_lines(plain.codec, [4, 1, 8])]
+
+    def found(ensemble):
+        results = TranslationPipeline(ensemble, config).translate(requests)
+        return [(other.text, other.score) for result in results for other in result.alternatives]
+
+    expected = [(text, pytest.approx(score, abs=1e-3)) for text, score in found(plain)]
+    assert expected and found(as_on_a_gpu) == expected
+    assert config.fast or found(in_c) == expected  # --fast rounds
+
+
+@changes(RecurrentConfig)
+def test_an_option_of_the_architecture(change, native):
+    model = tiny_model(**MODEL | change)
+    assert_same_training(native, model.network, DropoutConfig())
+    assert_same_searches(native, model)
+    try:
+        assert_agrees(pipeline_of(model, max_output_length=6), batches=([4, 2],))
+    except InputError as refusal:
+        assert "cannot be exported" in str(refusal)
+
+
+@changes(DropoutConfig)
+def test_a_dropout(change, native):
+    assert_same_training(native, tiny_model(**MODEL).network, DropoutConfig.build(change))
+
+
+@changes(SearchConfig)
+def test_an_option_of_the_search(change, native):
+    assert_same_searches(native, tiny_model(**MODEL), **change)
+
+
+@changes(OptimizerConfig)
+def test_an_option_of_the_optimizer(change):
+    def trained(fused):
+        noise = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
+        weights = {"matrix": noise(5, 4), "bias": noise(4)}
+        optimizer = Optimizer(weights, OptimizerConfig.build(change), fused)
+        for size in (0.1, torch.nan, 3.0):
+            for weight in weights.values():
+                weight.grad = size * noise(weight.shape)
+            optimizer.step(torch.tensor(0.1), torch.tensor(1.0))
+        return weights
+
+    assert_close(trained(True), trained(False))
