@@ -1,69 +1,108 @@
 """Runs the examples. Blocks marked `shell` install things, or need real data or a server; other tests cover those."""
 
 import itertools
-import os
 import re
 import shutil
 import subprocess
-import sys
 
+import numpy as np
 import pytest
 
 from s2s.config.commands import TrainConfig
-from tests.helpers import ROOT, child_environment, inflected_rows, run, write_lines, write_rows
+from tests.helpers import ROOT, inflected_rows, run, snapshot, write_lines, write_rows
 from tests.sockeye1.writer import random_arrays, write_folder
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("recipes/*/README.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
 SUBJECTS = [("a man", "ein Mann"), ("two dogs", "zwei Hunde"), ("a child", "ein Kind")]
 ACTIONS = [("rides a bike", "fährt ein Rad"), ("play", "spielen"), ("has a bike", "hat ein Fahrrad")]
+PAIRS = [(f"{s[0]} {a[0]}", f"{s[1]} {a[1]}") for s, a in itertools.product(SUBJECTS, ACTIONS)]
+GERMAN = "".join(f"{target}\n" for _, target in PAIRS)
+ANY_LINES = r"(.+\n){9}"
+SCORE = r"-?\d+\.\d+"
+
+# For the first pattern that an example holds: a file that it must write, or None for its output, and what that must be.
+EXPECTED = {
+    r"train .*-o (\S+)": (r"\1/metrics", r"(\d+\t.*diverged=False.*perplexity-val=\d.*\n)+"),
+    r"prepare_data .*-o (\S+)": (r"\1/data.yaml", r"(?s)format: s2s-data.*"),
+    r"average": ("model/params.best", r"(?s).*output\.bias.*"),
+    r"lexicon create": ("model/lexicon", r"(?s).*s2s-lexicon.*"),
+    r"(new-model|slim)": (r"\1/config.yaml", r"(?s)format: s2s-model.*"),
+    r"export": ("s2s_runtime.py", r"(?s).*class OnnxTranslator.*"),
+    r"--significance": (None, rf"(test.de\t.* = 100.00\n){{2}}(test.en\t.* = {SCORE} \(p = 0.0\d+\)\n){{2}}"),
+    r"\| s2s evaluate": (None, r"BLEU\|.* = 100.00\nchrF2\|.* = 100.00\n"),
+    r"evaluate -r new-words": (None, rf"Accuracy\|.* = (60|80|100).00\nCER\|.* = {SCORE}\n"),
+    r"evaluate": (None, rf"BLEU\|.* = {SCORE}\nchrF2\|.* = {SCORE}\n"),
+    r"jump": (None, "jumped\n"),
+    r"-o forms.txt": ("forms.txt", r"(\w+\n){5}"),
+    r"--profile": ("test.out", GERMAN),
+    r"-o test.out": ("test.out", ANY_LINES),
+    r"<b>": (None, "<b>zwei Hunde spielen</b>\n"),
+    r"--json-input": (None, r"(?!.*spielen).*Fahrrad.*\n"),
+    r"lexical_constraints": (None, r'{.*"constraints": \["ein Rad"\].*}\n'),
+    r"rerank|--fast": (None, GERMAN),
+    r"--nbest-size": (None, r'({.*"translations": \[.*}\n){9}'),
+    r"--sample|-m old-model -i|-m captioner": (None, ANY_LINES),
+    r"echo \"a man": (None, "ein Mann fährt ein Rad\n"),
+    r"score .*json": (None, r'({.*"token_logprobs": \[.*}\n){9}'),
+    r"s2s score": (None, r"(0\.\d+\n){9}"),
+    r"s2s vocab": ("vocab.json", r'(?s).*"Fahrrad": \d+.*'),
+    r"s2s embeddings": (None, r"(?s)Input: a\n.+"),
+    r"extract_parameters": ("weights.npz", r"(?s).*source_embed_weight.*"),
+    r"init_embedding": ("start.params", r"(?s).*source_embed_weight.*"),
+    r"s2s.Translator": (None, rf"ein Mann fährt ein Rad {SCORE} \[.*\nzwei Hunde spielen {SCORE} \[.*\n{SCORE}\n"),
+    r"OnnxTranslator": (None, rf"zwei Hunde spielen {SCORE} \(\) None\n"),
+}
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+def examples(page):
+    """Each shell command, and each block of another language."""
+    for language, code in re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
+        for example in re.sub(r"\\\n|(?<=\|)\n", "", code).splitlines() if language == "sh" else [code]:
+            yield language, example
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    """What the examples take for granted."""
-    folder = tmp_path_factory.mktemp("examples")
-    pairs = [(f"{s[0]} {a[0]}", f"{s[1]} {a[1]}") for s, a in itertools.product(SUBJECTS, ACTIONS)]
-    for part in ("train", "val", "test"):
-        write_lines(folder / f"{part}.tsv", map("\t".join, pairs))
-        for language, side in zip(("en", "de"), zip(*pairs, strict=True), strict=True):
-            write_lines(folder / f"{part}.{language}", side)
-    for name in ("domain", "domain-val"):
-        write_rows(folder / f"{name}.tsv", [("a child has a piñata", "ein Kind hat eine Piñata"), pairs[0]])
-    write_rows(folder / "words.tsv", inflected_rows(40, 1))
-    write_rows(folder / "new-words.tsv", inflected_rows(5, 2))
-    write_folder(folder / "old-model", random_arrays())
-    (folder / "bin").mkdir()
-    for name, arguments in (("s2s", "-m s2s"), ("python", "")):
-        write_lines(folder / "bin" / name, ["#!/bin/sh", f'exec "{sys.executable}" {arguments} "$@"']).chmod(0o755)
-    return folder
+def files(trained_once):
+    """What the examples take for granted, with a `model` that has learnt the pairs."""
+
+    def fill(model):
+        folder = model.parent
+        for part in ("train", "val", "test"):
+            write_rows(folder / f"{part}.tsv", PAIRS)
+            for language, side in zip(("en", "de"), zip(*PAIRS, strict=True), strict=True):
+                write_lines(folder / f"{part}.{language}", side)
+        for name in ("domain", "domain-val"):
+            write_rows(folder / f"{name}.tsv", [("a child has a piñata", "ein Kind hat eine Piñata"), PAIRS[0]])
+        write_rows(folder / "words.tsv", inflected_rows(40, 1))
+        write_rows(folder / "new-words.tsv", inflected_rows(5, 2))
+        write_folder(folder / "old-model", random_arrays())
+        for number in range(len(PAIRS)):
+            np.save(folder / f"image{number}.npy", np.random.default_rng(number).random((32, 3, 3)))
+        write_lines(folder / "images.txt", [f"image{number}.npy" for number in range(len(PAIRS))])
+        flags = "--preset small --rnn-num-hidden 64 --num-embed 32 --max-updates 300 --checkpoint-interval 150"
+        run("train", flags, "--pairs", folder / "train.tsv", "--validation-pairs", folder / "val.tsv", "-o", model).ok()
+
+    return trained_once("examples", fill).parent
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_examples_run(page, files, tmp_path):
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+def test_each_example_gives_what_it_should(page, files, forking, tmp_path):
     folder = shutil.copytree(files, tmp_path / "work")
-    if not re.search(r"-o model\s", page.read_text(encoding="utf-8")):
-        pairs = folder / "train.tsv"
-        run(
-            "train",
-            "--preset small --max-num-epochs 2 --checkpoint-interval 1e --pairs",
-            pairs,
-            "--validation-pairs",
-            pairs,
-            "-o",
-            folder / "model",
-        ).ok()
-    environment = child_environment(PATH=f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    for language, code in blocks(page):
+    if page.name == "README.md":  # it trains its own
+        shutil.rmtree(folder / "model")
+    for language, code in examples(page):
         if language == "yaml":
-            assert TrainConfig.gather({"config": write_lines(folder / "example.yaml", [code])})
+            assert TrainConfig.gather({"config": write_lines(folder / "example.yaml", [code])})["preset"]
             continue
-        command = ["bash", "-euo", "pipefail"] if language == "sh" else [sys.executable]
-        done = subprocess.run([*command, "-c", code], cwd=folder, env=environment, capture_output=True, text=True)
+        before, command = snapshot(folder), ["bash", "-euo", "pipefail"] if language == "sh" else ["python"]
+        done = subprocess.run([*command, "-c", code], cwd=folder, env=forking, capture_output=True, encoding="utf-8")
         assert done.returncode == 0 and "[ERROR" not in done.stderr, code + done.stderr
+        match, (name, expected) = next((found, EXPECTED[key]) for key in EXPECTED if (found := re.search(key, code)))
+        if name is None:
+            assert re.fullmatch(expected, done.stdout), code + done.stdout
+        else:
+            content = (folder / match.expand(name)).read_bytes()
+            assert re.fullmatch(expected, content.decode(errors="replace")) and snapshot(folder) != before, code
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
