@@ -19,7 +19,11 @@ setup(
     package_data={"s2s": ["py.typed"], "s2s.serve": ["page.html"], "s2s.backends.cpu": ["*.c", "*.h"]},
     install_requires=[
         "torch>=2.11",
+        "defusedxml>=0.7",
         "numpy>=1.26",
+        "openpyxl>=3.1",
+        "py3langid>=0.3",
+        "pycountry>=24.6",
         "pyyaml>=6.0",
         "rapidfuzz>=3.6",
         "sacrebleu>=2.4",
@@ -28,6 +32,7 @@ setup(
         "sentencex>=1.0",
         "tensorboard>=2.17.1",
         "tqdm>=4.66",
+        "xopen>=2.0",
     ],
     extras_require={
         "export": ["onnx>=1.16", "onnxruntime>=1.18"],
@@ -45,6 +50,8 @@ setup(
             "selenium",
             "setuptools>=71",
             "triton>=3.6; sys_platform == 'linux' and platform_machine in 'x86_64 aarch64' and python_version < '3.15'",
+            "types-defusedxml",
+            "types-openpyxl",
             "types-PyYAML",
             "types-tqdm",
         ],

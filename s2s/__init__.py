@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from s2s.errors import S2SError
 
 if TYPE_CHECKING:
-    from s2s.api import Translator, train_model
+    from s2s.api import Translator, read_pairs, train_model
     from s2s.inference.results import Hypothesis, Score, Translation
 
 __version__ = "0.1.0"
-__all__ = ["Hypothesis", "S2SError", "Score", "Translation", "Translator", "train_model"]
+__all__ = ["Hypothesis", "S2SError", "Score", "Translation", "Translator", "read_pairs", "train_model"]
 
 logging.getLogger("s2s").addHandler(logging.NullHandler())
 
@@ -24,5 +24,8 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 's2s' has no attribute {name!r}")
     return getattr(
-        importlib.import_module("s2s.api" if name in ("Translator", "train_model") else "s2s.inference.results"), name
+        importlib.import_module(
+            "s2s.api" if name in ("Translator", "read_pairs", "train_model") else "s2s.inference.results"
+        ),
+        name,
     )

@@ -12,10 +12,13 @@ from numpy.typing import ArrayLike
 from s2s.backends.device import choose_device
 from s2s.backends.host import survive_forks
 from s2s.config.commands import TrainConfig
-from s2s.config.common import DeviceConfig
+from s2s.config.common import DeviceConfig, ReadConfig
+from s2s.config.data import TableConfig
 from s2s.config.kinds import integer, many, shown
 from s2s.config.options import Options, refusal, require, suggestion
 from s2s.config.search import ScoringConfig, SearchConfig
+from s2s.data.formats.table import Row, Table
+from s2s.data.reader import InputFile
 from s2s.errors import InputError
 from s2s.errors.recovery import user_errors
 from s2s.files.logs import log_file
@@ -35,6 +38,7 @@ from s2s.inference.results import Request, Score, Translation
 from s2s.inference.scoring import ScoringPipeline
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Model
+from s2s.text.characters import is_blank
 
 Folder = str | os.PathLike[str]
 Line = str | Mapping[str, Any] | ArrayLike | os.PathLike[str]
@@ -172,6 +176,14 @@ class Translator:
                     require_one_line(text, f"target {number}")
                 items.append(scoring.prepare(request, target, number, "the input"))
         return scoring.score(items)
+
+
+@user_errors()
+def read_pairs(path: Folder, *, encoding: str = "utf-8", **options: Any) -> list[Row]:
+    """The rows of a file in any format, as training reads them. `options` are `format`, `columns` and their like."""
+    encoding = _options(ReadConfig, {"encoding": encoding}).encoding
+    rows = Table(InputFile(os.fspath(path), encoding), _options(TableConfig, options))
+    return [row for row in rows if not is_blank(row.source)]
 
 
 @user_errors()

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from s2s.config import version1
-from s2s.config.data import COLUMNS, TextConfig
+from s2s.config.data import TextConfig
 from s2s.config.documents import dump_yaml, read_bytes, read_yaml
 from s2s.config.families import family_named
 from s2s.config.kinds import COUNT, integer, number
 from s2s.config.model import LengthConfig
 from s2s.config.options import Options, require
 from s2s.config.training import HIGHER_IS_BETTER
-from s2s.data.codec import Codec
+from s2s.data.codec import Codec, restored_columns
 from s2s.data.profiles import guessed_profile
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
@@ -66,7 +66,7 @@ def write_description(folder: Path, description: Description) -> None:
         "version": VERSION,
         "architecture": description.model.values(),
         "source_factors": description.codec.factor_count,
-        "columns": list(description.codec.columns),
+        **description.codec.stored_columns(),
         "vector_size": description.codec.vector_size,
         "text": description.codec.config.values(),
         "lengths": description.lengths.values(),
@@ -108,7 +108,7 @@ def read_description(folder: Path) -> Description:
         profile = Profile.from_plain(config["profile"]) if "profile" in config else None
         lengths = _section(path, LengthConfig, config["lengths"], version1.LENGTHS)
         factors = integer().convert(config["source_factors"])
-        columns = COLUMNS.convert(config.get("columns", ()))
+        columns = restored_columns(config)
         vector_size = integer().convert(config.get("vector_size", 0))
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)

@@ -13,12 +13,13 @@ from s2s.cli.start import import_torch
 from s2s.config.commands import ScoreConfig
 from s2s.config.data import ParallelFiles
 from s2s.config.options import require
-from s2s.data.parallel import Pair, read_pairs, refuse_table
+from s2s.data.parallel import Pair, open_table, pairs_of, read_pairs, refuse_table
 from s2s.data.reader import display_name
 from s2s.data.text import require_few_tags
 from s2s.errors import InputError
 from s2s.files.logs import log_file
 from s2s.files.overwrites import Inputs
+from s2s.text.cells import tab_cells
 
 if TYPE_CHECKING:
     from s2s.data.codec import Codec
@@ -30,39 +31,39 @@ _CHUNK = 5000  # pairs that are sorted by length together
 
 
 def _rows(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
-    """A pair for each line of --pairs. A header or a blank line gives an empty one."""
-    table = replace(config.table, columns=config.table.columns or codec.columns)
-    files = ParallelFiles(pairs=config.pairs, read=config.read, table=table)
-    require(
-        files.has_features or not codec.feature_vocab,
-        "the model takes features, and --columns names none",
-        "name their column",
-    )
+    """From --pairs. In tab-separated text, a header or a blank line gives an empty pair."""
+    table = open_table(ParallelFiles(pairs=config.pairs, read=config.read, table=config.table), codec.columns)
+    problem = f"the model takes features, and {table.file.name} has none"
+    require(table.has_features or not codec.feature_vocab, problem, "name their column in --columns")
     line = 0
-    for pair in read_pairs(files):
-        yield from (Pair(skipped, "", "") for skipped in range(line + 1, pair.line))
-        require_few_tags(len(codec.tag_ids(pair.features)), f"{files.name}, line {pair.line}")
-        yield pair
+    for pair in pairs_of(table):
+        if table.has_a_row_a_line:
+            yield from (Pair(skipped, "", "") for skipped in range(line + 1, pair.line))
+        require_few_tags(len(codec.tag_ids(pair.features)), f"{table.file.name}, line {pair.line}")
+        yield pair if codec.feature_vocab else pair._replace(features="")
         line = pair.line
 
 
 def _lines(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
     """From --source and --target. The source may have columns, as for s2s.translate."""
-    from s2s.inference.inputs import LineParser
+    from s2s.inference.inputs import from_text
+    from s2s.inference.source_file import are_rows
 
-    cure = "give it to --pairs"
-    if not codec.columns:
-        yield from read_pairs(
-            ParallelFiles(config.source, (config.target,), config.source_factors, read=config.read), cure
-        )
+    cure, roles = "give it to --pairs", codec.columns.roles
+    files = ParallelFiles(config.source, (config.target,), config.source_factors, read=config.read)
+    if not roles:
+        yield from read_pairs(files, cure=cure)
         return
-    pairs = read_pairs(ParallelFiles(config.source, (config.target,), read=replace(config.read, allow_tabs=True)))
+    pairs = read_pairs(replace(files, read=replace(config.read, allow_tabs=True)))
     first = list(itertools.islice(pairs, _CHUNK))
+    has_rows = not (codec.feature_vocab or config.read.allow_tabs) and are_rows([pair.source for pair in first], roles)
     if not config.read.allow_tabs:
         refuse_table(config.target, [pair.target for pair in first], cure)
-    parser = LineParser(config.source, codec, [pair.source for pair in first], config.read.allow_tabs, fewest=1)
+    if not (config.read.allow_tabs or has_rows or codec.feature_vocab):
+        refuse_table(config.source, [pair.source for pair in first], cure)
     for pair in itertools.chain(first, pairs):
-        request = parser.request(pair.source, f"{display_name(config.source)}, line {pair.line}")
+        line = dict(zip(roles, tab_cells(pair.source), strict=False)).get("source", "") if has_rows else pair.source
+        request = from_text(line, codec, f"{display_name(config.source)}, line {pair.line}")
         yield pair._replace(source=request.text, features=request.features)
 
 

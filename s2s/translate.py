@@ -1,14 +1,13 @@
-"""Translate text with a trained model. Output line i answers input line i."""
+"""Translate text, or the source column of a table, with a trained model. Output line i answers input line i."""
 
 import glob
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from s2s.cli.output import open_output
 from s2s.cli.run import run_command
 from s2s.cli.start import import_torch
 from s2s.config.commands import TranslateConfig
@@ -17,6 +16,7 @@ from s2s.files.logs import log_file
 from s2s.files.overwrites import Inputs
 
 if TYPE_CHECKING:
+    from s2s.cli.answers import Answers
     from s2s.inference.notes import NoteLog
     from s2s.inference.results import Request, Translation
     from s2s.inference.translation import TranslationPipeline
@@ -54,12 +54,10 @@ def _render(config: TranslateConfig, number: int, request: "Request", result: "T
     return formats.format_translation(config.printed_type, number, request, result, threshold, seconds)
 
 
-def _stream(
-    config: TranslateConfig, pipeline: "TranslationPipeline", write: Callable[[Iterable[str]], None], notes: "NoteLog"
-) -> None:
+def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", answers: "Answers", notes: "NoteLog") -> None:
     from s2s.backends.profiling import Profiler
     from s2s.cli.progress import line_counter
-    from s2s.inference.inputs import read_requests
+    from s2s.inference.source_file import SourceFile
     from s2s.inference.threads import parallel_searches, search_threads
 
     def after_batch(lines: int) -> None:
@@ -74,20 +72,22 @@ def _stream(
         line_counter(config.input, shown=shown) as advance,
         Profiler(config.diagnosis.profile, pipeline.ensemble.device, _trace_path(config)) as profiler,
     ):
-        for requests in filter(None, read_requests(config, pipeline.codec, pipeline.runner.batch_size)):
+        source = SourceFile(config, pipeline.ensemble.models[0].description)
+        for requests in filter(None, source.chunks(config.chunk_size or 32 * pipeline.runner.batch_size)):
             started = time.perf_counter()
             numbers = range(count + 1, count + len(requests) + 1)
+            lines = [request.line for request in requests]
             results: Iterable[Translation] = pipeline.translate(
-                requests, numbers, log=notes, advance=after_batch, searchers=searchers if side_by_side > 1 else None
+                requests, lines, log=notes, advance=after_batch, searchers=searchers if side_by_side > 1 else None
             )
             if not pipeline.attention:  # with it, they are held one at a time
                 results = list(results)
             seconds = time.perf_counter() - started
-            write(
-                _render(config, *row, seconds / len(requests)) for row in zip(numbers, requests, results, strict=True)
-            )
+            rows = zip(numbers, requests, results, strict=True)
+            answers.write(source, requests, (_render(config, *row, seconds / len(requests)) for row in rows))
             count += len(requests)
             total += seconds
+        answers.finish(source)
     rates = (total / count, count / total) if count else (0, 0)
     logger.info("Processed %d lines. Total time: %.4f, sec/sent: %.4f, sent/sec: %.4f", count, total, *rates)
 
@@ -99,6 +99,7 @@ def _translate(given: dict[str, Any]) -> None:
     import_torch()
 
     from s2s.backends.device import claim_process
+    from s2s.cli.answers import open_answers
     from s2s.inference import formats, plots
     from s2s.inference.inputs import check_array_flags
     from s2s.inference.loading import load_ensemble
@@ -125,9 +126,8 @@ def _translate(given: dict[str, Any]) -> None:
                 else "off; for a large vocabulary, run `python -m s2s.lexicon`"
             )
             logger.info("--fast: backend %s; shortlists %s.", pipeline.ensemble.backend, lists)
-        with open_output(config.output) as write, NoteLog() as notes:
-            log.open_beside(config.output)
-            _stream(config, pipeline, write, notes)
+        with open_answers(config, log) as answers, NoteLog() as notes:
+            _stream(config, pipeline, answers, notes)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -21,7 +21,7 @@ import torch
 
 from s2s import checkpoint
 from s2s.cli.commands import MODULES
-from s2s.config.data import TextConfig
+from s2s.config.data import Columns, TextConfig
 from s2s.config.model import InitConfig, LengthConfig
 from s2s.config.recurrent import RecurrentConfig
 from s2s.data.batches import make_batch
@@ -230,7 +230,7 @@ def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", vector_
     """Random everywhere: norms and biases too, so that no term hides behind a 0 or a 1."""
     config = RecurrentConfig.build({"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6} | options)
     vocab = Vocabulary([*SPECIALS, *tokens])
-    features = (Vocabulary([*SPECIALS, *tags]), ("source", "target", "features")) if tags else ()
+    features = (Vocabulary([*SPECIALS, *tags]), Columns(("source", "target", "features"))) if tags else ()
     codec = Codec(TextConfig(), Tokenizer(), Tokenizer(), (vocab,) * (1 + factors), vocab, *features)
     codec = replace(codec, vector_size=vector_size)
     description = Description(config, LengthConfig(max_input_tokens=20, source_positions=21), codec, profile)

@@ -81,7 +81,8 @@ def test_train_model_equals_the_command_and_leaves_its_host_alone(toy, tmp_path,
 
 
 def test_the_public_names():
-    assert sorted(s2s.__all__) == ["Hypothesis", "S2SError", "Score", "Translation", "Translator", "train_model"]
+    names = ["Hypothesis", "S2SError", "Score", "Translation", "Translator", "read_pairs", "train_model"]
+    assert sorted(s2s.__all__) == names
     assert all(getattr(s2s, name).__doc__ for name in s2s.__all__)
 
 

@@ -7,7 +7,6 @@ import sacrebleu
 from sacrebleu.significance import PairedTest
 
 import s2s.evaluate
-from s2s.data.reader import _Peeked
 from s2s.metrics.scores import MAX_TER_WORDS
 from tests.helpers import TINY, metrics, run, toy_pairs, write_lines, write_rows
 
@@ -215,7 +214,7 @@ def test_memory_does_not_grow_with_the_lines(tmp_path, monkeypatch):
         rows = write_rows(tmp_path / "rows", [(f"word{k // 2}", f"form{k}") for k in range(count)])
         outputs = write_lines(tmp_path / "outputs", [f"form{k // 2 * 2}" for k in range(count)])
         monkeypatch.setattr(s2s.evaluate, "_CHUNK_CHARACTERS", 5000)
-        monkeypatch.setattr(_Peeked.read, "__defaults__", (4096,))
+        monkeypatch.setattr("s2s.data.reader._BLOCK", 4096)
         tracemalloc.start()
         assert scores(run("evaluate", "--pairs", rows, "-i", outputs))[0] == 100
         peaks.append(tracemalloc.get_traced_memory()[1])

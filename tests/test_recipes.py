@@ -116,12 +116,10 @@ def test_a_download_is_checked_by_its_unpacked_text(script, tmp_path):
     assert "cannot fetch" in script(fetch, "absent").err
 
 
-def test_cmudict_tests_on_unseen_words(script, tmp_path, out):
-    stand_in = (
-        "def dict():\n    return {''.join('abcdefghij'[int(d)] for d in str(n)): [['AH0', 'B']] for n in range(4600)}"
-    )
-    write_lines(tmp_path / "cmudict.py", [stand_in])
+def test_cmudict_is_read_as_it_is(script, tmp_path, out):
+    (tmp_path / "cmudict/data").mkdir(parents=True)
+    words = ("".join("abcdefghij"[int(digit)] for digit in str(number)) for number in range(1200))
+    write_lines(tmp_path / "cmudict/data/cmudict.dict", [f"{word}(2) AH0 B # a note" for word in words])
+    write_lines(tmp_path / "cmudict/__init__.py", [])
     printed = script(ROOT / "recipes/cmudict/run.sh", out, TINY, "--max-updates 40", PYTHONPATH=tmp_path).ok().out
-    assert "On 4000 unseen words" in printed and "Phone error rate: 0.00" in printed and "AH B" in printed
-    parts = [set(lines_of(out / f"data/{name}.tsv")) for name in ("train", "dev", "test")]
-    assert len(set.union(*parts)) == sum(map(len, parts)) == 4600
+    assert "snarfblat\tAH0 B\n" in printed

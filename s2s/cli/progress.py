@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
+from s2s.data.formats.choice import format_by_name
 from s2s.data.reader import read_blocks
 from s2s.errors import InputError
 
@@ -13,7 +14,9 @@ _MAX_BYTES_COUNTED = 1 << 28
 
 
 def _count_lines(path: str | None) -> int | None:
-    """Only a regular file can be read twice."""
+    """Only a regular file can be read twice. In some formats, lines are not rows."""
+    if path and format_by_name(path) in ("xlsx", "tmx", "conllu"):
+        return None
     if not path or not os.path.isfile(path) or path.startswith("/dev/") or os.path.getsize(path) > _MAX_BYTES_COUNTED:
         return None
     with contextlib.suppress(InputError):  # the real reading reports it, at its line

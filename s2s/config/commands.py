@@ -167,7 +167,7 @@ class TrainConfig(Command):
             ("--source-vocab", data.vocab.source_vocab),
             ("--hallucinate", data.hallucinate),
             ("--copy", self.model.copy),
-            ("a features column", "features" in corpus.columns),
+            ("a features column", "features" in corpus.table.columns),
         ):
             require(not given, f"{name} needs a source of text, and --source-root makes it arrays", "drop one")
 
@@ -267,10 +267,11 @@ class TranslateConfig(Command):
 
     ensemble: EnsembleConfig
     search: SearchConfig
+    table: TableConfig
     device: DeviceConfig
     diagnosis: DiagnosisConfig
     log: LogConfig
-    input: str | None = option(None, FILE, "the text to translate (default: standard input)", "-i")
+    input: str | None = option(None, FILE, "the text or table to translate (default: standard input)", "-i")
     source_root: str | None = option(None, FOLDER, _SOURCE_ROOT, "-sr")
     input_factors: tuple[str, ...] = option((), FILES, "its factor files; without them, write word|f1|f2", "-if")
     json_input: bool = option(False, SWITCH, "each line is JSON: text, and maybe factors, features, constraints, avoid")
@@ -295,6 +296,10 @@ class TranslateConfig(Command):
         precision = self.override_dtype.replace("float", "fp")
         require(self.device.precision in ("auto", precision), "--override-dtype contradicts --precision", "drop one")
         return replace(self.device, precision=precision)
+
+    @property
+    def writes_workbook(self) -> bool:
+        return str(self.output).lower().endswith(".xlsx")
 
     @property
     def printed_type(self) -> str:
@@ -342,7 +347,7 @@ class ScoreConfig(Command):
     source_root: str | None = option(None, FOLDER, _SOURCE_ROOT, "-sr")
     target: str = option("", FILE, "target text, line by line with the source", "-t")
     source_factors: tuple[str, ...] = option((), FILES, "files with one feature for each source word", "-sf")
-    pairs: str | None = option(None, FILE, "both sides as a TSV file, by default with the columns of training")
+    pairs: str | None = option(None, FILE, "both sides in one file, read as in training")
     output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
     output_type: str = option("score", choice("score", "pair_with_score", "json"), "what to print")
     attention: bool = option(False, SWITCH, "print JSON, with attention weights")
@@ -356,7 +361,7 @@ class ScoreConfig(Command):
             )
             return
         for name in ("source", "target"):
-            require(getattr(self, name), f"{flag(name)} is required", "give it, or a TSV file to --pairs")
+            require(getattr(self, name), f"{flag(name)} is required", "give it, or a table to --pairs")
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class DiagnosisConfig(Options):
 class ReadConfig(Options):
     """Reading text."""
 
-    encoding: str = option("utf-8", ENCODING, "encoding of input files that have no byte-order mark")
+    encoding: str = option("utf-8", ENCODING, "of those input files that are not in Unicode")
     allow_tabs: bool = option(
         False, SWITCH, "read tabs as spaces, even in a text that looks like a table", earlier=False
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from s2s.config.common import ReadConfig
 from s2s.config.kinds import (
@@ -73,12 +73,28 @@ class VocabConfig(Options):
     source_factor_vocabs: tuple[str, ...] = option((), FILES, "use these JSON vocabularies for the factors")
 
 
+ROLES = ("source", "target", "features", "skip")
+FORMATS = ("tsv", "csv", "xlsx", "jsonl", "tmx", "conllu", "lexicon")
+
+
+class Columns(NamedTuple):
+    """How a table was read, so that others can be read alike."""
+
+    roles: tuple[str, ...] = ()  # by position
+    names: tuple[str, ...] = ()  # of the source, the target and any tags, if a header or keys gave them
+
+
 def _columns(value: Any) -> tuple[str, ...]:
     words = value if isinstance(value, list | tuple) else str(value).split(",")
     names = tuple("skip" if word in ("-", "_") else word for word in (str(word).strip() for word in words))
-    used = sorted(name for name in names if name != "skip")
-    if names and used not in (["source", "target"], ["features", "source", "target"]):
-        raise ValueError(f"expected source, target, maybe features, and skip for each other column, got {shown(value)}")
+    if "skip" in names or set(names) <= set(ROLES):
+        is_right = set(names) <= set(ROLES) and names.count("source") == names.count("target") == 1
+    else:
+        is_right = len(set(names)) == len(names) > 1 and all(names)
+    if names and not is_right:
+        raise ValueError(
+            f"expected source, target, features or skip for each column, or two of a header's names, got {shown(value)}"
+        )
     return names
 
 
@@ -98,20 +114,28 @@ def _split_size(value: Any) -> float:
 
 @dataclass(frozen=True)
 class TableConfig(Options):
-    """TSV files."""
+    """Tables."""
 
+    format: str = option(
+        "auto", choice("auto", *FORMATS, "text"), "auto goes by a file's name, or else by its content", earlier="tsv"
+    )
+    columns: tuple[str, ...] = option(
+        (), COLUMNS, "the source and the target by name, as in en,de, or all by role: target,source,skip", earlier=()
+    )
+    usual_columns: tuple[str, ...] = option(
+        (), COLUMNS, "the roles in a table whose header and content leave them open", earlier=()
+    )
+    pairs_header: str = option("auto", choice("auto", "yes", "no"), "whether a table starts with a header row")
     pairs_quoting: str = option(
         "auto", choice("auto", "csv", "none"), "whether TSV cells are quoted as by a spreadsheet"
     )
-    pairs_header: str = option("auto", choice("auto", "yes", "no"), "whether TSV files start with a header row")
-    columns: tuple[str, ...] = option(
-        (), COLUMNS, "what each column is, as in source,target,features or target,source,skip", earlier=()
-    )
+    delimiter: str = option("auto", choice("auto", "comma", "semicolon", "tab"), "of CSV", earlier="auto")
+    sheet: str | None = option(None, TEXT, "of a workbook (default: the first)", earlier=None)
 
 
 @dataclass(frozen=True)
 class ParallelFiles:
-    """One parallel text: a source with its target and factors, or a TSV file. More targets are more references."""
+    """One parallel text: a source with its target and factors, or a table. More targets are more references."""
 
     source: str | None = None
     targets: tuple[str, ...] = ()
@@ -124,10 +148,6 @@ class ParallelFiles:
     @property
     def paths(self) -> list[str]:
         return [path for path in (self.pairs, self.source, *self.targets, *self.factors) if path]
-
-    @property
-    def has_features(self) -> bool:
-        return bool(self.pairs) and "features" in self.table.columns
 
     @property
     def name(self) -> str:
@@ -149,7 +169,9 @@ class CorpusConfig(Options):
     source_factors: tuple[str, ...] = option(
         (), FILES, "files with one feature for each source word: those of the first source file, then the next", "-sf"
     )
-    pairs: tuple[str, ...] = option((), ALL_FILES, "both sides as TSV files")
+    pairs: tuple[str, ...] = option(
+        (), ALL_FILES, "both sides in one file: TSV, CSV, .xlsx, JSON Lines, TMX, CoNLL-U or a lexicon"
+    )
     max_seq_len: tuple[int, int] = option(
         (0, 0),
         pair(integer(0, 10**6)),
@@ -160,11 +182,6 @@ class CorpusConfig(Options):
     @property
     def factor_count(self) -> int:
         return len(self.source_factors) // max(1, len(self.source))
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """Empty unless the text is in TSV files whose columns are named."""
-        return self.table.columns if self.pairs else ()
 
     def files(self) -> list[ParallelFiles]:
         return self.match_files("", self.source, self.target, self.source_factors, self.pairs)
@@ -239,7 +256,7 @@ class TrainDataConfig(Options):
         (), ALL_FILES, "its reference text; several for one source file are alternatives", "-vt"
     )
     validation_source_factors: tuple[str, ...] = option((), FILES, "its factor files", "-vsf")
-    validation_pairs: tuple[str, ...] = option((), ALL_FILES, "the validation set as TSV files")
+    validation_pairs: tuple[str, ...] = option((), ALL_FILES, "the validation set in such files")
     validation_split: float = option(
         0, Kind(_split_size, "N"), "or hold out this many training rows, or a share such as 0.1", earlier=0
     )

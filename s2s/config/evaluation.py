@@ -19,7 +19,7 @@ class EvaluateConfig(Command):
     log: LogConfig
     references: tuple[str, ...] = option((), ALL_FILES, "the reference text; several files are alternatives", "-r")
     source: str | None = option(None, FILE, "the source text, so that lines with one source share their references")
-    pairs: tuple[str, ...] = option((), ALL_FILES, "sources and references as TSV files, in place of those two")
+    pairs: tuple[str, ...] = option((), ALL_FILES, "sources and references in one file, in place of those two")
     hypotheses: tuple[str, ...] = option(("-",), ALL_FILES, "outputs to score; - is standard input", "-i")
     metrics: tuple[str, ...] = option(
         (),
@@ -61,7 +61,7 @@ class EvaluateConfig(Command):
 
     @property
     def tables(self) -> tuple[str, ...]:
-        """The TSV files of sources and references. With --columns, those of --references are such files."""
+        """The tables of sources and references. With --columns, those of --references are such files."""
         return self.references if self.table.columns and self.references else self.pairs
 
     @property

@@ -70,7 +70,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "inflection": _COMMON
     | {
         "tokenizer": "char",
-        "columns": "source,target,features",
+        "usual_columns": "source,target,features",
         "copy": True,
         "hallucinate": 10000,
         "rnn_cell_type": "lnlstm",

@@ -1,12 +1,12 @@
 """Everything that turns a model's text into ids and back, and its files in a folder."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from s2s.config.data import TextConfig
+from s2s.config.data import COLUMNS, ROLES, Columns, TextConfig
 from s2s.data.subwords import read_subwords
 from s2s.data.text import SOURCE, TARGET, clean, clean_factor, split_tags
 from s2s.data.vocab import SPECIALS, Vocabulary
@@ -30,6 +30,10 @@ def source_streams(config: TextConfig, tokenizer: Tokenizer, text: str, factors:
     return [tokens, *([column[word] for word in words] for column in columns)]
 
 
+def restored_columns(stored: Mapping[str, Any]) -> Columns:
+    return Columns(COLUMNS.convert(stored.get("columns", ())), tuple(map(str, stored.get("column_names", ()))))
+
+
 @dataclass(frozen=True, eq=False)
 class Codec:
     config: TextConfig
@@ -38,7 +42,7 @@ class Codec:
     source_vocabs: tuple[Vocabulary, ...]  # words, then factors
     target_vocab: Vocabulary
     feature_vocab: Vocabulary | None = None  # the tags, if the columns have features
-    columns: tuple[str, ...] = ()  # of the training rows, if they were named
+    columns: Columns = Columns()  # of the training rows, if they came from a table
     vector_size: int = 0  # if sources are arrays of vectors; then the source's vocabulary is empty
 
     @property
@@ -75,9 +79,9 @@ class Codec:
             profile=profile,
         )
 
-    def options(self) -> dict[str, Any]:
-        """What a run that keeps this codec inherits."""
-        return self.config.values() | ({"columns": self.columns} if self.feature_vocab else {})
+    def stored_columns(self) -> dict[str, list[str]]:
+        names = {"column_names": list(self.columns.names)} if self.columns.names else {}
+        return {"columns": [] if self.columns.roles == ROLES[:2] else list(self.columns.roles)} | names
 
     def files(self) -> dict[str, bytes]:
         files = {f"vocab.src.{k}.json": vocab.to_json() for k, vocab in enumerate(self.source_vocabs)}
@@ -89,7 +93,7 @@ class Codec:
 
     @classmethod
     def load(
-        cls, folder: Path, config: TextConfig, factor_count: int, columns: tuple[str, ...] = (), vector_size: int = 0
+        cls, folder: Path, config: TextConfig, factor_count: int, columns: Columns, vector_size: int = 0
     ) -> "Codec":
         kinds = ("word", config.tokenizer[TARGET]) if vector_size else config.tokenizer
         source, target = (
@@ -97,5 +101,5 @@ class Codec:
             for kind, name in zip(kinds, _SUBWORD_FILES, strict=True)
         )
         vocabs = tuple(Vocabulary.load(folder / f"vocab.src.{k}.json") for k in range(1 + factor_count))
-        tags = Vocabulary.load(folder / _FEATURE_VOCAB) if "features" in columns else None
+        tags = Vocabulary.load(folder / _FEATURE_VOCAB) if "features" in columns.roles else None
         return cls(config, source, target, vocabs, Vocabulary.load(folder / _TARGET_VOCAB), tags, columns, vector_size)

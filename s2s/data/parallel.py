@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from s2s.config.common import ReadConfig
-from s2s.config.data import ParallelFiles
-from s2s.data.reader import display_name, read_lines
-from s2s.data.tsv import read_tsv
+from s2s.config.data import Columns, ParallelFiles, TableConfig
+from s2s.config.options import require
+from s2s.data.formats.choice import FORMATS, format_by_name
+from s2s.data.formats.table import Table
+from s2s.data.reader import InputFile, display_name, read_lines
 from s2s.errors import InputError
 from s2s.text.characters import is_blank, squeeze
 
@@ -46,9 +48,23 @@ def refuse_table(path: str, lines: Sequence[str], cure: str, fewest: int = 1) ->
     logger.warning("%s may be a table: %s; %s", display_name(path), evidence, cure)
 
 
+def _lines(path: str, encoding: str, cure: str) -> Iterator[str]:
+    """A spreadsheet's rows come as tab-separated lines."""
+    key = format_by_name(path) or ""
+    if key in ("tmx", "conllu"):
+        raise InputError(f"{path} is {FORMATS[key].title}, which holds both sides", cure)
+    if key not in ("csv", "xlsx"):
+        yield from read_lines(path, encoding)
+        return
+    records = FORMATS[key].read(InputFile(path, encoding, live=True), TableConfig())
+    for number, cells in itertools.chain.from_iterable(records):
+        require(cells is not None, f"{path}, line {number}: a quoted cell is not closed properly", "correct the row")
+        yield "\t".join(cells or ()).strip("\t").replace("\n", " ")
+
+
 def read_side(path: str, read: ReadConfig, cure: str = "give one of its columns") -> Iterator[str]:
     """The lines of a file that should hold a single column."""
-    lines = read_lines(path, read.encoding)
+    lines = _lines(path, read.encoding, cure)
     first: list[str] = []
     try:
         first.extend(itertools.islice(lines, _SAMPLE))
@@ -89,11 +105,20 @@ def check_factors(source: str, factors: Sequence[str], places: Sequence[str]) ->
             raise InputError(f"{place}: {count} factors for {words} words", "give exactly one for each word")
 
 
-def read_pairs(files: ParallelFiles, cure: str = _TABLE_CURE) -> Iterator[Pair]:
+def open_table(files: ParallelFiles, usual: Columns | None = None) -> Table:
+    assert files.pairs
+    return Table(InputFile(files.pairs, files.read.encoding), files.table, usual)
+
+
+def pairs_of(table: Table) -> Iterator[Pair]:
+    """One for each right answer."""
+    return (Pair(row.line, row.source, target, features=row.features) for row in table for target in row.targets)
+
+
+def read_pairs(files: ParallelFiles, usual: Columns | None = None, cure: str = _TABLE_CURE) -> Iterator[Pair]:
     """`cure` is for a table in the place of one side."""
     if files.pairs:
-        for line, source, target, features in read_tsv(files.pairs, files.read.encoding, files.table):
-            yield Pair(line, source, target, features=features)
+        yield from pairs_of(open_table(files, usual))
         return
     sides = 1 + len(files.targets)
     for number, row in enumerate(read_together(files, cure), 1):

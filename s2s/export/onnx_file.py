@@ -47,7 +47,7 @@ def _metadata(pipeline: TranslationPipeline) -> dict[str, Any]:
         "factor_vocabularies": [vocab.tokens for vocab in codec.source_vocabs[1:]],
         "tag_vocabulary": codec.feature_vocab.tokens if codec.feature_vocab else None,
         "tag_separator": codec.config.feature_separator,
-        "columns": codec.columns,
+        "columns": codec.columns.roles,
         "copy": bool(pipeline.ensemble.copying),
         "beam_size": pipeline.config.beam_size,
         "length_penalty_alpha": cost.length_penalty_alpha,

@@ -1,22 +1,17 @@
-"""The forms that translation's input takes: plain lines, `word|factor`, factor files, columns and JSON."""
+"""The forms that one request takes: a plain line, `word|factor`, a line with tags, JSON fields or an array."""
 
 import dataclasses
-import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from s2s.config.commands import TranslateConfig
-from s2s.config.documents import parse_json
 from s2s.config.options import require
 from s2s.data.codec import Codec
-from s2s.data.parallel import check_factors, refuse_table, unequal_lines
-from s2s.data.reader import STDIN, display_name, read_blocks, read_lines
+from s2s.data.parallel import check_factors
 from s2s.data.text import require_few_tags
 from s2s.data.vectors import Vectors
 from s2s.errors import InputError
 from s2s.inference.results import Request
-from s2s.inference.rows import are_rows, source_cell
 from s2s.text.characters import is_blank
 from s2s.text.factors import split_factors
 from s2s.text.notes import Refusal
@@ -45,7 +40,7 @@ def from_text(line: str, codec: Codec, place: str, other_way: str = "") -> Reque
     try:
         if not codec.feature_vocab:
             return Request(*split_factors(line, codec.factor_count))
-        text, features = codec.tag_reader.source_and_features(line, codec.columns)
+        text, features = codec.tag_reader.source_and_features(line, codec.columns.roles)
     except Refusal as refusal:
         problem, cure = refusal.args
         raise InputError(f"{place}: {problem}", cure + (other_way if codec.factor_count else "")) from None
@@ -157,81 +152,3 @@ def features_by_line(features: Any, count: int) -> list[Any]:
         'write an entry as in "V;PST"',
     )
     return list(features)
-
-
-class LineParser:
-    """For a file of plain lines or of columns. Its first lines decide which it is."""
-
-    def __init__(self, path: str, codec: Codec, first_lines: Sequence[str], allow_tabs: bool, fewest: int) -> None:
-        self.codec = codec
-        self.has_rows = False
-        if codec.feature_vocab or allow_tabs:
-            return
-        self.has_rows = are_rows(first_lines, codec.columns, display_name(path))
-        if not self.has_rows:
-            refuse_table(path, first_lines, "give only its source column, as from `cut -f1`", fewest)
-
-    def request(self, line: str, place: str, other_way: str = "") -> Request:
-        if self.has_rows:
-            line = source_cell(line, self.codec.columns, place)
-        return from_text(line, self.codec, place, other_way)
-
-
-class _FactorFiles:
-    def __init__(self, path: str, paths: Sequence[str], encoding: str) -> None:
-        self.path, self.paths = path, paths
-        self.readers = [read_lines(name, encoding) for name in paths]
-
-    def request(self, line: str, number: int) -> Request:
-        factors = [next(reader, None) for reader in self.readers]
-        for path, factor in zip(self.paths, factors, strict=True):
-            require(
-                factor is not None or is_blank(line),
-                f"{path} ends before line {number} of {display_name(self.path)}",
-                "give it a line for each",
-            )
-        lines = tuple(factor or "" for factor in factors)
-        check_factors(line, lines, [f"{path}, line {number}" for path in self.paths])
-        return Request(line, lines)
-
-    def check_end(self, count: int) -> None:
-        for path, reader in zip(self.paths, self.readers, strict=True):
-            surplus = [is_blank(line) for line in reader]
-            if not all(surplus):
-                raise unequal_lines([self.path, path], [count, count + len(surplus)])
-
-
-def read_requests(config: TranslateConfig, codec: Codec, batch_size: int) -> Iterator[list[Request]]:
-    """Chunks of the lines that can be had without waiting. All lines before a fault are delivered first."""
-    path, number = config.input or STDIN, 0
-    if config.input_factors:
-        require_factors(len(config.input_factors), codec.factor_count, "--input-factors", "give a file for each")
-    files = _FactorFiles(path, config.input_factors, config.search.read.encoding)
-
-    def parse(line: str, parser: LineParser) -> Request:
-        place = f"{display_name(path)}, line {number}"
-        return with_vectors(parse_text(line, parser, place), codec, config.source_root, place)
-
-    def parse_text(line: str, parser: LineParser, place: str) -> Request:
-        if config.input_factors:
-            return files.request(line, number)
-        if config.json_input and not is_blank(line):
-            return from_fields(parse_json(line, place), codec, place)
-        return parser.request(line, place, ", or give --input-factors")
-
-    for whole_block in read_blocks(path, config.search.read.encoding):
-        if not number:
-            # One line, as typed or piped by itself, shows too little for a refusal. It gets a warning.
-            parser = LineParser(path, codec, whole_block, config.json_input or config.search.read.allow_tabs, fewest=2)
-        block = iter(whole_block)
-        while lines := list(itertools.islice(block, config.chunk_size or 32 * batch_size)):
-            chunk = []
-            try:
-                for line in lines:
-                    number += 1
-                    chunk.append(parse(line, parser))
-            except InputError:
-                yield chunk
-                raise
-            yield chunk
-    files.check_end(number)

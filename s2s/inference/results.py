@@ -19,6 +19,7 @@ class Request:
     extra: dict[str, Any] = field(default_factory=dict)  # echoed in JSON output
     features: str = ""  # tags, with the model's separator between them
     vectors: Vectors | None = field(default=None, compare=False)  # for a model that reads arrays; `text` names them
+    line: int = field(default=0, compare=False)  # in a file
 
 
 @dataclass(frozen=True)

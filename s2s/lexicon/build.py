@@ -18,7 +18,7 @@ from s2s.data.spool import spool_file
 from s2s.data.text import SOURCE, TARGET, clean
 from s2s.data.vocab import SPECIALS, UNK
 from s2s.errors import InputError
-from s2s.lexicon.ibm1 import NULL, Table, pair_keys, translation_table
+from s2s.lexicon.ibm1 import NULL, WordTable, pair_keys, translation_table
 from s2s.text.characters import is_blank
 
 logger = logging.getLogger("s2s.lexicon")
@@ -34,7 +34,7 @@ def _encoded_chunks(config: CorpusConfig, codec: Codec) -> Iterator[Corpus]:
     sources: list[list[list[int]]] = []
     targets: list[list[list[int]]] = []
     links, limits = 0, [limit or LONGEST for limit in config.max_seq_len]
-    for pair in itertools.chain.from_iterable(map(read_pairs, config.files())):
+    for pair in itertools.chain.from_iterable(read_pairs(files, codec.columns) for files in config.files()):
         source, target = codec.source_tokens(pair.source)[0], codec.target_tokens(pair.target)
         if 0 < len(source) <= limits[SOURCE] and 0 < len(target) <= limits[TARGET]:
             sources.append([codec.source_vocabs[0].encode(source)])
@@ -65,7 +65,7 @@ def _spooled(chunks: Iterator[Corpus]) -> Iterator[Callable[[], Iterator[Corpus]
         yield replay
 
 
-def learn_table(config: CorpusConfig, codec: Codec) -> Table:
+def learn_table(config: CorpusConfig, codec: Codec) -> WordTable:
     """The likely translations of each source token. NULL's entries rank all target tokens by their frequency."""
     name, pairs = names_of(config.files()), 0
     source_counts, target_counts = np.zeros(len(codec.source_vocabs[0])), np.zeros(len(codec.target_vocab))
@@ -85,7 +85,7 @@ def learn_table(config: CorpusConfig, codec: Codec) -> Table:
         table = translation_table(chunks)
     kept, seen = (table.values >= MIN_PROBABILITY) & (table.sources != NULL), np.flatnonzero(target_counts)
     frequencies = target_counts[seen] / target_counts.sum()
-    return Table(table.keys[kept], table.values[kept]).plus(pair_keys(NULL, seen), frequencies)
+    return WordTable(table.keys[kept], table.values[kept]).plus(pair_keys(NULL, seen), frequencies)
 
 
 def _aligner_entry(line: str, place: str) -> tuple[str, str, float]:
@@ -98,9 +98,9 @@ def _aligner_entry(line: str, place: str) -> tuple[str, str, float]:
     )
 
 
-def read_aligner_table(path: str, encoding: str, codec: Codec) -> Table:
+def read_aligner_table(path: str, encoding: str, codec: Codec) -> WordTable:
     """A table of fast_align's, less the tokens that the model does not know."""
-    name, numbers, table = display_name(path), itertools.count(1), Table.empty()
+    name, numbers, table = display_name(path), itertools.count(1), WordTable.empty()
     for block in read_blocks(path, encoding):
         lines = [(line, f"{name}, line {next(numbers)}") for line in block]
         entries = [_aligner_entry(line, place) for line, place in lines if not is_blank(line)]
@@ -113,7 +113,7 @@ def read_aligner_table(path: str, encoding: str, codec: Codec) -> Table:
     return table
 
 
-def best_rows(table: Table, source_size: int, k: int, source_with_eos: bool) -> np.ndarray:
+def best_rows(table: WordTable, source_size: int, k: int, source_with_eos: bool) -> np.ndarray:
     """Target ids (source vocabulary, at most k), the best first, padded with `<unk>`.
 
     NULL's row is that of the end marker, so it reaches every sentence. For a model whose sources have no

@@ -19,14 +19,14 @@ _NULL_PRIOR, _TENSION = 0.08, 4.0
 _FLOOR = 1e-7  # the probability of a pair that the cap has pushed out
 
 
-class Table(NamedTuple):
+class WordTable(NamedTuple):
     """A number for some pairs of a source and a target id."""
 
     keys: np.ndarray  # int64, rising: the source in the upper half, the target in the lower
     values: np.ndarray
 
     @classmethod
-    def empty(cls) -> "Table":
+    def empty(cls) -> "WordTable":
         return cls(np.zeros(0, np.int64), np.zeros(0))
 
     @property
@@ -48,17 +48,17 @@ class Table(NamedTuple):
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[places] == keys, self.values[places], 0).clip(_FLOOR)
 
-    def plus(self, keys: np.ndarray, values: np.ndarray, most: int = MAX_ENTRIES) -> "Table":
+    def plus(self, keys: np.ndarray, values: np.ndarray, most: int = MAX_ENTRIES) -> "WordTable":
         """Past `most` entries, those that matter least to their source are dropped."""
         keys = np.concatenate([self.keys, keys])
         order = np.argsort(keys, kind="stable")  # merges runs that are in order already
         keys, values = keys[order], np.concatenate([self.values, values])[order]
         firsts = np.flatnonzero(np.diff(keys, prepend=-1))
-        total = Table(keys[firsts], np.add.reduceat(values, firsts))
+        total = WordTable(keys[firsts], np.add.reduceat(values, firsts))
         if len(firsts) <= most:
             return total
         kept = np.sort(np.argpartition(-total.shares(), most)[:most])
-        return Table(total.keys[kept], total.values[kept])
+        return WordTable(total.keys[kept], total.values[kept])
 
 
 def pair_keys(sources: np.ndarray | int, targets: np.ndarray) -> np.ndarray:
@@ -83,19 +83,19 @@ def _links(corpus: Corpus) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     )
 
 
-def _expected_counts(corpus: Corpus, probabilities: Table) -> Table:
+def _expected_counts(corpus: Corpus, probabilities: WordTable) -> WordTable:
     keys, prior, token = _links(corpus)
     keys, entry = np.unique(keys, return_inverse=True)
     weights = prior * probabilities.look_up(keys)[entry]
-    return Table(keys, np.bincount(entry, weights / np.bincount(token, weights)[token]))
+    return WordTable(keys, np.bincount(entry, weights / np.bincount(token, weights)[token]))
 
 
-def translation_table(chunks: Callable[[], Iterable[Corpus]], most: int = MAX_ENTRIES) -> Table:
+def translation_table(chunks: Callable[[], Iterable[Corpus]], most: int = MAX_ENTRIES) -> WordTable:
     """p(target | source). `chunks` goes through the corpus anew at each call, and no sentence is empty."""
-    probabilities = Table.empty()
+    probabilities = WordTable.empty()
     for _ in range(ITERATIONS):
-        counts = Table.empty()
+        counts = WordTable.empty()
         for chunk in chunks():
             counts = counts.plus(*_expected_counts(chunk, probabilities), most)
-        probabilities = Table(counts.keys, counts.shares())
+        probabilities = WordTable(counts.keys, counts.shares())
     return probabilities

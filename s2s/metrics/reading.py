@@ -7,11 +7,15 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
+from s2s.config.data import Columns, TableConfig
 from s2s.config.evaluation import EvaluateConfig
 from s2s.config.options import require
+from s2s.data.formats.choice import choose_format, format_by_name
+from s2s.data.formats.columns import ABSENT
+from s2s.data.formats.table import Table
 from s2s.data.parallel import read_side, unequal_lines
+from s2s.data.reader import InputFile
 from s2s.data.spool import spool_file
-from s2s.data.tsv import read_tsv
 from s2s.metrics.items import SetRow
 from s2s.text.characters import is_blank, normalize, squeeze, with_accents
 
@@ -52,9 +56,10 @@ class ScoredFiles:
         self.config, self.files = config, files
         self.normalized = False  # whether composing accents has changed anything that is scored
         self.sources: _Column | None = None
+        self.table_format = ""
         self.table_lines = self._column("", ())  # the line of each row
         self.references = self._read_tables() if config.tables else self._read_sides()
-        outputs = [self._texts(path, map(_best_output, read_side(path, config.read))) for path in config.hypotheses]
+        outputs = [self._texts(path, self._read_outputs(path)) for path in config.hypotheses]
         self.outputs = list(map(self._without_other_lines, outputs))
 
     def _column(self, name: str, values: Iterable[Any]) -> _Column:
@@ -79,17 +84,35 @@ class ScoredFiles:
         config, cure = self.config, "give a file of pairs to --pairs, or name its --columns"
         if config.source:
             self.sources = self._column(config.source, map(self._source, read_side(config.source, config.read, cure)))
-        return [self._texts(path, read_side(path, config.read, cure)) for path in config.references]
+        texts = ((path, map(self._text, read_side(path, config.read, cure))) for path in config.references)
+        return [self._column(path, ([text] if text else [] for text in own)) for path, own in texts]
 
     def _read_tables(self) -> list[_Column]:
         config, name = self.config, " and ".join(self.config.tables)
         self.sources, targets = self._column(name, ()), self._column(name, ())
+        usual = Columns()
         for path in config.tables:
-            for row in read_tsv(path, config.read.encoding, config.table):
+            table = Table(InputFile(path, config.read.encoding), config.table, usual)
+            usual = usual if usual.roles else table.columns
+            self.table_format = table.format
+            for row in table:
                 self.sources.append(self._source(row.source, row.features))
-                targets.append(self._text(row.target))
+                targets.append(list(filter(None, map(self._text, row.targets))))
                 self.table_lines.append(row.line)
         return [targets]
+
+    def _read_outputs(self, path: str) -> Iterator[str]:
+        """s2s.translate writes lines, CoNLL-U if it was given that, or a workbook."""
+        named = format_by_name(path)
+        if self.table_format == "conllu" and named in (None, "conllu"):
+            file = InputFile(path, self.config.read.encoding)
+            if choose_format(file, TableConfig()) != "conllu":
+                return map(_best_output, itertools.chain.from_iterable(file.blocks()))
+            return (row.targets[0] for row in Table(file, self.config.table))
+        if named == "xlsx":
+            table = Table(InputFile(path), TableConfig(), answer_format=named)
+            return (row.source if table.layout.target == ABSENT else row.targets[0] for row in table)
+        return map(_best_output, read_side(path, self.config.read))
 
     def _without_other_lines(self, outputs: _Column) -> _Column:
         """s2s.translate answers every line of a table, so its output may have lines for a header or for blank rows."""
@@ -120,5 +143,6 @@ class ScoredFiles:
     def rows(self) -> Iterator[SetRow]:
         count = self._count([*filter(None, [self.sources]), *self.references, *self.outputs])
         sources = self.sources or itertools.repeat(())
-        references, outputs = zip(*self.references, strict=False), zip(*self.outputs, strict=False)
+        references = ([text for own in row for text in own] for row in zip(*self.references, strict=False))
+        outputs = zip(*self.outputs, strict=False)
         return itertools.islice(map(SetRow, sources, references, outputs), count)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from s2s.config.data import TextConfig
+from s2s.config.data import Columns, TextConfig
 from s2s.config.documents import TAG, read_bytes, read_yaml
 from s2s.config.kinds import COUNT, SWITCH, integer
 from s2s.config.model import LengthConfig
@@ -126,7 +126,7 @@ def read_description(folder: Path) -> Description:
     require(
         not unsupported, f"{folder} uses {unsupported}, which s2s does not support", "it runs plain RNN models only"
     )
-    codec = Codec.load(folder, TextConfig.restore({"unicode_normalization": "none"}), len(factors))
+    codec = Codec.load(folder, TextConfig.restore({"unicode_normalization": "none"}), len(factors), Columns())
     found = [len(vocab) for vocab in (*codec.source_vocabs, codec.target_vocab)]
     require(
         found == sizes, f"the vocab files in {folder} have sizes {found}, but its config says {sizes}", "restore them"

@@ -1,12 +1,12 @@
 """Finds a line's tags among its columns, and reads them however they are written."""
 
-import csv
 import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from s2s.text.cells import tab_cells
 from s2s.text.characters import is_blank, is_invisible, normalize
 from s2s.text.notes import Refusal
 
@@ -63,7 +63,7 @@ class TagReader:
         """From `source⇥features`, or from a row with the `columns` of training. Other cells are passed over."""
         if is_blank(line):
             return "", ""
-        cells = _cells(line)
+        cells = tab_cells(line)
         cure = f"write the source, a tab and the tags, or whole rows as in training ({', '.join(columns)})"
         if len(cells) == 1:
             raise Refusal("no tab, and the model needs features", cure)
@@ -79,13 +79,6 @@ class TagReader:
     def _likeness(self, cell: str) -> tuple[bool, int]:
         known, unknown = self.read(cell)
         return (True, len(known) - len(unknown)) if known else (False, 0)
-
-
-def _cells(line: str) -> list[str]:
-    """No tag begins with a quotation mark, so a line with a quoted cell after its first is a spreadsheet's."""
-    if '\t"' in line and len(line) < csv.field_size_limit():
-        return next(csv.reader([line.replace("\r", " ").replace("\n", " ")], delimiter="\t"))
-    return line.split("\t")
 
 
 def without_repeats(tags: Sequence[str], repeatable: Sequence[str]) -> list[str]:

@@ -43,7 +43,7 @@ def read_parent(params: str, output: Path) -> Description | None:
 
 def inherited_options(parent: Description) -> dict[str, Any]:
     lengths = {"max_seq_len": (parent.longest_source, 0)} if parent.longest_source else {}
-    return parent.model.values() | parent.codec.options() | lengths
+    return parent.model.values() | parent.codec.config.values() | lengths
 
 
 def check_against_parent(config: TrainConfig, parent: Description) -> None:

@@ -1,6 +1,7 @@
 """From options to a running trainer. Nothing is written until everything has been checked."""
 
 import contextlib
+import itertools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ from s2s.data.corpus import Corpus
 from s2s.data.prepare.build import TrainingData, log_corpus, warn_of_lacking
 from s2s.data.prepare.joining import load_together
 from s2s.data.profiles import measured_profile
-from s2s.errors import DivergenceError
+from s2s.errors import DivergenceError, InputError
 from s2s.files.logs import BRIEF, LogFile
 from s2s.files.storage import write_file, write_tensors
 from s2s.model.description import Description, Model
@@ -51,7 +52,7 @@ def _resolve(
     if inherited.get("lhuc"):  # scales that the parent has cannot be taken away
         given["lhuc"] = sorted({*inherited["lhuc"], *given.get("lhuc", ())})
     if prepared:
-        inherited |= prepared.codec.options()
+        inherited |= prepared.codec.config.values()
         if given.get("max_seq_len", (0, 0)) not in ((0, 0), prepared.max_seq_len):
             logger.warning("The data was prepared with --max-seq-len %s, which stands", spell(prepared.max_seq_len))
         given["max_seq_len"] = prepared.max_seq_len
@@ -216,6 +217,21 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
     return trainer
 
 
+def _prepare_as_begun(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource, team: Team) -> Trainer:
+    """A run from before --format guessed its files' quoting and headers by other rules. Its digests tell the result."""
+    try:
+        return prepare(given, folder, data_source, team)
+    except InputError:
+        stored = folder.previous
+        has_tables = given.get("pairs") or given.get("validation_pairs")
+        if not (stored and has_tables and team.size == 1) or "format" in stored.defaults.get("options", {}):
+            raise
+        for header, quoting in itertools.product(("auto", "yes", "no"), ("none", "csv")):
+            with contextlib.suppress(InputError):
+                return prepare({"pairs_quoting": quoting, "pairs_header": header, **given}, folder, data_source, team)
+        raise
+
+
 def _begin(trainer: Trainer, data_source: DataSource) -> None:
     folder = trainer.folder
     if trainer.config.overwrite_output:
@@ -260,7 +276,7 @@ def _train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
     writes = team.leads and not given.get("dry_run")
     lock = folder.locked() if writes else contextlib.nullcontext()
     with lock, contextlib.closing(DataSource(folder.states, writes=writes)) as data_source, torch.enable_grad():
-        trainer = prepare(given, folder, data_source, team)
+        trainer = _prepare_as_begun(given, folder, data_source, team)
         logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
         if trainer.config.dry_run:
             logger.info("%s", trainer.updater.memory(trainer.order.examples))

@@ -19,7 +19,7 @@ from s2s.config.search import SearchConfig
 from s2s.data.batches import group, make_batch
 from s2s.data.copying import ExtendedVocabulary, copy_ids
 from s2s.data.corpus import Corpus, Side
-from s2s.data.parallel import Pair, read_pairs
+from s2s.data.parallel import Pair, open_table, pairs_of, read_pairs
 from s2s.data.prepare.build import TrainingData
 from s2s.data.prepare.misalignment import warn_of_misalignment
 from s2s.data.text import SOURCE, TARGET, clean, clean_factor, require_few_tags, split_tags
@@ -97,13 +97,16 @@ class Validator:
         require_factors(
             len(files.factors), self.codec.factor_count, "--validation-source-factors", "give a file for each"
         )
+        table = open_table(files, self.codec.columns) if files.pairs else None
+        has_features = bool(table and table.has_features)
         if self.codec.feature_vocab:
-            cure = "give them in a TSV file to --validation-pairs"
-            require(files.has_features, f"{files.name}: the model takes features, and this has none", cure)
+            cure = "give them in a table to --validation-pairs"
+            require(has_features, f"{files.name}: the model takes features, and this has none", cure)
         else:
             cure = "write skip for them in --columns"
-            require(not files.has_features, f"{files.name}: it has features, and the training text has none", cure)
-        pairs = [pair for pair in read_pairs(files) if not (is_blank(pair.source) and is_blank(pair.target))]
+            require(not has_features, f"{files.name}: it has features, and the training text has none", cure)
+        every = pairs_of(table) if table else read_pairs(files)
+        pairs = [pair for pair in every if not (is_blank(pair.source) and is_blank(pair.target))]
         for pair in pairs:
             require_few_tags(len(self.codec.tag_ids(pair.features)), f"{files.name}, line {pair.line}")
         if not (files.pairs or self.codec.vector_size):  # cells cannot slip, and a name's length says nothing

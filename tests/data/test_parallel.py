@@ -100,7 +100,6 @@ def test_a_table_is_not_taken_for_one_side(here, learnt):
         ("train", f"{TINY} -o m -s all.tsv -t all/train.trg --validation-pairs all.tsv"),
         ("train", f"{TINY} -o m --pairs all.tsv -vs all/dev.src -vt all.tsv"),
         ("prepare_data", "-o p -s all/train.src -t all.tsv"),
-        ("translate", f"-m {learnt} -i all.tsv"),
         ("translate", f"-m {learnt} -i all/dev.src --avoid-list all.tsv"),
         ("score", f"-m {learnt} -s all.tsv -t all/dev.trg"),
         ("evaluate", "-r all.tsv -i all/dev.trg"),

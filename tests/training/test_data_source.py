@@ -72,7 +72,7 @@ def test_a_change_that_keeps_size_and_date_is_refused(text, out):
 
 
 def test_another_way_of_reading_is_a_change(text, out):
-    train(text, out, FLAGS, "--encoding latin-1").refused("--target", "differs")
+    train(text, out, FLAGS, "--encoding utf-16-le").refused("train.")
 
 
 @pytest.mark.parametrize("loss", ["folder", "data.yaml", "source.ids.npy", "vocab.trg.0.json"])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from s2s.config.data import CorpusConfig, TextConfig, VocabConfig, names_of
+from s2s.config.data import Columns, CorpusConfig, TextConfig, VocabConfig, names_of
 from s2s.config.options import require, spell
 from s2s.data.arrays import GrowingArray
 from s2s.data.codec import Codec
@@ -176,11 +176,14 @@ def _require_fit(codec: Codec, config: CorpusConfig, source_root: str | None) ->
         f"the model has {codec.factor_count} source factors",
         "give --source-factors a file for each",
     )
+
+
+def _require_same_features(codec: Codec, has_features: bool) -> None:
     if codec.feature_vocab:
-        cure = f"give --pairs, with --columns such as {','.join(codec.columns)}"
-        require("features" in config.columns, "the model takes features, and the training text has none", cure)
+        cure = f"give --pairs, with --columns such as {','.join(codec.columns.roles)}"
+        require(has_features, "the model takes features, and the training text has none", cure)
     else:
-        require("features" not in config.columns, "the model takes no features", "write skip for them in --columns")
+        require(not has_features, "the model takes no features", "leave them out of --columns, or write skip")
 
 
 def _finish_corpus(sides: Sequence[_GrowingSide], streams: Sequence[TokenCounts], codec: Codec, keys: bool) -> Corpus:
@@ -215,18 +218,20 @@ def build_training_data(
     """
     if codec:
         _require_fit(codec, config, source_root)
-    has_features = "features" in config.columns
     texts, kinds, limits = config.files(), text.tokenizer, config.max_seq_len
     if source_root:
         texts = [replace(files, names_arrays=True) for files in texts]
         kinds, limits, shared = ("char", kinds[1]), (MAX_LINE_CHARS, limits[1]), False
     with contextlib.ExitStack() as files:
         with spool_file(scratch) as file, contextlib.closing(ProcessPool(processes)) as pool:
-            cleaned = CleanText(file, texts, text, pool)
-            digests = cleaned.digests
+            cleaned = CleanText(file, texts, text, pool, codec.columns if codec else Columns())
+            digests, has_features = cleaned.digests, cleaned.has_features
+            require(not (source_root and has_features), "--source-root takes no column of tags", "give --columns")
+            if codec:
+                _require_same_features(codec, has_features)
             held_out: Sequence[Pair] = ()
             if validation_split:
-                held_out = hold_out(cleaned, validation_split, seed, has_features)
+                held_out = hold_out(cleaned, validation_split, seed)
                 digests = digests | {"split": f"{validation_split} with seed {seed}"}
             if earlier and earlier.digests == digests:
                 return replace(earlier, held_out=held_out) if held_out else earlier
@@ -255,7 +260,7 @@ def build_training_data(
             source, target, *factors = _vocabularies(vocab, tokenizers, streams[: 2 + config.factor_count], shared)
             tags = Vocabulary.build(streams[2].counts()) if has_features else None
             codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target, tags)
-        codec = replace(codec, columns=config.columns or codec.columns)
+        codec = replace(codec, columns=cleaned.columns if cleaned.columns.roles else codec.columns)
         if source_root:
             arrays = listed_side(names, characters, source_root, codec.vector_size, texts)
             codec = replace(codec, vector_size=arrays.width)

@@ -9,14 +9,14 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from s2s.config.data import ParallelFiles, TextConfig
+from s2s.config.data import Columns, ParallelFiles, TextConfig
 from s2s.config.options import require
-from s2s.data.parallel import check_factors, read_together
+from s2s.data.formats.table import Table
+from s2s.data.parallel import check_factors, open_table, read_together
 from s2s.data.prepare.misalignment import MisalignmentWatch
 from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
 from s2s.data.text import SOURCE, TARGET, require_few_tags, split_tags
-from s2s.data.tsv import read_tsv
 from s2s.errors import InputError
 from s2s.text.characters import is_blank, normalize
 
@@ -62,16 +62,21 @@ def _in_columns(rows: Iterator[tuple[str, ...]]) -> Iterator[tuple[int, list[str
         raise fault
 
 
-def _read(files: ParallelFiles) -> Iterator[_Raw]:
-    if not files.pairs:
-        line = 1
-        for count, columns in _in_columns(read_together(files)):
-            yield _Raw(np.arange(line, line + count), columns)
-            line += count
-        return
-    rows = read_tsv(files.pairs, files.read.encoding, files.table)
-    width = 3 if files.has_features else 2
-    cells = ((str(line), *[cell.replace("\n", " ") for cell in texts[:width]]) for line, *texts in rows)
+def _read_sides(files: ParallelFiles) -> Iterator[_Raw]:
+    line = 1
+    for count, columns in _in_columns(read_together(files)):
+        yield _Raw(np.arange(line, line + count), columns)
+        line += count
+
+
+def _read_table(table: Table) -> Iterator[_Raw]:
+    """Each right answer makes a pair."""
+    width = 4 if table.has_features else 3
+    cells = (
+        (str(line), source.replace("\n", " "), target.replace("\n", " "), features.replace("\n", " "))[:width]
+        for line, source, targets, features in table
+        for target in targets
+    )
     for _, (lines, *columns) in _in_columns(cells):
         yield _Raw(np.array(lines.split(), np.int64), columns)
 
@@ -84,6 +89,7 @@ def _joined(lines: Sequence[str]) -> bytes:
 class _Cleaner:
     text: TextConfig
     files: ParallelFiles
+    has_features: bool
 
     def __call__(self, raw: _Raw) -> _Cleaned:
         forms = self.text.unicode_normalization
@@ -96,7 +102,7 @@ class _Cleaner:
             cased = column.lower() if index <= TARGET and self.text.lowercases(index) else column
             keep_no_break = self.text.keeps_no_break(index)
             columns.append([normalize(line, form, keep_no_break) for line in cased.split("\n")])
-        if self.files.has_features:
+        if self.has_features:
             columns[2] = list(map(self._tags, raw.lines, columns[2]))
         if self.files.factors:
             self._check_factors(raw.lines, columns[SOURCE], columns[2:])
@@ -123,10 +129,17 @@ class _Cleaner:
 
 
 class CleanText:
-    """The pairs that are not blank on both sides, in `file`. Iterating gives their chunks."""
+    """The pairs that are not blank on both sides, in `file`. Iterating gives their chunks.
 
-    def __init__(self, file: IO[bytes], texts: Sequence[ParallelFiles], text: TextConfig, pool: ProcessPool) -> None:
+    Tables are read like the first, or like the `usual` ones of a model that exists.
+    """
+
+    def __init__(
+        self, file: IO[bytes], texts: Sequence[ParallelFiles], text: TextConfig, pool: ProcessPool, usual: Columns
+    ) -> None:
         self.file = file
+        self.usual = usual
+        self.columns = Columns()  # of the first table
         self.pairs = self.blank = self.usable = 0
         self.counts: list[int] = []  # each chunk's pairs
         self.sizes: list[list[int]] = []  # and its columns' bytes
@@ -142,9 +155,25 @@ class CleanText:
                 logger.info("%s: %d pairs", files.name, self.usable - before)
         self.digests = {name: digest.hexdigest() for name, digest in self.hashes.items()}
 
+    @property
+    def has_features(self) -> bool:
+        return "features" in self.columns.roles
+
+    def _open(self, files: ParallelFiles) -> Iterator[_Raw]:
+        if not files.pairs:
+            return _read_sides(files)
+        table = open_table(files, self.columns if self.columns.roles else self.usual)
+        self.columns = self.columns if self.columns.roles else table.columns
+        require(
+            table.has_features == self.has_features,
+            f"{files.name} and the first training file differ: only one has a column of tags",
+            "give both the same columns",
+        )
+        return _read_table(table)
+
     def _add(self, files: ParallelFiles, text: TextConfig, pool: ProcessPool) -> None:
-        misalignment = MisalignmentWatch(files.name)
-        for part in pool.map(_Cleaner(text, files), _read(files)):
+        misalignment, parts = MisalignmentWatch(files.name), self._open(files)
+        for part in pool.map(_Cleaner(text, files, self.has_features), parts):
             for digest, content in zip(self.hashes.values(), (*part.chunk[:2], part.factors), strict=True):
                 digest.update(content)
             for column in part.chunk:

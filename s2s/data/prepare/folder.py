@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from s2s.config.data import COLUMNS, TextConfig
+from s2s.config.data import TextConfig
 from s2s.config.documents import dump_yaml, read_yaml
 from s2s.config.kinds import COUNT, integer, many, pair
 from s2s.config.options import require
 from s2s.data.arrays import blocks, map_npy, npy_header
-from s2s.data.codec import Codec
+from s2s.data.codec import Codec, restored_columns
 from s2s.data.corpus import Corpus, Side
 from s2s.data.prepare.build import TrainingData
 from s2s.data.vocab import Vocabulary
@@ -85,7 +85,7 @@ def save_prepared(folder: Path, data: TrainingData) -> None:
         "version": VERSION if corpus.features else 1,
         "text": data.codec.config.values(),
         "source_factors": data.codec.factor_count,
-        "columns": list(data.codec.columns),
+        **data.codec.stored_columns(),
         "max_seq_len": list(data.max_seq_len),
         "digests": data.digests,
         "dropped": data.dropped,
@@ -108,7 +108,7 @@ def load_prepared(folder: Path) -> TrainingData:
         version = COUNT.convert(manifest["version"])
         require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
         factor_count = integer().convert(manifest["source_factors"])
-        columns = COLUMNS.convert(manifest.get("columns", ()))
+        columns = restored_columns(manifest)
         codec = Codec.load(folder, TextConfig.restore(manifest["text"]), factor_count, columns)
         corpus = Corpus(
             _load_side(folder, "source", manifest["crc32"], codec.source_vocabs),

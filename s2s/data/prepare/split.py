@@ -27,7 +27,7 @@ def _ranks(cleaned: CleanText, seed: int) -> np.ndarray:
     return np.concatenate([np.fromiter(ranks, np.int64) for ranks in by_chunk])
 
 
-def hold_out(cleaned: CleanText, size: float, seed: int, has_features: bool) -> list[Pair]:
+def hold_out(cleaned: CleanText, size: float, seed: int) -> list[Pair]:
     """Remove `size` pairs, or that share, and a few more where they share a source with those."""
     wanted = max(1, round(size * cleaned.usable)) if size < 1 else int(size)
     ranks = _ranks(cleaned, seed)
@@ -47,7 +47,7 @@ def hold_out(cleaned: CleanText, size: float, seed: int, has_features: bool) -> 
     )
     pairs = []
     for number, (source, target, *others) in enumerate(cleaned.remove(held), 1):
-        if has_features:
+        if cleaned.has_features:
             pairs.append(Pair(number, source, target, features=others[0]))
         else:
             pairs.append(Pair(number, source, target, tuple(others)))

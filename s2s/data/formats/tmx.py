@@ -1,0 +1,92 @@
+"""TMX translation memories. Each language is a column, and the header's `srclang` is the first."""
+
+import re
+from collections import Counter
+from xml.etree.ElementTree import ParseError
+
+from s2s.config.data import TableConfig
+from s2s.data.formats.records import Blocks, Record
+from s2s.data.reader import InputFile
+from s2s.errors import InputError
+
+_LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
+_INLINE_CODES = ("bpt", "ept", "it", "ph", "ut")
+
+
+def _language(code: str) -> str:
+    return re.split("[-_]", code)[0]
+
+
+class _Units:
+    """The target of an XML parser. It builds no tree, and keeps only the units that have not been taken."""
+
+    def __init__(self) -> None:
+        from defusedxml.ElementTree import DefusedXMLParser
+
+        self.parser = DefusedXMLParser(target=self)
+        self.found: list[Record] = []
+        self.source_code = ""
+        self.line = 0
+        self.segments: dict[str, list[str]] = {}  # of the current unit, by language code
+        self.code = ""
+        self.in_segment = False
+        self.open_codes = 0
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        name = tag.rpartition("}")[2]
+        if name == "header":
+            self.source_code = attributes.get("srclang", "").lower()
+        elif name == "tu":
+            self.line, self.segments = self.parser.parser.CurrentLineNumber, {}
+        elif name == "tuv":
+            self.code = (attributes.get(_LANGUAGE) or attributes.get("lang", "")).lower()
+        elif name == "seg":
+            self.in_segment = self.code not in self.segments
+            self.segments.setdefault(self.code, [])
+        elif name in _INLINE_CODES:
+            self.open_codes += 1
+
+    def data(self, text: str) -> None:
+        if self.in_segment and not self.open_codes:
+            self.segments[self.code].append(text)
+
+    def end(self, tag: str) -> None:
+        name = tag.rpartition("}")[2]
+        if name == "seg":
+            self.in_segment = False
+        elif name in _INLINE_CODES:
+            self.open_codes -= 1
+        elif name == "tu":
+            self.found.append((self.line, self._cells() or None))
+
+    def _cells(self) -> dict[str, str]:
+        """A region counts only where it tells two of the unit's segments apart."""
+        source = self.source_code
+        codes = sorted(self.segments, key=lambda code: (code != source, _language(code) != _language(source)))
+        counts = Counter(map(_language, codes))
+        return {
+            code if counts[_language(code)] > 1 else _language(code): "".join(self.segments[code]) for code in codes
+        }
+
+    def close(self) -> None:
+        """The parser asks for it."""
+
+    def take(self) -> list[Record]:
+        found, self.found = self.found, []
+        return found
+
+
+def read(file: InputFile, config: TableConfig) -> Blocks:
+    from defusedxml import DefusedXmlException
+
+    units = _Units()
+    try:
+        for chunk in file.chunks():
+            units.parser.feed(chunk)
+            yield units.take()
+        units.parser.close()
+    except DefusedXmlException:
+        raise InputError(f"{file.name} declares XML entities, which s2s does not expand", "remove them") from None
+    except (ParseError, ValueError, LookupError) as error:
+        yield units.take()
+        raise InputError(f"{file.name} is not well-formed XML ({error})", "correct it, or export it again") from None

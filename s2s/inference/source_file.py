@@ -1,0 +1,165 @@
+"""Reads what s2s.translate is to answer: plain lines with any factor files, JSON requests, or a table."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+
+from s2s.config.commands import TranslateConfig
+from s2s.config.data import ROLES
+from s2s.config.documents import parse_json
+from s2s.config.options import require
+from s2s.data.formats.choice import TEXT, choose_format, format_by_name
+from s2s.data.formats.headings import meaning_of
+from s2s.data.formats.records import in_blocks, numbered
+from s2s.data.formats.table import Row, Table
+from s2s.data.parallel import check_factors, refuse_table, unequal_lines
+from s2s.data.reader import STDIN, InputFile, display_name, read_lines
+from s2s.data.text import require_few_tags
+from s2s.inference.inputs import from_fields, from_text, require_factors, with_vectors
+from s2s.inference.results import Request
+from s2s.model.description import Description
+from s2s.text.cells import tab_cells
+from s2s.text.characters import is_blank
+
+
+def are_rows(lines: Sequence[str], roles: Sequence[str]) -> bool:
+    """Whether most of these first lines have as many columns as the training rows."""
+    filled = [line for line in lines if not is_blank(line)]
+    return 2 * sum("\t" in line.strip() and line.count("\t") + 1 == len(roles) for line in filled) > len(filled)
+
+
+class _FactorFiles:
+    def __init__(self, path: str, paths: Sequence[str], encoding: str) -> None:
+        self.path, self.paths = path, paths
+        self.readers = [read_lines(name, encoding) for name in paths]
+
+    def request(self, line: str, number: int) -> Request:
+        factors = [next(reader, None) for reader in self.readers]
+        for path, factor in zip(self.paths, factors, strict=True):
+            require(
+                factor is not None or is_blank(line),
+                f"{path} ends before line {number} of {display_name(self.path)}",
+                "give it a line for each",
+            )
+        lines = tuple(factor or "" for factor in factors)
+        check_factors(line, lines, [f"{path}, line {number}" for path in self.paths])
+        return Request(line, lines)
+
+    def check_end(self, count: int) -> None:
+        for path, reader in zip(self.paths, self.readers, strict=True):
+            surplus = [is_blank(line) for line in reader]
+            if not all(surplus):
+                raise unequal_lines([self.path, path], [count, count + len(surplus)])
+
+
+class _KeptFile(InputFile):
+    """It can keep its lines, for an output that repeats them."""
+
+    kept: collections.deque[tuple[int, str]] | None = None
+
+    def blocks(self, cr_ends_line: bool = False) -> Iterator[list[str]]:
+        for lines in numbered(super().blocks(cr_ends_line)):
+            if self.kept is not None:
+                self.kept.extend(lines)
+            yield [line for _, line in lines]
+
+
+class SourceFile:
+    def __init__(self, config: TranslateConfig, description: Description) -> None:
+        self.config, self.codec = config, description.codec
+        self.unit = description.profile.unit
+        if config.input_factors:
+            count = len(config.input_factors)
+            require_factors(count, self.codec.factor_count, "--input-factors", "give a file for each")
+        self.file = _KeptFile(config.input or STDIN, config.search.read.encoding, live=True)
+        self.format = self._format()
+        if self.format == "conllu" and config.printed_type == "translation" and not config.writes_workbook:
+            self.file.kept = collections.deque()
+        self.table = None if self.format == TEXT else Table(self.file, config.table, self.codec.columns, self.format)
+        if self.table and self.codec.feature_vocab and self.table.first_row:
+            problem = f"the model takes features, and {self.file.name} has none"
+            require(self.table.has_features, problem, "add a column of tags, or name it in --columns")
+
+    def _format(self) -> str:
+        config, codec, lines = self.config, self.codec, self.file.first_lines
+        if config.json_input or config.input_factors:
+            return TEXT
+        writes_phones = codec.config.tokenizer == ("char", "word")
+        found = choose_format(self.file, config.table, may_be_lexicon=writes_phones)
+        is_described = config.table.format != "auto" or config.table.columns or config.table.pairs_header == "yes"
+        has_tabs = any("\t" in line for line in lines)
+        if is_described or not (found == "tsv" or (found == "lexicon" and has_tabs)):
+            return found
+        if codec.feature_vocab:  # without a header, the model finds its own tags in each line
+            return "tsv" if self._has_header() or codec.columns.roles.count("features") > 1 else TEXT
+        if config.search.read.allow_tabs:
+            return TEXT
+        if format_by_name(self.file.path) or self._is_like_training(found):
+            return found
+        refuse_table(self.file.path, lines, "give --format tsv, or only its source column, as from `cut -f1`", fewest=2)
+        return TEXT
+
+    def _is_like_training(self, format: str) -> bool:
+        """One sentence, as typed or piped by itself, shows too little. Sentences after numbers are no pairs."""
+        lines, roles = self.file.first_lines, self.codec.columns.roles
+        if self.unit == "unknown" and not roles:
+            return False
+        if self.unit == "sentences" and not roles and (len(lines) < 2 or lines[0].partition("\t")[0].isdigit()):
+            return False
+        return are_rows(lines, roles or ROLES[:2]) or self._has_header() or format == "lexicon"
+
+    def _has_header(self) -> bool:
+        cells = next((tab_cells(line) for line in self.file.first_lines if "\t" in line.strip()), [])
+        return sum(bool(cell.strip() in self.codec.columns.names or meaning_of(cell)) for cell in cells) > 1
+
+    def _place(self, line: int) -> str:
+        return f"{self.file.name}, line {line}"
+
+    def _from_row(self, row: Row) -> Request:
+        text = row.source.replace("\n", " ")
+        if not self.codec.feature_vocab:
+            return from_text(text, self.codec, self._place(row.line))
+        require_few_tags(len(self.codec.tag_ids(row.features)), self._place(row.line))
+        return Request(text, features=row.features)
+
+    def _table_blocks(self, table: Table) -> Iterator[Iterator[tuple[int, Request]]]:
+        done = 0
+
+        def requests(rows: Sequence[Row]) -> Iterator[tuple[int, Request]]:
+            nonlocal done
+            last = table.last_line if table.has_a_row_a_line else 0
+            for row in rows:
+                yield from ((line, Request("")) for line in range(done + 1, min(row.line, last)))
+                yield row.line, self._from_row(row)
+                done = row.line
+            yield from ((line, Request("")) for line in range(done + 1, last + 1))
+            done = max(done, last)
+
+        return map(requests, table.blocks())
+
+    def _text_blocks(self) -> Iterator[Iterator[tuple[int, Request]]]:
+        config, count = self.config, 0
+        factors = _FactorFiles(self.file.path, config.input_factors, config.search.read.encoding)
+
+        def request(number: int, line: str) -> Request:
+            place = self._place(number)
+            if config.input_factors:
+                return factors.request(line, number)
+            if config.json_input and not is_blank(line):
+                return from_fields(parse_json(line, place), self.codec, place)
+            return from_text(line, self.codec, place, ", or give --input-factors")
+
+        for lines in numbered(self.file.blocks()):
+            yield ((number, request(number, line)) for number, line in lines)
+            count += len(lines)
+        factors.check_end(count)
+
+    def chunks(self, size: int) -> Iterator[list[Request]]:
+        """Of the requests that can be had without waiting. All those before a fault are delivered first."""
+
+        def finished(line: int, request: Request) -> Request:
+            request.line = line
+            return with_vectors(request, self.codec, self.config.source_root, self._place(line))
+
+        for block in self._table_blocks(self.table) if self.table else self._text_blocks():
+            yield from in_blocks(itertools.starmap(finished, block), size)
