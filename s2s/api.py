@@ -187,21 +187,16 @@ def read_pairs(path: Folder, *, encoding: str = "utf-8", **options: Any) -> list
 
 
 @user_errors()
-def train_model(**options: Any) -> Path:
+def train_model(file: Folder | Sequence[Folder] | None = None, **options: Any) -> Path:
     """Train, or resume, as `python -m s2s.train` does with these options. Returns the model folder."""
+    from s2s.auto.start import start_training
     from s2s.training.distributed.team import Team
     from s2s.training.overwriting import protect_inputs
-    from s2s.training.setup import train
 
-    given = TrainConfig.gather(options)
+    given = TrainConfig.gather(options | {"file": file})
     given["quiet"] = True
     device = TrainConfig.check_early(given)
     protect_inputs(given)
-    if device.processes > 1:
-        from s2s.training.distributed.launch import launch
-
-        launch(given, device)
-        return Path(given["output"])
     logger, threads = logging.getLogger("s2s"), torch.get_num_threads()
     level, propagate = logger.level, logger.propagate
     try:
@@ -210,7 +205,7 @@ def train_model(**options: Any) -> Path:
         logger.propagate = propagate and logger.isEnabledFor(logging.INFO)
         logger.setLevel(given.get("loglevel", "INFO"))
         with log_file(not given.get("no_logfile")) as log, torch.random.fork_rng([]):
-            train(given, log, Team())
+            start_training(given, log, Team())
     finally:
         torch.set_num_threads(threads)
         logger.setLevel(level)

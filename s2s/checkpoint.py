@@ -1,5 +1,6 @@
 """The model folder: its names, its version, and loading and saving. docs/formats.md has the format."""
 
+import json
 import logging
 import re
 from collections.abc import Container, Mapping, Sequence
@@ -12,9 +13,9 @@ from torch import Tensor
 
 from s2s.config import version1
 from s2s.config.data import TextConfig
-from s2s.config.documents import dump_yaml, read_bytes, read_yaml
+from s2s.config.documents import dump_yaml, read_bytes, read_json, read_yaml
 from s2s.config.families import family_named
-from s2s.config.kinds import COUNT, integer, number
+from s2s.config.kinds import COUNT, POSITIVE, integer, number
 from s2s.config.model import LengthConfig
 from s2s.config.options import Options, require
 from s2s.config.training import HIGHER_IS_BETTER
@@ -22,18 +23,20 @@ from s2s.data.codec import Codec, restored_columns
 from s2s.data.profiles import guessed_profile
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
-from s2s.files.names import LEXICON
+from s2s.files.names import KNOWN_WORDS, LEXICON
 from s2s.files.storage import DamagedFileError, new_folder, read_tensors, write_file, write_tensors
-from s2s.model.description import Description, Model
+from s2s.model.description import Calibration, Description, Model
 from s2s.model.interface import Network
 from s2s.sockeye1 import folder as sockeye
 from s2s.sockeye1.names import are_sockeye_names, sockeye_name
 from s2s.sockeye1.params import read_params
+from s2s.text.known import KnownWords
 from s2s.text.profile import Profile
 
 logger = logging.getLogger("s2s.checkpoint")
 
 FORMAT, VERSION = "s2s-model", 1
+KNOWN_WORDS_VERSION = 1
 CONFIG, BEST, METRICS = "config.yaml", "params.best", "metrics"
 
 MetricsRow = dict[str, Any]
@@ -72,8 +75,30 @@ def write_description(folder: Path, description: Description) -> None:
         "lengths": description.lengths.values(),
         "profile": description.profile.to_plain(),
     }
+    if description.calibration:
+        config["calibration"] = description.calibration._asdict()
     for name, content in {CONFIG: dump_yaml(config), **description.codec.files()}.items():
         write_file(folder / name, content)
+    if description.known:
+        rows = ",\n".join(json.dumps(row, ensure_ascii=False) for row in description.known.to_plain())
+        write_file(folder / KNOWN_WORDS, f'{{"version": {KNOWN_WORDS_VERSION}, "rows": [\n{rows}\n]}}\n'.encode())
+
+
+def _read_known_words(path: Path) -> KnownWords:
+    """The file may be deleted."""
+    if not path.exists():
+        return KnownWords()
+    stored = read_json(path)
+    try:
+        version = COUNT.convert(stored["version"])
+        require(version <= KNOWN_WORDS_VERSION, f"{path} has format version {version}, from a later s2s", "upgrade s2s")
+        return KnownWords.from_plain(stored["rows"])
+    except (KeyError, ValueError, TypeError):
+        raise InputError(f"{path} is damaged", "restore it from a copy, or delete it") from None
+
+
+def _calibration(stored: Mapping[str, Any] | None) -> Calibration | None:
+    return Calibration(POSITIVE.convert(stored["scale"]), number().convert(stored["rival"])) if stored else None
 
 
 def _section(path: Path, group: type[Options], values: dict[str, Any], required: Sequence[str]) -> Any:
@@ -110,11 +135,13 @@ def read_description(folder: Path) -> Description:
         factors = integer().convert(config["source_factors"])
         columns = restored_columns(config)
         vector_size = integer().convert(config.get("vector_size", 0))
+        calibration = _calibration(config.get("calibration"))
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None
     codec = Codec.load(folder, text, factors, columns, vector_size)
-    return Description(model, lengths, codec, profile or guessed_profile(codec, model, lengths, several_sentences))
+    profile = profile or guessed_profile(codec, model, lengths, several_sentences)
+    return Description(model, lengths, codec, profile, calibration, _read_known_words(folder / KNOWN_WORDS))
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -200,9 +227,8 @@ def load_model(folder: Path, checkpoint: int | None = None, device: torch.device
     return Model(description, network.requires_grad_(False))
 
 
-def copy_model(old: Path, new: Path, checkpoint: int | None = None) -> None:
-    """Make an s2s folder with only what translating needs: one checkpoint, as its best, and any lexicon."""
-    model = load_model(old, checkpoint)
+def copy_model(model: Model, old: Path, new: Path) -> None:
+    """Make an s2s folder with only what translating needs: the model from `old`, as its best, and any lexicon."""
     with new_folder(new) as folder:
         write_description(folder, model.description)
         write_tensors(params_path(folder), model.network.state_dict())

@@ -20,7 +20,7 @@ def _convert(given: dict[str, Any]) -> None:
 
     from s2s import checkpoint
 
-    checkpoint.copy_model(old, new)
+    checkpoint.copy_model(checkpoint.load_model(old), old, new)
     logger.info("Wrote %s from %s", new, checkpoint.params_path(old))
 
 

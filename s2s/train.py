@@ -1,4 +1,4 @@
-"""Train a recurrent sequence-to-sequence model. The same command, run again, resumes."""
+"""Train a model on a file of pairs, or on parallel text. The same command, run again, resumes."""
 
 import contextlib
 import sys
@@ -19,14 +19,10 @@ def _train(rank_info: RankInfo, given: dict[str, Any]) -> None:
     device = TrainConfig.check_early(given)
     protect_inputs(given)
     import_torch()
-    if rank_info.size == 1 and device.processes > 1:
-        from s2s.training.distributed.launch import launch
 
-        return launch(given, device)
-
+    from s2s.auto.start import start_training
     from s2s.backends.device import claim_process
     from s2s.training.distributed.team import Team
-    from s2s.training.setup import train
 
     claim_process(device, rank_info.local_size)
     with contextlib.ExitStack() as stack:
@@ -35,7 +31,7 @@ def _train(rank_info: RankInfo, given: dict[str, Any]) -> None:
             from s2s.training.distributed.group import joined
 
             team = stack.enter_context(joined(rank_info, device.worker_timeout, partial(show_error, "s2s.train")))
-        train(given, stack.enter_context(log_file(team.leads and not given.get("no_logfile"))), team)
+        start_training(given, stack.enter_context(log_file(team.leads and not given.get("no_logfile"))), team)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -43,8 +43,10 @@ def _protect(config: TranslateConfig, inputs: Inputs) -> None:
 
 def _render(config: TranslateConfig, number: int, request: "Request", result: "Translation", seconds: float) -> str:
     from s2s.files.storage import write_file
-    from s2s.inference import formats, plots
+    from s2s.inference import formats, lexicons, plots
 
+    if config.writes_lexicon:
+        return "\n".join(lexicons.lexicon_lines(config.output_type, request.text, result, config.probability_mass))
     threshold, nbest = config.sure_align_threshold, config.search.nbest_size > 1
     if config.printed_type == "json":
         fields = formats.translation_fields(result, nbest, threshold, config.attention)
@@ -117,8 +119,9 @@ def _translate(given: dict[str, Any]) -> None:
             config.ensemble.models, config.ensemble.checkpoints, device, config.diagnosis.check_backend
         )
         check_array_flags(ensemble.codec, config.source_root, config.output)
-        attention = config.printed_type in formats.NEED_ATTENTION or config.attention or config.search.nbest_size > 1
-        pipeline = TranslationPipeline(ensemble, config.search, attention)
+        attention = config.printed_type in formats.NEED_ATTENTION or config.attention
+        attention = attention or (config.printed_type == "json" and config.search.nbest_size > 1)
+        pipeline = TranslationPipeline(ensemble, config.resolved_search, attention)
         if config.search.fast:
             lists = (
                 "on"

@@ -23,8 +23,10 @@ pytest.register_assert_rewrite("tests.helpers")
 
 from tests import forks  # noqa: E402
 from tests.helpers import (  # noqa: E402
+    TINY_MEMBERS,
     child_environment,
     inflected_rows,
+    pronounced_rows,
     run,
     toy_pairs,
     train,
@@ -138,6 +140,18 @@ def inflector(trained_once):
         assert "WARNING" not in run("train", "--pairs", rows, "-o", model, flags, shorter).ok().err
 
     return trained_once("inflector", fill)
+
+
+@pytest.fixture(scope="session")
+def lexicon_model(trained_once):
+    """An ensemble that learnt `pronounced_rows` from its train.tsv. `stint` is irregular; `test` has variants."""
+
+    def fill(model):
+        rows = [*pronounced_rows(200, 1), ("stint", "N A I"), ("test", "T E S T"), ("test", "T I S")]
+        flags = "--learning-rate-decay-length 100"
+        run("train", write_rows(model.parent / "train.tsv", rows), "-o", model, TINY_MEMBERS, flags).ok()
+
+    return trained_once("lexicon", fill)
 
 
 @pytest.fixture

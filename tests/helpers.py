@@ -6,6 +6,7 @@ import io
 import os
 import pty
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -22,14 +23,14 @@ import torch
 from s2s import checkpoint
 from s2s.cli.commands import MODULES
 from s2s.config.data import Columns, TextConfig
+from s2s.config.families import family_named
 from s2s.config.model import InitConfig, LengthConfig
-from s2s.config.recurrent import RecurrentConfig
 from s2s.data.batches import make_batch
 from s2s.data.codec import Codec
 from s2s.data.corpus import CopyTable, Corpus, Side
 from s2s.data.vocab import PAD, SPECIALS, UNK, Vocabulary
 from s2s.files.storage import write_tensors
-from s2s.model.description import Description, Model
+from s2s.model.description import Calibration, Description, Model
 from s2s.text.profile import Profile
 from s2s.text.tokenizers import Tokenizer
 
@@ -43,6 +44,13 @@ NUMBERS |= {"seven": "sieben", "eight": "acht", "nine": "neun", "ten": "zehn"}
 TINY = (
     "--num-layers 1 --rnn-num-hidden 16 --num-embed 8 --batch-size 60 --initial-learning-rate 0.01 "
     "--decode-and-evaluate 0 --max-updates 6"
+)
+TINY_SIZES = {"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6}
+TINY_SIZES |= {"transducer_num_embed": 6, "transducer_num_hidden": 8, "transducer_num_joint": 10}
+# For --preset auto.
+TINY_MEMBERS = (
+    "--preset auto --rnn-num-hidden 16 --rnn-attention-num-hidden 16 --num-embed 16 --transducer-num-embed 16 "
+    "--transducer-num-hidden 16 --transducer-num-joint 32 --initial-learning-rate 0.02 --learning-rate-warmup 5"
 )
 AS_IT_COMES = Profile()
 TIMES = ("time-elapsed", "target-tokens-per-sec", "decode-walltime-val", "avg-sec-per-sent-val")
@@ -80,6 +88,13 @@ def inflected_rows(count, seed):
     lemmas = ["".join(rng.choices("abcdefghiklmnoprstuw", k=rng.randint(3, 7))) for _ in range(count)]
     tags = rng.choices(list(forms), k=count)
     return [(lemma, forms[tag].format(lemma), tag) for lemma, tag in zip(lemmas, tags, strict=True)]
+
+
+def pronounced_rows(count, seed):
+    """Words and phones of a made-up language, in which c is soft before e and i."""
+    rng = random.Random(seed)
+    words = dict.fromkeys("".join(rng.choices("aeicstn", k=rng.randint(3, 6))) for _ in range(2 * count))
+    return [(word, " ".join(re.sub("c(?=[ei])", "s", word).replace("c", "k").upper())) for word in words][:count]
 
 
 def write_rows(path, rows):
@@ -228,7 +243,7 @@ def snapshot(folder):
 
 def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", vector_size=0, profile=AS_IT_COMES, **options):
     """Random everywhere: norms and biases too, so that no term hides behind a 0 or a 1."""
-    config = RecurrentConfig.build({"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6} | options)
+    config = family_named(options.get("family")).config.build(TINY_SIZES | options)
     vocab = Vocabulary([*SPECIALS, *tokens])
     features = (Vocabulary([*SPECIALS, *tags]), Columns(("source", "target", "features"))) if tags else ()
     codec = Codec(TextConfig(), Tokenizer(), Tokenizer(), (vocab,) * (1 + factors), vocab, *features)
@@ -241,6 +256,18 @@ def tiny_model(seed=0, tokens="abcdefg", factors=0, spread=0.3, tags="", vector_
         for weight in network.parameters():
             weight += spread * torch.randn_like(weight)
     return Model(description, network)
+
+
+def tiny_ensemble(copy=False, **options):
+    """Of both families in both directions."""
+    designs = [("transducer", False, 2), ("recurrent", True, 1), ("recurrent", False, 0.5), ("transducer", True, 1.5)]
+    members = [
+        family_named(family).config.build(TINY_SIZES | {"family": family, "copy": copy}).values()
+        | {"backward": backward, "weight": weight}
+        for family, backward, weight in designs
+    ]
+    model = tiny_model(family="ensemble", ensemble_members=members, copy=copy, **options)
+    return replace(model, description=replace(model.description, calibration=Calibration(0.7, -6.0)))
 
 
 def save_model(model, folder):
@@ -260,14 +287,14 @@ def random_corpus(lengths, seed=0, streams=1, size=11):
 
 def corpus_for(network, lengths, seed=0):
     """With the factors and tags that it takes. For copying, the target lacks token 10, and 9 cannot be copied."""
-    embeddings = network.embeddings
-    corpus = random_corpus(lengths, seed, 1 + len(embeddings.factors))
-    if embeddings.tags is not None:
+    sizes = network.sizes
+    corpus = random_corpus(lengths, seed, len(sizes.sources))
+    if sizes.tags:
         rng = np.random.default_rng(seed)
-        tags = [rng.integers(UNK, len(embeddings.tags), (1, k % 4)).tolist() for k in range(1, len(lengths) + 1)]
+        tags = [rng.integers(UNK, sizes.tags, (1, k % 4)).tolist() for k in range(1, len(lengths) + 1)]
         corpus = replace(corpus, features=Side.from_lists(tags))
-    if embeddings.copies:
-        size = len(embeddings.target)
+    if network.config.copy:
+        size = sizes.target
         keys = np.array([PAD, PAD, PAD, *range(3, 9), PAD, size + 99])
         corpus.target.ids[corpus.target.ids == 10] = size + 99
         corpus = replace(corpus, copying=CopyTable(keys, size))

@@ -15,6 +15,7 @@ from s2s.config.model import DropoutConfig
 from s2s.config.recurrent import RecurrentConfig
 from s2s.config.search import SearchConfig
 from s2s.config.training import OptimizerConfig
+from s2s.config.transducer import TransducerConfig
 from s2s.errors import InputError
 from s2s.inference.inputs import from_text
 from s2s.inference.translation import TranslationPipeline
@@ -32,6 +33,7 @@ VALUES = {
     "encoder": [],  # the other reads arrays
     "source_factors_num_embed": [],
     "avoid_list": [],
+    "dictionary": [],
     "restrict_lexicon": [],
     "restrict_lexicon_topk": [],
     "momentum": [],
@@ -98,9 +100,18 @@ def test_an_option_of_the_architecture(change, native):
         assert "cannot be exported" in str(refusal)
 
 
+@changes(TransducerConfig)
+def test_an_option_of_the_transducer(change, native):
+    model = tiny_model(family="transducer", **MODEL | change)
+    assert_same_training(native, model.network, DropoutConfig())
+    assert_same_searches(native, model)
+    assert_agrees(pipeline_of(model, max_output_length=6), batches=([4, 2],))
+
+
 @changes(DropoutConfig)
-def test_a_dropout(change, native):
-    assert_same_training(native, tiny_model(**MODEL).network, DropoutConfig.build(change))
+@pytest.mark.parametrize("family", ["recurrent", "transducer"])
+def test_a_dropout(change, family, native):
+    assert_same_training(native, tiny_model(family=family, **MODEL).network, DropoutConfig.build(change))
 
 
 @changes(SearchConfig)

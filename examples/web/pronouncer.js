@@ -3,7 +3,7 @@
 
 import { Reader } from "./reader.js";
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSIONS = ["1", "2"];
 
 // onnxruntime-web does not show a file's metadata, so this reads that one field of ONNX's schema.
 function readMetadata(bytes) {
@@ -34,8 +34,8 @@ export class Pronouncer {
     if (!response.ok) throw new Error(`There is no ${url} beside this page. Write it with s2s export.`);
     const bytes = new Uint8Array(await response.arrayBuffer());
     const metadata = readMetadata(bytes);
-    if (Number(metadata["s2s.version"]) !== FORMAT_VERSION) {
-      throw new Error(`${url} is damaged, or is no s2s export of version ${FORMAT_VERSION}. Write it with s2s export.`);
+    if (!FORMAT_VERSIONS.includes(metadata["s2s.version"])) {
+      throw new Error(`${url} is damaged, or is no s2s export that this page knows. Write it with s2s export.`);
     }
     const session = await ort.InferenceSession.create(bytes).catch((cause) => {
       throw new Error(`${url} is damaged, or this browser cannot run it. Write it again with s2s export.`, { cause });
@@ -52,6 +52,10 @@ export class Pronouncer {
     this.session = session;
     this.model = model;
     this.reader = new Reader(model);
+    this.known = new Map();
+    for (const [word, , [phones], [probability], origin] of model.known_words ?? []) {
+      this.known.set(word, { phones: [phones], probability, origin, isWhole: true });
+    }
   }
 
   async search(ids) {
@@ -60,21 +64,37 @@ export class Pronouncer {
       lengths: int64Tensor([ids.length], [1]),
     });
     const phones = Array.from(output.ids.data, (id) => this.model.target.vocabulary[Number(id)]);
-    return { phones, isWhole: output.finished.data[0] && !output.outdone.data[0] };
+    const isWhole = output.finished.data[0] && !output.outdone.data[0];
+    return { phones, probability: output.probabilities?.data[0], origin: "model", isWhole };
   }
 
-  // The phones are those that `s2s translate` gives for this line.
+  // The dictionary wins over the table, and the typed spelling over the one that the model reads.
+  lookUp(...spellings) {
+    const entries = spellings.map((spelling) => this.known.get(this.reader.cleaned(spelling))).filter(Boolean);
+    return entries.find(({ origin }) => origin === "dictionary") ?? entries[0];
+  }
+
+  // The phones and their probability are those that `s2s translate` gives for this line.
   async pronounce(line) {
-    const { parts, skipped } = this.reader.read(line);
-    const rows = parts.flatMap((part) => this.reader.rows(part));
-    const found = [];
-    for (const row of rows) found.push(await this.search(row));
+    const { text, parts, skipped } = this.reader.read(line);
+    const whole = this.lookUp(text);
+    const found = whole ? [whole] : [];
+    for (const part of whole ? [] : parts) {
+      const entry = this.lookUp(...(part.typed ? [part.typed] : []), part.text);
+      if (entry) found.push(entry);
+      else for (const row of this.reader.rows(part.text)) found.push(await this.search(row));
+    }
 
     const warnings = [];
-    if (!parts.length) warnings.push("The model can read no word of this.");
-    else if (skipped.length) warnings.push(`Read without ${skipped.join(" ")}, which the model lacks.`);
-    if (rows.length > parts.length) warnings.push("This is too long for the model, so it is read in pieces.");
+    if (!found.length) warnings.push("The model can read no word of this.");
+    else if (skipped.length && !whole) warnings.push(`Read without ${skipped.join(" ")}, which the model lacks.`);
+    if (!whole && found.length > parts.length) warnings.push("This is too long for the model, so it is read in pieces.");
     if (!found.every(({ isWhole }) => isWhole)) warnings.push("This may be cut short.");
-    return { phones: found.flatMap(({ phones }) => phones).join(" "), warning: warnings.join(" ") };
+    const isCalibrated = found.length && found.every(({ probability }) => probability !== undefined);
+    return {
+      phones: found.flatMap(({ phones }) => phones).join(" "),
+      probability: isCalibrated ? found.reduce((product, { probability }) => product * probability, 1) : null,
+      warning: warnings.join(" "),
+    };
   }
 }

@@ -92,17 +92,29 @@ export class Reader {
     return spelt.join("");
   }
 
-  // The parts to search one at a time, and the characters that are skipped.
+  // The line with single spaces, the parts to search one at a time, and the characters that are skipped.
   // An unknown letter or apostrophe is skipped. Anything else that is unknown ends a word.
+  // A part that is a whole word or phrase comes with its typed spelling.
   read(line) {
-    const words = (line.match(NON_SPACE) ?? []).map((word) => this.inAlphabet(this.inUsualCase(this.cleaned(word))));
+    const typed = [...line.matchAll(NON_SPACE)];
+    const words = typed.map(([word]) => this.inAlphabet(this.inUsualCase(this.cleaned(word))));
     const skipped = new Set([...words.join("")].filter((character) => !this.ids.has(character)));
     const replacement = (character) => (isWithinAWord(character) ? "" : " ");
-    const known = [...words.join(" ")].map((character) => (skipped.has(character) ? replacement(character) : character));
-    const parts = known.join("").match(NON_SPACE) ?? [];
-    const goTogether = this.ids.has(" ") && parts.length <= this.profile.most_words;
-    const isReadable = (part) => part && (this.profile.reads_wordless || LETTER.test(part));
-    return { parts: (goTogether ? [parts.join(" ")] : parts).filter(isReadable), skipped: [...skipped] };
+    let parts = words.flatMap((word, index) => {
+      const known = [...word].map((character) => (skipped.has(character) ? replacement(character) : character));
+      const [start, end] = [typed[index].index, typed[index].index + typed[index][0].length];
+      return (known.join("").match(NON_SPACE) ?? []).map((text) => ({ text, start, end }));
+    });
+    if (parts.length && this.ids.has(" ") && parts.length <= this.profile.most_words) {
+      parts = [{ text: parts.map(({ text }) => text).join(" "), start: parts[0].start, end: parts.at(-1).end }];
+    }
+    parts = parts.filter(({ text }) => this.profile.reads_wordless || LETTER.test(text));
+    const isAlone = (part) => parts.every((other) => other === part || other.start !== part.start);
+    return {
+      text: typed.map(([word]) => word).join(" "),
+      parts: parts.map((part) => ({ text: part.text, typed: isAlone(part) && line.slice(part.start, part.end) })),
+      skipped: [...skipped],
+    };
   }
 
   // Its ids, in rows that are short enough to search. They are cut between words if they can be.

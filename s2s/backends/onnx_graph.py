@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -82,7 +82,8 @@ class GraphBuilder:
         return Symbol(self, f"v{next(self._numbers)}")
 
     def input(self, name: str, shape: Shape) -> Symbol:
-        self.inputs.append(helper.make_tensor_value_info(name, INT, shape))
+        if all(name != other.name for other in self.inputs):
+            self.inputs.append(helper.make_tensor_value_info(name, INT, shape))
         return Symbol(self, name)
 
     def output(self, name: str, value: Symbol, kind: int, shape: Shape) -> None:
@@ -172,19 +173,3 @@ class GraphBuilder:
     def model(self) -> onnx.ModelProto:
         graph = helper.make_graph(self.scopes[0], "s2s", self.inputs, self.outputs, self.initializers)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
-
-
-class OnnxDecoder(Protocol):
-    """A network in a graph, for N = B * K hypotheses. A state is a list of matrices with N rows."""
-
-    graph: GraphBuilder
-    lengths: Symbol  # (B,): of the sources, without an end marker
-    owners: Symbol  # (N,): each row's sentence
-
-    def first_state(self) -> list[Symbol]: ...
-
-    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
-        """From each row's last token (N,): the log-probabilities of the next, its alignment (N, 1), and the state."""
-
-    def widened(self, columns: Symbol) -> Symbol:
-        """(n, V), with zeros for the tokens that can only be copied. Those are enough to fill a beam."""

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from s2s.backends.lattice import Lattice, forward_algorithm
 from s2s.backends.pointer import LEAST_PROBABILITY, Pointer
 from s2s.backends.protocols import (
     Attender,
@@ -258,6 +259,12 @@ class Backend:
         blend = torch.where(labels < len(weight), (1 - alone) * gold + alone * generated, gold)
         smoothed = -((1 - smoothing) * blend + smoothing / (len(weight) - 1) * others).sum()
         return Loss(smoothed, -gold.detach().sum(), (real & (probability >= mixture.amax(-1))).sum())
+
+    def lattice(
+        self, source: Tensor, target: Tensor, weight: Tensor, bias: Tensor, lattice: Lattice
+    ) -> tuple[Tensor, Tensor]:
+        """An edit transducer's output layer, for states (B, S, J) and (B, T, J), and `forward_algorithm`."""
+        return forward_algorithm(self.linear((source[:, None] + target[:, :, None]).relu(), weight, bias), lattice)
 
     def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
         """For search, with lists of words (B, L): hidden (N, H) and each row's list (N,) to logits (N, L).

@@ -36,6 +36,19 @@ class Answers:
         self.write_lines(line for _, line in source.file.kept or ())
 
 
+class _LexiconAnswers(Answers):
+    """A word that comes again, or has no answer, gets no line."""
+
+    def __init__(self, write_lines: Callable[[Iterable[str]], None]) -> None:
+        super().__init__(write_lines)
+        self.written: set[str] = set()
+
+    def write(self, source: SourceFile, requests: Sequence[Request], texts: Iterable[str]) -> None:
+        entries = {request.text.strip(): text for request, text in zip(requests, texts, strict=True) if text}
+        self.write_lines(text for word, text in entries.items() if word not in self.written)
+        self.written.update(entries)
+
+
 class _WorkbookAnswers(Answers):
     """The source, any tags and the output side by side. A workbook can only be written whole."""
 
@@ -67,7 +80,7 @@ def open_answers(config: TranslateConfig, log: LogFile) -> Iterator[Answers]:
     if not config.writes_workbook:
         with open_output(config.output) as write:
             log.open_beside(config.output)
-            yield Answers(write)
+            yield (_LexiconAnswers if config.writes_lexicon else Answers)(write)
         return
     path, answers = Path(str(config.output)), _WorkbookAnswers()
     require(path.parent.is_dir(), f"--output {path}: there is no such folder", "check the path")

@@ -5,6 +5,7 @@ COMMANDS = {
     "translate": "s2s.translate",
     "score": "s2s.score",
     "evaluate": "s2s.evaluate",
+    "audit": "s2s.audit",
     "average": "s2s.average",
     "prepare_data": "s2s.prepare_data",
     "lexicon": "s2s.lexicon.__main__",

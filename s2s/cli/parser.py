@@ -67,6 +67,7 @@ def _add(group: Any, name: str, spec: Option, text: str, has_positional: bool) -
 def parse_flags(command: type[Command], program: str, description: str, argv: Sequence[str] | None) -> dict[str, Any]:
     """The flags that were typed, still as text."""
     positional = [name for name, spec in command.declared().items() if spec.positional]
+    needs_positional = bool(positional) and "pairs" not in command.declared()  # which can take its place
     is_short = bool(command.COMMON) and "--help-all" not in (sys.argv if argv is None else argv)
     presets = PRESETS if "preset" in command.declared() and not is_short else {}
     parser = _Parser(
@@ -90,7 +91,7 @@ def parse_flags(command: type[Command], program: str, description: str, argv: Se
         group = parser.add_argument_group(title)
         for name, spec in options.items():
             text = argparse.SUPPRESS if is_short and name not in command.COMMON else _help(name, spec, presets)
-            known += _add(group, name, spec, text, bool(positional))
+            known += _add(group, name, spec, text, needs_positional)
     for name in (*command.LEGACY.ignored, *command.LEGACY.refused):
         parser.add_argument(flag(name), dest=name, nargs="*", help=argparse.SUPPRESS)
     parsed, unknown = parser.parse_known_args(argv)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from s2s.config import legacy, version1
+from s2s.config.auto import AUTO, AutoConfig, folder_named_for, is_auto_by_default
 from s2s.config.common import DeviceConfig, DiagnosisConfig, LogConfig, ReadConfig
 from s2s.config.data import CorpusConfig, TableConfig, TextConfig, TrainDataConfig, VocabConfig
 from s2s.config.documents import read_yaml
@@ -114,11 +115,11 @@ class TrainConfig(Command):
     LEGACY = legacy.TRAIN
     REQUIRED = ("output",)
     COMMON = (
-        *("output", "preset", "pairs", "source", "target", "columns"),
+        *("file", "output", "source", "target", "columns", "preset"),
         *("validation_pairs", "validation_source", "validation_target", "validation_split"),
-        *("tokenizer", "copy", "params", "max_seconds", "max_num_epochs", "use_cpu", "threads", "dry_run"),
+        *("max_seconds", "params", "dictionary", "known_words", "use_cpu", "threads", "dry_run"),
     )
-    EXAMPLE = "s2s train --preset char --pairs words.tsv --validation-split 10% -o model"
+    EXAMPLE = "s2s train lexicon.tsv -o model"
 
     data: TrainDataConfig
     model: Architecture
@@ -130,16 +131,17 @@ class TrainConfig(Command):
     checkpoint: CheckpointConfig
     limits: LimitConfig
     tuning: TuningConfig
+    auto: AutoConfig
     device: TrainDeviceConfig
     diagnosis: DiagnosisConfig
     log: LogConfig
     output: str = option("", OUTPUT_FOLDER, "the model folder to create, or to resume", "-o")
     preset: str | None = option(
-        None, choice(*PRESETS), "settings for sentences, for spelling or pronunciation, or for tagged words"
+        None, choice(AUTO, *PRESETS), "auto chooses by the data, and is the default unless a model is described"
     )
     overwrite_output: bool = option(False, SWITCH, "delete the model in the folder and start again")
     seed: int = option(13, integer(0), "fixes initial weights, data order and dropout")
-    dry_run: bool = option(False, SWITCH, "read the data, report sizes, and write nothing")
+    dry_run: bool = option(False, SWITCH, "read the data, report sizes and what auto chooses, and write nothing")
 
     def __post_init__(self) -> None:
         self.model.check_training(self.dropout, bool(self.data.source_root))
@@ -170,6 +172,14 @@ class TrainConfig(Command):
             ("a features column", "features" in corpus.table.columns),
         ):
             require(not given, f"{name} needs a source of text, and --source-root makes it arrays", "drop one")
+
+    @classmethod
+    def gather(cls, typed: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().gather(typed)
+        if files := values.pop("file", ()):
+            values["pairs"] = *files, *values.get("pairs", ())
+            values.setdefault("output", folder_named_for(files[0]))
+        return values | {"preset": AUTO} if is_auto_by_default(values) else values
 
     @classmethod
     def groups(cls) -> dict[str, dict[str, Option]]:
@@ -219,7 +229,11 @@ class TrainConfig(Command):
     def check_early(cls, given: Mapping[str, Any]) -> TrainDeviceConfig:
         """Check all that can be checked before any model is opened, which takes torch."""
         may_resume = os.path.isdir(given.get("output", ""))
-        if "params" not in given and not may_resume:
+        if given.get("preset") == AUTO:  # it holds out validation rows by itself
+            has_validation = any(value for name, value in given.items() if name.startswith("validation"))
+            given = given if has_validation or given.get("prepared_data") else {**given, "validation_split": 1}
+            require(not given.get("source_root"), "--preset auto is for text", "give --source-root another preset")
+        elif "params" not in given and not may_resume:
             return cls.resolve(given, {}).device
         require(given.get("output"), "--output is required", "see --help")
         TrainDataConfig.build(given)
@@ -228,6 +242,7 @@ class TrainConfig(Command):
 
 _SOURCE_ROOT = "for a model that reads arrays: the folder of the files that the lines name (default: this one)"
 
+LEXICON_TYPES = ("mfa", "kaldi", "cmudict")
 OUTPUT_TYPES = (
     "translation",
     "score",
@@ -238,6 +253,7 @@ OUTPUT_TYPES = (
     "align_text",
     "align_plot",
     "json",
+    *LEXICON_TYPES,
 )
 
 
@@ -279,6 +295,7 @@ class TranslateConfig(Command):
     output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
     output_type: str = option("translation", choice(*OUTPUT_TYPES, refused=("beam_store",)), "what to print")
     attention: bool = option(False, SWITCH, "print JSON, with tokens and attention weights")
+    probability_mass: float = option(0.9, number(0, 1), "a lexicon gets a word's likeliest variants, up to this share")
     sure_align_threshold: float = option(0.9, number(0, 1), "attention above this is an alignment link")
     override_dtype: str | None = option(None, choice("float32", "float16"), "Sockeye's name for --precision")
 
@@ -288,6 +305,21 @@ class TranslateConfig(Command):
             "--input-factors does not combine with --json-input",
             'put "factors" in the JSON',
         )
+        require(
+            not (self.writes_lexicon and (self.writes_workbook or self.attention)),
+            f"--output-type {self.output_type} is plain text",
+            "drop --attention, and give --output a name that does not end in .xlsx",
+        )
+
+    @property
+    def writes_lexicon(self) -> bool:
+        return self.output_type in LEXICON_TYPES
+
+    @property
+    def resolved_search(self) -> SearchConfig:
+        """A lexicon takes its variants from the whole beam, unless --nbest-size limits them."""
+        takes_all = self.writes_lexicon and self.search.nbest_size == 1
+        return replace(self.search, nbest_size=self.search.beam_size) if takes_all else self.search
 
     @property
     def resolved_device(self) -> DeviceConfig:
@@ -303,7 +335,8 @@ class TranslateConfig(Command):
 
     @property
     def printed_type(self) -> str:
-        return "json" if self.search.nbest_size > 1 or self.attention else self.output_type
+        is_json = (self.search.nbest_size > 1 or self.attention) and not self.writes_lexicon
+        return "json" if is_json else self.output_type
 
 
 @dataclass(frozen=True)

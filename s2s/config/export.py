@@ -1,6 +1,7 @@
 """The configuration of `s2s.export`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from s2s.config.commands import Command
 from s2s.config.common import LogConfig
@@ -9,7 +10,7 @@ from s2s.config.options import Options, flag, option, require
 from s2s.config.search import SearchConfig
 
 
-def _as_in_translate(name: str) -> float:
+def _as_in_translate(name: str) -> Any:
     spec = SearchConfig.declared()[name]
     return option(spec.default, spec.kind, spec.help, *spec.aliases)
 
@@ -20,7 +21,7 @@ class OnnxConfig(Options):
 
     int8: bool = option(False, SWITCH, "store matrices in 8 bits, for a file of under a third of the size")
     beam_size: int = option(SearchConfig.beam_size, integer(1, 256), "hypotheses kept at each step; 1 is greedy", "-b")
-    length_penalty_alpha: float = _as_in_translate("length_penalty_alpha")
+    length_penalty_alpha: float | None = _as_in_translate("length_penalty_alpha")
     length_penalty_beta: float = _as_in_translate("length_penalty_beta")
     max_input_len: int | None = option(
         None, integer(2, 10**4), "translate longer inputs, end marker included, in pieces (default: the model's)", "-n"
@@ -43,12 +44,14 @@ class ExportConfig(Command):
     output: str | None = option(None, OUTPUT_FILE, "the file to write, or for --format s2s the folder to create", "-o")
     format: str = option("onnx", choice("onnx", "s2s"), "s2s is a model folder with only what translating needs")
     runtime: str | None = option(None, OUTPUT_FILE, "write a Python file that runs ONNX files without s2s or torch")
+    dictionary: str | None = _as_in_translate("dictionary")
+    known_words: bool = option(True, SWITCH, "include the model's table of training rows, if it has one")
 
     def __post_init__(self) -> None:
         if self.model or self.output or not self.runtime:
             require(self.model, "--model is required", "see --help")
             require(self.output, "--output is required", "see --help")
-        require(len(self.model) < 2, "an ensemble cannot be exported", "give --model one folder")
+        require(len(self.model) < 2, "an ensemble of several folders cannot be exported", "give --model one")
         require("-" not in (self.output, self.runtime), "an export cannot go to standard output", "name a file")
         if self.format == "s2s":
             defaults = OnnxConfig.default_values()

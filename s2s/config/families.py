@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from s2s.config.members import MembersConfig
 from s2s.config.model import Architecture
 from s2s.config.options import require
 from s2s.config.recurrent import RecurrentConfig
+from s2s.config.transducer import TransducerConfig
 
 
 class Family(NamedTuple):
@@ -14,6 +16,8 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "recurrent": Family(RecurrentConfig, "s2s.model.recurrent.network:RecurrentNetwork"),
+    "transducer": Family(TransducerConfig, "s2s.model.transducer.network:TransducerNetwork"),
+    "ensemble": Family(MembersConfig, "s2s.model.members.network:MembersNetwork"),
 }
 
 

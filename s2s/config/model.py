@@ -35,6 +35,11 @@ class Architecture(Options):
     def marks_end_of_vectors(self) -> bool:
         return False
 
+    @property
+    def usual_length_penalty(self) -> float:
+        """Its exponent, where the user gives none."""
+        return 1.0
+
     def check_training(self, dropout: "DropoutConfig", reads_arrays: bool) -> None:
         """Refuse what it cannot be trained with."""
 

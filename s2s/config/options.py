@@ -72,8 +72,8 @@ def require(condition: object, problem: str, cure: str) -> None:
         raise InputError(problem, cure)
 
 
-def _plain(value: Any) -> Any:
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+def as_plain(value: Any) -> Any:
+    return [as_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
 @dataclass(frozen=True)
@@ -115,13 +115,13 @@ class Options:
 
     @classmethod
     def default_values(cls) -> dict[str, Any]:
-        return {name: _plain(spec.default) for name, spec in cls.declared().items()}
+        return {name: as_plain(spec.default) for name, spec in cls.declared().items()}
 
     @classmethod
     def earlier_values(cls) -> dict[str, Any]:
         """What each option means to a model or a run from before it existed."""
         stated = {name: spec.earlier for name, spec in cls.declared().items()}
-        return cls.default_values() | {name: _plain(v) for name, v in stated.items() if v is not dataclasses.MISSING}
+        return cls.default_values() | {name: as_plain(v) for name, v in stated.items() if v is not dataclasses.MISSING}
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
@@ -136,5 +136,5 @@ class Options:
             if isinstance(value, Options):
                 flat |= value.values()
             else:
-                flat[field.name] = _plain(value)
+                flat[field.name] = as_plain(value)
         return flat

@@ -34,7 +34,9 @@ _LANGUAGE = Kind(_language, "CODE")
 class CostConfig(Options):
     """From probabilities to scores."""
 
-    length_penalty_alpha: float = option(1.0, number(-10, 10), "exponent of the length penalty; 0 turns it off")
+    length_penalty_alpha: float | None = option(
+        None, number(-10, 10), "exponent of the length penalty; 0 turns it off (default: 1, or 0 with transducers)"
+    )
     length_penalty_beta: float = option(0.0, number(0, 1e6), "added to the length inside the penalty")
     brevity_penalty_type: str = option(
         "none", choice("none", "constant", refused=("learned",)), "penalise outputs shorter than expected"
@@ -50,6 +52,14 @@ class CostConfig(Options):
     ensemble_mode: str = option(
         "linear", choice("linear", "log_linear"), "average several models' probabilities, or their logarithms"
     )
+
+    @property
+    def alpha(self) -> float:
+        return 1.0 if self.length_penalty_alpha is None else self.length_penalty_alpha
+
+    def with_usual_alpha(self, alpha: float) -> "CostConfig":
+        """The model's, unless one was given."""
+        return replace(self, length_penalty_alpha=alpha) if self.length_penalty_alpha is None else self
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,8 @@ class SearchConfig(Options):
     )
     seed: int | None = option(None, integer(0), "makes sampling repeatable")
     avoid_list: str | None = option(None, FILE, "phrases, one a line, that no output may hold")
+    dictionary: str | None = option(None, FILE, "a file of pairs, whose answers win over the model's")
+    known_words: bool = option(True, SWITCH, "answer from the model's table of training rows, if it has one")
     strip_unknown_words: bool = option(False, SWITCH, "delete <unk> from the output")
     replace_unknown: bool = option(False, SWITCH, "replace <unk> by the source word that it attends to most")
     split_sentences: bool | None = option(

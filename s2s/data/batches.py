@@ -1,6 +1,6 @@
 """Groups sentences of like length into padded batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,12 @@ class SourceBatch(NamedTuple):
     def to(self, device: torch.device) -> "SourceBatch":
         return self.refilled(part.to(device) for part in self.tensors())
 
+    def select(self, rows: Tensor) -> "SourceBatch":
+        """These sentences, in any order and number."""
+        factors, copy_ids = (None if part is None else part[:, rows] for part in (self.factors, self.copy_ids))
+        tags = None if self.tags is None else self.tags[rows]
+        return SourceBatch(self.tokens[:, rows], self.lengths[rows], factors, copy_ids, tags)
+
     def padded(self, positions: int, rows: int) -> "SourceBatch":
         """To at least this size. Added sentences have one token, since attention over none is not a number."""
         more = 0, rows - len(self.lengths), 0, max(0, positions - len(self.tokens))
@@ -53,6 +59,10 @@ class Batch(NamedTuple):
     labels: Tensor  # (N,): the real tokens to predict, end markers included
     positions: Tensor  # (N,): where each lies in the flattened (T, B)
 
+    def target(self) -> Tensor:
+        """(T, B): the labels in their places, with padding."""
+        return torch.full_like(self.inputs, PAD).flatten().scatter(0, self.positions, self.labels).view_as(self.inputs)
+
     def tensors(self) -> list[Tensor]:
         return [*self.source.tensors(), self.inputs, self.labels, self.positions]
 
@@ -73,6 +83,11 @@ def source_batch(side: Sentences, features: Side | None, indices: np.ndarray, wi
         return source
     tags = torch.from_numpy(features.pad(indices, False)[0][..., 0].T)
     return source._replace(tags=F.pad(tags, (0, -tags.shape[1] % 4 if tags.shape[1] else 4), value=PAD))
+
+
+def padded_targets(outputs: Sequence[Sequence[int]]) -> Tensor:
+    """(T, B), with end markers."""
+    return torch.from_numpy(Side.from_lists([[ids] for ids in outputs]).pad(np.arange(len(outputs)), True)[0][..., 0])
 
 
 def _copy_keys(side: Side, indices: np.ndarray, ids: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -72,6 +72,14 @@ class Side(Sentences):
             ids[steps == lengths] = EOS
         return ids, lengths + with_eos
 
+    def take(self, rows: np.ndarray, flipped: bool = False) -> "Side":
+        """These sentences, maybe each in reverse. What unknown tokens were is lost."""
+        lengths = self.lengths[rows]
+        places = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+        if flipped:
+            places = np.repeat(lengths - 1, lengths) - places
+        return Side.from_lengths(self.ids[np.repeat(self.offsets[rows], lengths) + places], lengths)
+
     def unknown_rate(self) -> float:
         return sum(int(np.count_nonzero(block[:, 0] == UNK)) for block in blocks(self.ids)) / max(1, len(self.ids))
 
@@ -108,6 +116,10 @@ class Corpus:
 
     def __len__(self) -> int:
         return len(self.source.offsets) - 1
+
+    def take(self, rows: np.ndarray, flipped: bool = False) -> "Corpus":
+        features = self.features and self.features.take(rows)
+        return Corpus(self.text_source.take(rows, flipped), self.target.take(rows, flipped), features, self.copying)
 
     def _ratios(self, source_with_eos: bool) -> Iterator[np.ndarray]:
         for span in spans(len(self)):

@@ -25,12 +25,16 @@ def _example(corpus: Corpus, codec: Codec, row: int) -> Example:
     )
 
 
+def sample_rows(corpus: Corpus, codec: Codec) -> list[Example]:
+    rows = np.unique(np.linspace(0, len(corpus) - 1, _SAMPLE).astype(np.int64))
+    return [_example(corpus, codec, row) for row in rows.tolist()]
+
+
 def measured_profile(corpus: Corpus, codec: Codec, parent: Profile | None) -> Profile:
     """A model that is tuned from Sockeye's takes its text as that one does."""
     if codec.vector_size or (parent and parent.unit == "unknown"):
         return Profile()
-    rows = np.unique(np.linspace(0, len(corpus) - 1, _SAMPLE).astype(np.int64))
-    return measure_profile([_example(corpus, codec, row) for row in rows.tolist()], parent)
+    return measure_profile(sample_rows(corpus, codec), parent)
 
 
 def guessed_profile(codec: Codec, model: Architecture, lengths: LengthConfig, several_sentences: float) -> Profile:

@@ -1,6 +1,7 @@
 """Turns a file, a pipe or standard input into bytes and lines."""
 
 import codecs
+import contextlib
 import functools
 import io
 import itertools
@@ -8,11 +9,11 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from typing import cast
+from typing import IO, cast
 
 from xopen import xopen
 
+from s2s.data.spool import spool_file
 from s2s.errors import InputError
 
 STDIN = "-"
@@ -25,18 +26,48 @@ _UNDECODABLE = "\udfff"
 codecs.register_error("s2s-mark", lambda error: (_UNDECODABLE, cast(UnicodeDecodeError, error).end))
 _PADDING = "\0" * 4  # as in an archive, which may well be valid UTF-8
 
+_copies: dict[str, IO[bytes]] = {}  # of streams, by path
+
 
 def display_name(path: str) -> str:
     return "standard input" if path == STDIN else path
 
 
+def is_stream(path: str) -> bool:
+    """Whether it can be read only once."""
+    if path == STDIN or path.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/")):
+        return True
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+@contextlib.contextmanager
+def read_again(paths: Iterable[str]) -> Iterator[None]:
+    """In this block, those that are streams can be read as often as files, one reading after the other."""
+    with contextlib.ExitStack() as stack:
+        for path in filter(is_stream, dict.fromkeys(paths)):
+            copy = stack.enter_context(spool_file())
+            for block in _unpacked(path):
+                copy.write(block)
+            _copies[path] = copy
+            stack.callback(_copies.pop, path)
+        yield
+
+
 def _unpacked(path: str) -> Iterator[bytes]:
     """As many bytes at a time as can be had without waiting."""
+    if copy := _copies.get(path):
+        copy.seek(0)
+        yield from iter(functools.partial(copy.read, _BLOCK), b"")
+        return
     if path == STDIN and sys.stdin is None:
         raise InputError("standard input is closed", "name a file instead")
     try:
         # Opened by descriptor, a file has no name, so xopen goes by its content.
-        with nullcontext(sys.stdin.buffer) if path == STDIN else open(os.open(path, os.O_RDONLY), "rb") as packed:
+        with (
+            contextlib.nullcontext(sys.stdin.buffer)
+            if path == STDIN
+            else open(os.open(path, os.O_RDONLY), "rb") as packed
+        ):
             stream = cast(io.BufferedReader, xopen(packed, "rb", threads=0))
             yield from iter(functools.partial(stream.read1, _BLOCK), b"")
     except Exception as error:  # each decompressor has errors of its own

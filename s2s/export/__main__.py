@@ -5,11 +5,13 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from s2s.cli.run import run_command
 from s2s.cli.start import import_torch
+from s2s.config.common import ReadConfig
 from s2s.config.export import ExportConfig
 from s2s.config.options import require
 from s2s.config.search import SearchConfig
@@ -17,7 +19,21 @@ from s2s.export.bundle import runtime_source
 from s2s.files.overwrites import Inputs
 from s2s.files.storage import require_new_folder, write_file
 
+if TYPE_CHECKING:
+    from s2s.model.description import Model
+
 logger = logging.getLogger("s2s.export")
+
+
+def _load(config: ExportConfig, folder: Path) -> "Model":
+    """With the known words that the export is to have."""
+    from s2s.checkpoint import load_model
+    from s2s.inference.dictionary import chosen_words, read_dictionary
+
+    model = load_model(folder, config.checkpoint)
+    dictionary = read_dictionary(config.dictionary, ReadConfig(), model.description.codec)
+    known = chosen_words(model.description.known, config.known_words, dictionary)
+    return replace(model, description=replace(model.description, known=known))
 
 
 def _write_folder(config: ExportConfig, old: Path, new: Path) -> None:
@@ -26,7 +42,7 @@ def _write_folder(config: ExportConfig, old: Path, new: Path) -> None:
 
     from s2s.checkpoint import copy_model
 
-    copy_model(old, new, config.checkpoint)
+    copy_model(_load(config, old), old, new)
     logger.info("Wrote %s (%.1f MB)", new, sum(path.stat().st_size for path in new.iterdir()) / 1e6)
 
 
@@ -40,13 +56,12 @@ def _write_onnx(config: ExportConfig, folder: Path, path: Path) -> None:
 
     from s2s.backends.int8 import round_to_int8
     from s2s.backends.reference import Backend
-    from s2s.checkpoint import load_model
     from s2s.export.check import AS_IT_STANDS, check_file
     from s2s.export.onnx_file import onnx_bytes, require_exportable
     from s2s.inference.translation import TranslationPipeline
     from s2s.model.ensemble import Ensemble
 
-    model = load_model(folder, config.checkpoint)
+    model = _load(config, folder)
     require_exportable(model, config.onnx.int8)
     if config.onnx.int8:  # so that the check can ask for the same results
         round_to_int8(model.network)

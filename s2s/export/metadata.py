@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from s2s.text.characters import normalize
 from s2s.text.guessing import guess_profile
+from s2s.text.known import KnownWords
 from s2s.text.model import TextModel, TextSide
 from s2s.text.profile import Profile
 from s2s.text.segments import Segment
@@ -38,6 +39,7 @@ def _text_model(fields: dict[str, Any]) -> TextModel:
         tags=fields["tag_vocabulary"] and fields["tag_vocabulary"][SPECIAL_COUNT:],
         tag_separator=fields["tag_separator"],
         factors=[frozenset(tokens[SPECIAL_COUNT:]) for tokens in fields["factor_vocabularies"]],
+        known=KnownWords.from_plain(fields.get("known_words", ())),
     )
     if "profile" in fields:
         return dataclasses.replace(model, profile=Profile.from_plain(fields["profile"]))

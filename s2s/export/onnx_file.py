@@ -15,6 +15,7 @@ from s2s.export.runtime import VERSION
 from s2s.export.search import GraphSearch
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Model
+from s2s.model.onnx_decoder import GraphInputs
 
 _MAX_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph and the metadata
 _CURE = "use --format s2s, which takes any model"
@@ -50,7 +51,7 @@ def _metadata(pipeline: TranslationPipeline) -> dict[str, Any]:
         "columns": codec.columns.roles,
         "copy": bool(pipeline.ensemble.copying),
         "beam_size": pipeline.config.beam_size,
-        "length_penalty_alpha": cost.length_penalty_alpha,
+        "length_penalty_alpha": cost.alpha,
         "length_penalty_beta": cost.length_penalty_beta,
     }
 
@@ -60,13 +61,15 @@ def onnx_bytes(pipeline: TranslationPipeline, int8: bool) -> bytes:
     (model,) = pipeline.ensemble.models
     graph = GraphBuilder()
     try:
-        decoder = model.network.onnx_decoder(graph, pipeline.config.beam_size, int8)
+        decoder = model.network.onnx_decoder(GraphInputs(graph), pipeline.config.beam_size, int8)
     except InputError as error:
         raise error.with_cure(_CURE) from None
     GraphSearch(decoder, pipeline).build()
 
     proto = graph.model()
     proto.producer_name, proto.producer_version = "s2s", __version__
-    text = json.dumps(_metadata(pipeline), ensure_ascii=False, separators=(",", ":"))
-    helper.set_model_props(proto, {"s2s.version": str(VERSION), "s2s.model": text})
+    known = {"known_words": pipeline.reader.known.to_plain()} if pipeline.reader.known else {}
+    version = VERSION if known else 1  # which earlier runtimes can read too
+    text = json.dumps(_metadata(pipeline) | known, ensure_ascii=False, separators=(",", ":"))
+    helper.set_model_props(proto, {"s2s.version": str(version), "s2s.model": text})
     return proto.SerializeToString()

@@ -12,6 +12,7 @@ import numpy as np
 
 from s2s.export.metadata import PAD_ID, GraphRow, Metadata
 from s2s.text.factors import split_factors
+from s2s.text.known import BY_MODEL, answered_by, line_probability
 from s2s.text.notes import Refusal, as_warnings, limit_note, split_note
 from s2s.text.reading import LineReader, TextOptions
 from s2s.text.restoring import Written
@@ -22,7 +23,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
 
 import onnxruntime
 
-VERSION = 1
+VERSION = 2
 BATCH_LINES, BATCH_POSITIONS = 32, 640  # the latter counts hypotheses x source tokens
 
 
@@ -31,6 +32,8 @@ class Output(NamedTuple):
     score: float  # as in s2s: a cost, which is infinite for an empty output
     warnings: tuple[str, ...]  # every reason to doubt the text
     error: str | None = None  # why the line is left empty
+    probability: float | None = None  # that the text is right, if the model is calibrated
+    answered_by: str = BY_MODEL
 
 
 class _Found(NamedTuple):
@@ -190,4 +193,7 @@ class OnnxTranslator:
         if limited := [part for part in parts if part["outdone"] or not part["finished"]]:
             notes.append(limit_note(limited[0]["finished"]))
         text = line_text(reading, texts)
-        return Output(text, self._score(parts) if parts or text else math.inf, as_warnings(notes), reading.error)
+        score = self._score(parts) if parts or text else math.inf
+        probability = line_probability(reading.known, [part.get("probabilities") for part in parts])
+        origin = answered_by(reading.known, bool(parts))
+        return Output(text, score, as_warnings(notes), reading.error, probability, origin)

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from s2s.backends.onnx_graph import BOOL, FLOAT, INT, Carried, OnnxDecoder, Symbol
+from s2s.backends.onnx_graph import BOOL, FLOAT, INT, Carried, Symbol
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.translation import TranslationPipeline
+from s2s.model.description import Calibration
+from s2s.model.onnx_decoder import OnnxDecoder
 from s2s.search.penalties import length_penalty
 
 _USUALLY, _AT_FIRST, _AFTER_ONLY_A_BLANK = range(3)  # the rows of the table of forbidden tokens
@@ -31,6 +33,7 @@ class GraphSearch:
         self.vocab_size = len(pipeline.codec.target_vocab)
         self.offers = self.size if pipeline.ensemble.copying else min(self.size, self.vocab_size)
         self.cost_config = pipeline.config.cost
+        self.calibration = pipeline.ensemble.models[0].description.calibration
         self.blanks = pipeline.ensemble.blank_tokens
         self.forbidden = decoder.widened(self.graph.constant(self._forbidden()))
 
@@ -91,7 +94,7 @@ class GraphSearch:
     def _step(self, number: Symbol, carried: list[Symbol]) -> tuple[Symbol, list[Symbol]]:
         graph, fields = self.graph, len(_Beam._fields)
         beam = _Beam(*carried[:fields])
-        logprobs, aligned, state = self.decoder.step(beam.tokens, carried[fields:])
+        logprobs, attention, state = self.decoder.step(beam.tokens, carried[fields:])
         live = self._is_live(beam, number)
         rows, tokens, costs = self._choose(beam, live, self._allowed(logprobs, beam.tokens, number))
 
@@ -103,17 +106,33 @@ class GraphSearch:
             finished=beam.finished.op("Gather", rows) | ending,
             tokens=tokens,
             history=graph.join([beam.history.op("Gather", rows), written]),
-            alignment=graph.join([beam.alignment, aligned]).op("Gather", rows),
+            alignment=graph.join([beam.alignment, attention.op("ArgMax", axis=1)]).op("Gather", rows),
         )
         if self.size > 1:
             state = [part.op("Gather", rows) for part in state]
         return self._is_live(beam, number + 1).any(0), [*beam, *state]
 
+    def _rescored(self, beam: _Beam) -> _Beam:
+        """As in `search/ranking.py`."""
+        graph, outputs = self.graph, beam.history.op("Slice", [1], [2**62], [1])
+        if not (logprobs := self.decoder.rescored(outputs, beam.nll.op("Neg"))):
+            return beam
+        is_whole, nll = beam.finished & (beam.costs < math.inf), logprobs.op("Neg")
+        costs = self._divided(nll, (outputs > PAD).to(INT).sum(1))
+        return beam._replace(costs=graph.where(is_whole, costs, beam.costs), nll=graph.where(is_whole, nll, beam.nll))
+
+    def _probabilities(self, beam: _Beam, calibration: Calibration) -> Symbol:
+        """(N,)."""
+        logits = self.graph.where(beam.finished & (beam.costs < math.inf), beam.nll * -calibration.scale, -math.inf)
+        with_rival = logits.reshape(-1, self.size).op("Pad", [0, 0, 0, 1], calibration.rival)
+        return with_rival.op("Softmax").split([self.size, 1])[0].reshape(-1)
+
     def build(self) -> None:
         """Add the loop and the graph's outputs."""
         graph = self.graph
         last = graph.loop(self._step, self.limits.op("ReduceMax", keepdims=0), self._start())
-        beam = _Beam(*last[: len(_Beam._fields)])
+        searched = _Beam(*last[: len(_Beam._fields)])
+        beam = self._rescored(searched)
         best = (beam.costs.reshape(-1, self.size).op("ArgMin", axis=1) + self.first_rows).reshape(-1)
         scores, nll, finished, _, history, alignment = (part.op("Gather", best) for part in beam)
         found = scores < math.inf
@@ -127,5 +146,7 @@ class GraphSearch:
         graph.output("scores", scores, FLOAT, ["B"])
         graph.output("logprobs", nll.op("Neg"), FLOAT, ["B"])
         graph.output("finished", finished & found, BOOL, ["B"])
-        graph.output("outdone", finished & (cut_off < nll.unsqueeze(1)).any(1), BOOL, ["B"])
+        graph.output("outdone", finished & (cut_off < searched.nll.op("Gather", best).unsqueeze(1)).any(1), BOOL, ["B"])
         graph.output("alignment", graph.where(ids > PAD, alignment, 0).op("Slice", [1], end, [1]), INT, ["B", "T"])
+        if self.calibration:
+            graph.output("probabilities", self._probabilities(beam, self.calibration).op("Gather", best), FLOAT, ["B"])

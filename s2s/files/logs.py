@@ -18,6 +18,20 @@ def console_text(record: logging.LogRecord) -> str:
     return getattr(record, "quoting", None) or record.getMessage()
 
 
+@contextlib.contextmanager
+def only_above(level: int, *names: str) -> Iterator[None]:
+    """These loggers drop their records up to that level."""
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return record.levelno > level
+
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, names):
+            logger.addFilter(is_kept)
+            stack.callback(logger.removeFilter, is_kept)
+        yield
+
+
 class LogFile(logging.Handler):
     """Holds records back until `open` names a file, so that a refused command writes nothing."""
 

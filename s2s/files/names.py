@@ -4,11 +4,11 @@ import os
 import re
 from pathlib import Path
 
-LEXICON = "lexicon"
+LEXICON, KNOWN_WORDS = "lexicon", "known.json"
 _CODEC = r"vocab\.(src|trg)\.\d+\.json|vocab\.features\.json|subword\.(src|trg)\.model"
-# Every run writes these.
+# A run may write these.
 OF_TRAINING = re.compile(
-    rf"config\.yaml|args\.yaml|metrics|{_CODEC}|params\.(\d{{5,}}|best)|training_state|tensorboard"
+    rf"config\.yaml|args\.yaml|known\.json|metrics|{_CODEC}|params\.(\d{{5,}}|best)|training_state|tensorboard"
 )
 OF_A_MODEL = re.compile(
     rf"{OF_TRAINING.pattern}|log|{LEXICON}|trace\.json"

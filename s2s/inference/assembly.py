@@ -1,7 +1,7 @@
 """Puts a line's hypotheses together from what was found for its segments."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from s2s.inference.jobs import Job
 from s2s.inference.results import Hypothesis, Request
 from s2s.search.penalties import final_cost
 from s2s.search.task import SearchResult, Task
+from s2s.text.known import line_probability
 from s2s.text.reading import LineReader
 from s2s.text.restoring import Written
 from s2s.text.segments import Reading
@@ -133,12 +134,23 @@ class Assembler:
         tokens = _joined(parts, self.tokenizer.separator)
         score, logprob, finished = self._score(line, results)
         attention = self.attention(line, ranks, len(tokens) + (finished and bool(ranks))) if with_attention else None
-        return Hypothesis(line_text(line.reading, texts), tokens, score, logprob, finished, attention)
+        chance = line_probability(line.reading.known, [found.probability for found in results])
+        return Hypothesis(
+            line_text(line.reading, texts), tokens, score, logprob, finished, attention, probability=chance
+        )
+
+    def _variants(self, line: Line, with_attention: bool) -> list[Hypothesis]:
+        """Of a line that is one known word."""
+        best, (entry,) = self._hypothesis(line, [], with_attention), line.reading.known
+        variants = zip(entry.answers[: self.config.nbest_size], entry.probabilities, strict=False)
+        return [replace(best, text=text, probability=chance) for text, chance in variants]
 
     def hypotheses(self, line: Line, with_attention: bool) -> list[Hypothesis]:
         """The n-th has the n-th output of each segment, or the last of a segment that has fewer."""
         if line.error or not (line.jobs or line.reading.gaps[0].strip()):
             return []
+        if len(line.reading.known) == 1 and not line.jobs:
+            return self._variants(line, with_attention)
         by_job = [job.ranks() for job in line.jobs]
         if not all(by_job):
             return []

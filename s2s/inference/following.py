@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from s2s.config.search import CostConfig
-from s2s.data.batches import SourceBatch, cut
-from s2s.data.corpus import Side
+from s2s.data.batches import SourceBatch, cut, padded_targets
 from s2s.errors.recovery import in_halves
 from s2s.inference.jobs import Job
 from s2s.model.ensemble import Ensemble, Source
@@ -30,8 +29,8 @@ def batches_of(pairs: Sequence[Forced], most: int) -> Iterator[list[int]]:
 
 
 def _padded(ensemble: Ensemble, pairs: Sequence[Forced]) -> tuple[list[SourceBatch], Tensor]:
-    target = Side.from_lists([[ids] for _, ids in pairs]).pad(np.arange(len(pairs)), True)[0][..., 0]
-    return ensemble.batches([source for source, _ in pairs]), torch.from_numpy(target).to(ensemble.device)
+    target = padded_targets([ids for _, ids in pairs])
+    return ensemble.batches([source for source, _ in pairs]), target.to(ensemble.device)
 
 
 def _by_pair(ensemble: Ensemble, pairs: Sequence[Forced], attention: Tensor) -> list[np.ndarray]:

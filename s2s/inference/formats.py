@@ -11,6 +11,7 @@ from s2s.data.codec import Codec
 from s2s.data.copying import ExtendedVocabulary
 from s2s.data.vocab import EOS, SPECIALS
 from s2s.inference.results import Hypothesis, Request, Score, Translation
+from s2s.text.known import BY_MODEL
 
 NEED_ATTENTION = ("translation_with_alignments", "translation_with_alignment_matrix", "align_text", "align_plot")
 # JSON allows these bare, but many readers take them for line ends. A lone surrogate cannot be encoded.
@@ -75,8 +76,12 @@ def _remarks(result: Translation | Score) -> dict[str, Any]:
 
 def translation_fields(result: Translation, nbest: bool, threshold: float, attention: bool) -> dict[str, Any]:
     fields: dict[str, Any] = {"score": result.score, "translation": result.text, "finished": result.finished}
+    if result.probability is not None or result.answered_by != BY_MODEL:
+        fields |= {"probability": result.probability, "answered_by": result.answered_by}
     if nbest:
         hypotheses = result.alternatives
+        if result.probability is not None:
+            fields["probabilities"] = [h.probability for h in hypotheses]
         fields["translations"], fields["scores"] = [h.text for h in hypotheses], [h.score for h in hypotheses]
         fields["finished"] = [h.finished for h in hypotheses]
         fields["alignments"] = [_links(h, result, threshold) for h in hypotheses]

@@ -76,8 +76,8 @@ class JobRunner:
         self.known_limits: dict[int, tuple[int, float]] = {}
         self.seed = secrets.randbits(62) if config.seed is None else config.seed
         self.spelling = Spelling(self.codec)
-        phrases = read_side(config.avoid_list, config.read) if config.avoid_list else None
-        self.avoided = [Trie(map(self.spelling.of_phrase, phrases))] if phrases else []
+        self.avoided_phrases = list(read_side(config.avoid_list, config.read)) if config.avoid_list else []
+        self.avoided = [Trie(map(self.spelling.of_phrase, self.avoided_phrases))] if config.avoid_list else []
 
     def limits(self, tokens: int) -> tuple[int, float]:
         """The most steps of the search and the output's expected length, for a source of that many tokens."""

@@ -31,6 +31,8 @@ class Hypothesis:
 
     `attention`, if asked for, has a row for each token (and one for the end marker, if finished) and
     a column for each source token (and one for the source's end marker).
+
+    `probability` is the chance that the text is right. It is None unless the model has been calibrated.
     """
 
     text: str
@@ -39,6 +41,7 @@ class Hypothesis:
     logprob: float
     finished: bool
     attention: np.ndarray | None = field(compare=False)
+    probability: float | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Translation(Hypothesis):
 
     `unknown_tokens` are the source tokens that the model lacks. `warnings` are sentences that give every
     reason to doubt the output: such tokens, a source that was mended or split, an output that was cut short.
+
+    `answered_by` is "model", "table" or "dictionary". What is looked up has no tokens, and the score 0.
     """
 
     source_tokens: tuple[str, ...]
@@ -58,6 +63,7 @@ class Translation(Hypothesis):
     error: str | None = None
     unknown_tokens: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    answered_by: str = "model"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class ScoringPipeline:
     ) -> None:
         self.ensemble = ensemble
         self.codec = ensemble.codec
-        self.config = config
+        self.config = replace(config, cost=config.cost.with_usual_alpha(ensemble.usual_length_penalty))
         self.log = log
         self.attention = attention
         self.reader = LineReader(ensemble.text_models, TextOptions(allow_tabs=allow_tabs, as_one=True))

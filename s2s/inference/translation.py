@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 
 from s2s.config.kinds import shown
@@ -11,6 +12,7 @@ from s2s.config.options import flag, require
 from s2s.config.search import SearchConfig
 from s2s.errors import InputError
 from s2s.inference.assembly import Assembler, Line
+from s2s.inference.dictionary import chosen_words, read_dictionary
 from s2s.inference.following import add_attention
 from s2s.inference.inputs import read_request
 from s2s.inference.jobs import Job, JobRunner
@@ -19,6 +21,7 @@ from s2s.inference.results import Hypothesis, Request, Translation
 from s2s.model.ensemble import Ensemble
 from s2s.search.constraints import ImpossiblePhrase
 from s2s.search.task import Poll, carry_on
+from s2s.text.known import answered_by
 from s2s.text.notes import LEFT_EMPTY, Note, as_warnings, limit_note, split_note
 from s2s.text.reading import LineReader, TextOptions
 
@@ -38,14 +41,18 @@ class TranslationPipeline:
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig, attention: bool = False) -> None:
         self.codec = ensemble.codec
-        self.config = config
+        self.config = config = replace(config, cost=config.cost.with_usual_alpha(ensemble.usual_length_penalty))
         self.attention = attention
         for name in _FOR_TEXT if self.codec.vector_size else ():
             require(not getattr(config, name), f"{flag(name)} is for text, and the model reads arrays", "drop it")
         self.runner = JobRunner(ensemble, config, attention or config.replace_unknown)
         self.ensemble = self.runner.ensemble
         chosen = config.split_sentences, config.source_language, config.protect, config.protect_pattern
-        self.reader = LineReader(ensemble.text_models, TextOptions(*chosen, config.read.allow_tabs))
+        dictionary = read_dictionary(config.dictionary, config.read, self.codec)
+        with_table = config.known_words and not config.sampling
+        known = chosen_words(ensemble.models[0].description.known, with_table, dictionary)
+        options = TextOptions(*chosen, config.read.allow_tabs, known=known, avoided=self.runner.avoided_phrases)
+        self.reader = LineReader(ensemble.text_models, options)
         self.assembler = Assembler(self.codec, self.reader, config, ensemble.lengths[0].source_with_eos)
 
     def translate(
@@ -213,4 +220,5 @@ class TranslationPipeline:
             error=line.error,
             unknown_tokens=tuple(line.reading.unknown),
             warnings=warnings,
+            answered_by=answered_by(line.reading.known, bool(line.jobs)),
         )

@@ -1,14 +1,34 @@
 """All that a model is, but for its weights."""
 
 import pkgutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
 
 from s2s.config.families import family_named
 from s2s.config.model import Architecture, LengthConfig
 from s2s.data.codec import Codec
 from s2s.model.interface import Network, Sizes
+from s2s.text.known import KnownWords
 from s2s.text.model import TextModel
 from s2s.text.profile import Profile
+
+
+class Calibration(NamedTuple):
+    """From log-probabilities to the chance of being right: a softmax over the beam, and a rival for all outside it."""
+
+    scale: float  # of the log-probabilities
+    rival: float  # its logit
+
+    def probabilities(self, logprobs: np.ndarray) -> np.ndarray:
+        """Of each beam (..., K)."""
+        logits = self.scale * logprobs
+        return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True, initial=self.rival))
+
+
+def build_network(config: Architecture, sizes: Sizes) -> Network:
+    return pkgutil.resolve_name(family_named(config.family).network)(config, sizes)
 
 
 @dataclass(frozen=True)
@@ -17,6 +37,8 @@ class Description:
     lengths: LengthConfig
     codec: Codec
     profile: Profile = Profile()
+    calibration: Calibration | None = None
+    known: KnownWords = KnownWords()
 
     def build(self) -> Network:
         """A network with empty weights."""
@@ -29,10 +51,10 @@ class Description:
             vector=codec.vector_size,
             source_with_eos=lengths.source_with_eos,
         )
-        return pkgutil.resolve_name(family_named(self.model.family).network)(self.model, sizes)
+        return build_network(self.model, sizes)
 
     def text_model(self) -> TextModel:
-        return self.codec.text_model(self.model.copy, self.profile)
+        return replace(self.codec.text_model(self.model.copy, self.profile), known=self.known)
 
     @property
     def longest_source(self) -> int | None:

@@ -3,9 +3,8 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ from s2s.data.text import SOURCE
 from s2s.data.vectors import Vectors, VectorSide
 from s2s.data.vocab import UNK, Vocabulary
 from s2s.model.description import Description, Model
-from s2s.model.interface import Prediction, Predictor, SearchState
+from s2s.model.interface import JointState, Prediction, Predictor, SearchState
 from s2s.text.segments import Segment
 from s2s.text.tokenizers import Piece
 
@@ -89,6 +88,7 @@ class Ensemble:
             )
         limits = [model.description.longest_source for model in models]
         self.longest_source = min((limit for limit in limits if limit is not None), default=None)
+        self.usual_length_penalty = max(model.description.model.usual_length_penalty for model in models)
         self.usual_input = min(lengths.max_input_tokens for lengths in self.lengths)
         with torch.no_grad():
             self.predictors = [model.network.predictor(self.backend) for model in models]
@@ -160,18 +160,6 @@ class Ensemble:
         return EnsemblePredictor(self, config)
 
 
-@dataclass(frozen=True)
-class EnsembleState(SearchState):
-    members: Sequence[SearchState]
-
-    def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
-        return type(self)([state.reorder(rows, sentences) for state in self.members])
-
-    def tensors(self) -> tuple[list[Tensor], list[Tensor]]:
-        changing, others = zip(*(state.tensors() for state in self.members), strict=True)
-        return sum(changing, []), sum(others, [])
-
-
 class EnsemblePredictor(Predictor[Sequence[SourceBatch]]):
     """It takes each model's batch. Its attention is the mean of the models that read the source as the first does."""
 
@@ -182,10 +170,10 @@ class EnsemblePredictor(Predictor[Sequence[SourceBatch]]):
 
     def start(self, source: Sequence[SourceBatch], shortlists: Tensor | None = None) -> SearchState:
         batches = (batch.to(self.ensemble.device) for batch in source)
-        return EnsembleState([member.start(own, shortlists) for member, own in zip(self.members, batches, strict=True)])
+        return JointState([member.start(own, shortlists) for member, own in zip(self.members, batches, strict=True)])
 
     def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
-        assert isinstance(state, EnsembleState)
+        assert isinstance(state, JointState)
         if 0 < len(self.ensemble.copying) < len(self.members):  # the others have no id for a copied token
             tokens = tokens.masked_fill(tokens >= len(self.ensemble.codec.target_vocab), UNK)
         steps = [member.step(own, tokens, rows) for member, own in zip(self.members, state.members, strict=True)]
@@ -193,7 +181,14 @@ class EnsemblePredictor(Predictor[Sequence[SourceBatch]]):
         if len(self.aligned) > 1:
             attention = torch.stack([steps[k].attention for k in self.aligned]).mean(0)
         logprobs = self._combined([step.logprobs for step in steps])
-        return Prediction(logprobs, attention, EnsembleState([step.state for step in steps]))
+        return Prediction(logprobs, attention, JointState([step.state for step in steps]))
+
+    def token_logprobs(
+        self, source: Sequence[SourceBatch], target: Tensor, with_attention: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        if len(self.members) > 1 or self.config.softmax_temperature:
+            return super().token_logprobs(source, target, with_attention)
+        return self.members[0].token_logprobs(source[0].to(self.ensemble.device), target, with_attention)
 
     def _combined(self, members: list[Tensor]) -> Tensor:
         if temperature := self.config.softmax_temperature:

@@ -5,6 +5,7 @@ A family needs `Network.initialize`, `Network.predictor` and a `Predictor`. All 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import torch
@@ -18,7 +19,7 @@ from s2s.data.vocab import BOS
 from s2s.errors import InputError
 
 if TYPE_CHECKING:
-    from s2s.backends.onnx_graph import GraphBuilder, OnnxDecoder
+    from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
 
 Input = TypeVar("Input")
 
@@ -46,6 +47,20 @@ class SearchState(ABC):
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
+class JointState(SearchState):
+    """Of several models that search together."""
+
+    members: Sequence[SearchState]
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
+        return type(self)([state.reorder(rows, sentences) for state in self.members])
+
+    def tensors(self) -> tuple[list[Tensor], list[Tensor]]:
+        changing, others = zip(*(state.tensors() for state in self.members), strict=True)
+        return sum(changing, []), sum(others, [])
+
+
 class Prediction(NamedTuple):
     logprobs: Tensor  # (N, V). A model that copies has S more columns, for the copy ids past the vocabulary
     attention: Tensor  # (N, S), in reading order
@@ -64,6 +79,7 @@ class Predictor(ABC, Generic[Input]):
     """Gives the next token's probabilities, with weights that do not change. Several threads may use it at once."""
 
     takes_shortlists = False
+    rescores = False  # whether its steps only find candidates, which `rescore` then ranks
 
     @abstractmethod
     def start(self, source: Input, shortlists: Tensor | None = None) -> SearchState:
@@ -87,6 +103,10 @@ class Predictor(ABC, Generic[Input]):
             logprobs.append(prediction.logprobs.gather(1, tokens[:, None])[:, 0])
             attention += [prediction.attention] * with_attention
         return torch.stack(logprobs), attention
+
+    def rescore(self, source: Input, target: Tensor, searched: Tensor) -> Tensor:
+        """(B,): the sums of `token_logprobs`, for targets whose steps added up to `searched`."""
+        return searched
 
     def own_search(self) -> OwnSearch | None:
         return None
@@ -134,6 +154,6 @@ class Network(nn.Module, ABC):
         """About how many a training pass over the batch keeps, or 0 if that is not known."""
         return 0
 
-    def onnx_decoder(self, graph: "GraphBuilder", beam_size: int, int8: bool) -> "OnnxDecoder":
-        """Adds the inputs and the encoder to the graph."""
+    def onnx_decoder(self, inputs: "GraphInputs", beam_size: int, int8: bool) -> "OnnxDecoder":
+        """Adds the encoder to the inputs' graph."""
         raise InputError(f"a model of the family {self.config.family} cannot be exported to ONNX")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from s2s.backends.protocols import Map, Norm
 from s2s.backends.reference import Backend, normalize, scaled
+from s2s.config.model import DropoutConfig
 
 
 def parameter(*shape: int) -> nn.Parameter:
@@ -84,6 +85,20 @@ class Rates(NamedTuple):
     recurrent: float = 0.0
     word: float = 0.0
     output: float = 0.0  # the encoder's, or the decoder's joined with the context
+
+
+def rates_of(dropout: DropoutConfig | None, side: int) -> Rates:
+    """0 is the encoder's side, and 1 the decoder's."""
+    if dropout is None:
+        return Rates()
+    return Rates(
+        embed=dropout.embed_dropout[side],
+        inputs=dropout.rnn_dropout_inputs[side],
+        states=dropout.rnn_dropout_states[side],
+        recurrent=dropout.rnn_dropout_recurrent[side],
+        word=dropout.word_dropout[side],
+        output=(dropout.encoder_output_dropout, dropout.rnn_decoder_hidden_dropout)[side],
+    )
 
 
 def drop_embeddings(embedded: Tensor, rates: Rates) -> Tensor:

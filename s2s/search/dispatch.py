@@ -11,6 +11,7 @@ from s2s.errors.recovery import in_halves
 from s2s.model.ensemble import Ensemble
 from s2s.search.cpu import MAX_STEPS, CpuSearch
 from s2s.search.plain import PlainSearch
+from s2s.search.ranking import needs_ranking, ranked
 from s2s.search.task import Poll, SearchResult, Task
 
 _STEPS_A_TOKEN = 10
@@ -31,9 +32,10 @@ class Searcher:
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig, with_attention: bool) -> None:
         self.ensemble = ensemble
-        self.config = config
+        self.wanted, self.ranks = config.nbest_size, needs_ranking(ensemble, config)
+        self.config = replace(config, nbest_size=config.beam_size) if self.ranks else config
         self.with_attention = with_attention
-        self.cpu = CpuSearch(ensemble, config)
+        self.cpu = CpuSearch(ensemble, self.config)
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
@@ -50,6 +52,12 @@ class Searcher:
         return in_halves(partial(self._search, poll), tasks, "lower --beam-size or --max-input-len")
 
     def _search(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
+        beams = self._beams(poll, tasks)
+        if not self.ranks:
+            return beams
+        return [beam[: self.wanted] for beam in ranked(self.ensemble, tasks, beams, self.config)]
+
+    def _beams(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         poll()
         given = self.ensemble, tasks, self.config, self.with_attention
         if cache := self.ensemble.search_cache:

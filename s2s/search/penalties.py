@@ -44,7 +44,7 @@ def expected_length(rounded: int, members: list[LengthConfig], config: CostConfi
 def length_penalty(words: Any, config: CostConfig) -> Any:
     """For a number, or a tensor of them (Wu et al., 2016). Every search takes it from here."""
     beta = config.length_penalty_beta
-    return ((words + beta) / (beta + 1)) ** config.length_penalty_alpha
+    return ((words + beta) / (beta + 1)) ** config.alpha
 
 
 def final_cost(cost: Any, words: int, expected: Any, config: CostConfig) -> Any:

@@ -38,6 +38,7 @@ class SearchResult(NamedTuple):
     attention: np.ndarray | None  # (steps taken, source positions)
     state: MatchState | None  # under rules, where it ends
     outdone: bool = False  # the limit cut off a likelier hypothesis
+    probability: float | None = None  # that it is right, if the model is calibrated
 
 
 def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray | None, list[int]]:

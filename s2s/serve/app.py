@@ -137,6 +137,7 @@ def _alternative(found: Hypothesis) -> dict[str, Any]:
 def _result(result: Translation) -> dict[str, Any]:
     return _alternative(result) | {
         "source_tokens": result.source_tokens,
+        "answered_by": result.answered_by,
         "unknown_tokens": result.unknown_tokens,
         "warnings": result.warnings,
         "alternatives": [_alternative(found) for found in result.alternatives],

@@ -85,12 +85,14 @@ def request_schema(max_beam_size: int) -> dict[str, Any]:
 class Alternative(BaseModel):
     text: str = Field(description="The output.")
     score: float | None = Field(description="A cost: lower is better. Null where there is no output.")
+    probability: float | None = Field(description="That the output is right. Null unless the model is calibrated.")
     tokens: list[str] = Field(description="The output as the model wrote it.")
     finished: bool = Field(description="False if the length limit cut the output short, or there is none.")
 
 
 class Result(Alternative):
     source_tokens: list[str] = Field(description="The line as the model read it.")
+    answered_by: str = Field(description="model, table (of training rows) or dictionary.")
     unknown_tokens: list[str] = Field(description="The source tokens that the model lacks, each once.")
     warnings: list[str] = Field(description="Each reason to doubt this output, as a sentence.")
     alternatives: list[Alternative] = Field(description="The n-best list, which starts with this output.")

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 
 from s2s.text.characters import with_accents
+from s2s.text.known import KnownWords
 from s2s.text.profile import Profile
 from s2s.text.tokenizers import UNKNOWN_TOKEN, Tokenizer
 
@@ -34,6 +35,7 @@ class TextModel:
     tag_separator: str = ";"
     factors: Sequence[frozenset[str]] = ()  # the values that each can have
     profile: Profile = Profile()
+    known: KnownWords = KnownWords()
 
     def cleaned(self, text: str) -> str:
         """A source, with its case and its accents as in training."""

@@ -2,10 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from s2s.text.characters import is_blank, is_invisible, normalize, squeeze
+from s2s.text.known import Entry, KnownWords
 from s2s.text.model import TextModel
 from s2s.text.notes import LINE_BREAKS, MENDED, SKIPPED, TABS, UNKNOWN, UNKNOWN_TAGS, UNUSED_TAGS, Note, listing
 from s2s.text.profile import Profile
@@ -23,9 +25,11 @@ from s2s.text.spans import Span, built_in_spans, merged, pattern_spans
 from s2s.text.spelling import Speller
 from s2s.text.tags import TagReader, without_repeats
 from s2s.text.tokenizers import UNKNOWN_TOKEN
-from s2s.text.words import WordFinder
+from s2s.text.words import WordFinder, with_entries
 
 _NO_GAPS = ("", "")
+
+LookUp = Callable[[Sequence[str]], Entry | None]  # of a word's spellings
 
 
 class TextOptions(NamedTuple):
@@ -37,6 +41,8 @@ class TextOptions(NamedTuple):
     protect_pattern: Sequence[str] = ()
     allow_tabs: bool = False
     as_one: bool = False  # for scoring: at most one segment, and nothing is taken out
+    known: KnownWords | None = None  # in place of the model's
+    avoided: Sequence[str] = ()  # phrases that no known answer may hold
 
 
 def _chosen(option: bool | None, otherwise: bool) -> bool:
@@ -54,7 +60,7 @@ class LineReader:
         self.models, self.first = models, models[0]
         self.profile = profile = Profile() if any(m.profile.unit == "unknown" for m in models) else self.first.profile
         if options.as_one:
-            options = options._replace(split_sentences=False, protect=False)
+            options = options._replace(split_sentences=False, protect=False, known=KnownWords())
         self.allow_tabs, self.as_one = options.allow_tabs, options.as_one
         self.splits = _chosen(options.split_sentences, profile.unit == "sentences" and not profile.paragraphs)
         self.language = options.source_language or profile.language
@@ -62,6 +68,9 @@ class LineReader:
         self.left_to_model = () if options.protect else profile.rewrites
         self.passes_wordless = self.protects and (options.protect or not profile.reads_wordless)
         self.patterns = list(map(re.compile, options.protect_pattern))
+
+        self.known = self.first.known if options.known is None else options.known
+        self.avoided = options.avoided
 
         self.speller = Speller(models)
         self.mends = profile.unit != "unknown"
@@ -84,6 +93,9 @@ class LineReader:
         text = squeeze(line)
         if not text:
             return Reading((), ("",), [])
+        look_up = self._look_up(features, constraints, avoid) if self.known else None
+        if look_up and (entry := look_up([text])):
+            return Reading((), entry.answers[:1], [], known=[entry])
         as_one = self.as_one or (bool(constraints) and any(map(_is_whole_output, constraints)))
         spans = self._spans(line, avoid) if (self.protects or self.patterns) and not as_one else []
         cuts = cuts_around_spans(line, spans, self.language) if self.splits and not as_one else []
@@ -92,7 +104,8 @@ class LineReader:
             segment = Segment(text, tokens, factors, text if self.respells and self.speller.lowercases else "")
             reading = Reading((segment,), _NO_GAPS, [], (), (), constraints)
         elif self.word_finder:
-            reading = self._in_words(self.word_finder, line, factors, as_one)._replace(constraints=constraints)
+            by_word = None if constraints or avoid else look_up  # a phrase may span several
+            reading = self._in_words(self.word_finder, line, factors, as_one, by_word)._replace(constraints=constraints)
         else:
             reading = self._in_sentences(line, factors, spans, cuts, constraints, avoid)
         if features or self.first.tags is not None:
@@ -102,6 +115,15 @@ class LineReader:
         if line is not text:
             reading.notes.extend(self._notes_on_white_space(line.strip()))
         return reading
+
+    def _look_up(self, features: str, constraints: Sequence[str], avoid: Sequence[str]) -> LookUp:
+        known, unknown = self.tag_reader.read(features) if self.first.tags is not None else ([], [])
+
+        def look_up(spellings: Sequence[str]) -> Entry | None:
+            entry = self.known.find(list(map(self.first.cleaned, spellings)), known + unknown)
+            return entry and entry.allowed(constraints, [*avoid, *self.avoided])
+
+        return look_up
 
     def _is_plain(self, text: str, tokens: Sequence[str]) -> bool:
         """Whether the line is one segment as it stands, of which nothing needs to be said. Most lines are."""
@@ -124,11 +146,20 @@ class LineReader:
             return line[span.start] not in self.speller.alphabet
         return span.kind not in self.left_to_model
 
-    def _in_words(self, finder: WordFinder, line: str, factors: Sequence[str], as_one: bool) -> Reading:
+    def _in_words(
+        self, finder: WordFinder, line: str, factors: Sequence[str], as_one: bool, look_up: LookUp | None
+    ) -> Reading:
         segments, places = finder.find(line, SegmentMaker(self.first, line, factors), as_one)
         gaps = gaps_around(line, places) if finder.keeps_marks else ["", *[" "] * len(segments)]
         typed = [line[place.start : place.stop] for place in places]
         reading = self._noted(segments, gaps, typed, " ".join(typed) if finder.keeps_marks else line)
+        if segments and look_up:
+            sharers = Counter(places)  # the parts of one typed word have one place
+            spellings = [
+                [word, segment.text] if sharers[place] == 1 else [segment.text]
+                for word, place, segment in zip(typed, places, segments, strict=True)
+            ]
+            return with_entries(reading, list(map(look_up, spellings)), self.speller)
         if segments or finder.keeps_marks:
             return reading
         lacking = f": it lacks {listing(reading.unknown)}" if reading.unknown else ""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from s2s.text.characters import NO_BREAK_SPACES, NON_SPACE, squeeze
+from s2s.text.known import Entry
 from s2s.text.model import TextModel
 from s2s.text.notes import Note
 
@@ -43,6 +44,7 @@ class Reading(NamedTuple):
     tags: Sequence[str] = ()
     constraints: Sequence[str] = ()  # as the model is to write them
     error: str | None = None  # why nothing can be read
+    known: Sequence[Entry] = ()  # of the words that were looked up, whose best answers are in the gaps
 
 
 class Fragment(NamedTuple):

@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from s2s.text.characters import LETTER, NON_SPACE
-from s2s.text.segments import Fragment, Segment, SegmentMaker
+from s2s.text.known import Entry
+from s2s.text.segments import Fragment, Reading, Segment, SegmentMaker
 from s2s.text.spelling import APOSTROPHES, Speller
 
 
@@ -77,3 +78,19 @@ class WordFinder:
     def keeps_marks(self) -> bool:
         """Whether what lies between the segments belongs in the output. Among phones it does not."""
         return self.speller.copies and self.model.target.tokenizer.kind != "word"
+
+
+def with_entries(reading: Reading, entries: Sequence[Entry | None], speller: Speller) -> Reading:
+    """The segments that have an entry leave the reading, and their answers go into its gaps."""
+    segments, gaps, known = [], [reading.gaps[0]], []
+    for segment, entry, gap in zip(reading.segments, entries, reading.gaps[1:], strict=True):
+        if not entry:
+            segments.append(segment)
+            gaps.append(gap)
+            continue
+        answers = entry.answers
+        if segment.typed:
+            answers = [speller.respelt(segment.typed, segment.text, answer) for answer in answers]
+        known.append(entry._replace(answers=[(gaps[-1] + answer + gap).strip() for answer in answers]))
+        gaps[-1] += answers[0] + gap
+    return reading._replace(segments=segments, gaps=gaps, known=known)

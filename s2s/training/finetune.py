@@ -58,9 +58,15 @@ def check_against_parent(config: TrainConfig, parent: Description) -> None:
         require_same(now, before, where, "drop the flag, or give --allow-missing-params")
 
 
+def _in_its_member(name: str) -> str:
+    """A parameter's name, without the start that it has in an ensemble."""
+    return re.sub(r"^members\.\d+\.", "", name)
+
+
 def _by_token(network: Network) -> dict[str, Tensor]:
     """The parameters that have a row for each token."""
-    return {name: w for name, w in network.named_parameters() if re.fullmatch(r"embeddings\..+|output\.\w+", name)}
+    weights = network.named_parameters()
+    return {name: w for name, w in weights if re.fullmatch(r"embeddings\..+|output\.\w+", _in_its_member(name))}
 
 
 def _with_new_rows(old: Tensor, fresh: Tensor) -> Tensor:
@@ -123,7 +129,9 @@ def freeze(network: Network, config: TuningConfig, only_lhuc: bool) -> list[str]
         advice = suggestion(name, known, "--dry-run lists them")
         require(name in known, f"--fixed-param-names: the model has no {shown(name)}", advice)
     named, spared = {known[name] for name in config.fixed_param_names}, _spared(network, config.fixed_param_strategy)
-    frozen = [n for n in weights if n in named or not n.startswith(spared) or (only_lhuc and not n.endswith(".lhuc"))]
+    trained = (n for n in weights if _in_its_member(n).startswith(spared) and (n.endswith(".lhuc") or not only_lhuc))
+    kept = set(trained) - named
+    frozen = [name for name in weights if name not in kept]
     require(
         len(frozen) < len(weights), "every parameter is frozen", "relax --fixed-param-names, its strategy, or --lhuc"
     )

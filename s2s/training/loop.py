@@ -8,6 +8,7 @@ import contextlib
 import logging
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -31,7 +32,7 @@ from s2s.training.progress import Progress, Tally
 from s2s.training.reporting import LOG_INTERVAL, Reporter
 from s2s.training.run_folder import RunFolder
 from s2s.training.step import Updater
-from s2s.training.validation import Validator
+from s2s.training.validation import Validation
 
 logger = logging.getLogger("s2s.training")
 
@@ -40,7 +41,7 @@ MAX_ROLLBACKS = 3
 ROLLBACK_FACTOR = 0.5  # what each return multiplies the learning rate by
 
 
-def _divergence_cure(config: TrainConfig) -> str:
+def divergence_cure(config: TrainConfig) -> str:
     lacking = []
     if config.optim.gradient_clipping_type == "none":
         lacking.append("--gradient-clipping-type norm")
@@ -56,7 +57,7 @@ class Trainer:
         model: Model,
         backend: Backend,
         corpus: Corpus,
-        validator: Validator,
+        validator: Validation,
         folder: RunFolder,
         progress: Progress,
         team: Team,
@@ -77,7 +78,7 @@ class Trainer:
     def is_finished(self) -> bool:
         return self.limits.reason() is not None and self.progress.checkpoint_step == self.progress.steps
 
-    def run(self, signals: list[int]) -> None:
+    def run(self, signals: list[int], report: Callable[[int], object] = lambda updates: None) -> None:
         progress, leads = self.progress, self.team.leads
         self.updater.try_largest_batch(self.order.examples)
         folder = self.folder.path if leads else None
@@ -92,6 +93,7 @@ class Trainer:
                     self._checkpoint(on_schedule=True)
                 elif signals or time.perf_counter() - self.saved_at >= self.config.checkpoint.save_state_every:
                     self.save_state()
+                report(progress.updates)
                 self._check_time()
                 if (number := self.team.reduce_max(signals[0] if signals else 0)) and not self.is_finished:
                     if not self.folder.previous or self.folder.previous.steps != progress.steps:
@@ -105,7 +107,7 @@ class Trainer:
         progress, reason = self.progress, self.limits.reason()
         if not progress.published:
             raise DivergenceError(
-                "training diverged before any good checkpoint", f"start anew, and {_divergence_cure(self.config)}"
+                "training diverged before any good checkpoint", f"start anew, and {divergence_cure(self.config)}"
             )
         logger.info("Stopping: %s.", reason, extra=BRIEF)
         best = f"checkpoint {progress.published}, with validation {self.metric} {self._value(progress.published):.2f}"
@@ -153,7 +155,7 @@ class Trainer:
             if policy == "stop":
                 raise DivergenceError(
                     f"non-finite loss or gradient at update {progress.updates + 1} (--nonfinite-policy stop)",
-                    _divergence_cure(self.config),
+                    divergence_cure(self.config),
                 )
             logger.warning("Skipped a step with a non-finite loss or gradient (%d so far)", progress.tally.skipped)
         if progress.tally.streak >= MAX_STREAK:
@@ -207,7 +209,7 @@ class Trainer:
                 self.folder.write_metrics(progress)
             raise DivergenceError(
                 f"training diverged ({cause}) after {progress.returns} returns to good weights",
-                _divergence_cure(self.config),
+                divergence_cure(self.config),
             )
         self._roll_back(weights=True, optimizer="best")
         self.updater.restore({}, "loss_scale")  # the bad steps have worn it down

@@ -43,6 +43,7 @@ Sections = Mapping[str, Mapping[str, Tensor]]  # "weights", "optimizer", and may
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.states = path, path / "training_state"
+        self.plan, self.members = self.states / "plan.json", self.states / "members"  # of an ensemble's run
         self.previous: Progress | None = None  # a copy of what the newest state file holds
 
     @contextlib.contextmanager
@@ -81,6 +82,16 @@ class RunFolder:
     def _state_path(self, number: int) -> Path:
         return self.states / f"state.{number:05d}"
 
+    def has_states(self) -> bool:
+        return bool(self._state_numbers())
+
+    def has_trained_states(self) -> bool:
+        return any(self._state_numbers()) or (self.has_states() and params_path(self.path).exists())
+
+    def require_no_run(self, overwrite: bool) -> None:
+        problem = f"{self.path} holds another kind of run"
+        require(not self.can_resume(overwrite), problem, "resume it with its own command, or choose a new --output")
+
     def can_resume(self, overwrite: bool) -> bool:
         """Whether there is a run to go on with. If not, make sure that starting one destroys nothing."""
         names = sorted(path.name for path in self.path.glob("*") if not path.name.startswith("."))
@@ -98,6 +109,11 @@ class RunFolder:
                 f"choose another --output, or restore its {checkpoint.CONFIG}",
             )
             return False
+        require(
+            overwrite or not self.plan.exists(),
+            f"{self.path} holds an ensemble's run, from --preset auto",
+            "resume it with its own command, or choose a new --output",
+        )
         # A run that never got past its initial state has nothing to keep, so any flag may change.
         states = self._state_numbers()
         trained = checkpoint.BEST in names or any(saved_checkpoints(self.path)) or any(states)

@@ -12,10 +12,11 @@ import torch
 from s2s import checkpoint
 from s2s.backends.device import choose_precision, choose_worker_device, describe
 from s2s.backends.reference import Backend
+from s2s.config.auto import AUTO, Choices
 from s2s.config.commands import TrainConfig
 from s2s.config.documents import dump_yaml
 from s2s.config.model import LengthConfig
-from s2s.config.options import require, spell
+from s2s.config.options import as_plain, require, spell
 from s2s.data.corpus import Corpus
 from s2s.data.prepare.build import TrainingData, log_corpus, warn_of_lacking
 from s2s.data.prepare.joining import load_together
@@ -38,6 +39,7 @@ from s2s.training.overwriting import safe_advice
 from s2s.training.progress import Progress
 from s2s.training.run_folder import RunFolder
 from s2s.training.signals import deferred_signals
+from s2s.training.speed import fitted_to_time, measure_speed
 from s2s.training.step import seed_torch
 from s2s.training.validation import Validator
 
@@ -59,7 +61,7 @@ def _resolve(
     return TrainConfig.resolve(given, inherited, defaults)
 
 
-def _describe(config: TrainConfig, data: TrainingData, base: Description | None) -> Description:
+def describe_run(config: TrainConfig, data: TrainingData, base: Description | None) -> Description:
     longest = data.max_seq_len[0]
     if base and not config.data.corpus.max_seq_len[0]:
         longest = max(longest, base.lengths.max_input_tokens)
@@ -127,7 +129,7 @@ def _precision(config: TrainConfig, device: torch.device, progress: Progress | N
     return choose_precision(config.device, device, config.model.width)
 
 
-def _choose_backend(config: TrainConfig, precision: str, model: Model, corpus: Corpus) -> Backend:
+def training_backend(config: TrainConfig, precision: str, model: Model, corpus: Corpus) -> Backend:
     whole_loops = model.network.suits_graphs and not (config.device.no_cuda_graphs or config.device.no_whole_loops)
     training = Training(corpus, config.dropout, whole_loops)
     return choose_backend(config.device.backend, precision, [model], config.diagnosis.check_backend, training)
@@ -146,8 +148,14 @@ def _note_arithmetic(progress: Progress, precision: str, backend: str) -> None:
     progress.precision, progress.backend = precision, backend
 
 
-def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource, team: Team) -> Trainer:
-    """A trainer that holds the stored state, or else the initial one."""
+def _with_plan(defaults: Mapping[str, Any], plan: Choices) -> dict[str, Any]:
+    return {**defaults, "presets": defaults["presets"] | {AUTO: plan}}
+
+
+def prepare(
+    given: Mapping[str, Any], folder: RunFolder, data_source: DataSource, team: Team, plan: Choices | None = None
+) -> Trainer:
+    """A trainer that holds the stored state, or else the initial one. A new run takes the `plan` as its preset."""
     own, parent, tensors, progress = None, None, None, None
     if team.leads and not given.get("dry_run") and folder.can_resume(given.get("overwrite_output", False)):
         own = checkpoint.read_description(folder.path)
@@ -160,6 +168,7 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
         limits = zip(given.get("max_seq_len", (0, 0)), progress.identity["max_seq_len"], strict=True)
         given = {**given, "max_seq_len": tuple(now or before for now, before in limits)}
     defaults = TrainConfig.defaults(progress.defaults if progress else None)
+    defaults = _with_plan(defaults, plan) if plan and not progress else defaults
     config = _resolve(given, parent, prepared, defaults)
     device = _take_device(config, team)
     precision = team.broadcast(_precision(config, device, progress))
@@ -175,7 +184,7 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
     require(parent or not config.tuning.extend_vocab, problem, "name a model folder")
     extend = config.extends_vocab and parent is not None and not own
     data = data_source.load(config, own or parent, prepared, seed, extend)
-    description = own or _describe(config, data, parent)
+    description = own or describe_run(config, data, parent)
     validator = Validator(config, description, team, data)
     log_corpus(data, validator.corpus)
     if not own:
@@ -196,7 +205,7 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
     corpus = training_corpus(data, config, seed)
     with holding(model.network):
         model.network.to(device)
-        backend = _choose_backend(config, precision, model, corpus)
+        backend = training_backend(config, precision, model, corpus)
     _log_model(model, config, frozen)
     logger.info(
         "Device: %s. Backend: %s. Precision: %s.", describe(device, config.device), backend, precision, extra=BRIEF
@@ -204,6 +213,10 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
     if team.size > 1:
         logger.info("%d workers share each batch, each on a device like that.", team.size)
 
+    if plan and not progress and team.size == 1 and device.type == "cpu":
+        with holding(model.network):
+            defaults = _with_plan(defaults, fitted_to_time(plan, config, measure_speed(model, backend, corpus, config)))
+        config = _resolve(given, parent, prepared, defaults)
     progress = progress or Progress(seed, identity, precision=precision)
     progress.defaults = defaults
     mixture = mixture_of(data, config, seed)
@@ -217,10 +230,12 @@ def prepare(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource
     return trainer
 
 
-def _prepare_as_begun(given: Mapping[str, Any], folder: RunFolder, data_source: DataSource, team: Team) -> Trainer:
+def _prepare_as_begun(
+    given: Mapping[str, Any], folder: RunFolder, data_source: DataSource, team: Team, plan: Choices | None
+) -> Trainer:
     """A run from before --format guessed its files' quoting and headers by other rules. Its digests tell the result."""
     try:
-        return prepare(given, folder, data_source, team)
+        return prepare(given, folder, data_source, team, plan)
     except InputError:
         stored = folder.previous
         has_tables = given.get("pairs") or given.get("validation_pairs")
@@ -230,6 +245,11 @@ def _prepare_as_begun(given: Mapping[str, Any], folder: RunFolder, data_source: 
             with contextlib.suppress(InputError):
                 return prepare({"pairs_quoting": quoting, "pairs_header": header, **given}, folder, data_source, team)
         raise
+
+
+def print_options(options: Mapping[str, Any]) -> None:
+    """As a file for --config."""
+    print(dump_yaml({name: as_plain(value) for name, value in options.items()}).decode(), end="")
 
 
 def _begin(trainer: Trainer, data_source: DataSource) -> None:
@@ -265,21 +285,24 @@ def _run(trainer: Trainer, signals: list[int], given: Mapping[str, Any], data_so
             raise
 
 
-def train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
-    """Start or resume the run that these options describe. They come from `TrainConfig.gather`."""
+def train(given: Mapping[str, Any], log: LogFile, team: Team, plan: Choices | None = None) -> None:
+    """Start or resume the run of one model that these options describe. They come from `TrainConfig.gather`."""
     with safe_advice(given):
-        _train(given, log, team)
+        _train(given, log, team, plan)
 
 
-def _train(given: Mapping[str, Any], log: LogFile, team: Team) -> None:
+def _train(given: Mapping[str, Any], log: LogFile, team: Team, plan: Choices | None) -> None:
     folder = RunFolder(Path(given["output"]))
     writes = team.leads and not given.get("dry_run")
     lock = folder.locked() if writes else contextlib.nullcontext()
     with lock, contextlib.closing(DataSource(folder.states, writes=writes)) as data_source, torch.enable_grad():
-        trainer = _prepare_as_begun(given, folder, data_source, team)
+        trainer = _prepare_as_begun(given, folder, data_source, team, plan)
         logger.info("An epoch is %d updates.", trainer.limits.epoch_updates)
         if trainer.config.dry_run:
             logger.info("%s", trainer.updater.memory(trainer.order.examples))
+            if plan and team.leads:
+                chosen = {"preset": AUTO, **trainer.progress.defaults["presets"][AUTO], **given}
+                print_options({name: value for name, value in chosen.items() if name not in ("dry_run", "config")})
             logger.info("Dry run: nothing was written.")
             return
         with deferred_signals() as signals:

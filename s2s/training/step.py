@@ -33,16 +33,16 @@ logger = logging.getLogger("s2s.device")
 WORTH_A_PASS = 300_000  # source positions x hidden units of padding
 
 
-def _mixed(*keys: int) -> int:
+def mixed_seed(*keys: int) -> int:
     return int(np.random.SeedSequence(keys).generate_state(1, np.uint64)[0])
 
 
 def seed_torch(*keys: int) -> None:
     """Each step has a seed of its own, so no generator's state has to be stored."""
     if torch.cuda.is_available():
-        torch.manual_seed(_mixed(*keys))
+        torch.manual_seed(mixed_seed(*keys))
     else:  # that call would record a stack trace for each kind of device that has not started
-        torch.default_generator.manual_seed(_mixed(*keys))
+        torch.default_generator.manual_seed(mixed_seed(*keys))
 
 
 class Updater:
@@ -203,7 +203,7 @@ class Updater:
             batches = [part for batch in batches for part in np.array_split(batch, 2 if len(batch) >= size else 1)]
 
     def _backward(self, indices: np.ndarray, divisor: int, seed: tuple[int, ...]) -> Tensor:
-        hiding = (self.config.dropout.copy_unknown_rate, _mixed(*seed) >> 2) if self.corpus.copying else ()
+        hiding = (self.config.dropout.copy_unknown_rate, mixed_seed(*seed) >> 2) if self.corpus.copying else ()
         if self.read_ahead:
             batch = self.read_ahead.take(indices)
         else:

@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -48,6 +48,16 @@ class Sample(NamedTuple):
     source: str
     reference: str
     translation: Translation
+
+
+class Validation(Protocol):
+    """What the trainer asks at a checkpoint, and at the end."""
+
+    def measure(self, model: Model, backend: Backend) -> Tally: ...
+
+    def decode(self, model: Model, backend: Backend) -> tuple[dict[str, float], list[Sample]]: ...
+
+    def warn_if_unlearnt(self, row: Mapping[str, Any], training: Corpus) -> None: ...
 
 
 class Validator:

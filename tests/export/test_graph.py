@@ -19,7 +19,7 @@ from s2s.inference.inputs import from_text
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.ensemble import Ensemble
 from s2s.text.tokenizers import SPACE, CharTokenizer
-from tests.helpers import tiny_model
+from tests.helpers import tiny_ensemble, tiny_model
 from tests.variety import ARCHITECTURES, WHOLE_DECODERS
 
 MODELS = {
@@ -53,6 +53,7 @@ def assert_agrees(pipeline, batches=([3], [1, 7, 0, 4, 2], [25, 5]), int8=False)
         expected = pipeline.translate([from_text(line, pipeline.codec, "") for line in lines])
         for ours, theirs in zip(expected, exported.translate(lines), strict=True):
             assert (theirs.text, theirs.score) == (ours.text, pytest.approx(ours.score, rel=1e-3))
+            assert theirs.probability == (ours.probability and pytest.approx(ours.probability, rel=1e-2, abs=1e-6))
             for word in ("cut short", "incomplete", "split"):
                 assert (word in str(theirs.warnings)) == (word in str(ours.warnings))
             results.append(ours)
@@ -81,6 +82,13 @@ def test_search_options(options, copy):
     model = tiny_model(seed=3, spread=0.8, copy=copy)
     model.network.output.bias.data[EOS] += 1
     assert_agrees(pipeline_of(model, **options))
+
+
+@pytest.mark.parametrize("copy", [False, True])
+@pytest.mark.parametrize("options", [{"beam_size": 2}, {"beam_size": 30}, {"length_penalty_alpha": 1}], ids=str)
+def test_an_ensemble(options, copy):
+    results = assert_agrees(pipeline_of(tiny_ensemble(copy, tags="XYZ"), **options), ([3], [1, 7, 0, 4, 2], [22]))
+    assert any(result.probability for result in results)
 
 
 def test_outputs_that_the_limit_decides_are_reported():

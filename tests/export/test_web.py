@@ -13,7 +13,7 @@ import yaml
 
 import s2s
 from s2s.export.runtime import OnnxTranslator
-from tests.helpers import ROOT, run, wait_for
+from tests.helpers import ROOT, run, wait_for, write_rows
 from tests.inference.test_words import WORDS, pronouncer
 
 EXAMPLE = ROOT / "examples/web"
@@ -63,7 +63,7 @@ def test_a_long_paste_is_pronounced_to_its_end(site, browser, model):
     box.click()
     browser.execute_cdp_cmd("Input.insertText", {"text": " ".join(words)})
     wait_for(lambda: [row[0] for row in table(browser)] == words)
-    _, phones, warnings = zip(*table(browser), strict=True)
+    _, phones, _, warnings = zip(*table(browser), strict=True)
     assert list(phones) == [result.text for result in s2s.Translator(model).translate(words)]
     assert warnings[:2] == ("", "") and "without q" in warnings[2] and "no word" in warnings[4]
     loaded = browser.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
@@ -108,6 +108,26 @@ def test_s2s_the_runtime_and_the_page_give_the_same(site, browser, tmp_path, wor
     assert [output.text for output in OnnxTranslator(folder / "model.onnx").translate(lines)] == expected
     found = browser.execute_async_script(PRONOUNCE, lines)
     assert dict(zip(lines, found, strict=True)) == dict(zip(lines, expected, strict=True))
+
+
+def test_an_ensemble_with_its_known_words(site, browser, lexicon_model, tmp_path):
+    folder, address = site
+    dictionary = write_rows(tmp_path / "own.tsv", [("Qat", "K A T"), ("ice tea", "A I S T I"), ("nest", "N I")])
+    run("export", "-m", lexicon_model, "-o", folder / "model.onnx", "--dictionary", dictionary).ok()
+    rng, pieces = random.Random(0), [*"acistSq.-  ", "stint", "TEST", "Qat", "ice tea", "nest"]
+    lines = ["".join(rng.choices(pieces, k=rng.randint(1, 4))) for _ in range(150)]
+    expected = s2s.Translator(lexicon_model).translate(lines, dictionary=dictionary)
+    assert {result.answered_by for result in expected} == {"model", "table", "dictionary"}
+    browser.get(address)
+    box = browser.find_element("id", "words")
+    wait_for(box.is_enabled)
+    found = browser.execute_async_script(PRONOUNCE.replace(").phones", ")"), lines)
+    assert [own["phones"] for own in found] == [result.text for result in expected]
+    assert [own["probability"] for own in found] == [
+        r.probability and pytest.approx(r.probability, abs=1e-3) for r in expected
+    ]
+    box.send_keys("stint")
+    wait_for(lambda: table(browser) == [["stint", "N A I", "100%", ""]])
 
 
 def drop_profile(model, path):

@@ -14,7 +14,17 @@ from s2s.config.cells import CELLS
 from tests.backends.cuda.triton_kernels.cases import translations
 from tests.backends.fused.test_backend import SHAPES, loss_and_gradients
 from tests.conftest import LEARN
-from tests.helpers import lines_of, random_batch, run, tiny_model, train
+from tests.helpers import (
+    TINY_MEMBERS,
+    lines_of,
+    pronounced_rows,
+    random_batch,
+    run,
+    tiny_ensemble,
+    tiny_model,
+    train,
+    write_rows,
+)
 from tests.variety import ARCHITECTURES
 
 NAMES = [*(f"{cell}-upper" for cell in CELLS), "mlp-norm", "coverage-gru", "mhdot", "copy"]
@@ -82,3 +92,24 @@ def test_a_small_vocabularys_gradient_has_the_same_bits_every_time(device):
     ids, grad = torch.randint(30, (20_000,), device=device), torch.randn(20_000, 64, device=device)
     first, *others = (torch.autograd.grad(embedding(ids, table), table, grad)[0] for _ in range(10))
     assert all(torch.equal(first, other) for other in others)
+
+
+@pytest.mark.parametrize("copies", [False, True])
+def test_an_ensemble_with_transducers_equals_the_reference_on_a_cpu(copies, kernels, device):
+    model, backend = tiny_ensemble(copies), CudaBackend(kernels=kernels)
+    moved = copy.deepcopy(model)
+    backend.arrange(moved.network.to(device))
+    for seed, lengths in enumerate(SHAPES):
+        batch = random_batch(lengths, seed, model.network)
+        found = loss_and_gradients(moved.network, backend, batch.to(device), None)
+        assert_close(
+            found, loss_and_gradients(model.network, Backend(), batch, None), rtol=2e-3, atol=2e-3, check_device=False
+        )
+    lines = ["a b c d e f g", "c", "b a Z b"]
+    assert translations(moved, backend, lines)[0] == translations(model, Backend(), lines)[0]
+
+
+def test_auto_trains_on_a_gpu_that_is_named(tmp_path, out, device):
+    flags = f"--device-ids {device.index} --backend fused --learning-rate-decay-length 100"
+    run("train", write_rows(tmp_path / "rows.tsv", pronounced_rows(200, 1)), "-o", out, TINY_MEMBERS, flags).ok()
+    assert run("translate", "-m", out, stdin="cent").lines == ["S E N T"]

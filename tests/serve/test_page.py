@@ -130,3 +130,12 @@ def test_the_tags_follow_a_restart_with_another_model(browser, inflector, learnt
     with serving(learnt, f"--port {server.base_url.port}"):
         page.submit("one two", lambda: page.shown("translation") == "eins zwei")
         assert not page.shown("tagging")
+
+
+def test_an_ensembles_probabilities(browser, lexicon_model):
+    with serving(lexicon_model) as server:
+        page = Page(browser, server)
+        page.submit("cent\nstint", lambda: page.texts("#translation li") == ["S E N T", "N A I"])
+        first, second = (item.get_attribute("data-chance") for item in browser.find_elements("css selector", "li")[:2])
+        assert first.endswith("%") and second == "100%, from the training rows"
+        assert page.texts("#alternatives small")[0] == first and "chance" in page.shown("measure")

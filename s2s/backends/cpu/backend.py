@@ -10,10 +10,12 @@ from s2s.backends.cpu import loops
 from s2s.backends.cpu.arena import Arena
 from s2s.backends.cpu.decoder import CpuDecoder
 from s2s.backends.cpu.kernels import BF16, FP32, INT8, CpuKernels, CpuMatrix, checked
+from s2s.backends.cpu.lattice import LatticeLoss
 from s2s.backends.cpu.library import Library, cpu_description, load_library
 from s2s.backends.cpu.tape import Runtime
 from s2s.backends.fused.backend import FusedBackend
 from s2s.backends.fused.matrices import Matrix
+from s2s.backends.lattice import Lattice
 from s2s.backends.protocols import CellMap, CellWeights, DecoderPlan, Shortlisted, WholeDecoder
 from s2s.backends.reference import Backend
 from s2s.config.cells import CellKind
@@ -91,6 +93,12 @@ class CpuBackend(FusedBackend):
         if not (self.kernels_for(cell.kind) and cell.kind.sums_products and torch.is_grad_enabled()):
             return step
         return lambda a, b, state, mask: step(a + b, _zeros(a.shape), state, mask)  # backward keeps one tensor less
+
+    def lattice(
+        self, source: Tensor, target: Tensor, weight: Tensor, bias: Tensor, lattice: Lattice
+    ) -> tuple[Tensor, Tensor]:
+        matrix = self.new_matrix(weight)  # the weight is put together for each call, so `matrix` would keep them all
+        return LatticeLoss.apply(source, target, weight, bias, torch.is_grad_enabled(), matrix, self.run, lattice)
 
     def log_softmax_(self, logits: Tensor) -> Tensor:
         logits = checked(logits)

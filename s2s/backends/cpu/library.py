@@ -31,6 +31,7 @@ _SIGNATURES = {  # after the number of threads
     "cell": "nnnn" + 13 * "p",
     "attention": "nnnnnn" + 13 * "p",
     "cross_entropy": "pnnpdnp",
+    "lattice": "pnnnn" + 7 * "p",
     "log_softmax": "pnn",
     "top": "pnnnpp",
     "listed_logits": "npppnnnn" + 5 * "p",

@@ -17,7 +17,7 @@ _NUMBER = re.compile(rf"{_PROBABILITY}|\d")
 _VARIANT_MARK = re.compile(r"(?<=.)\(\d+\)$")
 _TRANSCRIPTIONS = re.compile(r"/[^/]+/(?:, ?/[^/]+/)*")
 _PLAIN_ENTRY = re.compile(r'[^\s".(;#]+\t[^\t"./-]+')  # with nothing to take out, as most are
-_PHONE_LETTERS = 2.5  # on average, at most; words have more
+PHONE_LETTERS = 2.5  # on average, at most; words have more
 
 
 def _split(line: str, has_probabilities: bool) -> list[str]:
@@ -46,7 +46,7 @@ def cells_of(line: str, has_probabilities: bool = False) -> list[str]:
     return [_VARIANT_MARK.sub("", word.strip()), *rest]
 
 
-def _letters(text: str) -> int:
+def letters_in(text: str) -> int:
     """Without stress digits, diacritics and length marks."""
     return sum(unicodedata.category(character) in ("Ll", "Lu", "Lo") for character in text)
 
@@ -59,10 +59,10 @@ def is_lexicon(lines: Sequence[str]) -> bool:
     if 2 * sum(isinstance(phones, Variants) for _, phones in entries) > len(entries):
         return True
     words, phones = (" ".join(column).split() for column in zip(*entries, strict=True))
-    phone_size, word_size = (_letters("".join(tokens)) / max(1, len(tokens)) for tokens in (phones, words))
+    phone_size, word_size = (letters_in("".join(tokens)) / max(1, len(tokens)) for tokens in (phones, words))
     is_spaced = len(phones) > 1.5 * len(entries) and len(words) < 1.5 * len(entries)
     has_tabs = any("\t" in line for line in lines)
-    return is_spaced and phone_size <= _PHONE_LETTERS and (has_tabs or word_size > 1.25 * phone_size)
+    return is_spaced and phone_size <= PHONE_LETTERS and (has_tabs or word_size > 1.25 * phone_size)
 
 
 def read(file: InputFile, config: TableConfig) -> Blocks:

@@ -73,8 +73,8 @@ def _tokenizers(
     return [make(kinds[side], vocab.subword_vocab_size[side], (side,)) for side in (0, 1)]
 
 
-def _vocabularies(
-    config: VocabConfig, tokenizers: Sequence[Tokenizer], streams: Sequence[TokenCounts], shared: bool
+def build_vocabularies(
+    config: VocabConfig, tokenizers: Sequence[Tokenizer], counts: Sequence[Counter[str]], shared: bool
 ) -> list[Vocabulary]:
     """For source, target and each factor."""
 
@@ -82,7 +82,6 @@ def _vocabularies(
         limits = config.num_words[side], config.word_min_count[side], config.pad_vocab_to_multiple_of
         return Vocabulary.build(counts, *limits)
 
-    counts = [stream.counts() for stream in streams]
     for side, tokenizer in enumerate(tokenizers):
         counts[side].update(dict.fromkeys(tokenizer.inventory(), 0))
     source, target = (Vocabulary.load(path) if path else None for path in (config.source_vocab, config.target_vocab))
@@ -100,7 +99,7 @@ def _vocabularies(
         counts[0].update(counts[1])
         source = target = source or target or build(counts[0], 0)
     require(
-        len(config.source_factor_vocabs) in (0, len(streams) - 2),
+        len(config.source_factor_vocabs) in (0, len(counts) - 2),
         "--source-factor-vocabs does not match --source-factors",
         "give one vocabulary for each factor file",
     )
@@ -257,7 +256,8 @@ def build_training_data(
         elif codec:
             lacking = lacking_tokens(codec, [stream.counts() for stream in streams])
         else:
-            source, target, *factors = _vocabularies(vocab, tokenizers, streams[: 2 + config.factor_count], shared)
+            counts = [stream.counts() for stream in streams[: 2 + config.factor_count]]
+            source, target, *factors = build_vocabularies(vocab, tokenizers, counts, shared)
             tags = Vocabulary.build(streams[2].counts()) if has_features else None
             codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target, tags)
         codec = replace(codec, columns=cleaned.columns if cleaned.columns.roles else codec.columns)

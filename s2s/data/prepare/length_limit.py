@@ -14,9 +14,9 @@ MOST_LIMIT = 5000  # attention's memory grows with the product of a pair's lengt
 _SAMPLE, _SAMPLE_BYTES = 20_000, 4_000_000
 
 
-def _limit(lines: Sequence[str], tokenizer: Tokenizer, side: str) -> int:
+def usual_limit(lengths: Sequence[int], side: str) -> int:
     """Twice the length that all but one line in a hundred stay within."""
-    usual = int(np.quantile([len(tokenizer.split(line)) for line in lines], 0.99, method="lower"))
+    usual = int(np.quantile(lengths, 0.99, method="lower"))
     require(
         usual <= MOST_LIMIT,
         f"one {side} in a hundred has {usual} tokens or more, and the limit is {MOST_LIMIT}",
@@ -30,7 +30,10 @@ def length_limits(given: tuple[int, int], cleaned: CleanText, tokenizers: Sequen
     if all(given):
         return given
     sources, targets = cleaned.sample(_SAMPLE, _SAMPLE_BYTES, seed=0)
-    return given[0] or _limit(sources, tokenizers[0], "source"), given[1] or _limit(targets, tokenizers[1], "target")
+    return (
+        given[0] or usual_limit([len(tokenizers[0].split(line)) for line in sources], "source"),
+        given[1] or usual_limit([len(tokenizers[1].split(line)) for line in targets], "target"),
+    )
 
 
 def tightened_limits(given: tuple[int, int], corpus: Corpus) -> tuple[int, int]:

@@ -4,19 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from s2s.attention import Memory
-from s2s.backends.protocols import Map
 from s2s.backends.reference import Backend
 from s2s.config.recurrent import RecurrentConfig
+from s2s.model.flipping import flipper
 from s2s.model.layers import Linear, Rates, drop_embeddings, dropout
 from s2s.rnn import Cell
-
-
-def flipper(steps: int, lengths: Tensor) -> Map:
-    """Reverses the real positions of a tensor (S, B, n), leaving the padding last."""
-    positions, rows = torch.arange(steps, device=lengths.device)[:, None], len(lengths)
-    flipped = torch.where(positions < lengths, lengths - 1 - positions, positions)
-    index = torch.arange(rows, device=lengths.device).add(flipped, alpha=rows).flatten()
-    return lambda x: x.flatten(0, 1).index_select(0, index).view_as(x)
 
 
 def _memory(outputs: Tensor, lengths: Tensor, rates: Rates) -> Memory:

@@ -9,31 +9,19 @@ from s2s.config.model import DropoutConfig, InitConfig
 from s2s.config.recurrent import IMAGE_ENCODER, RecurrentConfig
 from s2s.data.batches import Batch, SourceBatch
 from s2s.errors import InputError
+from s2s.model.flipping import flipper
 from s2s.model.interface import Network, Sizes
-from s2s.model.layers import Rates, dropout_mask
+from s2s.model.layers import Rates, dropout_mask, rates_of
 from s2s.model.recurrent.decoder import Decoder, DecoderState, Decoding
 from s2s.model.recurrent.embeddings import Embeddings
-from s2s.model.recurrent.encoder import Encoder, ImageEncoder, flipper
+from s2s.model.recurrent.encoder import Encoder, ImageEncoder
 from s2s.model.recurrent.head import Head, Readout
 from s2s.model.recurrent.initial import initialize
 from s2s.model.recurrent.memory import activation_floats
 from s2s.model.recurrent.predictor import RecurrentPredictor
 
 if TYPE_CHECKING:
-    from s2s.backends.onnx_graph import GraphBuilder, OnnxDecoder
-
-
-def _rates(dropout: DropoutConfig | None, side: int) -> Rates:
-    if dropout is None:
-        return Rates()
-    return Rates(
-        embed=dropout.embed_dropout[side],
-        inputs=dropout.rnn_dropout_inputs[side],
-        states=dropout.rnn_dropout_states[side],
-        recurrent=dropout.rnn_dropout_recurrent[side],
-        word=dropout.word_dropout[side],
-        output=(dropout.encoder_output_dropout, dropout.rnn_decoder_hidden_dropout)[side],
-    )
+    from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
 
 
 class RecurrentNetwork(Network):
@@ -63,8 +51,8 @@ class RecurrentNetwork(Network):
     def start(
         self, backend: Backend, source: SourceBatch, dropout: DropoutConfig | None = None
     ) -> tuple[Decoding, DecoderState]:
-        memory = self.encode(backend, source, _rates(dropout, 0))
-        return Decoding(self.decoder, backend, memory, _rates(dropout, 1)), self.decoder.first_state(backend, memory)
+        memory = self.encode(backend, source, rates_of(dropout, 0))
+        return Decoding(self.decoder, backend, memory, rates_of(dropout, 1)), self.decoder.first_state(backend, memory)
 
     def predictor(self, backend: Backend) -> RecurrentPredictor:
         return RecurrentPredictor(backend, self.encode, self.embeddings, self.decoder, self.output)
@@ -93,14 +81,14 @@ class RecurrentNetwork(Network):
     def activation_floats(self, batch: Batch, dropout: DropoutConfig) -> int:
         return activation_floats(self.config, self.embeddings, (self.encoder, self.decoder), dropout, batch)
 
-    def onnx_decoder(self, graph: "GraphBuilder", beam_size: int, int8: bool) -> "OnnxDecoder":
+    def onnx_decoder(self, inputs: "GraphInputs", beam_size: int, int8: bool) -> "OnnxDecoder":
+        from s2s.model.onnx_layers import GraphLayers
         from s2s.model.recurrent.onnx.decoder import GraphDecoder
         from s2s.model.recurrent.onnx.encoder import GraphEncoder
-        from s2s.model.recurrent.onnx.layers import GraphLayers
 
         if self.config.rnn_attention_type not in ("mlp", "dot", "bilinear"):
             kind = self.config.rnn_attention_type
             raise InputError(f"a model with --rnn-attention-type {kind} cannot be exported to ONNX")
-        layers = GraphLayers(graph, self, int8)
-        encoded = GraphEncoder(layers, self.embeddings, self.encoder, self.sizes.source_with_eos).encode()
-        return GraphDecoder(layers, self.embeddings, self.decoder, self.output, encoded, beam_size)
+        layers = GraphLayers(inputs.graph, self, int8)
+        encoded = GraphEncoder(layers, inputs, self.embeddings, self.encoder, self.sizes.source_with_eos).encode()
+        return GraphDecoder(layers, inputs, self.embeddings, self.decoder, self.output, encoded, beam_size)

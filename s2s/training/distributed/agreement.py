@@ -1,25 +1,26 @@
 """Checks that all workers describe one run, and can read its text."""
 
-import os
+from collections.abc import Iterable
 from typing import Any
 
 from s2s.config.commands import TrainConfig
 from s2s.config.options import require
+from s2s.data.reader import is_stream
 from s2s.training.distributed.team import Team
 from s2s.training.identity import require_same
 
 
-def require_rereadable(config: TrainConfig) -> None:
+def require_rereadable_files(paths: Iterable[str]) -> None:
     """Every worker reads the text for itself, and a pipe would give each a part of it."""
+    for name in paths:
+        require(
+            not is_stream(name), f"{name} can be read only once, but every worker reads the text", "save it to a file"
+        )
+
+
+def require_rereadable(config: TrainConfig) -> None:
     training = [] if config.data.prepared_data else config.data.corpus.files()
-    for files in (*training, *config.data.validation_files()):
-        for name in files.paths:
-            is_stream = name == "-" or name.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/"))
-            require(
-                not is_stream and (os.path.isfile(name) or os.path.isdir(name) or not os.path.exists(name)),
-                f"{name} can be read only once, but every worker reads the text",
-                "save it to a file",
-            )
+    require_rereadable_files(name for files in (*training, *config.data.validation_files()) for name in files.paths)
 
 
 def require_agreement(team: Team, config: TrainConfig, identity: dict[str, Any]) -> None:

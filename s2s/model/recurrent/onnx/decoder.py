@@ -7,50 +7,42 @@ from s2s.attention import DotAttention, MlpAttention
 from s2s.backends.onnx_graph import FLOAT, Symbol
 from s2s.backends.protocols import Step
 from s2s.data.vocab import PAD, UNK
+from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
+from s2s.model.onnx_layers import GraphLayers
 from s2s.model.recurrent.decoder import Decoder, StateInit
 from s2s.model.recurrent.embeddings import Embeddings
 from s2s.model.recurrent.head import Head
 from s2s.model.recurrent.onnx.encoder import Encoded
-from s2s.model.recurrent.onnx.layers import GraphLayers
 from s2s.rnn import Cell
 
 
-class GraphDecoder:
-    """An `OnnxDecoder`. A state is the previous output, then each layer's parts."""
+class GraphDecoder(OnnxDecoder):
+    """A state is the previous output, then each layer's parts."""
 
     def __init__(
         self,
         layers: GraphLayers,
+        inputs: GraphInputs,
         embeddings: Embeddings,
         decoder: Decoder,
         head: Head,
         encoded: Encoded,
         beam_size: int,
     ) -> None:
-        self.layers, self.graph = layers, layers.graph
+        super().__init__(inputs, len(embeddings.target), decoder.config.copy, beam_size)
+        self.layers, self.encoded = layers, encoded
         self.embeddings, self.decoder, self.head, self.config = embeddings, decoder, head, decoder.config
-        self.encoded, self.lengths = encoded, encoded.tokens
-        self.beam_size = beam_size
-        self.vocab_size = len(embeddings.target)
-        self.owners = self.graph.arange(encoded.tokens.size(0) * beam_size) / beam_size  # (N,): each row's sentence
         self.keys = self._keys()
         self.output_matrix = self._output_matrix()
 
         suffix = [encoded.last] if self.config.rnn_enc_last_hidden_concat_to_embedding else []
         suffix += [encoded.features] if encoded.features else []
-        self.word_suffix = [self._for_rows(part) for part in suffix]
-        self.places = self._for_rows(encoded.places)
-        self.is_token = self.places > -1
+        self.word_suffix = [self.for_rows(part) for part in suffix]
+        self.is_token = inputs.positions < self.for_rows(self.lengths).unsqueeze(1)
+        self.marked_lengths = self.for_rows(encoded.lengths)
         if encoded.copy_ids:
-            self.copy_ids = self._for_rows(encoded.copy_ids)
+            self.copy_ids = self.for_rows(encoded.copy_ids)
             self.copyable = (self.copy_ids > PAD).to(FLOAT)
-            # A column for each source position, and enough to fill a beam that is wider than the vocabulary.
-            self.extra_columns = self.graph.op(
-                "Concat", [0, 0, 0], (self.copy_ids.size(1) + beam_size).reshape(1), axis=0
-            )
-
-    def _for_rows(self, by_sentence: Symbol) -> Symbol:
-        return by_sentence.op("Gather", self.owners)
 
     def _keys(self) -> Symbol:
         attention, states = self.decoder.attention, self.encoded.states
@@ -74,7 +66,7 @@ class GraphDecoder:
         for start in self.decoder.starts:
             assert isinstance(start, StateInit)
             mapped = self.layers.norm(start.norm, self.layers.linear(start.linear, summary))
-            parts.append(self._for_rows(self.layers.lhuc(start.lhuc, mapped.op("Tanh"))))
+            parts.append(self.for_rows(self.layers.lhuc(start.lhuc, mapped.op("Tanh"))))
         return [zeros(self.config.layer_size), *(parts or map(zeros, self.decoder.state_sizes))]
 
     def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
@@ -83,15 +75,10 @@ class GraphDecoder:
         word = self.graph.join([self.layers.embed(self.embeddings.target, tokens), *self.word_suffix])
         operations = _Operations(self, state[1:])
         step = self.decoder.step(operations, word, state[0])
-        attended = self.graph.where(self.is_token, step.attention, -1.0).op("ArgMax", axis=1)
-        return (
-            self._logprobs(step),
-            self.places.op("GatherElements", attended, axis=1),
-            [step.output, *operations.parts],
-        )
-
-    def widened(self, columns: Symbol) -> Symbol:
-        return columns.op("Pad", self.extra_columns) if self.config.copy else columns
+        attention = step.attention
+        if self.config.rnn_encoder_reverse_input:
+            attention = attention.op("ReverseSequence", self.marked_lengths, batch_axis=0, time_axis=1)
+        return self._logprobs(step), self.graph.where(self.is_token, attention, -1.0), [step.output, *operations.parts]
 
     def _logprobs(self, step: Step[Symbol]) -> Symbol:
         head = self.head

@@ -9,6 +9,7 @@ from s2s.backends.int8 import as_int8, is_rounded
 from s2s.backends.onnx_graph import FLOAT, GraphBuilder, Symbol
 from s2s.backends.protocols import Norm
 from s2s.backends.reference import NORM_EPSILON
+from s2s.data.vocab import EOS
 from s2s.model.layers import LayerNorm, Linear, amplitude
 from s2s.rnn import Cell
 
@@ -38,6 +39,11 @@ class GraphLayers:
 
     def embed(self, table: Tensor, ids: Symbol) -> Symbol:
         return self.weight(table).op("Gather", ids)
+
+    def embed_tags(self, table: Tensor, ids: Symbol) -> Symbol:
+        """(B, N) to the sum of each row's known tags."""
+        tags = ids.op("Pad", [0, 0, 0, 1])  # N may be 0
+        return (self.embed(table, tags) * (tags > EOS).to(FLOAT).unsqueeze(2)).sum(1)
 
     def linear(self, layer: Linear, x: Symbol) -> Symbol:
         """(N, in) to (N, out)."""

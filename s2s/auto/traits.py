@@ -1,0 +1,97 @@
+"""What kind of task the training data is, from a first look at it."""
+
+import logging
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from s2s.config.data import CorpusConfig, names_of
+from s2s.config.options import require
+from s2s.data.formats.lexicon import PHONE_LETTERS, letters_in
+from s2s.data.parallel import Pair, read_pairs
+from s2s.data.prepare.joining import load_together
+from s2s.data.profiles import sample_rows
+from s2s.files.logs import only_above
+from s2s.text.characters import is_blank, normalize
+from s2s.text.profile import are_sentences
+
+_SAMPLE = 4000  # at least so many rows are looked at, and at most twice as many
+_MOST_SYMBOLS = 500  # that are written with spaces between them; more are words
+_LONGEST_WORD = 1000  # tokens
+
+
+class Traits(NamedTuple):
+    rows: int
+    are_sentences: bool
+    tokenizer: tuple[str, str]  # for words
+    has_tags: bool
+    copied: float  # the share of the targets' tokens that their sources hold
+    length: float  # the mean target's, in those tokens
+    usual_length: int  # of either side, but for one row in a hundred
+    symbols: int  # the different tokens of the targets
+
+    @property
+    def copies(self) -> bool:
+        return self.tokenizer[0] == self.tokenizer[1] and self.copied > 0.5
+
+
+def _spread_evenly(pairs: Iterable[Pair]) -> tuple[list[Pair], int]:
+    """A sample, and the count of all."""
+    sample, step, count = [], 1, 0
+    for count, pair in enumerate(pairs, 1):
+        if (count - 1) % step == 0:
+            sample.append(pair)
+        if len(sample) == 2 * _SAMPLE:
+            sample, step = sample[::2], 2 * step
+    return sample, count
+
+
+def _are_spaced_symbols(lines: Sequence[str]) -> bool:
+    tokens = " ".join(lines).split()
+    is_short = letters_in("".join(tokens)) <= PHONE_LETTERS * len(tokens)
+    return len(tokens) >= 1.5 * len(lines) and is_short and len(set(tokens)) <= _MOST_SYMBOLS
+
+
+def traits_of(sample: Sequence[Pair], rows: int) -> Traits:
+    sides = [normalize(pair.source, "nfc") for pair in sample], [normalize(pair.target, "nfc") for pair in sample]
+    spaced = list(map(_are_spaced_symbols, sides))
+    sources, targets = (
+        [x.split() if is_spaced else x for x in side] for side, is_spaced in zip(sides, spaced, strict=True)
+    )
+    copied = sum(sum(map(set(source).__contains__, target)) for source, target in zip(sources, targets, strict=True))
+    lengths = sorted(max(len(source), len(target)) for source, target in zip(sources, targets, strict=True))
+    return Traits(
+        rows=rows,
+        are_sentences=not spaced[0] and are_sentences(sides[0]),
+        tokenizer=("word" if spaced[0] else "char", "word" if spaced[1] else "char"),
+        has_tags=any(pair.features.strip() for pair in sample),
+        copied=copied / sum(map(len, targets)),
+        length=statistics.fmean(map(len, targets)),
+        usual_length=lengths[99 * (len(lengths) - 1) // 100],
+        symbols=len(set[str]().union(*targets)),
+    )
+
+
+def _usable_pairs(config: CorpusConfig) -> Iterator[Pair]:
+    for files in config.files():
+        yield from (pair for pair in read_pairs(files) if not (is_blank(pair.source) or is_blank(pair.target)))
+
+
+def look_at(given: Mapping[str, Any]) -> Traits:
+    """It logs nothing, since the text will be read again."""
+    with only_above(logging.WARNING, "s2s.data"):
+        if given.get("prepared_data"):
+            data = load_together(given["prepared_data"])
+            rows = sample_rows(data.corpus, data.codec)
+            return traits_of([Pair(0, *row[:2], features=" ".join(row.tags)) for row in rows], len(data.corpus))
+        config = CorpusConfig.build(given)
+        sample, count = _spread_evenly(_usable_pairs(config))
+    name = names_of(config.files())
+    require(sample, f"no pair of {name} has text on both sides", "check the files")
+    traits = traits_of(sample, count)
+    require(
+        traits.are_sentences or traits.usual_length <= _LONGEST_WORD,
+        f"{name} holds no sentences, and its rows have up to {traits.usual_length} symbols, too many for words",
+        "put one word or sentence in each cell, or give --preset char",
+    )
+    return traits

@@ -1,0 +1,61 @@
+"""The members' weights, and their training together."""
+
+from typing import TYPE_CHECKING
+
+from torch import nn
+
+from s2s.backends.protocols import Loss
+from s2s.backends.reference import Backend
+from s2s.config.members import Member, MembersConfig
+from s2s.config.model import DropoutConfig, InitConfig
+from s2s.data.batches import Batch
+from s2s.model.description import build_network
+from s2s.model.flipping import flipped_batch
+from s2s.model.interface import Network, Sizes
+from s2s.model.members.predictor import MembersPredictor
+
+if TYPE_CHECKING:
+    from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
+
+
+class MembersNetwork(Network):
+    config: MembersConfig
+
+    def __init__(self, config: MembersConfig, sizes: Sizes) -> None:
+        super().__init__(config, sizes)
+        self.members = nn.ModuleList(build_network(member.model, sizes) for member in config.ensemble_members)
+
+    def each(self) -> list[tuple[Member, Network]]:
+        """With weights that sum to 1."""
+        members, networks = self.config.ensemble_members, [own for own in self.members if isinstance(own, Network)]
+        total = sum(member.weight for member in members)
+        return [(m._replace(weight=m.weight / total), own) for m, own in zip(members, networks, strict=True)]
+
+    def initialize(self, config: InitConfig) -> None:
+        for _, network in self.each():
+            network.initialize(config)
+
+    def predictor(self, backend: Backend) -> MembersPredictor:
+        return MembersPredictor([(member, network.predictor(backend)) for member, network in self.each()])
+
+    def loss(
+        self,
+        backend: Backend,
+        batch: Batch,
+        smoothing: float = 0.0,
+        dropout: DropoutConfig | None = None,
+        generator_weight: float = 0.0,
+    ) -> Loss:
+        """The weighted mean of the members' own."""
+        losses = []
+        for member, network in self.each():
+            own = flipped_batch(batch) if member.backward else batch
+            losses.append([member.weight * x for x in network.loss(backend, own, smoothing, dropout, generator_weight)])
+        return Loss(*(sum(rest, first) for first, *rest in zip(*losses, strict=True)))
+
+    def onnx_decoder(self, inputs: "GraphInputs", beam_size: int, int8: bool) -> "OnnxDecoder":
+        from s2s.model.members.onnx import GraphMembers
+
+        flipped = inputs.flipped()
+        members = [(m, own.onnx_decoder(flipped if m.backward else inputs, beam_size, int8)) for m, own in self.each()]
+        return GraphMembers(inputs, members)

@@ -1,0 +1,58 @@
+"""An ensemble in the graph. It follows `predictor.py`."""
+
+import itertools
+from collections.abc import Sequence
+
+from s2s.backends.onnx_graph import FLOAT, INT, Carried, Symbol
+from s2s.config.members import Member
+from s2s.data.vocab import BOS, EOS, PAD
+from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
+
+
+class GraphMembers(OnnxDecoder):
+    """A state is that of each forward member in turn."""
+
+    def __init__(self, inputs: GraphInputs, members: Sequence[tuple[Member, OnnxDecoder]]) -> None:
+        first = members[0][1]
+        super().__init__(inputs, first.vocab_size, first.copies, first.beam_size)
+        self.forward = [(member.weight, decoder) for member, decoder in members if not member.backward]
+        self.backward = [(member.weight, decoder) for member, decoder in members if member.backward]
+        self.forward_weight = sum(weight for weight, _ in self.forward)
+        self.starts = [decoder.first_state() for _, decoder in self.forward]
+
+    def first_state(self) -> list[Symbol]:
+        return list(itertools.chain(*self.starts))
+
+    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
+        parts, logprobs, attention, following = iter(state), [], [], []
+        for (weight, decoder), start in zip(self.forward, self.starts, strict=True):
+            step = decoder.step(tokens, [next(parts) for _ in start])
+            logprobs.append(step[0] * (weight / self.forward_weight))
+            attention.append(step[1] * (weight / self.forward_weight))
+            following += step[2]
+        return self.graph.op("Sum", *logprobs), self.graph.op("Sum", *attention), following
+
+    def _along(self, decoder: OnnxDecoder, target: Symbol) -> Symbol:
+        """(N,): the log-probabilities of padded targets (N, T)."""
+        graph = self.graph
+
+        def step(number: Symbol, carried: list[Symbol]) -> tuple[Symbol, list[Symbol]]:
+            total, last, *state = carried
+            logprobs, _, state = decoder.step(last, state)
+            tokens = target.op("Gather", number, axis=1)
+            own = logprobs.op("GatherElements", tokens.unsqueeze(1), axis=1).op("Squeeze", [1])
+            goes_on = ((tokens > PAD) & ~tokens.equals(EOS)).any(0)
+            return goes_on, [total + graph.where(tokens > PAD, own, 0.0), tokens, *state]
+
+        zeros = self.owners * 0
+        start = [Carried(zeros.to(FLOAT), FLOAT, 1), Carried(zeros + BOS, INT, 1)]
+        return graph.loop(step, target.size(1), start + [Carried(part, FLOAT, 2) for part in decoder.first_state()])[0]
+
+    def rescored(self, outputs: Symbol, searched: Symbol) -> Symbol | None:
+        if not self.backward:
+            return None
+        lengths, widened = (outputs > PAD).to(INT).sum(1), outputs.op("Pad", [0, 0, 0, 1])
+        flipped = widened.op("ReverseSequence", lengths.op("Max", 1), batch_axis=0, time_axis=1)
+        target = self.graph.where(self.graph.arange(widened.size(1)).equals(lengths.unsqueeze(1)), EOS, flipped)
+        terms = [self._along(decoder, target) * weight for weight, decoder in self.backward]
+        return self.graph.op("Sum", searched * self.forward_weight, *terms)

@@ -1,0 +1,79 @@
+"""What a network is to the search in an ONNX graph, and the graph's inputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from s2s.backends.onnx_graph import GraphBuilder, Symbol
+from s2s.data.vocab import EOS, PAD
+
+
+class GraphInputs:
+    """Each is added to the graph when it is first used. docs/export.md describes them."""
+
+    def __init__(self, graph: GraphBuilder) -> None:
+        self.graph = graph
+        self.source = graph.input("source", ["B", "S"])
+        self.lengths = graph.input("lengths", ["B"])  # without an end marker
+        self.positions = graph.arange(self.source.size(1) + 1)
+
+    def factors(self, count: int) -> Symbol:
+        return self.graph.input("factors", ["B", "S", count])
+
+    @property
+    def tags(self) -> Symbol:
+        return self.graph.input("tags", ["B", "N"])
+
+    @property
+    def copies(self) -> Symbol:
+        return self.graph.input("copies", ["B", "S"])
+
+    def ended(self, ids: Symbol, with_eos: bool = True) -> Symbol:
+        """(B, S) to (S + 1, B), with the end marker after each row's tokens, whatever the host padded with."""
+        count = self.lengths.unsqueeze(1)
+        filling = self.graph.where(self.positions.equals(count), EOS if with_eos else PAD, PAD)
+        return self.graph.where(self.positions < count, ids.op("Pad", [0, 0, 0, 1]), filling).op("Transpose")
+
+    def flipped(self) -> "GraphInputs":
+        return _FlippedInputs(self)
+
+
+class _FlippedInputs(GraphInputs):
+    def __init__(self, inputs: GraphInputs) -> None:
+        vars(self).update(vars(inputs))
+
+    def ended(self, ids: Symbol, with_eos: bool = True) -> Symbol:
+        return super().ended(ids, with_eos).op("ReverseSequence", self.lengths.op("Max", 1))
+
+
+class OnnxDecoder(ABC):
+    """A network in a graph, for N = B * K hypotheses. A state is a list of matrices with N rows."""
+
+    def __init__(self, inputs: GraphInputs, vocab_size: int, copies: bool, beam_size: int) -> None:
+        self.graph, self.lengths = inputs.graph, inputs.lengths
+        self.vocab_size, self.copies, self.beam_size = vocab_size, copies, beam_size
+        self.owners = self.graph.arange(self.lengths.size(0) * beam_size) / beam_size  # (N,): each row's sentence
+        # A column for each source position, and enough to fill a beam that is wider than the vocabulary.
+        self.extra_columns = self.graph.op(
+            "Concat", [0, 0, 0], (inputs.positions.size(0) + beam_size).reshape(1), axis=0
+        )
+
+    def for_rows(self, by_sentence: Symbol) -> Symbol:
+        return by_sentence.op("Gather", self.owners)
+
+    def widened(self, columns: Symbol) -> Symbol:
+        """(n, V), with zeros for the tokens that can only be copied."""
+        return columns.op("Pad", self.extra_columns) if self.copies else columns
+
+    @abstractmethod
+    def first_state(self) -> list[Symbol]: ...
+
+    @abstractmethod
+    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
+        """From each row's last token (N,): the log-probabilities of the next, its attention, and the state.
+
+        The attention (N, S + 1) is in reading order, and -1 past the source's tokens.
+        """
+
+    def rescored(self, outputs: Symbol, searched: Symbol) -> Symbol | None:
+        """`Predictor.rescore`, for padded outputs (N, T) without end markers. None if the steps say all."""
+        return None

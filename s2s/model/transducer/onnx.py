@@ -1,0 +1,106 @@
+"""The transducer in the graph. It follows `predictor.py` and `backends/lattice.py`."""
+
+from collections.abc import Sequence
+
+from s2s.backends.lattice import COPY, DELETE, INSERT, NEVER
+from s2s.backends.onnx_graph import FLOAT, Symbol
+from s2s.data.vocab import BOS, EOS, PAD, UNK
+from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
+from s2s.model.onnx_layers import GraphLayers
+from s2s.model.transducer.parts import TAG_SCALE
+from s2s.model.transducer.predictor import LEAST_PROBABILITY, Parts
+
+
+class GraphTransducer(OnnxDecoder):
+    """A state is the LSTM's two parts, and the log-probability of each move at each position in the last step."""
+
+    def __init__(self, layers: GraphLayers, parts: Parts, inputs: GraphInputs, copies: bool, beam_size: int) -> None:
+        super().__init__(inputs, len(parts.moves.insert), copies, beam_size)
+        self.layers, self.parts = layers, parts
+        self.moves = INSERT + 2 * self.vocab_size
+        self.weight = self.graph.op("Concat", *map(layers.weight, parts.moves.matrices()), axis=0)
+        tags = self._tags(inputs)
+        self.tags = tags and self.for_rows(tags)
+        self.states = self.for_rows(self._states(inputs, tags))  # (N, S, J)
+
+        self.positions = positions = inputs.positions
+        last = self.for_rows(inputs.lengths).unsqueeze(1)
+        self.is_last, self.is_token = positions.equals(last), positions < last
+        self.is_before = positions.unsqueeze(0) <= positions.unsqueeze(1)
+        self.copy_ids = self.for_rows(inputs.ended(inputs.copies if copies else inputs.source * 0).op("Transpose"))
+        self.can_copy = self.copy_ids > EOS
+        columns = self.graph.arange(self.graph.op("Identity", self.moves))
+        closed = (self.is_last.unsqueeze(2) & (columns > INSERT + self.vocab_size - 1)) | (
+            ~self.can_copy.unsqueeze(2) & columns.equals(COPY)
+        )
+        self.closed = closed.to(FLOAT) * NEVER + layers.weight(parts.moves.bias())
+
+    def _tags(self, inputs: GraphInputs) -> Symbol | None:
+        table = self.parts.embeddings.tags
+        return None if table is None else self.layers.embed_tags(table, inputs.tags) * TAG_SCALE
+
+    def _with_tags(self, x: Symbol, tags: Symbol | None) -> Symbol:
+        """(S, B, n) to (S, B, n + E)."""
+        if tags is None:
+            return x
+        shape = self.graph.op("Concat", x.op("Shape", end=2), [1], axis=0)
+        return self.graph.join([x, tags.op("Expand", shape)])
+
+    def _states(self, inputs: GraphInputs, tags: Symbol | None) -> Symbol:
+        """(B, S, J)."""
+        encoder, lengths = self.parts.encoder, inputs.lengths + 1
+        x = self._with_tags(self.layers.embed(self.parts.embeddings.source, inputs.ended(inputs.source)), tags)
+        for rightward, leftward in encoder.layers():
+            behind = self.layers.layer(leftward, x.op("ReverseSequence", lengths)).op("ReverseSequence", lengths)
+            x = self.graph.join([self.layers.layer(rightward, x), behind])
+        return self.layers.linear_3d(encoder.projection, self._with_tags(x, tags)).op("Transpose", perm=[1, 0, 2])
+
+    def first_state(self) -> list[Symbol]:
+        zeros = self.layers.zeros(self.owners.size(0), self.parts.decoder.cell.size)
+        return [zeros, zeros, self.closed.op("Flatten")]  # the first step does not read the last
+
+    def _log_sum(self, *terms: Symbol) -> Symbol:
+        return self.graph.join([term.unsqueeze(2) for term in terms]).op("ReduceLogSumExp", axes=[2], keepdims=0)
+
+    def _alpha(self, tokens: Symbol, paths: Symbol) -> Symbol:
+        """(N, S), after these tokens (N, 1)."""
+        graph, paths = self.graph, paths.reshape(0, -1, self.moves)
+        column = (tokens.op("Min", self.vocab_size - 1) + INSERT + self.positions * 0).unsqueeze(2)
+        inserted, substituted = (
+            graph.where(tokens < self.vocab_size, paths.op("GatherElements", at, axis=2).op("Squeeze", [2]), NEVER)
+            for at in (column, column + self.vocab_size)
+        )
+        copied = graph.where(self.copy_ids.equals(tokens) & self.can_copy, paths.op("Gather", COPY, axis=2), NEVER)
+        moved_on = self._log_sum(substituted, copied).op("Pad", [0, 1, 0, -1], NEVER)
+        at_first = graph.where(self.positions.equals(0), 0.0, NEVER)
+        return graph.where(tokens.equals(BOS), at_first, self._log_sum(inserted, moved_on).op("LogSoftmax"))
+
+    def _after_deletions(self, alpha: Symbol, deletions: Symbol) -> Symbol:
+        before = deletions.op("CumSum", 1, exclusive=1)
+        sums = self.graph.where(self.is_before, (alpha - before).unsqueeze(1), 10 * NEVER)
+        passed = before + sums.op("ReduceLogSumExp", axes=[2], keepdims=0)
+        return self.graph.where(self.is_token | self.is_last, passed, NEVER)
+
+    def _next_token(self, paths: Symbol) -> Symbol:
+        graph, size, chances = self.graph, self.vocab_size, paths.op("Exp")
+        _, inserted, substituted = chances.sum(1).split([INSERT, size, size])
+        by_token = self.widened((inserted + substituted).op("Max", LEAST_PROBABILITY))
+        if self.copies:
+            copies = chances.op("Gather", COPY, axis=2).op("Max", LEAST_PROBABILITY) * self.can_copy.to(FLOAT)
+            ids = graph.where(self.can_copy, self.copy_ids, PAD)
+            by_token = by_token.op("ScatterElements", ids, copies, axis=1, reduction="add")
+        ended = graph.where(self.is_last, paths.op("Gather", DELETE, axis=2), 0.0).sum(1).unsqueeze(1)
+        return graph.where(graph.arange(by_token.size(1)).equals(EOS), ended, by_token.op("Log"))
+
+    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
+        graph, layers, decoder = self.graph, self.layers, self.parts.decoder
+        word = layers.embed(self.parts.embeddings.target, graph.where(tokens < self.vocab_size, tokens, UNK))
+        word = graph.join([word, self.tags] if self.tags else [word])
+        h, c = layers.cell(decoder.cell, layers.linear(decoder.cell.input, word), state[:2])
+        hidden = (self.states + layers.linear(decoder.projection, h).unsqueeze(1)).op("Relu")
+        moves = (hidden @ self.weight.op("Transpose") + self.closed).op("LogSoftmax")
+        deletions = moves.op("Gather", DELETE, axis=2)
+        passed = self._after_deletions(self._alpha(tokens.unsqueeze(1), state[2]), deletions)
+        paths = passed.unsqueeze(2) + moves
+        attention = passed.op("Exp") - (passed + deletions).op("Exp")
+        return self._next_token(paths), graph.where(self.is_token, attention, -1.0), [h, c, paths.op("Flatten")]
