@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from s2s.config.commands import TrainConfig
-from tests.helpers import ROOT, inflected_rows, run, snapshot, write_lines, write_rows
+from tests.helpers import ROOT, inflected_rows, pronounced_rows, run, snapshot, write_lines, write_rows
 from tests.sockeye1.writer import random_arrays, write_folder
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
@@ -22,6 +22,12 @@ SCORE = r"-?\d+\.\d+"
 
 # For the first pattern that an example holds: a file that it must write, or None for its output, and what that must be.
 EXPECTED = {
+    r"train \S+\.\w+ -o (\S+)": (r"\1/log", r"(?s).*Accuracy on \d+ held-out.*"),
+    r"s2s audit": ("suspects.tsv", r"line\tsource\ttarget\tanswer\tprobability\n(\d+\t.*\n){40}"),
+    r"-o new.dict": ("new.dict", r"(\w+\t[01]\.\d+\t[A-Z ]+\n){3,}"),
+    r"-i words.txt": (None, r"([A-Z ]+\n){3}"),
+    r"-o lemmas.conllu": ("lemmas.conllu", r"(\d+\t\w+\t[a-z]+\tVERB\t.*\n){5}\n"),
+    r"vnto": (None, r'{.*"probability": [01]\.\d+.*"translation": "unto".*}\n'),
     r"train .*-o (\S+)": (r"\1/metrics", r"(\d+\t.*diverged=False.*perplexity-val=\d.*\n)+"),
     r"prepare_data .*-o (\S+)": (r"\1/data.yaml", r"(?s)format: s2s-data.*"),
     r"average": ("model/params.best", r"(?s).*output\.bias.*"),
@@ -30,7 +36,7 @@ EXPECTED = {
     r"export": ("s2s_runtime.py", r"(?s).*class OnnxTranslator.*"),
     r"--significance": (None, rf"(test.de\t.* = 100.00\n){{2}}(test.en\t.* = {SCORE} \(p = 0.0\d+\)\n){{2}}"),
     r"\| s2s evaluate": (None, r"BLEU\|.* = 100.00\nchrF2\|.* = 100.00\n"),
-    r"evaluate --pairs new-words": (None, rf"Accuracy\|.* = (60|80|100).00\nCER\|.* = {SCORE}\n"),
+    r"evaluate --pairs new-forms": (None, rf"Accuracy\|.* = (60|80|100).00\nCER\|.* = {SCORE}\n"),
     r"evaluate": (None, rf"BLEU\|.* = {SCORE}\nchrF2\|.* = {SCORE}\n"),
     r"-o answers.xlsx": ("answers.xlsx", r"(?s)PK.*"),
     r"jump": (None, "jumped\n"),
@@ -62,6 +68,11 @@ def examples(page):
             yield language, example
 
 
+def treebank(rows):
+    line = "{}\t{}\t{}\tVERB\t_\tForm={}\t0\troot\t_\t_"
+    return [*(line.format(k, form, lemma, tags.replace(";", "")) for k, (lemma, form, tags) in enumerate(rows, 1)), ""]
+
+
 @pytest.fixture(scope="module")
 def files(trained_once):
     """What the examples take for granted, with a `model` that has learnt the pairs."""
@@ -74,8 +85,14 @@ def files(trained_once):
                 write_lines(folder / f"{part}.{language}", side)
         for name in ("domain", "domain-val"):
             write_rows(folder / f"{name}.tsv", [("a child has a piñata", "ein Kind hat eine Piñata"), PAIRS[0]])
-        write_rows(folder / "words.tsv", inflected_rows(40, 1))
-        write_rows(folder / "new-words.tsv", inflected_rows(5, 2))
+        write_rows(folder / "forms.tsv", inflected_rows(40, 1))
+        write_rows(folder / "new-forms.tsv", inflected_rows(5, 2))
+        write_rows(folder / "lexicon.tsv", pronounced_rows(40, 1))
+        write_lines(folder / "words.txt", [word for word, _ in pronounced_rows(3, 2)])
+        spellings = [(word.replace("i", "y"), word) for word, _ in pronounced_rows(30, 1)]
+        write_rows(folder / "spellings.tsv", [*spellings, *[("vnto", "unto")] * 9])
+        write_lines(folder / "treebank.conllu", treebank(inflected_rows(40, 1)))
+        write_lines(folder / "tagged.conllu", treebank(("_", *row[1:]) for row in inflected_rows(5, 2)))
         write_folder(folder / "old-model", random_arrays())
         for number in range(len(PAIRS)):
             np.save(folder / f"image{number}.npy", np.random.default_rng(number).random((32, 3, 3)))
@@ -86,7 +103,14 @@ def files(trained_once):
     return trained_once("examples", fill).parent
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name == "words.md"), id=page.name)
+        for page in PAGES
+        if any(examples(page))
+    ],
+)
 def test_each_example_gives_what_it_should(page, files, forking, tmp_path):
     folder = shutil.copytree(files, tmp_path / "work")
     if page.name == "README.md":  # it trains its own

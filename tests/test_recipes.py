@@ -12,13 +12,12 @@ import pytest
 from tests.helpers import (
     ROOT,
     TINY,
+    TINY_MEMBERS,
     Result,
-    inflected_rows,
     lines_of,
     toy_pairs,
     words,
     write_lines,
-    write_rows,
 )
 
 pytestmark = pytest.mark.slow
@@ -27,9 +26,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def script(forking):
     def run_script(*arguments, **variables):
-        environment = (
-            forking | {"MULTI30K": "", "G2P": "", "INFLECTION": ""} | {k: str(v) for k, v in variables.items()}
-        )
+        environment = forking | {"MULTI30K": ""} | {k: str(v) for k, v in variables.items()}
         done = subprocess.run(words(*arguments), capture_output=True, encoding="utf-8", env=environment)
         return Result(done.returncode, done.stdout, done.stderr)
 
@@ -62,36 +59,6 @@ def test_multi30k(script, tmp_path, flags, name, language, tokenizer, models):
     assert rejected.status and "checksum" in rejected.err and not (tmp_path / "other").exists()
 
 
-def test_g2p(script, tmp_path, out):
-    for part in ("train", "dev", "test"):
-        (tmp_path / part).mkdir()
-        for folder in (tmp_path, tmp_path / part):
-            write_lines(folder / f"kor_{part}.tsv", ["한국\th a n ɡ u k̚", "말\tm a ɭ"] * 5)
-    recipe = ROOT / "recipes/g2p/run.sh"
-    assert "checksum" in script(recipe, "kor", out, G2P_URL=tmp_path.as_uri()).err
-    flags = "--max-updates 40 --learning-rate-warmup 0 --learning-rate-decay-length 60 --rnn-num-hidden 32"
-    result = script(recipe, "kor", out, flags, "--ensemble 2", G2P=tmp_path)
-    assert result.lines == ["Word error rate (whole words wrong): 0.00", "Phone error rate: 0.00"]
-
-
-def test_inflection(script, tmp_path, out):
-    data, recipe = tmp_path / "my data" / "surprise", ROOT / "recipes/inflection/run.sh"
-    data.mkdir(parents=True)
-    for seed, part in enumerate(("train-low", "dev", "test")):
-        write_rows(data / f"english-{part}", inflected_rows(20, seed))
-    flags = "--ensemble 2 --max-updates 5 --hallucinate 30 --rnn-num-hidden 16"
-    accuracy, errors = script(recipe, "english low", out, flags, INFLECTION=data).lines
-    right = sum(row[1] == form for row, form in zip(inflected_rows(20, 2), lines_of(out / "test.out"), strict=True))
-    assert accuracy == f"Accuracy: {5 * right:.2f}" and errors.startswith("Character error rate: ")
-    assert (out / "seed1/params.best").read_bytes() != (out / "seed2/params.best").read_bytes()
-    assert (
-        "surprise/english-train-low does not have"
-        in script(recipe, "english low", out, INFLECTION_URL=data.parent.as_uri()).err
-    )
-    assert "no file english-train-big" in script(recipe, "english big", out).err
-    assert "--ensemble takes" in script(recipe, "english low", out, "--ensemble").err
-
-
 def test_digits_tests_on_unseen_images(script, out):
     pytest.importorskip("sklearn", reason="needs scikit-learn")
     right, errors = script(ROOT / "recipes/digits/run.sh", out, "--learning-rate-decay-length 450", STRIPS=1000).lines
@@ -121,5 +88,6 @@ def test_cmudict_is_read_as_it_is(script, tmp_path, out):
     words = ("".join("abcdefghij"[int(digit)] for digit in str(number)) for number in range(1200))
     write_lines(tmp_path / "cmudict/data/cmudict.dict", [f"{word}(2) AH0 B # a note" for word in words])
     write_lines(tmp_path / "cmudict/__init__.py", [])
-    printed = script(ROOT / "recipes/cmudict/run.sh", out, TINY, "--max-updates 40", PYTHONPATH=tmp_path).ok().out
+    recipe = ROOT / "recipes/cmudict/run.sh"
+    printed = script(recipe, out, TINY_MEMBERS, "--max-updates 20", PYTHONPATH=tmp_path).ok().out
     assert "snarfblat\tAH0 B\n" in printed

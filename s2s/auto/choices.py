@@ -9,6 +9,13 @@ from s2s.config.presets import PRESETS
 # Beyond these, a transducer's lattice costs far more than attention does.
 _MOST_TRANSDUCER_SYMBOLS, _LONGEST_FOR_TRANSDUCERS = 600, 60
 _MOST_ROWS_TO_MAKE_UP_FROM = 3000
+_FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 300, 2000, 20_000
+
+# A family, and whether it goes backward. The most useful come first, since a budget drops the last.
+_DESIGNS = [
+    *(("recurrent", False), ("transducer", False), ("recurrent", True), ("transducer", True)),
+    *(("recurrent", False), ("recurrent", True), ("transducer", False), ("transducer", True)),
+]
 
 _TO_THE_END = {"optimizer": "adamw", "gradient_clipping_type": "norm", "learning_rate_scheduler_type": "linear"}
 
@@ -19,28 +26,34 @@ def _scaled(value: float, rows: int, usual_rows: int, power: float) -> int:
 
 
 def _dropout(rows: int) -> float:
-    return 0.35 if rows < 2000 else 0.3 if rows < 20_000 else 0.1
+    return 0.35 if rows < _SOME_ROWS else 0.3 if rows < _MANY_ROWS else 0.1
 
 
-def _schedule(rows: int, updates: int) -> Choices:
-    """`updates` suit a thousand rows. Ten times the rows get four times the work."""
-    length = _scaled(updates, max(rows, 20), 1000, 0.3)
+def _schedule(rows: int, updates: int, batch_size: int, decay: float) -> Choices:
+    """The last three suit a thousand rows. Ten times the rows get 3.5 times the work."""
+    at_least_usual = max(rows, 1000)
     return _TO_THE_END | {
         "optimizer_params": "beta2:0.98",
-        "weight_decay": 0.1,
+        "weight_decay": round(decay * (1000 / at_least_usual) ** 0.5, 3),
         "weight_average_decay": 0.99,
         "batch_type": "sentence",
-        "batch_size": _scaled(20, max(rows, 1000), 1000, 0.3),
-        "initial_learning_rate": 0.005,
+        "batch_size": _scaled(batch_size, at_least_usual, 1000, 0.25),
+        "initial_learning_rate": 0.008,
         "learning_rate_warmup": 50,
-        "learning_rate_decay_length": length,
+        "learning_rate_decay_length": _scaled(updates, max(rows, 20), 1000, 0.3),
     }
 
 
 def _transducer(rows: int) -> Choices:
     rate = _dropout(rows)
-    dropout = {"embed_dropout": rate, "encoder_output_dropout": rate, "rnn_decoder_hidden_dropout": rate}
-    return {"family": "transducer"} | dropout | _schedule(rows, 1500) | {"copy_unknown_rate": 0.05}
+    return {
+        "family": "transducer",
+        "transducer_num_layers": 1 if rows < _FEW_ROWS else 2,
+        "embed_dropout": round(0.6 * rate, 2),
+        "encoder_output_dropout": round(1.2 * rate, 2),
+        "rnn_decoder_hidden_dropout": round(1.2 * rate, 2),
+        "copy_unknown_rate": 0.05,
+    } | _schedule(rows, 1050, 32, 0.6)
 
 
 def _attention(rows: int) -> Choices:
@@ -50,7 +63,7 @@ def _attention(rows: int) -> Choices:
         "num_layers": 1,
         "num_embed": 64,
         "rnn_cell_type": "lnlstm",
-        "rnn_num_hidden": 128,
+        "rnn_num_hidden": 128 if rows < _MANY_ROWS else 256,
         "rnn_attention_num_hidden": 64,
         "rnn_decoder_state_init": "avg",
         "rnn_forget_bias": 1,
@@ -61,24 +74,38 @@ def _attention(rows: int) -> Choices:
         "rnn_decoder_hidden_dropout": rate,
         "copy_unknown_rate": 0.05,
         "label_smoothing": 0,
-    } | _schedule(rows, 2500)
+    } | _schedule(rows, 1700, 32, 0.9)
+
+
+def _makes_up_rows(traits: Traits, rows: int) -> bool:
+    return traits.has_tags and traits.copies and rows <= _MOST_ROWS_TO_MAKE_UP_FROM
+
+
+def _with_made_up_rows(rows: int, family: str) -> Choices:
+    """They do the work of weight decay. An attention model needs many to learn copying, however few the real ones."""
+    if family == "transducer":
+        schedule, repeats = _schedule(rows, 1100, 24, 0.3), _scaled(10, rows, 1000, -0.5)
+    else:
+        schedule, repeats = _schedule(max(rows, 1000), 2500, 24, 0.2), _scaled(5, rows, 1000, 0.2)
+    return schedule | {"hallucinate": 10_000, "repeats": repeats, "initial_learning_rate": 0.006}
 
 
 def member_choices(traits: Traits, rows: int, designs: Sequence[tuple[str, bool]]) -> list[Choices]:
-    """For so many different rows. A design is a family, and whether it goes backward."""
-    made_up: Choices = {}
-    if traits.has_tags and traits.copies and rows <= _MOST_ROWS_TO_MAKE_UP_FROM:
-        made_up = {"hallucinate": 10_000, "repeats": _scaled(10, rows, 1000, -0.5)}
+    """For so many different rows."""
     options = {"transducer": _transducer(rows), "recurrent": _attention(rows)}
-    return [{"family": family, "backward": backward} | options[family] | made_up for family, backward in designs]
+    if _makes_up_rows(traits, rows):
+        options = {family: own | _with_made_up_rows(rows, family) for family, own in options.items()}
+    return [{"family": family, "backward": backward} | options[family] for family, backward in designs]
 
 
 def member_designs(traits: Traits, family: str | None) -> list[tuple[str, bool]]:
-    """The most useful first, since a budget drops the last."""
+    """There are eight members for a small lexicon, where each is quick, and else six. Of one family there are four."""
     if not family and (traits.symbols > _MOST_TRANSDUCER_SYMBOLS or traits.usual_length > _LONGEST_FOR_TRANSDUCERS):
         family = "recurrent"
-    families = [family] * 2 if family else ["transducer", "recurrent", "transducer"]
-    return [(own, backward) for own in families for backward in (False, True)]
+    if family:
+        return [(family, False), (family, True)] * 2
+    are_quick = _FEW_ROWS <= traits.rows < _SOME_ROWS and not _makes_up_rows(traits, traits.rows)
+    return _DESIGNS if are_quick else _DESIGNS[:6]
 
 
 def text_choices(traits: Traits) -> Choices:
