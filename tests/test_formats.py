@@ -6,12 +6,15 @@ import shutil
 import pytest
 import torch
 
+import s2s
 from s2s.errors import InputError
+from s2s.export.runtime import OnnxTranslator
 from s2s.files import storage
 from s2s.training import run_folder
 from tests.helpers import ROOT, lines_of, metrics, run, write_lines
 
 FIXTURE = ROOT / "tests/fixtures/v1"
+ENSEMBLE = ROOT / "tests/fixtures/ensemble-v1"
 EXPECTED = json.loads((FIXTURE / "expected.json").read_bytes())
 
 
@@ -44,6 +47,23 @@ def test_the_prepared_data_opens_and_can_take_the_texts_place(here):
     write_lines(here / "rest.yaml", [line for line in lines_of(here / "train.yaml") if not line.startswith(text)])
     run("train", "--config rest.yaml --prepared-data prepared -o model").ok()
     assert_ends_like_the_unbroken_run(here / "model")
+
+
+def assert_answers_like_the_stored_ensemble(translator):
+    expected = json.loads((ENSEMBLE / "expected.json").read_bytes())
+    found = [[result.text, result.answered_by, result.probability] for result in translator.translate(list(expected))]
+    assert found == [[text, origin, pytest.approx(chance, abs=0.02)] for text, origin, chance in expected.values()]
+
+
+def test_the_ensemble_and_its_export_open():
+    assert_answers_like_the_stored_ensemble(s2s.Translator(ENSEMBLE / "model"))
+    assert_answers_like_the_stored_ensemble(OnnxTranslator(ENSEMBLE / "model.onnx"))
+
+
+def test_the_ensembles_broken_run_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ENSEMBLE, tmp_path / "here"))
+    assert "Resuming" in run("train", "rows.tsv -o broken").ok().err
+    assert_answers_like_the_stored_ensemble(s2s.Translator("broken"))
 
 
 @pytest.mark.parametrize("name", ["model/config.yaml", "prepared/data.yaml"])

@@ -11,11 +11,9 @@ _MOST_TRANSDUCER_SYMBOLS, _LONGEST_FOR_TRANSDUCERS = 600, 60
 _MOST_ROWS_TO_MAKE_UP_FROM = 3000
 _FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 300, 2000, 20_000
 
-# A family, and whether it goes backward. The most useful come first, since a budget drops the last.
-_DESIGNS = [
-    *(("recurrent", False), ("transducer", False), ("recurrent", True), ("transducer", True)),
-    *(("recurrent", False), ("recurrent", True), ("transducer", False), ("transducer", True)),
-]
+# A design is a family, and whether it goes backward.
+_ATTENTION = [("recurrent", False), ("recurrent", True)]
+_TRANSDUCERS = [("transducer", False), ("transducer", True)]
 
 _TO_THE_END = {"optimizer": "adamw", "gradient_clipping_type": "norm", "learning_rate_scheduler_type": "linear"}
 
@@ -99,13 +97,15 @@ def member_choices(traits: Traits, rows: int, designs: Sequence[tuple[str, bool]
 
 
 def member_designs(traits: Traits, family: str | None) -> list[tuple[str, bool]]:
-    """There are eight members for a small lexicon, where each is quick, and else six. Of one family there are four."""
+    """The most useful first, since a budget drops the last."""
     if not family and (traits.symbols > _MOST_TRANSDUCER_SYMBOLS or traits.usual_length > _LONGEST_FOR_TRANSDUCERS):
         family = "recurrent"
     if family:
         return [(family, False), (family, True)] * 2
-    are_quick = _FEW_ROWS <= traits.rows < _SOME_ROWS and not _makes_up_rows(traits, traits.rows)
-    return _DESIGNS if are_quick else _DESIGNS[:6]
+    one_of_each = [_ATTENTION[0], _TRANSDUCERS[0], _ATTENTION[1], _TRANSDUCERS[1]]
+    if _makes_up_rows(traits, traits.rows):
+        return one_of_each + _ATTENTION
+    return one_of_each + _TRANSDUCERS + (_ATTENTION if _FEW_ROWS <= traits.rows < _SOME_ROWS else [])
 
 
 def text_choices(traits: Traits) -> Choices:

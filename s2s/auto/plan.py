@@ -101,8 +101,10 @@ class Plan:
             name.startswith("validation") and value for name, value in (self.options | passing).items()
         )
         unused = {} if has_validation else {"validation_split": 1}  # the options insist on some
+        if member is None:  # the shared options are checked against a member's schedule
+            member = {name: value for name, value in self.members[0].items() if name.startswith("learning_rate")}
         earlier = TrainConfig.earlier_values()
-        return TrainConfig.build({**earlier, **self.defaults, **self.options, **passing, **unused, **(member or {})})
+        return TrainConfig.build({**earlier, **self.defaults, **self.options, **passing, **unused, **member})
 
     def member_plans(self, given: Mapping[str, Any]) -> list[MemberPlan]:
         return [

@@ -121,7 +121,7 @@ def read_rows(texts: Sequence[ParallelFiles], text: TextConfig, usual: Columns |
         require(
             ("features" in own.roles) == ("features" in columns.roles),
             f"{files.name} and the training rows differ: only one has a column of tags",
-            "give both the same columns",
+            "give --validation-pairs and all training files the same columns",
         )
         filled = _with_each_target(pairs_of(table) if table else read_pairs(files))
         usable = [pair for pair in filled if not (is_blank(pair.source) or is_blank(pair.target))]

@@ -67,7 +67,7 @@ def _add(group: Any, name: str, spec: Option, text: str, has_positional: bool) -
 def parse_flags(command: type[Command], program: str, description: str, argv: Sequence[str] | None) -> dict[str, Any]:
     """The flags that were typed, still as text."""
     positional = [name for name, spec in command.declared().items() if spec.positional]
-    needs_positional = bool(positional) and "pairs" not in command.declared()  # which can take its place
+    needs_positional = bool(positional) and not command.declared().keys() >= {"file", "pairs"}  # either will do
     is_short = bool(command.COMMON) and "--help-all" not in (sys.argv if argv is None else argv)
     presets = PRESETS if "preset" in command.declared() and not is_short else {}
     parser = _Parser(

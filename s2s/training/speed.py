@@ -33,11 +33,13 @@ def measure_speed(model: Model, backend: Backend, corpus: Corpus, config: TrainC
     order = DataOrder(corpus, config.batch, 0, Position())
     schedule = Schedule(config.schedule, 1, order.epoch_updates)
     updater = Updater(Model(model.description, copy.deepcopy(model.network)), backend, corpus, config, schedule)
-    updater.step(order.take(), (0,), 1.0)
-    started, updates, tokens = time.perf_counter(), 0, 0
-    while updates < _LEAST_UPDATES or time.perf_counter() - started < _SECONDS:
-        tokens += updater.step(order.take(), (0,), 1.0)
-        updates += 1
+    started, batches = time.perf_counter(), [order.take()]
+    updater.step(batches[0], (0,), 1.0)
+    while len(batches) < _LEAST_UPDATES or time.perf_counter() - started < _SECONDS:
+        batches.append(order.take())
+        updater.step(batches[-1], (0,), 1.0)
+    started = time.perf_counter()  # of a second pass, since the first grew the buffers
+    tokens = sum(updater.step(batch, (0,), 1.0) for batch in batches)
     usual_tokens = (len(corpus.target.ids) + len(corpus)) / order.epoch_updates
     return Speed((time.perf_counter() - started) / tokens * usual_tokens, order.epoch_updates)
 

@@ -61,6 +61,12 @@ def test_the_printed_choices_and_any_cores_give_the_same_model(rows, tmp_path, o
     assert model_files(out) == model_files(tmp_path / "alone")
 
 
+@pytest.mark.parametrize("flags", ["--learning-rate-scheduler-type cosine", "--optimizer sgd"])
+def test_a_flag_overrules_one_choice_and_the_others_stay(rows, out, flags):
+    chosen = run("train", rows, "-o", out, flags, "--dry-run").ok().out
+    assert chosen.count(flags.split()[1]) == 1 and chosen.count("decay_length") == 6
+
+
 @pytest.mark.slow
 def test_it_resumes_exactly_after_signals(lexicon_model, out):
     command = lexicon_model.parent / "train.tsv", "-o", out, TINY_MEMBERS, "--learning-rate-decay-length 100"

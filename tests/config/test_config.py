@@ -151,7 +151,8 @@ def test_any_text_is_a_mapping_or_refused(text):
     ],
 )
 def test_bad_flags_are_refused_by_name(flags, out):
-    run("train", "--pairs t --validation-pairs v -o", out, flags).refused(flags.split()[0].split("=")[0])
+    command = "--encoder rnn --pairs t --validation-pairs v -o", out, flags
+    run("train", *command).refused(flags.split()[0].split("=")[0])
     assert not out.exists()
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from s2s.backends import Backend
 from s2s.backends.int8 import round_to_int8
+from s2s.backends.lattice import DELETE
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import EOS
 from s2s.export.onnx_file import onnx_bytes
@@ -87,7 +88,10 @@ def test_search_options(options, copy):
 @pytest.mark.parametrize("copy", [False, True])
 @pytest.mark.parametrize("options", [{"beam_size": 2}, {"beam_size": 30}, {"length_penalty_alpha": 1}], ids=str)
 def test_an_ensemble(options, copy):
-    results = assert_agrees(pipeline_of(tiny_ensemble(copy, tags="XYZ"), **options), ([3], [1, 7, 0, 4, 2], [22]))
+    model = tiny_ensemble(copy, tags="XYZ")
+    model.network.members[0].output.plain.bias.data[DELETE] += 4  # so that outputs end
+    model.network.members[2].output.bias.data[EOS] += 2
+    results = assert_agrees(pipeline_of(model, **options), ([3], [1, 7, 0, 4, 2], [22]))
     assert any(result.probability for result in results)
 
 

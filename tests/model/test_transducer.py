@@ -82,7 +82,7 @@ def transducer(trained_once):
 
 
 def test_it_copies_unseen_letters_and_keeps_the_middle_of_a_long_word(transducer):
-    lemmas = ["jázz", "anticonstitutionnellement"]
+    lemmas = ["jázz", "desinstitucionalizar"]
     results = s2s.Translator(transducer).translate(lemmas, features="V;PTCP;PST", attention=True)
     assert [result.text for result in results] == [f"ge{lemma}t" for lemma in lemmas]
     assert results[0].attention[2:6].argmax(1).tolist() == [0, 1, 2, 3]

@@ -94,7 +94,8 @@ def test_each_c_kernel_is_missed_if_it_does_nothing(kernel, native, library, off
     monkeypatch.setitem(library.functions, kernel, lambda *_: 0)
     monkeypatch.setitem(library.addresses, kernel, ctypes.cast(nothing, ctypes.c_void_p).value)
     offer(Candidate("the CPU kernels", native))
-    assert check(tiny_model(num_layers=2)).name == "reference" and "the CPU kernels" in caplog.text
+    model = tiny_model(family="transducer") if kernel == "lattice" else tiny_model(num_layers=2)
+    assert check(model).name == "reference" and "the CPU kernels" in caplog.text
 
 
 def test_differences_skip_what_is_not_finite_and_forgive_noise_around_zero():

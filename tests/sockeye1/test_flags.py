@@ -33,11 +33,13 @@ ROWS = [row | {"in s2s": VERDICTS.get((row["command"], row["flag"]), row["in s2s
 OTHER_DEFAULTS = {("train", "--encoder"), ("train", "--decoder"), ("translate", "--batch-size")}
 OTHER_DEFAULTS |= {("train", "--max-seq-len"), ("prepare_data", "--max-seq-len")}
 OTHER_DEFAULTS |= {("evaluate", "--metrics"), ("evaluate", "--offset")}
+OTHER_DEFAULTS |= {("translate", "--length-penalty-alpha"), ("score", "--length-penalty-alpha")}  # 1 for RNN models
 
 
 def gathered(row, *arguments):
     command = COMMANDS[row["command"]]
-    return command.gather(parse_flags(command, "", "", arguments))
+    values = command.gather(parse_flags(command, "", "", arguments))
+    return {name: value for name, value in values.items() if name != "preset"}
 
 
 def rows(verdict):

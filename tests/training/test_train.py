@@ -119,7 +119,7 @@ def test_help_is_short_and_help_all_has_the_presets_values(capsys):
             main([flag])
     short, whole = capsys.readouterr().out.split("usage:")[1:]
     assert len(short.splitlines()) <= 50 and "example:" in short and "--rnn-num-hidden" not in short
-    assert all(flag_of(name) in whole for name in TrainConfig.declared())
+    assert all(flag_of(name) in whole for name in TrainConfig.declared().keys() - {"file"})
     assert "small: 320; char: 256; inflection: 128" in " ".join(whole.split())
 
 

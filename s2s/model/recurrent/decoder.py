@@ -37,7 +37,7 @@ class DecoderState(NamedTuple):
         return DecoderState(self.output.index_select(0, rows), layers, coverage)
 
 
-class Word(NamedTuple):
+class StepInput(NamedTuple):
     """The previous token, as one step takes it."""
 
     embedded: Tensor
@@ -184,12 +184,12 @@ class Decoding:
         candidates = [dropout_mask(embedded, self.rates.recurrent, steps, rows, size) for _ in self.cells]
         return embedded, top, candidates
 
-    def words(self, embedded: Tensor) -> Sequence[Word]:
+    def words(self, embedded: Tensor) -> Sequence[StepInput]:
         """Target embeddings (T, N, E) to the input of each step."""
         embedded, top, candidates = self._inputs(embedded)
         by_step = ([None] * len(embedded) if mask is None else mask.unbind() for mask in (top, *candidates))
         parts = zip(embedded.unbind(), self.cells[0].map_known(embedded), *by_step, strict=True)
-        return [Word(word, mapped, mask, masks) for word, mapped, mask, *masks in parts]
+        return [StepInput(word, mapped, mask, masks) for word, mapped, mask, *masks in parts]
 
     def follow(
         self, embedded: Tensor, start: DecoderState, whole: WholeDecoder | None, in_full: bool
@@ -211,7 +211,7 @@ class Decoding:
             steps.append(step if in_full else [step.output])
         return [torch.stack(field) for field in zip(*steps, strict=True)]
 
-    def step(self, word: Word, state: DecoderState) -> tuple[DecoderState, Step[Tensor]]:
+    def step(self, word: StepInput, state: DecoderState) -> tuple[DecoderState, Step[Tensor]]:
         running = _Running(self, word, state)
         step = self.decoder.step(running, word.embedded, state.output)
         return DecoderState(step.output, tuple(running.layers), running.coverage), step
@@ -220,7 +220,7 @@ class Decoding:
 class _Running:
     """`StepOperations` on tensors. They leave the next state's parts in `layers` and `coverage`."""
 
-    def __init__(self, decoding: Decoding, word: Word, state: DecoderState) -> None:
+    def __init__(self, decoding: Decoding, word: StepInput, state: DecoderState) -> None:
         self.decoding = decoding
         self.word = word
         self.layers = list(state.layers)
