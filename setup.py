@@ -1,12 +1,45 @@
+import platform
 import re
 import runpy
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "s2s/__init__.py").read_text(encoding="utf-8"))[0]
 MODULES = runpy.run_path(str(HERE / "s2s/cli/commands.py"))["MODULES"]
+BUILDS = runpy.run_path(str(HERE / "s2s/backends/cpu/builds.py"))
+
+# Without a compiler s2s still installs, and says at each start that it is slower.
+KERNELS = [
+    Extension(
+        f"s2s.backends.cpu.kernels_{build}",
+        [str(BUILDS["UNIT"].relative_to(HERE))],
+        extra_compile_args=BUILDS["compiler_flags"](build),
+        libraries=["m"],
+        optional=True,
+    )
+    for build in BUILDS["builds_for"](platform.machine())
+]
+
+
+class BuildKernels(build_ext):
+    """They are plain libraries for ctypes, which know nothing of Python."""
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.force = True  # setuptools sees only the one file that includes the others
+
+    def get_ext_filename(self, name: str) -> str:
+        return f"{Path(*name.split('.'))}.so"
+
+
+class WheelForAnyPython(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
 
 setup(
     name="s2s",
@@ -16,7 +49,9 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["s2s", "s2s.*"]),
-    package_data={"s2s": ["py.typed"], "s2s.serve": ["page.html"], "s2s.backends.cpu": ["*.c", "*.h"]},
+    package_data={"s2s": ["py.typed"], "s2s.serve": ["page.html"], "s2s.backends.cpu": ["c/*.c", "c/*.h"]},
+    ext_modules=KERNELS,
+    cmdclass={"build_ext": BuildKernels, "bdist_wheel": WheelForAnyPython},
     install_requires=[
         "torch>=2.11",
         "defusedxml>=0.7",

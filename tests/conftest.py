@@ -16,7 +16,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from s2s.backends.cpu.backend import CpuBackend
-from s2s.backends.cpu.library import THIS_CPU, load_library
+from s2s.backends.cpu.library import load_build, load_library
 from s2s.training.step import Updater
 
 pytest.register_assert_rewrite("tests.helpers")
@@ -159,9 +159,13 @@ def out(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.fixture(params=[THIS_CPU, pytest.param("-march=haswell", marks=pytest.mark.slow)], ids=["native", "avx2"])
+@pytest.fixture(params=["native", pytest.param("avx2", marks=pytest.mark.slow)])
 def library(request):
-    return load_library(request.param) or pytest.skip("needs an x86 CPU with AVX2, and a C compiler")
+    best = load_library() or pytest.skip("needs the C kernels")
+    if request.param == "native":
+        return best
+    other = load_build(request.param)
+    return other if other not in (None, best) else pytest.skip("needs a CPU with AVX-512, to have a second build")
 
 
 @pytest.fixture

@@ -93,7 +93,7 @@ def inherited(line):
     return translator.translate([line] * 200)[0].text
 
 def fail(folder):
-    s2s.train_model(pairs="none.tsv", validation_pairs="none.tsv", output=folder)
+    s2s.train_model(pairs="none.tsv", validation_pairs="none.tsv", output=folder, preset="char")
 
 if __name__ == "__main__":
     translator = s2s.Translator(sys.argv[1], threads=2)

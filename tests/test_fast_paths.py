@@ -21,7 +21,9 @@ from s2s.inference.inputs import from_text
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.ensemble import Ensemble
 from s2s.search.cuda import SearchCache
+from s2s.training.cpu_update import CpuUpdate
 from s2s.training.optim.optimizer import Optimizer
+from s2s.training.update import Update
 from tests.backends.fused.test_backend import loss_and_gradients
 from tests.export.test_graph import assert_agrees, pipeline_of, random_lines
 from tests.helpers import random_batch, tiny_model
@@ -120,15 +122,21 @@ def test_an_option_of_the_search(change, native):
 
 
 @changes(OptimizerConfig)
-def test_an_option_of_the_optimizer(change):
-    def trained(fused):
+@pytest.mark.parametrize("base", [{}, {"optimizer": "adamw", "weight_decay": 0.2, "weight_average_decay": 0.9}])
+def test_an_option_of_the_optimizer(change, base, library):
+    def trained(path):
         noise = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
-        weights = {"matrix": noise(5, 4), "bias": noise(4)}
-        optimizer = Optimizer(weights, OptimizerConfig.build(change), fused)
-        for size in (0.1, torch.nan, 3.0):
+        weights, config = {"matrix": noise(130, 70), "bias": noise(4)}, OptimizerConfig.build(base | change)
+        average = {name: weight.clone() for name, weight in weights.items() if config.weight_average_decay}
+        optimizer = Optimizer(weights, config, fused=path != "plain")
+        update = (
+            CpuUpdate(optimizer, average, library) if path == "C" and optimizer.fused else Update(optimizer, average)
+        )
+        for size in (0.001, torch.nan, 3.0, 0.1):
             for weight in weights.values():
                 weight.grad = size * noise(weight.shape)
-            optimizer.step(torch.tensor(0.1), torch.tensor(1.0))
-        return weights
+            update(torch.tensor([3.0, 2.0, 1.0], dtype=torch.float64), 5, torch.tensor(0.1))
+        return update.state()
 
-    assert_close(trained(True), trained(False))
+    for path in ("fused", "C"):
+        assert_close(trained(path), trained("plain"), rtol=1e-4, atol=1e-5)

@@ -63,7 +63,7 @@ _ALL = {
     "layer_normalization": True,
     "weight_normalization": True,
 }
-# Those that the C kernels run whole.
+# Those that a backend may run whole.
 WHOLE_DECODERS = {
     **{f"{cell}-all": _ALL | {"rnn_cell_type": cell} for cell in CELLS if not cell.startswith("rnn_")},
     "one layer": {"num_layers": 1, "rnn_decoder_state_init": "zero"},
@@ -77,4 +77,11 @@ WHOLE_DECODERS = {
     },
     "lstmp-copy": {"rnn_projection_size": 4, "copy": True, "rnn_decoder_state_init": "zero"},
     "copy-projected": {"copy": True, "weight_tying": True, "output_projection": True},
+}
+RECORDED = {
+    **WHOLE_DECODERS,
+    **{name: ARCHITECTURES[name] for name in ("tied", "factors", "summed", "copy_reversed")},
+    "lhuc encoder": {"lhuc": ["encoder"], "copy": True, "rnn_decoder_state_init": "avg"},
+    "transducer": {"family": "transducer", "transducer_num_layers": 1},
+    "transducer-all": {"family": "transducer", "transducer_num_layers": 2, "copy": True, "tags": "XYZ"},
 }

@@ -17,8 +17,6 @@ from s2s.errors import InputError
 
 logger = logging.getLogger("s2s.device")
 
-SMALLEST_FOR_BF16 = 128  # hidden units; on a CPU, narrower products gain less than the rounding costs
-
 
 def available_cores(sharers: int = 1) -> int:
     """The cores this process may use: its share of its affinity and its container's quota, up to OMP_NUM_THREADS."""
@@ -95,7 +93,7 @@ def choose_precision(config: DeviceConfig, device: torch.device, trained_size: i
         return "fp32"
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
-    return "bf16" if trained_size >= SMALLEST_FOR_BF16 and is_fast_at_bf16() else "fp32"
+    return "bf16" if is_fast_at_bf16(trained_size) else "fp32"
 
 
 def describe(device: torch.device, config: DeviceConfig) -> str:

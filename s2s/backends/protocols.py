@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -119,9 +118,6 @@ class Kernels(Protocol):
         ...
 
 
-WIDEST_BEAM = 64  # in a pool
-
-
 class Step(NamedTuple, Generic[Rows]):
     """What one step of the decoder has read and made."""
 
@@ -174,17 +170,6 @@ class Sources(NamedTuple):
     values: Tensor  # (B, S, H)
     lengths: Tensor
     start: Sequence[State]
-    word_suffix: Tensor | None  # (B, n): in a search, it is joined to each token's embedding
-    copy_columns: Tensor | None = None  # (B, S): in a search, each position's entry of `Pointer.ids`
-
-
-class HeadPlan(NamedTuple):
-    """The weights between a step and the next token's probabilities."""
-
-    projection: Tensor | None
-    weight: Tensor
-    bias: Tensor
-    gate: tuple[Tensor, Tensor] | None  # a pointer-generator's weight and bias, for the word, output and context
 
 
 class LayerMasks(NamedTuple):
@@ -210,40 +195,6 @@ class TanhLayer(NamedTuple):
     norm: Norm | None
 
 
-class BeamPoolPlan(NamedTuple):
-    """The room in a `BeamPool`, and the rules of its search."""
-
-    slots: int
-    positions: int  # of a source
-    steps: int
-    list_length: int  # 0 without shortlists
-    beam_size: int
-    stops_at_first: bool
-    prune: float
-    length_penalties: Sequence[float]  # of an output of 1 token, of 2, and so on up to `steps`
-    brevity_weight: float
-    markers: tuple[int, int, int]  # padding, start and end, which have the same columns in a shortlist
-    blank_tokens: Sequence[int]
-    blank_columns: Sequence[int]
-    unknown: int  # the token that is fed back after a copied one that the vocabulary lacks
-
-
-class BeamPool(Protocol):
-    """The beam searches of a batch, with a slot for each sentence. It can serve one batch after another."""
-
-    def begin(self, sources: Sources, limits: np.ndarray, expected: np.ndarray, lists: np.ndarray | None) -> None:
-        """With each sentence's most steps, expected length and shortlist."""
-        ...
-
-    def run(self, steps: int) -> bool:
-        """Up to so many steps. Returns whether any search goes on."""
-        ...
-
-    def result(self, slot: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The last costs and nll (K,), and the tokens and parents of each step (T, 2, K)."""
-        ...
-
-
 class WholeDecoder(Protocol):
     """A decoder that a backend runs by itself. It is held to `Decoding`."""
 
@@ -252,9 +203,3 @@ class WholeDecoder(Protocol):
     ) -> Sequence[Tensor]:
         """Inputs (T, B, n) to outputs (T, B, H) and, if asked for, attention (T, B, S). Gradients can be taken once."""
         ...
-
-
-class SearchingDecoder(Protocol):
-    """A decoder that a backend searches with by itself. It is held to the plain search."""
-
-    def pool(self, plan: BeamPoolPlan, embeddings: Tensor, head: HeadPlan) -> BeamPool: ...

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -21,13 +22,15 @@ from s2s.backends.protocols import (
     Map,
     Norm,
     Scorer,
-    SearchingDecoder,
     Shortlisted,
     State,
     TanhLayer,
     WholeDecoder,
 )
 from s2s.config.cells import CellKind
+
+if TYPE_CHECKING:
+    from s2s.backends.cpu.tape import Runtime
 
 NORM_EPSILON = 1e-6  # Sockeye's, not torch's
 _ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
@@ -89,6 +92,7 @@ class Backend:
 
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         self.dtype = dtype
+        self.recordings: dict[object, Any] = {}  # of losses, which model/recordings.py keeps here
 
     def __str__(self) -> str:
         return self.name
@@ -119,8 +123,8 @@ class Backend:
         """If this backend has something faster than taking the plan's steps primitive by primitive."""
         return None
 
-    def searching_decoder(self, plan: Callable[[], DecoderPlan | None]) -> SearchingDecoder | None:
-        """The same, for search."""
+    def runtime(self) -> "Runtime | None":
+        """If this backend can record a whole pass on a tape."""
         return None
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

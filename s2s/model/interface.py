@@ -6,17 +6,19 @@ A family needs `Network.initialize`, `Network.predictor` and a `Predictor`. All 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.protocols import BeamPool, BeamPoolPlan, Loss, Sources
+from s2s.backends.cpu.losses import RecordedLoss
+from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend, smoothed_loss
 from s2s.config.model import Architecture, DropoutConfig, InitConfig
 from s2s.data.batches import Batch, SourceBatch
 from s2s.data.vocab import BOS
 from s2s.errors import InputError
+from s2s.model.recordings import Objective, Recorder, Recordings, is_held_whole, recorded_loss
 
 if TYPE_CHECKING:
     from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
@@ -67,19 +69,12 @@ class Prediction(NamedTuple):
     state: SearchState
 
 
-class OwnSearch(Protocol):
-    """A whole beam search that needs no Python between its steps."""
-
-    def pool(self, plan: BeamPoolPlan) -> BeamPool: ...
-
-    def sources(self, source: SourceBatch) -> Sources: ...
-
-
 class Predictor(ABC, Generic[Input]):
     """Gives the next token's probabilities, with weights that do not change. Several threads may use it at once."""
 
     takes_shortlists = False
     rescores = False  # whether its steps only find candidates, which `rescore` then ranks
+    recordings: Recordings | None = None  # if C can search or score without Python between the steps
 
     @abstractmethod
     def start(self, source: Input, shortlists: Tensor | None = None) -> SearchState:
@@ -98,18 +93,28 @@ class Predictor(ABC, Generic[Input]):
 
     def token_logprobs(self, source: Input, target: Tensor, with_attention: bool) -> tuple[Tensor, list[Tensor]]:
         """Of padded targets (T, B); and maybe each step's attention."""
+        if not with_attention and (recorded := self.recorded_logprobs(source, target)) is not None:
+            return recorded, []
         logprobs, attention = [], []
         for prediction, tokens in zip(self.follow(source, target), target, strict=True):
             logprobs.append(prediction.logprobs.gather(1, tokens[:, None])[:, 0])
             attention += [prediction.attention] * with_attention
         return torch.stack(logprobs), attention
 
-    def rescore(self, source: Input, target: Tensor, searched: Tensor) -> Tensor:
-        """(B,): the sums of `token_logprobs`, for targets whose steps added up to `searched`."""
+    def recorded_logprobs(self, source: Input, target: Tensor, owners: Tensor | None = None) -> Tensor | None:
+        """The same, if C can give them. `owners` names each target's source."""
+        if not (self.recordings and isinstance(source, SourceBatch) and is_held_whole(source, target)):
+            return None
+        return None if torch.is_grad_enabled() else self.recordings.token_logprobs(source, target, owners)
+
+    def rescore(self, source: Input, owners: Tensor, target: Tensor, searched: Tensor) -> Tensor:
+        """The sums of `token_logprobs`, for targets whose steps added up to `searched`."""
         return searched
 
-    def own_search(self) -> OwnSearch | None:
-        return None
+    def with_recordings(self, backend: Backend, recorder: Recorder | None, sizes: Sizes) -> Self:
+        if recorder and (runtime := backend.runtime()):
+            self.recordings = Recordings(runtime, recorder.search, recorder.loss, sizes.target)
+        return self
 
 
 class Network(nn.Module, ABC):
@@ -149,6 +154,15 @@ class Network(nn.Module, ABC):
         steps = self.predictor(backend).follow(batch.source, batch.inputs.roll(-1, 0))
         logprobs = torch.cat([prediction.logprobs for prediction in steps])
         return smoothed_loss(logprobs.index_select(0, batch.positions), batch.labels, smoothing)
+
+    def recorder(self, backend: Backend) -> Recorder | None:
+        """If its pass can be recorded as calls of the C kernels."""
+        return None
+
+    def recorded_loss(self, backend: Backend, objective: Objective) -> RecordedLoss | None:
+        """`loss` as one program, which is recorded at the first call. It has gradients if autograd is on."""
+        recorder = self.recorder(backend)
+        return recorded_loss(backend, recorder, list(self.parameters()), objective) if recorder else None
 
     def activation_floats(self, batch: Batch, dropout: DropoutConfig) -> int:
         """About how many a training pass over the batch keeps, or 0 if that is not known."""

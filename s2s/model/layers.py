@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from s2s.backends.dropout import DRAWS_A_WORD, mask_rule, random_words
 from s2s.backends.protocols import Map, Norm
 from s2s.backends.reference import Backend, normalize, scaled
 from s2s.config.model import DropoutConfig
@@ -55,21 +56,16 @@ def amplitude(lhuc: Tensor | None) -> Tensor | None:
 
 
 def dropout_mask(like: Tensor, rate: float, *shape: int) -> Tensor | None:
-    """Zeros and 1 / (1 - rate), or None for a rate of 0. The default shape is that of `like`.
-
-    On a CPU each 64-bit random number decides four elements, which is several times faster than `F.dropout`.
-    So the rate is rounded to a multiple of 1 / 65,536.
-    """
+    """Zeros and 1 / (1 - rate), or None for a rate of 0. The default shape is that of `like`."""
     if rate == 0:
         return None
     size = torch.Size(shape or like.shape)
-    dropped = min(round(rate * 2**16), 2**16 - 1)
-    scale = 2**16 / (2**16 - dropped)
+    least, scale = mask_rule(rate)
     if not like.is_cpu:  # in half the launches
         return like.new_empty(size).bernoulli_(1 / scale).mul_(scale)
-    bits = torch.empty(-(-size.numel() // 4), dtype=torch.int64, device=like.device).random_(-(2**63), None)
+    bits = random_words(-(-size.numel() // DRAWS_A_WORD), like.device)
     draws = bits.view(torch.int16)[: size.numel()].view(size).to(like.dtype)
-    return draws.ge_(dropped - 2**15).mul_(scale)
+    return draws.ge_(least).mul_(scale)
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:

@@ -29,10 +29,10 @@ def _rescored(ensemble: Ensemble, tasks: Sequence[Task], beams: Beams, config: S
         return beams
     candidates, device = [beams[k][rank] for k, rank in places], ensemble.device
     (source,) = ensemble.batches([task.source for task in tasks])
-    source = source.select(torch.tensor([k for k, _ in places])).to(device)
+    owners = torch.tensor([k for k, _ in places], device=device)
     target = padded_targets([found.ids for found in candidates]).to(device)
     searched = torch.tensor([-found.nll for found in candidates], device=device)
-    logprobs = ensemble.predictors[0].rescore(source, target, searched).tolist()
+    logprobs = ensemble.predictors[0].rescore(source.to(device), owners, target, searched).tolist()
     for (k, rank), found, logprob in zip(places, candidates, logprobs, strict=True):
         cost = final_cost(-logprob, len(found.ids), tasks[k].expected_length, config.cost)
         beams[k][rank] = found._replace(nll=-logprob, cost=float(cost))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from s2s.backends.comparison import TOLERANCES, differences, summarize
-from s2s.backends.protocols import BeamPoolPlan
+from s2s.backends.cpu.beams import Rules, Search
 from s2s.backends.reference import Backend
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import Batch, SourceBatch
@@ -63,16 +63,12 @@ def search_results(network: Network, batch: Batch, backend: Backend) -> list[Ten
 def _errors_of_own_search(network: Network, backend: Backend, source: SourceBatch, steps: int) -> Tensor:
     """For each sentence, the nll that the search reports, less the reference's for the same tokens."""
     rows = len(source.lengths)
-    if not (search := network.predictor(backend).own_search()):
+    if not (recordings := network.predictor(backend).recordings):
         return torch.zeros(rows, device=network.device)
-    markers = PAD, BOS, EOS
-    plan = BeamPoolPlan(rows, len(source.tokens), steps, 0, _BEAM, False, 0.0, [1.0] * steps, 0.0, markers, [], [], UNK)
-    pool = search.pool(plan)
-    pool.begin(search.sources(source), np.full(rows, steps), np.zeros(rows), None)
-    pool.run(steps)
+    rules = Rules(_BEAM, False, 0.0, [1.0] * steps, 0.0, (PAD, BOS, EOS, UNK), [], [])
+    found = recordings.search(Search(source, rules, np.full(rows, steps), np.zeros(rows)), lambda: None)
     reported, target = torch.zeros(rows), torch.full((steps, rows), PAD)
-    for row in range(rows):
-        costs, nll, history = pool.result(row)
+    for row, (costs, nll, history) in enumerate(found):
         slot = int(costs.argmin())
         reported[row] = float(nll[slot])
         for step in reversed(range(len(history))):

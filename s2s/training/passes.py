@@ -1,5 +1,6 @@
-"""The forward and backward pass over one batch: eager, or as one CUDA graph for each padded shape."""
+"""The forward and backward pass over one batch: eager, as a recorded program, or as a CUDA graph for each shape."""
 
+import functools
 import logging
 from functools import partial
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from s2s.backends import uses_graphs
+from s2s.backends.cpu.losses import RecordedLoss
 from s2s.backends.cuda.graphs import Graphs
 from s2s.backends.cuda.transfer import PinnedBatch
 from s2s.backends.foreach import add_all, copy_all
@@ -17,6 +19,7 @@ from s2s.data.batches import Batch
 from s2s.errors.recovery import is_out_of_memory
 from s2s.model.interface import Network
 from s2s.model.padding import pad_batch
+from s2s.model.recordings import Objective
 from s2s.training.optim.flat import Flat
 
 logger = logging.getLogger("s2s.training")
@@ -108,6 +111,12 @@ class Passes:
         if network.suits_graphs and uses_graphs(config.device, network.device, backend):
             self.graphed = GraphedPasses(network, backend, config)
 
+    @functools.cached_property
+    def recorded(self) -> RecordedLoss | None:
+        batch = self.config.batch
+        objective = Objective(batch.label_smoothing, self.config.dropout, batch.copy_generator_weight)
+        return self.network.recorded_loss(self.backend, objective)
+
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:
         """Add the gradients of loss / divisor to the weights' own. Returns the sums of `Loss`.
 
@@ -115,6 +124,8 @@ class Passes:
         """
         if self.graphed:
             return self.graphed(batch, divisor)
+        if self.recorded:
+            return self.recorded.add_gradients(batch, 1 / float(divisor))
         if self.network.device.type != "cpu":
             pinned = PinnedBatch(batch.tensors(), self.network.device)
             batch = batch.refilled(iter(pinned.unpack(pinned.send())))

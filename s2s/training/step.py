@@ -16,6 +16,7 @@ from s2s.data.batches import make_batch, without_waste
 from s2s.data.corpus import Corpus
 from s2s.errors.recovery import is_out_of_memory
 from s2s.model.description import Model
+from s2s.training.cpu_update import CpuUpdate
 from s2s.training.distributed.data_parallel import GradientAllReduce, split
 from s2s.training.distributed.team import Team
 from s2s.training.graphed_update import GraphedUpdate
@@ -89,6 +90,8 @@ class Updater:
         if average:
             self.backend.arrange(self.result.network)
         optimizer = Optimizer(trained, self.config.optim, fused=self.backend.name == "fused")
+        if (runtime := self.backend.runtime()) and optimizer.fused:
+            return CpuUpdate(optimizer, average, runtime.library)
         return Update(optimizer, average, self.backend.dtype)
 
     def tensors(self) -> dict[str, dict[str, Tensor]]:

@@ -7,8 +7,8 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend
-from s2s.backends.cpu import lattice as cpu_lattice
-from s2s.backends.cpu.backend import CpuBackend
+from s2s.backends.cpu import losses
+from s2s.backends.cpu.tape import Tape
 from s2s.backends.lattice import COPY, DELETE, INSERT, LEAST_LOGPROB, Lattice, forward_algorithm
 
 SIZE = 3
@@ -51,15 +51,24 @@ def test_the_likelihood_is_the_sum_over_all_paths():
     assert 0 < sums.count(0) < 30 and nll == pytest.approx(-sum(map(math.log, filter(None, sums))))
 
 
-def results_of(backend, tensors, lattice):
-    nll, logprobs = backend.lattice(*tensors, lattice)
-    return nll, logprobs, *torch.autograd.grad(0.37 * nll, tensors)
+def on_a_tape(backend, tensors, lattice):
+    tape = Tape(backend.runtime(), torch.is_grad_enabled())
+    (pairs, positions), steps = lattice.copy_ids.shape, lattice.labels.shape[1]
+    lengths, copy_ids, labels, counts = (
+        tape.ids(lambda _, ids=ids: ids) for ids in lattice._replace(labels=lattice.labels.T)
+    )
+    source, target, *layer = map(tape.weight, tensors)
+    edits = losses.Edits(lengths, copy_ids, None, labels, counts, positions, steps, pairs)
+    recorded = losses.RecordedLoss(tape, losses.lattice_loss(tape, source, target, layer, edits))
+    gradients = [torch.zeros_like(weight) for weight in recorded.weights]
+    sums, logprobs, _ = recorded.run(None, [], gradients, 0.37)
+    return torch.tensor(sums[0]), torch.from_numpy(logprobs).T, *gradients
 
 
 @pytest.mark.parametrize("chunk", [1, 2**19])
 @pytest.mark.parametrize("spread", [0.3, 2])
 def test_the_kernel_equals_the_reference(native, monkeypatch, chunk, spread):
-    monkeypatch.setattr(cpu_lattice, "_CHUNK", chunk)
+    monkeypatch.setattr(losses, "LATTICE_CHUNK", chunk)
     torch.manual_seed(0)
     for pairs, positions, steps, size, width in [
         (7, 5, 6, 3, 8),
@@ -70,14 +79,15 @@ def test_the_kernel_equals_the_reference(native, monkeypatch, chunk, spread):
         shapes = (pairs, positions, width), (pairs, steps, width), (INSERT + 2 * size, width), (INSERT + 2 * size,)
         tensors = [(spread * torch.randn(shape)).requires_grad_() for shape in shapes]
         lattice = random_lattice(pairs, positions, steps, size)
-        exact = results_of(Backend(), [tensor.double() for tensor in tensors], lattice)
-        assert_close(results_of(native, tensors, lattice), exact, rtol=1e-3, atol=1e-3, check_dtype=False)
+        nll, logprobs = Backend().lattice(*(tensor.double() for tensor in tensors), lattice)
+        exact = nll, logprobs, *torch.autograd.grad(0.37 * nll, tensors)
+        assert_close(on_a_tape(native, tensors, lattice), exact, rtol=1e-3, atol=1e-3, check_dtype=False)
         with torch.no_grad():
-            assert_close(native.lattice(*tensors, lattice), exact[:2], rtol=1e-3, atol=1e-3, check_dtype=False)
+            assert_close(on_a_tape(native, tensors, lattice), exact[:2], rtol=1e-3, atol=1e-3, check_dtype=False)
 
 
-def test_a_weight_that_is_not_finite_shows_in_the_loss(library):
+def test_a_weight_that_is_not_finite_shows_in_the_loss(native):
     tensors = [torch.randn(shape) for shape in ((2, 3, 4), (2, 3, 4), (8, 4), (8,))]
     tensors[2][0, 0] = math.nan
     lattice = Lattice(torch.tensor([3, 2]), torch.full((2, 3), -1), torch.ones(2, 3).long(), torch.tensor([3, 2]))
-    assert CpuBackend(torch.float32, library).lattice(*tensors, lattice)[0].isnan()
+    assert on_a_tape(native, tensors, lattice)[0].isnan()

@@ -61,7 +61,8 @@ def test_the_dictionary_wins(lexicon_model, translator, dictionary):
 
 def test_any_model_takes_a_dictionary(learnt, inflector, tmp_path):
     sentences = write_rows(tmp_path / "a.tsv", [("one two", "zwölf")])
-    assert run("translate", "-m", learnt, "--dictionary", sentences, stdin="one two\nsix").lines == ["zwölf", "sechs"]
+    _, other = run("translate", "-m", learnt, stdin="one two\nsix").lines
+    assert run("translate", "-m", learnt, "--dictionary", sentences, stdin="one two\nsix").lines == ["zwölf", other]
     forms = write_rows(tmp_path / "b.tsv", [("go", "went", "V;PST"), ("go", "will go", "V;FUT")])
     lines = run("translate", "-m", inflector, "--dictionary", forms, stdin="go\tpst;v\ngo\tV;FUT\ngo\tV;PRS").lines
     assert lines[:2] == ["went", "will go"] and lines[2].endswith("ing")

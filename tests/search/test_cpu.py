@@ -17,9 +17,9 @@ from s2s.search.cpu import CpuSearch
 from s2s.search.plain import PlainSearch
 from s2s.search.shortlists import SPECIAL
 from tests.backends.cpu.test_backend import on_threads
-from tests.helpers import tiny_model
+from tests.helpers import tiny_ensemble, tiny_model
 from tests.search.test_cuda import CHOICES, make_tasks, search_config
-from tests.variety import ARCHITECTURES, WHOLE_DECODERS
+from tests.variety import ARCHITECTURES, RECORDED
 
 BATCHES = [(3, 1, 7, 2, 2), (1, 1, 4, 5, 2, 6), (2,), (1, 2, 3) * 7, (70, 2), (2, 2, 2, 3, 1)]
 
@@ -59,18 +59,30 @@ def test_mixes_of_options(native, seed):
         assert_same(pooled.run(tasks), plain(reference, tasks, config))
 
 
-@pytest.mark.parametrize("name", [*ARCHITECTURES, *WHOLE_DECODERS])
+@pytest.mark.parametrize("name", [*ARCHITECTURES, *RECORDED])
 def test_architectures(native, name):
     spread = 0.1 if "relu" in name else 0.4  # large states would saturate the top layer, and make ties
-    model, config = tiny_model(spread=spread, **(ARCHITECTURES | WHOLE_DECODERS)[name]), search_config(beam_size=3)
+    model, config = tiny_model(spread=spread, **(ARCHITECTURES | RECORDED)[name]), search_config(beam_size=3)
     ours, reference = Ensemble([model], native), Ensemble([model], Backend())
     pooled = CpuSearch(ours, config)
     for seed, lengths in enumerate(BATCHES[:3]):
         tasks = make_tasks(ours, lengths, seed)
         expected = plain(reference, tasks, config, attention=True)
         assert_same(plain(ours, tasks, config, attention=True), expected)
-        if name in WHOLE_DECODERS or pooled.supports(tasks):
+        if name in RECORDED or pooled.supports(tasks):
             assert_same(expected, pooled.run(tasks))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_members_of_an_ensemble_search_together(native, seed):
+    rng, model = random.Random(seed), tiny_ensemble(copy=seed % 2 == 1, tags="XYZ" * (seed % 3 > 0), seed=seed)
+    ours, reference = Ensemble([model], native), Ensemble([model], Backend())
+    config = search_config(**{name: rng.choice(CHOICES[name]) for name in CHOICES if name != "softmax_temperature"})
+    pooled = CpuSearch(ours, config)
+    for batch, lengths in enumerate(BATCHES):
+        tasks = make_tasks(ours, lengths, seed + batch, limits=(1, 2, 5, 7, 20))
+        assert pooled.supports(tasks)
+        assert_same(pooled.run(tasks), plain(reference, tasks, config))
 
 
 def test_an_ensemble_of_a_whole_decoder_and_another(native):

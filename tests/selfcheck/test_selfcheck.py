@@ -1,6 +1,5 @@
 """The self-check catches planted faults, names them and falls back, and raises no false alarm."""
 
-import ctypes
 import logging
 import math
 
@@ -10,7 +9,7 @@ from torch.testing import assert_close
 
 from s2s.backends import FusedBackend
 from s2s.backends.comparison import differences
-from s2s.backends.cpu.library import _SIGNATURES
+from s2s.backends.cpu.library import Kernel, load_library
 from s2s.backends.cuda import backend as cuda
 from s2s.config.model import DropoutConfig
 from s2s.errors import S2SError
@@ -88,13 +87,22 @@ def test_with_an_explicit_backend_a_fault_stops_the_run(offer):
         check(tiny_model(), "fused")
 
 
-@pytest.mark.parametrize("kernel", _SIGNATURES)
+OF_THE_UPDATE = {"squares", "adam"}  # it is held to the plain one in test_fast_paths.py
+NEEDING = {
+    **dict.fromkeys(["lattice", "edit_step"], {"family": "transducer"}),
+    **dict.fromkeys(["mix", "project", "add_rows"], {"copy": True}),
+    "cross_entropy": {"rnn_attention_type": "dot"},
+}
+
+
+@pytest.mark.parametrize("kernel", sorted(set(load_library().kernels if load_library() else ()) - OF_THE_UPDATE))
 def test_each_c_kernel_is_missed_if_it_does_nothing(kernel, native, library, offer, monkeypatch, caplog):
-    nothing = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)
-    monkeypatch.setitem(library.functions, kernel, lambda *_: 0)
-    monkeypatch.setitem(library.addresses, kernel, ctypes.cast(nothing, ctypes.c_void_p).value)
+    """An empty program takes its place."""
+    _, fields, doubles = library.kernels[kernel]
+    ignored = {"no words": 0, "no length": 1} | {name: place + 2 for name, place in fields.items()}
+    monkeypatch.setitem(library.kernels, kernel, Kernel(library.kernels["program"].number, ignored, doubles))
     offer(Candidate("the CPU kernels", native))
-    model = tiny_model(family="transducer") if kernel == "lattice" else tiny_model(num_layers=2)
+    model = tiny_model(num_layers=2, **NEEDING.get(kernel, {}))
     assert check(model).name == "reference" and "the CPU kernels" in caplog.text
 
 

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from s2s.backends import get_backend
-from s2s.backends.cpu.arena import Arena
 from s2s.config.cells import CELLS
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import without_waste
@@ -29,7 +28,7 @@ def test_a_dry_run_counts_weights_gradients_and_state(toy, tmp_path, flags, copi
 
 
 @pytest.mark.parametrize("cell", CELLS)
-def test_activations_are_what_a_pass_keeps_and_a_little_more(cell, monkeypatch):
+def test_activations_are_what_a_pass_keeps_and_a_little_more(cell):
     backend = get_backend("fused")
     if not backend.kernels:
         pytest.skip("the count is for the kernels")
@@ -40,11 +39,9 @@ def test_activations_are_what_a_pass_keeps_and_a_little_more(cell, monkeypatch):
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
         return tensor
 
-    take = Arena.take  # the loops that C runs keep theirs out of autograd's sight
-    monkeypatch.setattr(Arena, "take", lambda *arguments: note(take(*arguments)))
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         network.loss(backend, batch, 0.1, dropout)
-    kept = sum(storage.nbytes() for storage in saved.values())
+    kept = sum(storage.nbytes() for storage in saved.values()) + sum(map(len, backend.workspace.idle))
     assert kept <= count_memory(network, [], dropout, batch).activations <= 2 * kept
 
 

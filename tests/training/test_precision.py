@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend, device
+from s2s.backends.cpu.kernels import BF16, FP32
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
 from s2s.files.storage import read_tensors, write_tensors
@@ -146,16 +148,19 @@ def test_another_backend_is_warned_of_once(toy, out):
 
 
 @pytest.mark.parametrize(
-    ("fast", "options", "size", "expected"),
+    ("cpu", "options", "size", "expected"),
     [
-        (True, {}, 128, "bf16"),
-        (True, {}, 64, "fp32"),
-        (True, {}, 0, "fp32"),
-        (False, {}, 512, "fp32"),
-        (True, {"backend": "reference"}, 512, "fp32"),
-        (False, {"precision": "bf16"}, 0, "bf16"),
+        ("amd", {}, 128, "bf16"),
+        ("amd", {}, 64, "fp32"),
+        ("amd", {}, 0, "fp32"),
+        ("amx", {}, 128, "fp32"),
+        ("amx", {}, 256, "bf16"),
+        ("intel", {}, 512, "fp32"),
+        ("amd", {"backend": "reference"}, 512, "fp32"),
+        ("intel", {"precision": "bf16"}, 0, "bf16"),
     ],
 )
-def test_auto_on_a_cpu_is_bf16_only_for_training_that_gains_by_it(fast, options, size, expected, monkeypatch):
-    monkeypatch.setattr(device, "is_fast_at_bf16", lambda: fast)
+def test_auto_on_a_cpu_is_bf16_only_for_training_that_gains_by_it(cpu, options, size, expected, monkeypatch):
+    library = SimpleNamespace(kinds=FP32 | BF16, has_amx=cpu == "amx", is_amd=cpu == "amd")
+    monkeypatch.setattr("s2s.backends.cpu.backend.load_library", lambda: library)
     assert device.choose_precision(DeviceConfig(**options), torch.device("cpu"), size) == expected

@@ -1,1 +1,1 @@
-"""C kernels for x86 CPUs, compiled at first use. Without a compiler, torch's operators do their work."""
+"""The C kernels, and the tape that records a model's whole pass as calls of them."""

@@ -1,34 +1,29 @@
 """The fused backend on the C kernels."""
 
 import functools
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from s2s.backends.cpu import loops
-from s2s.backends.cpu.arena import Arena
-from s2s.backends.cpu.decoder import CpuDecoder
 from s2s.backends.cpu.kernels import BF16, FP32, INT8, CpuKernels, CpuMatrix, checked
-from s2s.backends.cpu.lattice import LatticeLoss
-from s2s.backends.cpu.library import Library, cpu_description, load_library
+from s2s.backends.cpu.library import Library, load_library
+from s2s.backends.cpu.memory import Workspace
 from s2s.backends.cpu.tape import Runtime
 from s2s.backends.fused.backend import FusedBackend
 from s2s.backends.fused.matrices import Matrix
-from s2s.backends.lattice import Lattice
-from s2s.backends.protocols import CellMap, CellWeights, DecoderPlan, Shortlisted, WholeDecoder
+from s2s.backends.protocols import CellMap, CellWeights, Shortlisted
 from s2s.backends.reference import Backend
-from s2s.config.cells import CellKind
+
+# Hidden units. Narrower products gain less than the rounding costs; with AMX, less than a recorded pass does.
+_SMALLEST_FOR_BF16, _SMALLEST_FOR_AMX = 128, 256
 
 
-def has_amx() -> bool:
-    return "amx_bf16" in cpu_description().split()
-
-
-def is_fast_at_bf16() -> bool:
+def is_fast_at_bf16(width: int) -> bool:
     """Intel's bf16 vector instruction, unlike AMD's, does no more in a cycle than its fp32 ones."""
     library = load_library()
-    return has_amx() or bool(library and library.kinds & BF16 and "AuthenticAMD" in cpu_description())
+    if library and library.has_amx:
+        return width >= _SMALLEST_FOR_AMX
+    return bool(library and library.kinds & BF16 and library.is_amd) and width >= _SMALLEST_FOR_BF16
 
 
 @functools.lru_cache(maxsize=2)
@@ -43,10 +38,10 @@ class CpuBackend(FusedBackend):
 
     def __init__(self, dtype: torch.dtype, library: Library) -> None:
         super().__init__(dtype, CpuKernels(library))
-        self.run, self.int8, self.arena = library, False, Arena()
+        self.run, self.int8, self.workspace = library, False, Workspace()
 
     def __str__(self) -> str:
-        return f"{self.name} (C kernels for {'AVX-512' if self.run.width == 64 else 'AVX2'}{', int8' * self.int8})"
+        return f"{self.name} (C kernels for {self.run.title}{', int8' * self.int8})"
 
     def frozen(self, approximate: bool = False) -> Backend:
         backend = super().frozen()
@@ -55,11 +50,11 @@ class CpuBackend(FusedBackend):
         return backend
 
     def release(self) -> None:
-        self.arena = Arena()
+        self.workspace.idle.clear()
 
     def _has_products(self) -> bool:
         """For bf16, torch's product is faster where it can use AMX."""
-        narrow = self.dtype == torch.bfloat16 and self.run.kinds & BF16 and not has_amx()
+        narrow = self.dtype == torch.bfloat16 and self.run.kinds & BF16 and not self.run.has_amx
         return self.dtype == torch.float32 or bool(narrow)
 
     def new_matrix(self, weight: Tensor) -> Matrix:
@@ -69,24 +64,11 @@ class CpuBackend(FusedBackend):
             return CpuMatrix(weight, self.run, FP32 if self.dtype == torch.float32 else BF16)
         return Matrix(weight, self.dtype)
 
-    def _runtime(self, kind: CellKind) -> Runtime | None:
-        usable = self._has_products() and self.kernels_for(kind)
-        return Runtime(self.run, self.matrix, self.arena) if usable else None
-
-    def layer(
-        self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
-    ) -> Tensor:
-        if runtime := self._runtime(cell.kind):
-            return loops.layer(runtime, cell, inputs, state_mask, masks)
-        return super().layer(cell, inputs, state_mask, masks)
-
-    def whole_decoder(self, plan: Callable[[], DecoderPlan | None]) -> WholeDecoder | None:
-        return self.searching_decoder(plan)
-
-    def searching_decoder(self, plan: Callable[[], DecoderPlan | None]) -> CpuDecoder | None:
-        made = plan()
-        runtime = self._runtime(made.cells[0].kind) if made else None
-        return CpuDecoder(runtime, made) if made and runtime else None
+    def runtime(self) -> Runtime | None:
+        if not self._has_products():
+            return None
+        kind = FP32 if self.dtype == torch.float32 else BF16
+        return Runtime(self.run, self.workspace, kind, None if self.matrices is None else self.matrix)
 
     def loop_cell(self, cell: CellWeights) -> CellMap:
         step = super().loop_cell(cell)
@@ -94,15 +76,9 @@ class CpuBackend(FusedBackend):
             return step
         return lambda a, b, state, mask: step(a + b, _zeros(a.shape), state, mask)  # backward keeps one tensor less
 
-    def lattice(
-        self, source: Tensor, target: Tensor, weight: Tensor, bias: Tensor, lattice: Lattice
-    ) -> tuple[Tensor, Tensor]:
-        matrix = self.new_matrix(weight)  # the weight is put together for each call, so `matrix` would keep them all
-        return LatticeLoss.apply(source, target, weight, bias, torch.is_grad_enabled(), matrix, self.run, lattice)
-
     def log_softmax_(self, logits: Tensor) -> Tensor:
         logits = checked(logits)
-        self.run("log_softmax", logits, *logits.shape)
+        self.run("log_softmax", rows=len(logits), size=logits.shape[1], logits=logits)
         return logits
 
     def top(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -110,7 +86,7 @@ class CpuBackend(FusedBackend):
             return super().top(rows, count)
         values = rows.new_empty(rows.shape[0], count)
         ids = torch.empty_like(values, dtype=torch.int64)
-        self.run("top", checked(rows), *rows.shape, count, values, ids)
+        self.run("top", rows=len(rows), size=rows.shape[1], count=count, x=checked(rows), values=values, ids=ids)
         return values, ids
 
     def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
@@ -124,5 +100,5 @@ class CpuBackend(FusedBackend):
         if x.requires_grad:
             return x.tanh()
         y = x.new_empty(x.shape)
-        self.run("tanh_all", checked(x), y, x.numel())
+        self.run("tanh_all", count=x.numel(), x=checked(x), y=y)
         return y

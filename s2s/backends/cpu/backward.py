@@ -1,96 +1,107 @@
-"""The backward pass of a recorded step: where each value's gradient lies, and what is left for after the loop."""
+"""The backward pass of a tape: where each value's gradient lies, and what is left for after a loop."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from s2s.backends.cpu.arena import empty
-from s2s.backends.cpu.library import Library
-from s2s.backends.cpu.program import Program, width
-from s2s.backends.fused.matrices import Matrix
+from s2s.backends.cpu.memory import Rows
+from s2s.backends.cpu.program import Program
+from s2s.backends.cpu.sizes import Count
 
 
 @dataclass
 class Gradient:
-    data: Tensor | None = None
+    wanted: bool
+    steps: Count | None = None  # if it is kept for all of them
+    data: Rows | None = None
     written: bool = False  # by the calls so far, so that the next one adds to it
-    kept: bool = False  # for all steps
 
 
-@dataclass
-class Value:
-    """`data` is (T, N, n) if kept for all steps, else (N, n). A state before and after a step has one gradient."""
+class Value(NamedTuple):
+    """A state before and after a step has one gradient."""
 
-    data: Tensor
-    grad: Gradient = field(default_factory=Gradient)
+    data: Rows
+    grad: Gradient
+    fixed: Tensor | None = None  # a weight that never changes
+
+    @property
+    def width(self) -> Count:
+        return self.data.width
+
+    def columns(self, first: int, width: int) -> "Value":
+        """Of a weight or a mask."""
+        grad = Gradient(self.grad.wanted, None, self.grad.data and self.grad.data.columns(first, width), True)
+        fixed = None if self.fixed is None else self.fixed[:, first : first + width]
+        return Value(self.data.columns(first, width), grad, fixed)
 
 
 class Backward:
-    """The backward pass, which the recorded operations write in reverse order."""
+    """The recorded operations write it in reverse order."""
 
-    def __init__(self, library: Library, steps: int, rows: int) -> None:
-        self.program, self.steps, self.rows = Program(library, rows), steps, rows
-        self.afterwards: list[Callable[[], object]] = []
-        self.results: dict[int, Tensor] = {}  # by the id of a tensor that was given to the tape
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.waiting: list[Callable[[], object]] = []
 
-    def _data(self, value: Value) -> Tensor:
+    def _data(self, value: Value) -> Rows:
         grad = value.grad
         if grad.data is None:
-            grad.data = empty(*[self.steps] * grad.kept, self.rows, width(value.data))
+            grad.data = Rows.new(value.data.rows, value.width, grad.steps)
             if grad.written:
-                grad.data.zero_()
+                self.program.cleared(grad.data)
         return grad.data
 
-    def of(self, value: Value) -> Tensor:
-        """The value's gradient, for the last time."""
+    def of(self, value: Value) -> Rows:
+        """The value's whole gradient."""
         assert value.grad.written
-        data, value.grad.written = self._data(value), False
+        return self._data(value)
+
+    def take(self, state: Value) -> Rows:
+        """The same, for a state after its step. What comes next is for the state before it."""
+        data, state.grad.written = self.of(state), False
         return data
 
-    def into(self, value: Value) -> tuple[Tensor, Tensor | None]:
+    def into(self, value: Value) -> tuple[Rows, Rows | None]:
         """Where a share of the value's gradient goes, and what to add to it."""
         data, written, value.grad.written = self._data(value), value.grad.written, True
         return data, data if written else None
 
-    def add(self, source: Tensor, value: Value, mask: Tensor | None = None, column: int = 0) -> None:
-        target, addend = self.into(value)
-        self.program.combine(source, target, mask, addend, column)
+    def total(self, value: Value) -> Rows:
+        """For a kernel that always adds to the gradient."""
+        data, addend = self.into(value)
+        return data if addend else self.program.cleared(data)
 
-    def totals(self, shared: Tensor, count: int) -> Tensor:
-        """Rows whose sum will be the gradient of `shared`."""
-        totals = shared.new_zeros(count, *shared.shape)
-        self.afterwards.append(lambda: self.give(shared, totals.sum(0)))
-        return totals
+    def in_place(self, product: Value) -> Rows:
+        """For the only reader of a product, which overwrites it with its gradient."""
+        assert not product.grad.written
+        product.grad.data, product.grad.written = product.data, True
+        return product.data
 
-    def give(self, given: Tensor, grad: Tensor) -> None:
-        before = self.results.get(id(given))
-        self.results[id(given)] = grad if before is None else before + grad
+    def add(self, share: Rows, value: Value, mask: Rows | None = None) -> None:
+        if value.grad.wanted:
+            target, addend = self.into(value)
+            self.program.combine(share, target, mask, addend)
 
-    def give_later(self, given: Tensor, grad: Tensor) -> None:
-        """Once the program has filled it."""
-        self.afterwards.append(lambda: self.give(given, grad))
+    def partial_sums(self, shared: Value, count: Count) -> Rows:
+        """Rows whose sum will be the gradient of `shared`. They keep threads apart, and fix the order of summing."""
+        sums, program = self.program.cleared(Rows.new(count, shared.width)), self.program
+        self.afterwards(lambda: program.add("add_rows", rows=count, width=shared.width, x=sums, to=self.total(shared)))
+        return sums
 
-    def weigh(self, matrix: Matrix, weight: Tensor, bias: Tensor | None, grad: Tensor, x: Tensor) -> None:
-        """The gradients of a product's weight and bias."""
-        matrix.release()
-        if len(x) and (weight.requires_grad or (bias is not None and bias.requires_grad)):
-            dbias = None if bias is None else self.results.setdefault(id(bias), torch.zeros_like(bias))
-            self.give(weight, matrix.gradient(grad.flatten(0, 1), x.flatten(0, 1), None, dbias))
+    def afterwards(self, write: Callable[[], object]) -> None:
+        """For calls that follow this operation's, and the loop's if there is one. They take all steps at once."""
+        self.waiting.append(write)
 
-    def run(self, operations: list["Operation"]) -> dict[int, Tensor]:
-        """It uses them up, so that their tensors are freed as soon as can be."""
-        try:
-            while operations:
-                operations.pop()(self)
-            self.program.run(range(self.steps - 1, -1, -1))
-            del self.program
-            while self.afterwards:
-                self.afterwards.pop(0)()
-        finally:
-            self.afterwards.clear()  # they hold this object, so only the cycle collector would free them
-        return self.results
+    def reverse(self, operations: Sequence["Operation"]) -> None:
+        for operation in reversed(operations):
+            operation(self)
+            while self.waiting and not self.program.loop:
+                self.waiting.pop(0)()
+
+    def reverse_loop(self, operations: Sequence["Operation"], rows: Count, steps: Count) -> None:
+        with self.program.looping(rows, steps, backward=True):
+            self.reverse(operations)
 
 
-Operation = Callable[[Backward], object]  # it must not hold its tape, which would keep both alive
+Operation = Callable[[Backward], object]

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from s2s.backends.cpu.arena import empty
-from s2s.backends.cpu.library import Library
+from s2s.backends.cpu.library import PANEL, Library
+from s2s.backends.cpu.memory import empty
 from s2s.backends.fused.matrices import Matrix
 from s2s.backends.protocols import State
 from s2s.config.cells import CellKind
@@ -33,18 +33,16 @@ class CpuKernels:
     def __init__(self, library: Library) -> None:
         self.run = library
 
-    def _cell(
-        self, kind: CellKind, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, *rest: Tensor | None
-    ) -> None:
-        count = 0 if rest[0] is None else rest[0].numel()
-        self.run("cell", CELL_CODES[kind.name], *old.shape, count, checked(a), b, old, mask, *rest)
+    def _cell(self, kind: CellKind, a: Tensor, old: Tensor, norms: Tensor | None, **rest: Tensor | None) -> None:
+        sizes = {"rows": len(old), "size": old.shape[1], "norm_count": 0 if norms is None else norms.numel()}
+        self.run("cell", kind=CELL_CODES[kind.name], **sizes, a=checked(a), old=old, norms=norms, **rest)
 
     def cell_forward(
         self, kind: CellKind, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
     ) -> State:
         h = torch.empty_like(old)
         c = torch.empty_like(old) if kind.states == 2 else None
-        self._cell(kind, a, b, old, mask, norms, h, c, *[None] * 6)
+        self._cell(kind, a, old, norms, b=b, mask=mask, h=h, c=c)
         return (h,) if c is None else (h, c)
 
     def cell_backward(
@@ -61,21 +59,24 @@ class CpuKernels:
     ) -> tuple[Tensor, Tensor, Tensor]:
         da, dold = torch.empty_like(a), torch.empty_like(old)
         db = da if kind.sums_products else torch.empty_like(b)
-        self._cell(kind, a, b, old, mask, norms, None, None, dh, dc, da, db, dold, totals)
+        self._cell(kind, a, old, norms, b=b, mask=mask, dh=dh, dc=dc, da=da, db=db, dold=dold, totals=totals)
         return da, db, dold
 
-    def _attention(self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, *rest: Tensor | None) -> None:
-        assert lengths.dtype is torch.int64 and rest[0] is not None
-        sentences, beam, _ = queries.shape
-        sizes = sentences * beam, beam, *keys.shape[1:], values.shape[2], rest[0].shape[0] > 1
-        self.run("attention", *sizes, keys, values, lengths, None, checked(queries), *rest)
+    def _attention(
+        self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, packed: Tensor, **rest: Tensor | None
+    ) -> None:
+        assert lengths.dtype is torch.int64
+        (sentences, beam, size), (_, positions, width) = queries.shape, values.shape
+        sizes = {"rows": sentences * beam, "beam": beam, "positions": positions, "size": size, "width": width}
+        given = {"keys": keys, "values": values, "lengths": lengths, "queries": checked(queries), "packed": packed}
+        self.run("attention", **sizes, normed=len(packed) > 1, **given, **rest)
 
     def attention_forward(
         self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, packed: Tensor
     ) -> tuple[Tensor, Tensor]:
         sentences, beam, _ = queries.shape
         contexts, weights = empty(sentences, beam, values.shape[2]), empty(sentences, beam, keys.shape[1])
-        self._attention(keys, values, lengths, queries, packed, weights, contexts, *[None] * 5)
+        self._attention(keys, values, lengths, queries, packed, weights=weights, contexts=contexts)
         return contexts, weights
 
     def attention_backward(
@@ -92,21 +93,23 @@ class CpuKernels:
         dweights: Tensor | None = None,
     ) -> Tensor:
         dqueries = torch.empty_like(queries)
-        gradients = dcontext, dqueries, dkeys, totals, dweights
-        self._attention(keys, values, lengths, queries, packed, weights, None, *gradients)
+        gradients = {"dcontexts": dcontext, "dweights": dweights, "dqueries": dqueries, "dkeys": dkeys}
+        self._attention(keys, values, lengths, queries, packed, weights=weights, totals=totals, **gradients)
         return dqueries
 
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
         assert labels.dtype is torch.int64 and labels.max() < logits.shape[1]
         shares = empty(len(logits), 3)
-        self.run("cross_entropy", checked(logits), *logits.shape, labels.contiguous(), smoothing, with_gradient, shares)
+        given = {"logits": checked(logits), "labels": labels.contiguous(), "shares": shares}
+        settings = {"smoothing": smoothing, "scale": 1, "with_gradient": with_gradient}
+        self.run("cross_entropy", rows=len(logits), size=logits.shape[1], **given, **settings)
         return shares
 
 
 class CpuMatrix(Matrix):
     """Packs its weight at the first product in each direction. `kind` INT8 is for `times` alone."""
 
-    ROWS, MAX_ROWS = 96, 1024  # `gradient` packs at most so many at once, which stay in the cache
+    ROWS = 96
 
     def __init__(self, weight: Tensor, library: Library, kind: int) -> None:
         super().__init__(weight if weight.stride(1) == 1 else weight.contiguous())
@@ -117,8 +120,9 @@ class CpuMatrix(Matrix):
     def _pack(self, lines: Tensor, kind: int) -> Tensor:
         """Each row of `lines` becomes a column of the product."""
         columns, depth = lines.shape
-        packed = empty(columns + -columns % self.run.width, -(-depth // kind))
-        self.run("pack", kind, lines, columns, depth, *lines.stride(), packed)
+        packed = empty(columns + -columns % PANEL, -(-depth // kind))
+        steps = {"column_step": lines.stride(0), "depth_step": lines.stride(1)}
+        self.run("pack", kind=kind, columns=columns, depth=depth, lines=lines, **steps, to=packed)
         return packed
 
     @functools.cached_property
@@ -130,20 +134,20 @@ class CpuMatrix(Matrix):
         scales = self.weight.abs().amax(1, keepdim=True).clamp_(min=1e-30) / 127
         values = F.pad((self.weight / scales).round_().to(torch.int8), (0, -inputs % 64))
         offsets = 128 * values.sum(1, dtype=torch.int32)
-        self.scales = F.pad(torch.stack([scales[:, 0].view(torch.int32), offsets]), (0, -outputs % self.run.width))
+        self.scales = F.pad(torch.stack([scales[:, 0].view(torch.int32), offsets]), (0, -outputs % PANEL))
         return values.view(torch.int32)
 
-    def listing(self, bias: Tensor, lists: Tensor) -> tuple[int | Tensor | None, ...]:
-        """The arguments of `listed_logits` that stay the same from step to step."""
-        words = self.words
-        scales, offsets = (None, None) if self.scales is None else self.scales
-        sizes = INT8 if self.kind == INT8 else FP32, self.weight.shape[1], words.shape[1], lists.shape[1]
-        return *sizes, words, scales, bias, offsets, lists
+    def listing(self) -> tuple[dict[str, int], dict[str, Tensor]]:
+        """The sizes and tensors for `listed_logits` that depend on the weight alone."""
+        words, kind = self.words, INT8 if self.kind == INT8 else FP32
+        rounding = {} if self.scales is None else {"scales": self.scales[0], "offsets": self.scales[1]}
+        return {"kind": kind, "size": self.weight.shape[1], "words": words.shape[1]}, {"weights": words, **rounding}
 
     def listed(self, bias: Tensor, lists: Tensor, x: Tensor, owners: Tensor) -> Tensor:
         """A step of `Backend.loop_shortlists`."""
-        out = empty(x.shape[0], lists.shape[1])
-        self.run("listed_logits", x.shape[0], checked(x), owners.long().contiguous(), out, *self.listing(bias, lists))
+        out, (sizes, fixed) = empty(x.shape[0], lists.shape[1]), self.listing()
+        given = {"x": checked(x), "bias": bias, "lists": lists, "owners": owners.long().contiguous(), "logits": out}
+        self.run("listed_logits", rows=len(x), width=lists.shape[1], **sizes, **fixed, **given)
         return out
 
     @functools.cached_property
@@ -160,28 +164,28 @@ class CpuMatrix(Matrix):
         for name in ("forth", "backwards"):
             vars(self).pop(name, None)
 
-    def _multiply(self, a: Tensor, packed: Tensor, addend: Tensor | None, out: Tensor, sums: Tensor | None) -> Tensor:
+    def _multiply(self, a: Tensor, packed: Tensor, addend: Tensor | None, out: Tensor) -> Tensor:
         (rows, depth), columns = a.shape, out.shape[1]
-        step = columns if addend is not None and addend.dim() == 2 else 0
-        self.run(
-            "multiply", self.kind, rows, columns, depth, a, *a.stride(), packed, self.scales, addend, step, out, sums
-        )
+        sizes = {"rows": rows, "columns": columns, "depth": depth, "a_step": depth, "depth_step": 1, "c_step": columns}
+        sizes["addend_step"] = columns if addend is not None and addend.dim() == 2 else 0
+        self.run("multiply", kind=self.kind, **sizes, a=a, b=packed, scales=self.scales, addend=addend, c=out)
         return out
 
     def times(self, x: Tensor, addend: Tensor | None = None, out: Tensor | None = None) -> Tensor:
         outputs, inputs = self.weight.shape
         assert x.shape[1] == inputs
         out = empty(x.shape[0], outputs) if out is None else out
-        return self._multiply(checked(x), self.forth, None if addend is None else addend.contiguous(), out, None)
+        return self._multiply(checked(x), self.forth, None if addend is None else addend.contiguous(), out)
 
     def back(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
         out = empty(grad.shape[0], self.weight.shape[1]) if out is None else out
-        return self._multiply(checked(grad), self.backwards, None, out, None)
+        return self._multiply(checked(grad), self.backwards, None, out)
 
     def gradient(self, grad: Tensor, x: Tensor, total: Tensor | None, dbias: Tensor | None) -> Tensor:
-        out = empty(*self.weight.shape) if total is None else total
-        for start in range(0, len(x), self.MAX_ROWS):
-            part = slice(start, start + self.MAX_ROWS)
-            packed = self._pack(checked(x[part]).t(), self.kind)
-            total = self._multiply(checked(grad[part]).t(), packed, total, out, dbias)
+        outputs, inputs = self.weight.shape
+        out = empty(outputs, inputs) if total is None else total
+        sizes = {"rows": len(x), "outputs": outputs, "inputs": inputs}
+        steps = {"grad_step": outputs, "x_step": inputs, "dweight_step": inputs}
+        given = {"grad": checked(grad), "x": checked(x), "dweight": out, "dbias": dbias}
+        self.run("weigh", kind=self.kind, **sizes, **steps, **given, fresh=total is None)
         return out

@@ -1,124 +1,120 @@
-"""Compiles the C kernels for this CPU, keeps the result in the user's cache, and loads it."""
+"""Loads the build of the C kernels that suits this CPU, and calls them."""
 
-import contextlib
+import array
 import ctypes
 import functools
-import hashlib
+import itertools
 import logging
 import os
 import platform
 import re
-import shlex
-import subprocess
-import tempfile
+import struct
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from s2s.backends import host
-from s2s.backends.host import cache_folder
+from s2s.backends.cpu.builds import TITLES, builds_for, sources_digest
+from s2s.config.options import require
 
 logger = logging.getLogger("s2s.device")
 
-SOURCES = Path(__file__).parent
-FLAGS = "-O3 -shared -fPIC -std=gnu11 -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math"
-THIS_CPU = "-march=native -mprefer-vector-width=512"
-_TYPES = {"n": ctypes.c_long, "p": ctypes.c_void_p, "d": ctypes.c_double}
-_SIGNATURES = {  # after the number of threads
-    "pack": "npnnnnp",
-    "multiply": "nnnnpnnpppnpp",
-    "cell": "nnnn" + 13 * "p",
-    "attention": "nnnnnn" + 13 * "p",
-    "cross_entropy": "pnnpdnp",
-    "lattice": "pnnnn" + 7 * "p",
-    "log_softmax": "pnn",
-    "top": "pnnnpp",
-    "listed_logits": "npppnnnn" + 5 * "p",
-    "tanh_all": "ppn",
-    "combine": "nnpnppnpnpn",
-    "search": "pn",
-    "run_program": "pnnnn",
-}
+FOLDER = Path(__file__).parent
+PANEL = 64  # columns; a multiple of every build's, so that no size depends on the build
+_ERRORS = {1: MemoryError, 2: IndexError}  # as in kernel.h
+
+Array = Tensor | np.ndarray
+
+
+class Kernel(NamedTuple):
+    number: int
+    fields: dict[str, int]  # each argument's place
+    doubles: frozenset[str]
+
+
+def _kernel(number: int, declarations: str) -> Kernel:
+    """From the fields of a C struct."""
+    doubles = ";".join(part for part in declarations.split(";") if "double" in part.split() and "*" not in part)
+    names, fractional = (re.findall(r"(\w+)\s*[,;]", f"{text};") for text in (declarations, doubles))
+    return Kernel(number, {name: place for place, name in enumerate(names)}, frozenset(fractional))
+
+
+def address_of(data: Array) -> int:
+    return data.data_ptr() if isinstance(data, Tensor) else data.ctypes.data
+
+
+def bits_of(number: float) -> int:
+    return struct.unpack("q", struct.pack("d", number))[0]
 
 
 class Library:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, build: str) -> None:
         compiled = ctypes.CDLL(str(path))
-        compiled.use_threads_of(host.openmp_entry())
-        self.width: int = compiled.panel_width()
+        compiled.sources_digest.restype = ctypes.c_long
+        if compiled.sources_digest() != sources_digest():
+            raise OSError(f"{path} was built from other sources")
+        compiled.describe_kernel.restype = compiled.best_build.restype = ctypes.c_char_p
+        compiled.describe_kernel.argtypes = [ctypes.c_long]
+        compiled.call_kernel.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p]
+        compiled.use_threads_of(ctypes.CDLL(torch._C.__file__).torch_parallel_for)
+        self.call_kernel = compiled.call_kernel
+        self.title = TITLES[build]
+        self.best_build: str = compiled.best_build().decode()
         self.kinds: int = compiled.product_kinds()
-        self.functions = {name: getattr(compiled, name) for name in _SIGNATURES}
-        self.addresses = {
-            name: ctypes.cast(entry, ctypes.c_void_p).value or 0 for name, entry in self.functions.items()
-        }
-        for name, letters in _SIGNATURES.items():
-            self.functions[name].argtypes = [_TYPES[letter] for letter in "n" + letters]
+        self.has_amx, self.is_amd = bool(compiled.has_amx()), bool(compiled.is_amd())
+        texts = itertools.takewhile(bool, map(compiled.describe_kernel, itertools.count()))
+        parts = (text.decode().split(":") for text in texts)
+        self.kernels = {name: _kernel(number, fields) for number, (name, fields) in enumerate(parts)}
 
-    def __call__(self, name: str, *arguments: Any) -> None:
-        """A tensor is passed as its address: the caller answers for its type and layout."""
-        plain = [part.data_ptr() if isinstance(part, torch.Tensor) else part for part in arguments]
+    def __call__(self, name: str, /, **arguments: Array | float | None) -> None:
+        """An array is passed as its address: the caller answers for its type and layout."""
+        number, fields, doubles = self.kernels[name]
+        words = array.array("q", bytes(8 * len(fields)))
+        for field, value in arguments.items():
+            if isinstance(value, Tensor | np.ndarray):
+                words[fields[field]] = address_of(value)
+            elif value:
+                words[fields[field]] = bits_of(value) if field in doubles else int(value)
         threads = torch.get_num_threads()
         if threads == 2 and host.crowded:  # larger teams stay whole: each change of size would start threads anew
             threads = 1
-        if self.functions[name](threads, *plain):
-            raise MemoryError
+        if status := self.call_kernel(threads, number, words.buffer_info()[0]):
+            raise _ERRORS[status]
 
 
 @functools.cache
-def cpu_description() -> str:
-    """The maker, model and features of the first core, or nothing where they cannot be read."""
-    with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
-        return " ".join(re.findall(r"^(?:vendor_id|model|flags)\s*:(.*)", file.read(8192).split("\n\n")[0], re.M))
-    return ""
-
-
-def _compile(target: str, path: Path) -> None:
-    """Several processes may do this at once, so the file appears whole or not at all."""
-    unit = "".join(f'#include "{source.name}"\n' for source in sorted(SOURCES.glob("*.c")))
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        built = Path(folder) / path.name
-        command = [*compiler, *FLAGS.split(), *target.split(), f"-I{SOURCES}", "-xc", "-", "-o", str(built), "-lm"]
-        subprocess.run(command, input=unit.encode(), capture_output=True, check=True, timeout=300)
-        with built.open("r+b") as file:
-            file.write(hashlib.sha256(file.read()).digest())  # the loader ignores what follows the library
-            file.flush()
-            os.fsync(file.fileno())
-        built.replace(path)
-
-
-def _is_whole(path: Path) -> bool:
-    """Loading a library that was cut short would end the process with a bus error."""
-    content = path.read_bytes()
-    return hashlib.sha256(content[:-32]).digest() == content[-32:]
-
-
-def _load(target: str) -> Library:
-    digest = hashlib.sha256(f"{FLAGS} {target} {cpu_description()} {platform.libc_ver()}".encode())
-    for source in sorted(SOURCES.glob("*.[ch]")):
-        digest.update(source.read_bytes())
-    name = f"kernels-{digest.hexdigest()[:20]}.so"
-    with contextlib.suppress(OSError, RuntimeError):  # no home, a read-only one, or one that may not hold programs
-        cached = cache_folder() / name
-        with contextlib.suppress(OSError):
-            if _is_whole(cached):
-                return Library(cached)
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        _compile(target, cached)
-        return Library(cached)
-    with tempfile.TemporaryDirectory() as folder:
-        _compile(target, Path(folder) / name)
-        return Library(Path(folder) / name)
-
-
-@functools.cache
-def load_library(target: str = THIS_CPU) -> Library | None:
-    if os.environ.get("S2S_NATIVE") == "0" or not {"avx2", "fma"} <= set(cpu_description().split()):
+def load_build(build: str) -> Library | None:
+    """If it was built when s2s was, and this CPU runs it."""
+    builds = builds_for(platform.machine())
+    if build not in builds:
         return None
+    if build != builds[0]:
+        plainest = load_build(builds[0])
+        if not plainest or builds.index(build) > builds.index(plainest.best_build):
+            return None
     try:
-        return _load(target)
-    except (OSError, ValueError, AttributeError, subprocess.SubprocessError) as error:
-        logger.info("The C kernels could not be built, so s2s runs slower; they need gcc or clang, as cc or in CC")
-        logger.debug("%s %s", error, getattr(error, "stderr", ""))
+        return Library(FOLDER / f"kernels_{build}.so", build)
+    except (OSError, AttributeError) as error:
+        logger.debug("%s", error)
         return None
+
+
+@functools.cache
+def load_library() -> Library | None:
+    """The fastest, up to the one that S2S_NATIVE names."""
+    builds, wanted = builds_for(platform.machine()), os.environ.get("S2S_NATIVE") or "1"
+    cure = f"give 0, 1{''.join(f', {build}' for build in builds)} or nothing"
+    require(wanted in ("0", "1", *builds), f"S2S_NATIVE={wanted} names no kernels for this machine", cure)
+    if wanted == "0" or not builds:
+        return None
+    allowed = builds[: builds.index(wanted) + 1] if wanted in builds else builds
+    library = next(filter(None, map(load_build, reversed(allowed))), None)
+    if not library:
+        logger.warning(
+            "The C kernels are missing or out of date, so s2s is several times slower on a CPU. "
+            "Install it again, from a wheel or with gcc or clang at hand"
+        )
+    return library

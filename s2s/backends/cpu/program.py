@@ -1,71 +1,195 @@
-"""A list of kernel calls that C runs at each step of a time loop, with no Python in between."""
+"""A list of kernel calls and loops, which is written once and which C then runs for batches of any size."""
 
-import array
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from torch import Tensor
+import numpy as np
 
-from s2s.backends.cpu.library import Library
+from s2s.backends.cpu.library import Array, Library, address_of, bits_of
+from s2s.backends.cpu.memory import ALIGNMENT, FLOAT, Block, Rows, Workspace, shared_places
+from s2s.backends.cpu.sizes import STEP, STEP_VARIABLE, Count, Size, Term, Variables, product_of, terms_of, value_of
 
-_ARGUMENTS = 19  # as in programs.c
-_FLOAT = 4  # bytes
+_FORWARD_LOOP, _BACKWARD_LOOP = -1, -2  # as in programs.c, which explains the words
 
-
-class Moving(NamedTuple):
-    """An argument that is base + t * slope at step t. An address keeps its tensor alive."""
-
-    base: int
-    slope: int
-    tensor: Tensor | None = None
+Argument = Rows | Block | Count | float | None
 
 
-Argument = int | Tensor | Moving | None
+class Word(NamedTuple):
+    """A number; with a block, an offset in bytes from its address."""
+
+    value: Count
+    block: Block | None = None
 
 
-def at(rows: Tensor | None, column: int = 0) -> Moving | None:
-    """Where a column begins: in a contiguous tensor (N, n), or in the step's part of one that is (T, N, n)."""
-    if rows is None:
-        return None
-    assert rows.is_contiguous() and rows.element_size() == _FLOAT and rows.is_cpu
-    slope = rows.shape[1] * rows.shape[2] * _FLOAT if rows.dim() == 3 else 0
-    return Moving(rows.data_ptr() + column * _FLOAT, slope, rows)
+class Loop(NamedTuple):
+    """A search is one of no steps, which the search kernel runs. Its `STEP` is the number of rows in use."""
+
+    rows: Count
+    steps: Count | None
+    words: list[Word]
 
 
-def width(rows: Tensor | None) -> int:
-    return 0 if rows is None else rows.shape[-1]
+def _base_and_slope(value: Count) -> tuple[Count, Count]:
+    if isinstance(value, int):
+        return value, 0
+    moving = {term[1:]: factor for term, factor in value.terms.items() if STEP_VARIABLE in term}
+    return Size({term: factor for term, factor in value.terms.items() if STEP_VARIABLE not in term}), Size(moving)
 
 
 class Program:
-    """Each call that it makes is on `rows` rows."""
+    """While it is being written. Outside a loop, a call takes all steps of its operands at once."""
 
-    def __init__(self, library: Library, rows: int | Moving) -> None:
-        self.library, self.rows = library, rows
-        self.words, self.held = array.array("q"), list[tuple[Argument, ...]]()
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.variables = Variables()
+        self.parts: list[list[Word]] = []  # each call or loop
+        self.loop: Loop | None = None
 
-    def add(self, kernel: str, *arguments: Argument, first_step: int = 0) -> None:
-        bases, slopes = [0] * _ARGUMENTS, [0] * _ARGUMENTS
-        for k, argument in enumerate(arguments):
-            if isinstance(argument, Moving):
-                bases[k], slopes[k], _ = argument
-            elif argument is not None:
-                bases[k] = argument if isinstance(argument, int) else argument.data_ptr()
-        self.words.extend([self.library.addresses[kernel], first_step, *bases, *slopes])
-        self.held.append(arguments)
+    def count(self, rows: Rows) -> Count:
+        """How many of these rows the next call takes."""
+        if not self.loop:
+            return rows.all_rows
+        return rows.rows if self.loop.steps else STEP
+
+    def _word(self, argument: Argument, is_double: bool) -> Word:
+        if isinstance(argument, Rows):
+            moved = STEP * argument.rows * argument.stride if self.loop and self.loop.steps and argument.steps else 0
+            return Word(FLOAT * (argument.start + moved), argument.block)
+        if isinstance(argument, Block):
+            return Word(0, argument)
+        if isinstance(argument, Size):
+            return Word(argument)
+        return Word(bits_of(argument or 0) if is_double else int(argument or 0))
+
+    def add(self, kernel: str, /, first_step: int = 0, **arguments: Argument) -> None:
+        """Rows given as `x` also fill `x_step`. If the kernel has no such argument, they must have no gaps."""
+        number, fields, doubles = self.library.kernels[kernel]
+        words = [Word(0)] * len(fields)
+        for name, argument in arguments.items():
+            words[fields[name]] = self._word(argument, name in doubles)
+            if isinstance(argument, Rows) and (step := f"{name}_step") not in arguments:
+                assert step in fields or argument.stride == argument.width or argument.rows == 1
+                if step in fields:
+                    words[fields[step]] = Word(argument.stride)
+        bases, slopes = zip(*(_base_and_slope(word.value) for word in words), strict=True)
+        call = [Word(number), Word(first_step), Word(len(words))]
+        call += [*map(Word, bases, (word.block for word in words)), *map(Word, slopes)]
+        self.loop.words.extend(call) if self.loop else self.parts.append(call)
 
     def combine(
-        self,
-        source: Tensor,
-        target: Tensor,
-        mask: Tensor | None = None,
-        addend: Tensor | None = None,
-        column: int = 0,
-        picks: Tensor | None = None,
+        self, x: Rows, to: Rows, mask: Rows | None = None, addend: Rows | None = None, factor: float = 1.0
     ) -> None:
-        """target = source[picks] * mask + addend. The mask, and the wider of source and target, begin at `column`."""
-        size = min(width(source), width(target))
-        reading, writing = (at(rows, column if width(rows) > size else 0) for rows in (source, target))
-        others = at(mask, column), width(mask), at(addend), width(addend)
-        self.add("combine", self.rows, size, reading, width(source), picks, *others, writing, width(target))
+        """to = factor * x * mask + addend."""
+        self.add("combine", rows=self.count(to), width=to.width, factor=factor, x=x, mask=mask, addend=addend, to=to)
 
-    def run(self, steps: range) -> None:
-        self.library("run_program", self.words.buffer_info()[0], len(self.held), steps.start, steps.stop, steps.step)
+    def cleared(self, rows: Rows) -> Rows:
+        """Ahead of any loop that is being written."""
+        with self.ahead():
+            self.add("clear", count=rows.all_rows * rows.width, to=rows)
+        return rows
+
+    @contextlib.contextmanager
+    def looping(self, rows: Count, steps: Count | None, backward: bool = False) -> Iterator[None]:
+        assert not self.loop
+        loop = self.loop = Loop(rows, steps, [])
+        yield
+        self.loop = None
+        header = _BACKWARD_LOOP if backward else _FORWARD_LOOP, steps or 0, len(loop.words)
+        self.parts.append([*map(Word, header), *loop.words])
+
+    @contextlib.contextmanager
+    def ahead(self) -> Iterator[None]:
+        """These calls go before the loop that is being written."""
+        loop, self.loop = self.loop, None
+        yield
+        self.loop = loop
+
+
+class Run(NamedTuple):
+    """A program that is ready for one job."""
+
+    library: Library
+    words: np.ndarray
+    values: Sequence[int]  # of the variables
+    memory: np.ndarray
+    numbers: Mapping[Block, int]
+    addresses: np.ndarray  # by a block's number
+    arrays: Mapping[Block, Array]  # those that are not the program's own
+
+    def __call__(self) -> None:
+        self.library("program", words=self.words, length=len(self.words))
+
+    def array(self, rows: Rows) -> np.ndarray:
+        """A view of one of the results."""
+        start = self.addresses[self.numbers[rows.block]] - address_of(self.memory)
+        count, width = (value_of(size, self.values) for size in (rows.all_rows, rows.width))
+        return self.memory[start : start + FLOAT * count * width].view(np.float32).reshape(count, width)
+
+
+class Recording:
+    """A finished program. Its `results` outlive its calls. Several threads may run it at once."""
+
+    def __init__(self, program: Program, workspace: Workspace, results: Sequence[Rows], will_recur: bool) -> None:
+        self.library, self.variables = program.library, program.variables
+        self.workspace, self.will_recur = workspace, will_recur
+        self.last_loop = len(program.parts[-1]) - 3  # its words, if the program ends with one
+        self.numbers: dict[Block, int] = {}
+        self.lives: dict[int, tuple[int, int]] = {}
+        for time, part in enumerate([*program.parts, [Word(0, rows.block) for rows in results]]):
+            for block in filter(None, (word.block for word in part)):
+                number = self.numbers.setdefault(block, len(self.numbers))
+                if block.floats is not None:
+                    self.lives[number] = self.lives.get(number, (time,))[0], time
+        words = [word for part in program.parts for word in part]
+        pointers = [(place, self.numbers[word.block]) for place, word in enumerate(words) if word.block]
+        self.pointers, self.pointed = np.array(pointers).T.copy()
+        self._tabulate([*(word.value for word in words), *(block.floats or 0 for block in self.numbers)])
+        self.finders = [(block, block.find) for block in self.numbers if block.find]
+        self.places: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+
+    def _tabulate(self, counts: Sequence[Count]) -> None:
+        """Their values are the `constants`, plus one matrix product for those that vary."""
+        self.constants = np.array([terms_of(count).get((), 0) for count in counts], np.int64)
+        varying = {place: count for place, count in enumerate(counts) if any(terms_of(count))}
+        self.varying = np.array(list(varying), np.int64)
+        self.terms: list[Term] = list({term for count in varying.values() for term in terms_of(count) if term})
+        factors = [[terms_of(count).get(term, 0) for term in self.terms] for count in varying.values()]
+        self.factors = np.array(factors, np.int64).reshape(len(varying), len(self.terms))
+
+    def _evaluate(self, values: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The words, still without addresses, and each block's size in bytes."""
+        numbers = self.constants.copy()
+        numbers[self.varying] += self.factors @ np.array([product_of(term, values) for term in self.terms], np.int64)
+        words, floats = numbers[: -len(self.numbers)], numbers[-len(self.numbers) :]
+        return words, (FLOAT * floats + 2 * ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT  # a gap spreads them in the cache
+
+    def _layout(self, sizes: np.ndarray) -> tuple[np.ndarray, int]:
+        """Each block's offset, and the size of all. The first job decides which blocks share a place."""
+        if self.places is None:
+            groups = shared_places(sizes.tolist(), self.lives)
+            lengths = np.array([len(group) for group in groups])
+            self.places = np.concatenate(groups), lengths.cumsum() - lengths, np.arange(len(groups)).repeat(lengths)
+        blocks, firsts, place_of = self.places
+        rooms = np.maximum.reduceat(sizes[blocks], firsts)
+        ends, offsets = rooms.cumsum(), np.zeros_like(sizes)
+        offsets[blocks] = (ends - rooms)[place_of]
+        return offsets, int(ends[-1])
+
+    def bytes_for(self, job: object) -> int:
+        return self._layout(self._evaluate(self.variables.values(job))[1])[1]
+
+    @contextlib.contextmanager
+    def ready(self, job: object, given: Mapping[Block, Array], values: Sequence[int] | None = None) -> Iterator[Run]:
+        """`given` has the arrays of the blocks that neither are the program's own nor find theirs."""
+        values = self.variables.values(job) if values is None else values
+        words, sizes = self._evaluate(values)
+        addresses, size = self._layout(sizes)
+        arrays = {block: find(job) for block, find in self.finders}
+        arrays |= {block: array for block, array in given.items() if block in self.numbers}
+        assert len(arrays) + len(self.lives) == len(self.numbers)
+        with self.workspace.borrowed(size, self.will_recur) as memory:
+            addresses += address_of(memory)
+            addresses[[self.numbers[block] for block in arrays]] = [address_of(array) for array in arrays.values()]
+            words[self.pointers] += addresses[self.pointed]
+            yield Run(self.library, words, values, memory, self.numbers, addresses, arrays)

@@ -1,205 +1,257 @@
-"""Records one step of a time loop as a `Program`, and derives the program for its gradients.
+"""Records a model's pass as a `Program`, and derives the calls for its gradients.
 
-What backward needs is kept for all steps in one tensor. A product's result has one reader, which overwrites it with
-its gradient, so a weight's gradient is one large product after the loop.
+An operation is written the same way inside a loop and outside. What backward needs of a loop is kept for all steps,
+so a weight's gradient is one large product after the loop.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-import torch
+import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from s2s.backends.cpu.arena import Arena, empty
 from s2s.backends.cpu.backward import Backward, Gradient, Operation, Value
-from s2s.backends.cpu.kernels import CpuKernels, CpuMatrix, checked
-from s2s.backends.cpu.library import Library
-from s2s.backends.cpu.program import Moving, Program, at, width
-from s2s.backends.fused.matrices import Matrix
-from s2s.backends.protocols import Sources
+from s2s.backends.cpu.kernels import FP32, CpuMatrix, checked
+from s2s.backends.cpu.library import PANEL, Library
+from s2s.backends.cpu.memory import Block, Rows, Workspace
+from s2s.backends.cpu.program import Program
+from s2s.backends.cpu.sizes import Count, Size
+from s2s.backends.dropout import DRAWS_A_WORD, mask_rule
 
 
 class Runtime(NamedTuple):
+    """What a backend gives its tapes."""
+
     library: Library
-    matrix: Callable[[Tensor], Matrix]
-    arena: Arena
+    workspace: Workspace
+    kind: int  # of products
+    fixed_matrix: Callable[[Tensor], Any] | None  # if the weights never change, it keeps them packed
 
 
-def _flat(x: Tensor) -> Tensor:
-    return x.flatten(0, 1)
+class Picks(NamedTuple):
+    """For each row of a result, the numbers of `count` rows of a table. A negative one stands for none."""
+
+    block: Block
+    rows: Count
+    steps: Count | None = None
+    count: Count = 1
+
+
+class Packed(NamedTuple):
+    """A weight, as the products take it."""
+
+    kind: int
+    words: Block
+    scales: Block | None = None
 
 
 class Tape:
-    """For a loop of `steps`. In a search they are None: t is then the number of rows, which `rows` is the most of."""
+    """Its inputs are functions of the job that the program will run on."""
 
-    def __init__(self, runtime: Runtime, steps: int | None, rows: int, training: bool) -> None:
-        self.runtime, self.steps, self.rows, self.training = runtime, steps or 0, rows, training
-        self.program = Program(runtime.library, Moving(0, 1) if steps is None else rows)
+    def __init__(self, runtime: Runtime, training: bool) -> None:
+        self.runtime, self.training = runtime, training
+        self.program = Program(runtime.library)
+        self.back = Backward(self.program)
         self.operations: list[Operation] = []
-        self.matrices: list[Matrix] = []
+        self.learns = False  # whether any weight so far is trained
+        self.weights: dict[int, Value] = {}  # by the tensor's id
+        self.trained: list[tuple[Tensor, Block]] = []  # with the block of each one's gradient
+        self.computed: list[tuple[Callable[[Any], Tensor], Value]] = []
+        self.draws = Block()  # all masks' random bits
+        self.drawn: Count = 0  # 64-bit words
 
-    def _all_steps(self, size: int, more: int = 0) -> Tensor:
-        return (self.runtime.arena.take if self.training else empty)(self.steps + more, self.rows, size)
+    def size(self, find: Callable[[Any], int]) -> Size:
+        return self.program.variables.of_job(find)
 
-    def new(self, size: int, kept: bool = True) -> Value:
-        return Value(self._all_steps(size) if kept and self.training else empty(self.rows, size))
+    def ids(self, find: Callable[[Any], ArrayLike]) -> Block:
+        return Block(find=lambda job: np.ascontiguousarray(find(job), np.int64))
 
-    def _matrix(self, weight: Tensor) -> CpuMatrix:
-        matrix = self.runtime.matrix(weight)
-        assert isinstance(matrix, CpuMatrix)
-        self.matrices.append(matrix)
-        return matrix
+    def floats(self, find: Callable[[Any], ArrayLike], rows: Count, width: Count, steps: Count | None = None) -> Value:
+        block = Block(find=lambda job: np.ascontiguousarray(find(job), np.float32))
+        return Value(Rows(block, rows, width, width, steps), Gradient(False))
 
-    def given(self, x: Tensor) -> Value:
-        """An input (T, N, n)."""
-        value = Value(checked(x), Gradient(kept=True))
-        self.operations.append(lambda back: back.give_later(x, back.of(value)))
+    def weight(self, tensor: Tensor) -> Value:
+        """A matrix, or a vector as one row. Each run reads it where it then lies."""
+        if id(tensor) not in self.weights:
+            assert checked(tensor) is tensor
+            width = tensor.shape[-1]
+            data, grad = Rows(Block.of(tensor), tensor.numel() // width, width, width), Gradient(False)
+            if self.training and tensor.requires_grad:
+                self.learns, grad = True, Gradient(True, None, data._replace(block=(block := Block())), written=True)
+                self.trained.append((tensor, block))
+            self.weights[id(tensor)] = Value(data, grad, tensor if self.runtime.fixed_matrix else None)
+        return self.weights[id(tensor)]
+
+    def by_torch(self, compute: Callable[[Any], Tensor], rows: Count, width: int) -> Value:
+        """What torch computes before each run, and autograd takes the gradient of."""
+        data, self.learns = Rows(Block(), rows, width, width), self.training
+        value = Value(data, Gradient(self.training, None, data._replace(block=Block()), written=True))
+        self.computed.append((compute, value))
         return value
 
-    def state(self, size: int, start: Tensor | None, kept: bool = False) -> tuple[Value, Value]:
-        """Before a step, and after it. It starts at zero by default. Unless kept, the one overwrites the other."""
-        if kept or self.training:
-            data = self._all_steps(size, more=1)
-            first, old, new = data[0], data[:-1], data[1:]
-        else:
-            first = old = new = empty(self.rows, size)
-        first.zero_() if start is None else first.copy_(start)
-        grad = Gradient(written=True)  # by the next step, or as zero
-        before = Value(old, grad)
-        if start is not None:
-            self.operations.append(lambda back: back.give_later(start, back.of(before)))
-        return before, Value(new, grad)
+    def mask(self, rate: float, rows: Count, width: Count, steps: Count | None = None) -> Value | None:
+        """As `dropout_mask`. Masks that are asked for in the reference's order get its draws."""
+        if rate == 0:
+            return None
+        mask, (least, scale) = Rows.new(rows, width, steps), mask_rule(rate)
+        count, draws = mask.all_rows * width, Rows(self.draws, 1, 0, 0, start=2 * self.drawn)
+        with self.program.ahead():
+            self.program.add("mask", count=count, least=least, scale=scale, draws=draws, to=mask)
+        self.drawn += self.program.variables.ceil_div(count, DRAWS_A_WORD)
+        return Value(mask, Gradient(False))
 
-    def picked(self, parts: Sequence[tuple[Tensor, Tensor]]) -> Value:
-        """For search: tables side by side, each with the numbers of the rows to take."""
-        value, column = self.new(sum(width(table) for table, _ in parts)), 0
-        for table, picks in parts:
-            self.program.combine(checked(table), value.data, column=column, picks=picks)
-            column += width(table)
+    def new(self, like: Rows | Picks, width: Count, kept: bool = False) -> Value:
+        """With the rows of `like`. In a loop it holds one step, unless it is kept for all."""
+        if loop := self.program.loop:
+            return Value(Rows.new(loop.rows, width, loop.steps if kept else None), Gradient(self.training))
+        return Value(Rows.new(like.rows, width, like.steps), Gradient(self.learns, like.steps))
+
+    def on_the_way_back(self, value: Value, reverse: Callable[[Backward, Rows], object]) -> None:
+        """`reverse` gets the value's gradient, if anything has used the value."""
+        if value.grad.wanted:
+            self.operations.append(lambda back: value.grad.written and reverse(back, back.of(value)))
+
+    @contextlib.contextmanager
+    def loop(self, rows: Count, steps: Count | None) -> Iterator[None]:
+        """Its body is recorded once."""
+        before, self.operations = self.operations, []
+        with self.program.looping(rows, steps):
+            yield
+        body, self.operations = self.operations, before
+        if self.learns and steps:
+            self.operations.append(lambda back: back.reverse_loop(body, rows, steps))
+
+    def gathered(self, table: Value, picks: Picks, scales: Value | None = None, to: Rows | None = None) -> Value:
+        """Each row is the sum of those that it picks, times its scale."""
+        value = Value(to, Gradient(False)) if to else self.new(picks, table.width)
+        shape = {"rows": self.program.count(value.data), "width": table.width, "table_rows": table.data.all_rows}
+        given = shape | {"count": picks.count, "picks": picks.block, "scales": scales and scales.data}
+        self.program.add("gather", **given, table=table.data, picked=value.data)
+
+        def reverse(back: Backward, grad: Rows) -> None:
+            back.program.add("gather", **given, backward=True, table=back.total(table), picked=grad)
+
+        if table.grad.wanted:
+            self.on_the_way_back(value, reverse)
         return value
 
-    def join(self, parts: Sequence[Value], mask: Tensor | None) -> Value:
-        """Side by side, times the mask. The result is kept."""
-        if len(parts) == 1 and mask is None and (parts[0].data.dim() == 3 or not self.training):
+    def join(self, parts: Sequence[Value], mask: Value | None = None) -> Value:
+        """Side by side, times the mask. In training, a loop keeps the result for all steps."""
+        is_kept = parts[0].data.steps or not (self.program.loop and self.training)
+        if len(parts) == 1 and mask is None and is_kept:
             return parts[0]
-        sizes = [width(part.data) for part in parts]
-        value, mask = self.new(sum(sizes)), None if mask is None else checked(mask)
-        placed = [(part, sum(sizes[:k])) for k, part in enumerate(parts)]
-        for part, column in placed:
-            self.program.combine(part.data, value.data, mask, column=column)
+        value = self.new(parts[0].data, sum(part.width for part in parts), kept=self.training)
+        placed = [(part, sum(earlier.width for earlier in parts[:k])) for k, part in enumerate(parts)]
+        masks = [mask.data.columns(first, part.width) if mask else None for part, first in placed]
+        for (part, first), own in zip(placed, masks, strict=True):
+            self.program.combine(part.data, value.data.columns(first, part.width), own)
 
-        def reverse(back: Backward) -> None:
-            grad = back.of(value)
-            for part, column in placed:
-                back.add(grad, part, mask, column)
+        def reverse(back: Backward, grad: Rows) -> None:
+            for (part, first), own in zip(placed, masks, strict=True):
+                back.add(grad.columns(first, part.width), part, own)
 
-        self.operations.append(reverse)
+        self.on_the_way_back(value, reverse)
+        return value
+
+    def stacked(self, parts: Sequence[Value]) -> Value:
+        """Matrices, one below the other."""
+        placed = [(part, sum(earlier.data.rows for earlier in parts[:k])) for k, part in enumerate(parts)]
+        value = self.new(parts[0].data._replace(rows=sum(part.data.rows for part in parts)), parts[0].width)
+        for part, first in placed:
+            self.program.combine(part.data, value.data.some_rows(first, part.data.rows))
+
+        def reverse(back: Backward, grad: Rows) -> None:
+            for part, first in placed:
+                back.add(grad.some_rows(first, part.data.rows), part)
+
+        self.on_the_way_back(value, reverse)
         return value
 
     def add(self, x: Value, y: Value) -> Value:
-        value = self.new(width(x.data), kept=False)
+        value = self.new(x.data, x.width)
         self.program.combine(x.data, value.data, addend=y.data)
 
-        def reverse(back: Backward) -> None:
-            grad = back.of(value)
+        def reverse(back: Backward, grad: Rows) -> None:
             back.add(grad, x)
             back.add(grad, y)
 
-        self.operations.append(reverse)
+        self.on_the_way_back(value, reverse)
         return value
 
-    def product_ahead(self, x: Tensor, weight: Tensor, bias: Tensor) -> Value:
-        """Of an input (T, N, n), for all steps at once."""
-        matrix, rows, result = self._matrix(weight), checked(x), self._all_steps(len(weight))
-        matrix.times(_flat(rows), bias, _flat(result))
+    def packed(self, weight: Value, exact: bool = False, transposed: bool = False) -> Packed:
+        """For products with the weight, or for their inputs' gradients. An exact one stays in fp32."""
+        if weight.fixed is not None and self.runtime.fixed_matrix and not transposed:
+            make = self.runtime.fixed_matrix
+            matrix = CpuMatrix(weight.fixed, self.runtime.library, FP32) if exact else make(weight.fixed)
+            words = Block.of(matrix.forth)
+            return Packed(matrix.kind, words, None if matrix.scales is None else Block.of(matrix.scales))
+        kind, data = FP32 if exact else self.runtime.kind, weight.data
+        columns, depth = (data.width, data.rows) if transposed else (data.rows, data.width)
+        column_step, depth_step = (1, data.stride) if transposed else (data.stride, 1)
+        assert isinstance(columns, int) and isinstance(depth, int)
+        block = Block((columns + -columns % PANEL) * -(-depth // kind))
+        steps = {"column_step": column_step, "depth_step": depth_step}
+        with self.program.ahead():
+            lines = data._replace(width=data.stride)
+            self.program.add("pack", kind=kind, columns=columns, depth=depth, lines=lines, **steps, to=block)
+        return Packed(kind, block)
 
-        def gradients(back: Backward) -> None:
-            if x.requires_grad:
-                back.give(x, matrix.back(_flat(result)).view(x.shape))
-            back.weigh(matrix, weight, bias, result, rows)
-
-        self.operations.append(lambda back: back.afterwards.append(lambda: gradients(back)))
-        return Value(result)
+    def _multiply(self, x: Rows, packed: Packed, addend: Rows | None, out: Rows, first: int, is_bias: bool) -> None:
+        shape = {"rows": self.program.count(out), "columns": out.width, "depth": x.width, "depth_step": 1}
+        added = {"addend": addend, "addend_step": addend.stride if addend and not is_bias else 0}
+        weight = {"kind": packed.kind, "b": packed.words, "scales": packed.scales}
+        self.program.add("multiply", first, **shape, **added, **weight, a=x, c=out)
 
     def product(
-        self, x: Value, weight: Tensor, bias: Tensor | None = None, into: Value | None = None, first: int = 0
-    ) -> Value:
-        """Of a kept value. It has a bias or is added `into` another product; then it may begin at a later step."""
-        matrix, (outputs, inputs), value = self._matrix(weight), weight.shape, into or self.new(len(weight))
-        addend = (at(into.data), outputs) if into else (None if bias is None else checked(bias), 0)
-        sizes = matrix.kind, self.program.rows, outputs, inputs
-        operands = at(x.data), inputs, 1, matrix.forth, matrix.scales
-        self.program.add("multiply", *sizes, *operands, *addend, at(value.data), first_step=first)
-
-        def reverse(back: Backward) -> None:
-            target, addend = back.into(x)
-            operands = at(value.data), outputs, 1, matrix.backwards, None, at(addend), inputs, at(target)
-            back.program.add("multiply", matrix.kind, back.rows, inputs, outputs, *operands, first_step=first)
-            matrix.release()
-            back.afterwards.append(lambda: back.weigh(matrix, weight, bias, value.data[first:], x.data[first:]))
-
-        self.operations.append(reverse)
-        return value
-
-    def store(self, product: Value, state: Value) -> None:
-        """Make a product's result the new state."""
-        self.program.combine(product.data, state.data)
-        self.operations.append(lambda back: back.program.combine(back.of(state), product.data))
-
-    def listed(self, x: Value, weight: Tensor, bias: Tensor, lists: Tensor, owners: Tensor) -> Value:
-        """For search: a step of `Backend.loop_shortlists`."""
-        value, operands = self.new(width(lists)), self._matrix(weight).listing(checked(bias), lists)
-        self.program.add("listed_logits", self.program.rows, x.data, owners, value.data, *operands)
-        return value
-
-    def cell(
         self,
-        code: int,
-        products: Sequence[Value],
-        old: Value | None,
-        mask: Tensor | None,
-        norms: Tensor | None,
-        new: Sequence[Value],
-    ) -> None:
-        """As `Kernels.cell_forward`, of one product or two, into the `new` state. `code` names the kind to C."""
-        a, b = at(products[0].data), at(products[1].data) if len(products) > 1 else None
-        sizes = code, self.program.rows, width(new[0].data), width(norms)
-        given = *sizes, a, b, at(old.data) if old else None, None if mask is None else at(checked(mask)), norms
-        self.program.add("cell", *given, *(at(part.data) for part in new))
+        x: Value,
+        weight: Value,
+        bias: Value | None = None,
+        into: Value | None = None,
+        first: int = 0,
+        exact: bool = False,
+    ) -> Value:
+        """It has a bias or is added `into` an earlier result. Then it may begin at a later step, if x is 0 before."""
+        x, packed = self.join([x]), self.packed(weight, exact)
+        value = into or self.new(x.data, weight.data.rows, kept=self.training)
+        value.grad.steps, value.grad.wanted = value.data.steps, value.grad.wanted or self.learns
+        addend = into or bias
+        self._multiply(x.data, packed, addend.data if addend else None, value.data, first, is_bias=not into)
 
-        def reverse(back: Backward) -> None:
-            grads = [*(back.of(part) for part in new), None][:2]
-            dold, addend = back.into(old) if old else (None, None)
-            assert addend is None, "a cell is the last to read its old state"
-            totals = None if norms is None else back.totals(norms, -(-back.rows // CpuKernels.rows_per_total))
-            back.program.add("cell", *given, None, None, *grads, a, b, at(dold), totals)
+        def weigh(back: Backward, grad: Rows) -> None:
+            inputs = x.data
+            if first and grad.steps:
+                inputs, grad = (rows.some_steps(first, grad.steps + -first) for rows in (inputs, grad))
+            shape = {"rows": grad.all_rows, "outputs": grad.width, "inputs": x.width}
+            totals = {"dweight": back.total(weight), "dbias": bias and back.total(bias)}
+            back.program.add("weigh", kind=packed.kind, **shape, grad=grad, x=inputs, **totals)
 
-        self.operations.append(reverse)
+        def reverse(back: Backward, grad: Rows) -> None:
+            if x.grad.wanted:
+                target, earlier = back.into(x)
+                self._multiply(grad, self.packed(weight, exact, transposed=True), earlier, target, first, is_bias=False)
+            if weight.grad.wanted or (bias and bias.grad.wanted):
+                back.afterwards(lambda: weigh(back, grad))
 
-    def attention(
-        self, query: Value, sources: Sources, packed: Tensor, owners: Tensor | None, kept: bool
-    ) -> tuple[Value, Value]:
-        """`Kernels.attention_forward`, for a product. Without `owners`, each row is a sentence.
+        self.on_the_way_back(value, reverse)
+        return value
 
-        If `kept`, the weights are there for all steps even outside training.
-        """
-        keys, values, lengths = sources[:3]
-        assert lengths.dtype is torch.int64
-        attention = Value(self._all_steps(keys.shape[1])) if kept else self.new(keys.shape[1])
-        weights = attention.data
-        context = self.new(width(values), kept=False)
-        context.grad.kept = True
-        sizes = self.program.rows, 1, *keys.shape[1:], width(values), len(packed) > 1
-        memory = checked(keys), checked(values), lengths.contiguous(), owners
-        given = *sizes, *memory, at(query.data), packed, at(weights)
-        self.program.add("attention", *given, at(context.data))
+    def projected(self, parts: Sequence[Value], weight: Value, bias: Value) -> Value:
+        """A product with one output, of the parts side by side. It is in fp32."""
+        value, first = self.new(parts[0].data, 1), 0
+        for part in parts:
+            assert isinstance(part.width, int)
+            own, is_first = weight.columns(first, part.width), first == 0
+            given = {"rows": self.program.count(value.data), "width": part.width, "x": part.data, "weight": own.data}
+            addend = {"addend": (bias if is_first else value).data, "addend_step": not is_first}
+            self.program.add("project", **given, **addend, y=value.data)
 
-        def reverse(back: Backward) -> None:
-            dcontext, dkeys, totals = back.of(context), keys.new_zeros(keys.shape), back.totals(packed, back.rows)
-            dweights = back.of(attention) if attention.grad.written else None
-            back.program.add("attention", *given, None, at(dcontext), at(query.data), dkeys, totals, dweights)
-            back.give_later(keys, dkeys)
-            back.afterwards.append(lambda: back.give(values, weights.permute(1, 2, 0) @ dcontext.transpose(0, 1)))
+            def reverse(back: Backward, grad: Rows, x: Value = part, own: Value = own, given: Any = given) -> None:
+                dbias = back.total(bias) if x is parts[0] else None
+                back.program.add("project", **given, dy=grad, dx=back.total(x), dweight=back.total(own), dbias=dbias)
 
-        self.operations.append(reverse)
-        return context, attention
+            self.on_the_way_back(value, reverse)
+            first += part.width
+        return value

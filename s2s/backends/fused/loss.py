@@ -19,8 +19,12 @@ CrossEntropy = Callable[[Tensor, Tensor, float, bool], Tensor]  # as in `Kernels
 ChunkLoss = Callable[[Tensor, slice, bool], Tensor]  # the same, for the logits of these rows of the whole
 
 
+def rows_in_a_chunk(size: int, on_cpu: bool = True) -> int:
+    return max(MIN_ROWS, (CPU_CHUNK if on_cpu else GPU_CHUNK) // size)
+
+
 def chunk_rows(weight: Tensor) -> int:
-    return max(MIN_ROWS, (CPU_CHUNK if weight.is_cpu else GPU_CHUNK) // len(weight))
+    return rows_in_a_chunk(len(weight), weight.is_cpu)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:

@@ -123,10 +123,15 @@ class Decoder(nn.Module):
             parts.append(memory.features)
         return _joined(parts) if parts else None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has MLP attention and a tanh layer on top, and nothing scales its layers."""
+        config = self.config
+        return config.rnn_attention_type == "mlp" and not (config.rnn_context_gating or config.has_lhuc("decoder"))
+
     def plan(self) -> DecoderPlan | None:
         """The weights for a `WholeDecoder`, if one supports this architecture."""
-        config = self.config
-        if config.rnn_attention_type != "mlp" or config.rnn_context_gating or config.has_lhuc("decoder"):
+        if not self.is_plain:
             return None
         attention = self.attention
         assert isinstance(attention, MlpAttention)
@@ -144,7 +149,7 @@ class Decoder(nn.Module):
         )
 
     def sources(self, memory: Memory, keys: Tensor, start: DecoderState) -> Sources:
-        return Sources(keys, memory.states, memory.lengths, start.layers, self.word_suffix(memory), memory.copy_ids)
+        return Sources(keys, memory.states, memory.lengths, start.layers)
 
 
 class Decoding:

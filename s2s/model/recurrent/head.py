@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from s2s.backends.pointer import Pointer
-from s2s.backends.protocols import HeadPlan, Loss, Map, Step
+from s2s.backends.protocols import Loss, Map, Step
 from s2s.backends.reference import Backend
 from s2s.config.recurrent import RecurrentConfig
 from s2s.data.vocab import PAD
@@ -44,11 +44,6 @@ class Head(nn.Module):
     def row_factors(self, weight: Tensor) -> Tensor | None:
         """(V, 1): what weight normalisation multiplies the matrix by."""
         return None if self.scale is None else self.scale * (weight.square().sum(1, keepdim=True) + 1e-10).rsqrt()
-
-    def plan(self, weights: OutputWeights) -> HeadPlan:
-        projection = self.projection.weight if self.projection else None
-        gate = (self.gate.weight, self.gate.get_parameter("bias")) if self.gate else None
-        return HeadPlan(projection, *weights, gate)
 
     def read(self, step: Step[Tensor], copy_ids: Tensor | None) -> Readout:
         """Attention to a position that cannot be copied counts as generating, so the probabilities sum to 1."""

@@ -1,8 +1,12 @@
 """The whole model."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
+from torch import Tensor
+
 from s2s.attention import Memory
+from s2s.backends.cpu.kernels import CELL_CODES
 from s2s.backends.protocols import Loss, Step
 from s2s.backends.reference import Backend, scaled
 from s2s.config.model import DropoutConfig, InitConfig
@@ -12,6 +16,7 @@ from s2s.errors import InputError
 from s2s.model.flipping import flipper
 from s2s.model.interface import Network, Sizes
 from s2s.model.layers import Rates, dropout_mask, rates_of
+from s2s.model.recordings import Objective
 from s2s.model.recurrent.decoder import Decoder, DecoderState, Decoding
 from s2s.model.recurrent.embeddings import Embeddings
 from s2s.model.recurrent.encoder import Encoder, ImageEncoder
@@ -19,6 +24,7 @@ from s2s.model.recurrent.head import Head, Readout
 from s2s.model.recurrent.initial import initialize
 from s2s.model.recurrent.memory import activation_floats
 from s2s.model.recurrent.predictor import RecurrentPredictor
+from s2s.model.recurrent.recorder import RecurrentRecorder
 
 if TYPE_CHECKING:
     from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
@@ -55,7 +61,15 @@ class RecurrentNetwork(Network):
         return Decoding(self.decoder, backend, memory, rates_of(dropout, 1)), self.decoder.first_state(backend, memory)
 
     def predictor(self, backend: Backend) -> RecurrentPredictor:
-        return RecurrentPredictor(backend, self.encode, self.embeddings, self.decoder, self.output)
+        predictor = RecurrentPredictor(backend, self.encode, self.embeddings, self.decoder, self.output)
+        return predictor.with_recordings(backend, self.recorder(backend, predictor.output_weights[0]), self.sizes)
+
+    def recorder(self, backend: Backend, softmax: Tensor | None = None) -> RecurrentRecorder | None:
+        config = self.config
+        if not self.decoder.is_plain or config.rnn_cell_type not in CELL_CODES or config.has_lhuc("state_init"):
+            return None
+        encode = partial(self.encode, backend)
+        return RecurrentRecorder(self.embeddings, self.encoder, self.decoder, self.output, encode, softmax)
 
     def loss(
         self,
@@ -65,6 +79,8 @@ class RecurrentNetwork(Network):
         dropout: DropoutConfig | None = None,
         generator_weight: float = 0.0,
     ) -> Loss:
+        if recorded := self.recorded_loss(backend, Objective(smoothing, dropout, generator_weight)):
+            return recorded(batch)
         decoding, start = self.start(backend, batch.source, dropout)
         whole = backend.whole_decoder(self.decoder.plan)
         fields = decoding.follow(self.embeddings.embed_target(batch.inputs), start, whole, in_full=self.config.copy)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from s2s.attention import Memory
-from s2s.backends.protocols import BeamPool, BeamPoolPlan, SearchingDecoder, Shortlisted, Sources
+from s2s.backends.protocols import Shortlisted
 from s2s.backends.reference import Backend
 from s2s.data.batches import SourceBatch
 from s2s.model.interface import Prediction, Predictor, SearchState
@@ -84,22 +84,3 @@ class RecurrentPredictor(Predictor[SourceBatch]):
         positions = torch.arange(attention.shape[1], device=attention.device)
         lengths = state.for_rows(state.decoding.memory.lengths)
         return attention.gather(1, (lengths[:, None] - 1 - positions) % attention.shape[1])
-
-    def own_search(self) -> "_BackendSearch | None":
-        decoder = self.backend.searching_decoder(self.decoder.plan)
-        return _BackendSearch(self, decoder) if decoder else None
-
-
-class _BackendSearch(NamedTuple):
-    """A backend's decoder, between the network's embeddings and its head."""
-
-    owner: RecurrentPredictor
-    decoder: SearchingDecoder
-
-    def pool(self, plan: BeamPoolPlan) -> BeamPool:
-        return self.decoder.pool(plan, self.owner.embeddings.target, self.owner.head.plan(self.owner.output_weights))
-
-    def sources(self, source: SourceBatch) -> Sources:
-        backend, decoder = self.owner.backend, self.owner.decoder
-        memory = self.owner.encode(backend, source, Rates())
-        return decoder.sources(memory, decoder.attention.keys(backend, memory), decoder.first_state(backend, memory))

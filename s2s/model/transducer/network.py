@@ -14,8 +14,10 @@ from s2s.config.transducer import TransducerConfig
 from s2s.data.batches import Batch
 from s2s.data.vocab import PAD, UNK
 from s2s.model.interface import Network, Sizes
+from s2s.model.recordings import Objective
 from s2s.model.transducer.parts import Moves, TransducerDecoder, TransducerEmbeddings, TransducerEncoder
 from s2s.model.transducer.predictor import Parts, TransducerPredictor
+from s2s.model.transducer.recorder import TransducerRecorder
 
 if TYPE_CHECKING:
     from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
@@ -54,7 +56,10 @@ class TransducerNetwork(Network):
         self.output.plain.get_parameter("bias")[COPY] += _COPY_BIAS
 
     def predictor(self, backend: Backend) -> TransducerPredictor:
-        return TransducerPredictor(backend, self.parts)
+        return TransducerPredictor(backend, self.parts).with_recordings(backend, self.recorder(backend), self.sizes)
+
+    def recorder(self, backend: Backend) -> TransducerRecorder:
+        return TransducerRecorder(self.parts)
 
     def loss(
         self,
@@ -65,6 +70,8 @@ class TransducerNetwork(Network):
         generator_weight: float = 0.0,
     ) -> Loss:
         """Exact, and never smoothed. A token counts as correct if it has over half the probability."""
+        if recorded := self.recorded_loss(backend, Objective(smoothing, dropout, generator_weight)):
+            return recorded(batch)
         target = batch.target()
         nll, logprobs = self.parts.lattice(backend, batch.source, target, dropout)
         return Loss(nll, nll.detach(), ((logprobs > -math.log(2)) & (target != PAD)).sum())

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from s2s.backends.embedding import embedding
-from s2s.backends.lattice import NEVER
+from s2s.backends.lattice import INSERT, NEVER
 from s2s.backends.reference import Backend
 from s2s.config.transducer import TransducerConfig
 from s2s.data.vocab import BOS, EOS, PAD, UNK
@@ -95,8 +95,14 @@ class Moves(nn.Module):
     def matrices(self) -> list[Tensor]:
         return [self.plain.weight, self.insert, self.substitute]
 
-    def bias(self) -> Tensor:
-        """No move writes padding or a marker."""
+    def biases(self) -> list[Tensor]:
+        return [self.plain.get_parameter("bias"), self.insert_bias, self.substitute_bias]
+
+    def barred(self) -> Tensor:
+        """To add to the logits: no move writes padding or a marker."""
         ids = torch.arange(len(self.insert), device=self.insert.device)
         barred = NEVER * ((ids == PAD) | (ids == BOS) | (ids == EOS))
-        return torch.cat([self.plain.get_parameter("bias"), self.insert_bias + barred, self.substitute_bias + barred])
+        return torch.cat([barred.new_zeros(INSERT), barred, barred])
+
+    def bias(self) -> Tensor:
+        return torch.cat(self.biases()) + self.barred()

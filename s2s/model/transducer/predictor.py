@@ -30,11 +30,11 @@ from s2s.data.batches import SourceBatch
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.model.interface import Prediction, Predictor, SearchState
 from s2s.model.layers import Rates, rates_of
+from s2s.model.recordings import is_held_whole
 from s2s.model.transducer.parts import Moves, TransducerDecoder, TransducerEmbeddings, TransducerEncoder, with_tags
 from s2s.rnn import CellStep
 
 LEAST_PROBABILITY = math.exp(LEAST_LOGPROB)
-_MOST_POINTS = 20_000  # of one pair's lattice that is held whole
 
 
 class _Source(NamedTuple):
@@ -140,6 +140,6 @@ class TransducerPredictor(Predictor[SourceBatch]):
         return logprobs, attention
 
     def token_logprobs(self, source: SourceBatch, target: Tensor, with_attention: bool) -> tuple[Tensor, list[Tensor]]:
-        if with_attention or len(source.tokens) * len(target) > _MOST_POINTS:
+        if with_attention or self.recordings or not is_held_whole(source, target):
             return super().token_logprobs(source, target, with_attention)
         return self.parts.lattice(self.backend, source, target)[1], []

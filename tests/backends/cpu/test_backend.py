@@ -1,4 +1,4 @@
-"""The C kernels against the reference, as built for this CPU and for plain AVX2, and life without them."""
+"""The C kernels against the reference, as built for this CPU and for AVX2."""
 
 import math
 
@@ -7,7 +7,6 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend, FusedBackend, get_backend
-from s2s.backends.cpu import library as building
 from s2s.backends.cpu.kernels import BF16, FP32, INT8, CpuKernels, CpuMatrix
 from s2s.backends.fused import loss
 from s2s.backends.fused.matrices import Matrix
@@ -166,31 +165,3 @@ def test_primitives_of_search(native):
             queries = torch.randn(rows, 3, 37)
             found, expected = (backend.loop_mlp_attention(*fixed)(queries) for backend in (native, Backend()))
             assert_close(found, expected, **CLOSE)
-
-
-@pytest.mark.parametrize("variable", [("CC", "no-such-compiler"), ("CC", "false"), ("S2S_NATIVE", "0")])
-def test_without_a_compiler_torch_does_the_work(variable, monkeypatch, tmp_path):
-    monkeypatch.setenv(*variable)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("s2s.backends.load_library", building.load_library.__wrapped__)
-    assert str(get_backend("auto")) == "fused" and not list(tmp_path.glob("s2s/*"))
-
-
-@pytest.mark.parametrize("library", [building.THIS_CPU], indirect=True)
-def test_a_damaged_or_unwritable_cache_is_no_obstacle(library, monkeypatch, tmp_path):
-    built = []
-
-    def compile_quickly(target, path, real=building._compile):
-        built.append(path)
-        real("-march=haswell -O0", path)
-
-    monkeypatch.setattr(building, "_compile", compile_quickly)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "first"))
-    assert building._load("") and building._load("") and len(built) == 1
-    (tmp_path / "second/s2s").mkdir(parents=True)
-    (tmp_path / "second/s2s" / built[0].name).write_bytes(built[0].read_bytes()[:5000])
-    (tmp_path / "file").touch()
-    for place in ("second", "file"):
-        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / place))
-        assert building._load("")
-    assert len(built) == 3

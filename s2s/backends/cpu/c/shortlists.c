@@ -1,21 +1,21 @@
 /* Logits for each sentence's own list of target tokens, from weights that lie row by row. */
 #include "words.h"
 
-typedef struct {
+/* Each token's weights are `words` long, a multiple of 16, filled up with zeros. A list's -1 gives minus infinity. */
+KERNEL(listed_logits, Listed,
     long kind, rows, size, words, width;
     const float *x;
     const Word *weights;
     const float *scales, *bias;
     const Word *offsets;
     const long *lists, *owners;
-    float *logits;
-} Listed;
+    float *logits;)
 
 /* The products of one row with four tokens' weights. */
 #define DOTS(KIND, Sum, Scalar)                                                                  \
     INLINE void dots_##KIND(const Word *x, const Word *const *weights, long words, void *out) {  \
-        typedef Scalar Four __attribute__((vector_size(16)));                                    \
-        union { Sum whole; Four quarters[LANES / 4]; } sums[4];                                  \
+        typedef Scalar Quarter __attribute__((vector_size(16)));                                 \
+        union { Sum whole; Quarter quarters[LANES / 4]; } sums[4];                               \
         Sum s0 = {0}, s1 = {0}, s2 = {0}, s3 = {0};                                              \
         for (long k = 0; k < words; k += LANES) {                                                \
             Words value = *(const Words *)(x + k);                                               \
@@ -25,14 +25,14 @@ typedef struct {
             ADD_##KIND(s3, value, *(const Words *)(weights[3] + k));                             \
         }                                                                                        \
         sums[0].whole = s0, sums[1].whole = s1, sums[2].whole = s2, sums[3].whole = s3;          \
-        __m128 folded[4];                                                                        \
+        Four folded[4];                                                                          \
         for (int n = 0; n < 4; n++) {                                                            \
-            Four sum = sums[n].quarters[0];                                                      \
+            Quarter sum = sums[n].quarters[0];                                                   \
             for (int q = 1; q < LANES / 4; q++) sum += sums[n].quarters[q];                      \
-            folded[n] = (__m128)sum;                                                             \
+            folded[n] = (Four)sum;                                                               \
         }                                                                                        \
-        _MM_TRANSPOSE4_PS(folded[0], folded[1], folded[2], folded[3]);                           \
-        Four total = ((Four)folded[0] + (Four)folded[1]) + ((Four)folded[2] + (Four)folded[3]);  \
+        transpose_four(folded);                                                                  \
+        Quarter total = ((Quarter)folded[0] + (Quarter)folded[1]) + ((Quarter)folded[2] + (Quarter)folded[3]); \
         memcpy(out, &total, 16);                                                                 \
     }
 DOTS(FP32, Floats, float)
@@ -83,10 +83,6 @@ static void listed_rows(const void *arguments, long first, float *scratch) {
     }
 }
 
-/* Each token's weights are `words` long, a multiple of 16, filled up with zeros. A list's -1 gives minus infinity. */
-int listed_logits(long threads, long rows, const float *x, const long *owners, float *logits, long kind, long size,
-                  long words, long width, const Word *weights, const float *scales, const float *bias,
-                  const Word *offsets, const long *lists) {
-    Listed p = {kind, rows, size, words, width, x, weights, scales, bias, offsets, lists, owners, logits};
-    return share_out(threads, listed_rows, &p, rows, TOGETHER * words, rows * width * words / 8);
+static int listed_logits(long threads, const Listed *p) {
+    return share_out(threads, listed_rows, p, p->rows, TOGETHER * p->words, p->rows * p->width * p->words / 8);
 }

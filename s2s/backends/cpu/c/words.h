@@ -1,33 +1,53 @@
 /* Operands of products are held in 32-bit words, of one fp32, two bf16 or four int8 values that follow each other
    along the sum. */
 #pragma once
-#include <immintrin.h>
-#include "common.h"
+#include "kernel.h"
 
+/* A tile of a product has VECTORS vectors in each row: 4 with 32 registers, and 2 with 16. */
 #if defined(__AVX512F__)
-enum { LANES = 16, VECTORS = 4 };
-#elif defined(__AVX2__) && defined(__FMA__)
-enum { LANES = 8, VECTORS = 2 };
+#define LANES 16
+#define VECTORS 4
+#elif defined(__AVX2__)
+#define LANES 8
+#define VECTORS 2
+#elif defined(__aarch64__)
+#define LANES 4
+#define VECTORS 4
 #else
-#error "the kernels need AVX2 and FMA"
+#define LANES 4
+#define VECTORS 2
 #endif
 enum { FP32 = 1, BF16 = 2, INT8 = 4 }; /* values in a word */
 
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Word __attribute__((may_alias));
+typedef int32_t Four __attribute__((vector_size(16), aligned(4), may_alias));
 
-/* With the intrinsics for these instructions, gcc copies every sum at every step, which halves the speed. */
+/* cpu.c says whether the CPU has these instructions. With their intrinsics, gcc copies every sum at every step. */
 #define ADD_BY(instruction, sum, a, b) __asm__(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define ADD_FP32(sum, a, b) sum += (Floats)(a) * (Floats)(b)
-#if defined(__AVX512BF16__)
+#if defined(__AVX512F__) && (__GNUC__ >= 10 || __clang_major__ >= 9)
 #define ADD_BF16(sum, a, b) ADD_BY("vdpbf16ps", sum, a, b)
 #endif
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512F__)
 #define ADD_INT8(sum, a, b) ADD_BY("vpdpbusd", sum, a, b)
-#elif defined(__AVXVNNI__) && !defined(__AVX512F__)
+#elif defined(__AVX2__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
 #define ADD_INT8(sum, a, b) ADD_BY("%{vex%} vpdpbusd", sum, a, b)
 #endif
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Four){__VA_ARGS__})
+#endif
+
+INLINE void transpose_four(Four *rows) {
+    Four low01 = SHUFFLE(rows[0], rows[1], 0, 4, 1, 5), high01 = SHUFFLE(rows[0], rows[1], 2, 6, 3, 7);
+    Four low23 = SHUFFLE(rows[2], rows[3], 0, 4, 1, 5), high23 = SHUFFLE(rows[2], rows[3], 2, 6, 3, 7);
+    rows[0] = SHUFFLE(low01, low23, 0, 1, 4, 5), rows[1] = SHUFFLE(low01, low23, 2, 3, 6, 7);
+    rows[2] = SHUFFLE(high01, high23, 0, 1, 4, 5), rows[3] = SHUFFLE(high01, high23, 2, 3, 6, 7);
+}
 
 /* Each row has a scale of its own, which is returned. The instruction wants this side unsigned: 128 stands for 0. */
 static float stage_int8(const float *from, long depth, uint8_t *to) {

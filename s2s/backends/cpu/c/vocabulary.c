@@ -1,10 +1,10 @@
-/* Work on rows as wide as the vocabulary: the loss, and what search needs. */
+/* Work on rows as wide as the vocabulary: the plain loss, and what search needs. */
 #pragma once
-#include "common.h"
+#include "kernel.h"
 
-typedef struct {
-    float *logits; long size; const long *labels; float smoothing; long with_gradient; float *shares;
-} Loss;
+/* Each row gets three `shares`, as in `Kernels.cross_entropy`. Its logits become their gradient, times `scale`. */
+KERNEL(cross_entropy, Loss,
+    long rows, size; float *logits; const long *labels; double smoothing, scale; long with_gradient; float *shares;)
 
 static void loss_row(const void *arguments, long row, float *scratch) {
     const Loss *p = arguments;
@@ -21,36 +21,40 @@ static void loss_row(const void *arguments, long row, float *scratch) {
     share[0] = peak * share[1] + spread * (n * logf(sum) + below);
     share[2] = x[label] >= top;
     if (!p->with_gradient) return;
-    float factor = 1 / sum;
-    EACH(j, n) x[j] = scratch[j] * factor - spread;
-    x[label] -= peak;
+    float scale = p->scale, factor = scale / sum;
+    EACH(j, n) x[j] = scratch[j] * factor - scale * spread;
+    x[label] -= scale * peak;
 }
 
-int cross_entropy(long threads, float *logits, long rows, long size, const long *labels, double smoothing,
-                  long with_gradient, float *shares) {
-    Loss p = {logits, size, labels, smoothing, with_gradient, shares};
-    return share_out(threads, loss_row, &p, rows, size, rows * size);
+static int cross_entropy(long threads, const Loss *p) {
+    return share_out(threads, loss_row, p, p->rows, p->size, p->rows * p->size);
 }
 
-typedef struct { float *rows; long size, count; float *values; long *ids; } Rows;
-
-static void log_softmax_row(const void *arguments, long row, float *scratch) {
-    long n = ((const Rows *)arguments)->size;
-    float *x = ((const Rows *)arguments)->rows + row * n, top = largest(x, n), sum = 0;
+/* `y` may be `x`. */
+static void log_softmax_of(const float *x, float *y, long n) {
+    float top = largest(x, n), sum = 0;
     REDUCE(+ : sum, j, n) sum += exponential(x[j] - top);
     float shift = logf(sum);
-    EACH(j, n) x[j] = x[j] - top - shift;
+    EACH(j, n) y[j] = x[j] - top - shift;
 }
 
-int log_softmax(long threads, float *logits, long rows, long size) {
-    Rows p = {logits, size};
-    return share_out(threads, log_softmax_row, &p, rows, 0, rows * size);
+KERNEL(log_softmax, Logits, long rows, size; float *logits;)
+
+static void log_softmax_row(const void *arguments, long row, float *scratch) {
+    const Logits *p = arguments;
+    log_softmax_of(p->logits + row * p->size, p->logits + row * p->size, p->size);
 }
+
+static int log_softmax(long threads, const Logits *p) {
+    return share_out(threads, log_softmax_row, p, p->rows, 0, p->rows * p->size);
+}
+
+KERNEL(top, Top, long rows, size, count; const float *x; float *values; long *ids;)
 
 /* Most runs of 64 hold nothing above the last value kept, and cost one comparison a vector. */
 static void top_row(const void *arguments, long row, float *scratch) {
-    const Rows *p = arguments;
-    const float *x = p->rows + row * p->size;
+    const Top *p = arguments;
+    const float *x = p->x + row * p->size;
     float *values = p->values + row * p->count;
     long *ids = p->ids + row * p->count, last = p->count - 1;
     for (long start = 0; start < p->size; start += 64) {
@@ -68,7 +72,6 @@ static void top_row(const void *arguments, long row, float *scratch) {
     }
 }
 
-int top(long threads, float *from, long rows, long size, long count, float *values, long *ids) {
-    Rows p = {from, size, count, values, ids};
-    return share_out(threads, top_row, &p, rows, 0, rows * size / 2);
+static int top(long threads, const Top *p) {
+    return share_out(threads, top_row, p, p->rows, 0, p->rows * p->size / 2);
 }

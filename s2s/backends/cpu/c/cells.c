@@ -1,17 +1,17 @@
 /* The pointwise part of LSTM and GRU cells and of a tanh layer, row by row. A backward first repeats its row's forward.
    A new state may overwrite the old one, and each gradient its operand; the old state's, the new one's. */
-#include "common.h"
+#include "kernel.h"
 
 enum { LSTM, LNLSTM, LNGLSTM, GRU, LNGRU, LNGGRU, TANH };
 enum { CELL_ROWS = 8 }; /* rows in an item, which has a row of the totals to itself */
 
-typedef struct {
+/* Forward if `h` is given, else backward. LSTM and LNGLSTM see only a + b: `b` may be null, and `db` is left alone. */
+KERNEL(cell, Cell,
     long kind, rows, size, norm_count;
     const float *a, *b, *old, *mask, *norms;
     float *h, *c;
     const float *dh, *dc;
-    float *da, *db, *dold, *totals;
-} Cell;
+    float *da, *db, *dold, *totals;)
 
 INLINE void affine(const float *unit, const float *gain, long apart, float *y, long n) {
     EACH(j, n) y[j] = unit[j] * gain[j] + gain[apart + j];
@@ -132,22 +132,17 @@ static void cell_rows(const void *arguments, long item, float *scratch) {
         (p->kind < GRU ? lstm_row : p->kind < TANH ? gru_row : tanh_row)(p, row, scratch, totals);
 }
 
-/* Forward if `h` is given, else backward. LSTM and LNGLSTM see only a + b: `b` may be null, and `db` is left alone. */
-int cell(long threads, long kind, long rows, long size, long norm_count, const float *a, const float *b,
-         const float *old, const float *mask, const float *norms, float *h, float *c, const float *dh, const float *dc,
-         float *da, float *db, float *dold, float *totals) {
-    Cell p = {kind, rows, size, norm_count, a, b, old, mask, norms, h, c, dh, dc, da, db, dold, totals};
-    return share_out(threads, cell_rows, &p, ceil_div(rows, CELL_ROWS), 16 * size, rows * size * 8);
+static int cell(long threads, const Cell *p) {
+    return share_out(threads, cell_rows, p, ceil_div(p->rows, CELL_ROWS), 16 * p->size, p->rows * p->size * 8);
 }
 
-typedef struct { const float *x; float *y; long count; } Elements;
+KERNEL(tanh_all, Elements, long count; const float *x; float *y;)
 
 static void tanh_run(const void *arguments, long item, float *scratch) {
     Elements p = *(const Elements *)arguments;
     EACH(j, min(4096, p.count - item * 4096)) p.y[item * 4096 + j] = fast_tanh(p.x[item * 4096 + j]);
 }
 
-int tanh_all(long threads, const float *x, float *y, long count) {
-    Elements p = {x, y, count};
-    return share_out(threads, tanh_run, &p, ceil_div(count, 4096), 0, count);
+static int tanh_all(long threads, const Elements *p) {
+    return share_out(threads, tanh_run, p, ceil_div(p->count, 4096), 0, p->count);
 }

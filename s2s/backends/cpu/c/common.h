@@ -1,4 +1,4 @@
-/* Arithmetic that the compiler can vectorise, and work shared out among torch's threads. */
+/* Arithmetic that the compiler can vectorise. */
 #pragma once
 #include <math.h>
 #include <stdint.h>
@@ -25,6 +25,13 @@ INLINE float exponential(float x) {
     float r = x - n * 0.693147181f;
     float series = 1 + r * (1 + r * (.5f + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
     return series * from_bits((bits_of(shifted) + 127) << 23);
+}
+
+/* For normal numbers above 0, good to 2e-7; NaN stays NaN. A series in (m - 1) / (m + 1), for a mantissa m near 1. */
+INLINE float logarithm(float x) {
+    int32_t n = (int32_t)(bits_of(x) - bits_of(0.70710678f)) >> 23;
+    float m = from_bits(bits_of(x) - ((uint32_t)n << 23)), r = (m - 1) / (m + 1), s = r * r;
+    return n * 0.693147181f + 2 * r * (1 + s * (1.f / 3 + s * (1.f / 5 + s * (1.f / 7 + s * (1.f / 9))))) + x * 0;
 }
 
 INLINE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
@@ -65,32 +72,4 @@ static void norm_backward(const float *dy, const float *unit, float factor, cons
     }
     mean /= n, slope /= n;
     EACH(j, n) dx[j] = factor * (dy[j] * gain[j] - mean - unit[j] * slope);
-}
-
-/* The entry to the OpenMP runtime that torch has loaded. A second runtime would fight it for the cores. */
-static void (*parallel)(void (*)(void *), void *, unsigned, unsigned);
-void use_threads_of(void *entry) { parallel = entry; }
-
-typedef void Work(const void *arguments, long item, float *scratch);
-typedef struct { Work *work; const void *arguments; long items, next, joined, floats; float *scratch; } Job;
-
-static void take_items(void *shared) {
-    Job *job = shared;
-    float *scratch = job->scratch + job->floats * __atomic_fetch_add(&job->joined, 1, __ATOMIC_RELAXED);
-    for (long item; (item = __atomic_fetch_add(&job->next, 1, __ATOMIC_RELAXED)) < job->items;)
-        job->work(job->arguments, item, scratch);
-}
-
-/* Each item is done by one thread alone, so no result depends on how many there are.
-   `cycles` is a guess at the whole cost. Returns 1 if memory has run out. */
-static int share_out(long threads, Work *work, const void *arguments, long items, long floats, long cycles) {
-    if (items < 2 || cycles < 30000) threads = 1;
-    Job job = {work, arguments, items, 0, 0, ceil_div(floats + 1, 16) * 16, NULL};
-    char *memory = malloc(threads * job.floats * sizeof(float) + 64);
-    if (!memory) return 1;
-    job.scratch = (float *)(memory + 64 - (uintptr_t)memory % 64);
-    if (threads > 1) parallel(take_items, &job, threads, 0);
-    else take_items(&job);
-    free(memory);
-    return 0;
 }

@@ -1,16 +1,16 @@
 /* One step of MLP attention, sentence by sentence. Padding is never read. */
-#include "common.h"
+#include "words.h"
 
-typedef struct {
-    long beam, positions, size, width, normed;
+/* Forward if `contexts` is given, else backward. Forward, `owners` may name each row's sentence.
+   `dweights` is the weights' gradient from anything but the context, or null. */
+KERNEL(attention, Attention,
+    long rows, beam, positions, size, width, normed;
     const float *keys, *values;
     const long *lengths, *owners;
     const float *queries, *packed;
     float *weights, *contexts;
-    const float *dcontexts;
-    float *dqueries, *dkeys, *totals;
-    const float *dweights; /* from anything but the context, or null */
-} Attention;
+    const float *dcontexts, *dweights;
+    float *dqueries, *dkeys, *totals;)
 
 /* The tanh layer at one position. With a norm, it also leaves `unit` and returns the norm's factor. */
 INLINE float activate(const Attention *p, const float *key, const float *query, float *hidden, float *unit) {
@@ -23,6 +23,23 @@ INLINE float activate(const Attention *p, const float *key, const float *query, 
     float factor = standardize(unit, unit, n);
     EACH(j, n) hidden[j] = fast_tanh(unit[j] * p->packed[n + j] + p->packed[2 * n + j]);
     return factor;
+}
+
+/* Adds a weighted sum of `count` rows to `sum`. Four vectors of it stay in registers. */
+INLINE void add_weighted(float *sum, long width, long count, const float *weights, long weight_step, const float *rows,
+                         long row_step) {
+    long j = 0;
+    for (; j + 4 * LANES <= width; j += 4 * LANES) {
+        Floats *out = (Floats *)(sum + j), s0 = out[0], s1 = out[1], s2 = out[2], s3 = out[3];
+        for (long k = 0; k < count; k++) {
+            const Floats *x = (const Floats *)(rows + k * row_step + j);
+            float weight = weights[k * weight_step];
+            s0 += weight * x[0], s1 += weight * x[1], s2 += weight * x[2], s3 += weight * x[3];
+        }
+        out[0] = s0, out[1] = s1, out[2] = s2, out[3] = s3;
+    }
+    for (long k = 0; k < count && j < width; k++)
+        EACH(i, width - j) sum[j + i] += weights[k * weight_step] * rows[k * row_step + j + i];
 }
 
 static void attend(const void *arguments, long row, float *scratch) {
@@ -38,10 +55,8 @@ static void attend(const void *arguments, long row, float *scratch) {
     for (long s = 0; s < length; s++) sum += weights[s] = exponential(weights[s] - top);
     memset(weights + length, 0, (p->positions - length) * sizeof(float));
     memset(context, 0, p->width * sizeof(float));
-    for (long s = 0; s < length; s++) {
-        const float weight = weights[s] /= sum, *value = p->values + (first + s) * p->width;
-        EACH(j, p->width) context[j] += weight * value[j];
-    }
+    EACH(s, length) weights[s] /= sum;
+    add_weighted(context, p->width, length, weights, 1, p->values + first * p->width, p->width);
 }
 
 static void attend_backward(const void *arguments, long row, float *scratch) {
@@ -65,13 +80,24 @@ static void attend_backward(const void *arguments, long row, float *scratch) {
     memcpy(p->dqueries + row * n, dquery, n * sizeof(float)); /* which may be the query */
 }
 
-/* Forward if `contexts` is given, else backward. Forward, `owners` may name each row's sentence. */
-int attention(long threads, long rows, long beam, long positions, long size, long width, long normed, const float *keys,
-              const float *values, const long *lengths, const long *owners, const float *queries, const float *packed,
-              float *weights, float *contexts, const float *dcontexts, float *dqueries, float *dkeys, float *totals,
-              const float *dweights) {
-    Attention p = {beam,    positions, size,    width,    normed,    keys,     values, lengths, owners,
-                   queries, packed,    weights, contexts, dcontexts, dqueries, dkeys,  totals,  dweights};
-    return share_out(threads, contexts ? attend : attend_backward, &p, rows, 3 * size + positions,
-                     rows * positions * size * 2);
+static int attention(long threads, const Attention *p) {
+    long floats = 3 * p->size + p->positions, cycles = p->rows * p->positions * p->size * 2;
+    return share_out(threads, p->contexts ? attend : attend_backward, p, p->rows, floats, cycles);
+}
+
+/* Adds the values' gradient, from the weights and the contexts' gradients of all steps. */
+KERNEL(attended, Attended,
+    long steps, rows, positions, width; const long *lengths; const float *weights, *dcontexts; float *dvalues;)
+
+static void attended_sentence(const void *arguments, long row, float *scratch) {
+    Attended p = *(const Attended *)arguments;
+    for (long s = 0; s < p.lengths[row]; s++) {
+        const float *weights = p.weights + row * p.positions + s, *dcontexts = p.dcontexts + row * p.width;
+        float *dvalue = p.dvalues + (row * p.positions + s) * p.width;
+        add_weighted(dvalue, p.width, p.steps, weights, p.rows * p.positions, dcontexts, p.rows * p.width);
+    }
+}
+
+static int attended(long threads, const Attended *p) {
+    return share_out(threads, attended_sentence, p, p->rows, 0, p->steps * p->rows * p->positions * p->width / 8);
 }

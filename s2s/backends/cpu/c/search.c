@@ -1,9 +1,8 @@
-/* Plain beam search over a pool of sentences. inference/search/plain.py defines it. */
+/* Plain beam search over a batch of sentences. search/plain.py defines it. */
 #include "programs.c"
 #include "vocabulary.c"
 
-enum { WIDEST_BEAM = 64 }; /* as in backends/protocols.py */
-#define LEAST_PROBABILITY 1e-20f /* as in backends/pointer.py */
+enum { WIDEST_BEAM = 64 }; /* as in beams.py */
 
 /* An empty one is done, and costs infinity. `row` is where its decoder state lies. */
 typedef struct { float cost, nll; int32_t done, token, row; } Hypothesis;
@@ -11,55 +10,40 @@ typedef struct { float cost, nll; int32_t done, token, row; } Hypothesis;
 /* Once it has ended, its limit is 0. */
 typedef struct { int32_t step, limit; float expected; } Sentence;
 
-typedef struct {
-    long slots, steps, size, columns, stops_at_first, pad, bos, eos, blanks, call_count, vocabulary, unknown;
-    long positions; /* of a source, if the model copies; else 0 */
-    double prune, brevity;
-    const float *length_penalties; /* from 1 word up */
-    const Call *calls; /* from the rows' tokens, parents and owners to their logits */
+/* Takes up to `steps`. The `calls` lead from each row's token, parent and owner to its scores.
+   Those are log-probabilities if they are `normalised`, and else logits. They have a column for each token of the
+   vocabulary or of a list, and then one for each of the `copied` source positions.
+   A row is fed its token, or the unknown one for a copy that the vocabulary lacks.
+   `history` holds, by slot and step, each hypothesis's token and then each one's parent. */
+KERNEL(search, Pool,
+    long steps, slots, most_steps, size, columns, copied, normalised, stops_at_first;
+    long vocabulary, pad, bos, eos, unknown, blanks;
     const long *blank_tokens, *blank_columns, *lists;
+    double prune, brevity;
+    const float *length_penalties;
+    const long *calls; long call_words;
     Sentence *sentences;
     Hypothesis *beams;
-    int32_t *history; /* by slot and step: each hypothesis's token, then each one's parent */
-    long *tokens, *parents, *owners;
-    float *logits, *values;
-    long *ids;
-    const float *gates, *attention;
-    const long *lengths, *copy_columns;
-} Pool;
+    int32_t *history;
+    long *tokens, *fed, *parents, *owners;
+    float *scores, *values;
+    long *ids;)
 
-static long offers_of(const Pool *p) { return min(p->size, p->columns + p->positions); }
-
-/* `Pointer.mix`, of a row's log-probabilities. Attention to a position that cannot be copied counts as generating. */
-static void mix(const Pool *p, long row, const float *generated, float *x) {
-    long length = p->lengths[p->owners[row]];
-    const long *columns = p->copy_columns + p->owners[row] * p->positions;
-    const float *attention = p->attention + row * p->positions;
-    float gate = sigmoid(p->gates[row]), copying = sigmoid(-p->gates[row]);
-    for (long s = 0; s < length; s++) gate += columns[s] == p->pad ? copying * attention[s] : 0;
-    float shift = logf(gate);
-    EACH(j, p->columns) x[j] = generated[j] + shift;
-    EACH(s, p->positions) x[p->columns + s] = -INFINITY;
-    for (long s = 0; s < length; s++) {
-        float probability = expf(x[columns[s]]) + copying * attention[s];
-        x[columns[s]] = logf(probability < LEAST_PROBABILITY ? LEAST_PROBABILITY : probability);
-    }
-}
+static long offers_of(const Pool *p) { return min(p->size, p->columns + p->copied); }
 
 /* A row's likeliest tokens. No padding, no start marker, and no output that comes to nothing. */
 static void offer(const void *arguments, long row, float *scratch) {
     const Pool *p = arguments;
-    long offers = offers_of(p), *ids = p->ids + row * offers;
+    long offers = offers_of(p), width = p->columns + p->copied, *ids = p->ids + row * offers;
     Sentence sentence = p->sentences[p->owners[row]];
-    float *x = p->logits + row * p->columns;
+    float *x = p->scores + row * width;
     int only_space = 0;
     for (long k = 0; k < p->blanks && sentence.step == 1; k++) only_space |= p->tokens[row] == p->blank_tokens[k];
-    log_softmax_row(&(Rows){x, p->columns}, 0, NULL);
-    if (p->positions) mix(p, row, x, scratch), x = scratch;
+    if (!p->normalised) log_softmax_of(x, x, width);
     x[p->pad] = x[p->bos] = -INFINITY;
     if (only_space || (!sentence.step && p->size == 1)) x[p->eos] = -INFINITY;
     for (long k = 0; k < p->blanks && (only_space || sentence.limit == 1); k++) x[p->blank_columns[k]] = -INFINITY;
-    top_row(&(Rows){x, p->columns + p->positions, offers, p->values + row * offers, ids}, 0, NULL);
+    top_row(&(Top){1, width, offers, x, p->values + row * offers, ids}, 0, NULL);
     for (long *id = ids; p->lists && id < ids + offers; id++)
         *id = *id < p->columns ? p->lists[p->owners[row] * p->columns + *id] : p->vocabulary + *id - p->columns;
 }
@@ -89,7 +73,7 @@ static void choose(const Pool *p, const Hypothesis *beam, Hypothesis *next, int3
 static int advance(const Pool *p, long slot) {
     Sentence *sentence = p->sentences + slot;
     Hypothesis *beam = p->beams + slot * p->size, next[WIDEST_BEAM];
-    int32_t *tokens = p->history + (slot * p->steps + sentence->step) * 2 * p->size;
+    int32_t *tokens = p->history + (slot * p->most_steps + sentence->step) * 2 * p->size;
     choose(p, beam, next, tokens + p->size);
     float best = INFINITY;
     for (Hypothesis *h = next; h < next + p->size; h++) {
@@ -105,22 +89,23 @@ static int advance(const Pool *p, long slot) {
     return ++sentence->step >= sentence->limit || !live || (p->stops_at_first && finished);
 }
 
-int search(long threads, const Pool *p, long steps) {
-    for (; steps > 0; steps--) {
+static int search(long threads, const Pool *p) {
+    for (long step = 0; step < p->steps; step++) {
         long rows = 0;
         for (long slot = 0; slot < p->slots; slot++)
             for (long k = 0; k < p->size && p->sentences[slot].limit; k++) {
                 Hypothesis *h = p->beams + slot * p->size + k;
                 if (h->done) continue;
-                p->tokens[rows] = h->token < p->vocabulary ? h->token : p->unknown;
+                p->tokens[rows] = h->token, p->fed[rows] = h->token < p->vocabulary ? h->token : p->unknown;
                 p->parents[rows] = h->row, p->owners[rows] = slot;
                 h->row = rows++;
             }
         if (!rows) break;
-        if (run_program(threads, p->calls, p->call_count, rows, rows + 1, 1)) return 1;
-        if (share_out(threads, offer, p, rows, p->positions ? p->columns + p->positions : 0, rows * p->columns)) return 1;
+        int status = run_calls(threads, p->calls, p->call_words, rows)
+                         ?: share_out(threads, offer, p, rows, 0, rows * p->columns);
+        if (status) return status;
         for (long slot = 0; slot < p->slots; slot++)
             if (p->sentences[slot].limit && advance(p, slot)) p->sentences[slot].limit = 0;
     }
-    return 0;
+    return DONE;
 }

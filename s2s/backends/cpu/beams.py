@@ -1,0 +1,215 @@
+"""Beam search on search.c: what a tape records for a step's scores, and the finished recording of a search."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from s2s.backends.cpu.backward import Value
+from s2s.backends.cpu.library import Array
+from s2s.backends.cpu.losses import Copying
+from s2s.backends.cpu.memory import Block, Rows
+from s2s.backends.cpu.program import Recording
+from s2s.backends.cpu.sizes import Count, value_of
+from s2s.backends.cpu.tape import Picks, Tape
+from s2s.backends.lattice import INSERT
+
+WIDEST_BEAM = 64
+_STEPS_AT_ONCE = 32  # signals are handled in between
+
+# These two records are laid out as in search.c.
+_HYPOTHESIS = np.dtype([("cost", "f4"), ("nll", "f4"), ("done", "i4"), ("token", "i4"), ("row", "i4")])
+_SENTENCE = np.dtype([("step", "i4"), ("limit", "i4"), ("expected", "f4")])
+
+
+class Rules(NamedTuple):
+    beam_size: int
+    stops_at_first: bool
+    prune: float
+    length_penalties: Sequence[float]  # of an output of 1 token, of 2, and so on up to the longest limit
+    brevity_weight: float
+    markers: tuple[int, int, int, int]  # padding, start, end and unknown; the same columns in a shortlist
+    blank_tokens: Sequence[int]
+    blank_columns: Sequence[int]
+
+
+class Search(NamedTuple):
+    """The job of a recorded search."""
+
+    source: Any  # a batch, as the model reads it
+    rules: Rules
+    limits: np.ndarray  # (B,): the most steps
+    expected: np.ndarray  # (B,): the outputs' lengths
+    lists: np.ndarray | None = None  # (B, L): shortlists
+
+
+class Beam(NamedTuple):
+    """What the search hands to each step, for each of its rows."""
+
+    tokens: Picks  # the last
+    fed: Picks  # the same, or the unknown token for a copy that the vocabulary lacks
+    parents: Picks
+    owners: Picks
+
+    @classmethod
+    def on(cls, tape: Tape) -> "Beam":
+        rows = tape.size(lambda search: len(search.limits) * search.rules.beam_size)
+        return cls._make(Picks(Block(), rows) for _ in cls._fields)
+
+
+class Scores(NamedTuple):
+    """Of each row's next token. There is a column for each of the `copied` positions after the others."""
+
+    value: Value
+    normalised: bool  # else they are logits
+    copied: Count = 0
+
+
+def listed_logits(tape: Tape, x: Value, weight: Value, bias: Value, beam: Beam) -> Value:
+    """A step of `Backend.loop_shortlists`."""
+    assert tape.runtime.fixed_matrix and weight.fixed is not None
+    sizes, tensors = tape.runtime.fixed_matrix(weight.fixed).listing()
+    fixed = sizes | {name: Block.of(tensor) for name, tensor in tensors.items()}
+    value, lists = tape.new(x.data, tape.size(lambda search: search.lists.shape[1])), tape.ids(lambda job: job.lists)
+    shape = {"rows": tape.program.count(x.data), "width": value.width}
+    rows = {"x": x.data, "bias": bias.data, "logits": value.data}
+    tape.program.add("listed_logits", **shape, **fixed, **rows, lists=lists, owners=beam.owners.block)
+    return value
+
+
+def mixed(tape: Tape, logits: Value, copying: Copying) -> Scores:
+    """`Pointer.mix`."""
+    positions = copying.attention.width
+    value = tape.new(logits.data, logits.width + positions)
+    shape = {"rows": tape.program.count(value.data), "size": logits.width}
+    tape.program.add("mix", **shape, **copying.arguments(), logits=logits.data, logprobs=value.data)
+    return Scores(value, True, positions)
+
+
+class EditSource(NamedTuple):
+    states: Value  # (B, S, J)
+    lengths: Block
+    copy_ids: Block  # as in `Lattice`
+    positions: Count
+    copies: bool
+
+
+def edit_step(
+    tape: Tape, source: EditSource, target: Value, layer: tuple[Value, Value], beam: Beam, eos: int
+) -> Scores:
+    """An edit transducer's, from its decoder's state."""
+    packed, moves, rows, positions = tape.packed(layer[0]), layer[0].data.rows, beam.owners.rows, source.positions
+    assert isinstance(moves, int)
+    size, copied = (moves - INSERT) // 2, positions if source.copies else 0
+    value = tape.new(target.data, size + copied)
+    tape.program.add(
+        "edit_step",
+        kind=packed.kind,
+        forth=packed.words,
+        scales=packed.scales,
+        bias=layer[1].data,
+        rows=tape.program.count(value.data),
+        positions=positions,
+        width=target.width,
+        size=size,
+        copied=copied,
+        first_start=rows,
+        eos=eos,
+        source=source.states.data,
+        lengths=source.lengths,
+        copy_ids=source.copy_ids,
+        tokens=beam.tokens.block,
+        parents=beam.parents.block,
+        owners=beam.owners.block,
+        alphas=Rows.new(rows, positions),
+        passed=Rows.new(rows, positions),
+        logits=Rows.new(rows, positions * moves),
+        target=target.data,
+        logprobs=value.data,
+    )
+    return Scores(value, True, copied)
+
+
+def weighted_sum(tape: Tape, members: Sequence[tuple[float, Scores]]) -> Scores:
+    """Of log-probabilities."""
+    (_, first), program = members[0], tape.program
+    total = tape.new(first.value.data, first.value.width)
+    for number, (weight, (value, normalised, _)) in enumerate(members):
+        assert value.width == total.width
+        if not normalised:
+            program.add("log_softmax", rows=program.count(value.data), size=value.width, logits=value.data)
+        program.combine(value.data, total.data, addend=total.data if number else None, factor=weight)
+    return Scores(total, True, first.copied)
+
+
+class Found(NamedTuple):
+    """The end of one sentence's search."""
+
+    costs: np.ndarray  # (K,)
+    nll: np.ndarray
+    history: np.ndarray  # (T, 2, K): each step's tokens, and their parents
+
+
+class RecordedSearch:
+    """The tape ends with the loop of one step."""
+
+    def __init__(self, tape: Tape, beam: Beam, scores: Scores, vocabulary: int) -> None:
+        self.recording = Recording(tape.program, tape.runtime.workspace, [scores.value.data], will_recur=False)
+        self.beam, self.scores, self.vocabulary, self.computed = beam, scores, vocabulary, tape.computed
+
+    def __call__(self, search: Search, poll: Callable[[], object]) -> list[Found]:
+        rules, slots, most_steps = search.rules, len(search.limits), int(search.limits.max())
+        size, (pad, bos, eos, unknown) = rules.beam_size, rules.markers
+        assert size <= WIDEST_BEAM and search.limits.min() > 0 and len(rules.length_penalties) >= most_steps
+        sentences, beams = np.zeros(slots, _SENTENCE), np.zeros((slots, size), _HYPOTHESIS)
+        sentences["limit"], sentences["expected"] = search.limits, search.expected
+        beams[:, 0], beams[:, 1:] = (0, 0, False, bos, 0), (np.inf, np.inf, True, 0, 0)
+        beams["row"][:, 0] = slots * size + np.arange(slots)
+        history = np.empty((slots, most_steps, 2, size), np.int32)
+        picks = dict(zip(Beam._fields, np.zeros((len(Beam._fields), slots * size), np.int64), strict=True))
+        given: dict[Block, Array] = {own.block: picks[name] for name, own in self.beam._asdict().items()}
+        given |= {value.data.block: compute(search).contiguous() for compute, value in self.computed}
+        blanks = np.array([rules.blank_tokens, rules.blank_columns], np.int64)
+        with self.recording.ready(search, given) as run:
+            run()
+            scores, copied = run.array(self.scores.value.data), value_of(self.scores.copied, run.values)
+            columns = scores.shape[1] - copied
+            assert max((*rules.markers, *rules.blank_columns)) < columns
+            arguments: dict[str, Any] = {
+                "steps": _STEPS_AT_ONCE,
+                "slots": slots,
+                "most_steps": most_steps,
+                "size": size,
+                "scores": scores,
+                "columns": columns,
+                "copied": copied,
+                "normalised": self.scores.normalised,
+                "vocabulary": self.vocabulary,
+                "pad": pad,
+                "bos": bos,
+                "eos": eos,
+                "unknown": unknown,
+                "blanks": blanks.shape[1],
+                "blank_tokens": blanks[0],
+                "blank_columns": blanks[1],
+                "stops_at_first": rules.stops_at_first,
+                "prune": rules.prune,
+                "brevity": rules.brevity_weight,
+                "calls": run.words[-self.recording.last_loop :],
+                "call_words": self.recording.last_loop,
+                "sentences": sentences,
+                "beams": beams,
+                "history": history,
+                **picks,
+                "length_penalties": np.array(rules.length_penalties, np.float32),
+                "lists": None if search.lists is None else np.ascontiguousarray(search.lists, np.int64),
+                "values": np.empty((slots * size, size), np.float32),
+                "ids": np.empty((slots * size, size), np.int64),
+            }
+            for _ in range(0, most_steps, _STEPS_AT_ONCE):
+                run.library("search", **arguments)
+                if not sentences["limit"].any():
+                    break
+                poll()
+        steps = sentences["step"].tolist()
+        return [Found(beams["cost"][k], beams["nll"][k], history[k, : steps[k]]) for k in range(slots)]

@@ -1,0 +1,33 @@
+/* A point of an edit transducer's lattice. backends/lattice.py explains the moves. */
+#pragma once
+#include "products.c"
+
+#define NEVER -1e4
+#define LEAST_LOGPROB -69.f
+enum { DELETE, COPY, INSERT };
+
+INLINE double log_add(double a, double b) {
+    double top = a > b ? a : b, gap = fabs(a - b);
+    return gap > 18 ? top : top + logarithm(1 + exponential(-gap));
+}
+
+/* The output layer's input at each source position, for one step. */
+INLINE void join_states(const float *source, long length, const float *target, long width, float *hidden) {
+    for (long i = 0; i < length; i++) EACH(j, width) {
+        float sum = source[i * width + j] + target[j];
+        hidden[i * width + j] = sum < 0 ? 0 : sum;
+    }
+}
+
+/* The log-probability of a move is its logit less `total`, and its probability is its entry of `exps` times `scale`. */
+typedef struct { double total; float scale; } Softmax;
+
+/* Closes the moves that cannot be made. `exps` may be `logits`. */
+INLINE Softmax softmax_of_moves(float *logits, float *exps, long size, int can_copy, int is_last) {
+    long moves = INSERT + 2 * size, open = is_last ? INSERT + size : moves;
+    if (!can_copy || is_last) logits[COPY] = NEVER;
+    float top = largest(logits, open), sum = 0;
+    REDUCE(+ : sum, j, open) sum += exps[j] = exponential(logits[j] - top);
+    memset(exps + open, 0, (moves - open) * sizeof(float));
+    return (Softmax){(double)top + logarithm(sum), 1 / sum};
+}

@@ -1,0 +1,54 @@
+/* How a kernel is declared, and how its work is shared out among torch's threads. */
+#pragma once
+#include "common.h"
+
+enum { DONE, NO_MEMORY, BAD_ID }; /* what a kernel returns */
+
+/* Declares `name(threads, arguments)`, with the arguments as a struct whose fields all have 8 bytes.
+   Python reads the fields' names from the library, and fills them by name. What it leaves out is 0. */
+#define KERNEL(name, Arguments, ...)                            \
+    typedef struct { __VA_ARGS__ } Arguments;                   \
+    static const char name##_text[] = #name ":" #__VA_ARGS__;   \
+    static int name(long threads, const Arguments *p);          \
+    static int name##_entry(long threads, const long *words) {  \
+        Arguments arguments;                                    \
+        memcpy(&arguments, words, sizeof arguments);            \
+        return name(threads, &arguments);                       \
+    }
+_Static_assert(sizeof(long) == 8 && sizeof(void *) == 8, "the kernels need a 64-bit Unix");
+
+/* Aligned to a cache line. glibc's own aligned blocks would not fit into the holes that they leave. */
+typedef struct { void *whole; float *floats; } Buffer;
+
+static Buffer new_buffer(long floats) {
+    char *whole = malloc(floats * sizeof(float) + 64);
+    return (Buffer){whole, whole ? (float *)(whole + 64 - (uintptr_t)whole % 64) : NULL};
+}
+
+/* `torch_parallel_for`. Threads of our own would fight torch's for the cores. */
+typedef int32_t ParallelFor(int64_t begin, int64_t end, int64_t grain, void (*)(int64_t, int64_t, void *), void *);
+static ParallelFor *parallel_for;
+void use_threads_of(ParallelFor *entry) { parallel_for = entry; }
+
+typedef void Work(const void *arguments, long item, float *scratch);
+typedef struct { Work *work; const void *arguments; long items, next, floats; float *scratch; } Job;
+
+static void take_items(int64_t thread, int64_t end, void *shared) {
+    Job *job = shared;
+    for (long item; (item = __atomic_fetch_add(&job->next, 1, __ATOMIC_RELAXED)) < job->items;)
+        job->work(job->arguments, item, job->scratch + thread * job->floats);
+}
+
+/* Each item is done by one thread alone, so no result depends on how many there are.
+   `floats` is the size of a thread's scratch, and `cycles` a guess at the whole cost. */
+static int share_out(long threads, Work *work, const void *arguments, long items, long floats, long cycles) {
+    if (items < 2 || cycles < 30000) threads = 1;
+    floats = ceil_div(floats, 16) * 16;
+    Buffer scratch = new_buffer(threads * floats);
+    if (!scratch.whole) return NO_MEMORY;
+    Job job = {work, arguments, items, 0, floats, scratch.floats};
+    if (threads > 1) parallel_for(0, threads, 1, take_items, &job);
+    else for (long item = 0; item < items; item++) work(arguments, item, scratch.floats);
+    free(scratch.whole);
+    return DONE;
+}

@@ -1,0 +1,31 @@
+/* The whole library, as one unit. builds.py has the compiler's flags. */
+#include "attention.c"
+#include "cells.c"
+#include "cpu.c"
+#include "edit_search.c"
+#include "lattice.c"
+#include "output.c"
+#include "rows.c"
+#include "search.c"
+#include "shortlists.c"
+#include "update.c"
+
+#define KERNELS(DO)                                                                                                 \
+    DO(program) DO(pack) DO(multiply) DO(weigh) DO(combine) DO(clear) DO(add_rows) DO(gather) DO(mask) DO(project)  \
+    DO(cell) DO(tanh_all) DO(attention) DO(attended) DO(cross_entropy) DO(output_loss) DO(lattice) DO(squares)      \
+    DO(adam) DO(log_softmax) DO(top) DO(listed_logits) DO(mix) DO(edit_step) DO(search)
+#define TEXT_OF(name) name##_text,
+#define ENTRY_OF(name) name##_entry,
+
+/* The kernel's name, a colon and its fields; or null, after the last. */
+const char *describe_kernel(long kernel) {
+    static const char *const texts[] = {KERNELS(TEXT_OF) NULL};
+    return texts[kernel];
+}
+
+int call_kernel(long threads, long kernel, const long *arguments) {
+    static int (*const entries[])(long, const long *) = {KERNELS(ENTRY_OF)};
+    return entries[kernel](threads, arguments);
+}
+
+long sources_digest(void) { return SOURCES_DIGEST; }

@@ -1,0 +1,292 @@
+/* Matrix products C = A B + addend, where B was packed beforehand and serves many calls.
+   Packed, B is panels of WIDTH columns, each with one row of words for each step of the sum. */
+#pragma once
+#include "words.h"
+
+enum { WIDTH = LANES * VECTORS, TILE = 6, BLOCK = 144, DEPTH = 64 * LANES }; /* a tile of C stays in registers */
+enum { FEWEST_TILES = 6 };
+
+INLINE uint32_t to_bf16(float x) { return x != x ? 0x7fc0 : (bits_of(x) + 0x7fff + (bits_of(x) >> 16 & 1)) >> 16; }
+INLINE Word pair(float first, float second) { return to_bf16(first) | to_bf16(second) << 16; }
+
+/* Words of `count` lines, from values whose lines are adjacent, and whose `depth` steps lie `step` apart.
+   Each line is added to its place in `sums`, unless that is null. */
+static void stage_across(long kind, const float *from, long step, long count, long depth, Word *to, long width,
+                         float *sums) {
+    for (long k = 0; k < depth; k += kind, from += kind * step, to += width) {
+        for (long ahead = 8; ahead < 8 + kind; ahead++)
+            for (long j = 0; j < count; j += 16) __builtin_prefetch(from + ahead * step + j);
+        if (kind == FP32) EACH(j, count) to[j] = ((const Word *)from)[j];
+        else if (k + 1 < depth) EACH(j, count) to[j] = pair(from[j], from[step + j]);
+        else EACH(j, count) to[j] = pair(from[j], 0);
+        for (long m = 0; sums && m < min(kind, depth - k); m++) EACH(j, count) sums[j] += from[m * step + j];
+    }
+}
+
+static void stage_bf16(const float *from, long depth, Word *to) {
+    EACH(k, depth / 2) to[k] = pair(from[2 * k], from[2 * k + 1]);
+    if (depth % 2) to[depth / 2] = pair(from[depth - 1], 0);
+}
+
+/* Four words of four lines, into a panel. */
+INLINE void transpose(const Word *from, long step, Word *to) {
+    Four rows[4];
+    for (int k = 0; k < 4; k++) rows[k] = *(const Four *)(from + k * step);
+    transpose_four(rows);
+    for (int k = 0; k < 4; k++) *(Four *)(to + k * WIDTH) = rows[k];
+}
+
+/* One of the steps is 1. int8 values come already in words, to be packed as FP32. */
+KERNEL(pack, Packing, long kind, columns, depth; const float *lines; long column_step, depth_step; Word *to;)
+
+static void pack_panel(const void *arguments, long panel, float *scratch) {
+    Packing p = *(const Packing *)arguments;
+    long words = ceil_div(p.depth, p.kind), count = min(WIDTH, p.columns - panel * WIDTH);
+    const float *from = p.lines + panel * WIDTH * p.column_step;
+    Word *to = p.to + panel * WIDTH * words;
+    if (count < WIDTH) memset(to, 0, words * WIDTH * sizeof(Word));
+    if (p.column_step == 1) return stage_across(p.kind, from, p.depth_step, count, p.depth, to, WIDTH, NULL);
+    const Word *lines = (const Word *)from;
+    if (p.kind == BF16) {
+        for (long j = 0; j < count; j++) stage_bf16(from + j * p.column_step, p.depth, (Word *)scratch + j * words);
+        lines = (const Word *)scratch, p.column_step = words;
+    }
+    long whole = words / 4 * 4;
+    const float *later = from + WIDTH * p.column_step; /* the next panel, if the lines follow each other */
+    const Word *later_to = to + WIDTH * words;
+    for (long start = 0; start < whole; start += 64)
+        for (long j = 0; j + 4 <= count; j += 4)
+            for (long k = start; k < min(whole, start + 64); k += 4, later += 16, later_to += 16) {
+                __builtin_prefetch(later, 0, 2), __builtin_prefetch(later_to, 1, 2);
+                transpose(lines + j * p.column_step + k, p.column_step, to + k * WIDTH + j);
+            }
+    for (long j = 0; j < count; j++)
+        for (long k = j < count / 4 * 4 ? whole : 0; k < words; k++) to[k * WIDTH + j] = lines[j * p.column_step + k];
+}
+
+static int pack(long threads, const Packing *p) {
+    long floats = p->kind == BF16 ? WIDTH * p->depth : 0;
+    return share_out(threads, pack_panel, p, ceil_div(p->columns, WIDTH), floats, p->columns * p->depth);
+}
+
+typedef struct {
+    const Word *a, *b, *next; /* `next` is fetched for a later tile meanwhile */
+    long row_step, word_step, words, columns;
+    const float *row_scales, *scales, *addend;
+    const Word *offsets;
+    float *c;
+    long addend_step, c_step;
+} Tile;
+
+/* Each kind and shape of tile is a function of its own, with the loops over its sums unrolled.
+   It writes whole vectors to `out`, whose rows lie `step` apart. */
+#define UNROLLED(n, count) PRAGMA(GCC unroll 24) for (int n = 0; n < (count); n++)
+#define SUMS(KIND, Sum, ROWS, WIDE)                                                                         \
+    static void sums_##KIND##_##ROWS##_##WIDE(const Tile *t, const float *addend, float *out, long step) {  \
+        Sum sums[ROWS * WIDE];                                                                              \
+        UNROLLED(n, ROWS * WIDE) sums[n] = (Sum){0};                                                        \
+        const Word *a = t->a, *b = t->b, *next = t->next;                                                   \
+        long row_step = t->row_step, word_step = t->word_step, k = t->words;                                \
+        do {                                                                                                \
+            __builtin_prefetch(next, 0, 2);                                                                 \
+            UNROLLED(n, ROWS * WIDE) {                                                                      \
+                Words value = (Words){0} + a[n / WIDE * row_step];                                          \
+                Sum sum = sums[n];                                                                          \
+                ADD_##KIND(sum, value, ((const Words *)b)[n % WIDE]);                                       \
+                sums[n] = sum;                                                                              \
+            }                                                                                               \
+            a += word_step, b += WIDTH, next += 16;                                                         \
+        } while (--k);                                                                                      \
+        long apart = t->addend_step;                                                                        \
+        if (addend) UNROLLED(n, ROWS * WIDE) sums[n] += ((const Sum *)(addend + n / WIDE * apart))[n % WIDE]; \
+        UNROLLED(n, ROWS * WIDE) ((Sum *)(out + n / WIDE * step))[n % WIDE] = sums[n];                      \
+    }
+#define ENTRY(KIND, Sum, ROWS, WIDE) [KIND][ROWS - 1][WIDE - 1] = sums_##KIND##_##ROWS##_##WIDE,
+#if VECTORS == 4
+#define WIDTHS(DO, ...) DO(__VA_ARGS__, 1) DO(__VA_ARGS__, 2) DO(__VA_ARGS__, 3) DO(__VA_ARGS__, 4)
+#else
+#define WIDTHS(DO, ...) DO(__VA_ARGS__, 1) DO(__VA_ARGS__, 2)
+#endif
+#define SHAPES(...) \
+    WIDTHS(__VA_ARGS__, 1) WIDTHS(__VA_ARGS__, 2) WIDTHS(__VA_ARGS__, 3) \
+    WIDTHS(__VA_ARGS__, 4) WIDTHS(__VA_ARGS__, 5) WIDTHS(__VA_ARGS__, 6)
+
+SHAPES(SUMS, FP32, Floats)
+#ifdef ADD_BF16
+SHAPES(SUMS, BF16, Floats)
+#endif
+#ifdef ADD_INT8
+SHAPES(SUMS, INT8, Words)
+#endif
+
+typedef void Sums(const Tile *, const float *, float *, long);
+static Sums *const SUM_FUNCTIONS[INT8 + 1][TILE][VECTORS] = {
+    SHAPES(ENTRY, FP32, Floats)
+#ifdef ADD_BF16
+    SHAPES(ENTRY, BF16, Floats)
+#endif
+#ifdef ADD_INT8
+    SHAPES(ENTRY, INT8, Words)
+#endif
+};
+
+static void tile(long kind, long rows, const Tile *t) {
+    for (long i = 0; i < rows; i++)
+        for (long j = 0; j < WIDTH; j += 16) __builtin_prefetch(t->c + i * t->c_step + j, 1, 3);
+    Sums *sum_up = SUM_FUNCTIONS[kind][rows - 1][(t->columns - 1) / LANES];
+    if (kind != INT8 && t->columns % LANES == 0) return sum_up(t, t->addend, t->c, t->c_step);
+    _Alignas(64) float sums[TILE][WIDTH];
+    sum_up(t, NULL, sums[0], WIDTH);
+    for (long i = 0; i < rows && kind == INT8; i++)
+        EACH(j, t->columns) sums[i][j] = (((Word *)sums[i])[j] - t->offsets[j]) * t->row_scales[i] * t->scales[j];
+    for (long i = 0; i < rows; i++) {
+        float *c = t->c + i * t->c_step;
+        if (t->addend) EACH(j, t->columns) c[j] = sums[i][j] + t->addend[i * t->addend_step + j];
+        else EACH(j, t->columns) c[j] = sums[i][j];
+    }
+}
+
+/* One of A's steps is 1. The addend may be null, a row (step 0), or C itself.
+   For int8, `scales` holds each column's scale, up to a multiple of 64, and then 128 times each one's sum as integers.
+   If A's rows are adjacent, each one's sum can be added to `row_sums`. */
+KERNEL(multiply, Product,
+    long kind, rows, columns, depth;
+    const float *a; long a_step, depth_step;
+    const Word *b; const float *scales;
+    const float *addend; long addend_step;
+    float *c; long c_step;
+    float *row_sums;)
+
+typedef struct {
+    const Product *product;
+    long threads, tiles, panels; /* a block of rows has this many tiles in each of its panels */
+    long next;                   /* tiles are numbered block by block, then panel by panel */
+} Tiling;
+
+/* Point the tile at `depth` steps of A from `start`, in words. */
+static void stage(const Product *p, long first, long rows, long start, long depth, float *sums, float *scratch,
+                  Tile *t) {
+    const float *a = p->a + first * p->a_step + start * p->depth_step;
+    Word *words = (Word *)scratch + BLOCK;
+    t->a = words, t->words = t->row_step = ceil_div(depth, p->kind), t->word_step = 1;
+    if (p->depth_step != 1 || p->row_sums) {
+        stage_across(p->kind, a, p->depth_step, rows, depth, words, BLOCK, sums);
+        t->row_step = 1, t->word_step = BLOCK;
+    } else if (p->kind == FP32) {
+        t->a = (const Word *)a, t->row_step = p->a_step;
+    } else {
+        for (long i = 0; i < rows; i++, a += p->a_step, words += t->words)
+            if (p->kind == BF16) stage_bf16(a, depth, words);
+            else scratch[i] = stage_int8(a, depth, (uint8_t *)words);
+    }
+}
+
+static long depth_at_once(const Product *p) { return p->kind == INT8 ? p->depth : min(p->depth, DEPTH * p->kind); }
+
+/* Tiles `from` up to `to` of one block: whole panels, or a part of one. */
+static void multiply_tiles(const Tiling *tiling, long from, long to, float *scratch) {
+    const Product *p = tiling->product;
+    long tiles = min(to - from, tiling->tiles), words = ceil_div(p->depth, p->kind);
+    long first_panel = from / tiling->tiles % tiling->panels;
+    long first = (from / tiling->tiles / tiling->panels * tiling->tiles + from % tiling->tiles) * TILE;
+    long rows = min(tiles * TILE, p->rows - first), last_panel = first_panel + (to - from) / tiles - 1;
+    long count = ceil_div(rows, TILE), shortest = count > 0 ? rows / count : 0; /* a thin last tile would be slow */
+    float sums[BLOCK] = {0};
+    for (long start = 0; start < p->depth && rows > 0; start += depth_at_once(p)) {
+        long depth = min(depth_at_once(p), p->depth - start);
+        Tile t = {.c_step = p->c_step, .addend_step = start ? p->c_step : p->addend_step};
+        stage(p, first, rows, start, depth, p->row_sums && !first_panel ? sums : NULL, scratch, &t);
+        const Word *a = t.a;
+        const float *addend = start ? p->c : p->addend;
+        for (long panel = first_panel; panel <= last_panel; panel++) {
+            long column = panel * WIDTH;
+            t.b = p->b + (panel * words + start / p->kind) * WIDTH, t.columns = min(WIDTH, p->columns - column);
+            if (p->kind == INT8)
+                t.scales = p->scales + column, t.offsets = (const Word *)t.scales + ceil_div(p->columns, 64) * 64;
+            const Word *next = t.b + words * WIDTH;
+            if (panel == last_panel && start + depth < p->depth)
+                next = p->b + (first_panel * words + (start + depth) / p->kind) * WIDTH;
+            for (long k = 0, i = 0; k < count; k++) {
+                long height = shortest + (k < rows - shortest * count);
+                t.a = a + i * t.row_step, t.row_scales = scratch + i, t.c = p->c + (first + i) * p->c_step + column;
+                t.addend = addend ? addend + (first + i) * t.addend_step + column : NULL;
+                t.next = k < ceil_div(WIDTH, 16) && count > 1 ? next + k * t.words * 16 : t.b;
+                tile(p->kind, height, &t);
+                i += height;
+            }
+        }
+    }
+    if (p->row_sums && !first_panel) EACH(i, rows) p->row_sums[first + i] += sums[i];
+}
+
+/* Threads take ever shorter runs of tiles, so that they end together even if one is slower. */
+static void take_tiles(const void *arguments, long item, float *scratch) {
+    Tiling *p = (Tiling *)arguments;
+    long block = p->tiles * p->panels, all = ceil_div(p->product->rows, p->tiles * TILE) * block;
+    for (long from = __atomic_load_n(&p->next, __ATOMIC_RELAXED); from < all;) {
+        long count = p->threads > 1 ? (all - from) / (2 * p->threads) : all, within = from % p->tiles;
+        if (count >= block && from % block == 0) count = count / block * block;
+        else if (count >= p->tiles && !within) count = min(count / p->tiles * p->tiles, block - from % block);
+        else count = min(count > FEWEST_TILES ? count : FEWEST_TILES, p->tiles - within);
+        if (__atomic_compare_exchange_n(&p->next, &from, from + count, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+            for (long end = from + count; from < end; from = min(end, from + block))
+                multiply_tiles(p, from, min(end, from + block), scratch);
+    }
+}
+
+static int multiply(long threads, const Product *p) {
+    if (!p->rows) return DONE;
+    long tiles = ceil_div(ceil_div(p->rows, ceil_div(p->rows, BLOCK)), TILE);
+    long floats = BLOCK * (1 + ceil_div(depth_at_once(p), p->kind));
+    long cycles = (p->rows + 4) * p->columns * p->depth / p->kind / LANES;
+    Tiling tiling = {p, threads, tiles, ceil_div(p->columns, WIDTH)};
+    return share_out(threads, take_tiles, &tiling, threads, floats, cycles);
+}
+
+/* The gradient of a weight (outputs, inputs), from the gradient of its product with x.
+   It is added to `dweight` unless that is `fresh`. The bias's is added to `dbias`, which may be null. */
+KERNEL(weigh, Weighing,
+    long kind, rows, outputs, inputs;
+    const float *grad; long grad_step;
+    const float *x; long x_step;
+    float *dweight; long dweight_step, fresh;
+    float *dbias;)
+
+enum { WEIGHED_ROWS = 1024 }; /* that are packed at once, and stay in the cache */
+
+static int weigh(long threads, const Weighing *p) {
+    Buffer packed = new_buffer(ceil_div(p->inputs, WIDTH) * WIDTH * ceil_div(min(p->rows, WEIGHED_ROWS), p->kind));
+    int status = packed.whole ? DONE : NO_MEMORY;
+    for (long start = 0; start < p->rows && !status; start += WEIGHED_ROWS) {
+        long rows = min(WEIGHED_ROWS, p->rows - start);
+        Packing packing = {p->kind, p->inputs, rows, p->x + start * p->x_step, 1, p->x_step, (Word *)packed.floats};
+        Product product = {
+            p->kind, p->outputs, p->inputs, rows,
+            .a = p->grad + start * p->grad_step, .a_step = 1, .depth_step = p->grad_step, .b = packing.to,
+            .addend = p->fresh && !start ? NULL : p->dweight, .addend_step = p->dweight_step,
+            .c = p->dweight, .c_step = p->dweight_step, .row_sums = p->dbias,
+        };
+        status = pack(threads, &packing) ?: multiply(threads, &product);
+    }
+    free(packed.whole);
+    return status;
+}
+
+/* A weight (outputs, inputs) and its bias, for kernels that take products in the middle of other work. */
+typedef struct { long kind, outputs, inputs; const Word *forth, *back; const float *scales, *bias; } Layer;
+
+static int layer_forward(long threads, Layer layer, long rows, const float *x, float *y) {
+    return multiply(threads, &(Product){
+        layer.kind, rows, layer.outputs, layer.inputs, .a = x, .a_step = layer.inputs, .depth_step = 1,
+        .b = layer.forth, .scales = layer.scales, .addend = layer.bias, .c = y, .c_step = layer.outputs,
+    });
+}
+
+/* Writes `dx`, and adds to `dweight` and `dbias` unless the first is null. */
+static int layer_backward(long threads, Layer layer, long rows, const float *x, const float *dy, float *dx,
+                          float *dweight, float *dbias) {
+    long in = layer.inputs, out = layer.outputs;
+    Weighing weighing = {layer.kind, rows, out, in, dy, out, x, in, dweight, in, .dbias = dbias};
+    Product product = {layer.kind, rows, in, out, dy, out, 1, layer.back, .c = dx, .c_step = in};
+    return (dweight ? weigh(threads, &weighing) : DONE) ?: multiply(threads, &product);
+}

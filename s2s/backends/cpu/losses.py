@@ -1,0 +1,198 @@
+"""The losses that end a tape, and the finished recording of one.
+
+A loss's kernel takes its own gradients too, while each chunk's probabilities are at hand.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from s2s.backends.cpu.backward import Value
+from s2s.backends.cpu.kernels import checked
+from s2s.backends.cpu.library import Array
+from s2s.backends.cpu.memory import Block, Rows
+from s2s.backends.cpu.program import Argument, Recording
+from s2s.backends.cpu.sizes import Count, value_of
+from s2s.backends.cpu.tape import Picks, Tape
+from s2s.backends.dropout import random_words
+from s2s.backends.fused.loss import rows_in_a_chunk
+from s2s.backends.lattice import INSERT
+from s2s.backends.protocols import Loss
+
+LATTICE_CHUNK = 2**17  # floats
+
+
+class Scored(NamedTuple):
+    sums: Rows  # those of `Loss`, as doubles
+    logprobs: Rows  # (T, B): each token's, and 0 at padding
+    scale: Block  # one float, which multiplies the gradients
+
+
+class Copying(NamedTuple):
+    """What a pointer-generator needs besides its logits."""
+
+    gates: Value  # before the sigmoid
+    attention: Value
+    lengths: Block
+    copy_ids: Block  # (B, S), as `Pointer.ids`
+    owners: Picks | None
+
+    def arguments(self) -> dict[str, Argument]:
+        rows = {"gates": self.gates.data, "attention": self.attention.data, "positions": self.attention.width}
+        return rows | {"lengths": self.lengths, "copy_ids": self.copy_ids, "owners": self.owners and self.owners.block}
+
+
+def _layer(tape: Tape, weight: Value, bias: Value, steps: Count, pairs: Count) -> tuple[Scored, dict[str, Argument]]:
+    """The results, and the arguments that both losses have."""
+    packed, scored = tape.packed(weight), Scored(Rows.new(1, 6), tape.program.cleared(Rows.new(steps, pairs)), Block())
+    arguments: dict[str, Argument] = {"kind": packed.kind, "forth": packed.words, "scales": packed.scales}
+    arguments |= {"width": weight.width, "bias": bias.data, "pairs": pairs, **scored._asdict()}
+    if tape.learns:
+        arguments["back"] = tape.packed(weight, transposed=True).words
+    if weight.grad.wanted or bias.grad.wanted:
+        arguments |= {"dweight": tape.back.total(weight), "dbias": tape.back.total(bias)}
+    return scored, arguments
+
+
+class Labels(NamedTuple):
+    ids: Block
+    places: Picks  # where each lies among all steps
+    steps: Count
+    pairs: Count
+
+
+def output_loss(
+    tape: Tape,
+    hidden: Value,
+    layer: tuple[Value, Value],
+    labels: Labels,
+    smoothing: float,
+    copying: Copying | None,
+    alone: float,
+) -> Scored:
+    """`Backend.loss`, or `Backend.pointer_loss`."""
+    size = layer[0].data.rows
+    assert isinstance(size, int)
+    scored, arguments = _layer(tape, *layer, labels.steps, labels.pairs)
+    arguments |= {"rows": hidden.data.rows, "size": size, "chunk": rows_in_a_chunk(size), "hidden": hidden.data}
+    arguments |= {"labels": labels.ids, "places": labels.places.block, "smoothing": smoothing, "alone": alone}
+    if copying:
+        arguments |= copying.arguments()
+    if tape.learns:
+        arguments["dhidden"] = tape.back.into(hidden)[0]
+    if tape.learns and copying:
+        arguments |= {"dgates": tape.back.total(copying.gates), "dattention": tape.back.total(copying.attention)}
+    tape.program.add("output_loss", 0, **arguments)
+    return scored
+
+
+class Edits(NamedTuple):
+    """As `Lattice`, but the labels are (T, B)."""
+
+    lengths: Block
+    copy_ids: Block
+    owners: Block | None
+    labels: Block
+    step_counts: Block
+    positions: Count
+    steps: Count
+    pairs: Count
+
+
+def lattice_loss(tape: Tape, source: Value, target: Value, layer: tuple[Value, Value], edits: Edits) -> Scored:
+    """`Backend.lattice`."""
+    moves, width = layer[0].data.rows, source.width
+    assert isinstance(moves, int) and isinstance(width, int)
+    scored, arguments = _layer(tape, *layer, edits.steps, edits.pairs)
+    arguments |= {"size": (moves - INSERT) // 2, "chunk": max(1, LATTICE_CHUNK // (moves + width))}
+    arguments |= {"source": source.data, "target": target.data, **edits._asdict()}
+    if tape.learns:
+        arguments |= {"dsource": tape.back.total(source), "dtarget": tape.back.total(target)}
+    tape.program.add("lattice", 0, **arguments)
+    return scored
+
+
+def _zeros_like(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """One buffer, and its aligned parts."""
+    sizes = [tensor.numel() + -tensor.numel() % 16 for tensor in tensors]
+    whole = torch.zeros(sum(sizes), dtype=torch.float32, device="cpu")
+    return whole, [part[: x.numel()].view(x.shape) for part, x in zip(whole.split(sizes), tensors, strict=True)]
+
+
+class RecordedLoss:
+    """A whole pass. If the tape was for training, it goes forward and backward."""
+
+    def __init__(self, tape: Tape, scored: Scored) -> None:
+        tape.back.reverse(tape.operations)
+        tape.operations.clear()
+        self.recording = Recording(tape.program, tape.runtime.workspace, scored[:2], will_recur=tape.training)
+        self.scored, self.computed, self.draws, self.drawn = scored, tape.computed, tape.draws, tape.drawn
+        self.weights = [weight for weight, _ in tape.trained]
+        self.gradient_blocks = [block for _, block in tape.trained]
+        self.gradients: tuple[Tensor, list[Tensor]] | None = None
+
+    def _compute(self, job: object) -> list[Tensor]:
+        return [checked(compute(job)) for compute, _ in self.computed]
+
+    def run(
+        self, job: object, computed: Sequence[Tensor], gradients: Sequence[Tensor], scale: float
+    ) -> tuple[np.ndarray, np.ndarray, list[Tensor]]:
+        """Adds to `gradients`. Returns the sums, the tokens' log-probabilities and `computed`'s gradients."""
+        values, others = self.recording.variables.values(job), [torch.zeros_like(x) for x in computed]
+        given: dict[Block, Array] = dict(zip(self.gradient_blocks, gradients, strict=True))
+        given[self.scored.scale] = np.array([scale], np.float32)
+        if count := value_of(self.drawn, values):
+            given[self.draws] = random_words(count)
+        for (_, value), x, grad in zip(self.computed, computed, others, strict=True):
+            assert value.grad.data
+            given |= {value.data.block: x, value.grad.data.block: grad}
+        with self.recording.ready(job, given, values) as run:
+            run()
+            return (
+                run.array(self.scored.sums)[0].view(np.float64).copy(),
+                run.array(self.scored.logprobs).copy(),
+                others,
+            )
+
+    def token_logprobs(self, job: object) -> Tensor:
+        return torch.from_numpy(self.run(job, self._compute(job), [], 1.0)[1])
+
+    def __call__(self, job: object) -> Loss:
+        """As an operation of autograd."""
+        return Loss(*_Differentiable.apply(self, job, *self.weights, *self._compute(job)))
+
+    def add_gradients(self, job: object, scale: float) -> Tensor:
+        """To the weights' own, without autograd's cost. Returns the sums of `Loss`."""
+        whole, parts = self.gradients = self.gradients or _zeros_like(self.weights)
+        if all(weight.grad is None for weight in self.weights):
+            whole.zero_()
+            for weight, part in zip(self.weights, parts, strict=True):
+                weight.grad = part
+        else:
+            parts = [torch.zeros_like(w) if w.grad is None else checked(w.grad) for w in self.weights]
+            for weight, part in zip(self.weights, parts, strict=True):
+                weight.grad = part
+        computed = self._compute(job)
+        sums, _, others = self.run(job, computed, parts, scale)
+        if trained := [(x, grad) for x, grad in zip(computed, others, strict=True) if x.requires_grad]:
+            torch.autograd.backward(*zip(*trained, strict=True))
+        return torch.from_numpy(sums)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loss: RecordedLoss, job: object, *given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        gradients = [torch.zeros_like(weight) for weight in loss.weights]
+        sums, _, others = loss.run(job, given[len(gradients) :], gradients, 1.0)
+        smoothed, nll, correct = (torch.tensor(total, dtype=torch.float32, device="cpu") for total in sums)
+        correct = correct.long()
+        ctx.mark_non_differentiable(nll, correct)
+        ctx.save_for_backward(*gradients, *others)
+        return smoothed, nll, correct
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(saved * grad for saved in ctx.saved_tensors)

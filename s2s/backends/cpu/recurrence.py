@@ -1,0 +1,129 @@
+"""What a tape records inside a time loop: states, cells and attention."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from s2s.backends.cpu.backward import Backward, Gradient, Value
+from s2s.backends.cpu.kernels import CpuKernels
+from s2s.backends.cpu.memory import Block, Rows
+from s2s.backends.cpu.sizes import Count
+from s2s.backends.cpu.tape import Picks, Tape
+
+
+class Carried(NamedTuple):
+    """A state. `after` is yet to be written, by a cell or by `store`."""
+
+    before: Value
+    after: Value
+
+
+def carried(tape: Tape, width: Count, start: Value | None, kept: bool = False) -> Carried:
+    """It starts at zero by default. Unless it is trained or kept, each step overwrites it."""
+    program, loop = tape.program, tape.program.loop
+    assert loop and loop.steps
+    if kept or tape.training:
+        data = Rows.new(loop.rows, width, loop.steps + 1)
+        first, old, new = data.some_steps(0, None), data.some_steps(0, loop.steps), data.some_steps(1, loop.steps)
+    else:
+        first = old = new = Rows.new(loop.rows, width)
+    with program.ahead():
+        program.combine(start.data, first) if start else program.cleared(first)
+    grad = Gradient(tape.training, written=True)  # by the next step, or as zero
+    before = Value(old, grad)
+    if start:
+        tape.on_the_way_back(before, lambda back, rows: back.afterwards(lambda: back.add(rows, start)))
+    return Carried(before, Value(new, grad))
+
+
+def carried_in_a_search(tape: Tape, width: Count, start: Value | None, parents: Picks, sentences: Count) -> Carried:
+    """Each row goes on from its parent's. The sentences' start states lie after the search's own rows."""
+    data = Rows.new(parents.rows + sentences, width)
+    first = data.some_rows(parents.rows, sentences)
+    with tape.program.ahead():
+        tape.program.combine(start.data, first) if start else tape.program.cleared(first)
+    before = tape.gathered(Value(data, Gradient(False)), parents)
+    return Carried(before, Value(data.some_rows(0, parents.rows), Gradient(False)))
+
+
+def all_steps(tape: Tape, x: Value) -> Value:
+    """The last thing to record in a loop: a value, for use after the loop."""
+    assert tape.program.loop
+    steps = tape.program.loop.steps
+    value = Value(x.data, Gradient(tape.learns, steps))
+    if not x.data.steps:
+        value = value._replace(data=Rows.new(x.data.rows, x.width, steps))
+        tape.program.combine(x.data, value.data)
+    tape.on_the_way_back(value, lambda back, grad: back.add(grad, x))
+    return value
+
+
+def store(tape: Tape, x: Value, state: Value) -> None:
+    tape.program.combine(x.data, state.data)
+    tape.on_the_way_back(state, lambda back, _: back.add(back.take(state), x))
+
+
+def cell(
+    tape: Tape,
+    code: int,
+    products: Sequence[Value],
+    old: Value | None,
+    mask: Value | None,
+    norms: Value | None,
+    new: Sequence[Value],
+) -> None:
+    """As `Kernels.cell_forward`, of one product or two, into the `new` state. `code` names the kind to C."""
+    rows = tape.program.count(new[0].data)
+    given = {"kind": code, "rows": rows, "size": new[0].width, "norm_count": norms.width if norms else 0}
+    inputs = zip(("old", "mask", "norms", "a", "b"), (old, mask, norms, *products), strict=False)
+    operands = {name: value.data for name, value in inputs if value}
+    tape.program.add("cell", **given, **operands, h=new[0].data, c=new[1].data if len(new) > 1 else None)
+
+    def reverse(back: Backward, _: Rows) -> None:
+        grads = dict(zip(("dh", "dc"), map(back.take, new), strict=False))
+        grads |= dict(zip(("da", "db"), map(back.in_place, products), strict=False))
+        if old:
+            grads["dold"], earlier = back.into(old)
+            assert not earlier, "a cell is the last to read its old state"
+        if norms:
+            grads["totals"] = back.partial_sums(norms, back.program.variables.ceil_div(rows, CpuKernels.rows_per_total))
+        back.program.add("cell", **given, **operands, **grads)
+
+    tape.on_the_way_back(new[0], reverse)
+
+
+class Attended(NamedTuple):
+    """Sources, sentence by sentence."""
+
+    keys: Value
+    values: Value
+    lengths: Block
+    positions: Count
+    scorer: Value  # the vector, and then any norm's gain and offset
+
+
+def attention(tape: Tape, query: Value, source: Attended, owners: Picks | None) -> tuple[Value, Value]:
+    """`Kernels.attention_forward`, for a product. Without `owners`, each row is a sentence."""
+    keys, values, lengths, positions, scorer = source
+    weights, context = tape.new(query.data, positions, kept=tape.training), tape.new(query.data, values.width)
+    context.grad.steps = weights.data.steps
+    shape = {"rows": tape.program.count(query.data), "positions": positions, "width": values.width}
+    sizes = shape | {"beam": 1, "size": keys.width, "normed": scorer.width != keys.width}
+    memory = {"keys": keys.data, "values": values.data, "lengths": lengths, "owners": owners and owners.block}
+    operands = {"queries": query.data, "packed": scorer.data, "weights": weights.data}
+    tape.program.add("attention", **sizes, **memory, **operands, contexts=context.data)
+
+    def to_the_values(back: Backward, dcontexts: Rows) -> None:
+        grads = {"dcontexts": dcontexts, "dvalues": back.total(values)}
+        back.program.add("attended", **shape, steps=dcontexts.steps, lengths=lengths, weights=weights.data, **grads)
+
+    def reverse(back: Backward, dcontexts: Rows) -> None:
+        assert not owners
+        grads = {"dcontexts": dcontexts, "dweights": back.of(weights) if weights.grad.written else None}
+        grads |= {"dqueries": back.in_place(query), "dkeys": back.total(keys)}
+        totals = back.partial_sums(scorer, query.data.rows)
+        back.program.add("attention", **sizes, **memory, **operands, **grads, totals=totals)
+        if values.grad.wanted:
+            back.afterwards(lambda: to_the_values(back, dcontexts))
+
+    tape.on_the_way_back(context, reverse)
+    return context, weights

@@ -1,0 +1,111 @@
+"""A network's loss, scoring and search as programs for the C kernels. Each is recorded once, at its first use."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from s2s.backends.cpu.beams import Beam, Found, RecordedSearch, Scores, Search
+from s2s.backends.cpu.losses import RecordedLoss, Scored
+from s2s.backends.cpu.tape import Runtime, Tape
+from s2s.backends.reference import Backend
+from s2s.config.model import DropoutConfig
+from s2s.data.batches import SourceBatch
+from s2s.data.vocab import BOS, PAD
+from s2s.model.taping import TapedSource, TapedTarget
+
+_MOST_POINTS = 20_000  # a pair's source positions x target positions
+_MOST_KEPT = 32  # recorded losses on a backend
+
+
+class Objective(NamedTuple):
+    """The settings of `Network.loss`."""
+
+    smoothing: float = 0.0
+    dropout: DropoutConfig | None = None
+    generator_weight: float = 0.0
+
+
+RecordLoss = Callable[[Tape, TapedSource, TapedTarget, Objective], Scored]
+RecordSearch = Callable[[Tape, TapedSource, Beam, bool], Callable[[], Scores]]
+
+
+class Recorder(Protocol):
+    """Writes a family's passes to a tape. They are held to `Network.loss` and `Predictor.step` on the reference."""
+
+    def loss(self, tape: Tape, source: TapedSource, target: TapedTarget, objective: Objective) -> Scored: ...
+
+    def search(self, tape: Tape, source: TapedSource, beam: Beam, listed: bool) -> Callable[[], Scores]:
+        """Records the encoder, and returns what records a step. If `listed`, the search has shortlists."""
+        ...
+
+
+def is_held_whole(source: SourceBatch, target: Tensor) -> bool:
+    """Longer pairs are scored step by step, in less memory."""
+    return len(source.tokens) * len(target) <= _MOST_POINTS
+
+
+def _record_loss(tape: Tape, record: RecordLoss, objective: Objective, has_owners: bool) -> RecordedLoss:
+    return RecordedLoss(tape, record(tape, TapedSource(tape), TapedTarget(tape, has_owners), objective))
+
+
+def recorded_loss(
+    backend: Backend, recorder: Recorder, weights: Sequence[Tensor], objective: Objective
+) -> RecordedLoss | None:
+    """The backend keeps it, and with it the weights, so their ids stay theirs."""
+    if not (runtime := backend.runtime()):
+        return None
+    training, kept = torch.is_grad_enabled(), backend.recordings
+    key = runtime.kind, training, objective, *((id(weight), weight.requires_grad) for weight in weights)
+    if not (entry := kept.get(key)):
+        tape = Tape(runtime._replace(fixed_matrix=None), training)
+        if len(kept) >= _MOST_KEPT:
+            kept.clear()
+        entry = kept[key] = _record_loss(tape, recorder.loss, objective, has_owners=False), weights
+    return entry[0]
+
+
+class _Candidates(NamedTuple):
+    """As a `Batch`, in which several targets may share a source."""
+
+    source: SourceBatch
+    inputs: Tensor
+    labels: Tensor
+    positions: Tensor
+    owners: Tensor
+
+
+class Recordings:
+    """A predictor's. Several threads may use them at once."""
+
+    def __init__(self, runtime: Runtime, search: RecordSearch, loss: RecordLoss | None, vocabulary: int) -> None:
+        self.runtime, self.record_search, self.record_loss, self.vocabulary = runtime, search, loss, vocabulary
+        self.searches: dict[bool, RecordedSearch] = {}
+
+    @functools.cached_property
+    def _scoring(self) -> RecordedLoss | None:
+        return self.record_loss and _record_loss(Tape(self.runtime, False), self.record_loss, Objective(), True)
+
+    def token_logprobs(self, source: SourceBatch, target: Tensor, owners: Tensor | None) -> Tensor | None:
+        """(T, B), and 0 at padding."""
+        if not self._scoring:
+            return None
+        ids = target.numpy()
+        inputs, places = np.concatenate([np.full_like(ids[:1], BOS), ids[:-1]]), np.flatnonzero(ids != PAD)
+        owners = torch.arange(ids.shape[1], device="cpu") if owners is None else owners
+        parts = map(torch.from_numpy, (inputs, ids.ravel()[places], places))
+        return self._scoring.token_logprobs(_Candidates._make([source, *parts, owners]))
+
+    def search(self, search: Search, poll: Callable[[], object]) -> list[Found]:
+        listed = search.lists is not None
+        if listed not in self.searches:
+            tape = Tape(self.runtime, False)
+            beam = Beam.on(tape)
+            step = self.record_search(tape, TapedSource(tape), beam, listed)
+            with tape.loop(beam.owners.rows, None):
+                scores = step()
+            self.searches[listed] = RecordedSearch(tape, beam, scores, self.vocabulary)
+        return self.searches[listed](search, poll)
