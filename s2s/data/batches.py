@@ -81,8 +81,10 @@ def source_batch(side: Sentences, features: Side | None, indices: np.ndarray, wi
     source = SourceBatch(padded[..., 0], lengths, padded[..., 1:] if padded.shape[2] > 1 else None)
     if features is None:
         return source
-    tags = torch.from_numpy(features.pad(indices, False)[0][..., 0].T)
-    return source._replace(tags=F.pad(tags, (0, -tags.shape[1] % 4 if tags.shape[1] else 4), value=PAD))
+    ids = features.pad(indices, False)[0][..., 0]
+    tags = np.full((len(indices), len(ids) + -len(ids) % 4 or 4), PAD)
+    tags[:, : len(ids)] = ids.T
+    return source._replace(tags=torch.from_numpy(tags))
 
 
 def padded_targets(outputs: Sequence[Sequence[int]]) -> Tensor:

@@ -4,6 +4,7 @@ Each follows its plain version, and asks for dropout masks in the same order. Se
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ class Sequences:
         self.tape = tape
         self.steps, self.rows = tape.size(lambda job: shape_of(job)[0]), tape.size(lambda job: shape_of(job)[1])
         self.repeating = self.picks(lambda job: _repeating(*shape_of(job)[:2]))
+        self.in_order = self.picks(lambda job: np.arange(math.prod(shape_of(job)[:2])))
         self.by_row = Picks(tape.ids(lambda job: _by_row(*shape_of(job)[:2])), self.rows * self.steps)
 
     def picks(self, find: Callable[[Any], Any]) -> Picks:
@@ -57,13 +59,7 @@ class Sequences:
 
     def drop_embeddings(self, x: Value, rates: Rates) -> Value:
         x, words = self.dropout(x, rates.embed), self.tape.mask(rates.word, self.rows, 1, self.steps)
-        return self.tape.gathered(x, self._in_order, words) if words else x
-
-    @functools.cached_property
-    def _in_order(self) -> Picks:
-        find = self.repeating.block.find
-        assert find
-        return self.picks(lambda job: np.arange(len(find(job))))
+        return self.tape.gathered(x, self.in_order, words) if words else x
 
     def mapped(
         self, x: Value, suffix: Value | None, weight: Value, bias: Value | None, mask: Value | None = None
@@ -73,11 +69,9 @@ class Sequences:
         The suffix and the mask are the same at each step, so the suffix's share is computed only once.
         """
         tape, width = self.tape, x.width
-        assert isinstance(width, int)
-        x = tape.join([x], mask and self.at_each_step(mask.columns(0, width)))
+        x = tape.join([x], mask and mask.columns(0, width))
         if not suffix:
             return tape.product(x, weight.columns(0, width), bias)
-        assert isinstance(suffix.width, int)
         suffix = tape.join([suffix], mask and mask.columns(width, suffix.width))
         shared = tape.product(suffix, weight.columns(width, suffix.width), bias)
         return tape.product(x, weight.columns(0, width), into=self.at_each_step(shared))
@@ -103,7 +97,7 @@ class TapedSource(Sequences):
             return None
         tape = self.tape
         ids = tape.ids(lambda job: np.where((tags := job.source.tags.numpy()) > EOS, tags, -1))
-        picks = Picks(ids, self.rows, count=tape.size(lambda job: job.source.tags.shape[1]))
+        picks = Picks(ids, self.rows, summed=tape.size(lambda job: job.source.tags.shape[1]))
         scales = None if scale == 1 else tape.floats(lambda job: np.full(len(job.source.tags), scale), self.rows, 1)
         return tape.gathered(tape.weight(table), picks, scales)
 
@@ -199,7 +193,6 @@ class TapedCell:
         tape, weight = self.tape, self.input_weight
         if not suffix:
             return lambda word: tape.product(word, weight.columns(0, width), self.input_bias)
-        assert isinstance(suffix.width, int)
         shared = tape.product(suffix, weight.columns(width, suffix.width), self.input_bias)
         return lambda word: tape.product(word, weight.columns(0, width), into=tape.gathered(shared, owners))
 

@@ -1,4 +1,7 @@
-"""`Update` on the C kernels, for Adam. A step that is not finite is left to the plain one."""
+"""`Update` on the C kernels, for Adam. A step that is not finite is left to the plain one.
+
+The weights keep their gradients from step to step, as zeros, for a recorded pass to add to.
+"""
 
 import math
 from collections.abc import Mapping
@@ -7,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.cpu.kernels import checked
 from s2s.backends.cpu.library import Library
+from s2s.backends.cpu.losses import gradients_of
 from s2s.backends.cpu.memory import FLOAT
 from s2s.training.optim.optimizer import Optimizer
+from s2s.training.optim.schedule import Schedule
 from s2s.training.progress import Tally
 from s2s.training.update import Update
 
@@ -26,11 +30,15 @@ class CpuUpdate(Update):
         self.starts = np.concatenate([np.arange(0, size, _RUN) for size in sizes])
         self.counts, self.elements = np.minimum(sizes[self.owners] - self.starts, _RUN), int(sizes.sum())
         self.decays = np.array([name in optimizer.decayed for name in optimizer.weights])[self.owners]
+        self.weights = list(optimizer.weights.values())
+        self.addresses: list[int] = []  # of the weights and their gradients, when `runs` was made
+        self.runs = np.zeros(0)
 
     def _runs(self, grads: list[Tensor]) -> np.ndarray:
         """Each is a `Run` of update.c."""
         weights, slots, average = self.optimizer.weights, self.optimizer.slots, self.average
         columns = [weights.values(), grads, *zip(*slots.values(), strict=True)]
+        assert all(x.is_contiguous() and x.dtype is torch.float32 for column in columns for x in column)
         columns += [[average[name] for name in weights]] if average else []
         addresses = np.array([[x.data_ptr() for x in column] for column in columns]).T
         runs = np.zeros((len(self.owners), 7), np.int64)
@@ -54,10 +62,14 @@ class CpuUpdate(Update):
             "share": max(9 / (10 + updates), 1 - config.weight_average_decay),
         }
 
-    def __call__(self, sums: Tensor, tokens: Tensor | int, rate: Tensor) -> None:
-        weights = self.optimizer.weights.values()
-        grads = [torch.zeros_like(weight) if weight.grad is None else checked(weight.grad) for weight in weights]
-        runs, squares = self._runs(grads), np.empty(len(self.owners))
+    def next_rate(self, schedule: Schedule) -> float:
+        return schedule.rate_of(int(Tally(*self.tally.tolist()).updates) + 1)
+
+    def __call__(self, sums: Tensor, tokens: Tensor | int, rate: Tensor | float) -> None:
+        grads = gradients_of(self.weights)
+        if (addresses := list(map(Tensor.data_ptr, self.weights + grads))) != self.addresses:
+            self.addresses, self.runs = addresses, self._runs(grads)
+        runs, squares = self.runs, np.empty(len(self.runs))
         self.library("squares", runs=runs, count=len(runs), elements=self.elements, sums=squares)
         norm, (smoothed, nll, correct) = math.sqrt(squares.sum()), sums.tolist()
         if not math.isfinite(norm + smoothed + nll):
@@ -66,7 +78,6 @@ class CpuUpdate(Update):
         tally = Tally(*counts.tolist())
         settings = self._settings(float(rate), norm, tally.updates)
         self.library("adam", runs=runs, count=len(runs), elements=self.elements, **settings)
-        self.optimizer.clear_gradients()
-        self.optimizer.count += 1
+        self.optimizer.count.numpy()[()] += 1
         counts += Tally(updates=1, smoothed=smoothed, nll=nll, correct=correct, tokens=int(tokens))
         counts[:] = Tally(*counts.tolist())._replace(streak=0, norm=norm)

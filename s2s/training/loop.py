@@ -163,7 +163,7 @@ class Trainer:
         return self.limits.epochs_due(epochs_before) or (advanced and self.limits.updates_due())
 
     def _rate(self) -> float:
-        return float(self.updater.rate(self.progress.updates, self.progress.rate_scale))
+        return self.updater.rate(self.progress.updates, self.progress.rate_scale)
 
     def _weights_are_finite(self) -> bool:
         weights = {*self.weights.values(), *self.updater.network.parameters()}

@@ -113,9 +113,11 @@ class Passes:
 
     @functools.cached_property
     def recorded(self) -> RecordedLoss | None:
+        """If there is one, it takes the place of a call."""
         batch = self.config.batch
         objective = Objective(batch.label_smoothing, self.config.dropout, batch.copy_generator_weight)
-        return self.network.recorded_loss(self.backend, objective)
+        with torch.enable_grad():
+            return self.network.recorded_loss(self.backend, objective)
 
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:
         """Add the gradients of loss / divisor to the weights' own. Returns the sums of `Loss`.
@@ -124,8 +126,6 @@ class Passes:
         """
         if self.graphed:
             return self.graphed(batch, divisor)
-        if self.recorded:
-            return self.recorded.add_gradients(batch, 1 / float(divisor))
         if self.network.device.type != "cpu":
             pinned = PinnedBatch(batch.tensors(), self.network.device)
             batch = batch.refilled(iter(pinned.unpack(pinned.send())))

@@ -32,6 +32,8 @@ from s2s.training.update import Update
 logger = logging.getLogger("s2s.device")
 
 WORTH_A_PASS = 300_000  # source positions x hidden units of padding
+WORTH_A_RECORDED_PASS = 250  # source positions of padding; its cost grows with the model as theirs does
+_LARGEST_PASS, _LEAST_ROWS = 3_000_000, 72  # positions x hidden units; and the sentences that keep products fast
 
 
 def mixed_seed(*keys: int) -> int:
@@ -90,7 +92,7 @@ class Updater:
         if average:
             self.backend.arrange(self.result.network)
         optimizer = Optimizer(trained, self.config.optim, fused=self.backend.name == "fused")
-        if (runtime := self.backend.runtime()) and optimizer.fused:
+        if (runtime := self.backend.runtime()) and optimizer.fused and self.passes.recorded:
             return CpuUpdate(optimizer, average, runtime.library)
         return Update(optimizer, average, self.backend.dtype)
 
@@ -121,8 +123,8 @@ class Updater:
     def write_tally(self, tally: Tally) -> None:
         self.tally.copy_(torch.tensor(tally, dtype=torch.float64))
 
-    def rate(self, update: Tensor | int, scale: float) -> Tensor:
-        return self.schedule.rate(torch.as_tensor(update, dtype=torch.float64)) * scale
+    def rate(self, update: int, scale: float) -> float:
+        return self.schedule.rate_of(update) * scale
 
     def announce(self, batches: list[np.ndarray], upcoming: Callable[[], list[np.ndarray]]) -> None:
         """The batches of this step, and of the next."""
@@ -141,7 +143,7 @@ class Updater:
             if self.graphed_update:
                 self.graphed_update(sums, tokens, rate_scale)
             else:
-                self.update(sums, tokens, self.rate(self.update.next_number(), rate_scale))
+                self.update(sums, tokens, self.update.next_rate(self.schedule) * rate_scale)
         return tokens
 
     def _own(self, batches: list[np.ndarray]) -> list[np.ndarray]:
@@ -151,17 +153,25 @@ class Updater:
             batches = [share for share in shares if len(share)]
         if self.network.device.type != "cpu":  # a GPU pays more for a second pass than for padding
             return batches
-        least = WORTH_A_PASS / self.network.config.width
-        return [part for batch in batches for part in without_waste(self.corpus, batch, least)]
+        least = WORTH_A_RECORDED_PASS if self.passes.recorded else WORTH_A_PASS / self.network.config.width
+        parts = [part for batch in batches for part in without_waste(self.corpus, batch, least)]
+        return [piece for part in parts for piece in self._in_pieces(part)] if self.passes.recorded else parts
+
+    def _positions(self, part: np.ndarray) -> int:
+        """Of both sides, with padding."""
+        sides = self.corpus.source, self.corpus.target
+        return len(part) * sum(int((side.offsets[part + 1] - side.offsets[part]).max()) + 1 for side in sides)
+
+    def _in_pieces(self, part: np.ndarray) -> list[np.ndarray]:
+        """A huge pass is hardly faster than a few smaller ones, which take less memory."""
+        if len(part) < 2 * _LEAST_ROWS:
+            return [part]
+        wanted = -(-self._positions(part) * self.network.config.width // _LARGEST_PASS)
+        return np.array_split(part, min(wanted, len(part) // _LEAST_ROWS))
 
     def _largest(self, batches: list[np.ndarray]) -> list[np.ndarray]:
         """The largest pass that these batches give this worker, if they give it any."""
-
-        def padded(part: np.ndarray) -> int:
-            sides = self.corpus.source, self.corpus.target
-            return len(part) * sum(int((side.offsets[part + 1] - side.offsets[part]).max()) + 1 for side in sides)
-
-        return sorted(self._own(batches), key=padded, reverse=True)[:1]
+        return sorted(self._own(batches), key=self._positions, reverse=True)[:1]
 
     def memory(self, batches: list[np.ndarray]) -> MemoryEstimate:
         state = [tensor for name, section in self.tensors().items() if name != "weights" for tensor in section.values()]
@@ -211,5 +221,7 @@ class Updater:
             batch = self.read_ahead.take(indices)
         else:
             batch = make_batch(self.corpus, indices, self.with_eos, *hiding)
+        if recorded := self.passes.recorded:
+            return recorded.add_gradients(batch, 1 / divisor)
         on_device = torch.full((), float(divisor), device=self.network.device)
         return self.passes(batch, on_device / self.loss_scale.value if self.loss_scale else on_device)

@@ -8,6 +8,7 @@ from torch import Tensor
 from s2s.backends.protocols import Loss
 from s2s.training.optim.loss_scale import LossScale
 from s2s.training.optim.optimizer import Optimizer
+from s2s.training.optim.schedule import Schedule
 from s2s.training.progress import Tally
 
 
@@ -31,12 +32,15 @@ class Update:
     def next_number(self) -> Tensor:
         return self.tally[Tally._fields.index("updates")] + 1
 
+    def next_rate(self, schedule: Schedule) -> Tensor | float:
+        return schedule.rate(self.next_number())
+
     @torch.no_grad()
-    def __call__(self, sums: Tensor, tokens: Tensor | int, rate: Tensor) -> None:
+    def __call__(self, sums: Tensor, tokens: Tensor | int, rate: Tensor | float) -> None:
         """With the step's sums of `Loss`, and its number of target tokens."""
         loss = Loss(*sums.unbind())
         tally = dict(zip(Tally._fields, self.tally.unbind(), strict=True))
-        finite, failed, norm = self._apply(rate, loss.smoothed + loss.nll)
+        finite, failed, norm = self._apply(torch.as_tensor(rate, dtype=self.tally.dtype), loss.smoothed + loss.nll)
         if self.average:
             self._average(tally["updates"], finite)
         added = loss._asdict() | {"updates": 1, "tokens": tokens}

@@ -10,6 +10,7 @@ from s2s.backends import get_backend
 from s2s.config.cells import CELLS
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import without_waste
+from s2s.model.recordings import Objective
 from s2s.training.memory import count_memory
 from tests.helpers import random_batch, random_corpus, tiny_model, train, weights
 
@@ -41,7 +42,9 @@ def test_activations_are_what_a_pass_keeps_and_a_little_more(cell):
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         network.loss(backend, batch, 0.1, dropout)
-    kept = sum(storage.nbytes() for storage in saved.values()) + sum(map(len, backend.workspace.idle))
+    recorded = network.recorded_loss(backend, Objective(0.1, dropout))
+    recorded_bytes = recorded.recording.bytes_for(batch) if recorded else 0
+    kept = sum(storage.nbytes() for storage in saved.values()) + recorded_bytes
     assert kept <= count_memory(network, [], dropout, batch).activations <= 2 * kept
 
 
@@ -72,7 +75,7 @@ def test_when_the_optimiser_does_not_fit_the_advice_is_not_about_batches(method,
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(f"s2s.training.optim.optimizer.Optimizer.{method}", full)
-    result = train(toy, out)
+    result = train(toy, out, "--optimizer nadam")
     last = result.err.splitlines()[-1]
     assert result.status == 5 and "the model does not fit in memory: its weights take" in last
     assert "--rnn-num-hidden" in last and "--batch-size" not in last

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from s2s.backends.cpu.memory import Rows
 from s2s.backends.cpu.program import Program
-from s2s.backends.cpu.sizes import Count
+from s2s.backends.cpu.sizes import Count, fixed_size
 
 
 @dataclass
@@ -30,8 +30,9 @@ class Value(NamedTuple):
     def width(self) -> Count:
         return self.data.width
 
-    def columns(self, first: int, width: int) -> "Value":
+    def columns(self, first: Count, width: Count) -> "Value":
         """Of a weight or a mask."""
+        first, width = fixed_size(first), fixed_size(width)
         grad = Gradient(self.grad.wanted, None, self.grad.data and self.grad.data.columns(first, width), True)
         fixed = None if self.fixed is None else self.fixed[:, first : first + width]
         return Value(self.data.columns(first, width), grad, fixed)

@@ -1,6 +1,7 @@
 """Beam search on search.c: what a tape records for a step's scores, and the finished recording of a search."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from s2s.backends.cpu.library import Array
 from s2s.backends.cpu.losses import Copying
 from s2s.backends.cpu.memory import Block, Rows
 from s2s.backends.cpu.program import Recording
-from s2s.backends.cpu.sizes import Count, value_of
+from s2s.backends.cpu.sizes import Count, fixed_size, value_of
 from s2s.backends.cpu.tape import Picks, Tape
 from s2s.backends.lattice import INSERT
 
@@ -31,6 +32,18 @@ class Rules(NamedTuple):
     markers: tuple[int, int, int, int]  # padding, start, end and unknown; the same columns in a shortlist
     blank_tokens: Sequence[int]
     blank_columns: Sequence[int]
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(zip(("pad", "bos", "eos", "unknown"), self.markers, strict=True)) | {
+            "size": self.beam_size,
+            "stops_at_first": self.stops_at_first,
+            "prune": self.prune,
+            "length_penalties": np.array(self.length_penalties, np.float32),
+            "brevity": self.brevity_weight,
+            "blanks": len(self.blank_tokens),
+            "blank_tokens": np.array(self.blank_tokens, np.int64),
+            "blank_columns": np.array(self.blank_columns, np.int64),
+        }
 
 
 class Search(NamedTuple):
@@ -69,11 +82,10 @@ def listed_logits(tape: Tape, x: Value, weight: Value, bias: Value, beam: Beam) 
     """A step of `Backend.loop_shortlists`."""
     assert tape.runtime.fixed_matrix and weight.fixed is not None
     sizes, tensors = tape.runtime.fixed_matrix(weight.fixed).listing()
-    fixed = sizes | {name: Block.of(tensor) for name, tensor in tensors.items()}
+    fixed = sizes | {name: Block(tensor=tensor) for name, tensor in tensors.items()}
     value, lists = tape.new(x.data, tape.size(lambda search: search.lists.shape[1])), tape.ids(lambda job: job.lists)
-    shape = {"rows": tape.program.count(x.data), "width": value.width}
-    rows = {"x": x.data, "bias": bias.data, "logits": value.data}
-    tape.program.add("listed_logits", **shape, **fixed, **rows, lists=lists, owners=beam.owners.block)
+    call = partial(tape.program.add, "listed_logits", rows=tape.program.count(x.data), width=value.width, **fixed)
+    call(x=x.data, bias=bias.data, lists=lists, owners=beam.owners.block, logits=value.data)
     return value
 
 
@@ -81,8 +93,8 @@ def mixed(tape: Tape, logits: Value, copying: Copying) -> Scores:
     """`Pointer.mix`."""
     positions = copying.attention.width
     value = tape.new(logits.data, logits.width + positions)
-    shape = {"rows": tape.program.count(value.data), "size": logits.width}
-    tape.program.add("mix", **shape, **copying.arguments(), logits=logits.data, logprobs=value.data)
+    call = partial(tape.program.add, "mix", rows=tape.program.count(value.data), size=logits.width)
+    call(**copying.arguments(), logits=logits.data, logprobs=value.data)
     return Scores(value, True, positions)
 
 
@@ -98,35 +110,17 @@ def edit_step(
     tape: Tape, source: EditSource, target: Value, layer: tuple[Value, Value], beam: Beam, eos: int
 ) -> Scores:
     """An edit transducer's, from its decoder's state."""
-    packed, moves, rows, positions = tape.packed(layer[0]), layer[0].data.rows, beam.owners.rows, source.positions
-    assert isinstance(moves, int)
+    packed, moves = tape.packed(layer[0]), fixed_size(layer[0].data.rows)
+    rows, positions = beam.owners.rows, source.positions
     size, copied = (moves - INSERT) // 2, positions if source.copies else 0
     value = tape.new(target.data, size + copied)
-    tape.program.add(
-        "edit_step",
-        kind=packed.kind,
-        forth=packed.words,
-        scales=packed.scales,
-        bias=layer[1].data,
-        rows=tape.program.count(value.data),
-        positions=positions,
-        width=target.width,
-        size=size,
-        copied=copied,
-        first_start=rows,
-        eos=eos,
-        source=source.states.data,
-        lengths=source.lengths,
-        copy_ids=source.copy_ids,
-        tokens=beam.tokens.block,
-        parents=beam.parents.block,
-        owners=beam.owners.block,
-        alphas=Rows.new(rows, positions),
-        passed=Rows.new(rows, positions),
-        logits=Rows.new(rows, positions * moves),
-        target=target.data,
-        logprobs=value.data,
-    )
+    call = partial(tape.program.add, "edit_step", rows=tape.program.count(value.data), first_start=rows)
+    call = partial(call, positions=positions, width=target.width, size=size, copied=copied, eos=eos)
+    call = partial(call, kind=packed.kind, forth=packed.words, scales=packed.scales, bias=layer[1].data)
+    call = partial(call, source=source.states.data, lengths=source.lengths, copy_ids=source.copy_ids)
+    call = partial(call, tokens=beam.tokens.block, parents=beam.parents.block, owners=beam.owners.block)
+    call = partial(call, alphas=Rows.new(rows, positions), passed=Rows.new(rows, positions))
+    call(logits=Rows.new(rows, positions * moves), target=target.data, logprobs=value.data)
     return Scores(value, True, copied)
 
 
@@ -159,7 +153,7 @@ class RecordedSearch:
 
     def __call__(self, search: Search, poll: Callable[[], object]) -> list[Found]:
         rules, slots, most_steps = search.rules, len(search.limits), int(search.limits.max())
-        size, (pad, bos, eos, unknown) = rules.beam_size, rules.markers
+        size, (_, bos, _, _) = rules.beam_size, rules.markers
         assert size <= WIDEST_BEAM and search.limits.min() > 0 and len(rules.length_penalties) >= most_steps
         sentences, beams = np.zeros(slots, _SENTENCE), np.zeros((slots, size), _HYPOTHESIS)
         sentences["limit"], sentences["expected"] = search.limits, search.expected
@@ -169,45 +163,20 @@ class RecordedSearch:
         picks = dict(zip(Beam._fields, np.zeros((len(Beam._fields), slots * size), np.int64), strict=True))
         given: dict[Block, Array] = {own.block: picks[name] for name, own in self.beam._asdict().items()}
         given |= {value.data.block: compute(search).contiguous() for compute, value in self.computed}
-        blanks = np.array([rules.blank_tokens, rules.blank_columns], np.int64)
         with self.recording.ready(search, given) as run:
             run()
             scores, copied = run.array(self.scores.value.data), value_of(self.scores.copied, run.values)
             columns = scores.shape[1] - copied
             assert max((*rules.markers, *rules.blank_columns)) < columns
-            arguments: dict[str, Any] = {
-                "steps": _STEPS_AT_ONCE,
-                "slots": slots,
-                "most_steps": most_steps,
-                "size": size,
-                "scores": scores,
-                "columns": columns,
-                "copied": copied,
-                "normalised": self.scores.normalised,
-                "vocabulary": self.vocabulary,
-                "pad": pad,
-                "bos": bos,
-                "eos": eos,
-                "unknown": unknown,
-                "blanks": blanks.shape[1],
-                "blank_tokens": blanks[0],
-                "blank_columns": blanks[1],
-                "stops_at_first": rules.stops_at_first,
-                "prune": rules.prune,
-                "brevity": rules.brevity_weight,
-                "calls": run.words[-self.recording.last_loop :],
-                "call_words": self.recording.last_loop,
-                "sentences": sentences,
-                "beams": beams,
-                "history": history,
-                **picks,
-                "length_penalties": np.array(rules.length_penalties, np.float32),
-                "lists": None if search.lists is None else np.ascontiguousarray(search.lists, np.int64),
-                "values": np.empty((slots * size, size), np.float32),
-                "ids": np.empty((slots * size, size), np.int64),
-            }
+            call = partial(run.library, "search", **rules.arguments(), **picks, vocabulary=self.vocabulary)
+            call = partial(call, slots=slots, most_steps=most_steps, sentences=sentences, beams=beams, history=history)
+            call = partial(call, scores=scores, columns=columns, copied=copied, normalised=self.scores.normalised)
+            call = partial(call, calls=run.words[-self.recording.last_loop :], call_words=self.recording.last_loop)
+            call = partial(call, lists=None if search.lists is None else np.ascontiguousarray(search.lists, np.int64))
+            offers = slots * size, size
+            call = partial(call, values=np.empty(offers, np.float32), ids=np.empty(offers, np.int64))
             for _ in range(0, most_steps, _STEPS_AT_ONCE):
-                run.library("search", **arguments)
+                call(steps=_STEPS_AT_ONCE)
                 if not sentences["limit"].any():
                     break
                 poll()

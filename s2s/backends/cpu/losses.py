@@ -15,7 +15,7 @@ from s2s.backends.cpu.kernels import checked
 from s2s.backends.cpu.library import Array
 from s2s.backends.cpu.memory import Block, Rows
 from s2s.backends.cpu.program import Argument, Recording
-from s2s.backends.cpu.sizes import Count, value_of
+from s2s.backends.cpu.sizes import Count, fixed_size, value_of
 from s2s.backends.cpu.tape import Picks, Tape
 from s2s.backends.dropout import random_words
 from s2s.backends.fused.loss import rows_in_a_chunk
@@ -74,8 +74,7 @@ def output_loss(
     alone: float,
 ) -> Scored:
     """`Backend.loss`, or `Backend.pointer_loss`."""
-    size = layer[0].data.rows
-    assert isinstance(size, int)
+    size = fixed_size(layer[0].data.rows)
     scored, arguments = _layer(tape, *layer, labels.steps, labels.pairs)
     arguments |= {"rows": hidden.data.rows, "size": size, "chunk": rows_in_a_chunk(size), "hidden": hidden.data}
     arguments |= {"labels": labels.ids, "places": labels.places.block, "smoothing": smoothing, "alone": alone}
@@ -85,7 +84,7 @@ def output_loss(
         arguments["dhidden"] = tape.back.into(hidden)[0]
     if tape.learns and copying:
         arguments |= {"dgates": tape.back.total(copying.gates), "dattention": tape.back.total(copying.attention)}
-    tape.program.add("output_loss", 0, **arguments)
+    tape.program.add("output_loss", **arguments)
     return scored
 
 
@@ -104,22 +103,25 @@ class Edits(NamedTuple):
 
 def lattice_loss(tape: Tape, source: Value, target: Value, layer: tuple[Value, Value], edits: Edits) -> Scored:
     """`Backend.lattice`."""
-    moves, width = layer[0].data.rows, source.width
-    assert isinstance(moves, int) and isinstance(width, int)
+    moves, width = fixed_size(layer[0].data.rows), fixed_size(source.width)
     scored, arguments = _layer(tape, *layer, edits.steps, edits.pairs)
     arguments |= {"size": (moves - INSERT) // 2, "chunk": max(1, LATTICE_CHUNK // (moves + width))}
     arguments |= {"source": source.data, "target": target.data, **edits._asdict()}
     if tape.learns:
         arguments |= {"dsource": tape.back.total(source), "dtarget": tape.back.total(target)}
-    tape.program.add("lattice", 0, **arguments)
+    tape.program.add("lattice", **arguments)
     return scored
 
 
-def _zeros_like(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """One buffer, and its aligned parts."""
-    sizes = [tensor.numel() + -tensor.numel() % 16 for tensor in tensors]
-    whole = torch.zeros(sum(sizes), dtype=torch.float32, device="cpu")
-    return whole, [part[: x.numel()].view(x.shape) for part, x in zip(whole.split(sizes), tensors, strict=True)]
+def gradients_of(weights: Sequence[Tensor]) -> list[Tensor]:
+    """A weight that has none gets one of zeros."""
+    gradients = [weight.grad for weight in weights]
+    return [_new_gradient(weight) if grad is None else grad for weight, grad in zip(weights, gradients, strict=True)]
+
+
+def _new_gradient(weight: Tensor) -> Tensor:
+    grad = weight.grad = torch.zeros_like(weight)
+    return grad
 
 
 class RecordedLoss:
@@ -132,7 +134,6 @@ class RecordedLoss:
         self.scored, self.computed, self.draws, self.drawn = scored, tape.computed, tape.draws, tape.drawn
         self.weights = [weight for weight, _ in tape.trained]
         self.gradient_blocks = [block for _, block in tape.trained]
-        self.gradients: tuple[Tensor, list[Tensor]] | None = None
 
     def _compute(self, job: object) -> list[Tensor]:
         return [checked(compute(job)) for compute, _ in self.computed]
@@ -166,19 +167,11 @@ class RecordedLoss:
 
     def add_gradients(self, job: object, scale: float) -> Tensor:
         """To the weights' own, without autograd's cost. Returns the sums of `Loss`."""
-        whole, parts = self.gradients = self.gradients or _zeros_like(self.weights)
-        if all(weight.grad is None for weight in self.weights):
-            whole.zero_()
-            for weight, part in zip(self.weights, parts, strict=True):
-                weight.grad = part
-        else:
-            parts = [torch.zeros_like(w) if w.grad is None else checked(w.grad) for w in self.weights]
-            for weight, part in zip(self.weights, parts, strict=True):
-                weight.grad = part
+        parts = gradients_of(self.weights)
         computed = self._compute(job)
         sums, _, others = self.run(job, computed, parts, scale)
         if trained := [(x, grad) for x, grad in zip(computed, others, strict=True) if x.requires_grad]:
-            torch.autograd.backward(*zip(*trained, strict=True))
+            torch.autograd.backward([x for x, _ in trained], [grad for _, grad in trained])
         return torch.from_numpy(sums)
 
 

@@ -31,14 +31,11 @@ def empty(*shape: int) -> Tensor:
 
 @dataclass(eq=False)
 class Block:
-    """The program's own, of so many floats; or else an array that is found for each job, or handed over with it."""
+    """The program's own, of so many floats; a tensor; or an array that is found for each job or comes with it."""
 
     floats: Count | None = None
+    tensor: Tensor | None = None
     find: Callable[[Any], Array] | None = None
-
-    @classmethod
-    def of(cls, array: Array) -> "Block":
-        return cls(find=lambda _: array)
 
 
 class Rows(NamedTuple):

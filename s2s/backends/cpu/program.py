@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from s2s.backends.cpu.library import Array, Library, address_of, bits_of
 from s2s.backends.cpu.memory import ALIGNMENT, FLOAT, Block, Rows, Workspace, shared_places
@@ -62,8 +64,12 @@ class Program:
             return Word(argument)
         return Word(bits_of(argument or 0) if is_double else int(argument or 0))
 
-    def add(self, kernel: str, /, first_step: int = 0, **arguments: Argument) -> None:
-        """Rows given as `x` also fill `x_step`. If the kernel has no such argument, they must have no gaps."""
+    def add(self, kernel: str, /, **arguments: Argument) -> None:
+        """Rows given as `x` also fill `x_step`. If the kernel has no such argument, they must have no gaps.
+
+        In a loop, the call may be left out before a `first_step`.
+        """
+        first_step = self._word(arguments.pop("first_step", 0), False)
         number, fields, doubles = self.library.kernels[kernel]
         words = [Word(0)] * len(fields)
         for name, argument in arguments.items():
@@ -73,15 +79,16 @@ class Program:
                 if step in fields:
                     words[fields[step]] = Word(argument.stride)
         bases, slopes = zip(*(_base_and_slope(word.value) for word in words), strict=True)
-        call = [Word(number), Word(first_step), Word(len(words))]
+        call = [Word(number), first_step, Word(len(words))]
         call += [*map(Word, bases, (word.block for word in words)), *map(Word, slopes)]
         self.loop.words.extend(call) if self.loop else self.parts.append(call)
 
     def combine(
         self, x: Rows, to: Rows, mask: Rows | None = None, addend: Rows | None = None, factor: float = 1.0
     ) -> None:
-        """to = factor * x * mask + addend."""
-        self.add("combine", rows=self.count(to), width=to.width, factor=factor, x=x, mask=mask, addend=addend, to=to)
+        """to = factor * x * mask + addend. A mask without steps serves each of them."""
+        call = partial(self.add, "combine", rows=self.count(to), width=to.width, factor=factor)
+        call(x=x, mask=mask, mask_rows=self.count(mask) if mask else 0, addend=addend, to=to)
 
     def cleared(self, rows: Rows) -> Rows:
         """Ahead of any loop that is being written."""
@@ -115,7 +122,7 @@ class Run(NamedTuple):
     memory: np.ndarray
     numbers: Mapping[Block, int]
     addresses: np.ndarray  # by a block's number
-    arrays: Mapping[Block, Array]  # those that are not the program's own
+    arrays: Sequence[Array]  # of the blocks that are not the program's own
 
     def __call__(self) -> None:
         self.library("program", words=self.words, length=len(self.words))
@@ -145,7 +152,11 @@ class Recording:
         pointers = [(place, self.numbers[word.block]) for place, word in enumerate(words) if word.block]
         self.pointers, self.pointed = np.array(pointers).T.copy()
         self._tabulate([*(word.value for word in words), *(block.floats or 0 for block in self.numbers)])
-        self.finders = [(block, block.find) for block in self.numbers if block.find]
+        self.finders = {block: block.find for block in self.numbers if block.find}
+        self.tensors = [block.tensor for block in self.numbers if block.tensor is not None]
+        self.given = [b for b in self.numbers if b.floats is None and b.tensor is None and b.find is None]
+        outside = [*(block for block in self.numbers if block.tensor is not None), *self.finders, *self.given]
+        self.outside = np.array([self.numbers[block] for block in outside])
         self.places: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def _tabulate(self, counts: Sequence[Count]) -> None:
@@ -185,11 +196,9 @@ class Recording:
         values = self.variables.values(job) if values is None else values
         words, sizes = self._evaluate(values)
         addresses, size = self._layout(sizes)
-        arrays = {block: find(job) for block, find in self.finders}
-        arrays |= {block: array for block, array in given.items() if block in self.numbers}
-        assert len(arrays) + len(self.lives) == len(self.numbers)
+        arrays = [*(find(job) for find in self.finders.values()), *map(given.__getitem__, self.given)]
         with self.workspace.borrowed(size, self.will_recur) as memory:
             addresses += address_of(memory)
-            addresses[[self.numbers[block] for block in arrays]] = [address_of(array) for array in arrays.values()]
+            addresses[self.outside] = [*map(Tensor.data_ptr, self.tensors), *map(address_of, arrays)]
             words[self.pointers] += addresses[self.pointed]
-            yield Run(self.library, words, values, memory, self.numbers, addresses, arrays)
+            yield Run(self.library, words, values, memory, self.numbers, addresses, [*self.tensors, *arrays])

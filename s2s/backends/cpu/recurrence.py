@@ -1,6 +1,7 @@
 """What a tape records inside a time loop: states, cells and attention."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from s2s.backends.cpu.backward import Backward, Gradient, Value
@@ -73,10 +74,10 @@ def cell(
 ) -> None:
     """As `Kernels.cell_forward`, of one product or two, into the `new` state. `code` names the kind to C."""
     rows = tape.program.count(new[0].data)
-    given = {"kind": code, "rows": rows, "size": new[0].width, "norm_count": norms.width if norms else 0}
     inputs = zip(("old", "mask", "norms", "a", "b"), (old, mask, norms, *products), strict=False)
-    operands = {name: value.data for name, value in inputs if value}
-    tape.program.add("cell", **given, **operands, h=new[0].data, c=new[1].data if len(new) > 1 else None)
+    call = partial(tape.program.add, "cell", **{name: value.data for name, value in inputs if value})
+    call = partial(call, kind=code, rows=rows, size=new[0].width, norm_count=norms.width if norms else 0)
+    call(h=new[0].data, c=new[1].data if len(new) > 1 else None)
 
     def reverse(back: Backward, _: Rows) -> None:
         grads = dict(zip(("dh", "dc"), map(back.take, new), strict=False))
@@ -86,7 +87,7 @@ def cell(
             assert not earlier, "a cell is the last to read its old state"
         if norms:
             grads["totals"] = back.partial_sums(norms, back.program.variables.ceil_div(rows, CpuKernels.rows_per_total))
-        back.program.add("cell", **given, **operands, **grads)
+        call(**grads)
 
     tape.on_the_way_back(new[0], reverse)
 
@@ -106,22 +107,24 @@ def attention(tape: Tape, query: Value, source: Attended, owners: Picks | None) 
     keys, values, lengths, positions, scorer = source
     weights, context = tape.new(query.data, positions, kept=tape.training), tape.new(query.data, values.width)
     context.grad.steps = weights.data.steps
-    shape = {"rows": tape.program.count(query.data), "positions": positions, "width": values.width}
-    sizes = shape | {"beam": 1, "size": keys.width, "normed": scorer.width != keys.width}
-    memory = {"keys": keys.data, "values": values.data, "lengths": lengths, "owners": owners and owners.block}
-    operands = {"queries": query.data, "packed": scorer.data, "weights": weights.data}
-    tape.program.add("attention", **sizes, **memory, **operands, contexts=context.data)
+    shared = partial(tape.program.add, rows=tape.program.count(query.data), positions=positions, width=values.width)
+    shared = partial(shared, lengths=lengths, weights=weights.data)
+    call = partial(shared, "attention", beam=1, size=keys.width, normed=scorer.width != keys.width)
+    call = partial(call, keys=keys.data, values=values.data, queries=query.data, packed=scorer.data)
+    call(owners=owners and owners.block, contexts=context.data)
 
     def to_the_values(back: Backward, dcontexts: Rows) -> None:
-        grads = {"dcontexts": dcontexts, "dvalues": back.total(values)}
-        back.program.add("attended", **shape, steps=dcontexts.steps, lengths=lengths, weights=weights.data, **grads)
+        shared("attended", steps=dcontexts.steps, dcontexts=dcontexts, dvalues=back.total(values))
 
     def reverse(back: Backward, dcontexts: Rows) -> None:
         assert not owners
-        grads = {"dcontexts": dcontexts, "dweights": back.of(weights) if weights.grad.written else None}
-        grads |= {"dqueries": back.in_place(query), "dkeys": back.total(keys)}
-        totals = back.partial_sums(scorer, query.data.rows)
-        back.program.add("attention", **sizes, **memory, **operands, **grads, totals=totals)
+        call(
+            dcontexts=dcontexts,
+            dweights=back.of(weights) if weights.grad.written else None,
+            dqueries=back.in_place(query),
+            dkeys=back.total(keys),
+            totals=back.partial_sums(scorer, query.data.rows),
+        )
         if values.grad.wanted:
             back.afterwards(lambda: to_the_values(back, dcontexts))
 

@@ -40,6 +40,12 @@ def terms_of(count: Count) -> Mapping[Term, int]:
     return {(): count} if count else {}
 
 
+def fixed_size(count: Count) -> int:
+    """Of one that no batch changes, such as a weight's."""
+    assert isinstance(count, int)
+    return count
+
+
 def product_of(term: Term, values: Sequence[int]) -> int:
     return math.prod([values[variable] for variable in term])
 

@@ -6,6 +6,7 @@ so a weight's gradient is one large product after the loop.
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from s2s.backends.cpu.kernels import FP32, CpuMatrix, checked
 from s2s.backends.cpu.library import PANEL, Library
 from s2s.backends.cpu.memory import Block, Rows, Workspace
 from s2s.backends.cpu.program import Program
-from s2s.backends.cpu.sizes import Count, Size
+from s2s.backends.cpu.sizes import Count, Size, fixed_size
 from s2s.backends.dropout import DRAWS_A_WORD, mask_rule
 
 
@@ -31,12 +32,12 @@ class Runtime(NamedTuple):
 
 
 class Picks(NamedTuple):
-    """For each row of a result, the numbers of `count` rows of a table. A negative one stands for none."""
+    """For each row of a result, the numbers of so many `summed` rows of a table. A negative one stands for none."""
 
     block: Block
     rows: Count
     steps: Count | None = None
-    count: Count = 1
+    summed: Count = 1
 
 
 class Packed(NamedTuple):
@@ -77,7 +78,7 @@ class Tape:
         if id(tensor) not in self.weights:
             assert checked(tensor) is tensor
             width = tensor.shape[-1]
-            data, grad = Rows(Block.of(tensor), tensor.numel() // width, width, width), Gradient(False)
+            data, grad = Rows(Block(tensor=tensor), tensor.numel() // width, width, width), Gradient(False)
             if self.training and tensor.requires_grad:
                 self.learns, grad = True, Gradient(True, None, data._replace(block=(block := Block())), written=True)
                 self.trained.append((tensor, block))
@@ -123,18 +124,15 @@ class Tape:
         if self.learns and steps:
             self.operations.append(lambda back: back.reverse_loop(body, rows, steps))
 
-    def gathered(self, table: Value, picks: Picks, scales: Value | None = None, to: Rows | None = None) -> Value:
+    def gathered(self, table: Value, picks: Picks, scales: Value | None = None) -> Value:
         """Each row is the sum of those that it picks, times its scale."""
-        value = Value(to, Gradient(False)) if to else self.new(picks, table.width)
-        shape = {"rows": self.program.count(value.data), "width": table.width, "table_rows": table.data.all_rows}
-        given = shape | {"count": picks.count, "picks": picks.block, "scales": scales and scales.data}
-        self.program.add("gather", **given, table=table.data, picked=value.data)
-
-        def reverse(back: Backward, grad: Rows) -> None:
-            back.program.add("gather", **given, backward=True, table=back.total(table), picked=grad)
-
+        value = self.new(picks, table.width)
+        call = partial(self.program.add, "gather", rows=self.program.count(value.data), width=table.width)
+        call = partial(call, picks=picks.block, count=picks.summed, table_rows=table.data.all_rows)
+        call = partial(call, scales=scales and scales.data)
+        call(table=table.data, picked=value.data)
         if table.grad.wanted:
-            self.on_the_way_back(value, reverse)
+            self.on_the_way_back(value, lambda back, grad: call(backward=True, table=back.total(table), picked=grad))
         return value
 
     def join(self, parts: Sequence[Value], mask: Value | None = None) -> Value:
@@ -185,24 +183,34 @@ class Tape:
         if weight.fixed is not None and self.runtime.fixed_matrix and not transposed:
             make = self.runtime.fixed_matrix
             matrix = CpuMatrix(weight.fixed, self.runtime.library, FP32) if exact else make(weight.fixed)
-            words = Block.of(matrix.forth)
-            return Packed(matrix.kind, words, None if matrix.scales is None else Block.of(matrix.scales))
+            words = Block(tensor=matrix.forth)
+            return Packed(matrix.kind, words, None if matrix.scales is None else Block(tensor=matrix.scales))
         kind, data = FP32 if exact else self.runtime.kind, weight.data
         columns, depth = (data.width, data.rows) if transposed else (data.rows, data.width)
         column_step, depth_step = (1, data.stride) if transposed else (data.stride, 1)
-        assert isinstance(columns, int) and isinstance(depth, int)
+        columns, depth = fixed_size(columns), fixed_size(depth)
         block = Block((columns + -columns % PANEL) * -(-depth // kind))
-        steps = {"column_step": column_step, "depth_step": depth_step}
+        call = partial(self.program.add, "pack", kind=kind, columns=columns, depth=depth, to=block)
         with self.program.ahead():
-            lines = data._replace(width=data.stride)
-            self.program.add("pack", kind=kind, columns=columns, depth=depth, lines=lines, **steps, to=block)
+            call(lines=data._replace(width=data.stride), column_step=column_step, depth_step=depth_step)
         return Packed(kind, block)
 
     def _multiply(self, x: Rows, packed: Packed, addend: Rows | None, out: Rows, first: int, is_bias: bool) -> None:
-        shape = {"rows": self.program.count(out), "columns": out.width, "depth": x.width, "depth_step": 1}
-        added = {"addend": addend, "addend_step": addend.stride if addend and not is_bias else 0}
-        weight = {"kind": packed.kind, "b": packed.words, "scales": packed.scales}
-        self.program.add("multiply", first, **shape, **added, **weight, a=x, c=out)
+        self.program.add(
+            "multiply",
+            first_step=first,
+            kind=packed.kind,
+            rows=self.program.count(out),
+            columns=out.width,
+            depth=x.width,
+            a=x,
+            depth_step=1,
+            b=packed.words,
+            scales=packed.scales,
+            addend=addend,
+            addend_step=addend.stride if addend and not is_bias else 0,
+            c=out,
+        )
 
     def product(
         self,
@@ -224,9 +232,8 @@ class Tape:
             inputs = x.data
             if first and grad.steps:
                 inputs, grad = (rows.some_steps(first, grad.steps + -first) for rows in (inputs, grad))
-            shape = {"rows": grad.all_rows, "outputs": grad.width, "inputs": x.width}
-            totals = {"dweight": back.total(weight), "dbias": bias and back.total(bias)}
-            back.program.add("weigh", kind=packed.kind, **shape, grad=grad, x=inputs, **totals)
+            call = partial(back.program.add, "weigh", kind=packed.kind, outputs=grad.width, inputs=x.width)
+            call(rows=grad.all_rows, grad=grad, x=inputs, dweight=back.total(weight), dbias=bias and back.total(bias))
 
         def reverse(back: Backward, grad: Rows) -> None:
             if x.grad.wanted:
@@ -242,16 +249,17 @@ class Tape:
         """A product with one output, of the parts side by side. It is in fp32."""
         value, first = self.new(parts[0].data, 1), 0
         for part in parts:
-            assert isinstance(part.width, int)
-            own, is_first = weight.columns(first, part.width), first == 0
-            given = {"rows": self.program.count(value.data), "width": part.width, "x": part.data, "weight": own.data}
-            addend = {"addend": (bias if is_first else value).data, "addend_step": not is_first}
-            self.program.add("project", **given, **addend, y=value.data)
-
-            def reverse(back: Backward, grad: Rows, x: Value = part, own: Value = own, given: Any = given) -> None:
-                dbias = back.total(bias) if x is parts[0] else None
-                back.program.add("project", **given, dy=grad, dx=back.total(x), dweight=back.total(own), dbias=dbias)
-
-            self.on_the_way_back(value, reverse)
-            first += part.width
+            self._project(part, weight.columns(first, part.width), None if first else bias, value)
+            first += fixed_size(part.width)
         return value
+
+    def _project(self, x: Value, weight: Value, bias: Value | None, y: Value) -> None:
+        """Without a bias, it adds to y."""
+        call = partial(self.program.add, "project", rows=self.program.count(y.data), width=x.width)
+        call = partial(call, x=x.data, weight=weight.data)
+        call(addend=(bias or y).data, addend_step=not bias, y=y.data)
+
+        def reverse(back: Backward, grad: Rows) -> None:
+            call(dy=grad, dx=back.total(x), dweight=back.total(weight), dbias=bias and back.total(bias))
+
+        self.on_the_way_back(y, reverse)

@@ -14,6 +14,7 @@ from s2s.backends.cpu.beams import Beam, Scores, listed_logits, mixed
 from s2s.backends.cpu.kernels import TANH_CODE
 from s2s.backends.cpu.losses import Copying, Labels, Scored, output_loss
 from s2s.backends.cpu.recurrence import Attended, Carried
+from s2s.backends.cpu.sizes import fixed_size
 from s2s.backends.cpu.tape import Picks, Tape
 from s2s.backends.protocols import Step
 from s2s.data.batches import SourceBatch
@@ -84,8 +85,7 @@ class _Recording:
             mapped = tape.product(tape.join(inputs, masks.inputs), cell.input_weight, cell.input_bias)
         else:
             fed = tape.join(inputs[1:], masks.inputs)
-            assert isinstance(fed.width, int) and isinstance(cell.input_weight.width, int)
-            weight = cell.input_weight.columns(cell.input_weight.width - fed.width, fed.width)
+            weight = cell.input_weight.columns(fixed_size(cell.input_weight.width) - fixed_size(fed.width), fed.width)
             mapped = tape.product(fed, weight, into=self.mapped, first=self.first)
         count = len(cell.state_sizes)
         return cell.step(mapped, self.states[index * count : (index + 1) * count], masks)
@@ -164,7 +164,7 @@ class RecurrentRecorder:
         summary = last = tape.gathered(values, Picks(tape.ids(_last_positions), source.rows))
         if config.rnn_decoder_state_init == "avg":
             shares = tape.floats(lambda job: 1 / job.source.lengths.numpy(), source.rows, 1)
-            summary = tape.gathered(values, Picks(tape.ids(_real_positions), source.rows, count=source.steps), shares)
+            summary = tape.gathered(values, Picks(tape.ids(_real_positions), source.rows, summed=source.steps), shares)
         starts = [start for start in decoder.starts if isinstance(start, StateInit)]
         states = [_TanhLayer.of(tape, start.linear, start.norm)(tape, summary, exact=True) for start in starts]
         suffix = [last] if config.rnn_enc_last_hidden_concat_to_embedding else []

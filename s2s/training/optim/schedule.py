@@ -8,6 +8,8 @@ from torch import Tensor
 
 from s2s.config.training import ScheduleConfig, in_epochs
 
+_RUN = 256  # updates whose rates are computed at once
+
 
 class Schedule:
     def __init__(self, config: ScheduleConfig, checkpoint_interval: int | str, epoch_updates: int) -> None:
@@ -20,6 +22,14 @@ class Schedule:
         self.length = sum(length for _, length in config.learning_rate_schedule) or None  # where it ends, if it does
         if config.ends and config.learning_rate_decay_length:
             self.length = math.ceil(in_updates(config.learning_rate_decay_length))
+        self.known: tuple[int, list[float]] = -1, []  # a run of updates, and their rates
+
+    def rate_of(self, update: int) -> float:
+        """`rate`, for a host that knows the number."""
+        run, place = divmod(update, _RUN)
+        if self.known[0] != run:
+            self.known = run, self.rate(torch.arange(run * _RUN, (run + 1) * _RUN, dtype=torch.float64)).tolist()
+        return self.known[1][place]
 
     def rate(self, t: Tensor) -> Tensor:
         """The rate of update t (from 1), before plateaus and returns from divergence lower it.

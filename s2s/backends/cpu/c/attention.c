@@ -12,17 +12,27 @@ KERNEL(attention, Attention,
     const float *dcontexts, *dweights;
     float *dqueries, *dkeys, *totals;)
 
-/* The tanh layer at one position. With a norm, it also leaves `unit` and returns the norm's factor. */
-INLINE float activate(const Attention *p, const float *key, const float *query, float *hidden, float *unit) {
+/* The tanh layer at a few positions. With a norm, it also leaves each one's `units` and its factor.
+   Each stage takes all positions in turn, so that the processor can overlap their sums. */
+enum { TOGETHER_POSITIONS = 16 };
+
+static void activate(const Attention *p, const float *keys, long count, const float *query, float *hidden, float *units,
+                     float *factors) {
     long n = p->size;
     if (!p->normed) {
-        EACH(j, n) hidden[j] = fast_tanh(key[j] + query[j]);
-        return 1;
+        for (long s = 0; s < count; s++) EACH(j, n) hidden[s * n + j] = fast_tanh(keys[s * n + j] + query[j]);
+        return;
     }
-    EACH(j, n) unit[j] = key[j] + query[j];
-    float factor = standardize(unit, unit, n);
-    EACH(j, n) hidden[j] = fast_tanh(unit[j] * p->packed[n + j] + p->packed[2 * n + j]);
-    return factor;
+    const float *gain = p->packed + n, *offset = gain + n, share = 1.f / n;
+    float means[TOGETHER_POSITIONS], query_sum = sum_of(query, 0, n);
+    for (long s = 0; s < count; s++) means[s] = (sum_of(keys + s * n, 0, n) + query_sum) * share;
+    for (long s = 0; s < count; s++) EACH(j, n) units[s * n + j] = keys[s * n + j] + query[j] - means[s];
+    for (long s = 0; s < count; s++) factors[s] = dot(units + s * n, units + s * n, n);
+    for (long s = 0; s < count; s++) factors[s] = 1 / sqrtf(factors[s] * share + NORM_EPSILON);
+    for (long s = 0; s < count; s++) {
+        float factor = factors[s], *unit = units + s * n;
+        EACH(j, n) hidden[s * n + j] = fast_tanh((unit[j] *= factor) * gain[j] + offset[j]);
+    }
 }
 
 /* Adds a weighted sum of `count` rows to `sum`. Four vectors of it stay in registers. */
@@ -46,13 +56,14 @@ static void attend(const void *arguments, long row, float *scratch) {
     const Attention *p = arguments;
     long sentence = p->owners ? p->owners[row] : row / p->beam;
     long n = p->size, length = p->lengths[sentence], first = sentence * p->positions;
-    float *weights = p->weights + row * p->positions, *context = p->contexts + row * p->width, sum = 0;
-    for (long s = 0; s < length; s++) {
-        activate(p, p->keys + (first + s) * n, p->queries + row * n, scratch, scratch + n);
-        weights[s] = dot(scratch, p->packed, n);
+    float *weights = p->weights + row * p->positions, *context = p->contexts + row * p->width;
+    float *units = scratch + TOGETHER_POSITIONS * n, factors[TOGETHER_POSITIONS];
+    for (long start = 0; start < length; start += TOGETHER_POSITIONS) {
+        long count = min(TOGETHER_POSITIONS, length - start);
+        activate(p, p->keys + (first + start) * n, count, p->queries + row * n, scratch, units, factors);
+        for (long s = 0; s < count; s++) weights[start + s] = dot(scratch + s * n, p->packed, n);
     }
-    float top = largest(weights, length);
-    for (long s = 0; s < length; s++) sum += weights[s] = exponential(weights[s] - top);
+    float sum = exponentials(weights, largest(weights, length), weights, length);
     memset(weights + length, 0, (p->positions - length) * sizeof(float));
     memset(context, 0, p->width * sizeof(float));
     EACH(s, length) weights[s] /= sum;
@@ -63,7 +74,8 @@ static void attend_backward(const void *arguments, long row, float *scratch) {
     const Attention *p = arguments;
     long n = p->size, length = p->lengths[row], first = row * p->positions;
     const float *weights = p->weights + first, *vector = p->packed;
-    float *hidden = scratch, *unit = hidden + n, *dquery = unit + n, *dweights = dquery + n;
+    float *units = scratch + TOGETHER_POSITIONS * n, *dquery = units + TOGETHER_POSITIONS * n, *dweights = dquery + n;
+    float factors[TOGETHER_POSITIONS];
     float *totals = p->totals + row * n * (p->normed ? 3 : 1);
     for (long s = 0; s < length; s++)
         dweights[s] = dot(p->dcontexts + row * p->width, p->values + (first + s) * p->width, p->width);
@@ -71,17 +83,18 @@ static void attend_backward(const void *arguments, long row, float *scratch) {
     float mean = dot(dweights, weights, length);
     memset(dquery, 0, n * sizeof(float));
     for (long s = 0; s < length; s++) {
-        float dscore = weights[s] * (dweights[s] - mean), *dkey = p->dkeys + (first + s) * n;
-        float factor = activate(p, p->keys + (first + s) * n, p->queries + row * n, hidden, unit);
+        long k = s % TOGETHER_POSITIONS, count = min(TOGETHER_POSITIONS, length - s);
+        if (!k) activate(p, p->keys + (first + s) * n, count, p->queries + row * n, scratch, units, factors);
+        float dscore = weights[s] * (dweights[s] - mean), *dkey = p->dkeys + (first + s) * n, *hidden = scratch + k * n;
         EACH(j, n) totals[j] += dscore * hidden[j], hidden[j] = dscore * vector[j] * (1 - hidden[j] * hidden[j]);
-        if (p->normed) norm_backward(hidden, unit, factor, vector + n, hidden, totals + n, n, n);
+        if (p->normed) norm_backward(hidden, units + k * n, factors[k], vector + n, hidden, totals + n, n, n);
         EACH(j, n) dquery[j] += hidden[j], dkey[j] += hidden[j];
     }
     memcpy(p->dqueries + row * n, dquery, n * sizeof(float)); /* which may be the query */
 }
 
 static int attention(long threads, const Attention *p) {
-    long floats = 3 * p->size + p->positions, cycles = p->rows * p->positions * p->size * 2;
+    long floats = (2 * TOGETHER_POSITIONS + 1) * p->size + p->positions, cycles = p->rows * p->positions * p->size * 2;
     return share_out(threads, p->contexts ? attend : attend_backward, p, p->rows, floats, cycles);
 }
 

@@ -9,8 +9,24 @@
 #define PRAGMA(text) _Pragma(#text)
 #define EACH(j, n) PRAGMA(omp simd) for (long j = 0; j < (n); j++)
 #define REDUCE(how, j, n) PRAGMA(omp simd reduction(how)) for (long j = 0; j < (n); j++)
-#define SUM2(x, y, j, n) PRAGMA(omp simd reduction(+ : x, y)) for (long j = 0; j < (n); j++)
 #define NORM_EPSILON 1e-6f
+
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+#define AT(address) (*(Floats *)(address))
+
+#ifdef __clang__
+#define SHUFFLE(Indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(Indices, a, b, ...) __builtin_shuffle(a, b, (Indices){__VA_ARGS__})
+#endif
 
 INLINE long min(long a, long b) { return a < b ? a : b; }
 INLINE long ceil_div(long whole, long part) { return (whole + part - 1) / part; }
@@ -37,39 +53,99 @@ INLINE float logarithm(float x) {
 INLINE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
 INLINE float fast_tanh(float x) { return 1 - 2 / (1 + exponential(2 * x)); }
 
+/* Reductions are written in vectors, since gcc ends its own by adding one lane after another.
+   `SWAPPED` exchanges the lanes that lie so far apart. */
+#if LANES == 16
+#define SWAPPED(v, d) SHUFFLE(Words, v, v, 0 ^ d, 1 ^ d, 2 ^ d, 3 ^ d, 4 ^ d, 5 ^ d, 6 ^ d, 7 ^ d, \
+                              8 ^ d, 9 ^ d, 10 ^ d, 11 ^ d, 12 ^ d, 13 ^ d, 14 ^ d, 15 ^ d)
+#define FOLD(v, join) v = join(v, SWAPPED(v, 8)), v = join(v, SWAPPED(v, 4)), FOLD_FOUR(v, join)
+#elif LANES == 8
+#define SWAPPED(v, d) SHUFFLE(Words, v, v, 0 ^ d, 1 ^ d, 2 ^ d, 3 ^ d, 4 ^ d, 5 ^ d, 6 ^ d, 7 ^ d)
+#define FOLD(v, join) v = join(v, SWAPPED(v, 4)), FOLD_FOUR(v, join)
+#else
+#define SWAPPED(v, d) SHUFFLE(Words, v, v, 0 ^ d, 1 ^ d, 2 ^ d, 3 ^ d)
+#define FOLD(v, join) FOLD_FOUR(v, join)
+#endif
+#define FOLD_FOUR(v, join) v = join(v, SWAPPED(v, (2))), v = join(v, SWAPPED(v, 1))
+
+INLINE Floats plus(Floats a, Floats b) { return a + b; }
+INLINE Floats larger(Floats a, Floats b) { return (Floats)(((b > a) & (Words)b) | (~(b > a) & (Words)a)); }
+INLINE float sum_of_lanes(Floats v) { return FOLD(v, plus), v[0]; }
+
+/* Sets `sum` to the sum of TERM(LOAD, j) over j < n, where LOAD reads a vector or a float. */
+#define ONE(address) (*(address))
+#define SUM_OVER(sum, n, TERM)                                                                                 \
+    do {                                                                                                       \
+        Floats s0 = {0}, s1 = {0}, s2 = {0}, s3 = {0};                                                         \
+        long j = 0;                                                                                            \
+        for (; j + 4 * LANES <= (n); j += 4 * LANES) {                                                         \
+            s0 += TERM(AT, j), s1 += TERM(AT, j + LANES);                                                      \
+            s2 += TERM(AT, j + 2 * LANES), s3 += TERM(AT, j + 3 * LANES);                                      \
+        }                                                                                                      \
+        for (; j + LANES <= (n); j += LANES) s0 += TERM(AT, j);                                                \
+        sum = sum_of_lanes((s0 + s1) + (s2 + s3));                                                             \
+        for (; j < (n); j++) sum += TERM(ONE, j);                                                              \
+    } while (0)
+
 INLINE float dot(const float *x, const float *y, long n) {
-    float sum = 0;
-    REDUCE(+ : sum, j, n) sum += x[j] * y[j];
+    float sum;
+#define PRODUCT(LOAD, j) LOAD(x + j) * LOAD(y + j)
+    SUM_OVER(sum, n, PRODUCT);
     return sum;
 }
 
+/* Of x - shift. */
+INLINE float sum_of(const float *x, float shift, long n) {
+    float sum;
+#define SHIFTED(LOAD, j) (LOAD(x + j) - shift)
+    SUM_OVER(sum, n, SHIFTED);
+    return sum;
+}
+
+INLINE float sum_of_squares(const float *x, float shift, long n) {
+    float sum;
+#define SQUARE(LOAD, j) SHIFTED(LOAD, j) * SHIFTED(LOAD, j)
+    SUM_OVER(sum, n, SQUARE);
+    return sum;
+}
+
+/* It passes over NaN. */
 INLINE float largest(const float *x, long n) {
     float top = -INFINITY;
-    REDUCE(max : top, j, n) top = x[j] > top ? x[j] : top;
-    return top;
+    if (n < LANES) {
+        for (long j = 0; j < n; j++) top = x[j] > top ? x[j] : top;
+        return top;
+    }
+    Floats even = (Floats){0} + top, odd = larger(even, AT(x + n - LANES));
+    long j = 0;
+    for (; j + 2 * LANES <= n; j += 2 * LANES) even = larger(even, AT(x + j)), odd = larger(odd, AT(x + j + LANES));
+    if (j + LANES <= n) even = larger(even, AT(x + j));
+    even = larger(even, odd);
+    return FOLD(even, larger), even[0];
+}
+
+/* Writes exp(x - top), and returns the sum. `exps` may be `x`. */
+INLINE float exponentials(const float *x, float top, float *exps, long n) {
+    EACH(j, n) exps[j] = exponential(x[j] - top);
+    return sum_of(exps, 0, n);
 }
 
 /* To mean 0 and variance 1; `unit` may be `x`. Returns the factor. */
-static float standardize(const float *x, float *unit, long n) {
-    float mean = 0, square = 0;
-    REDUCE(+ : mean, j, n) mean += x[j];
-    mean /= n;
-    REDUCE(+ : square, j, n) square += (x[j] - mean) * (x[j] - mean);
-    float factor = 1 / sqrtf(square / n + NORM_EPSILON);
+INLINE float standardize(const float *x, float *unit, long n) {
+    float share = 1.f / n, mean = sum_of(x, 0, n) * share;
+    float factor = 1 / sqrtf(sum_of_squares(x, mean, n) * share + NORM_EPSILON);
     EACH(j, n) unit[j] = (x[j] - mean) * factor;
     return factor;
 }
 
 /* A layer norm's backward; `dx` may be `dy`. Adds to `dgain`, and to the offset's gradient `apart` floats after it. */
-static void norm_backward(const float *dy, const float *unit, float factor, const float *gain, float *dx, float *dgain,
+INLINE void norm_backward(const float *dy, const float *unit, float factor, const float *gain, float *dx, float *dgain,
                           long apart, long n) {
-    float mean = 0, slope = 0;
-    SUM2(mean, slope, j, n) {
-        dgain[j] += dy[j] * unit[j];
-        dgain[apart + j] += dy[j];
-        mean += dy[j] * gain[j];
-        slope += dy[j] * gain[j] * unit[j];
+    EACH(j, n) {
+        float grad = dy[j];
+        dgain[j] += grad * unit[j], dgain[apart + j] += grad;
+        dx[j] = grad * gain[j];
     }
-    mean /= n, slope /= n;
-    EACH(j, n) dx[j] = factor * (dy[j] * gain[j] - mean - unit[j] * slope);
+    float share = 1.f / n, mean = sum_of(dx, 0, n) * share, slope = dot(dx, unit, n) * share;
+    EACH(j, n) dx[j] = factor * (dx[j] - mean - unit[j] * slope);
 }

@@ -26,8 +26,7 @@ typedef struct { double total; float scale; } Softmax;
 INLINE Softmax softmax_of_moves(float *logits, float *exps, long size, int can_copy, int is_last) {
     long moves = INSERT + 2 * size, open = is_last ? INSERT + size : moves;
     if (!can_copy || is_last) logits[COPY] = NEVER;
-    float top = largest(logits, open), sum = 0;
-    REDUCE(+ : sum, j, open) sum += exps[j] = exponential(logits[j] - top);
+    float top = largest(logits, open), sum = exponentials(logits, top, exps, open);
     memset(exps + open, 0, (moves - open) * sizeof(float));
     return (Softmax){(double)top + logarithm(sum), 1 / sum};
 }

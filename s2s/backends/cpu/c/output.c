@@ -65,8 +65,7 @@ static void pointer_row(const void *arguments, long row, float *scratch) {
     Pointer pointer = pointer_of(p->gates[place], p->attention + place * p->positions, ids, p->lengths[owner]);
 
     float *x = chunk->logits + row * n, *exps = scratch, *mixture = scratch + n;
-    float top = largest(x, n), sum = 0, below = 0;
-    SUM2(sum, below, j, n) below += top - x[j], sum += exps[j] = exponential(x[j] - top);
+    float top = largest(x, n), sum = exponentials(x, top, exps, n), below = -sum_of(x, top, n);
     int is_known = label < n, is_in_source = 0;
     float log_sum = logf(sum), own_nll = is_known ? log_sum + (top - x[label]) : 0;
     float own = is_known ? expf(-own_nll) : 0;

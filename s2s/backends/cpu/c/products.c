@@ -252,13 +252,15 @@ KERNEL(weigh, Weighing,
     float *dweight; long dweight_step, fresh;
     float *dbias;)
 
-enum { WEIGHED_ROWS = 1024 }; /* that are packed at once, and stay in the cache */
+enum { WEIGHED_ROWS = 320 }; /* at most, that are packed at once and stay in the cache */
 
 static int weigh(long threads, const Weighing *p) {
-    Buffer packed = new_buffer(ceil_div(p->inputs, WIDTH) * WIDTH * ceil_div(min(p->rows, WEIGHED_ROWS), p->kind));
+    if (!p->rows) return DONE;
+    long most = ceil_div(p->rows, ceil_div(p->rows, WEIGHED_ROWS * p->kind));
+    Buffer packed = new_buffer(ceil_div(p->inputs, WIDTH) * WIDTH * ceil_div(most, p->kind));
     int status = packed.whole ? DONE : NO_MEMORY;
-    for (long start = 0; start < p->rows && !status; start += WEIGHED_ROWS) {
-        long rows = min(WEIGHED_ROWS, p->rows - start);
+    for (long start = 0; start < p->rows && !status; start += most) {
+        long rows = min(most, p->rows - start);
         Packing packing = {p->kind, p->inputs, rows, p->x + start * p->x_step, 1, p->x_step, (Word *)packed.floats};
         Product product = {
             p->kind, p->outputs, p->inputs, rows,

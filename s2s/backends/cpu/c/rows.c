@@ -3,11 +3,12 @@
 
 enum { MOVED_ROWS = 16, STRIP = 128, RUN = 16384 }; /* rows, columns or elements in an item */
 
-/* to = factor * x * mask + addend. The last two may be null, and the addend may be `to`. */
+/* to = factor * x * mask + addend. The last two may be null, and the addend may be `to`.
+   The mask starts anew after every `mask_rows`. */
 KERNEL(combine, Combination,
     long rows, width; double factor;
     const float *x; long x_step;
-    const float *mask; long mask_step;
+    const float *mask; long mask_step, mask_rows;
     const float *addend; long addend_step;
     float *to; long to_step;)
 
@@ -17,7 +18,7 @@ static void combine_rows(const void *arguments, long item, float *scratch) {
     for (long row = item * MOVED_ROWS; row < min(p.rows, (item + 1) * MOVED_ROWS); row++) {
         const float *x = p.x + row * p.x_step;
         float *y = p.to + row * p.to_step;
-        long m = row * p.mask_step, a = row * p.addend_step;
+        long m = p.mask ? row % p.mask_rows * p.mask_step : 0, a = row * p.addend_step;
         if (p.mask && p.addend) EACH(j, p.width) y[j] = factor * x[j] * p.mask[m + j] + p.addend[a + j];
         else if (p.mask) EACH(j, p.width) y[j] = factor * x[j] * p.mask[m + j];
         else if (p.addend) EACH(j, p.width) y[j] = factor * x[j] + p.addend[a + j];

@@ -38,6 +38,8 @@ KERNEL(listed_logits, Listed,
 DOTS(FP32, Floats, float)
 #ifdef ADD_INT8
 DOTS(INT8, Words, int32_t)
+#else
+#define dots_INT8(x, weights, words, out) memset(out, 0, 16) /* never asked for */
 #endif
 
 enum { TOGETHER = 8 }; /* rows of one sentence that share each fetch of weights */
@@ -69,13 +71,11 @@ static void listed_rows(const void *arguments, long first, float *scratch) {
         for (long i = 0; i < count; i++) {
             const Word *x = (const Word *)scratch + i * p.words;
             if (p.kind == FP32) dots_FP32(x, weights, p.words, sums);
-#ifdef ADD_INT8
             if (p.kind == INT8) {
                 int32_t whole[4];
                 dots_INT8(x, weights, p.words, whole);
                 EACH(n, 4) sums[n] = (whole[n] - offsets[n]) * row_scales[i] * scales[n];
             }
-#endif
             float *logits = p.logits + (first + i) * p.width + k;
             if (k + 4 <= p.width) EACH(n, 4) logits[n] = sums[n] + bias[n];
             else for (long n = 0; k + n < p.width; n++) logits[n] = sums[n] + bias[n];

@@ -17,7 +17,8 @@ static int squares(long threads, const Squares *p) {
 }
 
 /* Gradients are multiplied by `factor`, and then held within the `bound`.
-   A weight that decays is multiplied by `kept`, and `decay` times it is added to its gradient. */
+   A weight that decays is multiplied by `kept`, and `decay` times it is added to its gradient.
+   The gradients are left at zero. */
 KERNEL(adam, Adam,
     const Run *runs; long count, elements; double factor, bound, kept, decay, rate, beta1, beta2, epsilon, share;)
 
@@ -29,6 +30,7 @@ static void adam_run(const void *arguments, long item, float *scratch) {
     float beta2 = p->beta2, rest1 = 1 - p->beta1, rest2 = 1 - p->beta2;
     EACH(j, run.count) {
         float weight = run.weight[j] * kept, grad = run.grad[j] * factor;
+        run.grad[j] = 0;
         grad = grad < -bound ? -bound : grad;
         grad = (grad > bound ? bound : grad) + decay * weight;
         float first = run.first[j] += rest1 * (grad - run.first[j]);

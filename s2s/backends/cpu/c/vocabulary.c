@@ -15,8 +15,8 @@ static void loss_row(const void *arguments, long row, float *scratch) {
         if (p->with_gradient) memset(x, 0, n * sizeof(float));
         return;
     }
-    float spread = p->smoothing / (n - 1), peak = 1 - p->smoothing - spread, top = largest(x, n), sum = 0, below = 0;
-    SUM2(sum, below, j, n) below += top - x[j], sum += scratch[j] = exponential(x[j] - top);
+    float spread = p->smoothing / (n - 1), peak = 1 - p->smoothing - spread, top = largest(x, n);
+    float sum = exponentials(x, top, scratch, n), below = -sum_of(x, top, n);
     share[1] = logf(sum) + (top - x[label]);
     share[0] = peak * share[1] + spread * (n * logf(sum) + below);
     share[2] = x[label] >= top;
@@ -32,8 +32,8 @@ static int cross_entropy(long threads, const Loss *p) {
 
 /* `y` may be `x`. */
 static void log_softmax_of(const float *x, float *y, long n) {
-    float top = largest(x, n), sum = 0;
-    REDUCE(+ : sum, j, n) sum += exponential(x[j] - top);
+    float top = largest(x, n), sum = 0, exps[256];
+    for (long start = 0; start < n; start += 256) sum += exponentials(x + start, top, exps, min(256, n - start));
     float shift = logf(sum);
     EACH(j, n) y[j] = x[j] - top - shift;
 }

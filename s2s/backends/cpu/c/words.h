@@ -4,23 +4,13 @@
 #include "kernel.h"
 
 /* A tile of a product has VECTORS vectors in each row: 4 with 32 registers, and 2 with 16. */
-#if defined(__AVX512F__)
-#define LANES 16
-#define VECTORS 4
-#elif defined(__AVX2__)
-#define LANES 8
-#define VECTORS 2
-#elif defined(__aarch64__)
-#define LANES 4
+#if defined(__AVX512F__) || defined(__aarch64__)
 #define VECTORS 4
 #else
-#define LANES 4
 #define VECTORS 2
 #endif
 enum { FP32 = 1, BF16 = 2, INT8 = 4 }; /* values in a word */
 
-typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int32_t Words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Word __attribute__((may_alias));
 typedef int32_t Four __attribute__((vector_size(16), aligned(4), may_alias));
 
@@ -36,17 +26,11 @@ typedef int32_t Four __attribute__((vector_size(16), aligned(4), may_alias));
 #define ADD_INT8(sum, a, b) ADD_BY("%{vex%} vpdpbusd", sum, a, b)
 #endif
 
-#ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Four){__VA_ARGS__})
-#endif
-
 INLINE void transpose_four(Four *rows) {
-    Four low01 = SHUFFLE(rows[0], rows[1], 0, 4, 1, 5), high01 = SHUFFLE(rows[0], rows[1], 2, 6, 3, 7);
-    Four low23 = SHUFFLE(rows[2], rows[3], 0, 4, 1, 5), high23 = SHUFFLE(rows[2], rows[3], 2, 6, 3, 7);
-    rows[0] = SHUFFLE(low01, low23, 0, 1, 4, 5), rows[1] = SHUFFLE(low01, low23, 2, 3, 6, 7);
-    rows[2] = SHUFFLE(high01, high23, 0, 1, 4, 5), rows[3] = SHUFFLE(high01, high23, 2, 3, 6, 7);
+    Four low01 = SHUFFLE(Four, rows[0], rows[1], 0, 4, 1, 5), high01 = SHUFFLE(Four, rows[0], rows[1], 2, 6, 3, 7);
+    Four low23 = SHUFFLE(Four, rows[2], rows[3], 0, 4, 1, 5), high23 = SHUFFLE(Four, rows[2], rows[3], 2, 6, 3, 7);
+    rows[0] = SHUFFLE(Four, low01, low23, 0, 1, 4, 5), rows[1] = SHUFFLE(Four, low01, low23, 2, 3, 6, 7);
+    rows[2] = SHUFFLE(Four, high01, high23, 0, 1, 4, 5), rows[3] = SHUFFLE(Four, high01, high23, 2, 3, 6, 7);
 }
 
 /* Each row has a scale of its own, which is returned. The instruction wants this side unsigned: 128 stands for 0. */
