@@ -3,8 +3,8 @@
     python benchmarks/inflection.py --data FOLDER --work WORK_FOLDER --earlier CHECKOUT --sketch FILE
 
 `--earlier` is a checkout of another commit of s2s, which runs in this environment. `--sketch` is a transducer in plain
-PyTorch, which takes TRAIN DEV TEST steps=N and prints its "cpu-s". Yoyodyne is installed from the package index into the
-work folder. Commands are timed whole, from their start. Run it on an otherwise idle machine.
+PyTorch, which takes TRAIN DEV TEST steps=N and prints its "cpu-s". Yoyodyne is installed from the package index into
+the work folder. Commands are timed whole, from their start. Run it on an otherwise idle machine.
 """
 
 import argparse

@@ -121,7 +121,8 @@ def _translate(given: dict[str, Any]) -> None:
         check_array_flags(ensemble.codec, config.source_root, config.output)
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention
         attention = attention or (config.printed_type == "json" and config.search.nbest_size > 1)
-        pipeline = TranslationPipeline(ensemble, config.resolved_search, attention)
+        only_best = config.printed_type != "json" and not config.writes_lexicon
+        pipeline = TranslationPipeline(ensemble, config.resolved_search, attention, only_best)
         if config.search.fast:
             lists = (
                 "on"

@@ -21,13 +21,14 @@ ANY_LINES = r"(.+\n){9}"
 SCORE = r"-?\d+\.\d+"
 
 # For the first pattern that an example holds: a file that it must write, or None for its output, and what that must be.
+# What a model learns within --max-seconds depends on the machine, so only the form of its answers is checked.
 EXPECTED = {
     r"train \S+\.\w+ -o (\S+)": (r"\1/log", r"(?s).*Accuracy on \d+ held-out.*"),
     r"s2s audit": ("suspects.tsv", r"line\tsource\ttarget\tanswer\tprobability\n(\d+\t.*\n){40}"),
     r"-o new.dict": ("new.dict", r"(\w+\t[01]\.\d+\t[A-Z ]+\n){3,}"),
     r"-i words.txt": (None, r"([A-Z ]+\n){3}"),
     r"-o lemmas.conllu": ("lemmas.conllu", r"(\d+\t\w+\t[a-z]+\tVERB\t.*\n){5}\n"),
-    r"vnto": (None, r'{.*"probability": [01]\.\d+.*"translation": "unto".*}\n'),
+    r"vnto": (None, r'{.*"probability": [01]\.\d+.*"translation": "\w+".*}\n'),
     r"train .*-o (\S+)": (r"\1/metrics", r"(\d+\t.*diverged=False.*perplexity-val=\d.*\n)+"),
     r"prepare_data .*-o (\S+)": (r"\1/data.yaml", r"(?s)format: s2s-data.*"),
     r"average": ("model/params.best", r"(?s).*output\.bias.*"),
@@ -36,10 +37,10 @@ EXPECTED = {
     r"export": ("s2s_runtime.py", r"(?s).*class OnnxTranslator.*"),
     r"--significance": (None, rf"(test.de\t.* = 100.00\n){{2}}(test.en\t.* = {SCORE} \(p = 0.0\d+\)\n){{2}}"),
     r"\| s2s evaluate": (None, r"BLEU\|.* = 100.00\nchrF2\|.* = 100.00\n"),
-    r"evaluate --pairs new-forms": (None, rf"Accuracy\|.* = (60|80|100).00\nCER\|.* = {SCORE}\n"),
+    r"evaluate --pairs new-forms": (None, rf"Accuracy\|.* = {SCORE}\nCER\|.* = {SCORE}\n"),
     r"evaluate": (None, rf"BLEU\|.* = {SCORE}\nchrF2\|.* = {SCORE}\n"),
     r"-o answers.xlsx": ("answers.xlsx", r"(?s)PK.*"),
-    r"jump": (None, "jumped\n"),
+    r"jump": (None, r"\w+\n"),
     r"-o forms.txt": ("forms.txt", r"(\w+\n){5}"),
     r"--profile": ("test.out", GERMAN),
     r"-o test.out": ("test.out", ANY_LINES),

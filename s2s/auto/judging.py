@@ -1,7 +1,7 @@
 """Weighs and calibrates an ensemble on held-out rows, and says how well it does on them."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from random import Random
 from typing import NamedTuple
@@ -44,15 +44,21 @@ def _errors(rows: WordRows, words: Sequence[Word], answers: Sequence[str]) -> li
     return ["Some of its errors:", *lines] if lines else []
 
 
-def judge(model: Model, backend: str, rows: WordRows, taught: Mapping[WordKey, Word], with_table: bool) -> Verdict:
+def judge(
+    model: Model,
+    answerer_of: Callable[[Model], Answerer],
+    rows: WordRows,
+    taught: Mapping[WordKey, Word],
+    with_table: bool,
+) -> Verdict:
     """`taught` are the words that it was trained on. A table would give each of them its commonest target."""
     text = model.description.codec.config
     words = rows.words(text)
     words = Random(0).sample(words, MOST_JUDGED) if len(words) > MOST_JUDGED else words
 
-    answerer, new = Answerer(model, backend), [word for word in words if word.key not in taught]
+    answerer, new = answerer_of(model), [word for word in words if word.key not in taught]
     model = with_weights(model, fitted_weights(answerer, Candidates.of(rows, new, answerer.translate(new))))
-    results = Answerer(model, backend).translate(words)
+    results = answerer_of(model).translate(words)
     looked_up = [taught[word.key].commonest if word.key in taught else None for word in words]
     answers = [(with_table and known) or result.text for known, result in zip(looked_up, results, strict=True)]
     by_model = [k for k, result in enumerate(results) if result.text == answers[k]]

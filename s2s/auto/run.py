@@ -99,12 +99,15 @@ class _Run:
         train_members(jobs, workers, title, with_bar=not self.config.log.quiet)
         return joined(self.task.description, [job.weights() for job in jobs])
 
+    def _answerer(self, model: Model) -> Answerer:
+        return Answerer(model, self.config.device.backend, self.task.hardware.workers)
+
     def _verdict(self, model: Model) -> Verdict:
         task = self.task
         if not task.held_out:
             return Verdict(model, 0.0, ["There are too few rows to hold any out, so no accuracy is known."], [])
         taught = {word.key: word for word in task.taught.words(self.config.data.text)}
-        return judge(model, self.config.device.backend, task.held_out, taught, self.config.auto.known_words)
+        return judge(model, self._answerer, task.held_out, taught, self.config.auto.known_words)
 
     def _known_words(self, model: Model, doubt: float) -> KnownWords:
         """A parent's stay, unless the new rows hold them."""
@@ -113,7 +116,7 @@ class _Run:
         known = KnownWords({k: own for k, own in known.entries.items() if k not in taught or own.origin != BY_TABLE})
         if not self.config.auto.known_words:
             return known.without_table().updated(self.dictionary)
-        answerer = Answerer(model, self.config.device.backend)
+        answerer = self._answerer(model)
         table = table_of(answerer, task.encoded, task.taught.is_running_text, doubt, task.hardware.workers)
         message = "%s of its %s training words are kept in the model as text; --no-known-words leaves them out."
         logger.info(message, f"{len(table):,}", f"{len(task.encoded.words):,}", extra=BRIEF)

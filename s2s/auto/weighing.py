@@ -3,6 +3,7 @@
 Both fits ask that each candidate's probability match whether it is right. Priors keep a few rows from deciding much.
 """
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -77,7 +78,11 @@ class Candidates(NamedTuple):
 def fitted_weights(answerer: Answerer, candidates: Candidates) -> list[float]:
     """They sum to 1. Members of one design and direction share a weight."""
     places, members = candidates.places(), [member for member, _ in answerer.voices]
-    pairs = [answerer.forced(candidates.words[n], candidates.results[n].alternatives[k].tokens) for n, k in places]
+    pairs = []
+    for n, own in itertools.groupby(places, key=lambda place: place[0]):
+        pairs += answerer.forced_each(
+            candidates.words[n], [candidates.results[n].alternatives[k].tokens for _, k in own]
+        )
     scores = np.full((*candidates.right.shape, len(members)), _ABSENT)
     for place, own in zip(places, answerer.by_member(pairs), strict=True):
         scores[place] = own.clip(_ABSENT)

@@ -59,7 +59,7 @@ class Job:
 class JobRunner:
     """An ensemble with one choice of search options. Several threads may use it at once."""
 
-    def __init__(self, ensemble: Ensemble, config: SearchConfig, attention: bool) -> None:
+    def __init__(self, ensemble: Ensemble, config: SearchConfig, attention: bool, only_best: bool = False) -> None:
         self.ensemble = ensemble.approximate if config.fast else ensemble
         self.codec = ensemble.codec
         self.config = config
@@ -67,7 +67,7 @@ class JobRunner:
         # Different tokens can spell one text, so an n-best list may need the whole beam. Samples may repeat.
         takes_all = config.nbest_size > 1 and not config.sampling
         searched = dataclasses.replace(config, nbest_size=config.beam_size) if takes_all else config
-        self.searcher = Searcher(self.ensemble, searched, attention)
+        self.searcher = Searcher(self.ensemble, searched, attention, only_best)
         with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - with_eos if config.max_input_len else ensemble.usual_input
         self.longest = min(wanted, ensemble.longest_source or wanted)  # tokens in a piece

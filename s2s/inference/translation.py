@@ -37,15 +37,20 @@ def _best_nll(job: Job) -> float:
 
 
 class TranslationPipeline:
-    """An ensemble with one choice of search options. No call affects another."""
+    """An ensemble with one choice of search options. No call affects another.
 
-    def __init__(self, ensemble: Ensemble, config: SearchConfig, attention: bool = False) -> None:
+    With `only_best`, results may lack a probability, which saves most of a word ensemble's search.
+    """
+
+    def __init__(
+        self, ensemble: Ensemble, config: SearchConfig, attention: bool = False, only_best: bool = False
+    ) -> None:
         self.codec = ensemble.codec
         self.config = config = replace(config, cost=config.cost.with_usual_alpha(ensemble.usual_length_penalty))
         self.attention = attention
         for name in _FOR_TEXT if self.codec.vector_size else ():
             require(not getattr(config, name), f"{flag(name)} is for text, and the model reads arrays", "drop it")
-        self.runner = JobRunner(ensemble, config, attention or config.replace_unknown)
+        self.runner = JobRunner(ensemble, config, attention or config.replace_unknown, only_best)
         self.ensemble = self.runner.ensemble
         chosen = config.split_sentences, config.source_language, config.protect, config.protect_pattern
         dictionary = read_dictionary(config.dictionary, config.read, self.codec)

@@ -12,6 +12,7 @@ from s2s.model.ensemble import Ensemble
 from s2s.search.cpu import MAX_STEPS, CpuSearch
 from s2s.search.plain import PlainSearch
 from s2s.search.ranking import needs_ranking, ranked
+from s2s.search.sure import SureSearch
 from s2s.search.task import Poll, SearchResult, Task
 
 _STEPS_A_TOKEN = 10
@@ -28,14 +29,16 @@ def _is_settled(found: list[SearchResult]) -> bool:
 
 
 class Searcher:
-    """Several threads may use it at once."""
+    """Several threads may use it at once. With `only_best`, a result need have no probability."""
 
-    def __init__(self, ensemble: Ensemble, config: SearchConfig, with_attention: bool) -> None:
+    def __init__(self, ensemble: Ensemble, config: SearchConfig, with_attention: bool, only_best: bool = False) -> None:
         self.ensemble = ensemble
         self.wanted, self.ranks = config.nbest_size, needs_ranking(ensemble, config)
         self.config = replace(config, nbest_size=config.beam_size) if self.ranks else config
         self.with_attention = with_attention
         self.cpu = CpuSearch(ensemble, self.config)
+        is_worth_it = only_best and self.ranks and not with_attention
+        self.sure = SureSearch(ensemble, config) if is_worth_it and SureSearch.suits(config) else None
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
         """For each task, its best hypotheses, the cheapest first."""
@@ -52,6 +55,14 @@ class Searcher:
         return in_halves(partial(self._search, poll), tasks, "lower --beam-size or --max-input-len")
 
     def _search(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
+        if not (self.sure and self.sure.supports(tasks)):
+            return self._whole_beams(poll, tasks)
+        sure = self.sure.run(tasks, poll)
+        others = [task for task, found in zip(tasks, sure, strict=True) if not found]
+        searched = iter(self._whole_beams(poll, others) if others else ())
+        return [found or next(searched) for found in sure]
+
+    def _whole_beams(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         beams = self._beams(poll, tasks)
         if not self.ranks:
             return beams

@@ -23,7 +23,7 @@ def needs_ranking(ensemble: Ensemble, config: SearchConfig) -> bool:
 
 
 @torch.inference_mode()
-def _rescored(ensemble: Ensemble, tasks: Sequence[Task], beams: Beams, config: SearchConfig) -> Beams:
+def rescored(ensemble: Ensemble, tasks: Sequence[Task], beams: Beams, config: SearchConfig) -> Beams:
     places = [(k, rank) for k, beam in enumerate(beams) for rank, found in enumerate(beam) if found.finished]
     if not (places and ensemble.predictors[0].rescores):
         return beams
@@ -46,7 +46,7 @@ def _with_probabilities(beam: list[SearchResult], calibration: Calibration) -> l
 
 def ranked(ensemble: Ensemble, tasks: Sequence[Task], beams: Beams, config: SearchConfig) -> Beams:
     """Under rules or sampling the beam lacks an answer's rivals, so it gets no probability."""
-    beams, calibration = _rescored(ensemble, tasks, beams, config), ensemble.models[0].description.calibration
+    beams, calibration = rescored(ensemble, tasks, beams, config), ensemble.models[0].description.calibration
     if calibration is None:
         return beams
     pairs = zip(tasks, beams, strict=True)

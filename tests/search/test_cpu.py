@@ -9,15 +9,21 @@ import numpy as np
 import pytest
 import torch
 
+from s2s.auto.together import with_weights
 from s2s.backends import Backend
 from s2s.backends.cpu.backend import CpuBackend
+from s2s.config.common import DeviceConfig
+from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
+from s2s.inference.inputs import from_text
+from s2s.inference.loading import load_ensemble
+from s2s.inference.translation import TranslationPipeline
 from s2s.model.ensemble import Ensemble
 from s2s.search.cpu import CpuSearch
 from s2s.search.plain import PlainSearch
 from s2s.search.shortlists import SPECIAL
 from tests.backends.cpu.test_backend import on_threads
-from tests.helpers import tiny_ensemble, tiny_model
+from tests.helpers import pronounced_rows, tiny_ensemble, tiny_model
 from tests.search.test_cuda import CHOICES, make_tasks, search_config
 from tests.variety import ARCHITECTURES, RECORDED
 
@@ -83,6 +89,22 @@ def test_the_members_of_an_ensemble_search_together(native, seed):
         tasks = make_tasks(ours, lengths, seed + batch, limits=(1, 2, 5, 7, 20))
         assert pooled.supports(tasks)
         assert_same(pooled.run(tasks), plain(reference, tasks, config))
+
+
+@pytest.mark.parametrize("options", [{}, {"length_penalty_alpha": 1.0}, {"beam_search_stop": "first"}])
+def test_asking_only_for_the_best_changes_no_answer(native, lexicon_model, options):
+    (model,) = load_ensemble([lexicon_model], None, DeviceConfig(use_cpu=True)).models
+    weights = [1 if own.model.family == "transducer" else 0.2 for own in model.description.model.ensemble_members]
+    ensemble = Ensemble([with_weights(model, weights)], native)  # the others were trained too briefly to be sure
+    config = SearchConfig.build(options | {"known_words": False})
+    words = [word for word, _ in pronounced_rows(60, 5)]
+    requests = [from_text(word, ensemble.codec, "") for word in (*words, *(word[::-1] * 3 for word in words[:20]))]
+    whole, best = (
+        list(TranslationPipeline(ensemble, config, only_best=on).translate(requests)) for on in (False, True)
+    )
+    assert [(r.text, r.score) for r in best] == [(r.text, pytest.approx(r.score, abs=1e-5)) for r in whole]
+    spared = sum(result.probability is None for result in best)
+    assert spared in ([0] if options else range(1, len(requests)))
 
 
 def test_an_ensemble_of_a_whole_decoder_and_another(native):
