@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.backends.cpu.beams import Beam, Found, RecordedSearch, Scores, Search
+from s2s.backends.cpu.beams import Found, RecordedSearch, Scores, Search, TapedBeam
 from s2s.backends.cpu.losses import RecordedLoss, Scored
 from s2s.backends.cpu.tape import Runtime, Tape
 from s2s.backends.reference import Backend
@@ -30,7 +30,7 @@ class Objective(NamedTuple):
 
 
 RecordLoss = Callable[[Tape, TapedSource, TapedTarget, Objective], Scored]
-RecordSearch = Callable[[Tape, TapedSource, Beam, bool], Callable[[], Scores]]
+RecordSearch = Callable[[Tape, TapedSource, TapedBeam, bool], Callable[[], Scores]]
 
 
 class Recorder(Protocol):
@@ -38,7 +38,7 @@ class Recorder(Protocol):
 
     def loss(self, tape: Tape, source: TapedSource, target: TapedTarget, objective: Objective) -> Scored: ...
 
-    def search(self, tape: Tape, source: TapedSource, beam: Beam, listed: bool) -> Callable[[], Scores]:
+    def search(self, tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
         """Records the encoder, and returns what records a step. If `listed`, the search has shortlists."""
         ...
 
@@ -103,7 +103,7 @@ class Recordings:
         listed = search.lists is not None
         if listed not in self.searches:
             tape = Tape(self.runtime, False)
-            beam = Beam.on(tape)
+            beam = TapedBeam.on(tape)
             step = self.record_search(tape, TapedSource(tape), beam, listed)
             with tape.loop(beam.owners.rows, None):
                 scores = step()

@@ -15,7 +15,7 @@ from s2s.backends.cpu import recurrence
 from s2s.backends.cpu.backward import Value
 from s2s.backends.cpu.kernels import CELL_CODES
 from s2s.backends.cpu.memory import Block
-from s2s.backends.cpu.recurrence import Carried
+from s2s.backends.cpu.recurrence import TapedState
 from s2s.backends.cpu.tape import Picks, Tape
 from s2s.data.vocab import EOS, UNK
 from s2s.model.layers import LayerNorm, Linear, Rates
@@ -158,7 +158,7 @@ class TapedCell:
         self.norms = in_a_row(tape, [x for group in groups for parts in zip(*group, strict=True) for x in parts])
         self.projection = tape.weight(cell.projection.weight) if cell.projection else None
 
-    def step(self, a: Value, state: Sequence[Carried], masks: CellMasks, first: int = 0) -> Value:
+    def step(self, a: Value, state: Sequence[TapedState], masks: CellMasks, first: int = 0) -> Value:
         """From the input's product. Before step `first` the state is 0."""
         tape = self.tape
         h = tape.join([state[0].before], masks.state)

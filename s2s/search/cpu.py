@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from s2s.backends.cpu.beams import WIDEST_BEAM, Rules, Search
+from s2s.backends.cpu.beams import WIDEST_BEAM, BeamRules, Search
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.ensemble import Ensemble
@@ -28,11 +28,11 @@ class CpuSearch:
     def supports(self, tasks: Sequence[Task]) -> bool:
         return self.recordings is not None and all(task.rules is None and task.limit <= MAX_STEPS for task in tasks)
 
-    def _rules(self, steps: int, blank_columns: Sequence[int]) -> Rules:
+    def _rules(self, steps: int, blank_columns: Sequence[int]) -> BeamRules:
         config, penalties = self.config, self.length_penalties
         if len(penalties) < steps:
             penalties = self.length_penalties = [length_penalty(words, config.cost) for words in range(1, 2 * steps)]
-        return Rules(
+        return BeamRules(
             beam_size=config.beam_size,
             stops_at_first=config.beam_search_stop == "first",
             prune=config.beam_prune,

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from s2s.backends.comparison import TOLERANCES, differences, summarize
-from s2s.backends.cpu.beams import Rules, Search
+from s2s.backends.cpu.beams import BeamRules, Search
 from s2s.backends.reference import Backend
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import Batch, SourceBatch
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.errors.recovery import is_gpu_fault, is_out_of_memory
-from s2s.model.interface import Network
+from s2s.model.interface import Network, Predictor
 
 _NOISE_MARGIN = 4  # times the error that the reference itself makes at a lower precision
 _BEAM = 3
@@ -65,7 +65,7 @@ def _errors_of_own_search(network: Network, backend: Backend, source: SourceBatc
     rows = len(source.lengths)
     if not (recordings := network.predictor(backend).recordings):
         return torch.zeros(rows, device=network.device)
-    rules = Rules(_BEAM, False, 0.0, [1.0] * steps, 0.0, (PAD, BOS, EOS, UNK), [], [])
+    rules = BeamRules(_BEAM, False, 0.0, [1.0] * steps, 0.0, (PAD, BOS, EOS, UNK), [], [])
     found = recordings.search(Search(source, rules, np.full(rows, steps), np.zeros(rows)), lambda: None)
     reported, target = torch.zeros(rows), torch.full((steps, rows), PAD)
     for row, (costs, nll, history) in enumerate(found):
@@ -73,7 +73,7 @@ def _errors_of_own_search(network: Network, backend: Backend, source: SourceBatc
         reported[row] = float(nll[slot])
         for step in reversed(range(len(history))):
             target[step, row], slot = history[step, :, slot].tolist()
-    logprobs, _ = network.predictor(Backend()).token_logprobs(source, target, False)
+    logprobs, _ = Predictor.token_logprobs(network.predictor(Backend()), source, target, True)  # by its steps
     errors = reported + logprobs.masked_fill(target == PAD, 0).sum(0)
     return errors.masked_fill(target[0] == PAD, math.inf)  # it has found nothing
 

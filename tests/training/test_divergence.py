@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import math
 import subprocess
@@ -99,23 +98,24 @@ def test_an_absurd_learning_rate_never_passes_for_success(toy, out, flags):
 
 
 def limit_memory(monkeypatch, sentences):
-    """Larger batches fail midway through backward, after some gradients have been added."""
-    loss = RecurrentNetwork.loss
+    """Larger batches fail after their gradients have been added, as one that fails midway leaves some behind."""
+    backward, loss = Updater._backward, RecurrentNetwork.loss
 
-    def fail(_):
-        raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 1 bytes")
+    def fail_if_over(count):
+        if count > sentences:
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 1 bytes")
 
-    def arm(module, inputs, memory):
-        memory.states.register_hook(fail)
+    def training(self, indices, *rest):
+        sums = backward(self, indices, *rest)
+        fail_if_over(len(indices))
+        return sums
 
-    def limited(self, backend, batch, *rest):
-        too_many = len(batch.source.lengths) > sentences
-        if too_many and not torch.is_grad_enabled():
-            fail(None)
-        with self.encoder.register_forward_hook(arm) if too_many else contextlib.nullcontext():
-            return loss(self, backend, batch, *rest)
+    def validating(self, backend, batch, *rest):
+        fail_if_over(0 if torch.is_grad_enabled() else len(batch.source.lengths))
+        return loss(self, backend, batch, *rest)
 
-    monkeypatch.setattr(RecurrentNetwork, "loss", limited)
+    monkeypatch.setattr(Updater, "_backward", training)
+    monkeypatch.setattr(RecurrentNetwork, "loss", validating)
 
 
 def test_out_of_memory_splits_the_batch_and_keeps_the_update(toy, tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ _HYPOTHESIS = np.dtype([("cost", "f4"), ("nll", "f4"), ("done", "i4"), ("token",
 _SENTENCE = np.dtype([("step", "i4"), ("limit", "i4"), ("expected", "f4")])
 
 
-class Rules(NamedTuple):
+class BeamRules(NamedTuple):
     beam_size: int
     stops_at_first: bool
     prune: float
@@ -50,13 +50,13 @@ class Search(NamedTuple):
     """The job of a recorded search."""
 
     source: Any  # a batch, as the model reads it
-    rules: Rules
+    rules: BeamRules
     limits: np.ndarray  # (B,): the most steps
     expected: np.ndarray  # (B,): the outputs' lengths
     lists: np.ndarray | None = None  # (B, L): shortlists
 
 
-class Beam(NamedTuple):
+class TapedBeam(NamedTuple):
     """What the search hands to each step, for each of its rows."""
 
     tokens: Picks  # the last
@@ -65,7 +65,7 @@ class Beam(NamedTuple):
     owners: Picks
 
     @classmethod
-    def on(cls, tape: Tape) -> "Beam":
+    def on(cls, tape: Tape) -> "TapedBeam":
         rows = tape.size(lambda search: len(search.limits) * search.rules.beam_size)
         return cls._make(Picks(Block(), rows) for _ in cls._fields)
 
@@ -78,7 +78,7 @@ class Scores(NamedTuple):
     copied: Count = 0
 
 
-def listed_logits(tape: Tape, x: Value, weight: Value, bias: Value, beam: Beam) -> Value:
+def listed_logits(tape: Tape, x: Value, weight: Value, bias: Value, beam: TapedBeam) -> Value:
     """A step of `Backend.loop_shortlists`."""
     assert tape.runtime.fixed_matrix and weight.fixed is not None
     sizes, tensors = tape.runtime.fixed_matrix(weight.fixed).listing()
@@ -107,7 +107,7 @@ class EditSource(NamedTuple):
 
 
 def edit_step(
-    tape: Tape, source: EditSource, target: Value, layer: tuple[Value, Value], beam: Beam, eos: int
+    tape: Tape, source: EditSource, target: Value, layer: tuple[Value, Value], beam: TapedBeam, eos: int
 ) -> Scores:
     """An edit transducer's, from its decoder's state."""
     packed, moves = tape.packed(layer[0]), fixed_size(layer[0].data.rows)
@@ -147,7 +147,7 @@ class Found(NamedTuple):
 class RecordedSearch:
     """The tape ends with the loop of one step."""
 
-    def __init__(self, tape: Tape, beam: Beam, scores: Scores, vocabulary: int) -> None:
+    def __init__(self, tape: Tape, beam: TapedBeam, scores: Scores, vocabulary: int) -> None:
         self.recording = Recording(tape.program, tape.runtime.workspace, [scores.value.data], will_recur=False)
         self.beam, self.scores, self.vocabulary, self.computed = beam, scores, vocabulary, tape.computed
 
@@ -160,7 +160,7 @@ class RecordedSearch:
         beams[:, 0], beams[:, 1:] = (0, 0, False, bos, 0), (np.inf, np.inf, True, 0, 0)
         beams["row"][:, 0] = slots * size + np.arange(slots)
         history = np.empty((slots, most_steps, 2, size), np.int32)
-        picks = dict(zip(Beam._fields, np.zeros((len(Beam._fields), slots * size), np.int64), strict=True))
+        picks = dict(zip(TapedBeam._fields, np.zeros((len(TapedBeam._fields), slots * size), np.int64), strict=True))
         given: dict[Block, Array] = {own.block: picks[name] for name, own in self.beam._asdict().items()}
         given |= {value.data.block: compute(search).contiguous() for compute, value in self.computed}
         with self.recording.ready(search, given) as run:

@@ -17,19 +17,19 @@ _FORWARD_LOOP, _BACKWARD_LOOP = -1, -2  # as in programs.c, which explains the w
 Argument = Rows | Block | Count | float | None
 
 
-class Word(NamedTuple):
+class Operand(NamedTuple):
     """A number; with a block, an offset in bytes from its address."""
 
     value: Count
     block: Block | None = None
 
 
-class Loop(NamedTuple):
+class Repeat(NamedTuple):
     """A search is one of no steps, which the search kernel runs. Its `STEP` is the number of rows in use."""
 
     rows: Count
     steps: Count | None
-    words: list[Word]
+    words: list[Operand]
 
 
 def _base_and_slope(value: Count) -> tuple[Count, Count]:
@@ -45,8 +45,8 @@ class Program:
     def __init__(self, library: Library) -> None:
         self.library = library
         self.variables = Variables()
-        self.parts: list[list[Word]] = []  # each call or loop
-        self.loop: Loop | None = None
+        self.parts: list[list[Operand]] = []  # each call or loop
+        self.loop: Repeat | None = None
 
     def count(self, rows: Rows) -> Count:
         """How many of these rows the next call takes."""
@@ -54,15 +54,15 @@ class Program:
             return rows.all_rows
         return rows.rows if self.loop.steps else STEP
 
-    def _word(self, argument: Argument, is_double: bool) -> Word:
+    def _word(self, argument: Argument, is_double: bool) -> Operand:
         if isinstance(argument, Rows):
             moved = STEP * argument.rows * argument.stride if self.loop and self.loop.steps and argument.steps else 0
-            return Word(FLOAT * (argument.start + moved), argument.block)
+            return Operand(FLOAT * (argument.start + moved), argument.block)
         if isinstance(argument, Block):
-            return Word(0, argument)
+            return Operand(0, argument)
         if isinstance(argument, Size):
-            return Word(argument)
-        return Word(bits_of(argument or 0) if is_double else int(argument or 0))
+            return Operand(argument)
+        return Operand(bits_of(argument or 0) if is_double else int(argument or 0))
 
     def add(self, kernel: str, /, **arguments: Argument) -> None:
         """Rows given as `x` also fill `x_step`. If the kernel has no such argument, they must have no gaps.
@@ -71,16 +71,16 @@ class Program:
         """
         first_step = self._word(arguments.pop("first_step", 0), False)
         number, fields, doubles = self.library.kernels[kernel]
-        words = [Word(0)] * len(fields)
+        words = [Operand(0)] * len(fields)
         for name, argument in arguments.items():
             words[fields[name]] = self._word(argument, name in doubles)
             if isinstance(argument, Rows) and (step := f"{name}_step") not in arguments:
                 assert step in fields or argument.stride == argument.width or argument.rows == 1
                 if step in fields:
-                    words[fields[step]] = Word(argument.stride)
+                    words[fields[step]] = Operand(argument.stride)
         bases, slopes = zip(*(_base_and_slope(word.value) for word in words), strict=True)
-        call = [Word(number), first_step, Word(len(words))]
-        call += [*map(Word, bases, (word.block for word in words)), *map(Word, slopes)]
+        call = [Operand(number), first_step, Operand(len(words))]
+        call += [*map(Operand, bases, (word.block for word in words)), *map(Operand, slopes)]
         self.loop.words.extend(call) if self.loop else self.parts.append(call)
 
     def combine(
@@ -99,11 +99,11 @@ class Program:
     @contextlib.contextmanager
     def looping(self, rows: Count, steps: Count | None, backward: bool = False) -> Iterator[None]:
         assert not self.loop
-        loop = self.loop = Loop(rows, steps, [])
+        loop = self.loop = Repeat(rows, steps, [])
         yield
         self.loop = None
         header = _BACKWARD_LOOP if backward else _FORWARD_LOOP, steps or 0, len(loop.words)
-        self.parts.append([*map(Word, header), *loop.words])
+        self.parts.append([*map(Operand, header), *loop.words])
 
     @contextlib.contextmanager
     def ahead(self) -> Iterator[None]:
@@ -143,7 +143,7 @@ class Recording:
         self.last_loop = len(program.parts[-1]) - 3  # its words, if the program ends with one
         self.numbers: dict[Block, int] = {}
         self.lives: dict[int, tuple[int, int]] = {}
-        for time, part in enumerate([*program.parts, [Word(0, rows.block) for rows in results]]):
+        for time, part in enumerate([*program.parts, [Operand(0, rows.block) for rows in results]]):
             for block in filter(None, (word.block for word in part)):
                 number = self.numbers.setdefault(block, len(self.numbers))
                 if block.floats is not None:

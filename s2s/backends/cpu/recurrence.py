@@ -11,14 +11,14 @@ from s2s.backends.cpu.sizes import Count
 from s2s.backends.cpu.tape import Picks, Tape
 
 
-class Carried(NamedTuple):
+class TapedState(NamedTuple):
     """A state. `after` is yet to be written, by a cell or by `store`."""
 
     before: Value
     after: Value
 
 
-def carried(tape: Tape, width: Count, start: Value | None, kept: bool = False) -> Carried:
+def carried(tape: Tape, width: Count, start: Value | None, kept: bool = False) -> TapedState:
     """It starts at zero by default. Unless it is trained or kept, each step overwrites it."""
     program, loop = tape.program, tape.program.loop
     assert loop and loop.steps
@@ -33,17 +33,17 @@ def carried(tape: Tape, width: Count, start: Value | None, kept: bool = False) -
     before = Value(old, grad)
     if start:
         tape.on_the_way_back(before, lambda back, rows: back.afterwards(lambda: back.add(rows, start)))
-    return Carried(before, Value(new, grad))
+    return TapedState(before, Value(new, grad))
 
 
-def carried_in_a_search(tape: Tape, width: Count, start: Value | None, parents: Picks, sentences: Count) -> Carried:
+def carried_in_a_search(tape: Tape, width: Count, start: Value | None, parents: Picks, sentences: Count) -> TapedState:
     """Each row goes on from its parent's. The sentences' start states lie after the search's own rows."""
     data = Rows.new(parents.rows + sentences, width)
     first = data.some_rows(parents.rows, sentences)
     with tape.program.ahead():
         tape.program.combine(start.data, first) if start else tape.program.cleared(first)
     before = tape.gathered(Value(data, Gradient(False)), parents)
-    return Carried(before, Value(data.some_rows(0, parents.rows), Gradient(False)))
+    return TapedState(before, Value(data.some_rows(0, parents.rows), Gradient(False)))
 
 
 def all_steps(tape: Tape, x: Value) -> Value:
@@ -92,7 +92,7 @@ def cell(
     tape.on_the_way_back(new[0], reverse)
 
 
-class Attended(NamedTuple):
+class TapedMemory(NamedTuple):
     """Sources, sentence by sentence."""
 
     keys: Value
@@ -102,7 +102,7 @@ class Attended(NamedTuple):
     scorer: Value  # the vector, and then any norm's gain and offset
 
 
-def attention(tape: Tape, query: Value, source: Attended, owners: Picks | None) -> tuple[Value, Value]:
+def attention(tape: Tape, query: Value, source: TapedMemory, owners: Picks | None) -> tuple[Value, Value]:
     """`Kernels.attention_forward`, for a product. Without `owners`, each row is a sentence."""
     keys, values, lengths, positions, scorer = source
     weights, context = tape.new(query.data, positions, kept=tape.training), tape.new(query.data, values.width)

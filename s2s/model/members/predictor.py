@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from s2s.backends.cpu.beams import Beam, Scores, weighted_sum
+from s2s.backends.cpu.beams import Scores, TapedBeam, weighted_sum
 from s2s.backends.cpu.tape import Tape
 from s2s.config.members import Member
 from s2s.data.batches import SourceBatch
@@ -30,7 +30,7 @@ def member_logprobs(voice: Voice, source: SourceBatch, target: Tensor, owners: T
 
 
 def _joint_recordings(members: Sequence[tuple[float, Recordings]]) -> Recordings:
-    def search(tape: Tape, source: TapedSource, beam: Beam, listed: bool) -> Callable[[], Scores]:
+    def search(tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
         steps = [(share, own.record_search(tape, source, beam, listed)) for share, own in members]
         return lambda: weighted_sum(tape, [(share, step()) for share, step in steps])
 

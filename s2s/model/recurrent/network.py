@@ -66,7 +66,7 @@ class RecurrentNetwork(Network):
 
     def recorder(self, backend: Backend, softmax: Tensor | None = None) -> RecurrentRecorder | None:
         config = self.config
-        if not self.decoder.is_plain or config.rnn_cell_type not in CELL_CODES or config.has_lhuc("state_init"):
+        if not self.decoder.is_plain or config.cell_kind.name not in CELL_CODES or config.has_lhuc("state_init"):
             return None
         encode = partial(self.encode, backend)
         return RecurrentRecorder(self.embeddings, self.encoder, self.decoder, self.output, encode, softmax)

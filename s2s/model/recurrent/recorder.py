@@ -10,10 +10,10 @@ from torch import Tensor
 from s2s.attention import Memory, MlpAttention
 from s2s.backends.cpu import recurrence
 from s2s.backends.cpu.backward import Value
-from s2s.backends.cpu.beams import Beam, Scores, listed_logits, mixed
+from s2s.backends.cpu.beams import Scores, TapedBeam, listed_logits, mixed
 from s2s.backends.cpu.kernels import TANH_CODE
 from s2s.backends.cpu.losses import Copying, Labels, Scored, output_loss
-from s2s.backends.cpu.recurrence import Attended, Carried
+from s2s.backends.cpu.recurrence import TapedMemory, TapedState
 from s2s.backends.cpu.sizes import fixed_size
 from s2s.backends.cpu.tape import Picks, Tape
 from s2s.backends.protocols import Step
@@ -60,7 +60,7 @@ class _Start(NamedTuple):
     cells: Sequence[TapedCell]
     query_weight: Value
     top: _TanhLayer
-    attended: Attended
+    attended: TapedMemory
     states: Sequence[Value | None]  # of all layers' parts
     suffix: Value | None
 
@@ -72,7 +72,7 @@ class _Recording:
     tape: Tape
     start: _Start
     mapped: Value  # the word's share of the first layer's gates
-    states: Sequence[Carried]
+    states: Sequence[TapedState]
     result: Value  # where the output goes
     owners: Picks | None
     masks: Sequence[CellMasks]  # the first layer's is for its input after the word
@@ -175,7 +175,7 @@ class RecurrentRecorder:
             [TapedCell(tape, cell) for cell in decoder.layers if isinstance(cell, Cell)],
             tape.weight(attention.query.weight),
             _TanhLayer.of(tape, decoder.hidden, decoder.norm),
-            Attended(keys, values, source.lengths, source.steps, scorer),
+            TapedMemory(keys, values, source.lengths, source.steps, scorer),
             states or [None] * len(decoder.state_sizes),
             in_a_row(tape, suffix),
         )
@@ -243,12 +243,12 @@ class RecurrentRecorder:
         layer = self._output_layer(tape)
         return output_loss(tape, hidden, layer, labels, objective.smoothing, copying, objective.generator_weight)
 
-    def search(self, tape: Tape, source: TapedSource, beam: Beam, listed: bool) -> Callable[[], Scores]:
+    def search(self, tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
         decoder, table = self.decoder, self.embeddings.target
         start, (weight, bias) = self._start(tape, source, Rates()), self._output_layer(tape)
         map_word = start.cells[0].search_start(start.suffix, table.shape[1], beam.owners)
 
-        def carried(size: int, first: Value | None) -> Carried:
+        def carried(size: int, first: Value | None) -> TapedState:
             return recurrence.carried_in_a_search(tape, size, first, beam.parents, source.rows)
 
         def record() -> Scores:

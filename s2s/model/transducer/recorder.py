@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from s2s.backends.cpu.backward import Value
-from s2s.backends.cpu.beams import Beam, EditSource, Scores, edit_step
+from s2s.backends.cpu.beams import EditSource, Scores, TapedBeam, edit_step
 from s2s.backends.cpu.losses import Edits, Scored, lattice_loss
 from s2s.backends.cpu.recurrence import carried_in_a_search
 from s2s.backends.cpu.tape import Tape
@@ -62,7 +62,7 @@ class TransducerRecorder:
         edits = Edits(*ids, source.steps, target.steps, target.rows)
         return lattice_loss(tape, encoded.states, written, self._output_layer(tape), edits)
 
-    def search(self, tape: Tape, source: TapedSource, beam: Beam, listed: bool) -> Callable[[], Scores]:
+    def search(self, tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
         decoder, table = self.parts.decoder, self.parts.embeddings.target
         (encoded, tags), layer = self._encode(tape, source, Rates()), self._output_layer(tape)
         cell = TapedCell(tape, decoder.cell)
