@@ -103,9 +103,9 @@ def member_designs(traits: Traits, family: str | None) -> list[tuple[str, bool]]
     if family:
         return [(family, False), (family, True)] * 2
     one_of_each = [_ATTENTION[0], _TRANSDUCERS[0], _ATTENTION[1], _TRANSDUCERS[1]]
-    if _makes_up_rows(traits, traits.rows):
+    if _makes_up_rows(traits, traits.rows) and traits.rows >= _FEW_ROWS:
         return one_of_each + _ATTENTION
-    return one_of_each + _TRANSDUCERS + (_ATTENTION if _FEW_ROWS <= traits.rows < _SOME_ROWS else [])
+    return one_of_each + _TRANSDUCERS + (_ATTENTION if _FEW_ROWS <= traits.rows < _MANY_ROWS else [])
 
 
 def text_choices(traits: Traits) -> Choices:

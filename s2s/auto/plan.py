@@ -55,7 +55,8 @@ def _normal(options: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
             except ValueError as error:
                 raise refusal(f"{origin}{name}", error) from None
             continue
-        require(name in declared, f"{origin}unknown option {key}", suggestion(name, declared))
+        if name not in declared:
+            raise InputError(f"{origin}unknown option {key}", suggestion(name, declared))
         require(not (origin and name in _OF_ALL_ALIKE | _PASSING), f"{origin}{key} is for all members", "move it up")
         if name == "members":
             normal[name] = [_normal(own, f"member {k}: ") for k, own in enumerate(value, 1)]
