@@ -3,6 +3,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here or in child processes
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import contextlib
 import fcntl
 import math
 import shutil
@@ -17,6 +18,7 @@ from hypothesis import HealthCheck, settings
 
 from s2s.backends.cpu.backend import CpuBackend
 from s2s.backends.cpu.library import load_build, load_library
+from s2s.backends.cpu.memory import Workspace
 from s2s.training.step import Updater
 
 pytest.register_assert_rewrite("tests.helpers")
@@ -168,9 +170,21 @@ def library(request):
     return other if other not in (None, best) else pytest.skip("needs a CPU with AVX-512, to have a second build")
 
 
+class Poisoned(Workspace):
+    """Whatever a program reads before it has written it is NaN."""
+
+    @contextlib.contextmanager
+    def borrowed(self, size, will_recur):
+        with super().borrowed(size, will_recur) as memory:
+            memory[:size] = 255
+            yield memory
+
+
 @pytest.fixture
 def native(library):
-    return CpuBackend(torch.float32, library)
+    backend = CpuBackend(torch.float32, library)
+    backend.workspace = Poisoned()
+    return backend
 
 
 @pytest.fixture

@@ -82,10 +82,10 @@ def _makes_up_rows(traits: Traits, rows: int) -> bool:
 def _with_made_up_rows(rows: int, family: str) -> Choices:
     """They do the work of weight decay. An attention model needs many to learn copying, however few the real ones."""
     if family == "transducer":
-        schedule, repeats = _schedule(rows, 1100, 24, 0.3), _scaled(10, rows, 1000, -0.5)
+        schedule, repeats = _schedule(rows, 850, 32, 0.3), _scaled(10, rows, 1000, -0.5)
     else:
-        schedule, repeats = _schedule(max(rows, 1000), 2500, 24, 0.2), _scaled(5, rows, 1000, 0.2)
-    return schedule | {"hallucinate": 10_000, "repeats": repeats, "initial_learning_rate": 0.006}
+        schedule, repeats = _schedule(max(rows, 1000), 1800, 32, 0.22), _scaled(5, rows, 1000, 0.2)
+    return schedule | {"hallucinate": 10_000, "repeats": repeats, "initial_learning_rate": 0.007}
 
 
 def member_choices(traits: Traits, rows: int, designs: Sequence[tuple[str, bool]]) -> list[Choices]:

@@ -176,7 +176,10 @@ class Updater:
     def memory(self, batches: list[np.ndarray]) -> MemoryEstimate:
         state = [tensor for name, section in self.tensors().items() if name != "weights" for tensor in section.values()]
         batch = make_batch(self.corpus, (self._largest(batches) or batches)[0], self.with_eos)
-        return count_memory(self.network, state, self.config.dropout, batch)
+        estimate = count_memory(self.network, state, self.config.dropout, batch)
+        return (
+            estimate._replace(activations=recorded.bytes_for(batch)) if (recorded := self.passes.recorded) else estimate
+        )
 
     def try_largest_batch(self, batches: list[np.ndarray]) -> None:
         """Meet a lack of memory now rather than hours into the run. It changes nothing."""

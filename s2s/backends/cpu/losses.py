@@ -13,7 +13,7 @@ from torch import Tensor
 from s2s.backends.cpu.backward import Value
 from s2s.backends.cpu.kernels import checked
 from s2s.backends.cpu.library import Array
-from s2s.backends.cpu.memory import Block, Rows
+from s2s.backends.cpu.memory import FLOAT, Block, Rows
 from s2s.backends.cpu.program import Argument, Recording
 from s2s.backends.cpu.sizes import Count, fixed_size, value_of
 from s2s.backends.cpu.tape import Picks, Tape
@@ -29,6 +29,7 @@ class Scored(NamedTuple):
     sums: Rows  # those of `Loss`, as doubles
     logprobs: Rows  # (T, B): each token's, and 0 at padding
     scale: Block  # one float, which multiplies the gradients
+    scratch: int = 0  # about how many floats the kernel takes for itself
 
 
 class Copying(NamedTuple):
@@ -49,7 +50,8 @@ def _layer(tape: Tape, weight: Value, bias: Value, steps: Count, pairs: Count) -
     """The results, and the arguments that both losses have."""
     packed, scored = tape.packed(weight), Scored(Rows.new(1, 6), tape.program.cleared(Rows.new(steps, pairs)), Block())
     arguments: dict[str, Argument] = {"kind": packed.kind, "forth": packed.words, "scales": packed.scales}
-    arguments |= {"width": weight.width, "bias": bias.data, "pairs": pairs, **scored._asdict()}
+    arguments |= {"width": weight.width, "bias": bias.data, "pairs": pairs}
+    arguments |= {"sums": scored.sums, "logprobs": scored.logprobs, "scale": scored.scale}
     if tape.learns:
         arguments["back"] = tape.packed(weight, transposed=True).words
     if weight.grad.wanted or bias.grad.wanted:
@@ -85,7 +87,7 @@ def output_loss(
     if tape.learns and copying:
         arguments |= {"dgates": tape.back.total(copying.gates), "dattention": tape.back.total(copying.attention)}
     tape.program.add("output_loss", **arguments)
-    return scored
+    return scored._replace(scratch=rows_in_a_chunk(size) * size)
 
 
 class Edits(NamedTuple):
@@ -110,7 +112,7 @@ def lattice_loss(tape: Tape, source: Value, target: Value, layer: tuple[Value, V
     if tape.learns:
         arguments |= {"dsource": tape.back.total(source), "dtarget": tape.back.total(target)}
     tape.program.add("lattice", **arguments)
-    return scored
+    return scored._replace(scratch=2 * LATTICE_CHUNK)
 
 
 def gradients_of(weights: Sequence[Tensor]) -> list[Tensor]:
@@ -157,6 +159,10 @@ class RecordedLoss:
                 run.array(self.scored.logprobs).copy(),
                 others,
             )
+
+    def bytes_for(self, job: object) -> int:
+        """Of a run's memory, besides the weights and their gradients."""
+        return self.recording.bytes_for(job) + FLOAT * self.scored.scratch
 
     def token_logprobs(self, job: object) -> Tensor:
         return torch.from_numpy(self.run(job, self._compute(job), [], 1.0)[1])
