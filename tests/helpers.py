@@ -266,7 +266,7 @@ def tiny_ensemble(copy=False, **options):
         | {"backward": backward, "weight": weight}
         for family, backward, weight in designs
     ]
-    model = tiny_model(family="ensemble", ensemble_members=members, copy=copy, **options)
+    model = tiny_model(family="ensemble", ensemble_members=members, ensemble_attention_reach=3, copy=copy, **options)
     return replace(model, description=replace(model.description, calibration=Calibration(0.7, -6.0)))
 
 

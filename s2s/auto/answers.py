@@ -31,7 +31,7 @@ class Answerer:
         self.ensemble = Ensemble([model], get_backend(backend))
         (predictor,) = self.ensemble.predictors
         assert isinstance(predictor, MembersPredictor)
-        self.voices = predictor.voices
+        self.predictor, self.voices = predictor, predictor.voices
         self.pipeline = TranslationPipeline(
             self.ensemble, SearchConfig.build({"nbest_size": BEAM, "known_words": False})
         )

@@ -102,7 +102,8 @@ class WordTask:
     def follow(self, plan: Plan) -> None:
         """This plan differs from the first only in its members."""
         self.plan, self.members = plan, plan.member_plans(self.given)
-        self.description = replace(self.data_description, model=architecture_of(self.members))
+        architecture = architecture_of(self.members, self.encoded.data.corpus.text_source.lengths)
+        self.description = replace(self.data_description, model=architecture)
 
     @cached_property
     def taught_corpus(self) -> Corpus:

@@ -34,11 +34,13 @@ def _logprobs(voice: Voice, corpus: Corpus, signals: list[int], report: Callable
 
 def _are_sure(answerer: Answerer, rows: Sequence[Tokens], workers: int) -> np.ndarray:
     """Whether each target has over half the probability, in the search and after it. Then nothing can beat it."""
-    codec, members = answerer.ensemble.codec, [member for member, _ in answerer.voices]
+    codec, predictor = answerer.ensemble.codec, answerer.predictor
     corpus = replace(corpus_of(rows, codec), copying=copy_table(codec) if answerer.ensemble.copying else None)
     scores = np.stack(run_all([partial(_logprobs, voice, corpus) for voice in answerer.voices], workers), 1)
-    weights = np.array([[member.weight, member.weight * (not member.backward)] for member in members])
-    return (scores @ weights / weights.sum(0)).min(1) > math.log(0.5)
+    lengths = torch.from_numpy(corpus.text_source.lengths + 1)
+    whole = (scores * predictor.weights.of(lengths).numpy()).sum(1)
+    searched = (scores[:, predictor.forward] * predictor.shares.of(lengths).numpy()).sum(1)
+    return np.minimum(whole, searched) > math.log(0.5)
 
 
 def _is_plain(answerer: Answerer, word: Word, row: Tokens) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -22,6 +23,7 @@ from s2s.model.description import Description, Model
 logger = logging.getLogger("s2s.auto")
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| [{remaining} left]"
+_WITHIN_REACH = 0.995  # of the rows; a few long ones teach attention little
 
 
 class Hardware(NamedTuple):
@@ -41,10 +43,12 @@ def design_of(plan: MemberPlan) -> str:
     return f"{'backward' if plan.backward else 'forward'} {name}"
 
 
-def architecture_of(plans: Sequence[MemberPlan]) -> MembersConfig:
-    """With equal weights."""
+def architecture_of(plans: Sequence[MemberPlan], lengths: np.ndarray) -> MembersConfig:
+    """With equal weights. `lengths` are those of the training sources."""
     members = tuple(Member(plan.config.model, plan.backward) for plan in plans)
-    return MembersConfig("ensemble", members[0].model.copy, members)
+    return MembersConfig(
+        "ensemble", members[0].model.copy, members, int(np.quantile(lengths, _WITHIN_REACH, method="higher"))
+    )
 
 
 def train_members(jobs: Sequence[MemberJob], workers: int, title: str, with_bar: bool) -> None:

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from s2s.config.kinds import POSITIVE, SWITCH, Kind, choice
+from s2s.config.kinds import POSITIVE, SWITCH, Kind, choice, integer
 from s2s.config.model import Architecture, DropoutConfig
 from s2s.config.options import option, require
 from s2s.config.recurrent import RecurrentConfig
 from s2s.config.transducer import TransducerConfig
 
 MEMBER_FAMILIES: dict[str, type[Architecture]] = {"recurrent": RecurrentConfig, "transducer": TransducerConfig}
+
+_PAST_THE_REACH = 0.01  # of an attention member's weight
 
 
 class Member(NamedTuple):
@@ -42,6 +44,9 @@ class MembersConfig(Architecture):
     ensemble_members: tuple[Member, ...] = option(
         (), Kind(_members, "LIST"), "as in the config.yaml of a model from --preset auto", earlier=()
     )
+    ensemble_attention_reach: int = option(
+        0, integer(0), "its transducers answer sources of more tokens than this; 0 for no limit", earlier=0
+    )
 
     def __post_init__(self) -> None:
         members, cure = self.ensemble_members, "let --preset auto make an ensemble"
@@ -50,6 +55,17 @@ class MembersConfig(Architecture):
 
     def values(self) -> dict[str, Any]:
         return super().values() | {"ensemble_members": [member.to_plain() for member in self.ensemble_members]}
+
+    def weights(self) -> tuple[list[float], list[float]]:
+        """The members', for a usual source and for one past the reach. Each list sums to 1.
+
+        On a word that is longer than those it has seen, attention skips or repeats letters, and is sure of itself.
+        """
+        members = self.ensemble_members
+        usual = long = [member.weight for member in members]
+        if self.ensemble_attention_reach and any(m.model.family == "transducer" and not m.backward for m in members):
+            long = [m.weight * (1 if m.model.family == "transducer" else _PAST_THE_REACH) for m in members]
+        return [weight / sum(usual) for weight in usual], [weight / sum(long) for weight in long]
 
     @property
     def width(self) -> int:

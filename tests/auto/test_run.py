@@ -134,3 +134,12 @@ def test_what_cannot_be_learnt_is_refused(rows, tmp_path, out):
     assert not out.exists()
     flags = "--initial-learning-rate 1e30 --workers 2"
     run("train", rows, "-o", out, BRIEFLY, flags).refused("diverged", "--initial-learning-rate", status=3)
+
+
+def test_a_word_of_twice_the_longest_length_keeps_its_middle(lexicon_model):
+    rows = [(word, phones) for word, phones in pronounced_rows(40, 7) if word[0] != "c" != word[-1]]
+    groups = [rows[start : start + 4] for start in range(0, len(rows) - 3, 4)]
+    words = ["".join(word for word, _ in group) for group in groups]
+    assert max(map(len, words)) >= 2 * max(len(word) for word, _ in pronounced_rows(200, 1))
+    answers = run("translate", "-m", lexicon_model, stdin="\n".join(words)).lines
+    assert answers == [" ".join(phones for _, phones in group) for group in groups]

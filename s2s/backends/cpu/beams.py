@@ -124,15 +124,15 @@ def edit_step(
     return Scores(value, True, copied)
 
 
-def weighted_sum(tape: Tape, members: Sequence[tuple[float, Scores]]) -> Scores:
-    """Of log-probabilities."""
+def weighted_sum(tape: Tape, members: Sequence[tuple[Value, Scores]]) -> Scores:
+    """Of log-probabilities. Each member has a weight for each row."""
     (_, first), program = members[0], tape.program
     total = tape.new(first.value.data, first.value.width)
     for number, (weight, (value, normalised, _)) in enumerate(members):
         assert value.width == total.width
         if not normalised:
             program.add("log_softmax", rows=program.count(value.data), size=value.width, logits=value.data)
-        program.combine(value.data, total.data, addend=total.data if number else None, factor=weight)
+        program.combine(value.data, total.data, addend=total.data if number else None, scales=weight.data)
     return Scores(total, True, first.copied)
 
 

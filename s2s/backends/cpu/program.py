@@ -84,10 +84,10 @@ class Program:
         self.loop.words.extend(call) if self.loop else self.parts.append(call)
 
     def combine(
-        self, x: Rows, to: Rows, mask: Rows | None = None, addend: Rows | None = None, factor: float = 1.0
+        self, x: Rows, to: Rows, mask: Rows | None = None, addend: Rows | None = None, scales: Rows | None = None
     ) -> None:
-        """to = factor * x * mask + addend. A mask without steps serves each of them."""
-        call = partial(self.add, "combine", rows=self.count(to), width=to.width, factor=factor)
+        """to = x * mask * each row's scale + addend. A mask without steps serves each of them."""
+        call = partial(self.add, "combine", rows=self.count(to), width=to.width, scales=scales)
         call(x=x, mask=mask, mask_rows=self.count(mask) if mask else 0, addend=addend, to=to)
 
     def cleared(self, rows: Rows) -> Rows:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import torch
 from torch import nn
 
 from s2s.backends.protocols import Loss
@@ -12,7 +13,7 @@ from s2s.data.batches import Batch
 from s2s.model.description import build_network
 from s2s.model.flipping import flipped_batch
 from s2s.model.interface import Network, Sizes
-from s2s.model.members.predictor import MembersPredictor
+from s2s.model.members.predictor import MembersPredictor, Weights
 
 if TYPE_CHECKING:
     from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
@@ -36,7 +37,9 @@ class MembersNetwork(Network):
             network.initialize(config)
 
     def predictor(self, backend: Backend) -> MembersPredictor:
-        return MembersPredictor([(member, network.predictor(backend)) for member, network in self.each()])
+        voices = [(member, network.predictor(backend)) for member, network in self.each()]
+        reach = self.config.ensemble_attention_reach + self.sizes.source_with_eos
+        return MembersPredictor(voices, Weights(torch.tensor(self.config.weights(), device=self.device), reach))
 
     def loss(
         self,
@@ -58,4 +61,4 @@ class MembersNetwork(Network):
 
         flipped = inputs.flipped()
         members = [(m, own.onnx_decoder(flipped if m.backward else inputs, beam_size, int8)) for m, own in self.each()]
-        return GraphMembers(inputs, members)
+        return GraphMembers(inputs, members, self.config)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from s2s.backends.onnx_graph import FLOAT, INT, Carried, Symbol
-from s2s.config.members import Member
+from s2s.config.members import Member, MembersConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
 
@@ -12,12 +12,18 @@ from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
 class GraphMembers(OnnxDecoder):
     """A state is that of each forward member in turn."""
 
-    def __init__(self, inputs: GraphInputs, members: Sequence[tuple[Member, OnnxDecoder]]) -> None:
+    def __init__(
+        self, inputs: GraphInputs, members: Sequence[tuple[Member, OnnxDecoder]], config: MembersConfig
+    ) -> None:
         first = members[0][1]
         super().__init__(inputs, first.vocab_size, first.copies, first.beam_size)
-        self.forward = [(member.weight, decoder) for member, decoder in members if not member.backward]
-        self.backward = [(member.weight, decoder) for member, decoder in members if member.backward]
-        self.forward_weight = sum(weight for weight, _ in self.forward)
+        is_long = self.for_rows(inputs.lengths) > config.ensemble_attention_reach
+        weights = [self.graph.where(is_long, long, usual) for usual, long in zip(*config.weights(), strict=True)]
+        weighted = [(weight, *member) for weight, member in zip(weights, members, strict=True)]
+        self.forward = [(weight, decoder) for weight, member, decoder in weighted if not member.backward]
+        self.backward = [(weight, decoder) for weight, member, decoder in weighted if member.backward]
+        self.forward_weight = self.graph.op("Sum", *(weight for weight, _ in self.forward))
+        self.shares = [(weight / self.forward_weight).unsqueeze(1) for weight, _ in self.forward]
         self.starts = [decoder.first_state() for _, decoder in self.forward]
 
     def first_state(self) -> list[Symbol]:
@@ -25,10 +31,10 @@ class GraphMembers(OnnxDecoder):
 
     def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
         parts, logprobs, attention, following = iter(state), [], [], []
-        for (weight, decoder), start in zip(self.forward, self.starts, strict=True):
+        for (_, decoder), share, start in zip(self.forward, self.shares, self.starts, strict=True):
             step = decoder.step(tokens, [next(parts) for _ in start])
-            logprobs.append(step[0] * (weight / self.forward_weight))
-            attention.append(step[1] * (weight / self.forward_weight))
+            logprobs.append(step[0] * share)
+            attention.append(step[1] * share)
             following += step[2]
         return self.graph.op("Sum", *logprobs), self.graph.op("Sum", *attention), following
 

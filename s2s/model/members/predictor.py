@@ -1,10 +1,13 @@
 """The forward members search together. The backward ones then score what they have found."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from s2s.backends.cpu.backward import Value
 from s2s.backends.cpu.beams import Scores, TapedBeam, weighted_sum
 from s2s.backends.cpu.tape import Tape
 from s2s.config.members import Member
@@ -29,52 +32,83 @@ def member_logprobs(voice: Voice, source: SourceBatch, target: Tensor, owners: T
     return flip(logprobs).masked_fill(target == PAD, 0)
 
 
-def _joint_recordings(members: Sequence[tuple[float, Recordings]]) -> Recordings:
-    def search(tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
-        steps = [(share, own.record_search(tape, source, beam, listed)) for share, own in members]
-        return lambda: weighted_sum(tape, [(share, step()) for share, step in steps])
+class Weights(NamedTuple):
+    """As `MembersConfig.weights`."""
 
-    _, first = members[0]
-    return Recordings(first.runtime, search, None, first.vocabulary)
+    table: Tensor  # (2, members)
+    reach: int  # positions, with any end marker
+
+    def of(self, lengths: Tensor) -> Tensor:
+        """(B, members)."""
+        return self.table[(lengths > self.reach).long()]
+
+    def shares_of(self, members: list[int]) -> "Weights":
+        """Among these members alone."""
+        own = self.table[:, members]
+        return self._replace(table=own / own.sum(1, keepdim=True))
+
+
+@dataclass(frozen=True)
+class _SharesState(SearchState):
+    shares: Tensor  # (N, forward members)
+
+    def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
+        return type(self)(self.shares[rows])
+
+    def tensors(self) -> tuple[list[Tensor], list[Tensor]]:
+        return [self.shares], []
+
+
+def _joint_recordings(members: Sequence[Recordings], shares: Weights) -> Recordings:
+    def search(tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
+        def share(number: int) -> Value:
+            return tape.floats(lambda job: shares.of(job.source.lengths)[:, number].numpy(), source.rows, 1)
+
+        steps = [(share(k), own.record_search(tape, source, beam, listed)) for k, own in enumerate(members)]
+        return lambda: weighted_sum(tape, [(tape.gathered(own, beam.owners), step()) for own, step in steps])
+
+    return Recordings(members[0].runtime, search, None, members[0].vocabulary)
 
 
 class MembersPredictor(Predictor[SourceBatch]):
     """The weights sum to 1. The weighted sum is not normalised again, so it is low where the members disagree."""
 
-    def __init__(self, voices: Sequence[Voice]) -> None:
-        self.voices = voices
-        self.forward = [voice for voice in voices if not voice[0].backward]
-        self.backward = [voice for voice in voices if voice[0].backward]
-        self.forward_weight = sum(member.weight for member, _ in self.forward)
+    def __init__(self, voices: Sequence[Voice], weights: Weights) -> None:
+        self.voices, self.weights = voices, weights
+        self.forward = [k for k, (member, _) in enumerate(voices) if not member.backward]
+        self.backward = [k for k, (member, _) in enumerate(voices) if member.backward]
+        self.searching = [voices[k][1] for k in self.forward]
+        self.shares = weights.shares_of(self.forward)
         self.rescores = bool(self.backward)
-        self.shares = [member.weight / self.forward_weight for member, _ in self.forward]
-        recordings = [own.recordings for _, own in self.forward if own.recordings]
+        recordings = [own.recordings for own in self.searching if own.recordings]
         if len(recordings) == len(self.forward):
-            self.recordings = _joint_recordings(list(zip(self.shares, recordings, strict=True)))
+            self.recordings = _joint_recordings(recordings, self.shares)
 
     def start(self, source: SourceBatch, shortlists: Tensor | None = None) -> SearchState:
-        return JointState([predictor.start(source) for _, predictor in self.forward])
+        shares = _SharesState(self.shares.of(source.lengths))
+        return JointState([shares, *(predictor.start(source) for predictor in self.searching)])
 
     def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
         assert isinstance(state, JointState)
-        steps = [own.step(part, tokens, rows) for (_, own), part in zip(self.forward, state.members, strict=True)]
-        shares = self.shares
-        attention = torch.stack([share * step.attention for share, step in zip(shares, steps, strict=True)]).sum(0)
+        first, *states = state.members
+        assert isinstance(first, _SharesState)
+        steps = [own.step(part, tokens, rows) for own, part in zip(self.searching, states, strict=True)]
+        shares = first.shares.t()[..., None]
+        attention = (shares * torch.stack([step.attention for step in steps])).sum(0)
         logprobs = steps[0].logprobs
         if len(logprobs):
-            logprobs = torch.stack([share * step.logprobs for share, step in zip(shares, steps, strict=True)]).sum(0)
-        return Prediction(logprobs, attention, JointState([step.state for step in steps]))
+            logprobs = ((shares if rows is None else shares[:, rows]) * torch.stack([s.logprobs for s in steps])).sum(0)
+        return Prediction(logprobs, attention, JointState([first, *(step.state for step in steps)]))
 
-    def _weighted(
-        self, voices: Sequence[Voice], source: SourceBatch, target: Tensor, owners: Tensor | None = None
-    ) -> Tensor:
-        return torch.stack([voice[0].weight * member_logprobs(voice, source, target, owners) for voice in voices]).sum(
-            0
-        )
+    def _weighted(self, members: Sequence[int], source: SourceBatch, target: Tensor, owners: Tensor | None) -> Tensor:
+        weights = self.weights.of(source.lengths if owners is None else source.lengths[owners])
+        terms = [weights[:, k] * member_logprobs(self.voices[k], source, target, owners) for k in members]
+        return torch.stack(terms).sum(0)
 
     def token_logprobs(self, source: SourceBatch, target: Tensor, with_attention: bool) -> tuple[Tensor, list[Tensor]]:
         steps = self.follow(source, target, rows=target.new_empty(0)) if with_attention else ()
-        return self._weighted(self.voices, source, target), [step.attention for step in steps]
+        return self._weighted(range(len(self.voices)), source, target, None), [step.attention for step in steps]
 
     def rescore(self, source: SourceBatch, owners: Tensor, target: Tensor, searched: Tensor) -> Tensor:
-        return self.forward_weight * searched + self._weighted(self.backward, source, target, owners).sum(0)
+        forward_weight = self.weights.of(source.lengths[owners])[:, self.forward].sum(1)
+        return forward_weight * searched + self._weighted(self.backward, source, target, owners).sum(0)

@@ -3,10 +3,10 @@
 
 enum { MOVED_ROWS = 16, STRIP = 128, RUN = 16384 }; /* rows, columns or elements in an item */
 
-/* to = factor * x * mask + addend. The last two may be null, and the addend may be `to`.
+/* to = x * mask * each row's scale + addend. The last three may be null, and the addend may be `to`.
    The mask starts anew after every `mask_rows`. */
 KERNEL(combine, Combination,
-    long rows, width; double factor;
+    long rows, width; const float *scales;
     const float *x; long x_step;
     const float *mask; long mask_step, mask_rows;
     const float *addend; long addend_step;
@@ -14,9 +14,8 @@ KERNEL(combine, Combination,
 
 static void combine_rows(const void *arguments, long item, float *scratch) {
     Combination p = *(const Combination *)arguments;
-    float factor = p.factor;
     for (long row = item * MOVED_ROWS; row < min(p.rows, (item + 1) * MOVED_ROWS); row++) {
-        const float *x = p.x + row * p.x_step;
+        const float *x = p.x + row * p.x_step, factor = p.scales ? p.scales[row] : 1;
         float *y = p.to + row * p.to_step;
         long m = p.mask ? row % p.mask_rows * p.mask_step : 0, a = row * p.addend_step;
         if (p.mask && p.addend) EACH(j, p.width) y[j] = factor * x[j] * p.mask[m + j] + p.addend[a + j];
