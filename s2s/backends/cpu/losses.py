@@ -29,7 +29,7 @@ class Scored(NamedTuple):
     sums: Rows  # those of `Loss`, as doubles
     logprobs: Rows  # (T, B): each token's, and 0 at padding
     scale: Block  # one float, which multiplies the gradients
-    scratch: int = 0  # about how many floats the kernel takes for itself
+    scratch: tuple[Count, ...] = (0,)  # the kernel takes about the least of these for itself, in floats
 
 
 class Copying(NamedTuple):
@@ -87,7 +87,7 @@ def output_loss(
     if tape.learns and copying:
         arguments |= {"dgates": tape.back.total(copying.gates), "dattention": tape.back.total(copying.attention)}
     tape.program.add("output_loss", **arguments)
-    return scored._replace(scratch=rows_in_a_chunk(size) * size)
+    return scored._replace(scratch=(hidden.data.rows * size, rows_in_a_chunk(size) * size))
 
 
 class Edits(NamedTuple):
@@ -112,7 +112,8 @@ def lattice_loss(tape: Tape, source: Value, target: Value, layer: tuple[Value, V
     if tape.learns:
         arguments |= {"dsource": tape.back.total(source), "dtarget": tape.back.total(target)}
     tape.program.add("lattice", **arguments)
-    return scored._replace(scratch=2 * LATTICE_CHUNK)
+    points = edits.pairs * edits.steps * edits.positions
+    return scored._replace(scratch=(points * (moves + 2 * width), 2 * LATTICE_CHUNK))
 
 
 def gradients_of(weights: Sequence[Tensor]) -> list[Tensor]:
@@ -162,7 +163,8 @@ class RecordedLoss:
 
     def bytes_for(self, job: object) -> int:
         """Of a run's memory, besides the weights and their gradients."""
-        return self.recording.bytes_for(job) + FLOAT * self.scored.scratch
+        values = self.recording.variables.values(job)
+        return self.recording.bytes_for(job) + FLOAT * min(value_of(size, values) for size in self.scored.scratch)
 
     def token_logprobs(self, job: object) -> Tensor:
         return torch.from_numpy(self.run(job, self._compute(job), [], 1.0)[1])

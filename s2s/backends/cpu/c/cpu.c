@@ -31,5 +31,8 @@ const char *best_build(void) { return "neon"; }
 
 /* The kinds of product that this build can take on this CPU, as a bit mask. */
 long product_kinds(void) {
-    return FP32 | (SUM_FUNCTIONS[BF16][0][0] && has_bf16() ? BF16 : 0) | (SUM_FUNCTIONS[INT8][0][0] && has_int8() ? INT8 : 0);
+    long kinds = FP32;
+    if (SUM_FUNCTIONS[BF16][0][0] && has_bf16()) kinds |= BF16;
+    if (SUM_FUNCTIONS[INT8][0][0] && has_int8()) kinds |= INT8;
+    return kinds;
 }

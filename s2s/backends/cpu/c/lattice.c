@@ -14,7 +14,9 @@ KERNEL(lattice, Lattices,
     float *dsource, *dtarget, *dweight, *dbias;)
 
 /* The points of some pairs, without padding. A pair's begin at its entry of `starts`. */
-typedef struct { const Lattices *whole; long first; const long *starts; double *nll; float *hidden, *logits, *visits; } Points;
+typedef struct {
+    const Lattices *whole; long first; const long *starts; double *nll; float *hidden, *logits, *visits;
+} Points;
 
 /* Log-probabilities: of the moves that lead towards the target, of getting here, and of the rest from here. */
 typedef struct { double deleting, inserting, substituting, copying, alpha, beta; float scale; } Point;
@@ -103,9 +105,11 @@ static void lattice_pair(const void *arguments, long item, float *scratch) {
     Point *points = (Point *)scratch;
     float *logits = chunk->logits + chunk->starts[item] * moves, *visits = chunk->visits + chunk->starts[item];
     for (long t = 0; t < steps; t++)
-        for (long i = 0; i < length; i++)
-            points[t * length + i] = weigh_moves(logits + (t * length + i) * moves, p->size, p->labels[t * p->pairs + pair],
-                                                 p->copy_ids[owner * p->positions + i], i == length - 1, t == steps - 1);
+        for (long i = 0, point = t * length; i < length; i++, point++) {
+            long label = p->labels[t * p->pairs + pair], copy_id = p->copy_ids[owner * p->positions + i];
+            float *x = logits + point * moves;
+            points[point] = weigh_moves(x, p->size, label, copy_id, i == length - 1, t == steps - 1);
+        }
     float *logprobs = p->logprobs + pair;
     double total = lattice_forward(points, steps, length, logprobs, p->pairs);
     int is_possible = 1;
@@ -131,7 +135,8 @@ static int points_backward(long threads, const Points *chunk, long pairs, Layer 
         for (long t = 0; t < p->step_counts[pair]; t++)
             for (long i = 0; i < p->lengths[pair]; i++) {
                 if (!*visits++) continue;
-                float *dsource = p->dsource + (pair * p->positions + i) * n, *dtarget = p->dtarget + (pair * p->steps + t) * n;
+                float *dsource = p->dsource + (pair * p->positions + i) * n;
+                float *dtarget = p->dtarget + (pair * p->steps + t) * n;
                 EACH(j, n) {
                     float grad = dhidden[j];
                     grad = hidden[j] > 0 ? grad : 0;
@@ -150,7 +155,8 @@ static int lattice(long threads, const Lattices *p) {
     Buffer buffer = new_buffer(room * (p->width * (p->dsource ? 2 : 1) + moves + 1));
     if (!buffer.whole) return NO_MEMORY;
     double nll[MOST_PAIRS], total = 0, correct = 0;
-    Points chunk = {p, 0, starts, nll, buffer.floats, buffer.floats + room * p->width, buffer.floats + room * (p->width + moves)};
+    float *hidden = buffer.floats, *logits = hidden + room * p->width;
+    Points chunk = {p, 0, starts, nll, hidden, logits, logits + room * moves};
     Layer layer = {p->kind, moves, p->width, p->forth, p->back, p->scales, p->bias};
     int status = DONE;
     for (long pairs; chunk.first < p->pairs && !status; chunk.first += pairs) {

@@ -72,8 +72,11 @@ static void pointer_row(const void *arguments, long row, float *scratch) {
     EACH(j, n) mixture[j] = exps[j] * (pointer.generating / sum);
     memset(mixture + n, 0, p->positions * sizeof(float));
     mixture[label] = pointer.generating * own;
-    for (long s = 0; s < pointer.length; s++)
-        if (ids[s] != NO_COPY) mixture[ids[s]] += pointer.copying * pointer.attention[s], is_in_source |= ids[s] == label;
+    for (long s = 0; s < pointer.length; s++) {
+        if (ids[s] == NO_COPY) continue;
+        mixture[ids[s]] += pointer.copying * pointer.attention[s];
+        is_in_source |= ids[s] == label;
+    }
 
     float probability = mixture[label], nll = -logf(probability < LEAST_PROBABILITY ? LEAST_PROBABILITY : probability);
     float alone = is_known * (1 - p->smoothing) * p->alone, mixed = 1 - p->smoothing - alone;
@@ -118,7 +121,8 @@ static int output_loss(long threads, const OutputLoss *p) {
     for (long first = 0; first < p->rows && !status; first += most) {
         long rows = min(most, p->rows - first), start = first * p->width;
         Chunk chunk = {p, first, buffer.floats, buffer.floats + most * p->size};
-        status = layer_forward(threads, layer, rows, p->hidden + start, chunk.logits) ?: chunk_loss(threads, &chunk, rows);
+        status = layer_forward(threads, layer, rows, p->hidden + start, chunk.logits)
+                     ?: chunk_loss(threads, &chunk, rows);
         for (long k = 0; k < 3 * rows && !status; k++) p->sums[k % 3] += chunk.shares[k];
         if (p->dhidden && !status)
             status = layer_backward(threads, layer, rows, p->hidden + start, chunk.logits, p->dhidden + start,
