@@ -111,24 +111,22 @@ typedef struct {
     WIDTHS(__VA_ARGS__, 1) WIDTHS(__VA_ARGS__, 2) WIDTHS(__VA_ARGS__, 3) \
     WIDTHS(__VA_ARGS__, 4) WIDTHS(__VA_ARGS__, 5) WIDTHS(__VA_ARGS__, 6)
 
-SHAPES(SUMS, FP32, Floats)
 #ifdef ADD_BF16
-SHAPES(SUMS, BF16, Floats)
+#define BF16_SHAPES(DO) SHAPES(DO, BF16, Floats)
+#else
+#define BF16_SHAPES(DO)
 #endif
 #ifdef ADD_INT8
-SHAPES(SUMS, INT8, Words)
+#define INT8_SHAPES(DO) SHAPES(DO, INT8, Words)
+#else
+#define INT8_SHAPES(DO)
 #endif
+#define EVERY_TILE(DO) SHAPES(DO, FP32, Floats) BF16_SHAPES(DO) INT8_SHAPES(DO)
+
+EVERY_TILE(SUMS)
 
 typedef void Sums(const Tile *, const float *, float *, long);
-static Sums *const SUM_FUNCTIONS[INT8 + 1][TILE][VECTORS] = {
-    SHAPES(ENTRY, FP32, Floats)
-#ifdef ADD_BF16
-    SHAPES(ENTRY, BF16, Floats)
-#endif
-#ifdef ADD_INT8
-    SHAPES(ENTRY, INT8, Words)
-#endif
-};
+static Sums *const SUM_FUNCTIONS[INT8 + 1][TILE][VECTORS] = {EVERY_TILE(ENTRY)};
 
 static void tile(long kind, long rows, const Tile *t) {
     for (long i = 0; i < rows; i++)
