@@ -2,19 +2,22 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
+from torch.testing import assert_close
 
 import s2s
 from s2s.errors import InputError
 from s2s.export.runtime import OnnxTranslator
 from s2s.files import storage
 from s2s.training import run_folder
-from tests.helpers import ROOT, lines_of, metrics, run, write_lines
+from tests.helpers import ROOT, lines_of, metrics, run, weights, write_lines
 
 FIXTURE = ROOT / "tests/fixtures/v1"
 ENSEMBLE = ROOT / "tests/fixtures/ensemble-v1"
+AUTO = ROOT / "tests/fixtures/auto-v1"  # runs of --preset auto, by commit b75b6ec
 EXPECTED = json.loads((FIXTURE / "expected.json").read_bytes())
 
 
@@ -64,6 +67,32 @@ def test_the_ensembles_broken_run_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ENSEMBLE, tmp_path / "here"))
     assert "Resuming" in run("train", "rows.tsv -o broken").ok().err
     assert_answers_like_the_stored_ensemble(s2s.Translator("broken"))
+
+
+def assert_answers_like_the_stored_run(translator, kind):
+    expected = json.loads((AUTO / "expected.json").read_bytes())[kind]
+    results = translator.translate(list(expected))
+    assert [result.text for result in results] == [text for text, _, _ in expected.values()]
+    assert [result.probability for result in results] == pytest.approx([row[2] for row in expected.values()], abs=0.2)
+
+
+@pytest.mark.parametrize("kind", ["words", "sentences"])
+def test_models_and_exports_of_the_plain_command_open(kind):
+    assert_answers_like_the_stored_run(s2s.Translator(AUTO / f"{kind}-finished"), kind)
+    assert_answers_like_the_stored_run(s2s.Translator(AUTO / f"{kind}-slim"), kind)
+    assert_answers_like_the_stored_run(OnnxTranslator(AUTO / f"{kind}.onnx"), kind)
+
+
+@pytest.mark.parametrize(
+    "name", ["words-finished", "words-stopped", "words-stopped-late", "sentences-finished", "sentences-stopped"]
+)
+def test_runs_of_the_plain_command_resume(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(AUTO, tmp_path / "here"))
+    kind = name.partition("-")[0]
+    log = run("train", "--config", f"{kind}.yaml", "-o", name).ok().err
+    assert ("Nothing is left to do" if "finished" in name else "Resuming") in log
+    stored = weights(AUTO / f"{kind}-finished")
+    assert_close(weights(Path(name)), stored, rtol=0, atol=0.05)  # another CPU rounds otherwise
 
 
 @pytest.mark.parametrize("name", ["model/config.yaml", "prepared/data.yaml"])
