@@ -1,1 +1,1 @@
-"""Beam search. `plain` defines it, and `native` and `cuda` are faster ways to the same result."""
+"""Beam search. `plain` defines it, and `cpu` and `cuda` are faster ways to the same result."""

@@ -1,6 +1,6 @@
-"""Follows required and avoided phrases through an output, token by token.
+"""Tracks required and avoided phrases through an output, token by token.
 
-Subword and character models are followed by their characters, so a phrase is seen however it is cut.
+Subword and character models are matched character by character, so a phrase is found however it is segmented.
 A phrase counts only as whole words: `dog` is in `a dog.` but not in `dogs`.
 A leading `<s>` ties a phrase to the start of the output, and a trailing `</s>` to its end.
 """
@@ -20,7 +20,7 @@ from s2s.text.tokenizers import SPACE, CharTokenizer
 
 Symbols = tuple[str, ...]
 START, END = " <s>", " </s>"  # the anchors as symbols, which no token can be
-MAX_OFFERED = 10  # constraints that a hypothesis is offered to start at one step; more would take quadratic time
+MAX_OFFERED = 10  # the most constraints that a hypothesis tries to start per step, to avoid quadratic time
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
@@ -36,13 +36,13 @@ def _is_word_character(character: str) -> bool:
 
 class _Anchored(NamedTuple):
     symbols: Symbols
-    tokens: tuple[str, ...]  # as the tokenizer cuts it
+    tokens: tuple[str, ...]  # as the tokenizer segments the phrase
     at_start: bool
     at_end: bool
 
 
 class Spelling:
-    """How a model's tokens and users' phrases are spelt in symbols: characters, or else whole tokens."""
+    """The spelling of a model's tokens and users' phrases in the symbols that are matched: characters or tokens."""
 
     def __init__(self, codec: Codec, extended: Vocabulary | None = None) -> None:
         self.codec = codec
@@ -58,7 +58,7 @@ class Spelling:
         return (SPECIALS[UNK],) if token == UNK else self.of_tokens(self.vocab.decode([token]))
 
     def anchored(self, phrase: str) -> _Anchored:
-        """To a model that has `<s>` or `</s>` as a word, it is that word."""
+        """Splits a phrase into symbols and anchors. `<s>` or `</s>` is no anchor if the model has it as a word."""
         words, is_anchor = phrase.split(), self.codec.target_vocab.lacking
         at_start = words[:1] == is_anchor([SPECIALS[BOS]]) != []
         at_end = words[-1:] == is_anchor([SPECIALS[EOS]]) != []
@@ -69,22 +69,22 @@ class Spelling:
         )
 
     def of_phrase(self, phrase: str) -> Symbols:
-        """With its anchors."""
+        """Returns the phrase's symbols, including its anchors."""
         symbols, _, at_start, at_end = self.anchored(phrase)
         return (START,) * at_start + symbols + (END,) * at_end if symbols else ()
 
     def joins(self, symbol: str) -> bool:
-        """Whether it forms one word with a neighbour of which this is also true."""
+        """Returns whether the symbol is part of a word. Two such symbols have no word boundary between them."""
         return self.has_words and (symbol == SPECIALS[UNK] or _is_word_character(symbol))
 
     def longest_token(self, symbols: Symbols) -> list[int]:
-        """The longest token that these symbols start with, if any."""
+        """Returns a list with the id of the longest token that these symbols start with, or an empty list."""
         ends = range(min(len(symbols), 32) if self.by_character else 1, 0, -1)
         return [k for k in self.vocab.encode("".join(symbols[:end]) for end in ends) if k != UNK][:1]
 
 
 class Trie:
-    """Node 0 is the root."""
+    """A prefix tree of phrases, whose root is node 0."""
 
     def __init__(self, phrases: Iterable[Symbols]) -> None:
         self.edges: dict[tuple[int, str], int] = {}
@@ -109,7 +109,7 @@ class MatchState(NamedTuple):
 
 
 class Phrases:
-    """The rules for one line."""
+    """The required and avoided phrases of one line."""
 
     def __init__(self, spelling: Spelling, constraints: Sequence[str], avoided: Sequence[Trie]) -> None:
         self.spelling = spelling
@@ -120,7 +120,7 @@ class Phrases:
         self.at_start = frozenset(k for k, parts in enumerate(spelt) if parts.at_start)
         self.at_end = frozenset(k for k, parts in enumerate(spelt) if parts.at_end)
         self.anchors_end = bool(self.at_end) or any(trie.anchors_end for trie in avoided)
-        self.steps_needed = sum(len(symbols) + 1 for symbols in self.required)  # at most, to write them all
+        self.steps_needed = sum(len(symbols) + 1 for symbols in self.required)  # enough to write them all
         self.first_tokens = np.array(spelling.vocab.encode(tokens[0] for tokens in self.usual_tokens), int)
         self.by_first_symbol: dict[str, list[int]] = {}
         for k, symbols in enumerate(self.required):
@@ -142,28 +142,28 @@ class Phrases:
         return any(node in self.tries[trie].ends for trie, node in state.avoiding)
 
     def met(self, state: MatchState) -> frozenset[int]:
-        """The constraints that hold if the output ends here."""
+        """Returns the constraints that are met if the output ends here."""
         just_met = [k for k, count in state.begun if count == len(self.required[k])]
         met = state.met.union(just_met) if just_met else state.met
         return met - self._waiting(met) if self.at_end else met
 
     def _waiting(self, met: frozenset[int]) -> frozenset[int]:
-        """Those that are tied to the end count only once all others are met."""
+        """Returns the end-anchored constraints while any other is unmet, since they count only after that."""
         return self.at_end if len(met | self.at_end) < len(self.required) else frozenset()
 
     def ends_tied(self, state: MatchState) -> bool:
-        """Whether it ends in a phrase that is avoided at the end, or in a space, which would hide one."""
+        """Returns whether the output ends in an end-anchored avoided phrase, or in a space that could hide one."""
         if not self.anchors_end:
             return False
         is_space = self.spelling.by_character and state.last == SPACE
         return is_space or any((node, END) in self.tries[trie].edges for trie, node in state.avoiding)
 
     def satisfied(self, state: MatchState) -> bool:
-        """Whether the whole output may end here."""
+        """Returns whether the whole output may end here."""
         return len(self.met(state)) == len(self.required) and not (self.ends_avoided(state) or self.ends_tied(state))
 
     def read(self, state: MatchState, symbols: Symbols) -> MatchState | None:
-        """None if the symbols would complete an avoided phrase."""
+        """Returns the state after these symbols, or None if they would complete an avoided phrase."""
         for symbol in symbols:
             if self.spelling.by_character and symbol == state.last == SPACE:
                 continue
@@ -187,17 +187,17 @@ class Phrases:
         if (state, token) not in self._moves:
             moved = self.read(state, self.spelling.of_token(token))
             if moved and not moved.is_start and self.at_start - moved.met - {k for k, _ in moved.begun}:
-                moved = None  # it can no longer start as it must
+                moved = None  # a constraint that is anchored at the start can no longer be met
             self._moves[state, token] = moved
         return self._moves[state, token]
 
     def _stage(self, state: MatchState, k: int) -> int:
-        """How far constraint k has come: 0 inside some other word, 1 where a word may begin, and so on."""
+        """Returns constraint k's stage: 0 inside another word, 1 at a word boundary, then 1 + symbols matched."""
         count = max((count for other, count in state.begun if other == k), default=0)
         return count + 1 if count or not self.spelling.joins(state.last) else 0
 
     def progress(self, state: MatchState) -> int:
-        """Rises with each step of the shortest way to meeting every constraint."""
+        """Returns a number that rises with each step of the shortest way to meet every constraint."""
         met = self.met(state)
         if met not in self._weights:
             self._weights[met] = sum(len(self.required[k]) + 2 for k in met)
@@ -206,7 +206,7 @@ class Phrases:
         return self._weights[met] + max(stages, default=int(may_begin))
 
     def _next_tokens(self, state: MatchState, k: int) -> Iterator[int]:
-        """Ways to go on with constraint k, the most natural first: as the tokenizer would cut it."""
+        """Yields tokens that could advance constraint k, starting with those that the tokenizer would use."""
         spelling, tokens, count = self.spelling, self.usual_tokens[k], max(0, self._stage(state, k) - 1)
         rest = self.required[k][count:]
         if not count and spelling.has_words and state.last != SPACE:
@@ -218,8 +218,8 @@ class Phrases:
         yield from spelling.longest_token(rest)
         yield from spelling.vocab.encode(tokens[:1] + [SPACE] * spelling.has_words)
 
-    def _offered(self, state: MatchState, logprobs: np.ndarray) -> set[int]:
-        """The unmet constraints that have begun, and those whose first tokens are the likeliest."""
+    def _constraints_to_try(self, state: MatchState, logprobs: np.ndarray) -> set[int]:
+        """Returns the unmet constraints that have begun or must come first, or whose first tokens are likeliest."""
         met = self.met(state)
         closed = met | self._waiting(met)
         unmet = (k for k in np.argsort(-logprobs[self.first_tokens], kind="stable").tolist() if k not in closed)
@@ -227,9 +227,9 @@ class Phrases:
         return {*itertools.islice(unmet, MAX_OFFERED), *begun, *(self.at_start - met)}
 
     def useful_tokens(self, state: MatchState, logprobs: np.ndarray) -> set[int]:
-        """For each constraint that is offered, a token that starts or continues it."""
+        """Returns one allowed token to start or continue each constraint that is worth trying now."""
         found = set[int]()
-        for k in self._offered(state, logprobs):
+        for k in self._constraints_to_try(state, logprobs):
             allowed = (token for token in self._next_tokens(state, k) if self.after(state, token))
             found.update(itertools.islice(allowed, 1))
         return found

@@ -1,4 +1,4 @@
-"""Plain search as a recorded program, which takes its steps without Python. It finds what `PlainSearch` finds."""
+"""Beam search as a recorded program of C kernels, with no Python between steps. It gives `PlainSearch`'s results."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ MAX_STEPS = 4096
 
 
 class CpuSearch:
-    """For one model folder, without attention weights. Several threads may use it at once."""
+    """A thread-safe search for a single model folder. It does not return attention weights."""
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig) -> None:
         self.ensemble = ensemble
@@ -45,7 +45,6 @@ class CpuSearch:
 
     @torch.inference_mode()
     def run(self, tasks: Sequence[Task], poll: Poll = carry_on) -> list[list[SearchResult]]:
-        """For each task, its best hypotheses, the cheapest first."""
         assert self.recordings
         limits, expected = np.array([task.limit for task in tasks]), np.array([task.expected_length for task in tasks])
         lists, blank_columns = shortlists_of(self.ensemble, tasks)

@@ -1,4 +1,4 @@
-"""Plain search for a GPU: one graph encodes, one takes a step, and the host looks only every few steps."""
+"""Beam search on a GPU: one CUDA graph encodes, another takes a step, and the host polls only every few steps."""
 
 import threading
 from collections.abc import Sequence
@@ -28,12 +28,12 @@ from s2s.search.task import (
 
 LOOK_EVERY = 4  # steps
 MAX_GRAPHS = 128  # two for each shape and choice of options
-WIDEST_BEAM = 64  # in a wider one, finished hypotheses and empty slots would be much of the work
-_BITS = 2  # 8, 12, 16, 24, ...
+WIDEST_BEAM = 64  # in a wider beam, finished hypotheses and empty slots would be much of the work
+_BITS = 2  # significant bits of a padded size: 8, 12, 16, 24, ...
 
 
 class SearchCache:
-    """One ensemble's graphs. They share their memory, so searches take turns."""
+    """One ensemble's CUDA graphs. They share their memory, so only one search runs at a time."""
 
     def __init__(self, ensemble: Ensemble, config: DeviceConfig) -> None:
         self.lock = threading.Lock()
@@ -42,13 +42,13 @@ class SearchCache:
 
 
 def supports(ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig) -> bool:
-    """Rules need the host at every step, and a shortlist's size depends on its words."""
+    """Returns whether the GPU search applies. Rules need the host at every step, and shortlists vary in size."""
     are_plain = all(task.rules is None and task.words is None for task in tasks)
     return are_plain and config.beam_size <= WIDEST_BEAM and all(m.network.suits_graphs for m in ensemble.models)
 
 
 class CudaSearch:
-    """It finds what `PlainSearch` finds."""
+    """A search of one batch on the GPU, with the same results as `PlainSearch`."""
 
     def __init__(
         self, ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig, with_attention: bool, cache: SearchCache
@@ -58,7 +58,6 @@ class CudaSearch:
         self.settings = Settings(config.beam_size, config.beam_prune, first, config.cost, with_attention)
 
     def run(self, poll: Poll = carry_on) -> list[list[SearchResult]]:
-        """For each task, its best hypotheses, the cheapest first."""
         with self.cache.lock, torch.inference_mode():
             costs, nll, choices, attention = self._search(poll)
         if attention is None and self.config.nbest_size == 1:
@@ -73,7 +72,7 @@ class CudaSearch:
         return found
 
     def _pinned_batch(self, padded: bool) -> tuple[PinnedBatch, list[SourceBatch]]:
-        """The tensors that `CudaBeam` takes, and the batches that the last of them belong to."""
+        """Returns `CudaBeam`'s tensor arguments in pinned memory, and the source batches that they include."""
         ensemble, count = self.ensemble, len(self.tasks)
         rows, networks = round_up(count, _BITS) if padded else count, [model.network for model in ensemble.models]
         spare = [0] * (rows - count)
@@ -84,16 +83,16 @@ class CudaSearch:
         ]
         sources = ensemble.batches([task.source for task in self.tasks])
         if padded:
-            sources = [own.padded(source_positions(len(own.tokens), _BITS, networks), rows) for own in sources]
-        return PinnedBatch(tensors + [part for own in sources for part in own.tensors()], ensemble.device), sources
+            sources = [src.padded(source_positions(len(src.tokens), _BITS, networks), rows) for src in sources]
+        return PinnedBatch(tensors + [part for src in sources for part in src.tensors()], ensemble.device), sources
 
     def _search(self, poll: Poll) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-        """The last costs and nll (B, K), and each step's choice (T, 2, B, K) and attention (T, B, K, S)."""
+        """Returns the last costs and nll (B, K), and all choices (T, 2, B, K) and attention weights (T, B, K, S)."""
         graphs, settings = self.cache.graphs, self.settings
         if len(graphs.graphs) + 2 > graphs.most:  # a server's requests change over time
             graphs.release()
         pinned, sources = self._pinned_batch(graphs.enabled)
-        # The beam lies in the pool. Until the search ends only its own step runs, which was captured after it.
+        # The beam is safe in the graphs' memory pool: until the search ends, only its step runs, captured after it.
         start = partial(CudaBeam, self.ensemble, settings, sources)
         beam = graphs.run(settings, start, pinned, shown=CudaBeam.contents, kind=("start", settings))
         changing, choices = beam.changing(), []

@@ -1,6 +1,6 @@
 """A batch's whole search state as tensors of fixed shapes, which a step changes in place and never reads back.
 
-It follows the rules of `PlainSearch`. But every sentence has all K slots from the start, and stays when it has ended.
+It follows `PlainSearch`, except that each sentence has all K slots from the start and stays in the batch after it ends.
 """
 
 import math
@@ -31,9 +31,9 @@ class Settings(NamedTuple):
 
 
 class CudaBeam:
-    """`limits` and `expected` are (B,), and a limit of 0 marks padding. `special` is `MARKERS`, then the blank tokens.
+    """The beams of a batch on the GPU. `limits` and `expected` are (B,), and a limit of 0 marks a padding row.
 
-    `tensors` are those of each model's `sources`, on the device.
+    `special` holds `MARKERS`, then the blank tokens. `tensors` are the device copies of the tensors in `sources`.
     """
 
     def __init__(
@@ -59,12 +59,12 @@ class CudaBeam:
         self.done = self.slots > 0
         self.costs = expected.new_zeros(count, size).masked_fill_(self.done, math.inf)
         self.nll = self.costs.clone()
-        # The last step's choice: each slot's token, and the slot in which that was predicted.
+        # The last step's choice: each slot's token, and its parent's slot.
         self.choice = torch.stack([torch.full_like(self.slots, BOS), self.slots])
         self.attention = expected.new_zeros(count * size, len(sources[0].tokens) * settings.with_attention)
 
     def changing(self) -> list[Tensor]:
-        """What a step writes to."""
+        """Returns the tensors that a step writes to."""
         beam = self.steps, self.ended, self.done, self.costs, self.nll, self.choice, self.attention
         return [*beam, *self.state.tensors()[0]]
 
@@ -83,7 +83,7 @@ class CudaBeam:
         copy_all(self.state.tensors()[0], state.tensors()[0])
 
     def _forbid(self, logprobs: Tensor) -> None:
-        """No padding, no start marker, and no output that comes to nothing."""
+        """Masks out padding, the start marker, and any token that would leave the output empty or blank."""
         first, blanks = self.steps == 1, self.special[len(MARKERS) :]
         only_space = (self.choice[0][..., None] == blanks).any(-1) & (self.steps == 2)
         no_end = only_space | first if self.settings.size == 1 else only_space
@@ -92,18 +92,18 @@ class CudaBeam:
         logprobs.index_copy_(1, self.special, logprobs.index_select(1, self.special).masked_fill_(forbidden, -math.inf))
 
     def _choose(self, logprobs: Tensor) -> Sequence[Tensor]:
-        """Parents, tokens and costs. Live hypotheses offer their extensions, and finished ones themselves."""
-        size, offers = self.settings.size, min(self.settings.size, logprobs.shape[1])
-        values, ids = (part.view(-1, size, offers) for part in logprobs.topk(offers))
+        """Returns the parents, tokens and costs of the best among finished hypotheses and live ones' extensions."""
+        size, top_k = self.settings.size, min(self.settings.size, logprobs.shape[1])
+        values, ids = (part.view(-1, size, top_k) for part in logprobs.topk(top_k))
         done = self.done[..., None]
         costs = (self.costs[..., None] - values).masked_fill_(done, math.inf)
         costs[..., 0].copy_(torch.where(self.done, self.costs, costs[..., 0]))
         costs, order = (part[:, :size] for part in costs.flatten(1).sort(dim=1, stable=True))
         tokens = ids.masked_fill(done, PAD).flatten(1).gather(1, order)
-        return order // offers, tokens.masked_fill_(~costs.isfinite(), PAD), costs
+        return order // top_k, tokens.masked_fill_(~costs.isfinite(), PAD), costs
 
     def _final_costs(self, costs: Tensor) -> Tensor:
-        """`penalties.final_cost`, for a number of words that is on the device."""
+        """Computes `penalties.final_cost` with the output length held on the device."""
         config = self.settings.cost
         words = self.steps - 1
         penalty = length_penalty(words.double(), config)

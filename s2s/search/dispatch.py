@@ -18,8 +18,8 @@ from s2s.search.task import Poll, SearchResult, Task
 _STEPS_A_TOKEN = 10
 
 
-def _first_try(task: Task) -> Task:
-    """Some hypothesis of a beam often never ends, and would take all the steps of a huge limit for nothing."""
+def _with_capped_limit(task: Task) -> Task:
+    """Caps a huge step limit for a first try, since a hypothesis that never ends would use it all up for nothing."""
     steps = max(MAX_STEPS, _STEPS_A_TOKEN * len(task.source.tokens))
     return task if task.limit <= steps else replace(task, limit=steps)
 
@@ -29,7 +29,7 @@ def _is_settled(found: list[SearchResult]) -> bool:
 
 
 class Searcher:
-    """Several threads may use it at once. With `only_best`, a result need have no probability."""
+    """A thread-safe front end to all searches. With `only_best`, a result may come without a probability."""
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig, with_attention: bool, only_best: bool = False) -> None:
         self.ensemble = ensemble
@@ -37,32 +37,32 @@ class Searcher:
         self.config = replace(config, nbest_size=config.beam_size) if self.ranks else config
         self.with_attention = with_attention
         self.cpu = CpuSearch(ensemble, self.config)
-        is_worth_it = only_best and self.ranks and not with_attention
-        self.sure = SureSearch(ensemble, config) if is_worth_it and SureSearch.suits(config) else None
+        tries_greedy = only_best and self.ranks and not with_attention
+        self.sure = SureSearch(ensemble, config) if tries_greedy and SureSearch.suits(config) else None
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
-        """For each task, its best hypotheses, the cheapest first."""
+        """Returns each task's best hypotheses, lowest cost first."""
         if max([task.limit for task in tasks]) <= MAX_STEPS:
-            return self._within_memory(tasks, poll)
-        tries = list(map(_first_try, tasks))
-        results = self._within_memory(tries, poll)
+            return self._search_within_memory(tasks, poll)
+        tries = list(map(_with_capped_limit, tasks))
+        results = self._search_within_memory(tries, poll)
         for index, (task, tried) in enumerate(zip(tasks, tries, strict=True)):
             if tried is not task and not _is_settled(results[index]):
-                (results[index],) = self._within_memory([task], poll)
+                (results[index],) = self._search_within_memory([task], poll)
         return results
 
-    def _within_memory(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
+    def _search_within_memory(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
         return in_halves(partial(self._search, poll), tasks, "lower --beam-size or --max-input-len")
 
     def _search(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         if not (self.sure and self.sure.supports(tasks)):
-            return self._whole_beams(poll, tasks)
+            return self._ranked_beams(poll, tasks)
         sure = self.sure.run(tasks, poll)
         others = [task for task, found in zip(tasks, sure, strict=True) if not found]
-        searched = iter(self._whole_beams(poll, others) if others else ())
+        searched = iter(self._ranked_beams(poll, others) if others else ())
         return [found or next(searched) for found in sure]
 
-    def _whole_beams(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
+    def _ranked_beams(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         beams = self._beams(poll, tasks)
         if not self.ranks:
             return beams
@@ -70,13 +70,13 @@ class Searcher:
 
     def _beams(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         poll()
-        given = self.ensemble, tasks, self.config, self.with_attention
+        arguments = self.ensemble, tasks, self.config, self.with_attention
         if cache := self.ensemble.search_cache:
             from s2s.search.cuda import CudaSearch, supports
 
             if supports(self.ensemble, tasks, self.config):
-                return CudaSearch(*given, cache).run(poll)
+                return CudaSearch(*arguments, cache).run(poll)
         if not self.with_attention and self.cpu.supports(tasks):
             return self.cpu.run(tasks, poll)
         with torch.inference_mode():
-            return PlainSearch(*given).run(poll)
+            return PlainSearch(*arguments).run(poll)

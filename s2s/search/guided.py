@@ -13,24 +13,24 @@ from s2s.search.constraints import MatchState, Phrases
 
 
 class Rules(NamedTuple):
-    """What one piece of a line is searched under. Constraints that earlier pieces left unmet fall to the last."""
+    """The settings for searching one piece of a line. The last piece must meet any constraints that are still unmet."""
 
     phrases: Phrases
-    seed: Sequence[int]  # makes its draws, whatever its batch
+    seed: Sequence[int]  # for sampling, so that the samples do not depend on the batch
     is_last: bool
     start: MatchState = MatchState()
 
 
-class _Offer(NamedTuple):
+class _Candidate(NamedTuple):
     cost: float
     parent: int
     token: int
     state: MatchState
-    forced: bool = False  # made for the sake of a constraint
+    forced: bool = False  # proposed in order to meet a constraint
 
 
 def _descending(values: np.ndarray) -> Iterator[int]:
-    """Indices of the finite values. Usually the first few are enough, so the rest are sorted only on demand."""
+    """Yields the indices of the finite values, largest first. It sorts lazily, since a few are usually enough."""
     seen = set[int]()
     for count in (1, 32, len(values)):
         if count == 1:
@@ -46,12 +46,12 @@ def _descending(values: np.ndarray) -> Iterator[int]:
 
 
 def _gumbel(uniform: np.ndarray) -> np.ndarray:
-    """NumPy's own Gumbel draws, several times faster."""
+    """Turns uniform samples into the Gumbel samples that NumPy would draw, several times faster."""
     return -np.log(-np.log(1 - uniform))
 
 
 def _likeliest(logprobs: np.ndarray, top_k: int | None, top_p: float | None) -> np.ndarray:
-    """The `top_k` likeliest tokens, cut down to the fewest that hold `top_p` of their probability.
+    """Returns the `top_k` likeliest tokens, cut down to the fewest that hold `top_p` of their probability.
 
     Sorting the values alone is many times faster than sorting their indices.
     """
@@ -71,9 +71,9 @@ class Guide:
     def __init__(self, config: SearchConfig, rules: Rules) -> None:
         self.config, self.phrases = config, rules.phrases
         self.is_last = rules.is_last
-        self.owes = rules.is_last and bool(rules.phrases.required)
+        self.must_meet_constraints = rules.is_last and bool(rules.phrases.required)
         self.rng = np.random.default_rng(rules.seed) if config.sampling else None
-        self.slots = [_Offer(0.0, 0, PAD, rules.start)]
+        self.slots = [_Candidate(0.0, 0, PAD, rules.start)]
 
     def may_end(self, state: MatchState) -> bool:
         return self.phrases.satisfied(state) if self.is_last else not self.phrases.ends_avoided(state)
@@ -81,22 +81,22 @@ class Guide:
     def choose(
         self, costs: np.ndarray, logprobs: Sequence[np.ndarray | None], step: int, limit: int
     ) -> list[tuple[int, int, float]]:
-        """Parent, token and cost of each next hypothesis. Only live hypotheses have log-probabilities."""
+        """Returns each next hypothesis's parent, token and cost. `logprobs` is None for slots that are not live."""
         self.step, self.limit = step, limit
-        size, chains = self.config.beam_size, self.config.sampling or self.config.beam_size == 1
-        offers: list[_Offer] = []
+        size, independent = self.config.beam_size, self.config.sampling or self.config.beam_size == 1
+        candidates: list[_Candidate] = []
         for slot, before in enumerate(self.slots):
             parent, values = before._replace(cost=costs[slot], parent=slot, token=PAD), logprobs[slot]
             if values is None:
-                offers += [parent] if math.isfinite(parent.cost) else []
-            elif chains:
-                offers += filter(None, (self._continue(parent, values) for _ in range(size if step == 1 else 1)))
+                candidates += [parent] if math.isfinite(parent.cost) else []
+            elif independent:
+                candidates += filter(None, (self._continue(parent, values) for _ in range(size if step == 1 else 1)))
             else:
-                offers += self._extensions(parent, values)
-        self.slots = offers if chains else self._share_out(offers)
-        return [(offer.parent, offer.token, offer.cost) for offer in self.slots]
+                candidates += self._extensions(parent, values)
+        self.slots = candidates if independent else self._allocate_beam(candidates)
+        return [(candidate.parent, candidate.token, candidate.cost) for candidate in self.slots]
 
-    def _extend(self, parent: _Offer, values: np.ndarray, token: int, forced: bool = False) -> _Offer | None:
+    def _extend(self, parent: _Candidate, values: np.ndarray, token: int, forced: bool = False) -> _Candidate | None:
         if token == EOS:
             state = parent.state if self.step > 1 and self.may_end(parent.state) else None
         else:
@@ -105,17 +105,17 @@ class Guide:
             return None
         if self.step == self.limit and (self.phrases.ends_avoided(state) or self.phrases.ends_tied(state)):
             return None
-        return _Offer(parent.cost - values[token], parent.parent, token, state, forced)
+        return _Candidate(parent.cost - values[token], parent.parent, token, state, forced)
 
-    def _forced(self, parent: _Offer, values: np.ndarray) -> list[_Offer]:
-        tokens = sorted(self.phrases.useful_tokens(parent.state, values)) if self.owes else []
-        return [offer for token in tokens if (offer := self._extend(parent, values, token, forced=True))]
+    def _forced(self, parent: _Candidate, values: np.ndarray) -> list[_Candidate]:
+        tokens = sorted(self.phrases.useful_tokens(parent.state, values)) if self.must_meet_constraints else []
+        return [candidate for token in tokens if (candidate := self._extend(parent, values, token, forced=True))]
 
-    def _furthest(self, offers: Sequence[_Offer]) -> _Offer:
-        return min(offers, key=lambda offer: (-self.phrases.progress(offer.state), offer.cost))
+    def _furthest(self, candidates: Sequence[_Candidate]) -> _Candidate:
+        return min(candidates, key=lambda candidate: (-self.phrases.progress(candidate.state), candidate.cost))
 
-    def _preference(self, values: np.ndarray) -> np.ndarray:
-        """Adding Gumbel noise and taking the largest is a draw, among any tokens that turn out to be allowed."""
+    def _perturbed_scores(self, values: np.ndarray) -> np.ndarray:
+        """Adds Gumbel noise when sampling, so that the argmax over any set of allowed tokens is a sample from it."""
         if self.rng is None:
             return values
         uniform = self.rng.random(len(values))
@@ -126,43 +126,43 @@ class Guide:
             values[EOS] = -np.inf
         drawn = _likeliest(values, self.config.sample, self.config.top_p)
         noisy = values[drawn] + _gumbel(uniform[drawn])
-        # The others come after these, likeliest first, in case a phrase rules all of these out.
-        preference = np.add(values, noisy.min(initial=np.inf) - 1, dtype=np.float64)
-        preference[drawn] = noisy
-        return preference
+        # The tokens outside top-k or top-p rank last, likeliest first, in case a phrase rules out all those inside.
+        scores = np.add(values, noisy.min(initial=np.inf) - 1, dtype=np.float64)
+        scores[drawn] = noisy
+        return scores
 
-    def _continue(self, parent: _Offer, values: np.ndarray) -> _Offer | None:
-        """A chain has no rivals: it runs free, and writes what it still owes when it wants or has to end."""
-        ranking = _descending(self._preference(values))
+    def _continue(self, parent: _Candidate, values: np.ndarray) -> _Candidate | None:
+        """Extends a greedy or sampled hypothesis. Unmet constraints are forced once it would or must end."""
+        ranking = _descending(self._perturbed_scores(values))
         first = next(ranking, EOS)
         due = parent.forced or first == EOS or self.step > self.limit - self.phrases.steps_needed
         if due and (forced := self._forced(parent, values)):
             return self._furthest(forced)
-        offers = (self._extend(parent, values, token, parent.forced) for token in itertools.chain([first], ranking))
+        candidates = (self._extend(parent, values, token, parent.forced) for token in itertools.chain([first], ranking))
         kept = self.phrases.met(parent.state) if due else frozenset()  # one more letter would undo a finished word
-        return next((offer for offer in offers if offer and kept <= self.phrases.met(offer.state)), None)
+        return next((found for found in candidates if found and kept <= self.phrases.met(found.state)), None)
 
-    def _extensions(self, parent: _Offer, values: np.ndarray) -> list[_Offer]:
+    def _extensions(self, parent: _Candidate, values: np.ndarray) -> list[_Candidate]:
         forced = self._forced(parent, values)
-        taken = {offer.token for offer in forced}
+        taken = {candidate.token for candidate in forced}
         free = (self._extend(parent, values, token) for token in _descending(values) if token not in taken)
         return [*forced, *itertools.islice(filter(None, free), self.config.beam_size)]
 
-    def _share_out(self, offers: list[_Offer]) -> list[_Offer]:
-        """Dynamic beam allocation (Post and Vilar, 2018): each stage of meeting the constraints gets slots in turn.
+    def _allocate_beam(self, candidates: list[_Candidate]) -> list[_Candidate]:
+        """Fills the beam by dynamic beam allocation (Post and Vilar, 2018), taking from each bank in turn.
 
-        The offer that has come furthest always survives, so the constraints are met in time.
+        Until one has finished, the candidate with the most progress always survives, so constraints are met in time.
         """
-        offers.sort(key=lambda offer: offer.cost)
-        if not (self.owes and offers):
-            return offers[: self.config.beam_size]
-        banks: dict[tuple[bool, int, bool], list[_Offer]] = {}
-        for offer in offers:
-            met = self.phrases.met(offer.state)
-            midway = offer.forced and met == self.phrases.met(self.slots[offer.parent].state)
-            banks.setdefault((offer.token == PAD, len(met), midway), []).append(offer)
-        finished = [offer for offer in offers if offer.token == PAD]
-        live = [offer for offer in offers if offer.token != PAD]
+        candidates.sort(key=lambda candidate: candidate.cost)
+        if not (self.must_meet_constraints and candidates):
+            return candidates[: self.config.beam_size]
+        banks: dict[tuple[bool, int, bool], list[_Candidate]] = {}
+        for candidate in candidates:
+            met = self.phrases.met(candidate.state)
+            midway = candidate.forced and met == self.phrases.met(self.slots[candidate.parent].state)
+            banks.setdefault((candidate.token == PAD, len(met), midway), []).append(candidate)
+        finished = [candidate for candidate in candidates if candidate.token == PAD]
+        live = [candidate for candidate in candidates if candidate.token != PAD]
         turns = itertools.zip_longest(*(banks[key] for key in sorted(banks, reverse=True)))
         ranked = [finished[0] if finished else self._furthest(live), *live[:1], *itertools.chain.from_iterable(turns)]
-        return list(dict.fromkeys(offer for offer in ranked if offer))[: self.config.beam_size]
+        return list(dict.fromkeys(candidate for candidate in ranked if candidate))[: self.config.beam_size]

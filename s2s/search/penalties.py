@@ -1,4 +1,4 @@
-"""A hypothesis's score and the longest output. They are Sockeye's for its models."""
+"""Length and brevity penalties, and the limit on output length. For Sockeye's models they match Sockeye's."""
 
 import math
 from typing import Any
@@ -10,13 +10,13 @@ from s2s.config.search import CostConfig, SearchConfig
 
 
 def rounded_length(tokens: int, longest: int, lengths: LengthConfig, config: CostConfig) -> int:
-    """The length that Sockeye pads a lone source to. `longest` is the most tokens in an unsplit input."""
+    """Returns the length that Sockeye pads a single source to. `longest` is the most tokens in an unsplit input."""
     length, cap = tokens + lengths.source_with_eos, max(tokens, longest) + lengths.source_with_eos
     return min(cap, -(-length // config.bucket_width) * config.bucket_width) if config.bucket_width else cap
 
 
 def _steps_seen(tokens: int, lengths: LengthConfig) -> int:
-    """Enough for every training pair with a source this long. The cap keeps one odd pair from slowing all searches."""
+    """Returns enough steps for any training pair with a source this long, capped so no outlier slows all searches."""
     steps = math.ceil(lengths.length_ratio_max * (tokens + lengths.source_with_eos))
     return min(steps, 2 * lengths.longest_target)
 
@@ -28,13 +28,13 @@ def step_limit(tokens: int, rounded: int, members: list[LengthConfig], config: S
     mean = max(member.length_ratio_mean for member in members)
     deviation = max(member.length_ratio_std for member in members)
     steps = math.ceil((2 if stds < 0 else mean + stds * deviation) * rounded)
-    if stds >= SearchConfig.max_output_length_num_stds:  # fewer than the default ask for a tighter limit
+    if stds >= SearchConfig.max_output_length_num_stds:  # a value below the default asks for a tighter limit
         steps = max(steps, *(_steps_seen(tokens, member) for member in members))
     return steps + 1
 
 
 def expected_length(rounded: int, members: list[LengthConfig], config: CostConfig) -> float:
-    """For the brevity penalty; 0 turns it off."""
+    """Returns the output length that the brevity penalty expects, or 0 to turn the penalty off."""
     if config.brevity_penalty_type == "none":
         return 0.0
     trained = sum(member.length_ratio_mean for member in members) / len(members)
@@ -42,12 +42,12 @@ def expected_length(rounded: int, members: list[LengthConfig], config: CostConfi
 
 
 def length_penalty(words: Any, config: CostConfig) -> Any:
-    """For a number, or a tensor of them (Wu et al., 2016). Every search takes it from here."""
+    """Returns the length penalty (Wu et al., 2016) of a length or a tensor of lengths. All searches share it."""
     beta = config.length_penalty_beta
     return ((words + beta) / (beta + 1)) ** config.alpha
 
 
 def final_cost(cost: Any, words: int, expected: Any, config: CostConfig) -> Any:
-    """The score of finished hypotheses (numbers or arrays) of `words` tokens, not counting the end marker."""
+    """Returns the cost of finished hypotheses (numbers or arrays) of `words` tokens, not counting the end marker."""
     shortfall = np.maximum(0, expected / words - 1)
     return cost / length_penalty(words, config) + config.brevity_penalty_weight * shortfall

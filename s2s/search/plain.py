@@ -1,4 +1,4 @@
-"""The plain search, which faster ones are held to. A sentence's result does not depend on the others in its batch."""
+"""The reference search, which faster ones must match. A sentence's result does not depend on the rest of its batch."""
 
 import math
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class PlainSearch:
         self.lists, self.blank_columns = shortlists_of(ensemble, tasks)
 
     def run(self, poll: Poll = carry_on) -> list[list[SearchResult]]:
-        """For each task, its best hypotheses, the cheapest first."""
+        """Returns each task's best hypotheses, lowest cost first."""
         predictor, lists = self.ensemble.predictor(self.config.cost), self.lists
         sources = self.ensemble.batches([task.source for task in self.tasks], lists)
         state = predictor.start(sources, None if lists is None else self._tensor(lists))
@@ -62,11 +62,11 @@ class PlainSearch:
         return torch.from_numpy(array).to(self.ensemble.device)
 
     def _forbid(self, beam: Beam, logprobs: Tensor, step: int) -> None:
-        """No padding, no start marker, and no output that comes to nothing."""
+        """Masks out padding, the start marker, and any token that would leave the output empty or blank."""
         logprobs[:, PAD] = logprobs[:, BOS] = -math.inf
         blanks = self.blank_columns
         if step == 1:
-            if self.config.beam_size == 1:  # a wider beam loses a slot to it instead, as in Sockeye
+            if self.config.beam_size == 1:  # in a wider beam, an empty output wastes a slot instead, as in Sockeye
                 logprobs[:, EOS] = -math.inf
             if blanks and self.limits.min() == 1:
                 logprobs[np.flatnonzero(self.limits == 1)[:, None], blanks] = -math.inf
@@ -78,7 +78,7 @@ class PlainSearch:
         count = min(self.config.beam_size, logprobs.shape[1])
         best, ids = (part.cpu().numpy() for part in self.ensemble.backend.top(logprobs, count))
         size = len(self.ensemble.codec.target_vocab)
-        columns = None  # each row's tokens, if its columns are not the ids
+        columns = None  # with shortlists, the token id of each column, for each sentence
         if self.lists is not None:
             copied = size + np.arange(logprobs.shape[1] - self.lists.shape[1])
             columns = np.concatenate([self.lists, np.tile(copied, (len(self.lists), 1))], 1)
@@ -90,18 +90,18 @@ class PlainSearch:
         parents, tokens = (np.pad(part, ((0, 0), (0, spare))) for part in choice[:2])
         costs = np.pad(choice.costs, ((0, 0), (0, spare)), constant_values=np.inf)
         values, rows = logprobs.cpu().numpy(), beam.live_rows()
-        if columns is not None:  # the filling, -1, goes to a spare last column
+        if columns is not None:  # the shortlists' padding, -1, goes to a spare last column
             listed = values
             values = np.full((len(listed), size + len(copied) + 1), -np.inf, np.float32)
             np.put_along_axis(values, columns[beam.owners()], listed, 1)
             values = values[:, :-1]
         for row, sentence in enumerate(beam.sentences):
             if guide := self.guides[sentence]:
-                # Draws would depend on the batch if they saw the columns of its longest source.
-                own = values[:, : size + self.ensemble.copied_positions(self.tasks[sentence].source)]
-                offers = [None if done else own[k] for k, done in zip(rows[row], beam.done[row], strict=True)]
+                # Drop the copy columns past this source's length, or sampling would depend on the rest of the batch.
+                trimmed = values[:, : size + self.ensemble.copied_positions(self.tasks[sentence].source)]
+                by_slot = [None if done else trimmed[k] for k, done in zip(rows[row], beam.done[row], strict=True)]
                 parents[row], tokens[row], costs[row] = 0, PAD, np.inf
-                for slot, chosen in enumerate(guide.choose(beam.costs[row], offers, step, self.limits[sentence])):
+                for slot, chosen in enumerate(guide.choose(beam.costs[row], by_slot, step, self.limits[sentence])):
                     parents[row, slot], tokens[row, slot], costs[row, slot] = chosen
         return Choice(parents, tokens, costs)
 
@@ -110,10 +110,10 @@ class PlainSearch:
         was_done, ending = beam.done[parents], choice.tokens == EOS
         nll, costs = np.where(was_done, beam.nll[parents], choice.costs), choice.costs
         if ending.any():
-            # From here on the divided cost competes with the undivided costs of live hypotheses.
+            # From here on, the length-normalised cost competes with the raw costs of live hypotheses.
             expected = self.expected[beam.sentences, None]
-            divided = final_cost(costs, step - 1, expected, self.config.cost) if step > 1 else np.inf
-            costs = np.where(ending, divided, costs).astype(np.float32)
+            normalized = final_cost(costs, step - 1, expected, self.config.cost) if step > 1 else np.inf
+            costs = np.where(ending, normalized, costs).astype(np.float32)
         done = was_done | ending
         if self.config.beam_prune:
             best = np.where(done, costs, np.inf).min(1, keepdims=True)
@@ -140,7 +140,7 @@ class PlainSearch:
         sentence = beam.sentences[row]
         costs, states = beam.costs[row].copy(), None
         if guide := self.guides[sentence]:
-            states = [offer.state for offer in guide.slots]
+            states = [candidate.state for candidate in guide.slots]
             for slot, state in enumerate(states):
                 if not guide.may_end(state):
                     costs[slot] = np.inf

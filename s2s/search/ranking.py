@@ -1,4 +1,4 @@
-"""Gives a beam's hypotheses their final scores, for a model that has more to say than its steps, and probabilities."""
+"""Rescores finished hypotheses for models whose steps only find candidates, and adds calibrated probabilities."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ Beams = list[list[SearchResult]]  # for each task
 
 
 def needs_ranking(ensemble: Ensemble, config: SearchConfig) -> bool:
-    """Several models, or a temperature, act on steps alone."""
+    """Returns whether to rescore or calibrate. Several models, or a temperature, rank by step scores only."""
     if len(ensemble.models) > 1 or config.cost.softmax_temperature:
         return False
     return ensemble.predictors[0].rescores or ensemble.models[0].description.calibration is not None
@@ -40,12 +40,12 @@ def rescored(ensemble: Ensemble, tasks: Sequence[Task], beams: Beams, config: Se
 
 
 def _with_probabilities(beam: list[SearchResult], calibration: Calibration) -> list[SearchResult]:
-    chances = calibration.probabilities(np.array([-found.nll if found.finished else -np.inf for found in beam]))
-    return [found._replace(probability=chance) for found, chance in zip(beam, chances.tolist(), strict=True)]
+    probs = calibration.probabilities(np.array([-found.nll if found.finished else -np.inf for found in beam]))
+    return [found._replace(probability=prob) for found, prob in zip(beam, probs.tolist(), strict=True)]
 
 
 def ranked(ensemble: Ensemble, tasks: Sequence[Task], beams: Beams, config: SearchConfig) -> Beams:
-    """Under rules or sampling the beam lacks an answer's rivals, so it gets no probability."""
+    """Rescores beams and adds probabilities, except under phrases or sampling, where a beam lacks the competitors."""
     beams, calibration = rescored(ensemble, tasks, beams, config), ensemble.models[0].description.calibration
     if calibration is None:
         return beams

@@ -1,4 +1,4 @@
-"""For each sentence, the few target tokens that a lexicon allows."""
+"""Vocabulary shortlists: for each sentence, the few target tokens that a lexicon allows."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,11 +13,11 @@ from s2s.lexicon.file import load_lexicon
 from s2s.model.ensemble import Ensemble, Source
 
 SPECIAL = sorted((PAD, UNK, BOS, EOS))  # every list starts with these, so each one's column is its id
-WORTHWHILE = 4  # --fast takes a lexicon by itself only if the vocabulary is this many times a usual list
-USUAL_SOURCE = 15
+MIN_REDUCTION = 4  # --fast uses the model's lexicon only if a typical shortlist is this many times smaller
+TYPICAL_SOURCE_LENGTH = 15  # tokens
 
 
-def _named(entries: Sequence[str]) -> dict[str | None, Path]:
+def _paths_by_key(entries: Sequence[str]) -> dict[str | None, Path]:
     if len(entries) == 1 and (":" not in entries[0] or Path(entries[0]).exists()):
         return {None: Path(entries[0])}
     pairs = [entry.partition(":") for entry in entries]
@@ -30,19 +30,19 @@ def _named(entries: Sequence[str]) -> dict[str | None, Path]:
 
 
 class Shortlists:
-    """With keys, a line chooses its lexicon by its JSON field `restrict_lexicon`, and otherwise has none."""
+    """The loaded lexicons. If they have keys, a line picks one by its JSON field `restrict_lexicon`, or gets none."""
 
     def __init__(self, ensemble: Ensemble, config: SearchConfig) -> None:
         self.ensemble, self.count = ensemble, config.restrict_lexicon_topk
         self.fixed = np.array([*SPECIAL, *ensemble.blank_tokens])
-        self.tables = {key: self._load(path) for key, path in _named(config.restrict_lexicon).items()}
-        are_taken = all(predictor.takes_shortlists for predictor in ensemble.predictors)
-        require(are_taken or not self.tables, "--restrict-lexicon: this family of models takes none", "drop the flag")
-        own = ensemble.folder / LEXICON if ensemble.folder and are_taken else None
-        if config.fast and not self.tables and own and own.exists():
-            table = self._load(own)
-            usual = np.unique(table[np.linspace(EOS, len(table) - 1, USUAL_SOURCE).astype(int)])
-            if WORTHWHILE * len(usual) <= len(ensemble.codec.target_vocab):
+        self.tables = {key: self._load(path) for key, path in _paths_by_key(config.restrict_lexicon).items()}
+        supported = all(predictor.takes_shortlists for predictor in ensemble.predictors)
+        require(supported or not self.tables, "--restrict-lexicon: this family of models takes none", "drop the flag")
+        bundled = ensemble.folder / LEXICON if ensemble.folder and supported else None
+        if config.fast and not self.tables and bundled and bundled.exists():
+            table = self._load(bundled)
+            typical = np.unique(table[np.linspace(EOS, len(table) - 1, TYPICAL_SOURCE_LENGTH).astype(int)])
+            if MIN_REDUCTION * len(typical) <= len(ensemble.codec.target_vocab):
                 self.tables[None] = table
 
     def _load(self, path: Path) -> np.ndarray:
@@ -55,7 +55,7 @@ class Shortlists:
         return key is None or None in self.tables or not self.tables or (isinstance(key, str) and key in self.tables)
 
     def words(self, source: Source, key: str | None) -> np.ndarray | None:
-        """`fixed`, then the others in rising order."""
+        """Returns the source's shortlist, if it has a lexicon: the ids in `fixed`, then the rest in rising order."""
         table = self.tables.get(None if None in self.tables or not self.tables else key)
         if table is None:
             return None

@@ -14,11 +14,11 @@ from s2s.search.cpu import CpuSearch
 from s2s.search.ranking import Beams, rescored
 from s2s.search.task import Poll, Task
 
-_MOST_NLL = -math.log(0.51)  # with room for rounding
+_MAX_NLL = -math.log(0.51)  # with room for rounding
 
 
 def _only_sure(beams: Beams) -> Beams:
-    return [[found for found in beam if found.finished and found.nll < _MOST_NLL] for beam in beams]
+    return [[found for found in beam if found.finished and found.nll < _MAX_NLL] for beam in beams]
 
 
 class SureSearch:
@@ -28,7 +28,7 @@ class SureSearch:
 
     @staticmethod
     def suits(config: SearchConfig) -> bool:
-        """Whether one output is wanted, and it is the likeliest of a whole search."""
+        """Returns whether the config asks only for the likeliest output of a full beam search, with no penalties."""
         has_penalties = config.cost.alpha or config.cost.brevity_penalty_type != "none"
         return config.nbest_size == 1 < config.beam_size and config.beam_search_stop == "all" and not has_penalties
 
@@ -36,5 +36,5 @@ class SureSearch:
         return self.greedy.supports(tasks)
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> Beams:
-        """For each task, its best output, or nothing if that is in doubt."""
+        """Returns each task's best output, or an empty list where the greedy output is not provably the best."""
         return _only_sure(rescored(self.ensemble, tasks, _only_sure(self.greedy.run(tasks, poll)), self.config))

@@ -1,4 +1,4 @@
-"""What every search takes and returns."""
+"""The inputs and results that all search implementations share."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,21 +13,21 @@ from s2s.search.constraints import MatchState
 from s2s.search.guided import Rules
 from s2s.search.shortlists import SPECIAL
 
-Poll = Callable[[], object]  # called now and then during long work, which it can end by raising
-Choices = Sequence[Sequence[Sequence[int]]]  # (T, 2, K): each step's tokens, and the slots that they were predicted in
+Poll = Callable[[], object]  # called periodically during long work; it cancels the work by raising
+Choices = Sequence[Sequence[Sequence[int]]]  # (T, 2, K): each step's tokens, and their parents' beam slots
 
 
 def carry_on() -> None:
-    """The `Poll` of work that nobody will call off."""
+    """Does nothing. This is the default `Poll`, for work that is never cancelled."""
 
 
 @dataclass
 class Task:
     source: Source
-    limit: int  # the most steps
+    limit: int  # the maximum number of steps
     expected_length: float
-    rules: Rules | None = None  # without them, the plain choice serves
-    words: np.ndarray | None = None  # a shortlist; in a batch, all have one or none has
+    rules: Rules | None = None  # for sampling or phrases; None for ordinary beam search
+    words: np.ndarray | None = None  # a shortlist; either all tasks of a batch have one, or none does
 
 
 class SearchResult(NamedTuple):
@@ -36,13 +36,13 @@ class SearchResult(NamedTuple):
     nll: float
     finished: bool
     attention: np.ndarray | None  # (steps taken, source positions)
-    state: MatchState | None  # under rules, where it ends
-    outdone: bool = False  # the limit cut off a likelier hypothesis
-    probability: float | None = None  # that it is right, if the model is calibrated
+    state: MatchState | None  # the final state of phrase matching, if the task has rules
+    outdone: bool = False  # whether the step limit cut off a likelier hypothesis
+    probability: float | None = None  # the probability that the output is right, if the model is calibrated
 
 
 def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray | None, list[int]]:
-    """Their words (B, L), filled up with -1, and the columns of the blank tokens."""
+    """Returns the tasks' shortlists (B, L) padded with -1, or None, and the output columns of the blank tokens."""
     given = [task.words for task in tasks if task.words is not None]
     if not given:
         return None, ensemble.blank_tokens
@@ -61,7 +61,7 @@ def traced_back(
     attention: Sequence[np.ndarray] | None = None,
     states: Sequence[MatchState] | None = None,
 ) -> list[SearchResult]:
-    """A sentence's best hypotheses, from its last beam (K,) and each step's choices and attention (K, S)."""
+    """Backtracks a sentence's best hypotheses from its last beam (K,) and each step's choices and attention (K, S)."""
     filled = [slot for slot in costs.argsort(kind="stable").tolist() if math.isfinite(costs[slot])]
     cut_off = []
     if len(choices) >= limit:
@@ -71,7 +71,7 @@ def traced_back(
         ids, slots, slot = [], [], last
         for tokens, parents in reversed(choices):
             token, slot = tokens[slot], parents[slot]
-            if token != PAD:  # with which a finished hypothesis is carried on
+            if token != PAD:  # a finished hypothesis is extended with PAD
                 ids.append(token)
                 slots.append(slot)
         ids.reverse()
@@ -94,7 +94,7 @@ def traced_back(
 def best_of_each(
     costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, limits: np.ndarray
 ) -> list[list[SearchResult]]:
-    """`traced_back` for each sentence's best hypothesis, from a batch's last beams (B, K) and choices (T, 2, B, K)."""
+    """Backtracks each sentence's best hypothesis at once, from a batch's last beams (B, K) and choices (T, 2, B, K)."""
     steps, rows = len(choices), np.arange(len(costs))
     filled = np.isfinite(costs)
     best = np.where(filled, costs, np.inf).argmin(1)
@@ -102,7 +102,7 @@ def best_of_each(
     for step in reversed(range(steps)):
         tokens[:, step], slots = choices[step][:, rows, slots]
 
-    lengths = (tokens != PAD).sum(1)  # a finished hypothesis is carried on with padding
+    lengths = (tokens != PAD).sum(1)  # a finished hypothesis is extended with PAD
     finished = tokens[rows, lengths - 1] == EOS
     at_limit = choices[np.minimum(limits, steps) - 1, 0, rows]
     cut_off = filled & (limits <= steps)[:, None] & (at_limit != PAD) & (at_limit != EOS)
@@ -111,6 +111,6 @@ def best_of_each(
     ids, ends = tokens[np.arange(steps) < lengths[:, None]].tolist(), lengths.cumsum()
     fields = ends - lengths, ends, costs[rows, best], nll[rows, best], finished, outdone
     return [
-        [SearchResult(ids[start:end], cost, own_nll, ended, None, None, is_outdone)] if math.isfinite(cost) else []
-        for start, end, cost, own_nll, ended, is_outdone in zip(*(field.tolist() for field in fields), strict=True)
+        [SearchResult(ids[start:end], cost, best_nll, ended, None, None, is_outdone)] if math.isfinite(cost) else []
+        for start, end, cost, best_nll, ended, is_outdone in zip(*(field.tolist() for field in fields), strict=True)
     ]
