@@ -13,7 +13,7 @@ from s2s.config.recurrent import RecurrentConfig
 from s2s.model.layers import LayerNorm, Linear, optional_norm
 from s2s.rnn import Cell
 
-# Coverage (B, K, S, D), queries (B, K, Q) and attention weights (B, K, S, 1) to the next coverage.
+# Maps coverage (B, K, S, D), queries (B, K, Q) and attention weights (B, K, S, 1) to the next coverage.
 Update = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -25,9 +25,9 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Coverage(nn.Module):
-    """How much attention each source position has had, as a vector of size D (Tu et al., 2016).
+    """A vector of size D that tracks how much attention each source position has had (Tu et al., 2016).
 
-    This base is the plain count: a sum of attention weights.
+    This base class is the `count` kind, which sums the attention weights.
     """
 
     size = 1
@@ -39,11 +39,11 @@ class Coverage(nn.Module):
 class FertilityCoverage(Coverage):
     def __init__(self, config: RecurrentConfig) -> None:
         super().__init__()
-        self.most = config.rnn_attention_coverage_max_fertility
+        self.max_fertility = config.rnn_attention_coverage_max_fertility
         self.fertility = Linear(config.source_size, 1, bias=False)
 
     def bind(self, backend: Backend, states: Tensor) -> Update:
-        fertility = self.most * self.fertility(states).sigmoid()[:, None]
+        fertility = self.max_fertility * self.fertility(states).sigmoid()[:, None]
         return lambda coverage, queries, weights: coverage + weights / fertility
 
 
@@ -102,7 +102,7 @@ def make_coverage(config: RecurrentConfig, query_size: int) -> Coverage:
 
 
 class Memory(NamedTuple):
-    """What the encoder hands over."""
+    """The encoder's output for a batch, which the decoder attends to."""
 
     states: Tensor  # (B, S, H), zero at padding
     lengths: Tensor  # (B,)
@@ -115,7 +115,7 @@ class Memory(NamedTuple):
         return Memory._make(None if part is None else part.index_select(0, sentences) for part in self)
 
     def by_sentence(self, rows: Tensor) -> Tensor:
-        """(B * K, ...) to (B, K, ...)."""
+        """Reshapes (B * K, ...) to (B, K, ...)."""
         return rows.unflatten(0, (len(self.lengths), -1))
 
     def softmax(self, scores: Tensor) -> Tensor:
@@ -128,35 +128,35 @@ class Attended(NamedTuple):
     coverage: Tensor | None = None  # (B * K, S, D)
 
 
-Attend = Callable[[Tensor, Tensor | None], Attended]  # of queries (B * K, Q) and the coverage so far
-Score = Callable[[Tensor], Tensor]  # queries (B * K, Q) to scores (B, K, S)
+Attend = Callable[[Tensor, Tensor | None], Attended]  # takes queries (B * K, Q) and the coverage so far
+Score = Callable[[Tensor], Tensor]  # maps queries (B * K, Q) to scores (B, K, S)
 
 
 class Attention(nn.Module):
-    """`keys` does the work that depends on the source alone; `bind` prepares a time loop."""
+    """The base class. `keys` precomputes what depends only on the source; `bind` returns the per-step function."""
 
     def keys(self, backend: Backend, memory: Memory) -> Tensor:
         return memory.states
 
     def start(self, memory: Memory) -> Tensor | None:
-        """The coverage before the first step, for the kind that has one."""
+        """Returns the initial coverage, or None if this kind of attention has no coverage."""
         return None
 
     def scorer(self, backend: Backend, memory: Memory, keys: Tensor) -> Score:
         raise NotImplementedError
 
     def bind(self, backend: Backend, memory: Memory, keys: Tensor) -> Attend:
-        score, total = self.scorer(backend, memory, keys), backend.loop_weighted_sum(memory.states)
+        score, weighted_sum = self.scorer(backend, memory, keys), backend.loop_weighted_sum(memory.states)
 
         def attend(queries: Tensor, coverage: Tensor | None) -> Attended:
             weights = memory.softmax(score(queries))
-            return Attended(total(weights), weights)
+            return Attended(weighted_sum(weights), weights)
 
         return attend
 
 
 class MlpAttention(Attention):
-    """Bahdanau et al. (2015), optionally with a coverage term (Tu et al., 2016)."""
+    """Additive attention (Bahdanau et al., 2015), optionally with a coverage term (Tu et al., 2016)."""
 
     def __init__(self, config: RecurrentConfig, query_size: int) -> None:
         super().__init__()
@@ -195,7 +195,7 @@ class MlpAttention(Attention):
 
 
 class DotAttention(Attention):
-    """Dot products, after projecting whichever side has another size. Bilinear attention always projects its keys."""
+    """Dot-product attention. Keys or queries of another size are projected first, and bilinear keys always are."""
 
     def __init__(self, config: RecurrentConfig, query_size: int) -> None:
         super().__init__()
@@ -215,7 +215,7 @@ class DotAttention(Attention):
 
 
 class MultiHeadAttention(Attention):
-    """Scaled dot products in several heads, with no output projection. It reports the heads' mean weights."""
+    """Multi-head scaled dot-product attention with no output projection. It reports the heads' mean weights."""
 
     def __init__(self, config: RecurrentConfig, query_size: int) -> None:
         super().__init__()
@@ -227,25 +227,25 @@ class MultiHeadAttention(Attention):
         return self.key.through(backend, memory.states)
 
     def _split(self, x: Tensor) -> Tensor:
-        """(B, n, H) to (B * heads, n, H / heads)."""
+        """Splits (B, n, H) into heads (B * heads, n, H / heads)."""
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2).flatten(0, 1)
 
     def bind(self, backend: Backend, memory: Memory, keys: Tensor) -> Attend:
         keys, values = map(self._split, keys.chunk(2, -1))
         product = backend.loop_weighted_sum(keys.mT * keys.shape[-1] ** -0.5)
-        project, total = self.query.in_loop(backend), backend.loop_weighted_sum(values)
+        project, weighted_sum = self.query.in_loop(backend), backend.loop_weighted_sum(values)
 
         def attend(queries: Tensor, coverage: Tensor | None) -> Attended:
             scores = memory.by_sentence(product(self._split(memory.by_sentence(project(queries)))))
             weights = memory.softmax(scores.flatten(1, 2)).view_as(scores)  # (B, heads, K, S)
-            context = memory.by_sentence(total(weights.flatten(0, 1))).transpose(1, 2).flatten(2)
+            context = memory.by_sentence(weighted_sum(weights.flatten(0, 1))).transpose(1, 2).flatten(2)
             return Attended(context, weights.mean(1))
 
         return attend
 
 
 class LocationAttention(Attention):
-    """The query alone scores each position (Luong et al., 2015), so sources have a greatest length."""
+    """Attention that scores positions from the query alone (Luong et al., 2015), which limits the source length."""
 
     def __init__(self, query_size: int, positions: int) -> None:
         super().__init__()

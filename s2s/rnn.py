@@ -12,7 +12,7 @@ from s2s.model.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, 
 
 
 class Cell(nn.Module):
-    """One layer's weights in one direction. Blocks are ordered i, f, g, o or r, z, n, as in torch."""
+    """One layer's weights in one direction. The gates are ordered i, f, g, o or r, z, n, as in torch."""
 
     def __init__(self, kind: str, inputs: int, size: int, lhuc: bool = False, projection: int = 0) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class Cell(nn.Module):
         return CellWeights(self.kind, *products, norms, self.projection.weight if self.projection else None)
 
     def as_layer(self, inputs: Tensor, rates: Rates, residual: bool = False) -> EncoderLayer:
-        """To run from left to right over inputs like these (S, B, in), with dropout masks of its own."""
+        """Returns a left-to-right layer with fresh dropout masks, for inputs of this shape (S, B, in)."""
         steps, rows, width = inputs.shape
         masks = LayerMasks(
             dropout_mask(inputs, rates.inputs, rows, width),
@@ -48,9 +48,9 @@ class Cell(nn.Module):
 
 
 class CellStep:
-    """A cell made ready for one time loop, with its per-sentence dropout masks.
+    """A cell prepared for one loop over time, with its per-sentence dropout masks.
 
-    The first `known` inputs can be mapped ahead of the loop by `map_known`.
+    The first `known` input features do not depend on earlier steps, so `map_known` projects them before the loop.
     """
 
     def __init__(self, cell: Cell, backend: Backend, rows: int, rates: Rates, known: int = 0) -> None:
@@ -73,13 +73,13 @@ class CellStep:
         return LayerMasks(torch.cat(inputs, 1) if inputs else None, self.state_mask, candidates)
 
     def map_known(self, inputs: Tensor) -> Sequence[Tensor]:
-        """(T, N, known) to what each step takes as `known`."""
+        """Projects inputs (T, N, known) for all steps at once. Returns each step's `known` argument."""
         return self.backend.linear_steps(scaled(inputs, self.known_mask), self.known_weight, self.weights.input_bias)
 
     def __call__(
         self, x: Tensor, state: State, known: Tensor | None = None, mask: Tensor | None = None
     ) -> tuple[Tensor, State]:
-        """`mask` drops candidates."""
+        """Runs one step and returns the output and the new state. `mask` is dropout on the candidate state."""
         a = self.input(scaled(x, self.input_mask))
         if known is not None:
             a = a + known

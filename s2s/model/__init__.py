@@ -1,1 +1,1 @@
-"""The encoder-decoder, written once for every backend. `s2s.backends` has the legend of shapes."""
+"""The model families, each written once for all backends. `s2s.backends` has the legend of shapes."""

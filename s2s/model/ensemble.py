@@ -30,15 +30,15 @@ from s2s.text.tokenizers import Piece
 class Source(NamedTuple):
     """A source that is short enough to encode."""
 
-    tokens: list[str]  # as the first model cuts it
+    tokens: list[str]  # as the first model tokenizes it
     ids: list[list[list[int]]]  # for each model: the words, and each factor
     copy_ids: dict[int, list[int]]  # for each model that copies
     tags: list[list[int]]  # for each model
-    target_vocab: Vocabulary  # with what can be copied from this source
+    target_vocab: Vocabulary  # extended by the tokens that can be copied from this source
     vectors: Vectors | None = None  # in place of the ids
 
 
-def _reading(description: Description) -> object:
+def _tokenization(description: Description) -> object:
     codec = description.codec
     return (
         codec.config.tokenizer[0],
@@ -49,7 +49,7 @@ def _reading(description: Description) -> object:
 
 
 class Ensemble:
-    """The first model decides how text is split, written out and aligned. The weights must not change."""
+    """One or more models with frozen weights. The first decides how text is split, written out and aligned."""
 
     def __init__(
         self, models: Sequence[Model], backend: Backend, folder: Path | None = None, approximate: bool = False
@@ -67,7 +67,7 @@ class Ensemble:
         self.text_models = [model.description.text_model() for model in models]
         self.lengths = [model.description.lengths for model in models]
         self.reads_alike = [
-            bool(self.codec.vector_size) or _reading(model.description) == _reading(first) for model in models
+            bool(self.codec.vector_size) or _tokenization(model.description) == _tokenization(first) for model in models
         ]
         for number, (model, alike) in enumerate(zip(models, self.reads_alike, strict=True), 1):
             codec, cure = model.description.codec, "--models can only join models that agree in that"
@@ -97,63 +97,63 @@ class Ensemble:
 
     @functools.cached_property
     def approximate(self) -> "Ensemble":
-        """The same models, for `--fast`. Only a CPU has int8 products."""
+        """Returns the ensemble for `--fast`, with int8 products. Only a CPU has those, so a GPU's is unchanged."""
         return Ensemble(self.models, self.backend, self.folder, approximate=True) if self.device.type == "cpu" else self
 
-    def _cut_otherwise(self, codec: Codec, streams: Sequence[Sequence[str]]) -> list[list[str]]:
-        """Another model's streams, for a piece of the first one's."""
+    def _retokenize(self, codec: Codec, streams: Sequence[Sequence[str]]) -> list[list[str]]:
+        """Converts a piece's token and factor streams from the first model's tokenization to that of `codec`."""
         tokenizer = self.codec.source_tokenizer
         firsts = [k for k, token in enumerate(streams[0]) if k == 0 or tokenizer.starts_word(token)]
         factors = [" ".join(stream[k] for k in firsts) for stream in streams[1:]]
         return codec.source_tokens(tokenizer.join(streams[0]), factors)
 
     def source(self, segment: Segment, tag_names: Sequence[str], piece: Piece) -> Source:
-        """`piece` is of the first model's tokens."""
+        """Encodes a piece of a segment for every model. `piece` is a range of the first model's tokens."""
         streams = self.codec.source_tokens(segment.text, segment.factors) if segment.factors else [segment.tokens]
         is_whole = piece.end - piece.start == len(segment.tokens)
         if not is_whole:
             streams = [stream[piece.start : piece.end] for stream in streams]
         ids, copies, tags, vocab = [], {}, [], self.codec.target_vocab
         for member, codec in enumerate(self.codecs):
-            own = streams
+            inputs = streams
             if not self.reads_alike[member]:
-                own = (
-                    codec.source_tokens(segment.text, segment.factors) if is_whole else self._cut_otherwise(codec, own)
+                inputs = (
+                    codec.source_tokens(segment.text, segment.factors) if is_whole else self._retokenize(codec, inputs)
                 )
-            ids.append(codec.source_ids(own))
+            ids.append(codec.source_ids(inputs))
             tags.append(codec.feature_vocab.encode(tag_names) if codec.feature_vocab else [])
             if member in self.copying:
                 if member == self.copying[0]:
-                    vocab = ExtendedVocabulary(codec, own[0])
-                copies[member] = copy_ids(codec, own[0], vocab)
+                    vocab = ExtendedVocabulary(codec, inputs[0])
+                copies[member] = copy_ids(codec, inputs[0], vocab)
         return Source(streams[0], ids, copies, tags, vocab)
 
     def source_of(self, vectors: Vectors) -> Source:
         return Source(vectors.labels(), [], {}, [], self.codec.target_vocab, vectors)
 
     def copied_positions(self, source: Source) -> int:
-        """How many ids past the vocabulary's the source may have."""
+        """Returns how many copy ids past the target vocabulary the source may have."""
         return len(source.copy_ids[self.copying[0]]) if self.copying else 0
 
     def _batch(self, sources: Sequence[Source], member: int, lists: np.ndarray | None) -> SourceBatch:
-        everyone, with_eos = np.arange(len(sources)), self.lengths[member].source_with_eos
+        all_rows, with_eos = np.arange(len(sources)), self.lengths[member].source_with_eos
         if self.codec.vector_size:
             vectors = VectorSide.of([source.vectors for source in sources if source.vectors], self.codec.vector_size)
-            return source_batch(vectors, None, everyone, with_eos)
+            return source_batch(vectors, None, all_rows, with_eos)
         tags = Side.from_lists([[source.tags[member]] for source in sources]) if self.codec.feature_vocab else None
-        batch = source_batch(Side.from_lists([source.ids[member] for source in sources]), tags, everyone, with_eos)
+        batch = source_batch(Side.from_lists([source.ids[member] for source in sources]), tags, all_rows, with_eos)
         if member not in self.copying:
             return batch
-        copies = Side.from_lists([[source.copy_ids[member]] for source in sources]).pad(everyone, with_eos)[0][..., 0]
+        copies = Side.from_lists([[source.copy_ids[member]] for source in sources]).pad(all_rows, with_eos)[0][..., 0]
         if lists is not None:
             size = len(self.codec.target_vocab)
             copies = np.where(copies < size, (copies[..., None] == lists).argmax(-1), copies - size + lists.shape[1])
         batch = batch._replace(copy_ids=torch.from_numpy(copies))
-        positions = max(map(self.copied_positions, sources))  # the first to copy may cut text finer
+        positions = max(map(self.copied_positions, sources))  # the first copying model may make more tokens
         return batch if positions <= len(copies) else batch.padded(positions, len(sources))
 
     def batches(self, sources: Sequence[Source], lists: np.ndarray | None = None) -> list[SourceBatch]:
-        """Each model's, on the host. With shortlists (B, L), copy ids become their columns."""
+        """Returns a batch for each model, on the host. With shortlists (B, L), copy ids become shortlist columns."""
         return [self._batch(sources, member, lists) for member in range(len(self.models))]
 
     def predictor(self, config: CostConfig) -> "EnsemblePredictor":
@@ -161,7 +161,7 @@ class Ensemble:
 
 
 class EnsemblePredictor(Predictor[Sequence[SourceBatch]]):
-    """It takes each model's batch. Its attention is the mean of the models that read the source as the first does."""
+    """A predictor that takes a batch per model. It averages the attention of those that tokenize like the first."""
 
     def __init__(self, ensemble: Ensemble, config: CostConfig) -> None:
         self.ensemble, self.members, self.config = ensemble, ensemble.predictors, config
@@ -170,13 +170,13 @@ class EnsemblePredictor(Predictor[Sequence[SourceBatch]]):
 
     def start(self, source: Sequence[SourceBatch], shortlists: Tensor | None = None) -> SearchState:
         batches = (batch.to(self.ensemble.device) for batch in source)
-        return JointState([member.start(own, shortlists) for member, own in zip(self.members, batches, strict=True)])
+        return JointState([member.start(part, shortlists) for member, part in zip(self.members, batches, strict=True)])
 
     def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
         assert isinstance(state, JointState)
         if 0 < len(self.ensemble.copying) < len(self.members):  # the others have no id for a copied token
             tokens = tokens.masked_fill(tokens >= len(self.ensemble.codec.target_vocab), UNK)
-        steps = [member.step(own, tokens, rows) for member, own in zip(self.members, state.members, strict=True)]
+        steps = [member.step(part, tokens, rows) for member, part in zip(self.members, state.members, strict=True)]
         attention = steps[0].attention
         if len(self.aligned) > 1:
             attention = torch.stack([steps[k].attention for k in self.aligned]).mean(0)

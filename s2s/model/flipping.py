@@ -9,7 +9,7 @@ from s2s.data.vocab import PAD
 
 
 def flipper(steps: int, lengths: Tensor) -> Map:
-    """Reverses each row's first `lengths` positions in a tensor (S, B, n)."""
+    """Returns a function that reverses the first `lengths` positions of each sequence in a tensor (S, B, n)."""
     positions, rows = torch.arange(steps, device=lengths.device)[:, None], len(lengths)
     flipped = torch.where(positions < lengths, lengths - 1 - positions, positions)
     index = torch.arange(rows, device=lengths.device).add(flipped, alpha=rows).flatten()
@@ -17,12 +17,12 @@ def flipper(steps: int, lengths: Tensor) -> Map:
 
 
 def target_flipper(target: Tensor) -> Map:
-    """For padded targets (T, B), whose end markers stay where they are."""
+    """Returns a function that reverses padded targets (T, B), leaving their end markers in place."""
     return flipper(len(target), (target != PAD).sum(0) - 1)
 
 
 def flipped_source(source: SourceBatch) -> SourceBatch:
-    """The end markers stay where they are."""
+    """Reverses each source, leaving its end marker in place."""
     flip = flipper(len(source.tokens), source.lengths - 1)
     factors, copy_ids = (None if part is None else flip(part) for part in (source.factors, source.copy_ids))
     return source._replace(tokens=flip(source.tokens), factors=factors, copy_ids=copy_ids)

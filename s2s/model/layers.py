@@ -51,17 +51,17 @@ def optional_norm(wanted: bool, size: int) -> nn.Module:
 
 
 def amplitude(lhuc: Tensor | None) -> Tensor | None:
-    """LHUC's scale for each unit (Vilar, 2018)."""
+    """Returns LHUC's scale for each hidden unit (Vilar, 2018), or None without LHUC."""
     return None if lhuc is None else 2 * lhuc.sigmoid()
 
 
 def dropout_mask(like: Tensor, rate: float, *shape: int) -> Tensor | None:
-    """Zeros and 1 / (1 - rate), or None for a rate of 0. The default shape is that of `like`."""
+    """Returns a mask of zeros and 1 / (1 - rate), or None for a rate of 0. The default shape is that of `like`."""
     if rate == 0:
         return None
     size = torch.Size(shape or like.shape)
     least, scale = mask_rule(rate)
-    if not like.is_cpu:  # in half the launches
+    if not like.is_cpu:  # this takes half as many kernel launches
         return like.new_empty(size).bernoulli_(1 / scale).mul_(scale)
     bits = random_words(-(-size.numel() // DRAWS_A_WORD), like.device)
     draws = bits.view(torch.int16)[: size.numel()].view(size).to(like.dtype)
@@ -80,11 +80,11 @@ class Rates(NamedTuple):
     states: float = 0.0
     recurrent: float = 0.0
     word: float = 0.0
-    output: float = 0.0  # the encoder's, or the decoder's joined with the context
+    output: float = 0.0  # on the encoder's output, or on the decoder's output joined with the context
 
 
 def rates_of(dropout: DropoutConfig | None, side: int) -> Rates:
-    """0 is the encoder's side, and 1 the decoder's."""
+    """Returns the dropout rates of the encoder (side 0) or the decoder (side 1)."""
     if dropout is None:
         return Rates()
     return Rates(
@@ -98,5 +98,5 @@ def rates_of(dropout: DropoutConfig | None, side: int) -> Rates:
 
 
 def drop_embeddings(embedded: Tensor, rates: Rates) -> Tensor:
-    """Of embeddings (T, B, E): single elements, and whole words."""
+    """Applies dropout to embeddings (T, B, E), both to single elements and to whole words."""
     return scaled(dropout(embedded, rates.embed), dropout_mask(embedded, rates.word, *embedded.shape[:2], 1))

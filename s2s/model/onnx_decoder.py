@@ -1,4 +1,4 @@
-"""What a network is to the search in an ONNX graph, and the graph's inputs."""
+"""The interface between a network and the search in an ONNX graph, and the graph's inputs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from s2s.data.vocab import EOS, PAD
 
 
 class GraphInputs:
-    """Each is added to the graph when it is first used. docs/export.md describes them."""
+    """The graph's inputs, which docs/export.md describes. An optional one is added when it is first used."""
 
     def __init__(self, graph: GraphBuilder) -> None:
         self.graph = graph
@@ -28,7 +28,7 @@ class GraphInputs:
         return self.graph.input("copies", ["B", "S"])
 
     def ended(self, ids: Symbol, with_eos: bool = True) -> Symbol:
-        """(B, S) to (S + 1, B), with the end marker after each row's tokens, whatever the host padded with."""
+        """Turns ids (B, S) into (S + 1, B), with the end marker after each row's tokens and PAD after that."""
         count = self.lengths.unsqueeze(1)
         filling = self.graph.where(self.positions.equals(count), EOS if with_eos else PAD, PAD)
         return self.graph.where(self.positions < count, ids.op("Pad", [0, 0, 0, 1]), filling).op("Transpose")
@@ -61,7 +61,7 @@ class OnnxDecoder(ABC):
         return by_sentence.op("Gather", self.owners)
 
     def widened(self, columns: Symbol) -> Symbol:
-        """(n, V), with zeros for the tokens that can only be copied."""
+        """Appends zero columns to (n, V) for the tokens that can only be copied, if the model copies."""
         return columns.op("Pad", self.extra_columns) if self.copies else columns
 
     @abstractmethod
@@ -69,11 +69,11 @@ class OnnxDecoder(ABC):
 
     @abstractmethod
     def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
-        """From each row's last token (N,): the log-probabilities of the next, its attention, and the state.
+        """Takes each row's last token (N,), and returns the next token's log-probabilities, attention and state.
 
         The attention (N, S + 1) is in reading order, and -1 past the source's tokens.
         """
 
     def rescored(self, outputs: Symbol, searched: Symbol) -> Symbol | None:
-        """`Predictor.rescore`, for padded outputs (N, T) without end markers. None if the steps say all."""
+        """Does `Predictor.rescore` for padded outputs (N, T) without end markers. None keeps the search's scores."""
         return None

@@ -15,7 +15,7 @@ from s2s.rnn import Cell
 
 
 class GraphLayers:
-    """Each parameter is stored once, however often it is used."""
+    """A builder of a network's layers in an ONNX graph. It stores each parameter once, however often it is used."""
 
     def __init__(self, graph: GraphBuilder, network: nn.Module, int8: bool) -> None:
         self.graph = graph
@@ -23,7 +23,7 @@ class GraphLayers:
         self.stored = {weight: self._store(weight, int8) for weight in matrices}
 
     def _store(self, weight: Tensor, int8: bool) -> Symbol:
-        """A runtime multiplies the scales back in once, when it loads the file."""
+        """Adds a weight to the graph. A runtime dequantises an int8 weight once, when it loads the file."""
         if not int8:
             return self.graph.constant(weight.numpy())
         numbers, scales = (self.graph.constant(part.numpy()) for part in as_int8(weight))
@@ -41,17 +41,16 @@ class GraphLayers:
         return self.weight(table).op("Gather", ids)
 
     def embed_tags(self, table: Tensor, ids: Symbol) -> Symbol:
-        """(B, N) to the sum of each row's known tags."""
+        """Returns the sum of the embeddings of each row's known tags, for ids (B, N)."""
         tags = ids.op("Pad", [0, 0, 0, 1])  # N may be 0
         return (self.embed(table, tags) * (tags > EOS).to(FLOAT).unsqueeze(2)).sum(1)
 
     def linear(self, layer: Linear, x: Symbol) -> Symbol:
-        """(N, in) to (N, out)."""
         bias = [] if layer.bias is None else [self.weight(layer.bias)]
         return x.op("Gemm", self.weight(layer.weight), *bias, transB=1)
 
     def linear_3d(self, layer: Linear, x: Symbol) -> Symbol:
-        """(A, B, in) to (A, B, out)."""
+        """Applies the layer to (A, B, in), giving (A, B, out). `linear` takes only (N, in)."""
         shape = self.graph.op("Concat", x.op("Shape", end=2), [len(layer.weight)], axis=0)
         return self.linear(layer, x.op("Flatten", axis=2)).op("Reshape", shape)
 
@@ -72,7 +71,7 @@ class GraphLayers:
         return x if scale is None else x * self.weight(scale)
 
     def cell(self, cell: Cell, a: Symbol, state: Sequence[Symbol]) -> list[Symbol]:
-        """The next state, from the mapped input `a`."""
+        """Returns the cell's next state, given the projected input `a`."""
         b = self.linear(cell.recurrent, state[0])
         norms = cell.weights().norms
         if cell.kind.norm == "whole":
@@ -102,7 +101,7 @@ class GraphLayers:
         return [n + z * (h - n)]
 
     def layer(self, cell: Cell, inputs: Symbol) -> Symbol:
-        """Left to right over (S, B, in). ONNX's own LSTM and GRU have no layer norms, so all cells use Scan."""
+        """Runs a cell left to right over (S, B, in). It uses Scan, as ONNX's LSTM and GRU have no layer norms."""
         zeros = [self.zeros(inputs.size(1), size) for size in cell.weights().state_sizes]
         mapped = self.linear_3d(cell.input, inputs)
         outputs = self.graph.scan(lambda a, state: self.cell(cell, a, state), mapped, zeros)

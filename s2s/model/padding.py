@@ -1,4 +1,4 @@
-"""Pads batches to one of few shapes, so that few graphs serve them all. A shape depends on its batch alone."""
+"""Pads batches to one of a few shapes, so that a few CUDA graphs serve them all. A shape depends only on its batch."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ _TRAINING_BITS = 3  # 8, 10, 12, 14, 16, 20, ...: less than a quarter is added
 
 
 def round_up(size: int, bits: int) -> int:
-    """To a number with at most `bits` significant binary digits."""
+    """Rounds up to a number with at most `bits` significant binary digits."""
     unit = 1 << max(0, size.bit_length() - bits)
     return -(-size // unit) * unit
 
@@ -25,7 +25,7 @@ def source_positions(length: int, bits: int, networks: Iterable[Network], multip
 
 
 def pad_batch(batch: Batch, network: Network) -> Batch:
-    """A batch with the same loss and gradients."""
+    """Pads the batch to one of the standard shapes, without changing its loss or gradients."""
     real_steps, real_rows = batch.inputs.shape
     steps, rows = round_up(real_steps, _TRAINING_BITS), round_up(real_rows, _TRAINING_BITS)
     more = steps * rows - len(batch.labels)

@@ -17,8 +17,8 @@ from s2s.data.batches import SourceBatch
 from s2s.data.vocab import BOS, PAD
 from s2s.model.taping import TapedSource, TapedTarget
 
-_MOST_POINTS = 20_000  # a pair's source positions x target positions
-_MOST_KEPT = 32  # recorded losses on a backend
+_MAX_POINTS = 20_000  # a pair's source positions x target positions
+_MAX_CACHED_LOSSES = 32  # per backend
 
 
 class Objective(NamedTuple):
@@ -34,18 +34,18 @@ RecordSearch = Callable[[Tape, TapedSource, TapedBeam, bool], Callable[[], Score
 
 
 class Recorder(Protocol):
-    """Writes a family's passes to a tape. They are held to `Network.loss` and `Predictor.step` on the reference."""
+    """Writes a family's passes to a tape. They must match `Network.loss` and `Predictor.step` on the reference."""
 
     def loss(self, tape: Tape, source: TapedSource, target: TapedTarget, objective: Objective) -> Scored: ...
 
     def search(self, tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
-        """Records the encoder, and returns what records a step. If `listed`, the search has shortlists."""
+        """Records the encoder, and returns a function that records a step. `listed` turns shortlists on."""
         ...
 
 
 def is_held_whole(source: SourceBatch, target: Tensor) -> bool:
-    """Longer pairs are scored step by step, in less memory."""
-    return len(source.tokens) * len(target) <= _MOST_POINTS
+    """Returns whether the pairs are short enough to score in one pass. Longer ones go step by step, to save memory."""
+    return len(source.tokens) * len(target) <= _MAX_POINTS
 
 
 def _record_loss(tape: Tape, record: RecordLoss, objective: Objective, has_owners: bool) -> RecordedLoss:
@@ -55,21 +55,21 @@ def _record_loss(tape: Tape, record: RecordLoss, objective: Objective, has_owner
 def recorded_loss(
     backend: Backend, recorder: Recorder, weights: Sequence[Tensor], objective: Objective
 ) -> RecordedLoss | None:
-    """The backend keeps it, and with it the weights, so their ids stay theirs."""
+    """Returns the recorded loss, cached on the backend. The cache holds the weights, so their ids are not reused."""
     if not (runtime := backend.runtime()):
         return None
-    training, kept = torch.is_grad_enabled(), backend.recordings
+    training, cache = torch.is_grad_enabled(), backend.recordings
     key = runtime.kind, training, objective, *((id(weight), weight.requires_grad) for weight in weights)
-    if not (entry := kept.get(key)):
+    if not (entry := cache.get(key)):
         tape = Tape(runtime._replace(fixed_matrix=None), training)
-        if len(kept) >= _MOST_KEPT:
-            kept.clear()
-        entry = kept[key] = _record_loss(tape, recorder.loss, objective, has_owners=False), weights
+        if len(cache) >= _MAX_CACHED_LOSSES:
+            cache.clear()
+        entry = cache[key] = _record_loss(tape, recorder.loss, objective, has_owners=False), weights
     return entry[0]
 
 
 class _Candidates(NamedTuple):
-    """As a `Batch`, in which several targets may share a source."""
+    """A batch like `Batch`, except that several targets may share a source."""
 
     source: SourceBatch
     inputs: Tensor
@@ -79,7 +79,7 @@ class _Candidates(NamedTuple):
 
 
 class Recordings:
-    """A predictor's. Several threads may use them at once."""
+    """A predictor's recorded programs for scoring and search. Several threads may use them at once."""
 
     def __init__(self, runtime: Runtime, search: RecordSearch, loss: RecordLoss | None, vocabulary: int) -> None:
         self.runtime, self.record_search, self.record_loss, self.vocabulary = runtime, search, loss, vocabulary
@@ -90,7 +90,7 @@ class Recordings:
         return self.record_loss and _record_loss(Tape(self.runtime, False), self.record_loss, Objective(), True)
 
     def token_logprobs(self, source: SourceBatch, target: Tensor, owners: Tensor | None) -> Tensor | None:
-        """(T, B), and 0 at padding."""
+        """Returns each target token's log-probability (T, B), with 0 at padding, or None if there is no recording."""
         if not self._scoring:
             return None
         ids = target.numpy()

@@ -1,6 +1,6 @@
 """The parts that the families' recorded passes share: a batch's ids, and recurrent layers.
 
-Each follows its plain version, and asks for dropout masks in the same order. Sequences lie step by step.
+Each mirrors its PyTorch version, and asks for dropout masks in the same order. Sequences are time-major.
 """
 
 import functools
@@ -33,13 +33,13 @@ def _by_row(steps: int, rows: int) -> np.ndarray:
 
 
 def flipped_positions(source: Any) -> np.ndarray:
-    """(S, B), as `flipper` has them."""
+    """Returns the positions (S, B) that reverse each source, as `flipper` does."""
     positions, lengths = np.arange(len(source.tokens))[:, None], source.lengths.numpy()
     return np.where(positions < lengths, lengths - 1 - positions, positions)
 
 
 class Sequences:
-    """The shape of some padded sequences, which `shape_of` gives for a job."""
+    """The shape of some padded sequences on a tape. `shape_of` reads it from the job that the program runs on."""
 
     def __init__(self, tape: Tape, shape_of: Callable[[Any], Sequence[int]]) -> None:
         self.tape = tape
@@ -64,9 +64,9 @@ class Sequences:
     def mapped(
         self, x: Value, suffix: Value | None, weight: Value, bias: Value | None, mask: Value | None = None
     ) -> Value:
-        """The product of [x, suffix] with the weight's first columns.
+        """Multiplies [x, suffix] by the weight's first columns.
 
-        The suffix and the mask are the same at each step, so the suffix's share is computed only once.
+        The suffix and the mask are the same at each step, so the suffix's product is computed only once.
         """
         tape, width = self.tape, x.width
         x = tape.join([x], mask and mask.columns(0, width))
@@ -78,7 +78,7 @@ class Sequences:
 
 
 class TapedSource(Sequences):
-    """The job's `source`."""
+    """The source batch of a job, `job.source`, as inputs of the tape."""
 
     def __init__(self, tape: Tape) -> None:
         super().__init__(tape, lambda job: job.source.tokens.shape)
@@ -92,7 +92,7 @@ class TapedSource(Sequences):
         return self.tape.gathered(x, self.flipping)
 
     def tags(self, table: Tensor | None, scale: float = 1.0) -> Value | None:
-        """The sum of each row's known ones."""
+        """Returns the scaled sum of the embeddings of each row's known tags, or None without a table."""
         if table is None:
             return None
         tape = self.tape
@@ -103,20 +103,20 @@ class TapedSource(Sequences):
 
 
 class TapedTarget(Sequences):
-    """The job is a `Batch`. If it `has_owners`, its `owners` name each target's source."""
+    """The targets of a job that is a `Batch`. With `has_owners`, `job.owners` gives the index of each one's source."""
 
     def __init__(self, tape: Tape, has_owners: bool) -> None:
         super().__init__(tape, lambda job: job.inputs.shape)
         self.owners = Picks(tape.ids(lambda job: job.owners.numpy()), self.rows) if has_owners else None
 
     def embedded(self, table: Tensor) -> Value:
-        """A copied token that the vocabulary lacks is fed back as the unknown one."""
+        """Embeds the decoder's inputs. A copied token that the vocabulary lacks is fed back as `<unk>`."""
         size = len(table)
         ids = self.picks(lambda job: np.where((inputs := job.inputs.numpy()) < size, inputs, UNK))
         return self.tape.gathered(self.tape.weight(table), ids)
 
     def of_sources(self, x: Value | None) -> Value | None:
-        """From a row for each source to one for each target."""
+        """Turns a row for each source into a row for each target."""
         return self.tape.gathered(x, self.owners) if x and self.owners else x
 
     @property
@@ -137,7 +137,7 @@ def in_a_row(tape: Tape, vectors: Sequence[Value]) -> Value | None:
 
 
 class CellMasks(NamedTuple):
-    """As `LayerMasks`."""
+    """A cell's dropout masks on a tape, with the same meaning as in `LayerMasks`."""
 
     inputs: Value | None = None
     state: Value | None = None
@@ -145,7 +145,7 @@ class CellMasks(NamedTuple):
 
 
 class TapedCell:
-    """A kind that sees only the sum of its products has one bias, and the second product is added into the first."""
+    """A cell on a tape. If it uses only the sum of its input and recurrent products, they share a bias and a buffer."""
 
     def __init__(self, tape: Tape, cell: Cell) -> None:
         self.tape, self.kind, self.size = tape, cell.kind, cell.size
@@ -159,7 +159,7 @@ class TapedCell:
         self.projection = tape.weight(cell.projection.weight) if cell.projection else None
 
     def step(self, a: Value, state: Sequence[TapedState], masks: CellMasks, first: int = 0) -> Value:
-        """From the input's product. Before step `first` the state is 0."""
+        """Records one step from the projected input `a`. Before step `first`, the state is known to be 0."""
         tape = self.tape
         h = tape.join([state[0].before], masks.state)
         if self.recurrent_bias:
@@ -176,7 +176,7 @@ class TapedCell:
         return output
 
     def layer(self, shape: Sequences, x: Value, suffix: Value | None, rates: Rates) -> Value:
-        """Over all steps of [x, suffix], from zero states."""
+        """Records the cell over all steps of [x, suffix], starting from zero states."""
         tape = self.tape
         masks = CellMasks(
             tape.mask(rates.inputs, shape.rows, self.input_weight.width),
@@ -189,7 +189,7 @@ class TapedCell:
             return recurrence.all_steps(tape, self.step(a, state, masks, first=1))
 
     def search_start(self, suffix: Value | None, width: int, owners: Picks) -> Callable[[Value], Value]:
-        """For a search: from a word of this width to the product of [word, suffix] with the first columns."""
+        """Returns a function for search that multiplies [word, suffix] by the input weight's first columns."""
         tape, weight = self.tape, self.input_weight
         if not suffix:
             return lambda word: tape.product(word, weight.columns(0, width), self.input_bias)
@@ -200,7 +200,7 @@ class TapedCell:
 def both_ways(
     source: TapedSource, cells: Sequence[Cell], x: Value, suffix: Value | None, rates: Rates, reverse: bool = False
 ) -> list[Value]:
-    """The outputs of a layer in each direction. With `reverse`, the source is read as if it were reversed."""
+    """Returns a bidirectional layer's outputs, one for each direction. `reverse` reverses the source first."""
     ahead, behind = (source.flipped(x), x) if reverse else (x, source.flipped(x))
     rightward = TapedCell(source.tape, cells[0]).layer(source, ahead, suffix, rates)
     leftward = TapedCell(source.tape, cells[1]).layer(source, behind, suffix, rates)

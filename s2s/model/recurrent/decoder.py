@@ -27,7 +27,7 @@ from s2s.rnn import Cell, CellStep
 class DecoderState(NamedTuple):
     """Everything that differs between hypotheses. Each tensor has B * K rows."""
 
-    output: Tensor  # (N, H): what the output layer reads, and the next step is fed
+    output: Tensor  # (N, H): the input of the output layer, and of the next step (input feeding)
     layers: tuple[State, ...]
     coverage: Tensor | None
 
@@ -41,13 +41,13 @@ class StepInput(NamedTuple):
     """The previous token, as one step takes it."""
 
     embedded: Tensor
-    mapped: Tensor  # its share of the first layer's gates
+    mapped: Tensor  # its projection onto the first layer's gates
     top_mask: Tensor | None
     candidate_masks: Sequence[Tensor | None]
 
 
 def _for_rows(by_sentence: Tensor, rows: int) -> Tensor:
-    """(B, n) to (B * K, n)."""
+    """Repeats each sentence's row for its hypotheses, from (B, n) to (B * K, n)."""
     return by_sentence[:, None].expand(-1, rows // len(by_sentence), -1).flatten(0, 1)
 
 
@@ -82,7 +82,7 @@ class Decoder(nn.Module):
         cells = [Cell(kind, width, config.rnn_num_hidden, lhuc, config.rnn_projection_size) for width in inputs]
         self.layers = nn.ModuleList(cells)
         self.state_count = config.cell_kind.states
-        self.state_sizes = [size, config.rnn_num_hidden][: self.state_count] * depth  # of all layers' parts
+        self.state_sizes = [size, config.rnn_num_hidden][: self.state_count] * depth  # of each layer's h and c
         learnt = [] if config.rnn_decoder_state_init == "zero" else self.state_sizes
         self.starts = nn.ModuleList(StateInit(config, part) for part in learnt)
         self.attention = make_attention(config, size + self.word_size * self.query_has_word, source_positions)
@@ -105,7 +105,7 @@ class Decoder(nn.Module):
         return DecoderState(zeros(self.config.layer_size), layers, self.attention.start(memory))
 
     def step(self, operations: StepOperations[Rows], word: Rows, fed: Rows) -> Step[Rows]:
-        """From the previous token and the previous output."""
+        """Runs one step from the previous token's embedding `word` and the previous output `fed`."""
         x = fed
         contexts: list[Rows] = []  # none, until the step has attended
         for index in range(len(self.layers)):
@@ -117,7 +117,7 @@ class Decoder(nn.Module):
         return Step(word, operations.output(x, context), context, attention)
 
     def word_suffix(self, memory: Memory) -> Tensor | None:
-        """(B, n): what is joined to every token's embedding."""
+        """Returns the vectors (B, n) that are concatenated to every target token's embedding, if any."""
         parts = [memory.last] if self.config.rnn_enc_last_hidden_concat_to_embedding else []
         if memory.features is not None:
             parts.append(memory.features)
@@ -125,12 +125,12 @@ class Decoder(nn.Module):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it has MLP attention and a tanh layer on top, and nothing scales its layers."""
+        """Returns whether the decoder has MLP attention, and neither context gating nor LHUC."""
         config = self.config
         return config.rnn_attention_type == "mlp" and not (config.rnn_context_gating or config.has_lhuc("decoder"))
 
     def plan(self) -> DecoderPlan | None:
-        """The weights for a `WholeDecoder`, if one supports this architecture."""
+        """Returns the step and weights for a `WholeDecoder`, or None if none supports this architecture."""
         if not self.is_plain:
             return None
         attention = self.attention
@@ -153,7 +153,7 @@ class Decoder(nn.Module):
 
 
 class Decoding:
-    """The decoder at work on one batch of sources."""
+    """The decoder bound to one batch of encoded sources, a backend and dropout masks."""
 
     def __init__(self, decoder: Decoder, backend: Backend, memory: Memory, rates: Rates) -> None:
         self.decoder, self.config, self.backend, self.rates = decoder, decoder.config, backend, rates
@@ -172,15 +172,15 @@ class Decoding:
         self.attend = self.decoder.attention.bind(self.backend, memory, keys)
 
     def keep(self, sentences: Tensor) -> None:
-        """Go on with some of the sources only. For search, where there is no dropout."""
+        """Drops all sources but these. It is only for search, since it does not select from dropout masks."""
         self._attend_to(self.memory.select(sentences), self.keys.index_select(0, sentences))
 
     def copy_ids(self, rows: int) -> Tensor | None:
-        """(N, S), if the model copies."""
+        """Returns the copy ids (N, S) of each row, or None if the model does not copy."""
         return None if self.memory.copy_ids is None else _for_rows(self.memory.copy_ids, rows)
 
     def _inputs(self, embedded: Tensor) -> tuple[Tensor, Tensor | None, list[Tensor | None]]:
-        """For all steps: the first layer's known input, and masks for the top layer and each layer's candidates."""
+        """Returns all steps' word inputs, and the dropout masks of the top layer and each layer's candidates."""
         (steps, rows, _), size = embedded.shape, self.config.rnn_num_hidden
         embedded = drop_embeddings(embedded, self.rates)
         if (suffix := self.decoder.word_suffix(self.memory)) is not None:
@@ -190,7 +190,7 @@ class Decoding:
         return embedded, top, candidates
 
     def words(self, embedded: Tensor) -> Sequence[StepInput]:
-        """Target embeddings (T, N, E) to the input of each step."""
+        """Turns target embeddings (T, N, E) into the input of each step."""
         embedded, top, candidates = self._inputs(embedded)
         by_step = ([None] * len(embedded) if mask is None else mask.unbind() for mask in (top, *candidates))
         parts = zip(embedded.unbind(), self.cells[0].map_known(embedded), *by_step, strict=True)
@@ -199,7 +199,7 @@ class Decoding:
     def follow(
         self, embedded: Tensor, start: DecoderState, whole: WholeDecoder | None, in_full: bool
     ) -> Sequence[Tensor]:
-        """All steps, from target embeddings (T, B, E): the outputs (T, B, H), or `in_full` every field of `Step`."""
+        """Teacher-forces embeddings (T, B, E). Returns the outputs (T, B, H), or all `Step` fields if `in_full`."""
         if whole:
             words, top, candidates = self._inputs(embedded)
             masks = [cell.masks(part) for cell, part in zip(self.cells, candidates, strict=True)]
@@ -217,12 +217,12 @@ class Decoding:
         return [torch.stack(field) for field in zip(*steps, strict=True)]
 
     def step(self, word: StepInput, state: DecoderState) -> tuple[DecoderState, Step[Tensor]]:
-        running = _Running(self, word, state)
-        step = self.decoder.step(running, word.embedded, state.output)
-        return DecoderState(step.output, tuple(running.layers), running.coverage), step
+        operations = _TensorOperations(self, word, state)
+        step = self.decoder.step(operations, word.embedded, state.output)
+        return DecoderState(step.output, tuple(operations.layers), operations.coverage), step
 
 
-class _Running:
+class _TensorOperations:
     """`StepOperations` on tensors. They leave the next state's parts in `layers` and `coverage`."""
 
     def __init__(self, decoding: Decoding, word: StepInput, state: DecoderState) -> None:

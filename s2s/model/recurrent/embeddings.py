@@ -26,7 +26,7 @@ class Embeddings(nn.Module):
         self.copies = config.copy
 
     def embed_source(self, source: SourceBatch) -> Tensor:
-        """(S, B, source_width). A source of vectors needs no embedding."""
+        """Returns the embedded source (S, B, source_width). A source of vectors is returned as it is."""
         if self.reads_vectors:
             return source.tokens
         words = embedding(source.tokens, self.target if self.source is None else self.source)
@@ -36,13 +36,13 @@ class Embeddings(nn.Module):
         return sum(factors, words) if self.summed else torch.cat([words, *factors], -1)
 
     def embed_tags(self, tags: Tensor | None) -> Tensor | None:
-        """Ids (B, n) to the sum of each row's known tags (B, F), if the model has features."""
+        """Sums the embeddings of each row's known tags, from ids (B, n) to (B, F). Returns None without tags."""
         if self.tags is None or tags is None:
             return None
         return (embedding(tags, self.tags) * (tags > EOS)[..., None]).sum(1)
 
     def embed_target(self, ids: Tensor) -> Tensor:
-        """A copied token that the vocabulary lacks is fed back as the unknown one."""
+        """Embeds target ids. A copied token that the vocabulary lacks is fed back as `<unk>`."""
         if self.copies:
             ids = ids.masked_fill(ids >= len(self.target), UNK)
         return embedding(ids, self.target)

@@ -12,7 +12,7 @@ from s2s.rnn import Cell
 
 
 def _memory(outputs: Tensor, lengths: Tensor, rates: Rates) -> Memory:
-    """From an encoder's outputs (S, B, n)."""
+    """Builds the attention's `Memory` from an encoder's outputs (S, B, n), after dropout."""
     padding = torch.arange(len(outputs), device=outputs.device) >= lengths[:, None]
     states = dropout(outputs, rates.output).transpose(0, 1).masked_fill(padding[..., None], 0).contiguous()
     last = states.gather(1, (lengths - 1)[:, None, None].expand(-1, 1, states.shape[-1])).squeeze(1)
@@ -20,7 +20,7 @@ def _memory(outputs: Tensor, lengths: Tensor, rates: Rates) -> Memory:
 
 
 class ImageEncoder(nn.Module):
-    """Sockeye's for captioning: each vector is mapped by itself. A global vector takes the end marker's position."""
+    """Sockeye's image encoder, which projects each vector separately. A global vector replaces the end marker."""
 
     def __init__(self, config: RecurrentConfig, input_size: int) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class ImageEncoder(nn.Module):
         self.pooled = Linear(size, size, bias=False) if config.image_encoder_global_vector else None
 
     def forward(self, backend: Backend, vectors: Tensor, lengths: Tensor, rates: Rates) -> Memory:
-        """From (S, B, C), which is zero at the end marker and at padding."""
+        """Encodes vectors (S, B, C), which are zero at the end marker and at padding."""
         x = self.local.through(backend, vectors).relu()
         if self.pooled:
             mean = x.sum(0) / (lengths - 1).clamp(min=1)[:, None]
@@ -52,7 +52,7 @@ class Encoder(nn.Module):
         self.layers = nn.ModuleList(upper)
 
     def forward(self, backend: Backend, embedded: Tensor, lengths: Tensor, rates: Rates) -> Memory:
-        """From embeddings (S, B, E). A reversed input stays reversed in the result."""
+        """Encodes embeddings (S, B, E). A reversed input stays reversed in the result."""
         x, flip = drop_embeddings(embedded, rates), flipper(len(embedded), lengths)
         ahead, behind = x, flip(x)
         if self.config.rnn_encoder_reverse_input:

@@ -42,11 +42,11 @@ class Head(nn.Module):
         return weight if factors is None else weight * factors, self.bias
 
     def row_factors(self, weight: Tensor) -> Tensor | None:
-        """(V, 1): what weight normalisation multiplies the matrix by."""
+        """Returns the factors (V, 1) by which weight normalisation scales the matrix's rows, or None without it."""
         return None if self.scale is None else self.scale * (weight.square().sum(1, keepdim=True) + 1e-10).rsqrt()
 
     def read(self, step: Step[Tensor], copy_ids: Tensor | None) -> Readout:
-        """Attention to a position that cannot be copied counts as generating, so the probabilities sum to 1."""
+        """Applies the copy gate, if any. Attention to uncopyable positions counts as generating, so the sum is 1."""
         if not self.gate:
             return Readout(step.output)
         assert copy_ids is not None
@@ -60,14 +60,20 @@ class Head(nn.Module):
         return self.projection.through(backend, outputs) if self.projection else outputs
 
     def loss(
-        self, backend: Backend, readout: Readout, weights: OutputWeights, labels: Tensor, smoothing: float, alone: float
+        self,
+        backend: Backend,
+        readout: Readout,
+        weights: OutputWeights,
+        labels: Tensor,
+        smoothing: float,
+        generator_weight: float,
     ) -> Loss:
         hidden = self._project(backend, readout.output)
         if readout.pointer:
-            return backend.pointer_loss(hidden, *weights, labels, smoothing, readout.pointer, alone)
+            return backend.pointer_loss(hidden, *weights, labels, smoothing, readout.pointer, generator_weight)
         return backend.loss(hidden, *weights, labels, smoothing)
 
     def logprobs(self, backend: Backend, readout: Readout, layer: Map) -> Tensor:
-        """(N, the softmax `layer`'s columns). With a pointer there are S more, for tokens that can only be copied."""
+        """Returns log-probabilities (N, `layer`'s columns). A pointer adds S columns for copy-only tokens."""
         logprobs = backend.log_softmax_(layer(self._project(backend, readout.output)))
         return readout.pointer.mix(logprobs) if readout.pointer else logprobs

@@ -10,7 +10,7 @@ from s2s.model.recurrent.embeddings import Embeddings
 from s2s.rnn import Cell
 
 
-def _matrix(weight: Tensor, config: InitConfig) -> None:
+def _init_matrix(weight: Tensor, config: InitConfig) -> None:
     if config.weight_init == "uniform":
         weight.uniform_(-config.weight_init_scale, config.weight_init_scale)
         return
@@ -23,7 +23,7 @@ def _matrix(weight: Tensor, config: InitConfig) -> None:
         weight.normal_(0, scale)
 
 
-def _cell(cell: Cell, config: InitConfig) -> None:
+def _init_cell(cell: Cell, config: InitConfig) -> None:
     weight, size = cell.recurrent.weight, cell.size
     if config.rnn_h2h_init == "orthogonal":
         # Without gates to damp it, a gain above 1 would make the state grow at every step.
@@ -32,7 +32,7 @@ def _cell(cell: Cell, config: InitConfig) -> None:
         weight.copy_(torch.eye(size, cell.output_size).repeat(len(weight) // size, 1))
     if cell.kind.family != "lstm":
         return
-    if cell.kind.norm == "gate":  # its norm would remove a bias
+    if cell.kind.norm == "gate":  # the gate's layer norm would cancel a bias
         cell.get_parameter("norms.f.offset").fill_(config.rnn_forget_bias)
     else:
         cell.get_parameter("input.bias")[size : 2 * size] = config.rnn_forget_bias
@@ -40,7 +40,7 @@ def _cell(cell: Cell, config: InitConfig) -> None:
 
 @torch.no_grad()
 def initialize(model: nn.Module, embeddings: Embeddings, config: InitConfig) -> None:
-    """Fill every parameter, from torch's global generator."""
+    """Initialises every parameter, from torch's global generator."""
     for name, weight in model.named_parameters():
         if name.endswith((".gain", ".scale")):
             weight.fill_(1)
@@ -49,10 +49,10 @@ def initialize(model: nn.Module, embeddings: Embeddings, config: InitConfig) -> 
         elif weight.dim() < 2:
             weight.zero_()
         else:
-            _matrix(weight.flatten(1), config)
+            _init_matrix(weight.flatten(1), config)
     for module in model.modules():
         if isinstance(module, Cell):
-            _cell(module, config)
+            _init_cell(module, config)
     if config.embed_weight_init == "normal":
         source, target = embeddings.source, embeddings.target
         tables = [target] if source is None else [source, target]

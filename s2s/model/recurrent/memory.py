@@ -13,7 +13,7 @@ from s2s.rnn import Cell
 
 
 def _per_step(cell: Cell, summed: bool) -> int:
-    """What backward needs of one position: the input, the gates before their activation, and the states."""
+    """Counts the floats that backward needs per position: the input, the gates' pre-activations and the states."""
     gates, inputs = cell.input.weight.shape
     if cell.kind.family == "rnn":
         return inputs + cell.size
@@ -24,7 +24,7 @@ def _per_step(cell: Cell, summed: bool) -> int:
 def activation_floats(
     config: RecurrentConfig, embeddings: Embeddings, sides: Sequence[nn.Module], dropout: DropoutConfig, batch: Batch
 ) -> int:
-    """`sides` are the encoder and the decoder. Packed copies of weights count too."""
+    """Estimates the floats that a training pass keeps, with packed weights. `sides` are the encoder and decoder."""
     hidden = config.layer_size
     source_steps, (target_steps, sentences) = len(batch.source.tokens), batch.inputs.shape
     encoder, decoder = ([m for m in side.modules() if isinstance(m, Cell)] for side in sides)
@@ -35,7 +35,7 @@ def activation_floats(
         source += embeddings.source_width  # the next batch, which is read ahead
         source += 0 if encoder else config.source_size  # the image encoder's output, beside the values
     target = sum(_per_step(cell, embeddings.target.is_cpu) for cell in decoder) + 2 * config.num_embed[1]
-    target += len(decoder[0].input.weight)  # the word's share of the first gates
+    target += len(decoder[0].input.weight)  # the word's projection onto the first layer's gates
     target += hidden + config.attention_size + source_steps  # the query and the attention weights
     target += 2 * hidden * (2 if dropout.rnn_decoder_hidden_dropout else 1) + 3 * hidden  # the top layer, the loss
     if config.rnn_attention_type == "coverage":

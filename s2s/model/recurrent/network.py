@@ -1,4 +1,4 @@
-"""The whole model."""
+"""The recurrent network, assembled from its embeddings, encoder, decoder and output layer."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -49,7 +49,7 @@ class RecurrentNetwork(Network):
         memory = self.encoder(backend, self.embeddings.embed_source(source), source.lengths, rates)
         copy_ids = source.copy_ids
         if copy_ids is not None:
-            if self.config.rnn_encoder_reverse_input:  # as the states are
+            if self.config.rnn_encoder_reverse_input:  # the states are reversed too
                 copy_ids = flipper(len(copy_ids), source.lengths)(copy_ids)
             copy_ids = copy_ids.t().contiguous()
         return memory._replace(features=self.embeddings.embed_tags(source.tags), copy_ids=copy_ids)

@@ -25,7 +25,7 @@ class RecurrentState(SearchState):
     decoding: Decoding
     decoder: DecoderState
     shortlisted: Shortlisted | None  # the output layer, if there are shortlists
-    sentences: Tensor  # (B,): each one's place in the batch that it began in
+    sentences: Tensor  # (B,): each sentence's index in the original batch
 
     def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
         if sentences is None:
@@ -39,7 +39,7 @@ class RecurrentState(SearchState):
         return changing, [part for part in self.decoding.memory if part is not None]
 
     def for_rows(self, by_sentence: Tensor) -> Tensor:
-        """(B,) to (N,)."""
+        """Repeats each sentence's value for its hypotheses, from (B,) to (N,)."""
         return by_sentence[:, None].expand(-1, len(self.decoder.output) // len(by_sentence)).flatten()
 
 
@@ -65,10 +65,10 @@ class RecurrentPredictor(Predictor[SourceBatch]):
         assert isinstance(state, RecurrentState)
         decoding = state.decoding
         (word,) = decoding.words(self.embeddings.embed_target(tokens[None]))
-        following, step = decoding.step(word, state.decoder)
+        next_state, step = decoding.step(word, state.decoder)
         readout = self.head.read(step, decoding.copy_ids(len(tokens)))
         logprobs = self._logprobs(state, readout if rows is None else readout.select(rows), rows)
-        return Prediction(logprobs, self._in_reading_order(state, step.attention), replace(state, decoder=following))
+        return Prediction(logprobs, self._in_reading_order(state, step.attention), replace(state, decoder=next_state))
 
     def _logprobs(self, state: RecurrentState, readout: Readout, rows: Tensor | None) -> Tensor:
         if not len(readout.output):

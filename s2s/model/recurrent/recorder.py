@@ -1,4 +1,4 @@
-"""The attention model's passes, on a tape. The decoder's step is `Decoder.step` itself."""
+"""Records the attention model's loss and search on a tape. The decoder's step is `Decoder.step` itself."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -61,21 +61,21 @@ class _Start(NamedTuple):
     query_weight: Value
     top: _TanhLayer
     attended: TapedMemory
-    states: Sequence[Value | None]  # of all layers' parts
+    states: Sequence[Value | None]  # the initial h and c of each layer
     suffix: Value | None
 
 
 @dataclass
-class _Recording:
+class _TapeOperations:
     """`StepOperations` that write to a tape."""
 
     tape: Tape
     start: _Start
-    mapped: Value  # the word's share of the first layer's gates
+    mapped: Value  # the word's projection onto the first layer's gates
     states: Sequence[TapedState]
     result: Value  # where the output goes
     owners: Picks | None
-    masks: Sequence[CellMasks]  # the first layer's is for its input after the word
+    masks: Sequence[CellMasks]  # the first layer's input mask leaves out the word
     top_mask: Value | None = None
     first: int = 0  # before this step, the output that is fed back is 0
 
@@ -144,7 +144,7 @@ class RecurrentRecorder:
         return tape.join(parts)
 
     def _source_states(self, tape: Tape, source: TapedSource, rates: Rates) -> Value:
-        """(B, S, H). What lies at padding is never read."""
+        """Records the encoder and returns its states (B, S, H). The values at padding are never read."""
         config, encoder, encode = self.decoder.config, self.encoder, self.encode
         if not isinstance(encoder, Encoder) or config.has_lhuc("encoder"):
             return tape.by_torch(lambda job: encode(job.source, rates).states, source.by_row.rows, config.source_size)
@@ -202,11 +202,11 @@ class RecurrentRecorder:
 
     @property
     def _reads_whole_word(self) -> bool:
-        """Besides the first layer, which takes the suffix apart."""
+        """Returns whether the copy gate or the query needs [word, suffix]. The first layer takes them separately."""
         return bool(self.head.gate or self.decoder.query_has_word)
 
     def _follow(self, tape: Tape, start: _Start, target: TapedTarget, rates: Rates) -> Step[Value]:
-        """`Decoding.follow`. The context and the attention are there for all steps only if the model copies."""
+        """Records `Decoding.follow`. Contexts and attention are kept for all steps only if the model copies."""
         decoder, config, rows = self.decoder, self.decoder.config, target.rows
         masks, word_mask = [], None
         for index, cell in enumerate(start.cells):
@@ -217,17 +217,17 @@ class RecurrentRecorder:
         word = target.drop_embeddings(target.embedded(self.embeddings.target), rates)
         top_mask = tape.mask(rates.output, rows, config.layer_size + config.source_size, target.steps)
         candidates = (tape.mask(rates.recurrent, rows, config.rnn_num_hidden, target.steps) for _ in masks)
-        masks = [own._replace(candidates=mask) for own, mask in zip(masks, candidates, strict=True)]
+        masks = [layer._replace(candidates=mask) for layer, mask in zip(masks, candidates, strict=True)]
 
-        suffix, firsts = target.of_sources(start.suffix), list(map(target.of_sources, start.states))
+        suffix, initial = target.of_sources(start.suffix), list(map(target.of_sources, start.states))
         mapped = target.mapped(word, suffix, start.cells[0].input_weight, start.cells[0].input_bias, word_mask)
         if suffix and self._reads_whole_word:
             word = tape.join([word, target.at_each_step(suffix)])
         with tape.loop(rows, target.steps):
             fed, output = recurrence.carried(tape, config.layer_size, None, kept=True)
-            states = [recurrence.carried(tape, *both) for both in zip(decoder.state_sizes, firsts, strict=True)]
-            recording = _Recording(tape, start, mapped, states, output, target.owners, masks, top_mask, first=1)
-            step = decoder.step(recording, word, fed)
+            states = [recurrence.carried(tape, *both) for both in zip(decoder.state_sizes, initial, strict=True)]
+            operations = _TapeOperations(tape, start, mapped, states, output, target.owners, masks, top_mask, first=1)
+            step = decoder.step(operations, word, fed)
             results = [recurrence.all_steps(tape, x) for x in step[1 : 4 if self.head.gate else 2]]
         return Step(word, *results, *step[1 + len(results) :])
 
@@ -257,7 +257,7 @@ class RecurrentRecorder:
             if start.suffix and self._reads_whole_word:
                 word = tape.join([word, tape.gathered(start.suffix, beam.owners)])
             states, masks = list(map(carried, decoder.state_sizes, start.states)), [CellMasks()] * len(start.cells)
-            step = decoder.step(_Recording(tape, start, mapped, states, output, beam.owners, masks), word, fed)
+            step = decoder.step(_TapeOperations(tape, start, mapped, states, output, beam.owners, masks), word, fed)
             x = self._project(tape, step.output)
             logits = listed_logits(tape, x, weight, bias, beam) if listed else tape.product(x, weight, bias)
             if not self.head.gate:

@@ -1,4 +1,4 @@
-"""The whole transducer."""
+"""The transducer network, assembled from its embeddings, encoder, decoder and output layer."""
 
 import math
 from typing import TYPE_CHECKING
@@ -22,7 +22,7 @@ from s2s.model.transducer.recorder import TransducerRecorder
 if TYPE_CHECKING:
     from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
 
-_COPY_BIAS = 2.0  # at first it copies more than it does anything else
+_COPY_BIAS = 2.0  # so that COPY is the likeliest move at the start of training
 _TAG_BOUND = 0.15
 
 
@@ -43,7 +43,7 @@ class TransducerNetwork(Network):
 
     @torch.no_grad()
     def initialize(self, config: InitConfig) -> None:
-        """As torch's own layers start, whatever the config says."""
+        """Initialises the weights much as torch's own layers do, and ignores `config`."""
         for weight in self.parameters():
             bound = self.config.transducer_num_hidden**-0.5
             weight.uniform_(-bound, bound)
@@ -69,7 +69,7 @@ class TransducerNetwork(Network):
         dropout: DropoutConfig | None = None,
         generator_weight: float = 0.0,
     ) -> Loss:
-        """Exact, and never smoothed. A token counts as correct if it has over half the probability."""
+        """Returns the exact nll, never smoothed. A token counts as correct if it has over half the probability."""
         if recorded := self.recorded_loss(backend, Objective(smoothing, dropout, generator_weight)):
             return recorded(batch)
         target = batch.target()

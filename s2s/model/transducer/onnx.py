@@ -12,7 +12,7 @@ from s2s.model.transducer.predictor import LEAST_PROBABILITY, Parts
 
 
 class GraphTransducer(OnnxDecoder):
-    """A state is the LSTM's two parts, and the log-probability of each move at each position in the last step."""
+    """The transducer in ONNX. Its state is the LSTM's h and c, and the last step's log-probabilities of moves."""
 
     def __init__(self, layers: GraphLayers, parts: Parts, inputs: GraphInputs, copies: bool, beam_size: int) -> None:
         super().__init__(inputs, len(parts.moves.insert), copies, beam_size)
@@ -40,14 +40,14 @@ class GraphTransducer(OnnxDecoder):
         return None if table is None else self.layers.embed_tags(table, inputs.tags) * TAG_SCALE
 
     def _with_tags(self, x: Symbol, tags: Symbol | None) -> Symbol:
-        """(S, B, n) to (S, B, n + E)."""
+        """Appends the tags' embedding, if any, at every position: (S, B, n) becomes (S, B, n + E)."""
         if tags is None:
             return x
         shape = self.graph.op("Concat", x.op("Shape", end=2), [1], axis=0)
         return self.graph.join([x, tags.op("Expand", shape)])
 
     def _states(self, inputs: GraphInputs, tags: Symbol | None) -> Symbol:
-        """(B, S, J)."""
+        """Returns the encoder's states (B, S, J)."""
         encoder, lengths = self.parts.encoder, inputs.lengths + 1
         x = self._with_tags(self.layers.embed(self.parts.embeddings.source, inputs.ended(inputs.source)), tags)
         for rightward, leftward in encoder.layers():
@@ -57,13 +57,13 @@ class GraphTransducer(OnnxDecoder):
 
     def first_state(self) -> list[Symbol]:
         zeros = self.layers.zeros(self.owners.size(0), self.parts.decoder.cell.size)
-        return [zeros, zeros, self.closed.op("Flatten")]  # the first step does not read the last
+        return [zeros, zeros, self.closed.op("Flatten")]  # the first step ignores the third part
 
     def _log_sum(self, *terms: Symbol) -> Symbol:
         return self.graph.join([term.unsqueeze(2) for term in terms]).op("ReduceLogSumExp", axes=[2], keepdims=0)
 
     def _alpha(self, tokens: Symbol, paths: Symbol) -> Symbol:
-        """(N, S), after these tokens (N, 1)."""
+        """Returns the forward log-probabilities (N, S) over source positions, after these tokens (N, 1)."""
         graph, paths = self.graph, paths.reshape(0, -1, self.moves)
         column = (tokens.op("Min", self.vocab_size - 1) + INSERT + self.positions * 0).unsqueeze(2)
         inserted, substituted = (
@@ -82,11 +82,11 @@ class GraphTransducer(OnnxDecoder):
         return self.graph.where(self.is_token | self.is_last, passed, NEVER)
 
     def _next_token(self, paths: Symbol) -> Symbol:
-        graph, size, chances = self.graph, self.vocab_size, paths.op("Exp")
-        _, inserted, substituted = chances.sum(1).split([INSERT, size, size])
+        graph, size, probs = self.graph, self.vocab_size, paths.op("Exp")
+        _, inserted, substituted = probs.sum(1).split([INSERT, size, size])
         by_token = self.widened((inserted + substituted).op("Max", LEAST_PROBABILITY))
         if self.copies:
-            copies = chances.op("Gather", COPY, axis=2).op("Max", LEAST_PROBABILITY) * self.can_copy.to(FLOAT)
+            copies = probs.op("Gather", COPY, axis=2).op("Max", LEAST_PROBABILITY) * self.can_copy.to(FLOAT)
             ids = graph.where(self.can_copy, self.copy_ids, PAD)
             by_token = by_token.op("ScatterElements", ids, copies, axis=1, reduction="add")
         ended = graph.where(self.is_last, paths.op("Gather", DELETE, axis=2), 0.0).sum(1).unsqueeze(1)

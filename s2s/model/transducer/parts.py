@@ -21,7 +21,7 @@ TAG_SCALE = 3.0  # so that the few tags of a row are learnt as fast as its lette
 
 
 def with_tags(x: Tensor, tags: Tensor | None) -> Tensor:
-    """(..., B, n) and (B, E) to (..., B, n + E)."""
+    """Appends the tags' embedding (B, E), if any, to x (..., B, n), giving (..., B, n + E)."""
     return x if tags is None else torch.cat([x, tags.expand(*x.shape[:-1], -1)], -1)
 
 
@@ -35,13 +35,13 @@ class TransducerEmbeddings(nn.Module):
         self.width = size * (2 if sizes.tags else 1)  # with the tags
 
     def embed_tags(self, tags: Tensor | None) -> Tensor | None:
-        """Ids (B, n) to the sum of each row's known tags."""
+        """Returns the scaled sum of the embeddings of each row's known tags, for ids (B, n), or None without tags."""
         if self.tags is None or tags is None:
             return None
         return (embedding(tags, self.tags) * (tags > EOS)[..., None]).sum(1) * TAG_SCALE
 
     def embed_target(self, ids: Tensor) -> Tensor:
-        """A copied token that the vocabulary lacks is fed back as the unknown one."""
+        """Embeds target ids. A copied token that the vocabulary lacks is fed back as `<unk>`."""
         return embedding(ids.masked_fill(ids >= len(self.target), UNK), self.target)
 
 
@@ -55,12 +55,12 @@ class TransducerEncoder(nn.Module):
         self.projection = Linear(2 * size + embeddings.width - config.transducer_num_embed, config.transducer_num_joint)
 
     def layers(self) -> list[list[Cell]]:
-        """Each one's two directions."""
+        """Returns each layer's pair of cells: left-to-right, then right-to-left."""
         pairs = zip(self.rightward, self.leftward, strict=True)
         return [[cell for cell in pair if isinstance(cell, Cell)] for pair in pairs]
 
     def forward(self, backend: Backend, embedded: Tensor, tags: Tensor | None, lengths: Tensor, rates: Rates) -> Tensor:
-        """From embeddings (S, B, E) to h (B, S, J)."""
+        """Encodes source embeddings (S, B, E) as h (B, S, J)."""
         x, flip = with_tags(drop_embeddings(embedded, rates), tags), flipper(len(embedded), lengths)
         for cells in self.layers():
             rightward, leftward = backend.side_by_side([cell.as_layer(x, rates) for cell in cells], [x, flip(x)])
@@ -75,7 +75,7 @@ class TransducerDecoder(nn.Module):
         self.projection = Linear(config.transducer_num_hidden, config.transducer_num_joint, bias=False)
 
     def forward(self, backend: Backend, embedded: Tensor, tags: Tensor | None, rates: Rates) -> Tensor:
-        """From embeddings (T, B, E) to g (B, T, J)."""
+        """Encodes target embeddings (T, B, E) as g (B, T, J)."""
         x = with_tags(drop_embeddings(embedded, rates), tags)
         x = dropout(backend.stacked([self.cell.as_layer(x, rates)], x), rates.output)
         return self.projection.through(backend, x).transpose(0, 1).contiguous()
@@ -99,7 +99,7 @@ class Moves(nn.Module):
         return [self.plain.get_parameter("bias"), self.insert_bias, self.substitute_bias]
 
     def barred(self) -> Tensor:
-        """To add to the logits: no move writes padding or a marker."""
+        """Returns a mask to add to the logits, which forbids the moves that write padding or a marker."""
         ids = torch.arange(len(self.insert), device=self.insert.device)
         barred = NEVER * ((ids == PAD) | (ids == BOS) | (ids == EOS))
         return torch.cat([barred.new_zeros(INSERT), barred, barred])

@@ -1,6 +1,6 @@
-"""The transducer along given targets, and one step at a time.
+"""Runs the transducer along given targets, or one step at a time.
 
-Each hypothesis carries its alpha. The sum over source positions gives an ordinary distribution of the next token.
+Each hypothesis carries forward probabilities (alpha) over source positions. Summing gives a next-token distribution.
 """
 
 import math
@@ -38,8 +38,6 @@ LEAST_PROBABILITY = math.exp(LEAST_LOGPROB)
 
 
 class _Source(NamedTuple):
-    """Of each sentence."""
-
     states: Tensor  # (B, S, J)
     tags: Tensor | None
     lengths: Tensor
@@ -61,7 +59,7 @@ class Parts(NamedTuple):
     def lattice(
         self, backend: Backend, source: SourceBatch, target: Tensor, dropout: DropoutConfig | None = None
     ) -> tuple[Tensor, Tensor]:
-        """For padded targets (T, B): their nll, and each token's log-probability (T, B)."""
+        """Returns the total nll of padded targets (T, B), and each token's log-probability (T, B)."""
         encoded = self.encode(backend, source, rates_of(dropout, 0))
         inputs = self.embeddings.embed_target(F.pad(target[:-1], (0, 0, 1, 0), value=BOS))
         written = self.decoder(backend, inputs, encoded.tags, rates_of(dropout, 1))
@@ -77,8 +75,8 @@ class TransducerState(SearchState):
     closed: Tensor  # (B, S, moves), from `closed_moves`
     decoder: State
     parents: Tensor  # (N,): each hypothesis's row in the last step's results, which stay where they are
-    passed: Tensor | None = None  # that step's, from `after_deletions`
-    logprobs: Tensor | None = None  # that step's, of the moves
+    passed: Tensor | None = None  # the last step's result of `after_deletions`
+    logprobs: Tensor | None = None  # the last step's log-probabilities of the moves
 
     def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
         state = replace(self, decoder=tuple(part[rows] for part in self.decoder), parents=self.parents[rows])
@@ -120,23 +118,23 @@ class TransducerPredictor(Predictor[SourceBatch]):
         else:
             alpha = after_writing(state.passed, state.logprobs, state.parents, tokens, copy_ids).log_softmax(1)
         passed = after_deletions(alpha, moves[..., DELETE], lengths)
-        everyone = torch.arange(len(tokens), device=tokens.device)
-        logprobs, attention = self._next_token(passed, moves, copy_ids, (everyone, lengths - 1))
-        following = replace(state, decoder=decoder, parents=everyone, passed=passed, logprobs=moves)
-        return Prediction(logprobs if rows is None else logprobs[rows], attention, following)
+        all_rows = torch.arange(len(tokens), device=tokens.device)
+        logprobs, attention = self._next_token(passed, moves, copy_ids, (all_rows, lengths - 1))
+        next_state = replace(state, decoder=decoder, parents=all_rows, passed=passed, logprobs=moves)
+        return Prediction(logprobs if rows is None else logprobs[rows], attention, next_state)
 
     def _next_token(
         self, passed: Tensor, moves: Tensor, copy_ids: Tensor, ends: tuple[Tensor, Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """Its log-probabilities; and as attention, how likely it is to be written at each position."""
-        shares, chances = passed.exp(), moves.clamp(min=LEAST_LOGPROB).exp_()
-        by_move = (shares[:, None] @ chances)[:, 0]
+        """Returns the next token's log-probabilities and, as attention, its chance to be written at each position."""
+        visits, probs = passed.exp(), moves.clamp(min=LEAST_LOGPROB).exp_()
+        by_move = (visits[:, None] @ probs)[:, 0]
         by_token = (by_move[:, INSERT : INSERT + self.size] + by_move[:, INSERT + self.size :]).clamp(LEAST_PROBABILITY)
         if self.parts.moves.copies:
-            copies = (shares * chances[..., COPY]).clamp(LEAST_PROBABILITY) * (copy_ids >= 0)
+            copies = (visits * probs[..., COPY]).clamp(LEAST_PROBABILITY) * (copy_ids >= 0)
             by_token = F.pad(by_token, (0, copy_ids.shape[1])).scatter_add_(1, copy_ids.clamp(PAD), copies)
-        logprobs, attention = by_token.log_(), shares * (1 - chances[..., DELETE])
-        logprobs[:, EOS], attention[ends] = (passed + moves[..., DELETE])[ends], shares[ends]
+        logprobs, attention = by_token.log_(), visits * (1 - probs[..., DELETE])
+        logprobs[:, EOS], attention[ends] = (passed + moves[..., DELETE])[ends], visits[ends]
         return logprobs, attention
 
     def token_logprobs(self, source: SourceBatch, target: Tensor, with_attention: bool) -> tuple[Tensor, list[Tensor]]:

@@ -1,4 +1,4 @@
-"""The transducer's passes, on a tape."""
+"""Records the transducer's loss and search on a tape."""
 
 from collections.abc import Callable
 from typing import Any
@@ -36,7 +36,7 @@ class TransducerRecorder:
         self.parts = parts
 
     def _encode(self, tape: Tape, source: TapedSource, rates: Rates) -> tuple[EditSource, Value | None]:
-        """With the tags."""
+        """Records the encoder. Returns the encoded source and the embedding of its tags."""
         embeddings, encoder = self.parts.embeddings, self.parts.encoder
         tags = source.tags(embeddings.tags, TAG_SCALE)
         x = source.drop_embeddings(tape.gathered(tape.weight(embeddings.source), source.tokens), rates)

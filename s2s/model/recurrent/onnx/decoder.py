@@ -17,7 +17,7 @@ from s2s.rnn import Cell
 
 
 class GraphDecoder(OnnxDecoder):
-    """A state is the previous output, then each layer's parts."""
+    """The recurrent decoder in an ONNX graph. Its state is the previous output, then each layer's state tensors."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class GraphDecoder(OnnxDecoder):
         return generated.op("ScatterElements", self.copy_ids, copies, axis=1, reduction="add").op("Log")
 
     def scores(self, queries: Symbol) -> Symbol:
-        """Attention's, from (N, Q) to (B, K, S)."""
+        """Returns the attention scores (B, K, S) of queries (N, Q)."""
         attention = self.decoder.attention
         assert isinstance(attention, MlpAttention | DotAttention)
         size = self.config.layer_size
@@ -119,9 +119,9 @@ class _Operations:
     def layer(self, index: int, inputs: Sequence[Symbol]) -> Symbol:
         cell, count = self.decoder.layers[index], self.decoder.state_count
         assert isinstance(cell, Cell)
-        own = slice(index * count, (index + 1) * count)
-        self.parts[own] = self.layers.cell(cell, self.layers.linear(cell.input, self.join(inputs)), self.parts[own])
-        return self.layers.lhuc(cell.lhuc, self.parts[own][0])
+        span = slice(index * count, (index + 1) * count)
+        self.parts[span] = self.layers.cell(cell, self.layers.linear(cell.input, self.join(inputs)), self.parts[span])
+        return self.layers.lhuc(cell.lhuc, self.parts[span][0])
 
     def add(self, x: Symbol, y: Symbol) -> Symbol:
         return x + y

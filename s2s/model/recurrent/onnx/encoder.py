@@ -51,7 +51,7 @@ class GraphEncoder:
         return self.graph.op("Sum", *parts) if embeddings.summed else self.graph.join(parts)
 
     def _states(self) -> Symbol:
-        """(S, B, H). A reversed input stays reversed."""
+        """Returns the encoder's states (S, B, H). A reversed input stays reversed."""
         encoder, config = self.encoder, self.config
         ahead = self._embedded()
         behind = self._flip(ahead)
