@@ -16,9 +16,9 @@ _ALIGNMENT = 16  # elements; kernels are faster on aligned tensors
 
 
 def split(corpus: Corpus, batch: np.ndarray, count: int) -> list[np.ndarray]:
-    """Runs of about equal work, some of them empty if the batch is tiny.
+    """Splits a batch into `count` contiguous slices of about equal work. Some are empty if the batch is tiny.
 
-    A batch is sorted by length, so a run of it needs less padding than every other sentence would.
+    A batch is sorted by length, so a contiguous slice needs less padding than a strided one would.
     """
     source, target = (side.offsets[batch + 1] - side.offsets[batch] + 1 for side in (corpus.source, corpus.target))
     costs = source + _TARGET_COST * target
@@ -27,7 +27,7 @@ def split(corpus: Corpus, batch: np.ndarray, count: int) -> list[np.ndarray]:
 
 
 class GradientAllReduce:
-    """All gradients and the loss sums in one buffer, so that an update takes one message and one copy."""
+    """One buffer for all gradients and the loss sums, so that an update takes one all-reduce and one copy."""
 
     def __init__(self, weights: Iterable[Tensor], team: Team) -> None:
         self.weights = list(weights)
@@ -40,7 +40,7 @@ class GradientAllReduce:
 
     @torch.no_grad()
     def __call__(self, sums: Tensor) -> Tensor:
-        """Turn this worker's gradients into the team's, and return the team's sums."""
+        """Replaces this worker's gradients by the sum over all workers, and returns the total of their `sums`."""
         targets, sources = [self.sums], [sums.float()]
         for weight, view in zip(self.weights, self.views, strict=True):
             if weight.grad is None:

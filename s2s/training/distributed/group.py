@@ -1,4 +1,4 @@
-"""A team of several processes, on torch.distributed: how they meet, talk and fail."""
+"""Several worker processes on torch.distributed: their rendezvous, their collectives and their failures."""
 
 import contextlib
 import json
@@ -31,11 +31,11 @@ _POLL = 0.02
 
 
 class LostWorkerError(WorkerError):
-    """Only the echo of what happened to another worker."""
+    """A lost connection, which is only a consequence of another worker's failure."""
 
 
 class Failure(NamedTuple):
-    """The first one that any worker met. It is kept in their store, which works when their connections do not."""
+    """The first failure of any worker. It is kept in the shared store, which works when the connections do not."""
 
     rank: int
     status: int
@@ -51,17 +51,17 @@ class Failure(NamedTuple):
         return cls(*json.loads(store.get(_FAILURE))) if store.check([_FAILURE]) else None
 
     def offer(self, store: dist.Store) -> "Failure":
-        """Returns the one that stands."""
+        """Stores this failure unless one is stored already, and returns the stored one."""
         return Failure(*json.loads(store.compare_set(_FAILURE, "", json.dumps(self))))
 
 
 def rendezvous_store(rendezvous: Path) -> dist.Store:
-    """Workers on one machine meet in a file, so no port is opened for that."""
+    """Returns the store for workers on one machine. It is a file, so that the rendezvous opens no port."""
     return dist.FileStore(str(rendezvous / "store"), -1)
 
 
 @contextlib.contextmanager
-def _contact(timeout: float) -> Iterator[None]:
+def _connection_errors(timeout: float) -> Iterator[None]:
     started = time.monotonic()
     try:
         yield
@@ -78,7 +78,7 @@ def _contact(timeout: float) -> Iterator[None]:
 
 
 class DistributedTeam(Team):
-    """Decisions travel between the hosts, by gloo. Tensors on GPUs travel by NCCL, in their streams."""
+    """A team of several processes. Values on the hosts travel by gloo, and GPU tensors by NCCL, in their streams."""
 
     def __init__(self, rank_info: RankInfo, timeout: float) -> None:
         super().__init__(rank_info)
@@ -93,39 +93,39 @@ class DistributedTeam(Team):
         )
         if device.type == "cuda":
             torch.cuda.set_device(device)
-            with _contact(self.timeout):
+            with _connection_errors(self.timeout):
                 self.gpus = dist.new_group(backend="nccl", timeout=timedelta(seconds=self.timeout))
 
     def broadcast(self, value: Any) -> Any:
         values = [value]
-        with _contact(self.timeout):
+        with _connection_errors(self.timeout):
             dist.broadcast_object_list(values, 0)
         return values[0]
 
     def all_gather(self, value: Any) -> list[Any]:
         values = [None] * self.size
-        with _contact(self.timeout):
+        with _connection_errors(self.timeout):
             dist.all_gather_object(values, value)
         return values
 
     def reduce_max(self, number: int) -> int:
         tensor = torch.tensor(int(number))
-        with _contact(self.timeout):
+        with _connection_errors(self.timeout):
             dist.all_reduce(tensor, dist.ReduceOp.MAX)
         return int(tensor)
 
     def broadcast_tensors(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
-            with _contact(self.timeout):
+            with _connection_errors(self.timeout):
                 dist.broadcast(tensor.detach(), 0, self.gpus)
 
     def all_reduce(self, tensor: Tensor) -> None:
-        with _contact(self.timeout):
+        with _connection_errors(self.timeout):
             dist.all_reduce(tensor, group=self.gpus)
 
 
 def _store_for_this_attempt(store: dist.Store, rank_info: RankInfo, timeout: float) -> dist.Store:
-    """A part of the store that no earlier attempt has used.
+    """Returns a part of the store that no earlier attempt has used.
 
     torchrun keeps its store when it restarts the workers, with the dead ones' addresses in it, and
     its count of restarts can differ between machines. So each worker asks the leader for a name.
@@ -145,11 +145,11 @@ def _store_for_this_attempt(store: dist.Store, rank_info: RankInfo, timeout: flo
     return dist.PrefixStore(f"s2s/{name}", store)
 
 
-def _meet(rank_info: RankInfo, timeout: float) -> dist.Store:
+def _rendezvous(rank_info: RankInfo, timeout: float) -> dist.Store:
     if rank_info.rendezvous:
         return rendezvous_store(rank_info.rendezvous)
     try:
-        with _contact(timeout):
+        with _connection_errors(timeout):
             store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(seconds=timeout)))
             return _store_for_this_attempt(store, rank_info, timeout)
     except ValueError as error:
@@ -162,7 +162,7 @@ def _handle_signals(handler: Any) -> None:
 
 
 def _interrupt(number: int, frame: object) -> None:
-    """By unwinding, so that the leader leaves no trace of a run that never began."""
+    """Handles a signal by raising, so that the leader unwinds and leaves no trace of a run that never began."""
     _handle_signals(signal.SIG_IGN)
     raise Interrupted("stopped", RESUMES, number)
 
@@ -172,25 +172,25 @@ def _first_failure(store: dist.Store, rank_info: RankInfo, error: S2SError) -> F
     problem = error.problem
     if rank_info.rank and not isinstance(error, Interrupted):
         problem = f"worker {rank_info.rank} on {socket.gethostname()}: {problem}"
-    own = Failure(rank_info.rank, error.exit_status, problem, error.cure, is_echo)
+    failure = Failure(rank_info.rank, error.exit_status, problem, error.cure, is_echo)
     deadline = time.monotonic() + _PRECEDENCE * (rank_info.rank > 0 and not isinstance(error, WorkerError))
     try:
         while time.monotonic() < deadline and not Failure.read(store):
             time.sleep(_POLL)
-        return own.offer(store)
+        return failure.offer(store)
     except RuntimeError:  # the store has gone with its machine
-        return own
+        return failure
 
 
 @contextlib.contextmanager
 def joined(rank_info: RankInfo, timeout: float, show: Callable[[S2SError], object]) -> Iterator[Team]:
-    """Join the other workers. If any of them fails, one calls `show`, and all raise `Reported` with its status.
+    """Joins the other workers. If any of them fails, one calls `show`, and all raise `Reported` with its status.
 
     s2s's own launcher reads the failure from the store, and shows it itself.
     """
-    store, team = _meet(rank_info, timeout), DistributedTeam(rank_info, timeout)
+    store, team = _rendezvous(rank_info, timeout), DistributedTeam(rank_info, timeout)
     try:
-        with _contact(timeout):
+        with _connection_errors(timeout):
             limit = timedelta(seconds=timeout)
             dist.init_process_group("gloo", store=store, rank=rank_info.rank, world_size=rank_info.size, timeout=limit)
         _handle_signals(_interrupt)

@@ -1,4 +1,4 @@
-"""Where a process stands among the workers of a run, as its launcher told it. This needs no torch."""
+"""A process's rank among the workers of a run, as its launcher set it. This module does not import torch."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ class RankInfo:
 
     @classmethod
     def find(cls) -> "RankInfo":
-        """From torchrun's variables. Schedulers leave some of them set in jobs of one process, too."""
+        """Reads torchrun's environment variables. Schedulers set some of them in single-process jobs, too."""
         variables = os.environ
         if "RANK" not in variables or not {"MASTER_ADDR", _RENDEZVOUS} & variables.keys():
             return cls()
@@ -43,13 +43,13 @@ class RankInfo:
         return cls(*numbers, os.getppid() if "TORCHELASTIC_RUN_ID" in variables else None)
 
     def variables(self) -> dict[str, str]:
-        """The environment in which `find` gives this place to a worker of s2s's own launcher."""
+        """Returns the environment variables from which `find` rebuilds this rank, for s2s's own launcher."""
         names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", _LAUNCHER, _RENDEZVOUS
         values = self.rank, self.size, self.local_rank, self.local_size, self.launcher, self.rendezvous
         return dict(zip(names, map(str, values), strict=True))
 
     def follow_launcher(self) -> None:
-        """End this process when its launcher is gone. One that got SIGKILL could tell nobody."""
+        """Ends this process once its launcher is gone, since a launcher that got SIGKILL cannot tell its workers."""
 
         def watch() -> None:
             while os.getppid() == self.launcher:

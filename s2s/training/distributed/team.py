@@ -1,4 +1,4 @@
-"""What the workers of a run do together. All of them must make the same calls in the same order."""
+"""The collective operations of a run's workers. All workers must make the same calls in the same order."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -20,31 +20,30 @@ class Team:
         self.rank, self.size, self.leads = self.rank_info.rank, self.rank_info.size, self.rank_info.rank == 0
 
     def use(self, device: torch.device) -> None:
-        """Name the device that this worker's tensors will be on."""
+        """Sets the device that this worker's tensors will be on."""
 
     def broadcast(self, value: Any) -> Any:
-        """The leader's value. It is pickled, as torch.distributed does it."""
+        """Returns the leader's value, which torch.distributed sends pickled."""
         return value
 
     def all_gather(self, value: Any) -> list[Any]:
-        """Every worker's value, by rank."""
+        """Returns every worker's value, in order of rank."""
         return [value]
 
     def collect(self, part: list[Any]) -> list[Any]:
-        """The whole list, of which each worker has made the items `[rank::size]`."""
+        """Returns the whole list, of which each worker passes the items `[rank::size]`."""
         parts = self.all_gather(part)
         return [parts[k % self.size][k // self.size] for k in range(sum(map(len, parts)))]
 
     def reduce_max(self, number: int) -> int:
-        """Of all workers' numbers. Hosts wait for each other, but none for its GPU."""
+        """Returns the maximum of all workers' numbers. The hosts wait for each other, but not for their GPUs."""
         return number
 
     def barrier(self) -> None:
-        """Until every worker has got here."""
         self.reduce_max(0)
 
     def broadcast_tensors(self, tensors: Iterable[Tensor]) -> None:
-        """In place."""
+        """Overwrites the tensors in place with the leader's."""
 
     def all_reduce(self, tensor: Tensor) -> None:
-        """In place. Every worker gets the same bits."""
+        """Sums the tensor over all workers, in place. Every worker gets the same bits."""

@@ -1,4 +1,4 @@
-"""An optimiser over flat buffers, so that its number of launches does not grow with the number of weights."""
+"""An optimiser over flat buffers, so that its kernel launches do not grow with the number of parameters."""
 
 from collections.abc import Mapping
 
@@ -14,13 +14,13 @@ _ALIGNMENT = 16  # elements
 
 
 class Flat:
-    """Tensors like the weights, end to end: one buffer for those that weight decay acts on, and one for the others.
+    """Views with the weights' shapes into two flat buffers: one for weights with weight decay, one for the others.
 
     There are no gaps. Tensors of an aligned size come first, so that their addresses are aligned too.
     """
 
     def __init__(self, weights: Mapping[str, Tensor], buffers: Mapping[str, Tensor] | None = None) -> None:
-        """New buffers are zero."""
+        """Makes views into `buffers`, or into new buffers of zeros if none are given."""
         groups: dict[str, list[str]] = {}
         for name in sorted(weights, key=lambda name: weights[name].numel() % _ALIGNMENT != 0):
             groups.setdefault(DECAYED if is_decayed(name, weights[name]) else OTHERS, []).append(name)
@@ -35,7 +35,7 @@ class Flat:
 
 @torch.no_grad()
 def flatten(weights: Mapping[str, Tensor]) -> Flat:
-    """Move the weights into flat buffers. They stay the same parameters, with the same values."""
+    """Moves the weights into flat buffers. They stay the same parameters, with the same values."""
     flat = Flat(weights)
     for name, weight in weights.items():
         weight.data = flat.views[name].copy_(weight)
@@ -43,7 +43,7 @@ def flatten(weights: Mapping[str, Tensor]) -> Flat:
 
 
 class FlatOptimizer(Optimizer):
-    """Its `weights` are the buffers. A step reads `gradients` alone, so call `collect_gradients` before it."""
+    """An optimiser whose `weights` are the buffers. Call `collect_gradients` first: a step reads only `gradients`."""
 
     def __init__(self, weights: Mapping[str, Tensor], gradients: Flat, config: OptimizerConfig) -> None:
         super().__init__(flatten(weights).buffers, config, fused=True)
@@ -52,7 +52,7 @@ class FlatOptimizer(Optimizer):
         self.gradients = gradients
 
     def state(self) -> dict[str, Tensor]:
-        """As a plain optimiser's, so that a run can go on with either."""
+        """Returns the state in the layout of a plain `Optimizer`, so that a run can resume with either."""
         state: dict[str, Tensor] = {}
         for k in range(self.rule.tensors):
             slots = Flat(self.named, {group: slots[k] for group, slots in self.slots.items()})
@@ -67,7 +67,7 @@ class FlatOptimizer(Optimizer):
             weight.grad = None
 
     def collect_gradients(self) -> None:
-        """Move the weights' gradients into `gradients`, unless they were written there."""
+        """Moves the weights' gradients into `gradients`, unless they were written there."""
         targets, sources = [], []
         for name, weight in self.named.items():
             target = self.gradients.views[name]

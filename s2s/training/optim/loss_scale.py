@@ -3,20 +3,20 @@
 import torch
 from torch import Tensor
 
-# The scale is a power of two, so that it changes no digit. These are exponents.
+# The scale is a power of two, so that scaling adds no rounding error. These are its exponents.
 FIRST, LOWEST, HIGHEST = 16, 0, 24
 PATIENCE = 2000  # updates without an overflow, after which the scale doubles
 
 
 class LossScale:
-    """It lives on the device, so that a step need not wait to learn whether the one before overflowed."""
+    """The loss scale, kept on the device so that a step need not wait to learn whether the last one overflowed."""
 
     def __init__(self, device: torch.device) -> None:
-        self.halvings = torch.zeros((), device=device)  # less the doublings
+        self.halvings = torch.zeros((), device=device)  # minus the doublings
         self.calm = torch.zeros((), device=device)  # updates since the last change
 
     def state(self) -> dict[str, Tensor]:
-        """The live tensors, all of which start at zero."""
+        """Returns the state tensors themselves, not copies. All of them start at zero."""
         return {"halvings": self.halvings, "calm": self.calm}
 
     @property
@@ -24,7 +24,7 @@ class LossScale:
         return (FIRST - self.halvings).exp2().round()
 
     def excuses(self, loss: Tensor) -> Tensor:
-        """Whether a non-finite gradient could be the scale's fault. If not, the model is in trouble."""
+        """Returns whether the scale could explain a non-finite gradient. If not, the model itself is at fault."""
         return loss.isfinite() & (FIRST - self.halvings > LOWEST)
 
     def adapt(self, applied: Tensor, overflowed: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Applies gradients, or drops a non-finite step whole. The host never waits to learn which."""
+"""Applies gradients, or skips the whole step if it is not finite. The host never waits to learn which."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ CPU_RUN, GPU_RUN = 2**18, 2**24  # elements that a plain rule takes at once, so 
 
 
 def is_decayed(name: str, weight: Tensor) -> bool:
-    """As in Sockeye: matrices, and the gains that --layer-normalization adds."""
+    """Returns whether weight decay applies: as in Sockeye, to matrices and to the gains of --layer-normalization."""
     return name.endswith(".norm.gain") or (weight.dim() == 2 and name != "output.scale")
 
 
@@ -34,7 +34,7 @@ class Optimizer:
         self.count = torch.zeros((), dtype=torch.float64, device=next(iter(weights.values())).device)
 
     def state(self) -> dict[str, Tensor]:
-        """The live tensors, all of which start at zero."""
+        """Returns the state tensors themselves, not copies. All of them start at zero."""
         slots = {f"{k}.{name}": slot for name, slots in self.slots.items() for k, slot in enumerate(slots)}
         return slots | {"count": self.count}
 
@@ -52,9 +52,9 @@ class Optimizer:
     def step(
         self, rate: Tensor, loss: Tensor, excused: Tensor | None = None, loss_scale: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Use up the gradients. Returns whether they were applied, and their norm before clipping.
+        """Applies and clears the gradients. Returns whether they were applied, and their norm before clipping.
 
-        A step that is `excused` shrinks no weights when it is dropped. The gradients are divided by any `loss_scale`.
+        If the step is skipped but `excused`, the weights are not shrunk. Gradients are divided by any `loss_scale`.
         """
         grads = self._take_gradients()
         if loss_scale is not None:
@@ -98,7 +98,7 @@ class Optimizer:
                     slot.copy_(torch.where(finite, new, old))
 
     def _fused_adam(self, grads: dict[str, Tensor], rate: Tensor, finite: Tensor, divisor: Tensor | None) -> None:
-        # At a huge step the kernel's own bias correction is 1, and MXNet's goes into the rate instead.
+        # With a huge step count the kernel's own bias correction is 1, and MXNet's goes into the rate instead.
         corrected = adam_rate(rate, self.count + 1, self.settings).float()
         huge_step = torch.full_like(corrected, 1e12)
         for decay in {self.decay_in_gradient(name) for name in grads}:

@@ -15,23 +15,23 @@ Step = tuple[Tensor, list[Tensor]]
 
 
 def adam_rate(rate: Tensor, t: Tensor, s: Settings) -> Tensor:
-    """MXNet folds the bias correction into the rate, so epsilon is outside it, unlike in torch."""
+    """Returns the learning rate with Adam's bias correction. As in MXNet and unlike torch, epsilon is outside it."""
     return rate * (1 - s["beta2"] ** t).sqrt() / (1 - s["beta1"] ** t)
 
 
-def _mean(old: Tensor, new: Tensor, decay: float) -> Tensor:
+def _ema(old: Tensor, new: Tensor, decay: float) -> Tensor:
     return decay * old + (1 - decay) * new
 
 
 def _adam(g: Tensor, state: list[Tensor], rate: Tensor, t: Tensor, s: Settings) -> Step:
-    m, v = _mean(state[0], g, s["beta1"]), _mean(state[1], g * g, s["beta2"])
+    m, v = _ema(state[0], g, s["beta1"]), _ema(state[1], g * g, s["beta2"])
     return adam_rate(rate, t, s) * m / (v.sqrt() + s["epsilon"]), [m, v]
 
 
 def _nadam(g: Tensor, state: list[Tensor], rate: Tensor, t: Tensor, s: Settings) -> Step:
-    """Dozat (2016). The third state is 1 minus the product of all momenta so far."""
+    """Computes a Nadam update (Dozat, 2016). The third state is 1 minus the product of all momenta so far."""
     now, then = (s["beta1"] * (1 - 0.5 * 0.96 ** (u * s["schedule_decay"])) for u in (t, t + 1))
-    m, v = _mean(state[0], g, s["beta1"]), _mean(state[1], g * g, s["beta2"])
+    m, v = _ema(state[0], g, s["beta1"]), _ema(state[1], g * g, s["beta2"])
     product = (1 - state[2]) * now
     ahead = (1 - now) * g / (1 - product) + then * m / (1 - product * then)
     return rate * ahead / ((v / (1 - s["beta2"] ** t)).sqrt() + s["epsilon"]), [m, v, 1 - product]
@@ -48,10 +48,10 @@ def _nag(g: Tensor, state: list[Tensor], rate: Tensor, t: Tensor, s: Settings) -
 
 
 def _rmsprop(g: Tensor, state: list[Tensor], rate: Tensor, t: Tensor, s: Settings) -> Step:
-    square = _mean(state[0], g * g, s["gamma1"])
+    square = _ema(state[0], g * g, s["gamma1"])
     if not s["centered"]:
         return rate * g / (square + s["epsilon"]).sqrt(), [square]
-    mean = _mean(state[1], g, s["gamma1"])  # Graves (2013)
+    mean = _ema(state[1], g, s["gamma1"])  # Graves (2013)
     velocity = s["gamma2"] * state[2] + rate * g / ((square - mean * mean).relu() + s["epsilon"]).sqrt()
     return velocity, [square, mean, velocity]
 
@@ -62,14 +62,14 @@ def _adagrad(g: Tensor, state: list[Tensor], rate: Tensor, t: Tensor, s: Setting
 
 
 def _adadelta(g: Tensor, state: list[Tensor], rate: Tensor, t: Tensor, s: Settings) -> Step:
-    square = _mean(state[0], g * g, s["rho"])
+    square = _ema(state[0], g * g, s["rho"])
     change = g * torch.sqrt((state[1] + s["epsilon"]) / (square + s["epsilon"]))
-    return change, [square, _mean(state[1], change * change, s["rho"])]
+    return change, [square, _ema(state[1], change * change, s["rho"])]
 
 
 class Rule(NamedTuple):
     step: Callable[[Tensor, list[Tensor], Tensor, Tensor, Settings], Step]
-    tensors: int  # states of the weight's shape
+    tensors: int  # the number of state tensors with the weight's shape
     scalars: int = 0
 
 
