@@ -24,16 +24,16 @@ from s2s.text.characters import is_blank
 logger = logging.getLogger("s2s.lexicon")
 
 CHUNK_LINKS = 1_000_000  # pairs of a source and a target token that are in memory at once
-LONGEST = 1000  # tokens of a side, unless --max-seq-len is given
+DEFAULT_MAX_LENGTH = 1000  # tokens in a source or a target, unless --max-seq-len is given
 MIN_PROBABILITY = 0.0003  # of a learnt entry: less likely ones would fill the rows of common words with noise
 _ALIGNER_NULL = "<eps>"
 
 
 def _encoded_chunks(config: CorpusConfig, codec: Codec) -> Iterator[Corpus]:
-    """The pairs that are neither empty nor too long, as the model's ids."""
+    """Yields chunks of the pairs that are neither empty nor too long, encoded as the model's ids."""
     sources: list[list[list[int]]] = []
     targets: list[list[list[int]]] = []
-    links, limits = 0, [limit or LONGEST for limit in config.max_seq_len]
+    links, limits = 0, [limit or DEFAULT_MAX_LENGTH for limit in config.max_seq_len]
     for pair in itertools.chain.from_iterable(read_pairs(files, codec.columns) for files in config.files()):
         source, target = codec.source_tokens(pair.source)[0], codec.target_tokens(pair.target)
         if 0 < len(source) <= limits[SOURCE] and 0 < len(target) <= limits[TARGET]:
@@ -49,7 +49,7 @@ def _encoded_chunks(config: CorpusConfig, codec: Codec) -> Iterator[Corpus]:
 
 @contextlib.contextmanager
 def _spooled(chunks: Iterator[Corpus]) -> Iterator[Callable[[], Iterator[Corpus]]]:
-    """A way to go through the chunks again and again."""
+    """Saves the chunks to a temporary file, and yields a function that iterates over them anew at each call."""
     with spool_file() as file:
         count = 0
         for chunk in chunks:
@@ -66,7 +66,7 @@ def _spooled(chunks: Iterator[Corpus]) -> Iterator[Callable[[], Iterator[Corpus]
 
 
 def learn_table(config: CorpusConfig, codec: Codec) -> WordTable:
-    """The likely translations of each source token. NULL's entries rank all target tokens by their frequency."""
+    """Learns the likely translations of each source token. NULL's entries rank all target tokens by frequency."""
     name, pairs = names_of(config.files()), 0
     source_counts, target_counts = np.zeros(len(codec.source_vocabs[0])), np.zeros(len(codec.target_vocab))
     with _spooled(_encoded_chunks(config, codec)) as chunks:
@@ -99,7 +99,7 @@ def _aligner_entry(line: str, place: str) -> tuple[str, str, float]:
 
 
 def read_aligner_table(path: str, encoding: str, codec: Codec) -> WordTable:
-    """A table of fast_align's, less the tokens that the model does not know."""
+    """Reads a fast_align table, leaving out the tokens that the model does not know."""
     name, numbers, table = display_name(path), itertools.count(1), WordTable.empty()
     for block in read_blocks(path, encoding):
         lines = [(line, f"{name}, line {next(numbers)}") for line in block]
@@ -114,7 +114,7 @@ def read_aligner_table(path: str, encoding: str, codec: Codec) -> WordTable:
 
 
 def best_rows(table: WordTable, source_size: int, k: int, source_with_eos: bool) -> np.ndarray:
-    """Target ids (source vocabulary, at most k), the best first, padded with `<unk>`.
+    """Returns target ids (source vocabulary, at most k), the best first, padded with `<unk>`.
 
     NULL's row is that of the end marker, so it reaches every sentence. For a model whose sources have no
     marker, its tokens fill the free places of all other rows.

@@ -34,14 +34,14 @@ def _checksum(table: np.ndarray) -> str:
 
 
 def encode_lexicon(table: np.ndarray, description: "Description") -> bytes:
-    """A safetensors file. Equal content gives equal bytes."""
+    """Returns the bytes of a safetensors file that holds the table. Equal content gives equal bytes."""
     table = np.ascontiguousarray(table, "<i4")
     record = {"format": FORMAT, "version": VERSION, "vocabularies": _fingerprint(description)}
     return safetensors.numpy.save({"targets": table}, {"s2s": json.dumps(record | {"crc32": _checksum(table)})})
 
 
-def _record(data: bytes) -> dict[str, Any] | None:
-    """What a file of ours says about itself."""
+def _metadata(data: bytes) -> dict[str, Any] | None:
+    """Returns the metadata of an s2s lexicon file, or None if the data is something else."""
     try:
         record = json.loads(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]["s2s"])
         return record if record["format"] == FORMAT else None
@@ -50,7 +50,7 @@ def _record(data: bytes) -> dict[str, Any] | None:
 
 
 def is_lexicon(path: Path) -> bool:
-    """By the look of its start: ours, or a NumPy array as Sockeye writes."""
+    """Returns whether the file starts like an s2s lexicon, or like a NumPy array, which is what Sockeye writes."""
     try:
         with open(path, "rb") as stream:
             head = stream.read(4096)
@@ -64,7 +64,7 @@ def _damaged(path: Path, problem: str) -> InputError:
 
 
 def _read_ours(path: Path, data: bytes, description: "Description") -> np.ndarray:
-    record = _record(data)
+    record = _metadata(data)
     if record is None:
         raise InputError(f"{path} is not a lexicon", f"{_CURE}, which takes a fast_align table as --input")
     try:
@@ -87,17 +87,17 @@ def _read_sockeye(path: Path, data: bytes) -> np.ndarray:
 
 
 def _in_our_order(table: np.ndarray, description: "Description") -> np.ndarray:
-    """Sockeye's table has the ids of the vocabularies' files."""
+    """Renumbers a Sockeye table from the ids in the vocabulary files to the ids that s2s uses."""
     source, target = description.codec.source_vocabs[0].stored_ids, description.codec.target_vocab.stored_ids
     table = table[source] if source else table
     return np.argsort(target)[table] if target else table
 
 
 def load_lexicon(path: Path, description: "Description", k: int | None = None) -> np.ndarray:
-    """Target ids (source vocabulary, k) as int32, the best first, padded with `<unk>`.
+    """Returns target ids (source vocabulary, k) as int32, the best first, padded with `<unk>`.
 
-    With no `k`, or one above the file's, the rows are whole. Sockeye's files name no vocabularies, so only
-    their sizes can be checked.
+    If `k` is None or above the file's, whole rows are returned. Sockeye's files do not identify their vocabularies,
+    so only the sizes can be checked.
     """
     require(k is None or k > 0, f"cannot take {k} entries from each row of {path}", "ask for at least 1")
     require(path.exists(), f"{path} does not exist", f"check the path, or {_CURE}")

@@ -20,9 +20,9 @@ _FLOOR = 1e-7  # the probability of a pair that the cap has pushed out
 
 
 class WordTable(NamedTuple):
-    """A number for some pairs of a source and a target id."""
+    """A sparse table from pairs of a source id and a target id to counts or probabilities."""
 
-    keys: np.ndarray  # int64, rising: the source in the upper half, the target in the lower
+    keys: np.ndarray  # sorted int64: the source id in the upper 32 bits, the target id in the lower
     values: np.ndarray
 
     @classmethod
@@ -38,7 +38,7 @@ class WordTable(NamedTuple):
         return self.keys & 0xFFFFFFFF
 
     def shares(self) -> np.ndarray:
-        """Each value over the sum for its source."""
+        """Returns the values, normalised to sum to 1 for each source id."""
         sources = self.sources
         return self.values / np.bincount(sources, self.values)[sources].clip(np.finfo(float).tiny)
 
@@ -49,7 +49,7 @@ class WordTable(NamedTuple):
         return np.where(self.keys[places] == keys, self.values[places], 0).clip(_FLOOR)
 
     def plus(self, keys: np.ndarray, values: np.ndarray, most: int = MAX_ENTRIES) -> "WordTable":
-        """Past `most` entries, those that matter least to their source are dropped."""
+        """Returns the table with these values added. Beyond `most` entries, it drops the smallest `shares`."""
         keys = np.concatenate([self.keys, keys])
         order = np.argsort(keys, kind="stable")  # merges runs that are in order already
         keys, values = keys[order], np.concatenate([self.values, values])[order]
@@ -66,7 +66,7 @@ def pair_keys(sources: np.ndarray | int, targets: np.ndarray) -> np.ndarray:
 
 
 def _links(corpus: Corpus) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each target token with each source token of its sentence, and with NULL: keys, priors and the token's index."""
+    """Links each target token to NULL and its sentence's source tokens. Returns the keys, priors and token indices."""
     source, target = corpus.text_source, corpus.target
     sentence = np.repeat(np.arange(len(corpus)), target.lengths)
     tokens, choices = np.arange(len(sentence)), source.lengths[sentence]
@@ -91,7 +91,7 @@ def _expected_counts(corpus: Corpus, probabilities: WordTable) -> WordTable:
 
 
 def translation_table(chunks: Callable[[], Iterable[Corpus]], most: int = MAX_ENTRIES) -> WordTable:
-    """p(target | source). `chunks` goes through the corpus anew at each call, and no sentence is empty."""
+    """Estimates p(target | source). Each call of `chunks` must restart the corpus, and no sentence may be empty."""
     probabilities = WordTable.empty()
     for _ in range(ITERATIONS):
         counts = WordTable.empty()

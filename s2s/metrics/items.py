@@ -15,7 +15,7 @@ from s2s.errors import WriteError
 
 logger = logging.getLogger("s2s.data")
 
-RUNNING_TEXT_REPEATS = 0.05  # of the rows; a lexicon may have a few by accident
+RUNNING_TEXT_REPEATS = 0.05  # a fraction of the rows; a lexicon may have a few by accident
 
 _COUNT_REPEATS = "SELECT count(source), count(source) - count(DISTINCT source || refs) FROM rows"
 
@@ -46,12 +46,12 @@ class SetItem(NamedTuple):
     row: int  # from 0
     references: list[str]  # all that count as right
     outputs: list[str]
-    counts: bool  # false if an earlier row stands for it, or if it has neither a reference nor an output
+    counts: bool  # whether it is scored: not if an earlier row stands for it, or it has no reference and no output
 
     @classmethod
     def from_stored(cls, row: int, references: str, outputs: str, is_first: int) -> "SetItem":
-        """A blank reference is a missing one, if there is another."""
-        texts = list(dict.fromkeys(text for own in json.loads(f"[{references}]") for text in own if text))
+        """Builds an item from a database row. Blank references are dropped, unless there is no other."""
+        texts = list(dict.fromkeys(text for refs in json.loads(f"[{references}]") for text in refs if text))
         written = json.loads(outputs)
         return cls(row, texts or [""], written, bool(is_first) and any([*texts, *written]))
 
@@ -63,7 +63,7 @@ class SetRow(NamedTuple):
 
 
 class Items:
-    """The rows lie in a temporary database, so memory does not grow with their number."""
+    """The items of a set. Its rows are kept in a temporary database, so memory does not grow with their number."""
 
     def __init__(self, database: sqlite3.Connection, rows: Iterable[SetRow]) -> None:
         self.database = database
@@ -91,7 +91,7 @@ class Items:
             logger.info("Rows with one source share their references: scoring %d of them as %d", *counts)
 
     def every(self, step: int = 1) -> Iterator[SetItem]:
-        """For the first row, and each row that lies `step` further on."""
+        """Yields the item of every `step`-th row, starting with the first."""
         return (SetItem.from_stored(*stored) for stored in self.database.execute(_SELECT_ROWS, [step]))
 
 

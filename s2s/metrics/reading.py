@@ -23,7 +23,7 @@ logger = logging.getLogger("s2s.evaluate")
 
 
 class _Column:
-    """Values in a temporary file. How columns line up is known only once all have been read."""
+    """A column of values, kept in a temporary file because columns can be aligned only once all have been read."""
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self.file, self.name = file, name
@@ -42,7 +42,7 @@ class _Column:
 
 
 def _best_output(line: str) -> str:
-    """A line of s2s.translate's JSON stands for its translation."""
+    """Returns the translation if the line is JSON from s2s.translate, and otherwise the line itself."""
     if line.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             fields = json.loads(line)
@@ -77,7 +77,7 @@ class ScoredFiles:
         return self._column(name, map(self._text, lines))
 
     def _source(self, *cells: str) -> list[str]:
-        """Rows share their references only if their features agree too."""
+        """Returns the key by which rows share references: the normalised source and any features, or [] if blank."""
         return [] if is_blank(cells[0]) else [normalize(cell, self.config.unicode_normalization) for cell in cells]
 
     def _read_sides(self) -> list[_Column]:
@@ -85,7 +85,7 @@ class ScoredFiles:
         if config.source:
             self.sources = self._column(config.source, map(self._source, read_side(config.source, config.read, cure)))
         texts = ((path, map(self._text, read_side(path, config.read, cure))) for path in config.references)
-        return [self._column(path, ([text] if text else [] for text in own)) for path, own in texts]
+        return [self._column(path, ([text] if text else [] for text in lines)) for path, lines in texts]
 
     def _read_tables(self) -> list[_Column]:
         config, name = self.config, " and ".join(self.config.tables)
@@ -102,7 +102,7 @@ class ScoredFiles:
         return [targets]
 
     def _read_outputs(self, path: str) -> Iterator[str]:
-        """s2s.translate writes lines, CoNLL-U if it was given that, or a workbook."""
+        """Reads a system's outputs in any form that s2s.translate writes: lines, CoNLL-U or a workbook."""
         named = format_by_name(path)
         if self.table_format == "conllu" and named in (None, "conllu"):
             file = InputFile(path, self.config.read.encoding)
@@ -115,7 +115,7 @@ class ScoredFiles:
         return map(_best_output, read_side(path, self.config.read))
 
     def _without_other_lines(self, outputs: _Column) -> _Column:
-        """s2s.translate answers every line of a table, so its output may have lines for a header or for blank rows."""
+        """Drops the outputs for a table's header and blank rows, since s2s.translate answers every line."""
         if len(self.config.tables) != 1 or not self.table_lines.count < outputs.filled:
             return outputs
         if outputs.count < max(self.table_lines, default=0):
@@ -129,7 +129,7 @@ class ScoredFiles:
         return kept
 
     def _count(self, columns: Sequence[_Column]) -> int:
-        """Of the rows to score. Blank lines past another file's end are ignored."""
+        """Returns the number of rows to score. Blank lines past another file's end are ignored."""
         count, filled = min(column.count for column in columns), max(column.filled for column in columns)
         if filled > count:
             if not self.config.not_strict:
@@ -143,6 +143,6 @@ class ScoredFiles:
     def rows(self) -> Iterator[SetRow]:
         count = self._count([*filter(None, [self.sources]), *self.references, *self.outputs])
         sources = self.sources or itertools.repeat(())
-        references = ([text for own in row for text in own] for row in zip(*self.references, strict=False))
+        references = ([text for refs in row for text in refs] for row in zip(*self.references, strict=False))
         outputs = zip(*self.outputs, strict=False)
         return itertools.islice(map(SetRow, sources, references, outputs), count)

@@ -15,20 +15,20 @@ from s2s.text.profile import are_sentences
 
 References = Sequence[Sequence[str]]  # for each line, all that count as right
 
-MAX_TER_WORDS = 250  # its search for shifts takes time that grows much faster than a line
+MAX_TER_WORDS = 250  # the time of TER's search for shifts grows much faster than a line's length
 ERROR_RATES = ("wer", "per", "cer", "ser")
 _RESAMPLES, _SEED = 1000, 12345  # as in sacreBLEU
 
 
 def fitting_metrics(references: Sequence[str]) -> tuple[str, ...]:
-    """For sentences, for words that are written as spaced symbols, or for other words."""
+    """Returns the metrics that suit the references, which are sentences, words of spaced symbols, or other words."""
     if are_sentences(references):
         return "bleu", "chrf"
     return "accuracy", "per" if 2 * sum(" " in text for text in references) > len(references) else "cer"
 
 
 def fitting_tokenizer(references: Sequence[str]) -> str:
-    """BLEU's. Over the words of a script without spaces, it would be near 0."""
+    """Picks BLEU's tokenizer for the references. Word-level BLEU would be near 0 for a script without spaces."""
     text = "".join(line[:200] for line in references[:2000])
     unspaced = len(re.findall(f"[{HAN_AND_KANA}{SOUTHEAST_ASIAN}]", text))
     if 2 * unspaced <= len(LETTER.findall(text)) or 4 * text.count(" ") > unspaced:
@@ -37,18 +37,17 @@ def fitting_tokenizer(references: Sequence[str]) -> str:
 
 
 def _numbered(*lines: Sequence[str]) -> list[list[int]]:
-    """Of words, rapidfuzz would compare only the hashes."""
+    """Replaces words by integer ids, because rapidfuzz would compare only the words' hashes."""
     numbers: dict[str, int] = {}
     return [[numbers.setdefault(word, len(numbers)) for word in words] for words in lines]
 
 
 def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
-    """Levenshtein's, over words."""
     return Levenshtein.distance(*_numbered(first, second))
 
 
 def rouge(name: str, output: Sequence[str], reference: Sequence[str]) -> float:
-    """One line's F score from 0 to 1, as Sockeye has it: over sets of n-grams, or the longest common subsequence."""
+    """Returns one line's F score (0 to 1) as Sockeye does: over sets of n-grams, or the longest common subsequence."""
     if name == "rougel":
         common = LCSseq.similarity(*_numbered(output, reference))
         if not common:
@@ -61,7 +60,7 @@ def rouge(name: str, output: Sequence[str], reference: Sequence[str]) -> float:
 
 
 def _streams(references: References) -> list[Sequence[str]]:
-    """As sacreBLEU takes them: every line's first reference, then every line's second or None, and so on."""
+    """Transposes references for sacreBLEU: every line's first one, then every line's second or None, and so on."""
     return list(itertools.zip_longest(*references))
 
 
@@ -69,7 +68,7 @@ class Metric:
     """One of bleu, chrf, ter, rouge1, rouge2, rougel, wer, per, cer, ser and accuracy.
 
     With `floor`, BLEU is Sockeye's: untokenised, with that smoothing.
-    `tokenize` is BLEU's. If it is zh, each Chinese character is a word for TER and WER too.
+    `tokenize` names BLEU's tokenizer. If it is zh, each Chinese character is a word for TER and WER too.
     """
 
     def __init__(
@@ -91,7 +90,7 @@ class Metric:
             self.sacre = TER(normalized=tokenize == "zh", asian_support=tokenize == "zh")
 
     def words(self, line: str) -> list[str]:
-        """As an error rate counts them."""
+        """Splits a line into the words that an error rate counts."""
         if self.name == "ter":
             line = self.sacre.tokenizer(line)
         if self.chinese:
@@ -99,10 +98,10 @@ class Metric:
         return (line.lower() if self.lowercase else line).split()
 
     def _errors(self, output: str, references: Sequence[str]) -> tuple[float, int]:
-        """And the chances for them, against the nearest reference: of words, characters or lines."""
+        """Returns the errors against the nearest reference, and its length in words, characters or lines."""
         if self.name in ("wer", "per"):
             return min((edit_distance(self.words(output), words), len(words)) for words in map(self.words, references))
-        if self.name.startswith("rouge"):  # what a line falls short by is its error
+        if self.name.startswith("rouge"):  # a line's error is 1 minus its score
             return 1 - max(rouge(self.name, self.words(output), self.words(text)) for text in references), 1
         output, *right = (squeeze(text.lower() if self.lowercase else text, True) for text in (output, *references))
         if self.name == "cer":
@@ -110,7 +109,7 @@ class Metric:
         return int(output not in right), 1
 
     def statistics(self, outputs: Sequence[str], references: References) -> np.ndarray:
-        """A row for each line. The score of any lines follows from the sum of their rows."""
+        """Returns a row of sufficient statistics for each line. Any set of lines is scored from its rows' sum."""
         assert len(outputs) == len(references), "sacreBLEU would silently score the shorter"
         if self.sacre is None:
             return np.array(list(map(self._errors, outputs, references)))
@@ -128,7 +127,7 @@ class Metric:
         return self.score(self.statistics(outputs, references).sum(0))
 
     def signature(self) -> str:
-        """Known only after a first score."""
+        """Returns the metric's settings as a sacreBLEU-style signature. Call it only after scoring something."""
         if self.sacre is not None:
             self.sacre.num_refs = min(self.reference_counts) if len(self.reference_counts) == 1 else -1
             return str(self.sacre.get_signature())
@@ -138,7 +137,7 @@ class Metric:
 
 
 class Totals:
-    """One system's statistics for one metric, added up a chunk at a time. Only a p-value needs those `by_line`."""
+    """One system's statistics for one metric, summed chunk by chunk. `by_line` keeps each line's, for a p-value."""
 
     def __init__(self, metric: Metric, by_line: bool) -> None:
         self.metric, self.by_line = metric, by_line
@@ -153,7 +152,7 @@ class Totals:
         return self.metric.score(np.concatenate(self.rows).sum(0))
 
     def p_value(self, baseline: "Totals") -> float:
-        """Of the difference between the two, by paired bootstrap resampling (Koehn, 2004)."""
+        """Returns the p-value of the difference from the baseline, by paired bootstrap resampling (Koehn, 2004)."""
         difference = abs(self.score() - baseline.score())
         if difference == 0:  # the test would call it significant
             return 1.0

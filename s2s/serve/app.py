@@ -1,4 +1,4 @@
-"""The routes."""
+"""The server's HTTP routes."""
 
 import asyncio
 import base64
@@ -33,10 +33,10 @@ from s2s.serve import schemas
 from s2s.serve.batcher import Answer, Batcher, QueueFull
 from s2s.serve.schemas import MAX_ATTENTION_CHARS, MAX_LINES, MAX_PHRASE_CHARS
 
-_WATCH_AFTER = 0.1  # seconds; most requests are answered before it pays to watch their clients
+_WATCH_AFTER = 0.1  # seconds before watching for a disconnect; most requests are answered sooner
 
 
-def _problems(config: ServeConfig) -> dict[int | str, dict[str, Any]]:
+def _error_responses(config: ServeConfig) -> dict[int | str, dict[str, Any]]:
     meanings = {
         413: f"The body is larger than {config.max_body_size} bytes.",
         422: "The body is not valid, or is past a limit.",
@@ -46,7 +46,7 @@ def _problems(config: ServeConfig) -> dict[int | str, dict[str, Any]]:
 
 
 def _with_field_names(message: str) -> str:
-    """The checks of search options are the command line's, and name its flags."""
+    """Replaces flags by request field names in an error message, since the checks are the command line's."""
     for name in schemas.TranslateRequest.model_fields:
         message = re.sub(rf"{flag(name)}(?![\w-])", name, message)
     return message
@@ -57,7 +57,7 @@ def _json(content: dict[str, Any], status: int = 200) -> Response:
 
 
 async def _read_body(request: fastapi.Request, limit: int) -> schemas.TranslateRequest:
-    """By hand, since FastAPI would take in a body of any size or depth before looking at it."""
+    """Reads and validates the body by hand, since FastAPI would take in any size or depth before checking it."""
     body = bytearray()
     with contextlib.suppress(ClientDisconnect):
         async for part in request.stream():
@@ -81,7 +81,7 @@ def _search(body: schemas.TranslateRequest, config: ServeConfig) -> SearchConfig
         return config.search
     values = config.search.values() | given
     if values["seed"] is None and (values["sample"] is not None or values["top_p"]):
-        values["seed"] = secrets.randbits(62)  # or equal requests would keep drawing the same
+        values["seed"] = secrets.randbits(62)  # or equal requests would always get the same samples
     return SearchConfig.build(values)
 
 
@@ -112,8 +112,8 @@ def _requests(body: schemas.TranslateRequest, codec: Codec) -> list[Request]:
     return requests
 
 
-async def _while_wanted(answer: Answer, request: fastapi.Request) -> list[Translation]:
-    """The answer, which is cancelled if the client leaves."""
+async def _while_connected(answer: Answer, request: fastapi.Request) -> list[Translation]:
+    """Waits for the answer, and cancels it if the client disconnects."""
     watchers: list[asyncio.Task[None]] = []
 
     async def watch() -> None:
@@ -147,7 +147,7 @@ def _result(result: Translation) -> dict[str, Any]:
 
 
 def _page() -> HTMLResponse:
-    """The policy lets the browser run the page's own script and style, and load nothing."""
+    """Returns the demo page, with a security policy that runs only its own script and style and loads nothing."""
     page = resources.files("s2s.serve").joinpath("page.html").read_text(encoding="utf-8")
     policy = "default-src 'none'; connect-src 'self'; img-src data:"
     for tag, code in re.findall(r"<(script|style)>(.*?)</\1>", page, re.DOTALL):
@@ -158,9 +158,9 @@ def _page() -> HTMLResponse:
 def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
     batcher = Batcher(ensemble, config.max_queue)
     batcher.pipeline(config.search, False)  # a bad --avoid-list fails now, not at the first request
-    with contextlib.suppress(S2SError):  # and the weights are packed now
-        brief = TranslationPipeline(ensemble, dataclasses.replace(config.search, max_output_length=2, avoid_list=None))
-        brief.translate([Request("a", ("a",) * ensemble.codec.factor_count)])
+    with contextlib.suppress(S2SError):  # a warm-up, so that the weights are packed before the first request
+        warmup = TranslationPipeline(ensemble, dataclasses.replace(config.search, max_output_length=2, avoid_list=None))
+        warmup.translate([Request("a", ("a",) * ensemble.codec.factor_count)])
 
     @contextlib.asynccontextmanager
     async def lifespan(app: fastapi.FastAPI) -> AsyncIterator[None]:
@@ -175,7 +175,7 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
     @app.post(
         "/translate",
         response_model=schemas.TranslateResponse,
-        responses=_problems(config),
+        responses=_error_responses(config),
         openapi_extra={"requestBody": {"required": True, "content": content}},
     )
     async def translate(request: fastapi.Request) -> Response:
@@ -183,10 +183,10 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
         try:
             body = await _read_body(request, config.max_body_size)
             requests = _requests(body, ensemble.codec)
-            results = await _while_wanted(batcher.submit(requests, _search(body, config), body.attention), request)
+            results = await _while_connected(batcher.submit(requests, _search(body, config), body.attention), request)
         except QueueFull:
             raise HTTPException(503, "the queue is full; try again later", {"Retry-After": "1"}) from None
-        except asyncio.CancelledError:  # or else the client has left, and hears nothing
+        except asyncio.CancelledError:  # a shutdown, or a client that has left and will not see this
             return _json({"detail": "the server is shutting down; try again later"}, 503)
         except S2SError as error:
             return _json({"detail": _with_field_names(str(error))}, 422)
@@ -194,7 +194,7 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
 
     @app.get("/health")
     async def health() -> schemas.Health:
-        """Answers at once, however long the queue."""
+        """Report the server's status and limits. It answers at once, however long the queue is."""
         return schemas.Health(
             status="ok",
             version=__version__,
@@ -209,7 +209,7 @@ def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
 
     @app.get("/", response_class=HTMLResponse)
     async def page() -> HTMLResponse:
-        """A page to try the model on."""
+        """Show a page for trying the model."""
         return _page()
 
     return app

@@ -19,7 +19,7 @@ from s2s.model.ensemble import Ensemble
 logger = logging.getLogger("s2s.serve")
 
 HEAVY = 10_000  # characters x hypotheses: about 30 sentences at beam 5
-_GUIDED_COST = 8  # sampling and phrases choose each hypothesis in Python
+_GUIDED_COST = 8  # a cost factor, since sampling and phrases choose each hypothesis in Python
 _GATHER_SECONDS = 0.02  # the longest wait for clients that were just answered to ask again
 
 Answer = asyncio.Future[list[Translation]]
@@ -52,7 +52,7 @@ class _Queue:
     def __init__(self) -> None:
         self.jobs: list[_Job] = []
         self.arrival = asyncio.Event()
-        self.working = 0  # requests that have left it, and are being translated
+        self.working = 0  # requests that have left the queue and are being translated
 
     def add(self, job: _Job) -> None:
         self.jobs.append(job)
@@ -74,13 +74,13 @@ class _Queue:
 
 
 class Batcher:
-    """Everything but `_work` runs on the event loop, so nothing needs a lock. A lone request gets all the threads."""
+    """The scheduler, which gives a lone request all threads. It needs no lock: only `_work` leaves the event loop."""
 
     def __init__(self, ensemble: Ensemble, max_queue: int) -> None:
         self.max_queue = max_queue
         self.light = _Queue()
         self.heavy = _Queue()
-        self.clients = 1  # the light requests that there were when a batch last ended
+        self.clients = 1  # an estimate: the light requests that were queued or running when a batch last ended
         self.searchers = parallel_searches(ensemble.device)  # for each queue
         self.free_searchers = asyncio.Semaphore(self.searchers)
         self.pipeline = functools.lru_cache(maxsize=16)(functools.partial(TranslationPipeline, ensemble))
@@ -90,7 +90,7 @@ class Batcher:
         return len(self.light.jobs) + len(self.heavy.jobs)
 
     def submit(self, requests: list[Request], config: SearchConfig, attention: bool) -> Answer:
-        """Cancelling the answer drops the work."""
+        """Queues the lines and returns a future of their translations. Cancelling it drops the work."""
         if self.waiting >= self.max_queue:
             raise QueueFull
         job = _Job((config, attention), requests, asyncio.get_running_loop().create_future())
@@ -98,17 +98,17 @@ class Batcher:
         queue.add(job)
         return job.answer
 
-    def _share(self) -> int:
-        """The light requests that a searcher should take."""
+    def _jobs_per_searcher(self) -> int:
+        """Returns how many light requests one searcher should take."""
         return -(-max(self.clients, self.light.load) // self.searchers)
 
     def _take(self) -> list[_Job]:
-        """The oldest light job, and those with the same options that fit beside it."""
+        """Dequeues the oldest light job, and those with the same options that fit in its batch."""
         taken: list[_Job] = []
         left = []
         options = self.light.jobs[0].options
         room = options[0].sentences_together
-        share = self._share()
+        share = self._jobs_per_searcher()
         for job in self.light.jobs:
             if job.options == options and len(taken) < share and (len(job.requests) <= room or not taken):
                 taken.append(job)
@@ -152,39 +152,39 @@ class Batcher:
         self.free_searchers.release()
 
     async def _serve_light(
-        self, tasks: asyncio.TaskGroup, alone: ThreadPoolExecutor, shared: ThreadPoolExecutor
+        self, tasks: asyncio.TaskGroup, solo: ThreadPoolExecutor, shared: ThreadPoolExecutor
     ) -> None:
         while True:
             await self.free_searchers.acquire()
             await self.light.wait_for(1)
-            # Without this wait, steady clients would fall into ever smaller batches. A lone one never waits.
+            # Without this wait, steady clients would fall into ever smaller batches. A lone client never waits.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_GATHER_SECONDS):
-                    await self.light.wait_for(min(self._share(), self.max_queue))
+                    await self.light.wait_for(min(self._jobs_per_searcher(), self.max_queue))
             await self.light.wait_for(1)  # its client may have left meanwhile
             jobs = self._take()
             self.light.working += len(jobs)
             if self.light.load == self.clients == 1 and not self.heavy.load:
-                await self._answer_light(jobs, alone)
+                await self._answer_light(jobs, solo)
             else:
                 tasks.create_task(self._answer_light(jobs, shared))
 
-    async def _serve_heavy(self, alone: ThreadPoolExecutor, shared: ThreadPoolExecutor) -> None:
+    async def _serve_heavy(self, solo: ThreadPoolExecutor, shared: ThreadPoolExecutor) -> None:
         while True:
             await self.heavy.wait_for(1)
             is_alone = self.heavy.load == 1 and not self.light.load
             job = self.heavy.jobs.pop(0)
             self.heavy.working += 1
-            await self._answer([job], alone if is_alone else shared)
+            await self._answer([job], solo if is_alone else shared)
             self.heavy.working -= 1
 
     async def run(self) -> None:
         with (
-            search_threads(1) as alone,
+            search_threads(1) as solo,
             search_threads(self.searchers) as for_light,
             search_threads(self.searchers) as for_heavy,
         ):
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(self.searchers):
-                    tasks.create_task(self._serve_heavy(alone, for_heavy))
-                await self._serve_light(tasks, alone, for_light)
+                    tasks.create_task(self._serve_heavy(solo, for_heavy))
+                await self._serve_light(tasks, solo, for_light)

@@ -8,18 +8,18 @@ from s2s.config.search import SearchConfig
 from s2s.inference.inputs import MAX_CONSTRAINT_CHARS, MAX_CONSTRAINTS
 
 MAX_LINES = 1000
-MAX_ATTENTION_CHARS = 2000  # of all lines together, since the answer grows with the square
+MAX_ATTENTION_CHARS = 2000  # of all lines together, since the response grows quadratically with it
 MAX_PHRASE_CHARS = 2000  # of all avoided phrases together
 
 
 def _search_option(name: str, description: str) -> Any:
-    """It has the range of the flag of that name."""
+    """Returns an optional field with the same bounds as the command-line option of that name."""
     bounds: dict[str, Any] = dict(SearchConfig.declared()[name].kind.bounds)
     return Field(None, description=description, **bounds)
 
 
 class TranslateRequest(BaseModel):
-    """Search options that are left out take the values that the server was started with."""
+    """The text to translate. Search options that are left out take the values that the server was started with."""
 
     model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra={"examples": [{"text": "a dog runs"}]})
 
@@ -73,7 +73,7 @@ class TranslateRequest(BaseModel):
 
 
 def request_schema(max_beam_size: int) -> dict[str, Any]:
-    """With the limits that the server checks by itself."""
+    """Returns the request's JSON schema, adding the limits that the server checks outside pydantic."""
     schema = TranslateRequest.model_json_schema()
     fields = schema["properties"]
     fields["text"]["anyOf"][1]["maxItems"] = MAX_LINES

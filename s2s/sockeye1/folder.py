@@ -1,4 +1,4 @@
-"""The `config` and vocabularies of a Sockeye folder, as a description of our model."""
+"""Reads the `config` and vocabularies of a Sockeye folder into an s2s model description."""
 
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ def is_sockeye_folder(folder: Path) -> bool:
     return (folder / "config").is_file() and ((folder / "version").exists() or (folder / "vocab.src.0.json").exists())
 
 
-def _on(section: dict[str, Any], key: str) -> bool:
+def _is_enabled(section: dict[str, Any], key: str) -> bool:
     return bool(SWITCH.convert(section.get(key) or False))
 
 
@@ -43,19 +43,19 @@ def _unsupported(config: dict[str, Any]) -> str | None:
 
 
 def _architecture(config: dict[str, Any]) -> RecurrentConfig:
-    """Keys that older files lack come out as None, and so take the defaults that they had then."""
+    """Converts Sockeye's model config. Keys that older files lack become None, and so get their old defaults."""
     encoder, decoder, source = config["config_encoder"], config["config_decoder"], config["config_embed_source"]
     rnns, attention = (encoder["rnn_config"], decoder["rnn_config"]), decoder["attention_config"]
     coverage = attention.get("config_coverage") or {}
     for key in _SHARED_RNN_KEYS:
         if rnns[0].get(key) != rnns[1].get(key):
             raise ValueError(f"encoder and decoder differ in {key}")
-    normalized = {_on(part, "layer_normalization") for part in (decoder, attention, coverage) if part}
+    normalized = {_is_enabled(part, "layer_normalization") for part in (decoder, attention, coverage) if part}
     uses_norm = attention["type"] in ("mlp", "coverage")
     if uses_norm and len(normalized) > 1:
         raise ValueError("decoder and attention differ in layer_normalization")
-    lhuc = {"encoder": _on(rnns[0], "lhuc"), "decoder": _on(rnns[1], "lhuc")}
-    lhuc["state_init"] = _on(decoder, "state_init_lhuc")
+    lhuc = {"encoder": _is_enabled(rnns[0], "lhuc"), "decoder": _is_enabled(rnns[1], "lhuc")}
+    lhuc["state_init"] = _is_enabled(decoder, "state_init_lhuc")
     factor_sizes = [factor["num_embed"] for factor in source.get("factor_configs") or []]
     return RecurrentConfig.restore(
         {
@@ -91,7 +91,7 @@ def _architecture(config: dict[str, Any]) -> RecurrentConfig:
 
 def _lengths(config: dict[str, Any]) -> LengthConfig:
     data = config["config_data"]
-    statistics, with_eos = data["data_statistics"], _on(data, "source_with_eos")
+    statistics, with_eos = data["data_statistics"], _is_enabled(data, "source_with_eos")
     return LengthConfig.restore(
         {
             "source_with_eos": with_eos,

@@ -1,4 +1,4 @@
-"""Sockeye's name for each of our parameters that it has."""
+"""Maps s2s's parameter names to Sockeye's."""
 
 import re
 from collections.abc import Iterable
@@ -45,7 +45,7 @@ _LEAVES = {"weight": "weight", "bias": "bias", "lhuc": "lhuc", "gain": "gamma", 
 def _in_cell(name: str, kind: CellKind) -> str:
     match name.split("."):
         case ["norms", block, leaf] if kind.norm == "gate":
-            # In the per-gate cells Sockeye's names are crossed: `shift` is the gain.
+            # In the per-gate cells Sockeye's names are swapped: `shift` is the gain.
             return _GATE_NORMS[block] + {"gain": "_shift", "offset": "_scale"}[leaf]
         case ["norms", block, leaf]:
             return (_PRODUCTS | {"c": "c"})[block] + {"gain": "_scale", "offset": "_shift"}[leaf]
@@ -80,7 +80,7 @@ def _outside_cells(name: str, config: RecurrentConfig) -> str:
 
 
 def sockeye_name(name: str, config: Architecture) -> str | None:
-    """None for a parameter that Sockeye lacks."""
+    """Returns Sockeye's name for a parameter, or None if Sockeye has no such parameter."""
     if not isinstance(config, RecurrentConfig):
         return None
     try:
@@ -94,5 +94,5 @@ def sockeye_name(name: str, config: Architecture) -> str | None:
 
 
 def are_sockeye_names(names: Iterable[str]) -> bool:
-    """Ours all hold a dot, and none of Sockeye's does."""
+    """Returns whether the parameter names are Sockeye's, which never contain a dot. Those of s2s always do."""
     return not any("." in name for name in names)

@@ -1,6 +1,6 @@
-"""MXNet's file of named arrays.
+"""Reads MXNet's parameter files, which hold named arrays.
 
-Little-endian and unaligned: a list header, each array behind its own header, and then the names.
+The format is little-endian and unaligned: a list header, each array after its own header, and then the names.
 """
 
 import math
@@ -23,7 +23,7 @@ _SMALLEST_ENTRY = 42  # bytes of an array with one number, and of its name's len
 
 
 class _Parser:
-    """Every count is held against the bytes that are left before anything is allocated."""
+    """A parser that checks every count against the remaining bytes before it allocates anything."""
 
     def __init__(self, stream: BinaryIO, path: Path) -> None:
         self.stream, self.path = stream, path
@@ -67,7 +67,7 @@ class _Parser:
 
 
 def read_params(path: Path) -> dict[str, Tensor] | None:
-    """The arrays under Sockeye's names, or None if the file is in another format."""
+    """Returns the arrays by their Sockeye names, or None if the file is in another format."""
     try:
         with open(path, "rb") as stream:
             if stream.read(len(MAGIC)) != MAGIC:
