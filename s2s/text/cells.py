@@ -3,11 +3,11 @@
 import re
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-_BARE_NUMBER = re.compile(r"[\d.+-]*")  # or nothing; a program that quotes all text leaves these bare
+_BARE_NUMBER = re.compile(r"[\d.+-]*")  # or an empty cell; a program that quotes all text leaves these unquoted
 
 
 def tab_cells(line: str) -> list[str]:
-    """A tab always ends a cell. Quotation marks are text, unless a spreadsheet would have written just this line.
+    """Splits a line at every tab. Cells are unquoted only if a spreadsheet could have written exactly this line.
 
     A spreadsheet quotes either all text, or the cells that hold a comma or a quotation mark, which it doubles.
     """

@@ -1,4 +1,4 @@
-"""The one rule for white space, and the classes of characters that the other rules use."""
+"""White-space and Unicode normalisation, and the character classes that the other text modules use."""
 
 import re
 import unicodedata
@@ -6,7 +6,7 @@ from typing import Literal
 
 HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"
 SOUTHEAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese and Khmer
-UNSPACED = f"{HAN_AND_KANA}{SOUTHEAST_ASIAN}\u3000-\u303f\uff00-\uff0f"  # scripts without spaces, and their marks
+UNSPACED = f"{HAN_AND_KANA}{SOUTHEAST_ASIAN}\u3000-\u303f\uff00-\uff0f"  # unspaced scripts, with punctuation
 NO_BREAK_SPACES = "\xa0\u202f"
 
 LETTER = re.compile(r"[^\W\d_]")
@@ -17,20 +17,20 @@ _LONG_RUN = re.compile(r"([^\w\s]{200})")
 
 
 def is_blank(line: str) -> bool:
-    """Nothing but white space and zero-width characters."""
+    """Returns whether the line has nothing but white space and zero-width characters."""
     return _BLANK.fullmatch(line) is not None
 
 
 def is_invisible(character: str) -> bool:
-    """Format characters, but for the Arabic number signs, which are drawn; and variation selectors."""
+    """Returns whether this is a variation selector, or a format character other than a visible Arabic number sign."""
     if unicodedata.category(character) == "Cf":
         return unicodedata.bidirectional(character) != "AN"
     return "VARIATION SELECTOR" in unicodedata.name(character, "")
 
 
 def squeeze(line: str, keep_no_break: bool = False) -> str:
-    """Words with single spaces between them. Any Unicode white space, or a NUL, separates words."""
-    if line.isprintable() and "  " not in line:  # no other white space, and nothing of zero width, is printable
+    """Returns the line's words joined by single spaces. Any Unicode white space, or a NUL, separates words."""
+    if line.isprintable() and "  " not in line:  # other white space and zero-width characters are not printable
         return line.strip(" ")
     if is_blank(line):
         return ""
@@ -40,7 +40,7 @@ def squeeze(line: str, keep_no_break: bool = False) -> str:
 
 
 def normalize(line: str, form: str, keep_no_break: bool = False) -> str:
-    """`squeeze`, with accents in one form: nfc, nfd or none."""
+    """Applies the Unicode normalisation `form` (nfc, nfd or none), and collapses white space as `squeeze` does."""
     return squeeze(with_accents(line, form), keep_no_break)
 
 
@@ -48,6 +48,6 @@ def with_accents(text: str, form: str) -> str:
     if form == "none" or text.isascii():
         return text
     name: Literal["NFC", "NFD"] = "NFC" if form == "nfc" else "NFD"
-    if len(text) > 5000:  # ordering a run of accents takes quadratic time, so an absurdly long one goes in parts
+    if len(text) > 5000:  # sorting a run of combining marks takes quadratic time, so very long runs are split
         return "".join(unicodedata.normalize(name, part) for part in _LONG_RUN.split(text))
     return unicodedata.normalize(name, text)

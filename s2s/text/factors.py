@@ -5,7 +5,7 @@ from s2s.text.notes import Refusal
 
 
 def split_factors(line: str, count: int) -> tuple[str, tuple[str, ...]]:
-    """From words that are written `word|f1|f2`: the text, and a line for each factor."""
+    """Splits a line of `word|f1|f2` tokens into the plain text and one line for each factor."""
     if not count:
         return line, ()
     words = [word.rsplit("|", count) for word in squeeze(line).split()]

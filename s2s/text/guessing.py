@@ -1,4 +1,4 @@
-"""A profile for a model that was stored without one, from the order of its vocabularies."""
+"""Guesses a profile for a model that was stored without one, from the frequency order of its vocabularies."""
 
 import re
 
@@ -6,7 +6,7 @@ from s2s.text.characters import HAN_AND_KANA, LETTER
 from s2s.text.model import TextModel
 from s2s.text.profile import ANY_NUMBER, PARAGRAPH_SHARE, Profile
 
-_COMMON = 20  # tokens; what is among so many is part of the model's task
+_COMMON = 20  # what shows up among this many most frequent tokens is taken to be part of the model's task
 _WORD_LIKE = re.compile(rf"[^\W\d_]{{2}}|[{HAN_AND_KANA}]")
 
 
@@ -59,5 +59,5 @@ def _guess_for_words(model: TextModel) -> Profile:
 
 
 def guess_profile(model: TextModel, several_sentences: float = 0.0) -> Profile:
-    """`several_sentences` is the share of such training sources, where it was stored."""
+    """Guesses the profile. `several_sentences` is the share of training sources with several sentences, if stored."""
     return _guess_for_sentences(model, several_sentences) if _reads_sentences(model) else _guess_for_words(model)

@@ -1,4 +1,4 @@
-"""All that text handling needs to know of a model."""
+"""What the text modules need to know about a model."""
 
 import dataclasses
 import functools
@@ -13,7 +13,7 @@ from s2s.text.tokenizers import UNKNOWN_TOKEN, Tokenizer
 @dataclasses.dataclass(frozen=True, eq=False)
 class TextSide:
     tokenizer: Tokenizer
-    tokens: Sequence[str]  # the vocabulary without its special symbols, the commonest first
+    tokens: Sequence[str]  # the vocabulary without its special symbols, most frequent first
     lowercase: bool = False
 
     @functools.cached_property
@@ -33,14 +33,14 @@ class TextModel:
     copies: bool = False
     tags: Sequence[str] | None = None  # None for a model without features
     tag_separator: str = ";"
-    factors: Sequence[frozenset[str]] = ()  # the values that each can have
+    factors: Sequence[frozenset[str]] = ()  # the possible values of each factor
     profile: Profile = Profile()
     known: KnownWords = KnownWords()
 
     def cleaned(self, text: str) -> str:
-        """A source, with its case and its accents as in training."""
+        """Applies the lowercasing and Unicode normalisation of training to a source text."""
         return with_accents(text.lower() if self.source.lowercase else text, self.normalization)
 
     def source_tokens(self, text: str) -> list[str]:
-        """Of text with single spaces."""
+        """Cleans and tokenises a source text whose words are already separated by single spaces."""
         return self.source.tokenizer.split(self.cleaned(text))

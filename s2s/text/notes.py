@@ -1,4 +1,4 @@
-"""What a user must be told about a line."""
+"""Warnings and errors about individual input lines."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,18 +9,18 @@ MAX_NAMED = 5  # tokens in a message
 
 
 class Refusal(ValueError):
-    """A file or a line that cannot be used. Its arguments are the cause and the cure."""
+    """An error for a file or a line that cannot be used. Its arguments are the problem and how to fix it."""
 
     def __str__(self) -> str:
         return "; ".join(self.args)
 
 
 class Topic(NamedTuple):
-    """Neither text quotes the input, so both may go into a log file."""
+    """A kind of warning. Its texts never quote the input, so they may go into a log file."""
 
     of_one: str  # completes "Line 3 ..."
     of_many: str  # completes "12 lines ..."
-    cure: str = ""  # for the log only, since it may name a flag
+    cure: str = ""  # how to fix it; for the log only, since it may name a flag
 
 
 UNKNOWN = Topic("holds tokens that the model lacks", "hold tokens that the model lacks")
@@ -46,7 +46,7 @@ BLANK_SIDE = Topic("has a blank side, and gets the worst score", "have a blank s
 
 class Note(NamedTuple):
     topic: Topic
-    detail: str = ""  # in place of the topic's words; it may quote the line
+    detail: str = ""  # replaces the topic's generic text; it may quote the line
 
     @property
     def text(self) -> str:
@@ -57,7 +57,7 @@ def as_warnings(notes: Iterable[Note]) -> tuple[str, ...]:
     return tuple(f"The line {note.text}." for note in notes)
 
 
-def _named(token: str) -> str:
+def _display_token(token: str) -> str:
     if token == SPACE:
         return "a space"
     if len(token) == 1:
@@ -67,8 +67,8 @@ def _named(token: str) -> str:
 
 
 def listing(tokens: Sequence[str]) -> str:
-    """For a message."""
-    named = ", ".join(map(_named, tokens[:MAX_NAMED]))
+    """Formats the first few tokens for a message, and says how many more there are."""
+    named = ", ".join(map(_display_token, tokens[:MAX_NAMED]))
     return named if len(tokens) <= MAX_NAMED else f"{named} and {len(tokens) - MAX_NAMED} more"
 
 
@@ -77,7 +77,7 @@ def split_note(tokens: int, longest: int, pieces: int) -> Note:
 
 
 def limit_note(finished: bool) -> Note:
-    """For an output that the length limit has decided."""
+    """Returns the warning for an output that the length limit has affected."""
     if finished:
         return Note(CUT_SHORT, "may have an incomplete output: a likelier one was cut off at the length limit")
     return Note(CUT_SHORT, "has an output that is cut short at the length limit")

@@ -1,4 +1,4 @@
-"""What a model's training data was like, and so how its input is to be read."""
+"""Properties of a model's training data that decide how its input is preprocessed."""
 
 import dataclasses
 import itertools
@@ -14,7 +14,7 @@ from s2s.text.sentences import LANGUAGES, sentence_cuts
 from s2s.text.spans import LEARNABLE, built_in_spans
 
 ANY_NUMBER = 1_000_000
-PARAGRAPH_SHARE = 0.25  # of the sources; with more that hold several sentences, a model is given lines whole
+PARAGRAPH_SHARE = 0.25  # if at least this share of the sources hold several sentences, lines are not split
 
 _HAN_OR_KANA = re.compile(f"[{HAN_AND_KANA}]")
 _SOUTHEAST_ASIAN_LETTER = re.compile(f"[{SOUTHEAST_ASIAN}]")
@@ -23,7 +23,7 @@ _CHOICES = {"unit": ("sentences", "words", "unknown"), "case": ("any", "upper", 
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
-    """docs/formats.md describes the fields. The defaults leave text as it comes, as for Sockeye's models."""
+    """A model's preprocessing settings (see docs/formats.md). The defaults leave text as it is, as Sockeye does."""
 
     unit: str = "unknown"
     paragraphs: bool = False
@@ -41,7 +41,7 @@ class Profile:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Profile":
-        """From JSON, or from YAML whose numbers and truth values have been read as text."""
+        """Builds a profile from parsed JSON, or from YAML whose numbers and booleans were read as strings."""
         values: dict[str, Any] = {}
         for name, value in plain.items():
             kind = type(getattr(cls, name))
@@ -64,7 +64,7 @@ class Example(NamedTuple):
 
 
 def _is_sentence(line: str) -> bool:
-    """Three words or more. Spaced letters or phones are too short for words."""
+    """Returns whether the line seems to have three words or more. Spaced letters or phones do not count as words."""
     if len(_HAN_OR_KANA.findall(line)) >= 6 or len(_SOUTHEAST_ASIAN_LETTER.findall(line)) >= 18:
         return True
     words = unicodedata.normalize("NFD", line[:1000]).split()
@@ -73,7 +73,7 @@ def _is_sentence(line: str) -> bool:
 
 
 def are_sentences(lines: Sequence[str]) -> bool:
-    """As opposed to words, spaced symbols or numbers."""
+    """Returns whether at least a third of the lines are sentences, rather than words, spaced symbols or numbers."""
     return 3 * sum(map(_is_sentence, lines)) >= max(1, len(lines))
 
 
@@ -82,13 +82,13 @@ def capitals_in(part: str) -> int:
 
 
 def _is_mostly_changed(kept: Sequence[bool], rows: int) -> bool | None:
-    """None if there are too few cases to tell."""
+    """Returns whether under a quarter of the cases were kept unchanged, or None if there are too few to tell."""
     if len(kept) < min(20, rows / 20):
         return None
     return 4 * sum(kept) < len(kept)
 
 
-def _rewrites(rows: Sequence[Example], earlier: Profile) -> tuple[str, ...]:
+def _rewritten_kinds(rows: Sequence[Example], earlier: Profile) -> tuple[str, ...]:
     kept: dict[str, list[bool]] = {kind: [] for kind in LEARNABLE}
     for source, target, _ in rows:
         spans = [span for span in built_in_spans(source) if span.kind in kept]
@@ -102,22 +102,22 @@ def _rewrites(rows: Sequence[Example], earlier: Profile) -> tuple[str, ...]:
 
 
 def _language(sources: Sequence[str], earlier: str) -> str:
-    """The one whose rules best leave the training lines whole, and best find the seam between two of them."""
-    suspects = [source for source in sources if sentence_cuts(source, "en")][:200]
-    if not suspects:
+    """Returns the language whose rules best leave training lines whole and find the boundary of two joined lines."""
+    split_in_english = [source for source in sources if sentence_cuts(source, "en")][:200]
+    if not split_in_english:
         return earlier
     joined = [(f"{first} {second}", len(first)) for first, second in itertools.pairwise(sources[:100])]
 
     def errors(language: str) -> int:
-        missed = sum(seam not in sentence_cuts(line, language) for line, seam in joined)
-        return sum(len(sentence_cuts(source, language)) for source in suspects) + 10 * missed
+        missed = sum(boundary not in sentence_cuts(line, language) for line, boundary in joined)
+        return sum(len(sentence_cuts(source, language)) for source in split_in_english) + 10 * missed
 
     counts = {language: errors(language) for language in LANGUAGES}
     best = min(counts, key=counts.__getitem__)
     return best if counts[best] <= 0.9 * counts[earlier] - 2 else earlier
 
 
-def _of_sentences(rows: Sequence[Example], earlier: Profile) -> Profile:
+def _sentence_profile(rows: Sequence[Example], earlier: Profile) -> Profile:
     sources = [row.source for row in rows]
     language = _language(sources, earlier.language)
     several = sum(bool(sentence_cuts(source, language)) for source in sources)
@@ -126,13 +126,13 @@ def _of_sentences(rows: Sequence[Example], earlier: Profile) -> Profile:
         unit="sentences",
         paragraphs=earlier.paragraphs or several >= PARAGRAPH_SHARE * len(rows),
         language=language,
-        rewrites=_rewrites(rows, earlier),
+        rewrites=_rewritten_kinds(rows, earlier),
         reads_wordless=earlier.reads_wordless or bool(_is_mostly_changed(wordless, len(rows))),
     )
 
 
-def _usual_most(counts: Iterable[int]) -> int:
-    """The largest, but for one in two hundred: a model learns little from so few."""
+def _robust_max(counts: Iterable[int]) -> int:
+    """Returns the largest count apart from the top 0.5%, since a model learns little from so few rows."""
     ranked = sorted(counts, reverse=True)
     return ranked[len(ranked) // 200]
 
@@ -146,7 +146,7 @@ def _case(sources: Sequence[str]) -> str:
     return "any"
 
 
-def _of_words(rows: Sequence[Example], earlier: Profile) -> Profile:
+def _word_profile(rows: Sequence[Example], earlier: Profile) -> Profile:
     sources = list(dict.fromkeys(row.source for row in rows))
     parts = {source: re.split("[ -]", source) for source in sources}
     kept_capitals = (capitals_in(part) for row in rows for part in parts[row.source] if part in row.target)
@@ -154,8 +154,8 @@ def _of_words(rows: Sequence[Example], earlier: Profile) -> Profile:
         unit="words",
         reads_wordless=not all(map(LETTER.search, sources)),
         case=_case(sources),
-        most_capitals=max(_usual_most(max(map(capitals_in, own)) for own in parts.values()), 1, *kept_capitals),
-        most_words=_usual_most(len(source.split()) for source in sources),
+        most_capitals=max(_robust_max(max(map(capitals_in, pieces)) for pieces in parts.values()), 1, *kept_capitals),
+        most_words=_robust_max(len(source.split()) for source in sources),
     )
     if earlier.unit != "words":
         return profile
@@ -169,12 +169,12 @@ def _of_words(rows: Sequence[Example], earlier: Profile) -> Profile:
 
 
 def measure_profile(rows: Sequence[Example], parent: Profile | None = None) -> Profile:
-    """From a sample of the training rows. A model that is tuned can still read what its `parent` could."""
+    """Measures a profile on a sample of training rows. A fine-tuned model still accepts what its `parent` did."""
     earlier = parent or Profile()
     is_of_sentences = earlier.unit == "sentences" or are_sentences([row.source for row in rows])
     repeated = {tag for row in rows for tag, count in Counter(row.tags).items() if count > 1}
     return dataclasses.replace(
-        _of_sentences(rows, earlier) if is_of_sentences else _of_words(rows, earlier),
+        _sentence_profile(rows, earlier) if is_of_sentences else _word_profile(rows, earlier),
         repeated_tags=tuple(sorted(repeated | set(earlier.repeated_tags))),
         needs_tags=earlier.needs_tags and all(row.tags for row in rows),
     )

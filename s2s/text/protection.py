@@ -1,6 +1,6 @@
-"""Cuts a line into sentences, and takes out what is to be kept as it stands.
+"""Splits a line into sentences, and masks the protected text, which must reach the output unchanged.
 
-Markup is simply left out. For anything else the model reads a *stand-in*, a small number.
+Markup is simply removed. Other protected text is replaced by a *stand-in*, a small number that the model reads.
 """
 
 import bisect
@@ -16,12 +16,12 @@ from s2s.text.sentences import sentence_cuts
 from s2s.text.spans import WITHOUT_STAND_IN, Span, built_in_spans, ends_a_block
 from s2s.text.spelling import Speller
 
-_STAND_INS = "45678932"  # models translate the words around one digit best
+_STAND_INS = "45678932"  # models translate the surrounding words best when the stand-in is a single digit
 _JOINS_A_NUMBER = re.compile(rf"(?![{UNSPACED}])[^\W_]")
 
 
 def _masked(line: str, spans: Sequence[Span]) -> str:
-    """For the splitter, which is to see no markup, and no full stop inside an address."""
+    """Masks the spans for the sentence splitter, so that it sees no markup and no full stop inside an address."""
     parts, done = [], 0
     for start, end, kind in spans:
         if kind != "number":
@@ -31,7 +31,7 @@ def _masked(line: str, spans: Sequence[Span]) -> str:
 
 
 def cuts_around_spans(line: str, spans: Sequence[Span], language: str) -> list[int]:
-    """The offsets between the line's sentences. None lies inside a span."""
+    """Returns the offsets of the line's sentence boundaries, leaving out those that fall inside a span."""
     if not spans:
         return sentence_cuts(line, language)
     cuts = {*sentence_cuts(_masked(line, spans), language), *(s.start for s in spans if ends_a_block(line, s))}
@@ -41,7 +41,7 @@ def cuts_around_spans(line: str, spans: Sequence[Span], language: str) -> list[i
 
 
 def trimmed(line: str, start: int, end: int, spans: Sequence[Span]) -> tuple[int, int, Sequence[Span]]:
-    """A part of the line without the white space and the markup at its ends, and the spans that are left in it."""
+    """Strips white space and markup from both ends of `line[start:end]`. Returns the new bounds and their spans."""
     first, last = bisect.bisect_left(spans, (start,)), bisect.bisect_left(spans, (end,))
     while first < last and spans[first].kind in WITHOUT_STAND_IN and not line[start : spans[first].start].strip():
         start, first = spans[first].end, first + 1
@@ -52,7 +52,7 @@ def trimmed(line: str, start: int, end: int, spans: Sequence[Span]) -> tuple[int
 
 
 def _between(start: int, end: int, spans: Sequence[Span]) -> Iterator[tuple[int, int]]:
-    """What lies before each span, and after the last."""
+    """Yields the bounds of the text before each span, and of the text after the last."""
     return zip([start, *(span.end for span in spans)], [*(span.start for span in spans), end], strict=True)
 
 
@@ -65,7 +65,7 @@ def has_words(text: str) -> bool:
 
 
 class SentenceMaker:
-    """Makes the segments of one line's sentences. Without a `speller`, words stay as they are."""
+    """Makes the segments of one line's sentences. Without a `speller`, words are not respelt."""
 
     def __init__(self, line: str, maker: SegmentMaker, speller: Speller | None, phrases: Sequence[str]) -> None:
         self.line = line
@@ -74,14 +74,14 @@ class SentenceMaker:
         self.in_phrases = {number for phrase in phrases for number in re.findall(r"\d+", phrase)}
 
     def _free_numbers(self, taken: Counter[str]) -> Iterator[str]:
-        """The digits that both sides of the model know come first."""
+        """Yields unused numbers for stand-ins, starting with the digits that both vocabularies have."""
         model = self.maker.model
         digits = sorted(_STAND_INS, key=lambda digit: digit not in model.source.alphabet & model.target.alphabet)
         numbers = itertools.chain(digits, map(str, itertools.count(10)))
         return (number for number in numbers if number not in taken and number not in self.in_phrases)
 
     def _stand_ins(self, start: int, end: int, spans: Sequence[Span]) -> tuple[list[str], list[str]]:
-        """One for each span, and other ones for a contrast. A digit stands for itself, so that its noun agrees."""
+        """Returns the spans' stand-ins, and others for a contrast. A digit stands for itself, so its noun agrees."""
         taken = Counter(re.findall(r"\d+", self.line[start:end]))
         free, stand_ins = self._free_numbers(taken), []
         for span in spans:
@@ -100,7 +100,7 @@ class SentenceMaker:
             yield Fragment(text, word.start(), spaced)
 
     def _fragments(self, start: int, end: int, spans: Sequence[Span], stand_ins: Sequence[str]) -> list[Fragment]:
-        """The words, with a fragment at each span's offset. A stand-in never touches a letter."""
+        """Returns the words, and a fragment at each span's offset. Spaces keep a stand-in from touching a letter."""
         fragments = list(self._words(start, spans[0].start if spans else end, False))
         after = itertools.islice(_between(start, end, spans), 1, None)
         for span, stand_in, rest in zip(spans, stand_ins, after, strict=True):
@@ -111,7 +111,7 @@ class SentenceMaker:
         return fragments
 
     def make(self, start: int, end: int, spans: Sequence[Span]) -> Segment:
-        """`spans` are those between `start` and `end`."""
+        """Makes the segment for `line[start:end]`. `spans` must be the spans within that range."""
         if not spans:
             return self.maker.make(self._fragments(start, end, (), ()))
         stand_ins, others = self._stand_ins(start, end, spans)
@@ -139,13 +139,13 @@ def is_in_a_phrase(text: str, phrases: Sequence[str]) -> bool:
 def with_stand_ins(
     constraints: Sequence[str], segments: Sequence[Segment], gaps: Sequence[str], model: TextModel
 ) -> list[str]:
-    """A constraint that holds protected text must not make it come out twice."""
+    """Replaces protected text in the constraints by its stand-in, so that the output does not contain it twice."""
     if not constraints:
         return []
     stand_ins = {kept.text: kept.stand_in for segment in segments for kept in segment.kept}
     if not model.copies:
         writable = model.target.known.issuperset
-        stand_ins = {text: own * writable(model.target.tokenizer.split(own)) for text, own in stand_ins.items()}
+        stand_ins = {text: sub * writable(model.target.tokenizer.split(sub)) for text, sub in stand_ins.items()}
     stand_ins |= {gap[start:end]: "" for gap in gaps for start, end, _ in built_in_spans(gap)}
     if not (stand_ins and segments):
         return list(constraints) if segments else []

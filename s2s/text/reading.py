@@ -1,4 +1,4 @@
-"""Reads a line as a trained model can: in sentences or in words, with what is to be kept taken out."""
+"""Preprocesses a line for a trained model: splits it into sentences or words, and masks protected text."""
 
 import itertools
 import re
@@ -29,23 +29,23 @@ from s2s.text.words import WordFinder, with_entries
 
 _NO_GAPS = ("", "")
 
-LookUp = Callable[[Sequence[str]], Entry | None]  # of a word's spellings
+LookUp = Callable[[Sequence[str]], Entry | None]  # finds a word's entry, given its possible spellings
 
 
 class TextOptions(NamedTuple):
-    """None leaves the choice to the model's profile."""
+    """Preprocessing options. Where one is None, the model's profile decides."""
 
     split_sentences: bool | None = None
     source_language: str | None = None
     protect: bool | None = None
     protect_pattern: Sequence[str] = ()
     allow_tabs: bool = False
-    as_one: bool = False  # for scoring: at most one segment, and nothing is taken out
-    known: KnownWords | None = None  # in place of the model's
+    as_one: bool = False  # for scoring: make at most one segment, and mask nothing
+    known: KnownWords | None = None  # replaces the model's known words
     avoided: Sequence[str] = ()  # phrases that no known answer may hold
 
 
-def _chosen(option: bool | None, otherwise: bool) -> bool:
+def _option_or(option: bool | None, otherwise: bool) -> bool:
     return otherwise if option is None else option
 
 
@@ -54,7 +54,7 @@ def _is_whole_output(phrase: str) -> bool:
 
 
 class LineReader:
-    """For one model, or the models of an ensemble. The first one's tokens and profile count."""
+    """Preprocesses lines for one model or an ensemble, using the first model's tokenizer and profile."""
 
     def __init__(self, models: Sequence[TextModel], options: TextOptions) -> None:
         self.models, self.first = models, models[0]
@@ -62,9 +62,9 @@ class LineReader:
         if options.as_one:
             options = options._replace(split_sentences=False, protect=False, known=KnownWords())
         self.allow_tabs, self.as_one = options.allow_tabs, options.as_one
-        self.splits = _chosen(options.split_sentences, profile.unit == "sentences" and not profile.paragraphs)
+        self.splits = _option_or(options.split_sentences, profile.unit == "sentences" and not profile.paragraphs)
         self.language = options.source_language or profile.language
-        self.protects = _chosen(options.protect, profile.unit == "sentences")
+        self.protects = _option_or(options.protect, profile.unit == "sentences")
         self.left_to_model = () if options.protect else profile.rewrites
         self.passes_wordless = self.protects and (options.protect or not profile.reads_wordless)
         self.patterns = list(map(re.compile, options.protect_pattern))
@@ -73,8 +73,8 @@ class LineReader:
         self.avoided = options.avoided
 
         self.speller = Speller(models)
-        self.mends = profile.unit != "unknown"
-        self.respells = self.mends and self.speller.copies and not self.first.target.lowercase
+        self.fixes_spelling = profile.unit != "unknown"
+        self.respells = self.fixes_spelling and self.speller.copies and not self.first.target.lowercase
         is_by_words = profile.unit == "words" and not (self.splits or self.protects or self.patterns)
         is_copied_whole = options.as_one and self.speller.copies
         self.word_finder = WordFinder(self.speller) if is_by_words and not is_copied_whole else None
@@ -89,7 +89,7 @@ class LineReader:
         constraints: Sequence[str] = (),
         avoid: Sequence[str] = (),
     ) -> Reading:
-        """Each factor has a value for each word. `constraints` and `avoid` are phrases of the output."""
+        """Splits a line into segments. A factor has a value per word. `constraints` and `avoid` are target phrases."""
         text = squeeze(line)
         if not text:
             return Reading((), ("",), [])
@@ -104,7 +104,7 @@ class LineReader:
             segment = Segment(text, tokens, factors, text if self.respells and self.speller.lowercases else "")
             reading = Reading((segment,), _NO_GAPS, [], (), (), constraints)
         elif self.word_finder:
-            by_word = None if constraints or avoid else look_up  # a phrase may span several
+            by_word = None if constraints or avoid else look_up  # a phrase may span several words
             reading = self._in_words(self.word_finder, line, factors, as_one, by_word)._replace(constraints=constraints)
         else:
             reading = self._in_sentences(line, factors, spans, cuts, constraints, avoid)
@@ -126,7 +126,7 @@ class LineReader:
         return look_up
 
     def _is_plain(self, text: str, tokens: Sequence[str]) -> bool:
-        """Whether the line is one segment as it stands, of which nothing needs to be said. Most lines are."""
+        """Returns whether the line can be one segment as it stands, with no warning. Most lines can."""
         if len(self.models) > 1 or not self.first.source.known.issuperset(tokens):
             return False
         if not self.word_finder:
@@ -136,7 +136,7 @@ class LineReader:
         return self.word_finder.is_readable(text)
 
     def _spans(self, line: str, avoid: Sequence[str]) -> list[Span]:
-        """What is to be kept. It yields to a phrase that is avoided."""
+        """Returns the spans to protect. A span whose text is an avoided phrase is not protected."""
         spans = [span for span in built_in_spans(line) if self._is_kept(line, span)] if self.protects else []
         spans += pattern_spans(line, self.patterns) if self.patterns else []
         return [span for span in merged(spans) if line[span.start : span.end] not in avoid]
@@ -152,11 +152,11 @@ class LineReader:
         segments, places = finder.find(line, SegmentMaker(self.first, line, factors), as_one)
         gaps = gaps_around(line, places) if finder.keeps_marks else ["", *[" "] * len(segments)]
         typed = [line[place.start : place.stop] for place in places]
-        reading = self._noted(segments, gaps, typed, " ".join(typed) if finder.keeps_marks else line)
+        reading = self._with_notes(segments, gaps, typed, " ".join(typed) if finder.keeps_marks else line)
         if segments and look_up:
-            sharers = Counter(places)  # the parts of one typed word have one place
+            place_counts = Counter(places)  # the parts of one input word share its place
             spellings = [
-                [word, segment.text] if sharers[place] == 1 else [segment.text]
+                [word, segment.text] if place_counts[place] == 1 else [segment.text]
                 for word, place, segment in zip(typed, places, segments, strict=True)
             ]
             return with_entries(reading, list(map(look_up, spellings)), self.speller)
@@ -177,29 +177,29 @@ class LineReader:
         if cuts:  # a constraint may be met in any sentence, where another one's stand-in would mean nothing
             spans = [s for s in spans if s.kind == "markup" or not is_in_a_phrase(line[s.start : s.end], constraints)]
         maker = SegmentMaker(self.first, line, factors)
-        sentences = SentenceMaker(line, maker, self.speller if self.mends else None, [*constraints, *avoid])
+        sentences = SentenceMaker(line, maker, self.speller if self.fixes_spelling else None, [*constraints, *avoid])
         may_pass = (self.passes_wordless and all(phrase in line for phrase in constraints)) or bool(cuts)
         segments, places, typed = [], [], []
         for bounds in itertools.pairwise([0, *cuts, len(line)]):
-            start, end, own = trimmed(line, *bounds, spans)
-            text = unprotected_text(line, start, end, own)
-            if may_pass and not self._is_for_the_model(text):
+            start, end, inner_spans = trimmed(line, *bounds, spans)
+            text = unprotected_text(line, start, end, inner_spans)
+            if may_pass and not self._needs_translation(text):
                 continue
-            if (segment := sentences.make(start, end, own)).tokens:
+            if (segment := sentences.make(start, end, inner_spans)).tokens:
                 segments.append(segment)
                 places.append(range(start, end))
                 typed.append(text)
         gaps = gaps_around(line, places)
-        reading = self._noted(segments, gaps, typed, " ".join(typed))
+        reading = self._with_notes(segments, gaps, typed, " ".join(typed))
         return reading._replace(constraints=with_stand_ins(constraints, segments, gaps, self.first))
 
-    def _is_for_the_model(self, unprotected: str) -> bool:
+    def _needs_translation(self, unprotected: str) -> bool:
         if self.profile.reads_wordless and not self.passes_wordless:
             return not is_blank(unprotected)
         return has_words(unprotected) or ("number" in self.left_to_model and any(map(str.isdigit, unprotected)))
 
-    def _noted(self, segments: list[Segment], gaps: Sequence[str], typed: Sequence[str], whole: str) -> Reading:
-        """`typed` has each segment's words as they came, and `whole` all that the model was meant to read."""
+    def _with_notes(self, segments: list[Segment], gaps: Sequence[str], typed: Sequence[str], whole: str) -> Reading:
+        """Builds a reading with its warnings. `typed` is each segment's raw text, and `whole` all text to translate."""
         if self.respells:
             pairs = zip(segments, map(squeeze, typed), strict=True)
             segments = [segment if text == segment.text else segment._replace(typed=text) for segment, text in pairs]
@@ -207,7 +207,7 @@ class LineReader:
         if unknown := self._unknown(segments):
             limit = " and can only copy" if self.speller.copies else ""
             notes.append(Note(UNKNOWN, f"holds {listing(unknown)}, which the model lacks{limit}"))
-        skipped, changed = self._differences(segments, whole) if self.mends else ([], [])
+        skipped, changed = self._differences(segments, whole) if self.fixes_spelling else ([], [])
         if skipped:
             notes.append(Note(SKIPPED, f"is read without {listing(skipped)}, which the model lacks"))
         if changed and not self.respells:
@@ -216,7 +216,7 @@ class LineReader:
         return Reading(segments, gaps, notes, unknown)
 
     def _unknown(self, segments: Sequence[Segment]) -> list[str]:
-        """What any of the models lacks. It is no fault if they lack a stand-in."""
+        """Returns the source tokens that any of the models lacks. Stand-ins are not reported."""
         unknown: list[str] = []
         for segment in segments:
             text = segment.contrasts[0].text if segment.contrasts else segment.text
@@ -225,7 +225,7 @@ class LineReader:
         return list(dict.fromkeys(unknown))
 
     def _differences(self, segments: Sequence[Segment], whole: str) -> tuple[list[str], list[str]]:
-        """The characters that are not read at all, and those that are read as others. Among words, the tokens."""
+        """Returns the characters (or word tokens) that were dropped, and the characters that were replaced."""
         speller, read = self.speller, " ".join(segment.text for segment in segments)
         words = speller.cleaned(squeeze(whole)).split()
         skipped: list[str] = []
@@ -266,5 +266,5 @@ class LineReader:
     def _notes_on_white_space(self, line: str) -> Iterator[Note]:
         if "\t" in line and not self.allow_tabs:
             yield Note(TABS)
-        if "\n" in line:  # only JSON input gets here with one, and is read as by Sockeye
+        if "\n" in line:  # only JSON input can have one; it is read as a space, as in Sockeye
             yield Note(LINE_BREAKS)

@@ -1,8 +1,8 @@
 """Puts protected text back into a segment's output.
 
-It takes the place of its stand-in. But a model may spell the stand-in out, or drop it. The word that it wrote for
-the stand-in is one that attends to it, and that is missing from the outputs of the segment's contrasts. Only such a
-word is replaced. If there is none, the text is put in between two words, as markup always is.
+Protected text normally replaces its stand-in. But a model may spell the stand-in out, or drop it. Then the segment's
+*contrasts* are translated: the same source without stand-ins, and with other ones. A word is replaced only if it
+attends to the stand-in and is missing from their outputs. Otherwise the text goes between two words, as markup does.
 """
 
 import bisect
@@ -19,14 +19,14 @@ _VOWEL_SIGNS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0971-\u0df
 _UNIT = re.compile(
     rf"{UNKNOWN_TOKEN}|&#?\w+;|\d+|[{UNSPACED}](?:(?!\w)[{SOUTHEAST_ASIAN}])*|(?:(?![{UNSPACED}\d])[\w{_VOWEL_SIGNS}])+|\S"
 )
-_POSITIONAL = re.compile(r"%[-+#\d.hlz]*[A-Za-z@]|\{(?::[^{}]*)?\}")  # a program fills these in by their order
+_POSITIONAL = re.compile(r"%[-+#\d.hlz]*[A-Za-z@]|\{(?::[^{}]*)?\}")  # format fields that are filled in by position
 _JOINERS = "-/_&'’"
-_SLOT = "\0"  # no token holds one
-_REACH = 4  # units that a boundary may move from where counting puts it
+_SLOT = "\0"  # marks where protected text goes; no token contains it
+_MAX_SHIFT = 4  # units by which an insertion may move from the place that counting alignments gives
 
 
 class Written(NamedTuple):
-    """A segment's output. The alignment has the source token that each token attended to most, if that is known."""
+    """A segment's output tokens and, if known, the source position that each of them attended to most."""
 
     tokens: Sequence[str]
     alignment: Sequence[int] | None = None
@@ -40,7 +40,7 @@ class _Edit(NamedTuple):
 
 
 class Restorer:
-    """Works on the output's units: words, numbers and marks."""
+    """Restores the protected text of one segment. It edits the output in *units*: words, numbers and punctuation."""
 
     def __init__(self, segment: Segment, written: Written, tokenizer: Tokenizer) -> None:
         self.segment, self.tokenizer = segment, tokenizer
@@ -60,14 +60,14 @@ class Restorer:
             for position in by_character[unit.start() : unit.end()]:
                 self.by_position[position].add(index)
         self.replaced: dict[int, Kept | None] = {}  # by unit; None deletes it
-        self.waiting = [kept for kept in segment.kept if not self._replace_copy(kept)]
+        self.unplaced = [kept for kept in segment.kept if not self._replace_copy(kept)]
 
     @property
     def needs_contrasts(self) -> bool:
-        return any(kept.stand_in for kept in self.waiting)
+        return any(kept.stand_in for kept in self.unplaced)
 
     def _attending(self, kept: Kept, slack: int) -> list[int]:
-        """The free units that attend to its stand-in, the nearest first."""
+        """Returns the units that attend to the stand-in of `kept` and are not yet replaced, nearest first."""
         near = range(kept.tokens.start - slack, kept.tokens.stop + slack)
         units = {index for position in near for index in self.by_position[position]} - self.replaced.keys()
         return sorted(units, key=lambda index: (abs(self.positions[index] - kept.tokens.start) * bool(slack), index))
@@ -77,7 +77,7 @@ class Restorer:
         self.positions[index] = kept.tokens.start
 
     def _replace_copy(self, kept: Kept) -> bool:
-        """If the model has written the stand-in while it attended to it. If it has done so twice, one is deleted."""
+        """Returns whether the model wrote the stand-in while attending to it. If so, replaces it and drops repeats."""
         near = self._attending(kept, self.slack + 1) if kept.stand_in else []
         copies = [index for index in near if self.units[index][0] == kept.stand_in]
         self.replaced |= dict.fromkeys(copies)
@@ -86,7 +86,7 @@ class Restorer:
         return bool(copies)
 
     def _replace_rendering(self, kept: Kept, surplus: Counter[str]) -> bool:
-        """`surplus` counts the units that the stand-ins have brought about."""
+        """Replaces the unit that the model wrote for the stand-in, if there is one. `surplus` is from `_surplus`."""
         strays = [index for index in self.by_text[kept.stand_in] if index not in self.replaced]
         near = self._attending(kept, self.slack)
         words = [index for index in near if self.units[index][0][-1].isalnum() or self.units[index][0] == UNKNOWN_TOKEN]
@@ -99,7 +99,10 @@ class Restorer:
         return False
 
     def _surplus(self, contrasts: Sequence[Sequence[str]], constraints: Sequence[str]) -> Counter[str]:
-        """A number or an unknown word need only be missing from the first contrast, which has no stand-ins."""
+        """Counts how many occurrences of each unit the stand-ins caused, by comparing with the contrasts' outputs.
+
+        A number or an unknown word need only be missing from the first contrast, which has no stand-ins.
+        """
         counts = [Counter(_UNIT.findall(self.tokenizer.join(tokens))) for tokens in contrasts]
         reserved = Counter(unit for phrase in constraints for unit in _UNIT.findall(phrase) if not unit.isdigit())
         surplus = Counter[str]()
@@ -109,9 +112,9 @@ class Restorer:
         return surplus
 
     def _boundary(self, position: int, ranked: Sequence[int]) -> int:
-        """The place between two units that best parts those that attend before a source position from the others."""
+        """Returns the gap between units that best separates those aligned before source `position` from the rest."""
         counted = bisect.bisect_left(ranked, position)
-        places = range(max(0, counted - _REACH), min(len(self.units), counted + _REACH) + 1)
+        places = range(max(0, counted - _MAX_SHIFT), min(len(self.units), counted + _MAX_SHIFT) + 1)
         is_after = [self.positions[index] >= position for index in places[:-1]]
 
         def misplaced(place: int) -> tuple[int, int]:
@@ -126,10 +129,10 @@ class Restorer:
         return self.units[place - 1][0] in _JOINERS or self.units[place][0] in _JOINERS
 
     def _places(self) -> dict[int, list[Kept]]:
-        """For what is still waiting, in the source's order. Two tags with words between them keep some between them."""
+        """Picks a gap for each unplaced text, in source order. Two tags that enclosed words still enclose some."""
         places, ranked = defaultdict[int, list[Kept]](list), sorted(self.positions)
         place = position = 0
-        for kept in self.waiting:
+        for kept in self.unplaced:
             earliest = place + (not kept.stand_in and kept.tokens.start > position)
             place = min(len(self.units), max(earliest, self._boundary(kept.tokens.start, ranked)))
             while self._is_inside_a_word(place):
@@ -139,7 +142,7 @@ class Restorer:
         return places
 
     def _insertion(self, place: int, group: Sequence[Kept]) -> _Edit:
-        """It is spaced as in the source, as far as the output has a space there."""
+        """Returns the edit that inserts `group`, spaced as in the source as far as the output has a space there."""
         start = self.units[place - 1].end() if place else 0
         end = self.units[place].start() if place < len(self.units) else len(self.text)
         spaces = [kept.space_before for kept in group] + [group[-1].space_after]
@@ -155,7 +158,7 @@ class Restorer:
         return _Edit(start, end, _SLOT.join(" " * space for space in spaces), group)
 
     def _replacement(self, index: int, kept: Kept | None) -> _Edit:
-        """A number may be half of a compound. An address is set apart, or its ends could not be told."""
+        """Returns the edit that replaces a unit. A number may join a compound; an address is delimited by spaces."""
         start, end = self.units[index].span()
         if not kept:
             return _Edit(start, end, "")
@@ -167,9 +170,9 @@ class Restorer:
         return _Edit(start, end, _SLOT.join(" " if space else "" for space in spaces), [kept])
 
     def restored(self, contrasts: Sequence[Sequence[str]] = (), constraints: Sequence[str] = ()) -> str:
-        """`contrasts` are the tokens of their outputs, if they are needed."""
+        """Returns the output with its protected text. `contrasts` has the contrasts' output tokens, if needed."""
         surplus = self._surplus(contrasts, constraints) if self.needs_contrasts else Counter()
-        self.waiting = [k for k in self.waiting if not (k.stand_in and self._replace_rendering(k, surplus))]
+        self.unplaced = [k for k in self.unplaced if not (k.stand_in and self._replace_rendering(k, surplus))]
         edits = [self._replacement(*entry) for entry in self.replaced.items()]
         edits += [self._insertion(*entry) for entry in self._places().items()]
         parts, order, done = [], list[Kept](), 0

@@ -1,4 +1,4 @@
-"""What a line becomes: segments for the model, and the text between them that stays as it is."""
+"""The result of preprocessing a line: segments for the model, and the text between them, which is left unchanged."""
 
 import bisect
 import itertools
@@ -18,22 +18,22 @@ class Kept(NamedTuple):
     """Protected text inside a segment."""
 
     text: str
-    kind: str  # as of a `Span`
+    kind: str  # the same as `Span.kind`
     stand_in: str  # the small number that the model reads in its place; markup has none
-    tokens: range  # the stand-in's in the source; for markup, an empty range at its place
+    tokens: range  # the stand-in's source tokens; for markup, an empty range at its position
     space_before: bool
     space_after: bool
 
 
 class Segment(NamedTuple):
-    """A sentence or a word."""
+    """A sentence or a word that is translated on its own."""
 
     text: str  # as the model reads it
     tokens: list[str]
     factors: Sequence[str] = ()
-    typed: str = ""  # if the output is to get this spelling back
+    typed: str = ""  # the original text, if the output is to get its spelling back
     kept: Sequence[Kept] = ()
-    contrasts: Sequence["Segment"] = ()  # the same without its stand-ins, and with others
+    contrasts: Sequence["Segment"] = ()  # the same segment without stand-ins, and with different ones
 
 
 class Reading(NamedTuple):
@@ -44,7 +44,7 @@ class Reading(NamedTuple):
     tags: Sequence[str] = ()
     constraints: Sequence[str] = ()  # as the model is to write them
     error: str | None = None  # why nothing can be read
-    known: Sequence[Entry] = ()  # of the words that were looked up, whose best answers are in the gaps
+    known: Sequence[Entry] = ()  # entries of the words that were looked up; their best answers are in the gaps
 
 
 class Fragment(NamedTuple):
@@ -56,7 +56,7 @@ class Fragment(NamedTuple):
 
 
 def literal(text: str) -> str:
-    """Text that goes into the output as it stands, but for what would break the output's line or column."""
+    """Prepares text to be copied to the output: white space that could break a line or a column becomes a space."""
     return " " if text.isspace() else _BREAKING.sub(" ", text)
 
 
@@ -66,7 +66,7 @@ def gaps_around(line: str, places: Sequence[range]) -> list[str]:
 
 
 class SegmentMaker:
-    """For one line. A word of a segment gets the factors of the line's word that it comes from."""
+    """Builds the segments of one line. Each word gets the factors of the input word that it comes from."""
 
     def __init__(self, model: TextModel, line: str, factors: Sequence[str]) -> None:
         self.model = model
@@ -91,7 +91,7 @@ class SegmentMaker:
         return Segment(text, self.model.source_tokens(text), factors)
 
     def token_ranges(self, segment: Segment, fragments: Sequence[Fragment]) -> list[range]:
-        """Each fragment's tokens in the segment that they make."""
+        """Returns each fragment's range of tokens in the segment that was made from `fragments`."""
         spell = self.model.source.tokenizer.spell
         token_starts = [0, *itertools.accumulate(len(spell(token).strip()) for token in segment.tokens)]
         bounds = [0, *itertools.accumulate(len(self.model.cleaned(fragment.text)) for fragment in fragments)]

@@ -4,16 +4,16 @@ import re
 
 from s2s.text.characters import UNSPACED
 
-# Those that sentencex has rules for. It takes any other code too, and then uses English rules without a word.
+# The languages that sentencex has rules for. Given any other code, it silently uses the English rules.
 LANGUAGES = (
     *("en", "am", "ar", "bg", "bn", "ca", "cs", "da", "de", "el", "es", "fi", "fr", "gl", "gu", "hi", "hy"),
     *("it", "ja", "kk", "kn", "ml", "mr", "my", "nl", "pa", "pl", "pt", "ru", "sk", "ta", "te", "uk", "zh"),
 )
 
 _MAY_END = re.compile(r"""[^\w\s,:'"()/&-]""")
-# The library never cuts between quotation marks or brackets, so it is not shown any.
+# sentencex never splits inside quotation marks or brackets, so these are hidden from it.
 _ENCLOSING = re.compile(r"""["“”„«»‹›()\[\]「」『』（）]|(?<!\w)['‘’]|['’](?!\w)|&(?:quot|apos|#9[13]);""")
-# The library takes a small letter after ! or ? for the same sentence, but tokenised text may have no capitals.
+# sentencex does not split at ! or ? before a lowercase letter, but tokenised text may have no capitals.
 _TOKENISED_END = re.compile(r"(?<![.!?]) [.!?] +(?=\w)")
 _SPACED_CLOSERS = re.compile(r"\S*(?:\s+[)\]»”](?=\s))*")
 _UNSPACED_CLOSERS = re.compile(r"[^「『（“(\[]*")
@@ -37,7 +37,7 @@ def _library_starts(text: str, language: str) -> list[int]:
 
 
 def _cut_between(line: str, end: int, start: int) -> int | None:
-    """Between one sentence's last mark and the next one's first word lie only spaces, quotation marks and brackets."""
+    """Returns where to cut the spaces, quotation marks and brackets between two sentences, or None for no cut."""
     gap = line[end:start]
     if not any(map(str.isspace, gap)):
         is_unspaced = _UNSPACED_END.match(line, end - 1)  # otherwise it is inside a word, as in Node.JS
@@ -50,7 +50,7 @@ def _cut_between(line: str, end: int, start: int) -> int | None:
 
 
 def sentence_cuts(line: str, language: str) -> list[int]:
-    """The offsets between its sentences. The library only says where to cut, so no text can be lost."""
+    """Returns the offsets of the line's sentence boundaries. Only offsets come from sentencex, so no text is lost."""
     if not _MAY_END.search(line.rstrip(" .!?")):
         return []
     masked = _ENCLOSING.sub(blanked, line)

@@ -39,7 +39,7 @@ _PATTERNS = {
     "pictograph": f"[{_PICTOGRAPH}][{_PICTOGRAPH}\ufe0f\u200d]*",
 }
 _BUILT_IN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
-# Every match of the above holds one of these, or is a bullet. This search is many times quicker.
+# Every match of `_BUILT_IN` but a bullet contains one of these, which are many times quicker to search for.
 _MAY_HOLD_ONE = re.compile(rf"[\d<\[@%{{$&/{_PICTOGRAPH}]|\.[A-Za-z]")
 
 LEARNABLE = ("markup", "address", "placeholder", "number", "bullet")  # the kinds that a model may be trained to change
@@ -53,7 +53,7 @@ _BLOCK_TAG = re.compile(
 class Span(NamedTuple):
     start: int
     end: int
-    kind: str  # a key of `_PATTERNS`, or "pattern" for a match of the user's own
+    kind: str  # a key of `_PATTERNS`, or "pattern" for a match of --protect-pattern
 
 
 def built_in_spans(line: str) -> list[Span]:
@@ -69,7 +69,7 @@ def pattern_spans(line: str, patterns: Iterable[re.Pattern[str]]) -> list[Span]:
 
 
 def merged(spans: Sequence[Span]) -> list[Span]:
-    """In order. Spans that overlap become one, and so do neighbours whose stand-ins would run together."""
+    """Sorts the spans, and merges those that overlap and adjacent ones whose stand-ins would run together."""
     result: list[Span] = []
     for span in sorted(spans):
         last = result[-1] if result else Span(-1, -1, "")
@@ -82,5 +82,5 @@ def merged(spans: Sequence[Span]) -> list[Span]:
 
 
 def ends_a_block(line: str, span: Span) -> bool:
-    """Whether it is a tag that no sentence runs across."""
+    """Returns whether the span is a block-level HTML tag, which no sentence runs across."""
     return span.kind == "markup" and _BLOCK_TAG.match(line, span.start) is not None

@@ -1,4 +1,4 @@
-"""Spells a word in the characters and the case that a model knows, and gives a copy its spelling back."""
+"""Maps a word to the characters and the case that a model knows, and restores the original spelling in copies."""
 
 import difflib
 import re
@@ -13,7 +13,7 @@ from s2s.text.profile import capitals_in
 APOSTROPHES = "'’‘ʼ`´′"
 _SAME_MARKS = (APOSTROPHES, '"“”„«»″', "-‐‑‒–—−")
 _PLAIN_MARK = {mark: marks[0] for marks in _SAME_MARKS for mark in marks}
-_PLAIN_LETTERS = {"œ": "oe", "æ": "ae", "ß": "ss", "ø": "o", "ł": "l", "đ": "d", "ı": "i"}  # Unicode gives these none
+_PLAIN_LETTERS = {"œ": "oe", "æ": "ae", "ß": "ss", "ø": "o", "ł": "l", "đ": "d", "ı": "i"}  # not decomposable
 _LONGEST_MATCHED = 200  # characters of a word; matching takes quadratic time
 
 
@@ -22,7 +22,7 @@ def _without_accents(text: str) -> str:
 
 
 class Speller:
-    """For the models of an ensemble. A character is changed only if all lack it."""
+    """Respells words for one model or an ensemble. A character is replaced only if all the models lack it."""
 
     def __init__(self, models: Sequence[TextModel]) -> None:
         self.first = models[0]
@@ -35,7 +35,7 @@ class Speller:
         self.decides_case = self.first.profile.unit == "words" and not self.by_words
 
     def lower(self, text: str) -> str:
-        """As a whole, for a final sigma."""
+        """Lowercases the text in one call, so that a final sigma comes out right."""
         text = text.replace("İ", "i").replace("I\u0307", "i")
         return (text.replace("I", "ı") if self.has_dotless_i else text).lower()
 
@@ -49,14 +49,14 @@ class Speller:
         return with_accents(text.lower() if self.lowercases else text, self.first.normalization)
 
     def read(self, typed: str) -> str:
-        """One word. Characters that the models lack in any spelling stay."""
+        """Returns one word as the models should read it. Characters with no known equivalent are left as they are."""
         word = self.cleaned(typed)
         if self.by_words:
             return self._as_a_token(word)
         return self._in_alphabet(self._in_usual_case(word) if self.decides_case else word)
 
     def _as_a_token(self, word: str) -> str:
-        """A word that stays unknown is left as it was typed, for copying and --replace-unknown."""
+        """Returns a spelling that is in a vocabulary, or else the word unchanged, for copying and --replace-unknown."""
         if self.knows(word):
             return word
         spelt = self._in_alphabet(word)
@@ -88,7 +88,7 @@ class Speller:
         return "".join(map(self.character, word, small))
 
     def character(self, character: str, small: str = "") -> str:
-        """`small` is its small letter, where that depends on its place."""
+        """Returns a known equivalent, or else the character. `small` is its lowercase form, if context decides that."""
         if character in self.alphabet:
             return character
         if is_invisible(character):
@@ -100,7 +100,7 @@ class Speller:
     def _equivalents(self, character: str, small: str) -> Iterator[str]:
         yield small
         yield from next((marks for marks in _SAME_MARKS if character in marks), "")
-        if self.copies:  # it does better to copy a letter than to make it a capital, or lose its accent
+        if self.copies:  # copying a letter is better than capitalising it or dropping its accent
             return
         if len(capital := self.upper(character)) == 1:
             yield capital
@@ -112,19 +112,19 @@ class Speller:
         return [_PLAIN_MARK.get(character) or character.replace("ı", "i").lower()[0] for character in text]
 
     def _respelt_word(self, typed: str, output: str) -> str:
-        """Where the output repeats the word, it takes its typographic marks, and its capitals after the first."""
+        """Restores the capitals and typographic marks of the word `typed` wherever the output repeats part of it."""
         if max(len(typed), len(output)) > _LONGEST_MATCHED:
             return output
         characters = list(output)
         matcher = difflib.SequenceMatcher(None, self._folded(typed), self._folded(output), autojunk=False)
         for start, place, size in matcher.get_matching_blocks():
             for k in range(size):
-                if not typed[start + k].islower() and (start + k or not place):
+                if not typed[start + k].islower() and (start + k or not place):  # a first capital only at the start
                     characters[place + k] = typed[start + k]
         return "".join(characters)
 
     def _respelt_words(self, typed: str, output: str) -> str:
-        """The n-th copy of a word is spelt like its n-th occurrence."""
+        """Respells the n-th copy of each word in the output like that word's n-th occurrence in the source."""
         waiting = defaultdict[str, deque[str]](deque)
         for word in re.findall(r"[\w'’]+", typed):
             waiting["".join(self._folded(word))].append(word)
@@ -136,7 +136,7 @@ class Speller:
         return re.sub(r"[\w'’]+", respelt, output)
 
     def respelt(self, typed: str, read: str, output: str) -> str:
-        """The output of a model that copies, in the case and with the marks that its source was typed in."""
+        """Gives a copying model's output the case and the typographic marks of the original source, `typed`."""
         typed = with_accents(typed, "nfc" if unicodedata.is_normalized("NFC", output) else "nfd")
         output = self._respelt_words(typed, output) if " " in typed else self._respelt_word(typed, output)
         if typed.isupper() and capitals_in(typed) > 1 and not read.isupper():

@@ -1,4 +1,4 @@
-"""Finds a line's tags among its columns, and reads them however they are written."""
+"""Finds the tags among a line's columns, and parses them despite differences in case and punctuation."""
 
 import functools
 import re
@@ -11,7 +11,7 @@ from s2s.text.characters import is_blank, is_invisible, normalize
 from s2s.text.notes import Refusal
 
 _ALPHANUMERIC = re.compile(r"[^\W_]+")
-_MOST_RUNS = 8  # in one tag, as the three of Number[psor]=Sing
+_MOST_RUNS = 8  # alphanumeric runs in one tag; Number[psor]=Sing has three
 
 
 class Tags(NamedTuple):
@@ -20,7 +20,7 @@ class Tags(NamedTuple):
 
 
 def _runs(text: str) -> tuple[str, ...]:
-    """What is left of a tag without its case and its punctuation."""
+    """Returns the runs of letters and digits in a tag, case-folded."""
     visible = "".join(character for character in text if not is_invisible(character))
     return tuple(_ALPHANUMERIC.findall(visible.casefold()))
 
@@ -33,7 +33,7 @@ class TagReader:
 
     @functools.cached_property
     def by_runs(self) -> dict[tuple[str, ...], str]:
-        """Without the tags that only case or punctuation tell apart."""
+        """Maps each tag's runs to the tag, leaving out tags that differ only in case or punctuation."""
         counts = Counter(map(_runs, self.tags))
         return {runs: tag for tag in self.tags if counts[runs := _runs(tag)] == 1}
 
@@ -43,11 +43,11 @@ class TagReader:
             if written in self.tags:
                 tags.known.append(written)
             else:
-                self._read_untidy(written, tags)
+                self._read_inexact(written, tags)
         return tags
 
-    def _read_untidy(self, written: str, tags: Tags) -> None:
-        """It may be in another case, have stray marks, or be several tags with another separator."""
+    def _read_inexact(self, written: str, tags: Tags) -> None:
+        """Adds to `tags` a tag in another case or with stray punctuation, or several tags with another separator."""
         runs, start, is_whole = _runs(written), 0, True
         while start < len(runs):
             sizes = range(min(_MOST_RUNS, len(runs) - start), 0, -1)
@@ -60,7 +60,7 @@ class TagReader:
             tags.unknown.append(written)
 
     def source_and_features(self, line: str, columns: Sequence[str]) -> tuple[str, str]:
-        """From `source⇥features`, or from a row with the `columns` of training. Other cells are passed over."""
+        """Returns the source and the tags of a `source⇥features` line, or of a row with the training `columns`."""
         if is_blank(line):
             return "", ""
         cells = tab_cells(line)
@@ -71,12 +71,12 @@ class TagReader:
         layouts = [as_trained] * (len(cells) > max(as_trained)) + [(0, k) for k in range(1, len(cells))]
         if len(cells) == 2:
             layouts.reverse()
-        source, features = max(layouts, key=lambda layout: self._likeness(cells[layout[1]]))
+        source, features = max(layouts, key=lambda layout: self._tag_score(cells[layout[1]]))
         if is_blank(cells[source]):
             raise Refusal("the source's column is empty", cure)
         return cells[source], cells[features]
 
-    def _likeness(self, cell: str) -> tuple[bool, int]:
+    def _tag_score(self, cell: str) -> tuple[bool, int]:
         known, unknown = self.read(cell)
         return (True, len(known) - len(unknown)) if known else (False, 0)
 

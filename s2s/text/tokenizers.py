@@ -14,19 +14,19 @@ SPECIAL_COUNT = 4  # the ids of padding, the unknown token and the two markers
 
 
 def hide_reserved(text: str) -> str:
-    """Two characters mean something to sentencepiece. They are swapped for white space, which cleaned text lacks."""
+    """Swaps the two characters that sentencepiece reserves for kinds of white space that cleaned text never has."""
     return text.replace(SPACE, "\u2003").replace("\u2585", "\u2002")
 
 
 def _single_spaced(text: str) -> str:
-    return squeeze(text, keep_no_break=True) or text.strip()  # an output may be invisible and still count
+    return squeeze(text, keep_no_break=True) or text.strip()  # an output of only invisible characters is kept
 
 
 class Tokenizer:
-    """Words between spaces."""
+    """The white-space tokenizer, and the base class of the others."""
 
     kind = "word"
-    model: bytes | None = None  # what has to be stored
+    model: bytes | None = None  # the sentencepiece model to store, if there is one
     separator: tuple[str, ...] = ()  # the tokens that stand between two words
 
     def split(self, text: str) -> list[str]:
@@ -36,18 +36,18 @@ class Tokenizer:
         return _single_spaced(" ".join(tokens))
 
     def spell(self, token: str) -> str:
-        """Its share of the text, with any space."""
+        """Returns the text that the token stands for, including any space."""
         return token + " "
 
     def starts_word(self, token: str) -> bool:
         return True
 
     def word_indices(self, tokens: Sequence[str]) -> list[int]:
-        """For each token, the word that it is part of. A space belongs to the word after it."""
+        """Returns the index of the word that each token is part of. A space belongs to the word after it."""
         return list(itertools.accumulate(int(k > 0 and self.starts_word(token)) for k, token in enumerate(tokens)))
 
     def inventory(self) -> list[str]:
-        """Tokens that it can produce even if the training text does not show them."""
+        """Returns the tokens that the tokenizer can produce even if the training text does not contain them."""
         return []
 
 
@@ -78,7 +78,7 @@ class SubwordTokenizer(CharTokenizer):
 
     @functools.cached_property
     def processor(self) -> Any:
-        """Joining does without it."""
+        """Loads the sentencepiece model on first use, since joining tokens does not need it."""
         import sentencepiece
 
         processor = sentencepiece.SentencePieceProcessor()
@@ -97,7 +97,7 @@ def plain_tokenizer(kind: str) -> Tokenizer:
 
 
 def copy_of(token: str, source: Tokenizer, target: Tokenizer) -> str | None:
-    """The target token that spells this source token, if one token can."""
+    """Returns the target token with the same text as this source token, or None if no single token can have it."""
     if token == UNKNOWN_TOKEN:
         return None
     if source.kind == target.kind:
@@ -110,7 +110,7 @@ def copy_of(token: str, source: Tokenizer, target: Tokenizer) -> str | None:
 
 
 class Piece(NamedTuple):
-    """Tokens that are few enough to search."""
+    """A range of a segment's tokens that is short enough for one search."""
 
     start: int
     end: int
@@ -118,7 +118,7 @@ class Piece(NamedTuple):
 
 
 def split_into_pieces(tokens: Sequence[str], tokenizer: Tokenizer, longest: int) -> list[Piece]:
-    """Of at most `longest` tokens each. They are cut between words if they can be."""
+    """Splits the tokens into pieces of at most `longest` tokens, between words where possible."""
     pieces, start, opens_word = [], 0, True
     while len(tokens) - start > longest:
         boundary = next((k for k in range(start + longest, start, -1) if tokenizer.starts_word(tokens[k])), None)

@@ -1,4 +1,4 @@
-"""Finds what a word model can read in a line. It is given no character that it would have to invent a sound for."""
+"""Extracts the words that a word model can read, so that it need not invent a sound for an unknown character."""
 
 import itertools
 import unicodedata
@@ -28,7 +28,7 @@ class WordFinder:
         return bool(text) and (self.profile.reads_wordless or self.speller.copies or bool(LETTER.search(text)))
 
     def _known_parts(self, word: str) -> list[str]:
-        """An unknown letter or apostrophe is skipped. Anything else that is unknown ends a word."""
+        """Drops unknown letters and apostrophes from the word, and splits it at any other unknown character."""
         if self.speller.by_words:
             return [word] if self.speller.knows(word) else []
         alphabet = self.speller.alphabet
@@ -38,7 +38,7 @@ class WordFinder:
         return _is_mark(character) and not self.speller.alphabet.issuperset(self.speller.read(character))
 
     def _words(self, line: str) -> Iterator[tuple[Fragment, int]]:
-        """Each with its end in the line. A model that copies is spared only the unknown marks around a word."""
+        """Yields each word with its end offset. A copying model loses only the unknown punctuation around a word."""
         for word in NON_SPACE.finditer(line):
             start, end = word.span()
             if not self.speller.copies:
@@ -52,17 +52,17 @@ class WordFinder:
             if text := self.speller.read(line[start:end]):
                 yield Fragment(text, start, True), end
 
-    def _go_together(self, count: int) -> bool:
-        """Tags belong to a whole phrase, so a model that takes them gets it whole if it can."""
+    def _form_one_segment(self, count: int) -> bool:
+        """Returns whether `count` words are read together. Tags describe a whole phrase, so they keep it together."""
         if self.speller.by_words:
             return True
         return " " in self.speller.alphabet and (count <= self.profile.most_words or self.model.tags is not None)
 
     def find(self, line: str, maker: SegmentMaker, as_one: bool) -> tuple[list[Segment], list[range]]:
-        """The segments, and where each lies in the line."""
+        """Returns the line's segments, and the range of each in the line."""
         words = list(self._words(line))
         groups: Sequence[Sequence[tuple[Fragment, int]]] = list(zip(words))
-        if self._go_together(len(words)):
+        if self._form_one_segment(len(words)):
             groups = [words]
         elif as_one:
             groups = [[(word._replace(spaced=" " in self.speller.alphabet), end) for word, end in words]]
@@ -76,12 +76,12 @@ class WordFinder:
 
     @property
     def keeps_marks(self) -> bool:
-        """Whether what lies between the segments belongs in the output. Among phones it does not."""
+        """Returns whether the text between the segments is copied to the output. It is not if the output is phones."""
         return self.speller.copies and self.model.target.tokenizer.kind != "word"
 
 
 def with_entries(reading: Reading, entries: Sequence[Entry | None], speller: Speller) -> Reading:
-    """The segments that have an entry leave the reading, and their answers go into its gaps."""
+    """Removes the segments that have an entry from the reading, and puts their answers into its gaps."""
     segments, gaps, known = [], [reading.gaps[0]], []
     for segment, entry, gap in zip(reading.segments, entries, reading.gaps[1:], strict=True):
         if not entry:

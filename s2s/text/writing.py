@@ -1,4 +1,4 @@
-"""Puts a line's output together from those of its segments."""
+"""Assembles a line's output from the outputs of its segments."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ _UNSPACED_MARK = re.compile(rf"[{UNSPACED}？”](?<!\w)(?<!(?<![{UNSPACED}？])
 
 
 def joined_pieces(pieces: Sequence[Piece], outputs: Sequence[Written], tokenizer: Tokenizer) -> Written:
-    """One segment's output, from those of its pieces."""
     if len(outputs) == 1:
         return outputs[0]
     tokens: list[str] = []
@@ -26,14 +25,13 @@ def joined_pieces(pieces: Sequence[Piece], outputs: Sequence[Written], tokenizer
 
 
 def needs_contrasts(segment: Segment, written: Written, tokenizer: Tokenizer) -> bool:
-    """Whether the segment's contrasts have to be translated too."""
     return bool(segment.contrasts) and Restorer(segment, written, tokenizer).needs_contrasts
 
 
 def segment_text(
     reader: LineReader, reading: Reading, segment: Segment, written: Written, contrasts: Sequence[Sequence[str]]
 ) -> str:
-    """`contrasts` are the tokens of their outputs."""
+    """Returns the output text, respelt and with protected text restored. `contrasts` has the contrasts' outputs."""
     tokenizer = reader.first.target.tokenizer
     if segment.typed:
         text = reader.speller.respelt(segment.typed, segment.text, tokenizer.join(written.tokens))
@@ -46,7 +44,7 @@ def segment_text(
 
 
 def _respelt_tokens(written: Written, text: str, tokenizer: Tokenizer) -> Written:
-    """The same tokens, with the characters of `text`. They stay as they are if a change of case has added any."""
+    """Gives the tokens the characters of `text`, unless a change of case has altered the number of characters."""
     characters = [character for character in text if not character.isspace()]
     if len(characters) != len("".join(tokenizer.join(written.tokens).split())):
         return written
@@ -56,7 +54,7 @@ def _respelt_tokens(written: Written, text: str, tokenizer: Tokenizer) -> Writte
 
 
 def line_text(reading: Reading, outputs: Sequence[str]) -> str:
-    """Two sentences have a space between them, unless the first ends in a mark of a script without spaces."""
+    """Joins outputs and gaps. Sentences get a space between them, except after punctuation of an unspaced script."""
     parts = [reading.gaps[0].lstrip()]
     for number, (output, gap) in enumerate(zip(outputs, reading.gaps[1:], strict=True), 1):
         if number < len(outputs) and gap in ("", " "):
