@@ -1,1 +1,1 @@
-"""From files of text to batches of token ids, and from ids back to text."""
+"""Turns text files into batches of token ids, and ids back into text."""

@@ -1,4 +1,4 @@
-"""Arrays that may be larger than memory: mapped from files, and gone through a block at a time."""
+"""Arrays that may be larger than memory. They are memory-mapped, and processed a block at a time."""
 
 import io
 import math
@@ -12,7 +12,7 @@ import numpy as np
 from s2s.data.spool import IN_MEMORY
 
 BLOCK = 1 << 16  # rows
-_BLOCKS_MAPPED = 64  # in a pass over a file
+_BLOCKS_MAPPED = 64  # a pass over a file releases its mapped pages after this many blocks
 
 
 def spans(count: int) -> Iterator[slice]:
@@ -20,7 +20,7 @@ def spans(count: int) -> Iterator[slice]:
 
 
 def blocks(array: np.ndarray) -> Iterator[np.ndarray]:
-    """Pages of a file go back to the system's cache on the way, so that a pass does not swell the process."""
+    """Yields the array in blocks, releasing mapped pages on the way so that resident memory does not grow."""
     for number, span in enumerate(spans(len(array)), 1):
         yield array[span]
         if isinstance(array.base, mmap.mmap) and (number % _BLOCKS_MAPPED == 0 or span.stop == len(array)):
@@ -36,7 +36,7 @@ def npy_header(array: np.ndarray) -> bytes:
 
 
 def map_npy(path: Path, dtype: type, dimensions: int) -> np.ndarray:
-    """Raises ValueError unless the file holds such an array, and all of it."""
+    """Memory-maps a .npy file. Raises ValueError unless it is complete and has this dtype and number of dimensions."""
     with open(path, "rb") as file:
         np.lib.format.read_magic(file)
         shape, by_columns, found = np.lib.format.read_array_header_1_0(file)
@@ -49,7 +49,7 @@ def map_npy(path: Path, dtype: type, dimensions: int) -> np.ndarray:
 
 
 class GrowingArray:
-    """Rows, appended to a spool file."""
+    """An array that is built by appending rows to a temporary file."""
 
     def __init__(self, file: IO[bytes], dtype: type, *row: int) -> None:
         self.file = file
@@ -63,21 +63,21 @@ class GrowingArray:
         self.count += len(rows)
 
     def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Each block's first row, and its rows."""
+        """Yields the index of each block's first row, and the block."""
         for span in spans(self.count):
             self.file.seek(span.start * self.row_bytes)
             content = self.file.read((span.stop - span.start) * self.row_bytes)
             yield span.start, np.frombuffer(content, self.dtype).reshape(-1, *self.row)
 
     def translate(self, tables: Sequence[np.ndarray]) -> None:
-        """Look each value up in its column's table, in place."""
+        """Replaces each value, in place, by its entry in its column's lookup table."""
         for start, rows in self.blocks():
             columns = [table.take(rows[:, k]) for k, table in enumerate(tables)]
             self.file.seek(start * self.row_bytes)
             self.file.write(np.stack(columns, 1, dtype=self.dtype).tobytes())
 
     def finish(self) -> np.ndarray:
-        """The array, read-only. It outlasts the closing of the file."""
+        """Returns the rows as a read-only array, which stays valid after the file is closed."""
         is_small = self.file.seek(0, io.SEEK_END) <= IN_MEMORY
         self.file.seek(0)
         self.file.flush()

@@ -1,4 +1,4 @@
-"""Groups sentences of like length into padded batches."""
+"""Groups sentences of similar length into padded batches."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -25,20 +25,20 @@ class SourceBatch(NamedTuple):
         return [part for part in self if part is not None]
 
     def refilled(self, tensors: Iterator[Tensor]) -> "SourceBatch":
-        """With the next of these in the places of its own `tensors`."""
+        """Returns a batch with the same fields set, whose tensors are the next ones from `tensors`."""
         return SourceBatch._make([None if part is None else next(tensors) for part in self])
 
     def to(self, device: torch.device) -> "SourceBatch":
         return self.refilled(part.to(device) for part in self.tensors())
 
     def select(self, rows: Tensor) -> "SourceBatch":
-        """These sentences, in any order and number."""
+        """Returns a batch of the sentences at `rows`, which may be in any order and may repeat."""
         factors, copy_ids = (None if part is None else part[:, rows] for part in (self.factors, self.copy_ids))
         tags = None if self.tags is None else self.tags[rows]
         return SourceBatch(self.tokens[:, rows], self.lengths[rows], factors, copy_ids, tags)
 
     def padded(self, positions: int, rows: int) -> "SourceBatch":
-        """To at least this size. Added sentences have one token, since attention over none is not a number."""
+        """Pads the batch to at least this size. Added sentences have one token, since attention over none is NaN."""
         more = 0, rows - len(self.lengths), 0, max(0, positions - len(self.tokens))
 
         def pad(part: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ class Batch(NamedTuple):
     positions: Tensor  # (N,): where each lies in the flattened (T, B)
 
     def target(self) -> Tensor:
-        """(T, B): the labels in their places, with padding."""
+        """Returns the labels as a padded (T, B) tensor."""
         return torch.full_like(self.inputs, PAD).flatten().scatter(0, self.positions, self.labels).view_as(self.inputs)
 
     def tensors(self) -> list[Tensor]:
@@ -74,7 +74,7 @@ class Batch(NamedTuple):
 
 
 def source_batch(side: Sentences, features: Side | None, indices: np.ndarray, with_eos: bool) -> SourceBatch:
-    """Without copy ids. Tags are padded to one of few widths, since each needs a graph."""
+    """Builds a source batch without copy ids. Tags are padded to a multiple of 4, as each width needs a CUDA graph."""
     padded, lengths = map(torch.from_numpy, side.pad(indices, with_eos))
     if padded.is_floating_point():
         return SourceBatch(padded, lengths)
@@ -88,12 +88,12 @@ def source_batch(side: Sentences, features: Side | None, indices: np.ndarray, wi
 
 
 def padded_targets(outputs: Sequence[Sequence[int]]) -> Tensor:
-    """(T, B), with end markers."""
+    """Returns the outputs as a padded (T, B) tensor, with end markers."""
     return torch.from_numpy(Side.from_lists([[ids] for ids in outputs]).pad(np.arange(len(outputs)), True)[0][..., 0])
 
 
 def _copy_keys(side: Side, indices: np.ndarray, ids: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """`keys` for padded ids (length, B), with those of unknown tokens put right."""
+    """Fills in the stored copy keys of the unknown tokens in `keys`, in place. `ids` and `keys` are (length, B)."""
     steps, rows = np.nonzero(ids == UNK)
     if side.unknown is not None:
         found = side.unknown[:, 0].searchsorted(side.offsets[indices[rows]] + steps)
@@ -104,7 +104,7 @@ def _copy_keys(side: Side, indices: np.ndarray, ids: np.ndarray, keys: np.ndarra
 def make_batch(
     corpus: Corpus, indices: np.ndarray, source_with_eos: bool, unknown_rate: float = 0.0, seed: int = 0
 ) -> Batch:
-    """`unknown_rate` and `seed` are for `hide_tokens`, if the corpus is for a model that copies."""
+    """Builds a batch of the pairs at `indices`. For a copying model, `unknown_rate` and `seed` drive `hide_tokens`."""
     source = source_batch(corpus.source, corpus.features, indices, source_with_eos)
     target = corpus.target.pad(indices, True)[0][..., 0]
     if corpus.copying:
@@ -123,7 +123,7 @@ def make_batch(
 
 
 def without_waste(corpus: Corpus, batch: np.ndarray, least: float) -> list[np.ndarray]:
-    """A batch as it is, or as its short and its long sources, if that saves `least` padded source positions."""
+    """Splits a batch into its short and its long sources, if that saves at least `least` padded source positions."""
     lengths = corpus.source.offsets[batch + 1] - corpus.source.offsets[batch]
     order = np.argsort(lengths, kind="stable")
     saved = np.arange(1, len(batch) + 1) * (lengths.max() - lengths[order])
@@ -131,16 +131,16 @@ def without_waste(corpus: Corpus, batch: np.ndarray, least: float) -> list[np.nd
 
 
 def cut(order: np.ndarray, budgets: list[tuple[np.ndarray, float]], most: int) -> list[np.ndarray]:
-    """Cut `order` into runs of at most `most` sentences.
+    """Cuts `order` into runs of at most `most` sentences.
 
-    Each budget is the sentences' lengths and the most padded tokens in a run. A sentence that is
+    Each budget holds the sentences' lengths and the maximum number of padded tokens in a run. A sentence that is
     over budget by itself gets its own run.
     """
     return list(Runs(order, find_bounds(len(order), [(lengths[order], budget) for lengths, budget in budgets], most)))
 
 
 def group(corpus: Corpus, indices: np.ndarray, size: int, unit: str) -> list[np.ndarray]:
-    """Batches of `size` sentences or target tokens (padding and end markers included), short ones first.
+    """Returns batches of `size` sentences or target tokens (padding and end markers included), shortest first.
 
     Sentences of equal lengths keep the order of `indices`.
     """

@@ -1,4 +1,4 @@
-"""Everything that turns a model's text into ids and back, and its files in a folder."""
+"""The tokenizers and vocabularies that turn a model's text into ids and back, and their files in a model folder."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _FEATURE_VOCAB = "vocab.features.json"
 
 
 def source_streams(config: TextConfig, tokenizer: Tokenizer, text: str, factors: Sequence[str]) -> list[list[str]]:
-    """The tokens of a raw source line, then of each factor. Every piece of a word gets the word's factors."""
+    """Returns the tokens of a raw source line, then of each factor. Every piece of a word gets the word's factors."""
     tokens = tokenizer.split(clean(text, config, SOURCE))
     if not factors:
         return [tokens]

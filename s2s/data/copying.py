@@ -1,10 +1,10 @@
-"""What a pointer-generator writes when it copies a source token.
+"""The ids that a pointer-generator writes when it copies a source token.
 
-Each source position has a *copy id*: the target's id for its token, or PAD if the target has no such kind of token.
+Each source position has a *copy id*: the target id of its token, or PAD if no single target token could spell it.
 A token that the target vocabulary lacks gets V + the first position that holds it, for that source alone.
 
-A stored corpus has *copy keys* instead, which do not depend on the source. They are copy ids, except that a lacking
-token has V + a hash of its text.
+A stored corpus has *copy keys* instead, which do not depend on the source. They are copy ids, except that an
+out-of-vocabulary token has V + a hash of its text.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ def _copy_of(codec: Codec, token: str) -> str | None:
 
 
 class ExtendedVocabulary(Vocabulary):
-    """The target vocabulary, and the further tokens that can be copied from one source."""
+    """The target vocabulary, extended by the out-of-vocabulary tokens that can be copied from one source."""
 
     def __init__(self, codec: Codec, source: Sequence[str]) -> None:
         vars(self).update(vars(codec.target_vocab))
@@ -45,7 +45,7 @@ class ExtendedVocabulary(Vocabulary):
 
 
 def copy_ids(codec: Codec, source: Sequence[str], vocab: Vocabulary) -> list[int]:
-    """`vocab` is extended for this source."""
+    """Returns the copy id of each source token. `vocab` must be the `ExtendedVocabulary` of this source."""
     ids = vocab.encode(_copy_of(codec, token) or SPECIALS[UNK] for token in source)
     return [PAD if index == UNK else index for index in ids]
 
@@ -69,7 +69,7 @@ def copy_table(codec: Codec) -> CopyTable:
 
 
 def ids_from_keys(source: np.ndarray, target: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Keys (S, B) and (T, B) to copy ids and labels. A lacking target token that is not in its source is unknown."""
+    """Turns keys (S, B) and (T, B) into copy ids and labels. An unknown target token not in its source gets UNK."""
     numbered = []
     for keys in (source, target):
         steps, rows = np.nonzero(keys >= size)
@@ -81,7 +81,7 @@ def ids_from_keys(source: np.ndarray, target: np.ndarray, size: int) -> tuple[np
 
 
 def _uniform(keys: np.ndarray) -> np.ndarray:
-    """A number from 0 to 1 for each key, by SplitMix64."""
+    """Hashes each key to a number from 0 to 1, with SplitMix64."""
     x = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         x = (x ^ x >> np.uint64(shift)) * np.uint64(factor)
@@ -91,7 +91,7 @@ def _uniform(keys: np.ndarray) -> np.ndarray:
 def hide_tokens(
     words: np.ndarray, copies: np.ndarray, target: np.ndarray, size: int, rate: float, seeds: np.ndarray
 ) -> None:
-    """Make some tokens unknown on both sides alike, in place: a model learns to copy the unknown only from examples.
+    """Makes some tokens unknown on both sides, in place, since a model learns to copy unknowns only from examples.
 
     `words` and `copies` are (S, B) and `target` is (T, B). Each pair's draws depend on its entry of `seeds` alone.
     A share `rate` of the pairs lose anything from none to all of the tokens that both sides have equally often.

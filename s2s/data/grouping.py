@@ -17,7 +17,7 @@ _SORT_BITS = 63
 
 @dataclass(frozen=True)
 class Runs:
-    """Run k is `order[bounds[k] : bounds[k + 1]]`."""
+    """A sequence of slices of `order`, in which run k is `order[bounds[k] : bounds[k + 1]]`."""
 
     order: np.ndarray
     bounds: np.ndarray
@@ -32,7 +32,6 @@ class Runs:
         return (self.order[start:end] for start, end in itertools.pairwise(self.bounds.tolist()))
 
     def join(self, numbers: np.ndarray) -> np.ndarray:
-        """These runs, end to end."""
         joined, end = np.empty(np.diff(self.bounds)[numbers].sum(), self.order.dtype), 0
         for run in map(self.__getitem__, numbers):
             joined[end : end + len(run)] = run
@@ -41,7 +40,7 @@ class Runs:
 
 
 def find_bounds(total: int, budgets: Sequence[tuple[np.ndarray, float]], most: int) -> np.ndarray:
-    """Where to cut a row of `total` sentences. A budget is their lengths and the most padded tokens in a run."""
+    """Returns the bounds of runs over `total` sentences. A budget is their lengths and a run's padded-token limit."""
     differs = np.zeros(max(0, total - 1), bool)
     for lengths, _ in budgets:
         differs |= lengths[1:] != lengths[:-1]
@@ -54,13 +53,13 @@ def find_bounds(total: int, budgets: Sequence[tuple[np.ndarray, float]], most: i
             longest = np.maximum.accumulate(lengths[start : start + count])
             count = int(np.count_nonzero(longest * np.arange(1, count + 1) <= budget))
         count = max(1, count)
-        # Until a length changes, every run is like this one.
+        # Until a length changes, all runs have this size.
         bounds.extend(range(start + count, max(start + count, changes[bisect.bisect(changes, start)]) + 1, count))
     return np.frombuffer(bounds, np.int64)
 
 
 def _look_up(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """`values[indices]`, without widening all of `indices` at once."""
+    """Returns `values[indices]`, a block at a time so that `indices` is never converted to int64 all at once."""
     found = np.empty(len(indices), values.dtype)
     for span in spans(len(indices)):
         found[span] = values.take(indices[span])
@@ -68,7 +67,7 @@ def _look_up(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def _sorted(indices: np.ndarray, key: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """A stable sort. Each key is packed with its place into one integer, and those are sorted where they lie."""
+    """Sorts `indices` stably by `key`. Each key is packed with its position into one integer, for an in-place sort."""
     bits, packed = len(indices).bit_length(), np.empty(len(indices), np.int64)
     for span in spans(len(indices)):
         packed[span] = key(indices[span]) << bits | np.arange(span.start, span.stop)
@@ -87,7 +86,7 @@ class Grouper:
         return self.target.take(indices).astype(np.int64)
 
     def _zigzag(self, indices: np.ndarray) -> np.ndarray:
-        """Sources rise and fall in turn, so a batch that spans two target lengths still has like sources."""
+        """Returns a key that sorts source lengths up and down in turn, so they stay similar across target lengths."""
         source = self.source.take(indices).astype(np.int64)
         return np.where(self.target.take(indices) & 1, source, self.source_range - 1 - source)
 
@@ -97,7 +96,7 @@ class Grouper:
         return _sorted(indices, lambda some: self._target(some) * self.source_range + self._zigzag(some))
 
     def group(self, indices: np.ndarray, size: int, unit: str) -> Runs:
-        """The batches that `batches.group` describes."""
+        """Returns the batches that `batches.group` describes."""
         order, budgets = self._by_length(indices), []
         if unit != "sentence":
             limits = (self.target, size), (self.source, _SOURCE_SLACK * (size * max(1.0, self.ratio)))
@@ -105,7 +104,7 @@ class Grouper:
         return Runs(order, find_bounds(len(order), budgets, size))
 
     def by_size(self, batches: Runs, most: int = 256) -> list[np.ndarray]:
-        """The batch with the most padded tokens, then others at even steps down to the smallest."""
+        """Returns up to `most` batches, at even steps from the one with the most padded tokens down to the smallest."""
         source, target = (
             np.maximum.reduceat(_look_up(lengths, batches.order), batches.bounds[:-1]).astype(np.int64) - 1
             for lengths in (self.source, self.target)

@@ -1,4 +1,4 @@
-"""Made-up training rows, after Anastasopoulos and Neubig (2019): real ones with another stem.
+"""Data hallucination (Anastasopoulos and Neubig, 2019): synthetic training rows, made by replacing real rows' stems.
 
 A row's stem is the longest run of tokens that its source and target share. It is changed alike on both sides, so
 the row still shows the same inflection. The new stem is another row's, with some random letters. Its edges stay
@@ -23,11 +23,11 @@ from s2s.text.tokenizers import SPACE
 logger = logging.getLogger("s2s.data")
 
 SHORTEST_STEM = 3
-RANDOM_LETTERS = 0.2  # the share of them in a borrowed stem
+RANDOM_LETTERS = 0.2  # the share of a borrowed stem's letters that are replaced at random
 COMPOUNDS = 0.2  # the share of stems that join two borrowed ones, so that the model learns to copy long words
 KEPT_START = 3  # tokens
 KEPT_ENDS = (1, 2, 3, 4)  # numbers of tokens, to choose from
-CONSONANT_SWAPS = (0.5, 0.8)  # the chance for a stem's last token, and for the other kept ones
+CONSONANT_SWAPS = (0.5, 0.8)  # the probability for a stem's last token, and for the other kept ones
 VOWEL_SWAPS = 0.05
 FEW_ROWS = 100
 
@@ -48,7 +48,7 @@ def _sentence(side: Side, row: int) -> np.ndarray:
 
 
 def _rows(corpus: Corpus, keys: np.ndarray, count: int, seed: int) -> list[_Row]:
-    """Up to `count` random rows without unknown tokens. A stem that is too short to change is given as empty."""
+    """Returns up to `count` random rows without unknown tokens. A stem that is too short to change is left empty."""
     rows: list[_Row] = []
     for number in np.random.default_rng([seed, 2]).permutation(len(corpus)):
         source, target = _sentence(corpus.text_source, number), _sentence(corpus.target, number)[:, 0].tolist()
@@ -64,7 +64,7 @@ def _rows(corpus: Corpus, keys: np.ndarray, count: int, seed: int) -> list[_Row]
 
 
 def find_vowels(words: Sequence[Sequence[int]]) -> set[int]:
-    """Sukhotin's algorithm, for any script: vowels and consonants tend to alternate."""
+    """Finds the vowels of any script with Sukhotin's algorithm, which assumes that vowels and consonants alternate."""
     neighbours: dict[int, list[int]] = {}
     for word in words:
         for left, right in zip(word, word[1:], strict=False):
@@ -94,25 +94,25 @@ class _StemMaker:
         self.by_kind = {kind: [t for t in letters if (t[0] in self.vowels) == kind] for kind in (False, True)}
         # A model would tell a hundred rows apart by the edges of their stems, and learn them by heart. In more
         # rows the edges show the language's rules. So the fewer the rows, the more the edges are changed.
-        self.boldness = min(1.0, FEW_ROWS / len(rows)) ** 0.5
+        self.edge_noise = min(1.0, FEW_ROWS / len(rows)) ** 0.5
 
     def _chance(self, probability: float) -> bool:
         return self.rng.random() < probability
 
     def _swapped(self, token: Token, last: bool) -> Token:
-        """The token, or perhaps another vowel for a vowel, or another consonant for a consonant."""
+        """Returns the token, or at random another one of its class (vowel or consonant)."""
         vowel = token[0] in self.vowels
         rate = VOWEL_SWAPS if vowel else CONSONANT_SWAPS[0 if last else 1]
-        if token[0] != self.space and self._chance(rate * self.boldness):
+        if token[0] != self.space and self._chance(rate * self.edge_noise):
             return self.rng.choice(self.by_kind[vowel])
         return token
 
-    def like(self, stem: list[Token], longest: int) -> list[Token]:
-        kept_end = self.rng.choice(KEPT_ENDS) if self._chance(self.boldness) else KEPT_ENDS[-1]
+    def make_similar(self, stem: list[Token], longest: int) -> list[Token]:
+        kept_end = self.rng.choice(KEPT_ENDS) if self._chance(self.edge_noise) else KEPT_ENDS[-1]
         rest, end = stem[:-kept_end], stem[-kept_end:]
-        start = [] if self._chance(self.boldness) else rest[:KEPT_START]
+        start = [] if self._chance(self.edge_noise) else rest[:KEPT_START]
         borrowed = self.rng.choice(self.stems)
-        if self._chance(COMPOUNDS * self.boldness**2):
+        if self._chance(COMPOUNDS * self.edge_noise**2):
             borrowed = borrowed + self.rng.choice(self.stems)
         borrowed = borrowed[len(start) : -len(end)]
         middle = [self.rng.choice(self.alphabet) if self._chance(RANDOM_LETTERS) else token for token in borrowed]
@@ -127,7 +127,7 @@ def _extended(side: Side, sentences: Sequence[Sequence[Token | int] | np.ndarray
 
 
 def hallucinate(corpus: Corpus, codec: Codec, count: int, seed: int) -> Corpus:
-    """The corpus, and then `count` made-up rows, none longer than its own. They depend on it and the seed alone."""
+    """Appends `count` synthetic rows, none longer than the longest real one. They depend only on corpus and seed."""
     keys = copy_table(codec).keys
     (space,) = codec.source_vocabs[0].encode([SPACE])
     rows = _rows(corpus, keys, count, seed)
@@ -144,7 +144,7 @@ def hallucinate(corpus: Corpus, codec: Codec, count: int, seed: int) -> Corpus:
     for row in originals:
         size = len(row.stem)
         room = min(longest_source - len(row.source), longest_target - len(row.target))
-        stem = maker.like(row.stem, size + room) if row.stem else []
+        stem = maker.make_similar(row.stem, size + room) if row.stem else []
         copies = [int(keys[token[0]]) for token in stem]
         sources.append(row.source[: row.source_start] + stem + row.source[row.source_start + size :])
         targets.append(row.target[: row.target_start] + copies + row.target[row.target_start + size :])

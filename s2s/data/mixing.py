@@ -1,4 +1,4 @@
-"""--corpus-weights: which pairs make up an epoch, when several corpora lie end to end."""
+"""Implements --corpus-weights: chooses the pairs of an epoch from several concatenated corpora."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ import numpy as np
 
 
 class Mixture:
-    """An epoch has as many pairs as the corpora together, and each corpus's share of it is its share of the weights.
+    """A mix of corpora. An epoch has as many pairs as they have together, shared out in proportion to the weights.
 
-    Each corpus is gone through in a fixed random order, round and round. So all its pairs come equally often.
+    Each corpus is cycled through in a fixed random order, so all its pairs are used equally often.
     """
 
     def __init__(self, sizes: Sequence[int], weights: Sequence[float], seed: int) -> None:
@@ -19,7 +19,7 @@ class Mixture:
         self.counts: list[int] = (np.diff(ends, prepend=0) + 1).tolist()
 
     def apply(self, rows: np.ndarray, epoch: int) -> None:
-        """Turn the numbers of all pairs, in rising order, into the epoch's. Those after the last corpus stay."""
+        """Overwrites `rows`, all pair indices in order, with the epoch's. Those after the last corpus are kept."""
         start = filled = 0
         for number, (size, count) in enumerate(zip(self.sizes, self.counts, strict=True)):
             order = np.arange(start, start + size, dtype=rows.dtype)

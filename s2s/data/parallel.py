@@ -1,4 +1,4 @@
-"""Files that go line by line together: source, target and factors."""
+"""Reads line-aligned files: source, target and factors."""
 
 import itertools
 import logging
@@ -18,7 +18,7 @@ from s2s.text.characters import is_blank, squeeze
 logger = logging.getLogger("s2s.data")
 
 _TABLE_CURE = "give a file of pairs to --pairs or --validation-pairs"
-_SAMPLE = 1000  # lines that tell a table from text
+_SAMPLE = 1000  # lines that are examined to tell a table from text
 
 
 class Pair(NamedTuple):
@@ -36,7 +36,7 @@ def unequal_lines(paths: Sequence[str], counts: Sequence[int]) -> InputError:
 
 
 def refuse_table(path: str, lines: Sequence[str], cure: str, fewest: int = 1) -> None:
-    """A stray tab is white space. But if most of these first lines hold equally many, the file may be a table."""
+    """Raises if most of the first lines have the same number of tabs, and warns if it varies. Stray tabs are fine."""
     filled = [line.strip() for line in lines[:_SAMPLE] if not is_blank(line)]
     counts = Counter(line.count("\t") for line in filled if "\t" in line)
     if counts.total() < fewest or 2 * counts.total() <= len(filled):
@@ -49,7 +49,7 @@ def refuse_table(path: str, lines: Sequence[str], cure: str, fewest: int = 1) ->
 
 
 def _lines(path: str, encoding: str, cure: str) -> Iterator[str]:
-    """A spreadsheet's rows come as tab-separated lines."""
+    """Yields the file's lines. The rows of a CSV file or a workbook come as tab-separated lines."""
     key = format_by_name(path) or ""
     if key in ("tmx", "conllu"):
         raise InputError(f"{path} is {FORMATS[key].title}, which holds both sides", cure)
@@ -63,7 +63,7 @@ def _lines(path: str, encoding: str, cure: str) -> Iterator[str]:
 
 
 def read_side(path: str, read: ReadConfig, cure: str = "give one of its columns") -> Iterator[str]:
-    """The lines of a file that should hold a single column."""
+    """Yields the lines of a file that should hold a single column, and refuses one that looks like a table."""
     lines = _lines(path, read.encoding, cure)
     first: list[str] = []
     try:
@@ -78,7 +78,7 @@ def read_side(path: str, read: ReadConfig, cure: str = "give one of its columns"
 
 
 def read_together(files: ParallelFiles, cure: str = _TABLE_CURE) -> Iterator[tuple[str, ...]]:
-    """A line of the source, each target and each factor at a time. Blank lines past another file's end are ignored."""
+    """Yields aligned lines of the source, targets and factors. Blank lines past another file's end are ignored."""
     assert files.source
     paths = files.paths
     readers = [read_side(path, files.read, cure) for path in (files.source, *files.targets)]
@@ -98,7 +98,7 @@ def read_together(files: ParallelFiles, cure: str = _TABLE_CURE) -> Iterator[tup
 
 
 def check_factors(source: str, factors: Sequence[str], places: Sequence[str]) -> None:
-    """`places` says where each factor line came from."""
+    """Requires each factor line to have one value per source word. `places` names each line's origin, for errors."""
     words = len(squeeze(source).split())
     for factor, place in zip(factors, places, strict=True):
         if (count := len(squeeze(factor).split())) != words:
@@ -111,12 +111,12 @@ def open_table(files: ParallelFiles, usual: Columns | None = None) -> Table:
 
 
 def pairs_of(table: Table) -> Iterator[Pair]:
-    """One for each right answer."""
+    """Yields one pair for each target of each row."""
     return (Pair(row.line, row.source, target, features=row.features) for row in table for target in row.targets)
 
 
 def read_pairs(files: ParallelFiles, usual: Columns | None = None, cure: str = _TABLE_CURE) -> Iterator[Pair]:
-    """`cure` is for a table in the place of one side."""
+    """Yields the pairs of a table or of aligned files. `cure` is the advice given if one side's file is a table."""
     if files.pairs:
         yield from pairs_of(open_table(files, usual))
         return

@@ -1,4 +1,4 @@
-"""A model's profile: measured on its corpus, or guessed if its folder has none."""
+"""Measures a model's profile on its corpus, or guesses it if the model's folder has none."""
 
 import numpy as np
 
@@ -31,14 +31,14 @@ def sample_rows(corpus: Corpus, codec: Codec) -> list[Example]:
 
 
 def measured_profile(corpus: Corpus, codec: Codec, parent: Profile | None) -> Profile:
-    """A model that is tuned from Sockeye's takes its text as that one does."""
+    """Measures the profile. A model that is fine-tuned from a Sockeye model leaves its text alone, like its parent."""
     if codec.vector_size or (parent and parent.unit == "unknown"):
         return Profile()
     return measure_profile(sample_rows(corpus, codec), parent)
 
 
 def guessed_profile(codec: Codec, model: Architecture, lengths: LengthConfig, several_sentences: float) -> Profile:
-    """A model that was converted from Sockeye shows it by words that are not normalised, and by lacking lengths."""
+    """Guesses the profile. Unnormalised words and no stored lengths mark a Sockeye model, which gets the default."""
     as_in_sockeye = codec.config.tokenizer[SOURCE] == "word" and codec.config.unicode_normalization[SOURCE] == "none"
     if codec.vector_size or (as_in_sockeye and not lengths.longest_target):
         return Profile()

@@ -19,14 +19,14 @@ from s2s.errors import InputError
 STDIN = "-"
 MAX_LINE_CHARS = 10_000_000
 _BLOCK = 1 << 18
-_HEAD = 1 << 16  # bytes that tell a file's format
+_HEAD = 1 << 16  # bytes that are examined to detect a file's format
 
 # Undecodable bytes become a character that no text holds, so that the error can name their line.
 _UNDECODABLE = "\udfff"
 codecs.register_error("s2s-mark", lambda error: (_UNDECODABLE, cast(UnicodeDecodeError, error).end))
 _PADDING = "\0" * 4  # as in an archive, which may well be valid UTF-8
 
-_copies: dict[str, IO[bytes]] = {}  # of streams, by path
+_copies: dict[str, IO[bytes]] = {}  # temporary copies of streams, by path
 
 
 def display_name(path: str) -> str:
@@ -34,7 +34,7 @@ def display_name(path: str) -> str:
 
 
 def is_stream(path: str) -> bool:
-    """Whether it can be read only once."""
+    """Returns whether the path can be read only once, like a pipe."""
     if path == STDIN or path.startswith(("/dev/fd/", "/dev/stdin", "/proc/self/")):
         return True
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
@@ -42,19 +42,19 @@ def is_stream(path: str) -> bool:
 
 @contextlib.contextmanager
 def read_again(paths: Iterable[str]) -> Iterator[None]:
-    """In this block, those that are streams can be read as often as files, one reading after the other."""
+    """Copies the streams among `paths`, so that inside the block they can be read repeatedly, one pass at a time."""
     with contextlib.ExitStack() as stack:
         for path in filter(is_stream, dict.fromkeys(paths)):
             copy = stack.enter_context(spool_file())
-            for block in _unpacked(path):
+            for block in _decompressed(path):
                 copy.write(block)
             _copies[path] = copy
             stack.callback(_copies.pop, path)
         yield
 
 
-def _unpacked(path: str) -> Iterator[bytes]:
-    """As many bytes at a time as can be had without waiting."""
+def _decompressed(path: str) -> Iterator[bytes]:
+    """Yields the decompressed content, as many bytes at a time as can be read without blocking."""
     if copy := _copies.get(path):
         copy.seek(0)
         yield from iter(functools.partial(copy.read, _BLOCK), b"")
@@ -62,7 +62,7 @@ def _unpacked(path: str) -> Iterator[bytes]:
     if path == STDIN and sys.stdin is None:
         raise InputError("standard input is closed", "name a file instead")
     try:
-        # Opened by descriptor, a file has no name, so xopen goes by its content.
+        # A file opened by descriptor has no name, so xopen detects the compression from its content.
         with (
             contextlib.nullcontext(sys.stdin.buffer)
             if path == STDIN
@@ -77,7 +77,7 @@ def _unpacked(path: str) -> Iterator[bytes]:
 
 
 def _is_utf8(chunk: bytes) -> bool:
-    """Beyond ASCII. Its last character may be cut short."""
+    """Returns whether the chunk is valid UTF-8 and not plain ASCII. Its last character may be cut short."""
     text = chunk.decode(errors="replace").removesuffix("\ufffd")
     return not text.isascii() and "\ufffd" not in text
 
@@ -93,20 +93,20 @@ def _split(texts: Iterable[str]) -> Iterator[list[str]]:
         yield [rest]
 
 
-def _is_sound(line: str) -> bool:
+def _is_valid_line(line: str) -> bool:
     return len(line) <= MAX_LINE_CHARS and _UNDECODABLE not in line and _PADDING not in line
 
 
 class InputFile:
-    """It can be read once, but its `head` can be looked at before.
+    """An input that can be read once. Its first bytes, `head`, can be inspected beforehand.
 
-    A `live` input is answered while it arrives, so its head is only what has arrived by the end of its first line.
+    A `live` input is processed while it arrives, so its head is only what has arrived by the end of its first line.
     """
 
     def __init__(self, path: str, encoding: str = "utf-8", live: bool = False) -> None:
         self.path, self.name, self.live = path, display_name(path), live
         self.head = b""
-        self._rest = _unpacked(path)
+        self._rest = _decompressed(path)
         while len(self.head) < _HEAD and not (live and b"\n" in self.head) and (more := next(self._rest, b"")):
             self.head += more
         start = self.head[:4]
@@ -116,7 +116,7 @@ class InputFile:
 
     @functools.cached_property
     def first_lines(self) -> list[str]:
-        """Those of the head that are not blank."""
+        """Returns the lines of `head` that are not blank."""
         lines = self.head[:_HEAD].decode(self.encoding, "replace").splitlines()
         whole = lines[:-1] if len(self.head) > _HEAD and len(lines) > 1 else lines
         return [line for line in whole if line.strip()]
@@ -125,7 +125,7 @@ class InputFile:
         return itertools.chain([self.head], self._rest)
 
     def _texts(self) -> Iterator[str]:
-        """--encoding is meant for those of a command's files that are not in UTF-8."""
+        """Yields decoded text. Valid UTF-8 is read as such, since --encoding is meant for a command's other files."""
         decoder, is_ascii = codecs.getincrementaldecoder(self.encoding)("s2s-mark"), True
         for chunk in self.chunks():
             if is_ascii and not (is_ascii := chunk.isascii()) and _is_utf8(chunk):
@@ -134,9 +134,9 @@ class InputFile:
         yield decoder.decode(b"", final=True)
 
     def blocks(self, cr_ends_line: bool = False) -> Iterator[list[str]]:
-        """Lines without their ends, as many at a time as can be had without waiting. Those before a fault come first.
+        """Yields lines without their ends, as many at a time as can be read without blocking, up to any invalid one.
 
-        In plain text a stray CR is no line end, so that parallel files stay in step. That takes an LF in the head.
+        Unless `cr_ends_line`, a stray CR ends no line if the head has an LF, so that parallel files stay aligned.
         """
         texts = self._texts()
         if cr_ends_line or (b"\r" in self.head and b"\n" not in self.head):
@@ -144,14 +144,14 @@ class InputFile:
             texts = itertools.chain(map(newlines.decode, texts), map(newlines.decode, [""], [True]))
         count = 0
         for lines in _split(texts):
-            good = list(itertools.takewhile(_is_sound, lines))
-            if good:  # files that were joined together have byte-order marks further down
+            good = list(itertools.takewhile(_is_valid_line, lines))
+            if good:  # concatenated files have byte-order marks further down
                 yield [line.removesuffix("\r").removeprefix("\ufeff") for line in good]
             count += len(good)
             if len(good) < len(lines):
-                raise self._fault(count + 1, lines[len(good)])
+                raise self._line_error(count + 1, lines[len(good)])
 
-    def _fault(self, number: int, line: str) -> InputError:
+    def _line_error(self, number: int, line: str) -> InputError:
         place = f"{self.name}, line {number}"
         if _PADDING in line:
             return InputError(f"{place}: this is not text", "unpack it, or export it as plain text")

@@ -1,4 +1,4 @@
-"""Room for data that is needed twice, since a pipe can be read only once and a corpus may not fit in memory."""
+"""Temporary files for data that is needed twice, since a pipe can be read only once and a corpus may exceed memory."""
 
 import contextlib
 import tempfile
@@ -13,7 +13,7 @@ IN_MEMORY = 1 << 20  # bytes
 
 @contextlib.contextmanager
 def spool_file(folder: Path | None = None) -> Iterator[IO[bytes]]:
-    """It has no name, so nothing is left however the process ends. The default `folder` is TMPDIR."""
+    """Opens an unnamed temporary file in `folder` or TMPDIR, so nothing is left behind however the process ends."""
     try:
         with tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder) if folder else None) as file:
             yield file

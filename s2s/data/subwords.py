@@ -10,7 +10,7 @@ from s2s.data.vocab import BOS, EOS, PAD, SPECIALS, UNK
 from s2s.errors import InputError
 from s2s.text.tokenizers import SubwordTokenizer, hide_reserved
 
-_MAX_LEARNT_CHARS = 1000  # longer lines are learnt from in parts
+_MAX_LEARNT_CHARS = 1000  # longer lines are split into parts for training
 
 
 def read_subwords(kind: str, path: Path) -> SubwordTokenizer:
@@ -36,7 +36,7 @@ def with_pieces(tokenizer: SubwordTokenizer, scores: Mapping[str, float]) -> Sub
 
 
 def learn_subwords(kind: str, lines: Sequence[str], size: int) -> SubwordTokenizer:
-    """At most `size` pieces, from cleaned lines. A unigram model also depends on sentencepiece's version."""
+    """Learns at most `size` pieces from cleaned lines. A unigram model also depends on sentencepiece's version."""
     import sentencepiece
 
     parts = [

@@ -5,7 +5,7 @@ from s2s.config.options import require
 from s2s.text.characters import normalize
 
 SOURCE, TARGET = 0, 1
-MAX_TAGS = 100  # of a row
+MAX_TAGS = 100  # in one row
 
 
 def clean(line: str, config: TextConfig, side: int) -> str:
@@ -14,12 +14,12 @@ def clean(line: str, config: TextConfig, side: int) -> str:
 
 
 def clean_factor(line: str, config: TextConfig) -> str:
-    """Factors are labels, so they keep their case."""
+    """Normalises a line of factors. They are labels, so they keep their case."""
     return normalize(line, config.unicode_normalization[SOURCE])
 
 
 def split_tags(features: str, config: TextConfig) -> list[str]:
-    """White space separates tags too."""
+    """Splits tags at the configured separator and at white space."""
     return clean_factor(features.replace(config.feature_separator, " "), config).split()
 
 

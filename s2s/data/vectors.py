@@ -19,7 +19,7 @@ _CURE = "save one array of numbers with numpy.save"
 
 
 def as_vectors(given: Any, place: str, width: int = 0) -> np.ndarray:
-    """float32 (S, C), from (C, h, w), (S, C) or (C,). `width` is the C that it must have, if that is known."""
+    """Converts (C, h, w), (S, C) or (C,) to float32 (S, C). `width` is the required C, or 0 if it is not known."""
     try:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError):
@@ -47,7 +47,7 @@ def _only_array(archive: Any, place: str) -> np.ndarray:
 
 
 def read_vectors(path: str, place: str, width: int = 0) -> np.ndarray:
-    """From a .npy or .npz file. Nothing is ever unpickled."""
+    """Reads the vectors of a .npy or .npz file. Nothing is ever unpickled."""
     try:
         with open(path, "rb") as stream:
             loaded = np.load(stream, allow_pickle=False)
@@ -62,7 +62,7 @@ def read_vectors(path: str, place: str, width: int = 0) -> np.ndarray:
 
 
 class Vectors(NamedTuple):
-    """One source that has been checked. A file is read again when it is needed, so that memory does not grow."""
+    """One validated source. A file is read again whenever it is needed, so that memory use does not grow."""
 
     origin: str | np.ndarray  # a path, or the vectors themselves
     length: int
@@ -85,7 +85,7 @@ class Vectors(NamedTuple):
         return vectors
 
     def labels(self) -> list[str]:
-        """What stands for its tokens: each vector's position."""
+        """Returns the vectors' positions as strings, which serve as the source's tokens."""
         return _positions(self.length)
 
 
@@ -105,7 +105,7 @@ class VectorSide(Sentences):
         return cls(items, np.cumsum([0, *(item.length for item in items)], dtype=np.int64), width)
 
     def pad(self, indices: np.ndarray, with_eos: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Vectors (length, B, C) and lengths (B,). An end marker is a vector of zeros, as padding is."""
+        """Returns vectors (length, B, C) and lengths (B,). The end marker, like padding, is a vector of zeros."""
         lengths = self.offsets[indices + 1] - self.offsets[indices] + with_eos
         padded = np.zeros((lengths.max(), len(indices), self.width), np.float32)
         for column, index in enumerate(indices.tolist()):

@@ -1,4 +1,4 @@
-"""Tokens to ids and back."""
+"""Maps tokens to ids and back."""
 
 import heapq
 import itertools
@@ -12,7 +12,7 @@ from s2s.errors import InputError
 
 PAD, UNK, BOS, EOS = range(4)
 SPECIALS = ("<pad>", "<unk>", "<s>", "</s>")
-# In text these are ordinary words. Their entries start with a space, which no word does.
+# In text these symbols are ordinary words. Their vocabulary entries start with a space, which no word does.
 _ESCAPED = {symbol: " " + symbol for symbol in SPECIALS if symbol != "<unk>"}
 _UNESCAPED = {entry: symbol for symbol, entry in _ESCAPED.items()}
 
@@ -31,11 +31,11 @@ class Vocabulary:
         return isinstance(other, Vocabulary) and self.entries == other.entries
 
     def encode(self, tokens: Iterable[str]) -> list[int]:
-        """Never padding or a marker, whatever the text."""
+        """Returns the tokens' ids. No text maps to the id of padding or of a start or end marker."""
         return list(map(self._ids.get, tokens, itertools.repeat(UNK)))
 
     def lacking(self, tokens: Iterable[str]) -> list[str]:
-        """Those that `encode` makes unknown, though they are not written `<unk>`."""
+        """Returns the out-of-vocabulary tokens, not counting a literal `<unk>`."""
         return [token for token in tokens if token not in self._ids and token != SPECIALS[UNK]]
 
     def decode(self, ids: Iterable[int]) -> list[str]:
@@ -45,7 +45,7 @@ class Vocabulary:
     def build(
         cls, counts: Mapping[str, int], most: int = 0, min_count: int = 1, multiple: int | None = None
     ) -> "Vocabulary":
-        """In Sockeye's order: falling count, with ties in reverse string order."""
+        """Builds a vocabulary in Sockeye's order: by falling count, with ties in reverse string order."""
         least = min(heapq.nlargest(most + 1, counts.values()), default=0) if most else 0  # <unk> may be among them
         ranked = [token for token, count in counts.items() if count >= least and max(count, 1) >= min_count]
         ranked.sort(reverse=True)
@@ -61,7 +61,7 @@ class Vocabulary:
 
     @classmethod
     def from_ids(cls, ids: Any, path: Path | str) -> "Vocabulary":
-        """Special symbols with other ids than ours, which Sockeye allows, are moved to the front."""
+        """Builds a vocabulary from a token-to-id map. Special symbols move to the front; Sockeye allows other ids."""
         if not (isinstance(ids, dict) and all(type(index) is int for index in ids.values())):
             raise InputError(f"{path} is not a vocabulary", "give a JSON object from tokens to ids")
         if sorted(ids.values()) != list(range(len(ids))):

@@ -1,1 +1,1 @@
-"""One reader for each format that pairs come in. `table.py` turns what they read into the same rows."""
+"""One reader for each file format that pairs come in. `table.py` turns their records into uniform rows."""

@@ -1,4 +1,4 @@
-"""Which reader a file gets: by --format, by its name, or by its content."""
+"""Chooses a file's reader by --format, by the file's name, or by its content."""
 
 import re
 from collections.abc import Callable
@@ -12,9 +12,9 @@ from s2s.data.reader import InputFile
 
 class Format(NamedTuple):
     title: str
-    endings: str  # of a file's name, as a pattern
+    endings: str  # a regular expression for the end of a file's name
     read: Callable[[InputFile, TableConfig], Blocks]
-    shape: str = ""  # what a row looks like
+    shape: str = ""  # what a row looks like, for error messages
 
 
 FORMATS = {
@@ -26,7 +26,7 @@ FORMATS = {
     "conllu": Format("CoNLL-U", r"\.conllu", conllu.read, "ten fields with tabs between them"),
     "lexicon": Format("a lexicon", r"\.dict|\.lex|lexiconp\.txt", lexicon.read, "a word and its phones"),
 }
-TEXT = "text"  # no table at all
+TEXT = "text"  # plain text, not a table
 
 
 def format_by_name(path: str) -> str | None:
@@ -35,7 +35,7 @@ def format_by_name(path: str) -> str | None:
 
 
 def _structured_format(file: InputFile) -> str | None:
-    """One whose content cannot be mistaken for plain text."""
+    """Detects the formats whose content cannot be mistaken for plain text: xlsx, TMX, JSON Lines and CoNLL-U."""
     if file.head.startswith(b"PK\x03\x04"):
         return "xlsx"
     lines = file.first_lines
@@ -50,7 +50,7 @@ def _structured_format(file: InputFile) -> str | None:
 
 
 def choose_format(file: InputFile, config: TableConfig, may_be_lexicon: bool = True) -> str:
-    """A live input may be plain text, so its commas make it no table."""
+    """Returns a key of `FORMATS`, or `TEXT`. A live input may be plain text, so commas alone do not make it CSV."""
     if config.format != "auto":
         return config.format
     found = format_by_name(file.path) or _structured_format(file)

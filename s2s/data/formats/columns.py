@@ -14,7 +14,7 @@ ABSENT = -1  # in place of the target's position
 
 
 class Layout(NamedTuple):
-    """Positions, from 0."""
+    """The column indices, from 0, of the source, the target and the tags."""
 
     source: int
     target: int
@@ -38,25 +38,25 @@ class FirstRows:
         width = max(map(len, [header, *rows]))
         columns = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]
         counts = [sum(bool(cell.strip()) for cell in column) for column in columns]
-        # A few rows with a stray cell make no column.
+        # A column that only a few stray rows fill is ignored.
         is_used = [count > (max(counts) > 2) and 4 * count >= max(counts) for count in counts]
         self.columns = {k: columns[k] for k in range(width) if is_used[k] or any(header[k : k + 1])}
         self.width = max(self.columns, default=0) + 1
         self.numbers = [k for k, cells in self.columns.items() if are_numbers([cell for cell in cells if cell])]
 
     def without_numbers(self) -> dict[int, list[str]]:
-        """Beside two columns of text, numbers are ids, counts or scores."""
+        """Drops the numeric columns if at least two others remain, since they then hold ids, counts or scores."""
         others = {k: cells for k, cells in self.columns.items() if k not in self.numbers}
         return others if len(others) >= 2 else self.columns
 
     def find(self, names: Sequence[str]) -> list[int]:
-        """Empty unless each has a column of its own."""
+        """Returns the column of each name, or an empty list unless every name has a column of its own."""
         found = [k for name in names if (k := find_name(name, self.header)) is not None]
         return found if len(set(found)) == len(names) else []
 
 
-def _given(sample: FirstRows, names: Sequence[str], has_keys: bool) -> Layout:
-    """--columns has a role for each column, or the names of the source, the target and any tags."""
+def _by_option(sample: FirstRows, names: Sequence[str], has_keys: bool) -> Layout:
+    """Applies --columns, which has a role for each column, or the names of the source, the target and any tags."""
     found = sample.find(names)
     are_roles = set(names) <= set(ROLES)
     if are_roles and not (found and (has_keys or len(names) < sample.width)):
@@ -135,9 +135,9 @@ def _by_content(sample: FirstRows, usual: Columns, needs_target: bool) -> Layout
 
 
 def find_layout(sample: FirstRows, given: Sequence[str], usual: Columns, has_keys: bool, needs_target: bool) -> Layout:
-    """`given` is --columns. `usual` is how the run's first file was read, which settles what this one leaves open."""
+    """Finds the layout. `given` is --columns. `usual` is how the run's first file was read, which resolves doubts."""
     if given:
-        return _given(sample, given, has_keys)
+        return _by_option(sample, given, has_keys)
     if not sample.columns:
         return Layout.of_roles(usual.roles or ROLES[:2])
     return (_by_header if sample.header else _by_content)(sample, usual, needs_target)

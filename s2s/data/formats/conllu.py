@@ -1,4 +1,4 @@
-"""CoNLL-U treebanks. By default FORM, with UPOS and FEATS, gives LEMMA."""
+"""CoNLL-U treebanks. By default the source is FORM, the tags are UPOS and FEATS, and the target is LEMMA."""
 
 import re
 
@@ -12,7 +12,7 @@ _RANGE_OR_EMPTY_NODE = re.compile(r"\d+[-.]\d+")
 
 
 def fields_of(line: str) -> list[str] | None:
-    """The ten fields of a word. A comment, a range or an empty node has none, and a malformed line gives None."""
+    """Returns a word line's ten fields, [] for a comment, a range or an empty node, and None for a malformed line."""
     if not line.strip() or line.lstrip('"').startswith("#"):
         return []
     fields = line.rstrip().split("\t")

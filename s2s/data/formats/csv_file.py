@@ -14,17 +14,17 @@ from s2s.data.reader import MAX_LINE_CHARS, InputFile
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t"}
 _NO_DELIMITER = "\0"
-_MAX_CELL_LINES = 100  # a longer cell has swallowed rows, for want of a closing quotation mark
+_MAX_CELL_LINES = 100  # a longer cell means that a missing closing quotation mark has swallowed rows
 
 
 class _Fit(NamedTuple):
-    """How well a delimiter cuts a file's first lines. The larger tuple is the better."""
+    """How well a delimiter splits a file's first lines. A larger tuple is a better fit."""
 
     is_regular: bool  # most rows have equally many cells, and more than one
     is_tab: bool
-    is_tight: bool  # in prose, a space follows a comma or a semicolon
-    has_tags: bool  # in which a semicolon is no delimiter
-    rows: int  # of that width
+    is_tight: bool  # mostly no space follows it, whereas in prose one follows a comma or a semicolon
+    has_tags: bool  # most rows have a cell like V;PST, whose semicolon is not a delimiter
+    rows: int  # that have the most common width
     width: int
 
 
@@ -40,7 +40,7 @@ def _fit(lines: Sequence[str], delimiter: str) -> _Fit:
 
 
 def is_regular(file: InputFile) -> bool:
-    """Whether commas or semicolons cut nearly all of the first lines into equally many cells."""
+    """Returns whether commas or semicolons split nearly all of the first lines into the same number of cells."""
     fits = (_fit(file.first_lines, delimiter) for delimiter in ",;")
     return any(fit.is_tight and fit.rows > 0.8 * len(file.first_lines) - 1 for fit in fits if fit.is_regular)
 
@@ -48,7 +48,7 @@ def is_regular(file: InputFile) -> bool:
 def _delimiter(file: InputFile) -> str:
     fits = {delimiter: _fit(file.first_lines, delimiter) for delimiter in DELIMITERS.values()}
     best = max(fits, key=fits.__getitem__)
-    if not fits[best].is_regular or not (fits[best].is_tight or fits[best].is_tab or _is_typed(file, fits[best])):
+    if not fits[best].is_regular or not (fits[best].is_tight or fits[best].is_tab or _is_hand_typed(file, fits[best])):
         return _NO_DELIMITER
     require(
         best == "\t" or fits[","] != fits[";"],
@@ -58,8 +58,8 @@ def _delimiter(file: InputFile) -> str:
     return best
 
 
-def _is_typed(file: InputFile, fit: _Fit) -> bool:
-    """People type `cat, Katze`. But input to be answered may as well be one column of sentences."""
+def _is_hand_typed(file: InputFile, fit: _Fit) -> bool:
+    """Returns whether the rows look typed, as in `cat, Katze`. Live input never does, since it may be sentences."""
     return not file.live and fit.rows > 0.8 * len(file.first_lines) - 1
 
 

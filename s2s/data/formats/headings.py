@@ -1,4 +1,4 @@
-"""What the name of a column means, and whether a row is a header."""
+"""Recognises what a column's name means, and whether a row is a header."""
 
 import functools
 import re
@@ -23,7 +23,7 @@ def plain(name: str) -> str:
 
 @functools.cache
 def _languages() -> dict[str, str]:
-    """The two-letter code of each language that has one, by its codes and its English names."""
+    """Maps the codes and English names of each language to its two-letter code, if it has one."""
     import pycountry
 
     codes: dict[str, str] = {}
@@ -35,7 +35,7 @@ def _languages() -> dict[str, str]:
 
 
 def language_of(name: str) -> str | None:
-    """As in `de`, `deu_Latn`, `de-DE`, `German text` or `German (Austria)`."""
+    """Returns the language code for a name like `de`, `deu_Latn`, `de-DE`, `German text` or `German (Austria)`."""
     words = plain(_FILLER.sub("", plain(name.partition("(")[0])))
     if not 0 < len(words) < 30:
         return None
@@ -45,7 +45,7 @@ def language_of(name: str) -> str | None:
 
 
 def meaning_of(name: str) -> str | None:
-    """source, target or features; text, which may be either side; or note."""
+    """Classifies a column's name as "source", "target", "features", "text" (either side), "note" or None."""
     patterns = {"source": _SOURCE, "target": _TARGET, "features": _FEATURES, "text": _TEXT, "note": _NOTE}
     words = plain(name) if name.strip()[-1:] not in ".!?" and len(name.split()) < 4 else ""
     found = next((meaning for meaning, pattern in patterns.items() if pattern.fullmatch(words)), None)
@@ -57,7 +57,7 @@ def names_an_answer(name: str) -> bool:
 
 
 def find_name(name: str, header: Sequence[str]) -> int | None:
-    """The column of this name, or else the only one in this language."""
+    """Returns the index of the one column with this name, or else of the one column in the language that it names."""
     same = [k for k, other in enumerate(header) if plain(other) == plain(name) != ""]
     if not same and (language := language_of(name)):
         same = [k for k, other in enumerate(header) if language_of(other) == language]
@@ -75,7 +75,7 @@ def _are_in_languages(codes: Sequence[str], columns: Sequence[Sequence[str]]) ->
 
 
 def is_header(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
-    """`columns` has the cells below each of these."""
+    """Returns whether `cells` look like a header. `columns` has the cells below each of them."""
     meanings = {k: meaning for k, cell in enumerate(cells) if (meaning := meaning_of(cell))}
     if len({plain(cells[k]) for k in meanings}) < 2 and "features" not in meanings.values():
         return False

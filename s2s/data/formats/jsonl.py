@@ -12,14 +12,14 @@ _ALTERNATIVES = ("targets", "outputs", "references", "translations", "pronunciat
 
 
 def _text(value: Any) -> str:
-    """A list holds tokens or tags."""
+    """Converts a JSON value to a cell. A list holds tokens or tags, so it is joined with spaces."""
     if isinstance(value, list):
         return " ".join(map(_text, value))
     return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
 
 def _flatten(fields: dict[str, Any], cells: dict[str, str], parent: str = "") -> None:
-    """A nested key stands for itself, as `en` in {"translation": {"en": ...}}, unless it is taken."""
+    """Adds the fields to `cells`. In {"translation": {"en": ...}} the name is `en`, or `translation.en` if taken."""
     for key, value in fields.items():
         if isinstance(value, dict):
             _flatten(value, cells, key)

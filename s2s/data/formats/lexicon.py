@@ -16,12 +16,12 @@ _TRAILING_PROBABILITY = re.compile(rf" {_PROBABILITY}$")
 _NUMBER = re.compile(rf"{_PROBABILITY}|\d")
 _VARIANT_MARK = re.compile(r"(?<=.)\(\d+\)$")
 _TRANSCRIPTIONS = re.compile(r"/[^/]+/(?:, ?/[^/]+/)*")
-_PLAIN_ENTRY = re.compile(r'[^\s".(;#]+\t[^\t"./-]+')  # with nothing to take out, as most are
-PHONE_LETTERS = 2.5  # on average, at most; words have more
+_PLAIN_ENTRY = re.compile(r'[^\s".(;#]+\t[^\t"./-]+')  # the common case, which needs no cleaning
+PHONE_LETTERS = 2.5  # phones average at most this many letters; words have more
 
 
 def _split(line: str, has_probabilities: bool) -> list[str]:
-    """The word, the phones, and any cells after them."""
+    """Splits a line into the word, the phones, and any cells after them."""
     if "\t" not in line:
         word, *rest = line.partition(" # ")[0].split(maxsplit=1 + has_probabilities) or [""]
         return [word, *rest[-1:]]
@@ -33,7 +33,7 @@ def _split(line: str, has_probabilities: bool) -> list[str]:
 
 
 def cells_of(line: str, has_probabilities: bool = False) -> list[str]:
-    """A probability is known by its decimal point, since phones may be digits. `has_probabilities` needs none."""
+    """Parses an entry. As phones may be digits, a probability needs a decimal point, unless `has_probabilities`."""
     if _PLAIN_ENTRY.fullmatch(line):
         return line.split("\t")
     if line.startswith((";;;", "# ")) and not re.fullmatch(r"#( \S{1,3})+", line):
@@ -47,12 +47,12 @@ def cells_of(line: str, has_probabilities: bool = False) -> list[str]:
 
 
 def letters_in(text: str) -> int:
-    """Without stress digits, diacritics and length marks."""
+    """Counts the letters, leaving out stress digits, diacritics and length marks."""
     return sum(unicodedata.category(character) in ("Ll", "Lu", "Lo") for character in text)
 
 
 def is_lexicon(lines: Sequence[str]) -> bool:
-    """Whether these lines give words their phones, either with spaces between them or between slashes."""
+    """Returns whether these lines map words to phones, which are separated by spaces or enclosed in slashes."""
     entries = [cells for cells in map(cells_of, lines) if len(cells) == 2 and cells[1]]
     if not entries or 2 * len(entries) < sum(not line.startswith(";;;") for line in lines):
         return False

@@ -1,4 +1,4 @@
-"""What a format's reader gives: cells, before anything is known of their meaning."""
+"""The records that a format's reader yields: cells whose roles are not yet known."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -7,15 +7,15 @@ from typing import TypeVar
 from s2s.errors import InputError
 
 Cells = list[str] | dict[str, str]  # by position, or by name in a format that has keys
-Record = tuple[int, Cells | None]  # its line in the file, and None if it is malformed
-Blocks = Iterator[list[Record]]  # of as many records as can be had without waiting
+Record = tuple[int, Cells | None]  # the line number, and the cells or None if the record is malformed
+Blocks = Iterator[list[Record]]  # each has as many records as can be read without blocking
 
 _BLOCK = 1000
 Item = TypeVar("Item")
 
 
 class Variants(str):
-    """A cell with several right answers. As a string it is the first."""
+    """A cell with several correct answers. Used as a string, it is the first of them."""
 
     texts: tuple[str, ...]
 
@@ -35,7 +35,7 @@ def numbered(blocks: Iterable[list[str]]) -> Iterator[list[tuple[int, str]]]:
 
 
 def in_blocks(items: Iterator[Item], size: int = _BLOCK) -> Iterator[list[Item]]:
-    """Those before a fault are delivered before it is raised."""
+    """Yields lists of up to `size` items. The items before an `InputError` are yielded before it is raised."""
     while True:
         block: list[Item] = []
         try:

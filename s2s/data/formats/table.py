@@ -1,4 +1,4 @@
-"""A file of pairs in any format, as rows of a source, its targets and its tags."""
+"""Reads a file of pairs in any format as rows of a source, its targets and its tags."""
 
 import itertools
 import logging
@@ -21,13 +21,13 @@ from s2s.text.characters import is_blank
 
 logger = logging.getLogger("s2s.data")
 
-_SAMPLE = 1000  # records that show the columns
+_SAMPLE = 1000  # records that are examined to find the columns
 _MAX_TITLE_ROWS = 10
-_FEW_MALFORMED, _MALFORMED_SHARE = 5, 0.05  # more than both mean a wrong format
+_FEW_MALFORMED, _MALFORMED_SHARE = 5, 0.05  # more malformed rows than both limits mean that the format is wrong
 
 
 class Row(NamedTuple):
-    """Several targets are all right. What a row lacks is empty."""
+    """A row of a table. Each of its `targets` is a correct answer, and missing cells are empty strings."""
 
     line: int
     source: str
@@ -44,10 +44,10 @@ def _is_empty(cells: Cells) -> bool:
 
 
 class Table:
-    """Its first rows are read at once, to find the columns. The rest can be read once.
+    """A file of pairs, which can be iterated over once. The constructor reads the first rows to find the columns.
 
-    `usual` is how the run's first file was read. Input that is to be answered needs no target,
-    and its `answer_format` has been chosen already.
+    `usual` is how the run's first file was read. Input that is to be translated needs no target column; for it, the
+    caller passes the format that it has already chosen as `answer_format`.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Table:
         self._log(self.first_row)
 
     def _first_records(self, blocks: Blocks) -> tuple[Blocks, list[Record]]:
-        """All the blocks, and the records of the first few."""
+        """Reads ahead. Returns an iterator over all the blocks, and the records of the first few."""
         records: list[Record] = []
         for block in blocks:
             records += block
@@ -89,12 +89,12 @@ class Table:
         return self.usual.names if set(conllu.NAMES) >= set(self.usual.names) > {"form", "lemma"} else conllu.COLUMNS
 
     def _keys(self, rows: Sequence[tuple[int, Cells]]) -> list[str]:
-        """In the order of the fullest row. But programs sort keys, so a usual name of an answer goes last."""
+        """Returns the keys in the fullest row's order, but with usual target names last, as programs may sort keys."""
         fullest_first = sorted((cells for _, cells in rows), key=len, reverse=True)
         return sorted(dict.fromkeys(itertools.chain.from_iterable(fullest_first)), key=names_an_answer)
 
     def _header(self, rows: Sequence[tuple[int, Cells]]) -> tuple[int, list[str]]:
-        """Its line and its cells. Any rows above it are a title, and narrower than the table."""
+        """Returns the header's line number and cells, or (0, []). Narrower rows above it are skipped as a title."""
         if self.config.pairs_header == "no" or not rows:
             return 0, []
         widths = [len(_filled(cells)) for _, cells in rows]
@@ -133,7 +133,7 @@ class Table:
 
     @property
     def columns(self) -> Columns:
-        """For reading other files alike. Positions mean something only where no name has decided them."""
+        """Returns the layout for reading other files alike. It keeps positions only if names did not decide them."""
         source, target, features = self.layout
         named = [k for k in (source, target, *features) if k < len(self.header)]
         names = tuple(self.header[k].strip() for k in named) if len(named) == 2 + len(features) else ()
@@ -146,7 +146,7 @@ class Table:
         parts = {"source": [source], "target": [target] * (target != ABSENT), "tags": features}
         names = dict(enumerate(map(shown, self.header)))
         found = [
-            f"{role} {' + '.join(names.get(k, f'column {k + 1}') for k in own)}" for role, own in parts.items() if own
+            f"{role} {' + '.join(names.get(k, f'column {k + 1}') for k in pos)}" for role, pos in parts.items() if pos
         ]
         header = f"a header on line {self.header_line}; " if self.header_line else ""
         message = f"Reading {self.file.name} as {FORMATS[self.format].title}: {header}{', '.join(found)}"
@@ -155,7 +155,7 @@ class Table:
         log_quoting(logger, logging.INFO, message, quoting, brief=True)
 
     def _row(self, line: int, cells: Cells) -> Row | None:
-        """None if it is malformed."""
+        """Returns the record as a `Row`, or None if it is malformed."""
         cells = self._positional(cells)
         if len(cells) < self.width:
             cells = cells + [""] * (self.width - len(cells))
@@ -163,7 +163,7 @@ class Table:
         if len(cells) > self.width and _filled(cells[self.width :]):
             if not (self.is_plain_pair and len(_filled(cells)) == 2):
                 return None
-            cells, source, target = _filled(cells), 0, 1  # tabs that line the columns up
+            cells, source, target = _filled(cells), 0, 1  # the extra tabs only align the columns
         answer = "" if target == ABSENT else cells[target]
         answers = answer.texts if type(answer) is Variants else (answer,)
         return Row(line, cells[source], answers, " ".join([cells[k] for k in features]) if features else "")
@@ -197,7 +197,7 @@ class Table:
         )
 
     def blocks(self) -> Iterator[list[Row]]:
-        """Rows that are not blank, as many at a time as can be had without waiting. A malformed one lacks a side."""
+        """Yields the non-blank rows, as many at a time as can be read without blocking. Malformed ones lack a side."""
         lacks_features = self.needs_target and self.has_features
         for records in self._blocks:
             rows = self._rows(records)
@@ -223,7 +223,7 @@ class Table:
 
     @property
     def has_a_row_a_line(self) -> bool:
-        """Then output line i answers line i, and a header or a blank line gets a blank one."""
+        """Returns whether output line i matches input line i, so that a header or a blank line gets a blank output."""
         return self.format == "tsv" or (
             self.format == "lexicon" and any("\t" in line for line in self.file.first_lines)
         )

@@ -22,7 +22,7 @@ def are_numbers(cells: Sequence[str]) -> bool:
 
 
 def are_tags(cells: Sequence[str]) -> bool:
-    """Words in capitals look like tags, but hardly repeat."""
+    """Returns whether the cells look like tags. Words in capitals do too, but are told apart by rarely repeating."""
     if are_numbers(cells) or not _mostly(_TAGS, cells):
         return False
     return len(cells) < 30 or 2 * len(set(re.split("[;|]", ";".join(cells)))) < len(cells) or _have_separators(cells)
@@ -33,18 +33,18 @@ def _have_separators(cells: Sequence[str]) -> bool:
 
 
 def _odd_one_out(columns: Mapping[int, Sequence[str]]) -> list[int]:
-    """Tags in any notation repeat, and resemble neither of two columns that resemble each other."""
-    likeness = {
+    """Finds tags in any notation: a column that repeats, and resembles neither of two columns that are alike."""
+    similarity = {
         (a, b): statistics.fmean(map(Indel.normalized_similarity, columns[a], columns[b]))
         for a, b in itertools.combinations(columns, 2)
     }
-    alike = [pair for pair, value in likeness.items() if value >= 0.5]
+    alike = [pair for pair, value in similarity.items() if value >= 0.5]
     odd = [k for k in columns if len(alike) == 1 and k not in alike[0]]
     return [k for k in odd if len(set(columns[k])) <= 0.8 * len(columns[k]) or _have_separators(columns[k])]
 
 
 def tag_columns(columns: Mapping[int, Sequence[str]]) -> list[int]:
-    """Those that leave two columns of text, or none if there are no such. Cells are given row by row."""
+    """Returns the tag columns if exactly two others remain, or else []. Each column has a cell for every row."""
     tags = [k for k, cells in columns.items() if are_tags([cell for cell in cells if cell.strip()])]
     if len(columns) - len(tags) < 2:
         tags = [k for k in tags if _have_separators(columns[k])]

@@ -18,7 +18,7 @@ def _language(code: str) -> str:
 
 
 class _Units:
-    """The target of an XML parser. It builds no tree, and keeps only the units that have not been taken."""
+    """An XML parser target that builds no tree, and keeps translation units only until `take` is called."""
 
     def __init__(self) -> None:
         from defusedxml.ElementTree import DefusedXMLParser
@@ -60,7 +60,7 @@ class _Units:
             self.found.append((self.line, self._cells() or None))
 
     def _cells(self) -> dict[str, str]:
-        """A region counts only where it tells two of the unit's segments apart."""
+        """Returns the unit's segments by language. A code keeps its region only if two segments share the language."""
         source = self.source_code
         codes = sorted(self.segments, key=lambda code: (code != source, _language(code) != _language(source)))
         counts = Counter(map(_language, codes))
@@ -69,7 +69,7 @@ class _Units:
         }
 
     def close(self) -> None:
-        """The parser asks for it."""
+        """Does nothing, but the parser's interface requires it."""
 
     def take(self) -> list[Record]:
         found, self.found = self.found, []

@@ -15,15 +15,15 @@ def read(file: InputFile, config: TableConfig) -> Blocks:
     if config.pairs_quoting == "csv":
         yield from read_delimited(file, "\t")
         return
-    is_told = False
+    has_warned = False
     for lines in numbered(file.blocks(cr_ends_line=True)):
         if config.pairs_quoting == "none":
             yield [(number, line.split("\t")) for number, line in lines]
             continue
         yield [(number, tab_cells(line)) for number, line in lines]
         doubtful = (number for number, line in lines if '"' in line and _may_be_text(line))
-        if not is_told and (number := next(doubtful, 0)):
-            is_told = True
+        if not has_warned and (number := next(doubtful, 0)):
+            has_warned = True
             logger.warning(
                 "%s, line %d: quotation marks around a cell may be text, or a spreadsheet's; they are removed from "
                 "each row that a spreadsheet could have written, and --pairs-quoting none keeps them",
@@ -32,5 +32,5 @@ def read(file: InputFile, config: TableConfig) -> Blocks:
 
 
 def _may_be_text(line: str) -> bool:
-    """Only a spreadsheet doubles quotation marks."""
+    """Returns whether the line loses quotation marks that may be text. Doubled ones surely come from a spreadsheet."""
     return '""' not in line and tab_cells(line) != line.split("\t")

@@ -82,7 +82,7 @@ def read(file: InputFile, config: TableConfig) -> Blocks:
 
 
 def workbook_of(rows: Iterable[Sequence[str]]) -> bytes:
-    """All cells are text, so that none becomes a formula, a number or a date, even when it is edited."""
+    """Returns an .xlsx file. All cells are text, so none becomes a formula, a number or a date, even when edited."""
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
