@@ -1,4 +1,4 @@
-"""Puts a line's hypotheses together from what was found for its segments."""
+"""Assembles a line's hypotheses from the search results of its segments."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,14 +24,14 @@ Rank = Sequence[SearchResult]  # one hypothesis for each piece of a segment
 
 @dataclass(slots=True)
 class Line:
-    """A line on its way through the pipeline."""
+    """The state of one input line as it passes through the pipeline."""
 
     number: int
     request: Request
     reading: Reading
     error: str | None
     jobs: Sequence[Job] = ()  # by segment
-    hypotheses: list[Hypothesis] | None = None  # if they were written out during the search
+    hypotheses: list[Hypothesis] | None = None  # set if they were assembled during the search
 
 
 def _joined(parts: Sequence[Sequence[str]], separator: Sequence[str]) -> tuple[str, ...]:
@@ -51,15 +51,15 @@ class Assembler:
         return _joined([segment.tokens for segment in line.reading.segments], self.source_tokenizer.separator)
 
     def _source_word(self, tokens: Sequence[str], weights: np.ndarray) -> str:
-        """The word with the most attention, summed over its tokens. Where <unk> is only a character, the token."""
-        if isinstance(self.tokenizer, CharTokenizer):
+        """Returns the source word with the most total attention. For a character or subword target, returns a token."""
+        if isinstance(self.tokenizer, CharTokenizer):  # then <unk> stands for less than a word
             return tokens[int(weights[: len(tokens)].argmax())]
         words = np.array(self.source_tokenizer.word_indices(tokens))
         best = np.bincount(words, weights[: len(tokens)]).argmax()
         return self.source_tokenizer.join([token for token, word in zip(tokens, words, strict=True) if word == best])
 
     def _steps(self, found: SearchResult) -> list[int]:
-        """Those whose tokens stay in the output."""
+        """Returns the decoding steps whose tokens stay in the output."""
         return [k for k, token in enumerate(found.ids) if token != UNK or not self.config.strip_unknown_words]
 
     def _piece_output(self, task: Task, found: SearchResult, is_aligned: bool) -> Written:
@@ -88,7 +88,7 @@ class Assembler:
         return segment_text(self.reader, reading, job.segment, output, contrasts)
 
     def _blocks(self, line: Line, ranks: Sequence[Rank]) -> Iterator[tuple[int, range, np.ndarray]]:
-        """Each piece's attention, with its first row and its columns in the line's."""
+        """Yields each piece's attention block, with its first row and its columns in the line's attention matrix."""
         row = column = 0
         for job, rank in zip(line.jobs, ranks, strict=True):
             for piece, found in zip(job.pieces, rank, strict=True):
@@ -102,7 +102,7 @@ class Assembler:
             column += len(job.segment.tokens) + len(self.source_tokenizer.separator)
 
     def attention(self, line: Line, ranks: Sequence[Rank], rows: int) -> np.ndarray:
-        """Every piece's end marker is the last column."""
+        """Returns the line's attention matrix. The source end markers of all pieces share the last column."""
         size = len(self.source_tokens(line))
         attention = np.zeros((rows, size + self.with_eos), np.float32)
         for row, columns, block in self._blocks(line, ranks) if ranks else ():
@@ -112,7 +112,7 @@ class Assembler:
         return attention
 
     def _score(self, line: Line, results: Sequence[SearchResult]) -> tuple[float, float, bool]:
-        """With the log-probability, and whether the output is finished."""
+        """Returns the line's score, its log-probability, and whether its output is finished."""
         if len(results) == 1:
             return results[0].cost, -results[0].nll, results[0].finished
         if not results:  # the line comes back as it stands
@@ -134,19 +134,19 @@ class Assembler:
         tokens = _joined(parts, self.tokenizer.separator)
         score, logprob, finished = self._score(line, results)
         attention = self.attention(line, ranks, len(tokens) + (finished and bool(ranks))) if with_attention else None
-        chance = line_probability(line.reading.known, [found.probability for found in results])
+        probability = line_probability(line.reading.known, [found.probability for found in results])
         return Hypothesis(
-            line_text(line.reading, texts), tokens, score, logprob, finished, attention, probability=chance
+            line_text(line.reading, texts), tokens, score, logprob, finished, attention, probability=probability
         )
 
     def _variants(self, line: Line, with_attention: bool) -> list[Hypothesis]:
-        """Of a line that is one known word."""
+        """Returns the hypotheses of a line that is a single known word, one for each stored answer."""
         best, (entry,) = self._hypothesis(line, [], with_attention), line.reading.known
         variants = zip(entry.answers[: self.config.nbest_size], entry.probabilities, strict=False)
-        return [replace(best, text=text, probability=chance) for text, chance in variants]
+        return [replace(best, text=text, probability=probability) for text, probability in variants]
 
     def hypotheses(self, line: Line, with_attention: bool) -> list[Hypothesis]:
-        """The n-th has the n-th output of each segment, or the last of a segment that has fewer."""
+        """Returns the n-best list. Entry n joins each segment's n-th output, or its last if it has fewer."""
         if line.error or not (line.jobs or line.reading.gaps[0].strip()):
             return []
         if len(line.reading.known) == 1 and not line.jobs:

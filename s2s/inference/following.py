@@ -1,4 +1,4 @@
-"""Runs the models along given outputs, for their probabilities or their attention."""
+"""Forced decoding: runs the models along given outputs, for their probabilities or their attention."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -19,7 +19,7 @@ Forced = tuple[Source, list[int]]  # a source, and the ids of an output without 
 
 
 def batches_of(pairs: Sequence[Forced], most: int) -> Iterator[list[int]]:
-    """Indices of pairs with like lengths. Those with an empty side are left out."""
+    """Yields batches of indices of pairs with similar lengths. Pairs with an empty side are left out."""
     source = np.array([len(source.tokens) + 1 for source, _ in pairs], int)
     target = np.array([len(ids) + 1 for _, ids in pairs], int)
     order = np.lexsort((source, target))
@@ -34,15 +34,15 @@ def _padded(ensemble: Ensemble, pairs: Sequence[Forced]) -> tuple[list[SourceBat
 
 
 def _by_pair(ensemble: Ensemble, pairs: Sequence[Forced], attention: Tensor) -> list[np.ndarray]:
-    """From (T, B, S), with the end markers' row and column."""
+    """Splits attention (T, B, S) into one unpadded matrix per pair, including the end markers' row and column."""
     weights, with_eos = attention.cpu().numpy(), ensemble.lengths[0].source_with_eos
-    return [weights[: len(ids) + 1, k, : len(own.tokens) + with_eos].copy() for k, (own, ids) in enumerate(pairs)]
+    return [weights[: len(ids) + 1, k, : len(src.tokens) + with_eos].copy() for k, (src, ids) in enumerate(pairs)]
 
 
 def follow(
     ensemble: Ensemble, pairs: Sequence[Forced], config: CostConfig, with_attention: bool
 ) -> tuple[list[list[float]], list[np.ndarray]]:
-    """Each output's log-probabilities, padded; and its attention, if that is wanted."""
+    """Returns each output's token log-probabilities, padded, and its attention if `with_attention` is set."""
     logprobs, attention = ensemble.predictor(config).token_logprobs(*_padded(ensemble, pairs), with_attention)
     return logprobs.t().tolist(), _by_pair(ensemble, pairs, torch.stack(attention)) if with_attention else []
 
@@ -55,7 +55,7 @@ def _attention(ensemble: Ensemble, pairs: Sequence[Forced]) -> list[np.ndarray]:
 
 @torch.inference_mode()
 def add_attention(ensemble: Ensemble, jobs: Sequence[Job]) -> None:
-    """To all that they have found. The fastest searches do not keep it, and few lines need it."""
+    """Computes attention for all results of the jobs. The fastest searches do not keep it, as few lines need it."""
     places = [(job, piece, rank) for job in jobs for piece, found in job.found.items() for rank in range(len(found))]
     pairs = [(job.tasks[piece].source, job.found[piece][rank].ids) for job, piece, rank in places]
     for batch in batches_of(pairs, len(pairs)):

@@ -14,7 +14,7 @@ from s2s.inference.results import Hypothesis, Request, Score, Translation
 from s2s.text.known import BY_MODEL
 
 NEED_ATTENTION = ("translation_with_alignments", "translation_with_alignment_matrix", "align_text", "align_plot")
-# JSON allows these bare, but many readers take them for line ends. A lone surrogate cannot be encoded.
+# JSON allows these unescaped, but many readers take them for line ends. A lone surrogate cannot be encoded.
 _ESCAPED = re.compile("[\x85\u2028\u2029\ud800-\udfff]")
 _REMARKS = ("error", "unknown_tokens", "warnings")
 _JSON = json.JSONEncoder(sort_keys=True, ensure_ascii=False, allow_nan=False)
@@ -29,7 +29,7 @@ def _finite(value: Any) -> Any:
 
 
 def to_json(fields: dict[str, Any]) -> str:
-    """One line of valid JSON, in which an infinite score is null."""
+    """Returns one line of valid JSON, in which an infinite score is null."""
     try:
         text = _JSON.encode(fields)
     except ValueError:
@@ -38,7 +38,7 @@ def to_json(fields: dict[str, Any]) -> str:
 
 
 def _by_source(hypothesis: Hypothesis, translation: Translation) -> np.ndarray:
-    """(source tokens, output positions), without the source's end marker."""
+    """Returns the attention as (source tokens, output positions), without the source's end marker."""
     assert hypothesis.attention is not None
     return hypothesis.attention[:, : len(translation.source_tokens)].T
 
@@ -59,7 +59,7 @@ def _matrix(number: int, result: Translation) -> str:
 
 
 def _grid(result: Translation, threshold: float) -> str:
-    """Rows are source tokens, and numbered columns output positions. (*) is a link, (?) a weak one."""
+    """Draws the alignment with a row per source token and a column per output position. (?) marks a weak link."""
     output = _positions(result)
     width = max(3, len(str(len(output))))
     lines = [" ".join(str(k).center(width) for k in range(len(output))).rstrip()]
@@ -70,7 +70,7 @@ def _grid(result: Translation, threshold: float) -> str:
 
 
 def _remarks(result: Translation | Score) -> dict[str, Any]:
-    """Each is printed only if there is something in it."""
+    """Returns the result's error, unknown tokens and warnings, leaving out those that are empty."""
     return {name: value for name in _REMARKS if (value := getattr(result, name, None))}
 
 
@@ -97,7 +97,7 @@ def translation_fields(result: Translation, nbest: bool, threshold: float, atten
 def format_translation(
     kind: str, number: int, request: Request, result: Translation, threshold: float, seconds: float
 ) -> str:
-    """Every type but JSON. With `align_plot` the text is printed, and the picture goes to a file."""
+    """Formats a result as any output type but JSON. For `align_plot` this is the text; the picture goes to a file."""
     match kind:
         case "score":
             return f"{result.score:.3f}"

@@ -1,4 +1,4 @@
-"""The forms that one request takes: a plain line, `word|factor`, a line with tags, JSON fields or an array."""
+"""Parses the forms that a request takes: a plain line, `word|factor`, a line with tags, JSON fields or an array."""
 
 import dataclasses
 import os
@@ -35,7 +35,7 @@ def read_request(reader: LineReader, request: Request, codec: Codec) -> Reading:
 
 
 def from_text(line: str, codec: Codec, place: str, other_way: str = "") -> Request:
-    """For a model with factors, each word is written `word|f1|f2`. For one with features, the line has columns."""
+    """Parses a line, which has `word|f1|f2` tokens for a model with factors, and columns for one with features."""
     require_one_line(line, place)
     try:
         if not codec.feature_vocab:
@@ -49,7 +49,7 @@ def from_text(line: str, codec: Codec, place: str, other_way: str = "") -> Reque
 
 
 def strings(value: Any, what: str) -> tuple[str, ...]:
-    """Check text that did not come through the reader."""
+    """Checks that a value which did not come through the file reader is a list of valid strings, and returns them."""
     require(
         isinstance(value, list | tuple) and all(isinstance(item, str) for item in value),
         f"{what} has the wrong type",
@@ -67,13 +67,13 @@ def require_encodable(text: str, what: str) -> None:
 
 
 def require_one_line(text: str, place: str) -> None:
-    """A line's own end may stay on it, as when it comes from a file."""
+    """Refuses a line break inside the text. One at its end is allowed, as on a line that was read from a file."""
     if "\n" in text.strip():
         raise InputError(f"{place} holds a line break", "give each line as an item of its own")
 
 
 def _features(fields: dict[str, Any], codec: Codec, place: str) -> str:
-    """They are one string, or a list of tags. To a model that takes none, the field may mean anything."""
+    """Returns `features`, given as a string or a list of tags. It is not checked for a model that takes no tags."""
     value = fields.get("features")
     if not codec.feature_vocab:
         return str(value or "")
@@ -87,7 +87,7 @@ def _features(fields: dict[str, Any], codec: Codec, place: str) -> str:
 
 
 def from_fields(fields: Any, codec: Codec, place: str) -> Request:
-    """From an object with `text`, and maybe `factors`, `features`, `constraints` and `avoid`."""
+    """Builds a request from an object with `text`, and optionally `factors`, `features`, `constraints` and `avoid`."""
     require(
         isinstance(fields, dict) and isinstance(fields.get("text"), str),
         f'{place}: expected an object with a string under "text"',
@@ -110,14 +110,14 @@ def from_fields(fields: Any, codec: Codec, place: str) -> Request:
 
 
 def with_vectors(request: Request, codec: Codec, root: str | None, place: str) -> Request:
-    """For a model that reads arrays, a request's text is the name of a file in `root`."""
+    """Attaches the vectors of the file in `root` that the request's text names, if the model reads arrays."""
     if not codec.vector_size or is_blank(request.text):
         return request
     return dataclasses.replace(request, vectors=Vectors.from_file(root, request.text, place, codec.vector_size))
 
 
 def from_array(line: Any, codec: Codec, place: str) -> Request:
-    """From a program: an array, the path of one, or a mapping with either as its `text`."""
+    """Builds a request from an array, the path of one, or a mapping with either as its `text`."""
     fields = dict(line) if isinstance(line, Mapping) else {"text": line}
     source = fields.get("text")
     if isinstance(source, str | os.PathLike):
@@ -133,7 +133,7 @@ def check_array_flags(codec: Codec, root: str | None, output: str | None) -> Non
 
 
 def fields_of(line: str, features: Any, codec: Codec, place: str) -> dict[str, Any]:
-    """A line from a program, as `from_fields` takes it. Its `features` may come beside it."""
+    """Converts a line, with any `features` that were given separately, to the fields that `from_fields` takes."""
     if features is not None:
         require(codec.feature_vocab, "features: the model was trained without any", "leave them out")
         require_one_line(line, place)
@@ -143,7 +143,7 @@ def fields_of(line: str, features: Any, codec: Codec, place: str) -> dict[str, A
 
 
 def features_by_line(features: Any, count: int) -> list[Any]:
-    """One string serves all lines; otherwise there is an entry for each."""
+    """Returns each line's features, given one string for all lines or a list with an entry for each."""
     if features is None or isinstance(features, str):
         return [features] * count
     require(

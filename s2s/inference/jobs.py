@@ -37,21 +37,21 @@ class Job:
     tasks: list[Task]  # by piece
     has_phrases: bool  # constraints or avoided phrases
     found: dict[int, list[SearchResult]]  # by piece, the best first
-    contrasts: Sequence["Job"] = ()  # those of the segment's, if they were needed
+    contrasts: Sequence["Job"] = ()  # the jobs of the segment's contrasts, if they were needed
 
     def ready(self) -> range:
-        """The pieces to search next. Phrases can span pieces, so with phrases each waits for the one before."""
+        """Returns the pieces to search next. Phrases can span pieces, so with phrases each waits for the one before."""
         done = len(self.found)
         if done and not self.found[done - 1]:
             return range(0)
         return range(done, min(len(self.tasks), done + 1) if self.has_phrases else len(self.tasks))
 
     def ranks(self) -> list[Sequence[SearchResult]]:
-        """The best hypothesis of every piece, then the second best, and so on."""
+        """Returns the best hypothesis of every piece, then the second best of every piece, and so on."""
         if len(self.tasks) == 1:
             return list(zip(self.found[0]))
         found = [self.found.get(index, []) for index in range(len(self.tasks))]
-        if self.has_phrases:  # only the last piece can vary, since the others were its start
+        if self.has_phrases:  # the last piece continues from the best of the others, so only it can vary
             found[:-1] = [earlier[:1] * len(found[-1]) for earlier in found[:-1]]
         return list(zip(*found, strict=False))
 
@@ -73,20 +73,20 @@ class JobRunner:
         self.longest = min(wanted, ensemble.longest_source or wanted)  # tokens in a piece
         on_gpu = ensemble.device.type == "cuda" or ensemble.search_cache
         self.batch_size = config.sentences_together_on_a_gpu if on_gpu else config.sentences_together
-        self.known_limits: dict[int, tuple[int, float]] = {}
+        self.cached_limits: dict[int, tuple[int, float]] = {}
         self.seed = secrets.randbits(62) if config.seed is None else config.seed
         self.spelling = Spelling(self.codec)
         self.avoided_phrases = list(read_side(config.avoid_list, config.read)) if config.avoid_list else []
         self.avoided = [Trie(map(self.spelling.of_phrase, self.avoided_phrases))] if config.avoid_list else []
 
     def limits(self, tokens: int) -> tuple[int, float]:
-        """The most steps of the search and the output's expected length, for a source of that many tokens."""
-        if tokens not in self.known_limits:
+        """Returns the search's step limit and the expected output length for a source with this many tokens."""
+        if tokens not in self.cached_limits:
             lengths, config = self.ensemble.lengths, self.config
             rounded = penalties.rounded_length(tokens, self.longest, lengths[0], config.cost)
             limit = penalties.step_limit(tokens, rounded, lengths, config)
-            self.known_limits[tokens] = limit, penalties.expected_length(rounded, lengths, config.cost)
-        return self.known_limits[tokens]
+            self.cached_limits[tokens] = limit, penalties.expected_length(rounded, lengths, config.cost)
+        return self.cached_limits[tokens]
 
     def job(
         self,
@@ -96,7 +96,7 @@ class JobRunner:
         constraints: Sequence[str] = (),
         place: tuple[int, int] = (0, 0),
     ) -> Job:
-        """`place` is the line's number and the count of its earlier pieces. It decides what sampling draws."""
+        """Builds a segment's job. `place`, the line's number and its count of earlier pieces, seeds the sampling."""
         if request.vectors:  # arrays are never split
             pieces, sources = [Piece(0, len(segment.tokens), True)], [self.ensemble.source_of(request.vectors)]
         else:
@@ -124,22 +124,22 @@ class JobRunner:
             tasks[-1].limit += phrases.steps_needed
 
     def run(self, jobs: Sequence[Job], searchers: Executor | None, poll: Poll) -> Iterator[list[int]]:
-        """After each batch, the indices of the jobs that it has completed. It takes turns, since a piece may wait."""
-        while turn := [(k, index) for k, job in enumerate(jobs) for index in job.ready()]:
-            tasks = [self._continued(jobs[k], index) for k, index in turn]
-            batches = self._batches(tasks)[::-1]  # the longest first, so that the searchers end together
-            each = searchers.map if searchers and len(batches) >= _MIN_PARALLEL_BATCHES else map
-            searched = each(partial(self.searcher.run, poll=poll), ([tasks[k] for k in batch] for batch in batches))
+        """Searches in rounds, as a piece may wait for another. Yields the indices of the jobs each batch completes."""
+        while ready := [(k, index) for k, job in enumerate(jobs) for index in job.ready()]:
+            tasks = [self._continued(jobs[k], index) for k, index in ready]
+            batches = self._batches(tasks)[::-1]  # longest first, so that the search threads finish together
+            mapper = searchers.map if searchers and len(batches) >= _MIN_PARALLEL_BATCHES else map
+            searched = mapper(partial(self.searcher.run, poll=poll), ([tasks[k] for k in batch] for batch in batches))
             for batch, results in zip(batches, searched, strict=True):
                 completed = []
-                for (k, index), found in zip(map(turn.__getitem__, batch), results, strict=True):
+                for (k, index), found in zip(map(ready.__getitem__, batch), results, strict=True):
                     jobs[k].found[index] = found
                     if len(jobs[k].found) == len(jobs[k].tasks):
                         completed.append(k)
                 yield completed
 
     def _continued(self, job: Job, index: int) -> Task:
-        """A piece's task, with its phrases followed on from where the piece before ended."""
+        """Returns a piece's task, with phrase matching resumed from where the previous piece ended."""
         task = job.tasks[index]
         if not (index and job.has_phrases and task.rules):
             return task
@@ -148,7 +148,7 @@ class JobRunner:
         return dataclasses.replace(task, rules=task.rules._replace(start=start or MatchState()))
 
     def _batches(self, tasks: list[Task]) -> list[list[int]]:
-        """A batch's tasks are alike in whether they have a shortlist."""
+        """Groups the tasks' indices into batches by length. In a batch, either all tasks have a shortlist or none."""
         beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
         most = min(self.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
         order = np.argsort(lengths, kind="stable")

@@ -3,25 +3,25 @@
 from s2s.inference.results import Translation
 from s2s.text.known import BY_MODEL
 
-LEAST_WEIGHT = 0.01  # that MFA takes
+LEAST_WEIGHT = 0.01  # the smallest that MFA accepts
 
 
 def _variants(result: Translation, mass: float) -> list[tuple[str, float]]:
-    """The fewest that hold this share of the candidates' probability, each with its weight. Known ones all count."""
+    """Returns the fewest variants that hold `mass` of the probability, with weights. Looked-up ones are all kept."""
     found = [(other.text, other.probability) for other in result.alternatives if other.text]
     if not found or not found[0][1]:  # nothing says how likely the others are
         return [(text, 1.0) for text, _ in found[:1]]
-    chances = [chance or 0.0 for _, chance in found]
+    probs = [prob or 0.0 for _, prob in found]
     variants: list[tuple[str, float]] = []
     for rank, (text, _) in enumerate(found):
-        if rank and result.answered_by == BY_MODEL and sum(chances[:rank]) >= mass * sum(chances):
+        if rank and result.answered_by == BY_MODEL and sum(probs[:rank]) >= mass * sum(probs):
             break
-        variants.append((text, min(1.0, max(LEAST_WEIGHT, chances[rank] / chances[0]))))
+        variants.append((text, min(1.0, max(LEAST_WEIGHT, probs[rank] / probs[0]))))
     return variants
 
 
 def lexicon_lines(kind: str, word: str, result: Translation, mass: float) -> list[str]:
-    """None for a word that cannot be read. Where spaces end a word, those inside it become underscores."""
+    """Returns a word's lexicon lines, if it has any. Except for MFA, spaces inside the word become underscores."""
     word = (" " if kind == "mfa" else "_").join(word.split())
     lines = []
     for number, (phones, weight) in enumerate(_variants(result, mass), 1):

@@ -1,4 +1,4 @@
-"""A log of what a user must be told about lines, which a large file cannot flood."""
+"""Logs the warnings about input lines, with a limit so that a large file cannot flood the log."""
 
 import logging
 from collections import Counter
@@ -13,7 +13,7 @@ MAX_LOGGED = 5  # lines of each topic; the others are counted
 
 
 class NoteLog:
-    """A context for one input. It logs each topic's first lines at once, and the totals at its end."""
+    """A context manager for one input. It logs the first lines of each topic at once, and the totals on exit."""
 
     def __init__(self) -> None:
         self.counts = Counter[Topic]()

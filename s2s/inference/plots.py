@@ -16,7 +16,7 @@ def is_available() -> bool:
 
 
 def heat_map(translation: Translation) -> bytes:
-    """A PNG picture, with the source along the top and the output down the side."""
+    """Returns a PNG picture, with the source along the top and the output down the side."""
     from matplotlib.figure import Figure
 
     attention = translation.attention

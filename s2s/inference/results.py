@@ -1,4 +1,4 @@
-"""What goes into a translation, and what comes back."""
+"""The requests and the results of translating and scoring."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,7 +24,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """One output.
+    """One output of the search.
 
     `score` is a cost, so lower is better: minus `logprob`, divided by the length penalty. An output
     that the length limit cut short is not `finished`, and its score is not divided.
@@ -48,14 +48,14 @@ class Hypothesis:
 class Translation(Hypothesis):
     """The best output for a line. `alternatives` is the n-best list, which starts with that output.
 
-    A blank line, or one with an `error`, has empty text and an infinite score. A line that comes back as it
-    stands, such as a lone number, has no tokens and the score 0. Tokens are those that the model read and wrote,
+    A blank line, or one with an `error`, has empty text and an infinite score. A line that is passed through
+    unchanged, such as a lone number, has no tokens and the score 0. Tokens are those that the model read and wrote,
     so they have stand-ins where the text has numbers or addresses.
 
     `unknown_tokens` are the source tokens that the model lacks. `warnings` are sentences that give every
-    reason to doubt the output: such tokens, a source that was mended or split, an output that was cut short.
+    reason to doubt the output: such tokens, a source that was respelt or split, an output that was cut short.
 
-    `answered_by` is "model", "table" or "dictionary". What is looked up has no tokens, and the score 0.
+    `answered_by` is "model", "table" or "dictionary". An answer that was looked up has no tokens, and the score 0.
     """
 
     source_tokens: tuple[str, ...]
@@ -68,10 +68,10 @@ class Translation(Hypothesis):
 
 @dataclass(frozen=True)
 class Score:
-    """How likely a target is. `token_logprobs` and the rows of `attention` end with the end marker's.
+    """How likely a target is. The last entry of `token_logprobs` and last row of `attention` are the end marker's.
 
     A pair with a blank side has the worst score there is, and no token values.
-    `unknown_tokens` are the source's and then the target's that the model lacks. `warnings` are as a `Translation`'s.
+    `unknown_tokens` are the tokens that the model lacks, source before target. `warnings` are as in `Translation`.
     """
 
     score: float

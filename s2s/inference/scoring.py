@@ -1,4 +1,4 @@
-"""The probability of given targets."""
+"""Computes the probability of given targets."""
 
 import math
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class ScoringPipeline:
         self.with_eos = ensemble.lengths[0].source_with_eos
 
     def _target_tokens(self, segment: Segment, target: str | Sequence[str]) -> list[str]:
-        """Only what a model copies is spelt anew, as its source was. Any other change would score another text."""
+        """Tokenises the target. To score the given text, it is respelt like its source only if the model copies."""
         if not isinstance(target, str):
             return list(target)
         if segment.typed:
@@ -63,7 +63,7 @@ class ScoringPipeline:
         return self.codec.target_tokens(target)
 
     def prepare(self, request: Request, target: str | Sequence[str], number: int, origin: str) -> Item:
-        """The source is read as one segment. The target is text, or tokens as they stand."""
+        """Prepares a pair for scoring. The source is read as one segment. The target is text, or a list of tokens."""
         reading = read_request(self.reader, request, self.codec)
         (segment,), notes = reading.segments or [Segment("", [], [""] * self.codec.factor_count)], reading.notes
         length, tokens = len(segment.tokens), self._target_tokens(segment, target)

@@ -1,4 +1,4 @@
-"""Reads what s2s.translate is to answer: plain lines with any factor files, JSON requests, or a table."""
+"""Reads the input of s2s.translate: plain lines with any factor files, JSON requests, or a table."""
 
 import collections
 import itertools
@@ -23,7 +23,7 @@ from s2s.text.characters import is_blank
 
 
 def are_rows(lines: Sequence[str], roles: Sequence[str]) -> bool:
-    """Whether most of these first lines have as many columns as the training rows."""
+    """Returns whether most of these first lines have as many columns as the training rows."""
     filled = [line for line in lines if not is_blank(line)]
     return 2 * sum("\t" in line.strip() and line.count("\t") + 1 == len(roles) for line in filled) > len(filled)
 
@@ -53,7 +53,7 @@ class _FactorFiles:
 
 
 class _KeptFile(InputFile):
-    """It can keep its lines, for an output that repeats them."""
+    """An input file that can keep its numbered lines in `kept`, for an output that repeats them."""
 
     kept: collections.deque[tuple[int, str]] | None = None
 
@@ -100,7 +100,7 @@ class SourceFile:
         return TEXT
 
     def _is_like_training(self, format: str) -> bool:
-        """One sentence, as typed or piped by itself, shows too little. Sentences after numbers are no pairs."""
+        """Returns whether the input looks like the training table. A lone sentence, or numbered sentences, do not."""
         lines, roles = self.file.first_lines, self.codec.columns.roles
         if self.unit == "unknown" and not roles:
             return False
@@ -155,7 +155,7 @@ class SourceFile:
         factors.check_end(count)
 
     def chunks(self, size: int) -> Iterator[list[Request]]:
-        """Of the requests that can be had without waiting. All those before a fault are delivered first."""
+        """Yields up to `size` requests at a time, without waiting for more. Those before an error come first."""
 
         def finished(line: int, request: Request) -> Request:
             request.line = line
