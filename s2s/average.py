@@ -18,7 +18,7 @@ logger = logging.getLogger("s2s.average")
 
 
 def preference(values: Mapping[int, float], metric: str, strategy: str) -> list[int]:
-    """The checkpoints that a strategy would use, its first choice first."""
+    """Returns the checkpoints that a strategy would use, in order of preference."""
     from s2s.checkpoint import ranked
 
     order, history = ranked(values, metric), sorted(values)
@@ -26,12 +26,12 @@ def preference(values: Mapping[int, float], metric: str, strategy: str) -> list[
         return order
     if strategy == "last":
         return [number for number in reversed(history) if number <= order[0]]
-    rank, reigns = {number: k for k, number in enumerate(order)}, Counter[int]()
-    leader = history[0]
+    rank, lifespans = {number: k for k, number in enumerate(order)}, Counter[int]()
+    best = history[0]
     for number in history:
-        leader = min(leader, number, key=rank.__getitem__)
-        reigns[leader] += 1
-    return sorted(reigns, key=lambda number: (-reigns[number], rank[number]))
+        best = min(best, number, key=rank.__getitem__)
+        lifespans[best] += 1
+    return sorted(lifespans, key=lambda number: (-lifespans[number], rank[number]))
 
 
 def _chosen_files(config: AverageConfig) -> list[Path]:
@@ -57,7 +57,7 @@ def _chosen_files(config: AverageConfig) -> list[Path]:
 
 
 def _protect(output: Path, inputs: Inputs) -> None:
-    """A model's params.best is meant to be replaced by an average, and a new checkpoint's name loses nothing."""
+    """Refuses an unsafe output path. A model's params.best may be replaced, and a new checkpoint's name is safe."""
     is_best = output.name == "params.best" and owning_folder(output)
     is_new_checkpoint = output.name.startswith("params.") and not os.path.lexists(output)
     if not (is_best or is_new_checkpoint):

@@ -21,16 +21,16 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("s2s.evaluate")
 
-_SAMPLE = 2000  # rows that show what kind of text it is
+_SAMPLE = 2000  # rows that are examined to choose the metrics and the tokenizer
 _CHUNK_CHARACTERS = 100_000  # of references; chrF takes a thousand times as many bytes
 
 
 def _sockeye_line(scores: Sequence[Sequence[float]]) -> str:
-    """From each metric's score for each system: their mean from 0 to 1, and their sample deviation."""
+    """Formats each metric's mean over the systems, scaled from 0 to 1, and its sample standard deviation."""
     cells = []
-    for own in scores:
-        deviation = f"{statistics.stdev(own) / 100:.3f}" if len(own) > 1 else "(-)"
-        cells.append(f"{statistics.fmean(own) / 100:.3f}\t{deviation}")
+    for values in scores:
+        deviation = f"{statistics.stdev(values) / 100:.3f}" if len(values) > 1 else "(-)"
+        cells.append(f"{statistics.fmean(values) / 100:.3f}\t{deviation}")
     return "\t".join(cells)
 
 
@@ -90,26 +90,26 @@ def _chunks(items: Items) -> Iterator[list[SetItem]]:
 
 
 def _totals(config: EvaluateConfig, metrics: Sequence["Metric"], items: Items) -> list[list["Totals"]]:
-    """By metric, then by system."""
+    """Returns the corpus totals, indexed by metric and then by system."""
     from s2s.metrics.scores import Totals
 
     totals = [[Totals(metric, config.significance) for _ in config.hypotheses] for metric in metrics]
     require(any(item.counts for item in items.every()), "there are no lines to score", "check the files")
     for chunk in _chunks(items):
-        for own in totals:
-            for system, total in enumerate(own):
+        for by_system in totals:
+            for system, total in enumerate(by_system):
                 total.add([item.outputs[system] for item in chunk], [item.references for item in chunk])
     return totals
 
 
 def _named_scores(config: EvaluateConfig, totals: Sequence[Sequence["Totals"]], normalized: bool) -> Iterator[str]:
     for system, path in enumerate(config.hypotheses):
-        for own in totals:
-            total = own[system]
+        for by_system in totals:
+            total = by_system[system]
             line = f"{total.metric.label}|{total.metric.signature()}{'|unicode:nfc' * normalized} = {total.score():.2f}"
             if config.significance and system:
-                line += f" (p = {total.p_value(own[0]):.4f})"
-            yield f"{display_name(path)}\t{line}" if len(own) > 1 else line
+                line += f" (p = {total.p_value(by_system[0]):.4f})"
+            yield f"{display_name(path)}\t{line}" if len(by_system) > 1 else line
 
 
 def _report(config: EvaluateConfig, items: Items, normalized: bool) -> Iterator[str]:
@@ -121,7 +121,7 @@ def _report(config: EvaluateConfig, items: Items, normalized: bool) -> Iterator[
     elif config.is_standard:
         yield from _named_scores(config, _totals(config, metrics, items), normalized)
     else:
-        yield _sockeye_line([[total.score() for total in own] for own in _totals(config, metrics, items)])
+        yield _sockeye_line([[total.score() for total in by_system] for by_system in _totals(config, metrics, items)])
 
 
 def _evaluate(given: dict[str, Any]) -> None:

@@ -19,9 +19,9 @@ from s2s.text.characters import is_blank, normalize
 if TYPE_CHECKING:
     from s2s.metrics.scores import Metric
 
-# Each of these lists has an entry for every translation. The key before it is that of the first entry alone.
+# Maps the key that holds the best translation's value to the key of the list with every translation's.
 _RANKED = {"translation": "translations", "score": "scores"}
-# These are about the source, whatever their length.
+# These lists describe the source, so they are never reordered, whatever their length.
 _OF_THE_SOURCE = ("constraints", "avoid", "factors", "features", "source_tokens", "unknown_tokens", "warnings")
 
 
@@ -52,7 +52,7 @@ def _parse(line: str, place: str) -> dict[str, Any]:
 
 
 def reranked(fields: dict[str, Any], reference: str, metric: "Metric", return_score: bool) -> dict[str, Any]:
-    """The best first; of equals, the later."""
+    """Returns the fields with the n-best lists sorted by the metric, best first. In a tie the later entry wins."""
     count = len(fields["translations"])
     if count < 2:
         return fields

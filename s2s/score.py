@@ -31,7 +31,7 @@ _CHUNK = 5000  # pairs that are sorted by length together
 
 
 def _rows(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
-    """From --pairs. In tab-separated text, a header or a blank line gives an empty pair."""
+    """Yields the pairs of --pairs. In tab-separated text, a header or a blank line gives an empty pair."""
     table = open_table(ParallelFiles(pairs=config.pairs, read=config.read, table=config.table), codec.columns)
     problem = f"the model takes features, and {table.file.name} has none"
     require(table.has_features or not codec.feature_vocab, problem, "name their column in --columns")
@@ -45,7 +45,7 @@ def _rows(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
 
 
 def _lines(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
-    """From --source and --target. The source may have columns, as for s2s.translate."""
+    """Yields the pairs of --source and --target. The source may have columns, as for s2s.translate."""
     from s2s.inference.inputs import from_text
     from s2s.inference.source_file import are_rows
 
@@ -68,7 +68,7 @@ def _lines(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
 
 
 def _chunks(config: ScoreConfig, scoring: "ScoringPipeline") -> Iterator[list["Item"]]:
-    """All pairs before a fault are delivered first."""
+    """Yields the prepared pairs in chunks. The pairs before an `InputError` are yielded before it is raised."""
     from s2s.inference.inputs import with_vectors
     from s2s.inference.results import Request
 

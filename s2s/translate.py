@@ -68,9 +68,9 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", answers: "
 
     count, total = 0, 0.0
     shown = not config.log.quiet and bool(config.output or not sys.stdout.isatty())
-    side_by_side = 1 if config.diagnosis.profile else parallel_searches(pipeline.ensemble.device)  # it sees one thread
+    parallel = 1 if config.diagnosis.profile else parallel_searches(pipeline.ensemble.device)  # it profiles one thread
     with (
-        search_threads(side_by_side) as searchers,
+        search_threads(parallel) as searchers,
         line_counter(config.input, shown=shown) as advance,
         Profiler(config.diagnosis.profile, pipeline.ensemble.device, _trace_path(config)) as profiler,
     ):
@@ -80,9 +80,9 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", answers: "
             numbers = range(count + 1, count + len(requests) + 1)
             lines = [request.line for request in requests]
             results: Iterable[Translation] = pipeline.translate(
-                requests, lines, log=notes, advance=after_batch, searchers=searchers if side_by_side > 1 else None
+                requests, lines, log=notes, advance=after_batch, searchers=searchers if parallel > 1 else None
             )
-            if not pipeline.attention:  # with it, they are held one at a time
+            if not pipeline.attention:  # attention is large, so results with it are taken one at a time
                 results = list(results)
             seconds = time.perf_counter() - started
             rows = zip(numbers, requests, results, strict=True)

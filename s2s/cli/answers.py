@@ -1,4 +1,4 @@
-"""Where translations go: into lines, back into a CoNLL-U file, or into a workbook."""
+"""Writes translations as lines, back into a CoNLL-U file, or into a workbook."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from s2s.inference.source_file import SourceFile
 
 
 class Answers:
-    """A line for each request. A treebank comes back whole, with the answers in their field."""
+    """A writer of one line for each request. A treebank is written back whole, with the answers in their field."""
 
     def __init__(self, write_lines: Callable[[Iterable[str]], None]) -> None:
         self.write_lines = write_lines
@@ -37,7 +37,7 @@ class Answers:
 
 
 class _LexiconAnswers(Answers):
-    """A word that comes again, or has no answer, gets no line."""
+    """A writer of lexicon entries, which skips repeated words and words without an answer."""
 
     def __init__(self, write_lines: Callable[[Iterable[str]], None]) -> None:
         super().__init__(write_lines)
@@ -50,7 +50,7 @@ class _LexiconAnswers(Answers):
 
 
 class _WorkbookAnswers(Answers):
-    """The source, any tags and the output side by side. A workbook can only be written whole."""
+    """A collector of rows with the source, any tags and the output, since a workbook can only be written whole."""
 
     def __init__(self) -> None:
         self.rows: list[list[str]] = []
@@ -76,7 +76,7 @@ class _WorkbookAnswers(Answers):
 
 @contextlib.contextmanager
 def open_answers(config: TranslateConfig, log: LogFile) -> Iterator[Answers]:
-    """If the command fails, what has been answered so far is still written."""
+    """Opens the writer that suits the output. If the command fails, the answers so far are still written."""
     if not config.writes_workbook:
         with open_output(config.output) as write:
             log.open_beside(config.output)

@@ -1,4 +1,4 @@
-"""Where a command's results go: a file or standard output, in UTF-8 whatever the locale."""
+"""Writes a command's results to a file or standard output, in UTF-8 whatever the locale."""
 
 import contextlib
 import os
@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 from s2s.errors import WriteError
 
-_BLOCK = 1 << 20  # characters that are held back at most
+_BLOCK = 1 << 20  # the most characters that are buffered
 
 
 def _blocks(lines: Iterable[str]) -> Iterator[str]:
-    """At least one, which may be empty."""
+    """Joins the lines into blocks of text. It always yields at least one block, which may be empty."""
     held: list[str] = []
     size = 0
     for line in lines:
@@ -25,9 +25,9 @@ def _blocks(lines: Iterable[str]) -> Iterator[str]:
 
 @contextlib.contextmanager
 def open_output(path: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
-    """A function that writes lines and flushes them.
+    """Yields a function that writes lines and flushes them.
 
-    An existing file is replaced only when there is something to write, or when the command ends well.
+    An existing file is replaced only when there is something to write, or when the command succeeds.
     """
     if path == "-":
         path = None

@@ -19,7 +19,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _KeepAll(argparse.Action):
-    """Keeps the files of every use of a flag, for `resolve_repeats`."""
+    """An action that keeps the files of every use of a flag, for `resolve_repeats`."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
         before = getattr(namespace, self.dest)
@@ -33,15 +33,15 @@ def _shown(spec: Option, value: Any) -> str:
 
 
 def _help(name: str, spec: Option, presets: Mapping[str, Mapping[str, Any]]) -> str:
-    """With its default, and with the values that presets give it."""
+    """Returns an option's help text, with its default and the values that presets give it."""
     is_off = spec.default is None or spec.default is False or spec.default in ((), "", 0)
     values = [] if is_off else [f"default: {_shown(spec, spec.default)}"]
-    values += [f"{preset}: {_shown(spec, own[name])}" for preset, own in presets.items() if name in own]
+    values += [f"{preset}: {_shown(spec, options[name])}" for preset, options in presets.items() if name in options]
     return (f"{spec.help} ({'; '.join(values)})" if values else spec.help).replace("%", "%%")
 
 
 def _add(group: Any, name: str, spec: Option, text: str, has_positional: bool) -> list[str]:
-    """Add one option, and return its spellings."""
+    """Adds one option to the group, and returns its spellings."""
     spellings = [flag(name), *spec.aliases]
     kind = spec.kind
     if spec.positional:
@@ -53,7 +53,7 @@ def _add(group: Any, name: str, spec: Option, text: str, has_positional: bool) -
         how: dict[str, Any] = {"nargs": kind.nargs}
         if spec.bare is not None:
             how = {"nargs": "?", "const": spec.bare}
-        elif kind.accumulates and has_positional:  # one file a flag, or the list would swallow that argument
+        elif kind.accumulates and has_positional:  # one file per flag, or the list would swallow the positional
             how = {"nargs": 1}
         if kind.role or kind.accumulates:
             how["action"] = _KeepAll
@@ -65,7 +65,7 @@ def _add(group: Any, name: str, spec: Option, text: str, has_positional: bool) -
 
 
 def parse_flags(command: type[Command], program: str, description: str, argv: Sequence[str] | None) -> dict[str, Any]:
-    """The flags that were typed, still as text."""
+    """Returns the flags that were given, with their values still as text."""
     positional = [name for name, spec in command.declared().items() if spec.positional]
     needs_positional = bool(positional) and not command.declared().keys() >= {"file", "pairs"}  # either will do
     is_short = bool(command.COMMON) and "--help-all" not in (sys.argv if argv is None else argv)

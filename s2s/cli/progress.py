@@ -14,19 +14,19 @@ _MAX_BYTES_COUNTED = 1 << 28
 
 
 def _count_lines(path: str | None) -> int | None:
-    """Only a regular file can be read twice. In some formats, lines are not rows."""
+    """Counts the input's lines. Returns None if it is too large, cannot be read twice, or its lines are not rows."""
     if path and format_by_name(path) in ("xlsx", "tmx", "conllu"):
         return None
     if not path or not os.path.isfile(path) or path.startswith("/dev/") or os.path.getsize(path) > _MAX_BYTES_COUNTED:
         return None
-    with contextlib.suppress(InputError):  # the real reading reports it, at its line
+    with contextlib.suppress(InputError):  # the real read will report it, with the line number
         return sum(map(len, read_blocks(path, "latin-1")))
     return None
 
 
 @contextlib.contextmanager
 def line_counter(path: str | None, shown: bool) -> Iterator[Callable[[int], object]]:
-    """A function to call with each number of lines done."""
+    """Shows the progress bar, and yields a function to call with the number of newly finished lines."""
     typed = path in (None, "-") and sys.stdin is not None and sys.stdin.isatty()
     if typed or not (shown and sys.stderr.isatty()):
         yield lambda count: None

@@ -18,11 +18,11 @@ from s2s.errors.recovery import curable
 from s2s.files.logs import console_text
 from s2s.files.overwrites import Inputs
 
-_LEADERS_TOPICS = ("s2s.config", "s2s.data", "s2s.inference", "s2s.training")  # every worker would say the same
-_LINGER = 20  # seconds
+_RANK_0_LOGGERS = ("s2s.config", "s2s.data", "s2s.inference", "s2s.training")  # every worker would say the same
+_WORKER_ERROR_DELAY = 20  # seconds
 
 
-def _say(line: str) -> None:
+def _print_stderr(line: str) -> None:
     with contextlib.suppress(UnicodeError):  # in an ASCII locale, file names arrive as escaped bytes
         line = line.encode("utf-8", "surrogateescape").decode()
     with contextlib.suppress(OSError):  # a closed terminal must not end a training run
@@ -39,7 +39,7 @@ class _Console(logging.Handler):
         super().__init__()
         self.rank = rank
         self.is_brief = False  # for a long command on a terminal
-        self.held: list[logging.LogRecord] | None = []  # until it is known that the console may be written to
+        self.held: list[logging.LogRecord] | None = []  # buffered until stderr is known to be safe to write to
 
     def open(self, level: int) -> None:
         self.setLevel(level)
@@ -53,13 +53,13 @@ class _Console(logging.Handler):
             self.held.append(record)
         elif not self.rank and self.is_brief:
             if record.levelno >= logging.WARNING:
-                _say(f"{record.levelname.lower()}: {console_text(record)}")
+                _print_stderr(f"{record.levelname.lower()}: {console_text(record)}")
             elif brief := getattr(record, "brief", None):
-                _say(console_text(record) if brief is True else brief)
+                _print_stderr(console_text(record) if brief is True else brief)
         elif not self.rank:
-            _say(f"[{record.levelname}:{record.name}] {console_text(record)}")
-        elif record.levelno >= logging.WARNING and not record.name.startswith(_LEADERS_TOPICS):
-            _say(f"[{record.levelname}:{record.name}] Worker {self.rank}: {console_text(record)}")
+            _print_stderr(f"[{record.levelname}:{record.name}] {console_text(record)}")
+        elif record.levelno >= logging.WARNING and not record.name.startswith(_RANK_0_LOGGERS):
+            _print_stderr(f"[{record.levelname}:{record.name}] Worker {self.rank}: {console_text(record)}")
 
 
 @contextlib.contextmanager
@@ -95,9 +95,9 @@ def run_command(
     argv: Sequence[str] | None,
     rank: int = 0,
 ) -> int:
-    """Call `work` with the options that the user gave, and return the exit status.
+    """Calls `work` with the options that the user gave, and returns the exit status.
 
-    Workers of a `rank` above 0 leave the console to the first, but for what concerns them alone.
+    Workers with a `rank` above 0 print only the warnings and errors that concern them alone.
     """
     program = f"s2s.{name}"
     with _console(rank) as console:
@@ -115,19 +115,19 @@ def run_command(
         except KeyboardInterrupt:
             return 128 + signal.SIGINT
         except BrokenPipeError:
-            # The reader has what it wanted. Python would complain again when it flushes at exit.
+            # The pipe's reader has quit. Python would raise again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except Exception as error:
             if (known := curable(error)) is None:
                 raise
             if rank:  # if the first worker shows the same error, torchrun ends this one meanwhile
-                time.sleep(_LINGER)
+                time.sleep(_WORKER_ERROR_DELAY)
             return show_error(program, known)
     return 0
 
 
 def show_error(program: str, error: S2SError) -> int:
-    """Returns the exit status."""
+    """Prints the error on one line, and returns its exit status."""
     label = "error: " if error.exit_status < 128 else ""
-    _say(f"{program}: {label}{' '.join(str(error).splitlines())}")
+    _print_stderr(f"{program}: {label}{' '.join(str(error).splitlines())}")
     return error.exit_status

@@ -6,7 +6,7 @@ import sys
 
 
 def import_torch() -> None:
-    """What torch's import makes lives as long as the process, so the collector need never look at it."""
+    """Imports torch and hides its objects from the garbage collector, since they live as long as the process."""
     if "torch" in sys.modules:
         return
     gc.disable()

@@ -1,4 +1,4 @@
-"""Failures that the user can cure. Each says what is wrong and what to do, and has its own exit status."""
+"""Errors that the user can fix. Each says what is wrong and what to do, and has its own exit status."""
 
 
 class S2SError(Exception):
@@ -21,7 +21,7 @@ class S2SError(Exception):
 
     @staticmethod
     def with_status(status: int, problem: str, cure: str) -> "S2SError":
-        """An error like one that was raised in another process."""
+        """Recreates an error that was raised in another process, from its exit status and its texts."""
         if status > 128:
             return Interrupted(problem, cure, status - 128)
         kinds = (InputError, DivergenceError, WriteError, MemoryLimitError, WorkerError)
@@ -30,7 +30,7 @@ class S2SError(Exception):
 
 
 def _rebuild(kind: type[S2SError], problem: str, cure: str) -> S2SError:
-    """Without the subclass's constructor, which may take other arguments."""
+    """Creates an error without calling the subclass's constructor, which may take other arguments."""
     error = kind.__new__(kind)
     S2SError.__init__(error, problem, cure)
     return error

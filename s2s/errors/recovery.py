@@ -24,7 +24,7 @@ _SIGNS_OF_NO_MEMORY = (
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether an allocation failed. On a CPU torch raises a plain RuntimeError for that."""
+    """Returns whether an allocation failed. On a CPU torch raises a plain RuntimeError for that."""
     if isinstance(error, MemoryError):
         return True
     if isinstance(error, OSError) and error.errno:
@@ -36,13 +36,13 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def is_gpu_fault(error: BaseException) -> bool:
-    """Whether a kernel has crashed. Nothing in that process can use the GPU again, so there is no falling back."""
+    """Returns whether a kernel has crashed. The process cannot use the GPU again, so there is no falling back."""
     signs = "illegal memory access", "illegal instruction", "misaligned address", "launch failure", "device-side assert"
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
 
 
 def curable(error: BaseException) -> S2SError | None:
-    """What to tell the user; None for a bug."""
+    """Returns the `S2SError` to show the user for this exception, or None if it is a bug."""
     if isinstance(error, S2SError):
         return error
     if is_out_of_memory(error):
@@ -61,7 +61,7 @@ def curable(error: BaseException) -> S2SError | None:
 
 @contextlib.contextmanager
 def user_errors() -> Iterator[None]:
-    """Raise what the user can cure as an `S2SError`."""
+    """Re-raises the exceptions that the user can fix as `S2SError`."""
     try:
         yield
     except Exception as error:
@@ -72,13 +72,13 @@ def user_errors() -> Iterator[None]:
 
 
 def in_halves(work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], cure: str) -> list[Result]:
-    """`work(items)`, done in ever smaller parts while memory runs out."""
+    """Returns `work(items)`. Whenever memory runs out, it splits the items in half and tries each half."""
     try:
         return work(items)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-    # Out here the failed attempt's tensors have been freed.
+    # Outside the `except` block, the failed attempt's tensors have been freed.
     if len(items) == 1:
         raise MemoryLimitError("a single sentence does not fit in memory", cure)
     middle = len(items) // 2
