@@ -1,6 +1,6 @@
 """The few primitives that the model is written in: a plain version of each, and a fast one.
 
-Shapes, here and in the model: B sentences, S source positions, T target positions, K hypotheses a
+Shapes, here and in the model: B sentences, S source positions, T target positions, K hypotheses per
 sentence, N rows (B * K, or real tokens), E embedding, H hidden and A attention size, V vocabulary.
 """
 

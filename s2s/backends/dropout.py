@@ -11,11 +11,11 @@ DRAWS_A_WORD = 4
 
 
 def random_words(count: int, device: torch.device | str = "cpu") -> Tensor:
-    """From torch's global generator. One call gives what several shorter ones would."""
+    """Draws `count` 64-bit numbers from torch's global generator. One call gives what several shorter ones would."""
     return torch.empty(count, dtype=torch.int64, device=device).random_(-(2**63), None)
 
 
 def mask_rule(rate: float) -> tuple[int, float]:
-    """The least 16-bit draw that keeps an element, and what it is then multiplied by."""
+    """Returns the smallest 16-bit draw that keeps an element, and the factor that scales the kept elements."""
     dropped = min(round(rate * 2**16), 2**16 - 1)
     return dropped - 2**15, 2**16 / (2**16 - dropped)

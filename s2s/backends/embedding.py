@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class OrderedEmbedding(torch.autograd.Function):
-    """Unless it is told to be deterministic, torch sums a small vocabulary's gradient on a GPU in any order."""
+    """An embedding with a deterministic backward. By default, a GPU sums a small vocabulary's gradient in any order."""
 
     @staticmethod
     def forward(ctx: Any, ids: Tensor, table: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """In-place operations on lists of tensors.
 
-torch's own take a few launches for a whole list of one dtype. They are private, so a loop stands in if one is gone.
+torch's `_foreach` operators need only a few launches for a list of one dtype. As they are private, each has a fallback.
 """
 
 from collections.abc import Sequence

@@ -20,20 +20,18 @@ from torch import Tensor
 
 DELETE, COPY, INSERT = range(3)
 NEVER = -1e4  # stands for log 0, and keeps gradients finite; as in lattice.c
-LEAST_LOGPROB = -69.0  # of each token of a target that no path writes
+LEAST_LOGPROB = -69.0  # reported for each token of a target that no path writes
 
 
 class Lattice(NamedTuple):
-    """Of B pairs."""
-
-    lengths: Tensor  # (B,): of the sources, with their end markers
+    lengths: Tensor  # (B,): the sources' lengths, with their end markers
     copy_ids: Tensor  # (B, S): what COPY writes at each position, or -1. Only COPY writes an id of V or more
     labels: Tensor  # (B, T): the targets
-    steps: Tensor  # (B,): their lengths, with a last step for END
+    steps: Tensor  # (B,): the targets' lengths, with a last step for END
 
 
 def closed_moves(lengths: Tensor, copy_ids: Tensor, moves: int) -> Tensor:
-    """(B, S, moves), to add to the logits: NEVER for those that cannot be made at a position."""
+    """Returns a mask (B, S, moves) to add to the logits: NEVER for a move that cannot be made at a position, else 0."""
     columns = torch.arange(moves, device=lengths.device)
     is_last = (torch.arange(copy_ids.shape[1], device=lengths.device) == lengths[:, None] - 1)[..., None]
     substitutes = columns >= INSERT + (moves - INSERT) // 2
@@ -41,30 +39,30 @@ def closed_moves(lengths: Tensor, copy_ids: Tensor, moves: int) -> Tensor:
 
 
 def first_alpha(like: Tensor) -> Tensor:
-    """(N, S): nothing has been read."""
+    """Returns the initial alpha (N, S), in which nothing has been read."""
     return F.pad(like.new_zeros(len(like), 1), (0, like.shape[1] - 1), value=NEVER)
 
 
 def after_deletions(alpha: Tensor, deletions: Tensor, lengths: Tensor) -> Tensor:
-    """(N, S): the log-probability of passing each position before the next token is written."""
+    """Returns the log-probability (N, S) of passing each position before the next token is written."""
     before = F.pad(deletions[:, :-1].cumsum(1), (1, 0))
     padding = torch.arange(alpha.shape[1], device=alpha.device) >= lengths[:, None]
     return (before + (alpha - before).logcumsumexp(1)).masked_fill(padding, NEVER)
 
 
 def after_writing(passed: Tensor, logprobs: Tensor, rows: Tensor, tokens: Tensor, copy_ids: Tensor) -> Tensor:
-    """The next alpha (N, S), not yet normalised. Each token follows its row of `passed` and of `logprobs`."""
+    """Returns the next alpha (N, S), unnormalised. `rows` gives each token's row of `passed` and of `logprobs`."""
     size = (logprobs.shape[-1] - INSERT) // 2
-    column, is_lacking = INSERT + tokens.clamp(max=size - 1), (tokens >= size)[:, None]
-    inserted = logprobs[rows, :, column].masked_fill(is_lacking, NEVER)
-    substituted = logprobs[rows, :, column + size].masked_fill(is_lacking, NEVER)
+    column, is_oov = INSERT + tokens.clamp(max=size - 1), (tokens >= size)[:, None]
+    inserted = logprobs[rows, :, column].masked_fill(is_oov, NEVER)
+    substituted = logprobs[rows, :, column + size].masked_fill(is_oov, NEVER)
     copied = logprobs[rows, :, COPY].masked_fill(copy_ids != tokens[:, None], NEVER)
     moved_on = passed[rows] + substituted.logaddexp(copied)
     return (passed[rows] + inserted).logaddexp(F.pad(moved_on[:, :-1], (1, 0), value=NEVER))
 
 
 def forward_algorithm(logits: Tensor, lattice: Lattice) -> tuple[Tensor, Tensor]:
-    """From logits (B, T, S, moves): the nll of all pairs, and each token's log-probability (B, T), 0 at padding.
+    """Returns the total nll for `logits` (B, T, S, moves), and each token's log-probability (B, T), 0 at padding.
 
     A pair that no path writes adds nothing to the nll.
     """

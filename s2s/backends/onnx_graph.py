@@ -19,7 +19,7 @@ def _binary(operator: str) -> Callable[["Symbol", Any], "Symbol"]:
 
 
 class Symbol:
-    """A tensor in the graph. Beside it, a Python float stands for a float32, and an int for an int64."""
+    """A tensor in the graph. As its operand, a Python float stands for a float32, and an int for an int64."""
 
     def __init__(self, graph: "GraphBuilder", name: str) -> None:
         self.graph = graph
@@ -38,7 +38,7 @@ class Symbol:
         return self.graph.op(operator, self, *others, **attributes)
 
     def reshape(self, *shape: int) -> "Symbol":
-        """A 0 keeps that axis's size."""
+        """Reshapes the tensor. A 0 in `shape` keeps that axis's size."""
         return self.op("Reshape", shape)
 
     def unsqueeze(self, *axes: int) -> "Symbol":
@@ -57,13 +57,11 @@ class Symbol:
         return self.to(INT).sum(axis) > 0
 
     def split(self, sizes: Sequence[int]) -> list["Symbol"]:
-        """Along the last axis."""
+        """Splits the tensor along its last axis."""
         return self.graph.ops("Split", len(sizes), self, sizes, axis=-1)
 
 
 class Carried(NamedTuple):
-    """What a loop hands from one step to the next."""
-
     start: Symbol
     kind: int
     rank: int
@@ -104,7 +102,6 @@ class GraphBuilder:
         return self._literals[repr(operand)]
 
     def ops(self, operator: str, count: int, *operands: Any, **attributes: Any) -> list[Symbol]:
-        """An operator with `count` results."""
         results = [self._fresh() for _ in range(count)]
         names = [self._value(operand).name for operand in operands]
         self.scopes[-1].append(helper.make_node(operator, names, [value.name for value in results], **attributes))
@@ -117,20 +114,20 @@ class GraphBuilder:
         return self.op("Where", condition, chosen, otherwise)
 
     def join(self, parts: Sequence[Symbol]) -> Symbol:
-        """Along the last axis."""
+        """Concatenates the parts along their last axis."""
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=-1)
 
     def arange(self, count: Symbol) -> Symbol:
         return self.op("Range", 0, count, 1)
 
     def full(self, rows: Symbol, row: Any) -> Symbol:
-        """That many copies of a row."""
+        """Returns a matrix of `rows` copies of `row`."""
         return self.op("Expand", row, self.op("Concat", rows.unsqueeze(0), [1], axis=0))
 
     def _body(
         self, step: Callable[..., Sequence[Symbol]], takes: Sequence[tuple[int, int]], gives: Sequence[tuple[int, int]]
     ) -> onnx.GraphProto:
-        """A loop's subgraph. Its inputs and outputs are given by their kind and rank."""
+        """Builds a loop's subgraph. Each input and output is described by its element type and rank."""
 
         def declared(values: Sequence[Symbol], types: Sequence[tuple[int, int]]) -> list[onnx.ValueInfoProto]:
             pairs = zip(values, types, strict=True)
@@ -145,7 +142,7 @@ class GraphBuilder:
     def scan(
         self, step: Callable[[Symbol, Sequence[Symbol]], list[Symbol]], rows: Symbol, start: list[Symbol]
     ) -> Symbol:
-        """`step` takes one of the `rows` (S, B, n) and a state, and gives the next. The states' first parts result."""
+        """Applies `state = step(row, state)` along `rows` (S, B, n), and returns each new state's first part."""
 
         def body(*values: Symbol) -> list[Symbol]:
             state = step(values[-1], values[:-1])
@@ -160,11 +157,11 @@ class GraphBuilder:
         most: Symbol,
         carried: Sequence[Carried],
     ) -> list[Symbol]:
-        """`step` takes the step's number, from 0, and the carried values. It gives whether to go on, and their next."""
+        """Adds a loop. `step` maps the step number (from 0) and carried values to whether to go on, and new values."""
 
         def body(number: Symbol, _: Symbol, *values: Symbol) -> list[Symbol]:
-            goes_on, following = step(number, list(values))
-            return [goes_on, *following]
+            keep_going, next_values = step(number, list(values))
+            return [keep_going, *next_values]
 
         types = [(BOOL, 0), *((part.kind, part.rank) for part in carried)]
         subgraph = self._body(body, [(INT, 0), *types], types)

@@ -1,4 +1,4 @@
-"""The types that the model and the backends share, and what compiled kernels and whole decoders provide."""
+"""The types that the model and the backends share, and the interfaces of compiled kernels and whole decoders."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -15,11 +15,11 @@ Scorer = Callable[[Tensor, Tensor | None], Tensor]
 Attender = Callable[[Tensor], tuple[Tensor, Tensor]]
 Shortlisted = Callable[[Tensor, Tensor], Tensor]
 CellMap = Callable[[Tensor, Tensor, State, Tensor | None], State]
-Rows = TypeVar("Rows")  # a tensor (N, n), or what stands for one while a backend records a step
+Rows = TypeVar("Rows")  # a tensor (N, n), or a placeholder for one while a backend records a step
 
 
 class CellWeights(NamedTuple):
-    """`norms` has an entry for each of the kind's `norm_groups`."""
+    """The weights of a recurrent cell. `norms` has an entry for each of the kind's `norm_groups`."""
 
     kind: CellKind
     input_weight: Tensor
@@ -27,7 +27,7 @@ class CellWeights(NamedTuple):
     recurrent_weight: Tensor
     recurrent_bias: Tensor
     norms: tuple[Norm, ...]
-    projection: Tensor | None = None  # (P, H): an LSTM's h is then this times what the cell gives
+    projection: Tensor | None = None  # (P, H): if given, it projects an LSTM's output to make h
 
     @property
     def state_sizes(self) -> tuple[int, ...]:
@@ -36,7 +36,7 @@ class CellWeights(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """Sums over tokens. Only `smoothed` has a gradient."""
+    """The loss and its statistics, each summed over tokens. Only `smoothed` has a gradient."""
 
     smoothed: Tensor
     nll: Tensor
@@ -44,7 +44,7 @@ class Loss(NamedTuple):
 
 
 def pack_norms(norms: Sequence[Norm]) -> Tensor | None:
-    """(P,): the first norm's gain, its offset, the second norm's gain, and so on."""
+    """Returns one vector (P,) that holds the first norm's gain, its offset, the second norm's gain, and so on."""
     return torch.cat([part.flatten() for norm in norms for part in norm]) if norms else None
 
 
@@ -53,21 +53,21 @@ def new_totals(kernels: "Kernels", norms: Tensor, rows: int) -> Tensor:
 
 
 class Kernels(Protocol):
-    """Triton's on a GPU, and the C ones on a CPU. All tensors are contiguous, and all arithmetic is in fp32.
+    """Compiled kernels: Triton's on a GPU, and C on a CPU. All tensors are contiguous, and all arithmetic is in fp32.
 
-    Kernels keep nothing between calls: a backward computes what it needs again from the forward's inputs.
-    It adds the gradients of shared weights to totals of several rows, of which only the sum counts.
-    The rows keep two threads from writing to one place, and fix the order of summing.
+    Kernels keep nothing between calls: a backward kernel recomputes what it needs from the forward's inputs.
+    It adds the gradients of shared weights to `totals`, whose rows are partial sums that the caller adds up.
+    Separate rows keep two threads from writing to one place, and fix the order of summation.
     """
 
     name: str
-    cell_kinds: Collection[str]  # the names of those that it runs
-    rows_per_total: int  # a cell's totals have one row for so many of its own
+    cell_kinds: Collection[str]  # the names of the supported kinds of cell
+    rows_per_total: int  # how many rows of a cell's input share one row of `totals`
 
     def cell_forward(
         self, kind: CellKind, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
     ) -> State:
-        """`Backend.cell`. `old` (N, H) is an LSTM's c or a GRU's h; `norms` are packed."""
+        """Computes `Backend.cell`. `old` (N, H) is an LSTM's c or a GRU's h, and `norms` comes from `pack_norms`."""
         ...
 
     def cell_backward(
@@ -82,13 +82,13 @@ class Kernels(Protocol):
         dc: Tensor | None,
         totals: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of `a`, `b` and `old`; the first two may be one tensor. Adds the norms' to `totals`."""
+        """Returns the gradients of `a`, `b` (maybe the same tensor) and `old`, and adds the norms' to `totals`."""
         ...
 
     def attention_forward(
         self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, packed: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """`Backend.loop_mlp_attention`'s step. `packed` is (1, A), the vector, or (3, A) with the gain and offset."""
+        """Runs a `Backend.loop_mlp_attention` step. `packed` is the vector (1, A), or with gain and offset (3, A)."""
         ...
 
     def attention_backward(
@@ -104,14 +104,14 @@ class Kernels(Protocol):
         totals: Tensor,
         dweights: Tensor | None = None,
     ) -> Tensor:
-        """For K = 1, the queries' gradient. Adds the keys' to `dkeys`, and `packed`'s to `totals` (B, 1 or 3, A).
+        """Returns the queries' gradient, and adds the keys' to `dkeys` and `packed`'s to `totals` (B, 1 or 3, A).
 
-        `dweights` is the gradient that the weights have from anything but the context.
+        K must be 1. `dweights` is the gradient that reaches the attention weights other than through the context.
         """
         ...
 
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
-        """(N, 3): each row's share of `Loss`. With a gradient, that of `smoothed` overwrites the logits (N, V).
+        """Returns each row's terms of `Loss` (N, 3). If asked, the gradient of `smoothed` overwrites `logits` (N, V).
 
         A row whose label is negative gives zeros. For Triton's kernel, the rows may have gaps between them.
         """
@@ -119,28 +119,26 @@ class Kernels(Protocol):
 
 
 class Step(NamedTuple, Generic[Rows]):
-    """What one step of the decoder has read and made."""
-
-    word: Rows  # the previous token's embedding, with whatever is joined to it
-    output: Rows  # (N, H), which the next step is fed
+    word: Rows  # the previous token's embedding, with whatever is concatenated to it
+    output: Rows  # (N, H), which is fed to the next step
     context: Rows  # (N, H)
     attention: Rows  # (N, S)
 
 
 class StepOperations(Protocol[Rows]):
-    """What the decoder's step is written in. The model runs these at once; a `WholeDecoder` records them.
+    """The operations that the decoder's step is written in. The model runs them eagerly; a `WholeDecoder` records them.
 
-    A sequence of inputs stands for their concatenation. The operations see to dropout and to the layers' states.
+    A sequence of inputs stands for their concatenation. The operations handle dropout and the layers' states.
     """
 
     def layer(self, index: int, inputs: Sequence[Rows]) -> Rows:
-        """Advance a recurrent layer. The first one's inputs begin with the word."""
+        """Advances a recurrent layer by one step. The first layer's inputs begin with the word."""
         ...
 
     def add(self, x: Rows, y: Rows) -> Rows: ...
 
     def attend(self, query: Sequence[Rows]) -> tuple[Rows, Rows]:
-        """The context and the weights."""
+        """Returns the context and the attention weights."""
         ...
 
     def output(self, top: Rows, context: Rows) -> Rows: ...
@@ -164,7 +162,7 @@ class DecoderPlan(NamedTuple):
 
 
 class Sources(NamedTuple):
-    """A batch, as a decoder starts on it."""
+    """An encoded batch of sources, with the decoder's initial states."""
 
     keys: Tensor  # (B, S, A)
     values: Tensor  # (B, S, H)
@@ -173,7 +171,7 @@ class Sources(NamedTuple):
 
 
 class LayerMasks(NamedTuple):
-    """Dropout: (B, n) of a layer's input and state, and (T, B, H) of its candidates."""
+    """A layer's dropout masks: (B, n) for its input and its state, and (T, B, H) for its candidates."""
 
     inputs: Tensor | None = None
     state: Tensor | None = None
@@ -181,8 +179,6 @@ class LayerMasks(NamedTuple):
 
 
 class EncoderLayer(NamedTuple):
-    """An encoder's layer, with all that acts on its input and output."""
-
     cell: CellWeights
     masks: LayerMasks
     amplitude: Tensor | None = None  # LHUC's scale for each unit of the output
@@ -196,10 +192,10 @@ class TanhLayer(NamedTuple):
 
 
 class WholeDecoder(Protocol):
-    """A decoder that a backend runs by itself. It is held to `Decoding`."""
+    """A decoder whose whole time loop a backend runs by itself. Its results must match those of `Decoding`."""
 
     def follow(
         self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None, attention: bool
     ) -> Sequence[Tensor]:
-        """Inputs (T, B, n) to outputs (T, B, H) and, if asked for, attention (T, B, S). Gradients can be taken once."""
+        """Maps inputs (T, B, n) to outputs (T, B, H) and, if asked, attention (T, B, S). Backward can run only once."""
         ...

@@ -1,4 +1,4 @@
-"""The primitives in plain operators and autograd. This is the definition that fast paths are held to."""
+"""The primitives in plain torch operators and autograd. This is the definition that fast paths must match."""
 
 import copy
 import math
@@ -70,9 +70,9 @@ def _gru(kind: CellKind, a: Tensor, b: Tensor, h: Tensor, norms: Sequence[Norm])
 
 
 def smoothed_loss(logprobs: Tensor, labels: Tensor, smoothing: float) -> Loss:
-    """The cross-entropy of logprobs (N, V), against 1 - a on the label and a / (V - 1) elsewhere.
+    """Returns the cross-entropy of `logprobs` (N, V) against 1 - smoothing on the label and an even spread elsewhere.
 
-    Rows with a negative label are padding, and count for nothing.
+    Rows with a negative label are padding, and are ignored.
     """
     real = labels >= 0
     logprobs = logprobs * real[:, None]
@@ -83,25 +83,25 @@ def smoothed_loss(logprobs: Tensor, labels: Tensor, smoothing: float) -> Loss:
 
 
 class Backend:
-    """The `loop_*` methods take what stays fixed over a time loop, and return what to call at each step.
+    """The reference backend. A `loop_*` method takes what is fixed over a time loop, and returns a function for a step.
 
-    Products with weight matrices are taken in `dtype`. All else, their results included, stays in fp32.
+    Products with weight matrices are computed in `dtype`. All else, their results included, stays in fp32.
     """
 
     name = "reference"
 
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         self.dtype = dtype
-        self.recordings: dict[object, Any] = {}  # of losses, which model/recordings.py keeps here
+        self.recordings: dict[object, Any] = {}  # recorded losses, which model/recordings.py caches here
 
     def __str__(self) -> str:
         return self.name
 
     def arrange(self, network: torch.nn.Module) -> None:
-        """Lay a network's weights out as this backend wants them. They keep their values."""
+        """Gives a network's weights the memory layout that this backend prefers. They keep their values."""
 
     def without_loops(self) -> "Backend":
-        """For a GPU that has given up its graphs. Whole loops are slower than single kernels without them."""
+        """Returns the backend to use once CUDA graphs are off. Without graphs, single kernels beat whole loops."""
         return self
 
     def in_fp32(self) -> "Backend":
@@ -110,44 +110,45 @@ class Backend:
         return backend
 
     def frozen(self, approximate: bool = False) -> "Backend":
-        """A backend for inference with weights that will not change while it is in use.
+        """Returns a backend for inference with weights that will not change while it is in use.
 
-        An approximate one may round its products to int8.
+        If `approximate`, it may quantise its matrix products to int8.
         """
         return self
 
     def release(self) -> None:
-        """Give back the memory that is kept for the next pass."""
+        """Frees the memory that is kept for the next pass."""
 
     def whole_decoder(self, plan: Callable[[], DecoderPlan | None]) -> WholeDecoder | None:
-        """If this backend has something faster than taking the plan's steps primitive by primitive."""
+        """Returns a decoder that is faster than running the plan primitive by primitive, if this backend has one."""
         return None
 
     def runtime(self) -> "Runtime | None":
-        """If this backend can record a whole pass on a tape."""
+        """Returns what a tape needs to record a whole pass, or None if this backend cannot record one."""
         return None
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """(..., in) to (..., out)."""
         if self.dtype == torch.float32:
             return F.linear(x, weight, bias)
         product = F.linear(x.to(self.dtype), weight.to(self.dtype)).float()
         return product if bias is None else product + bias
 
     def linear_steps(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Sequence[Tensor]:
-        """A linear map of inputs (T, N, in) that are known before the loop; one result a step."""
+        """Applies a linear map to inputs (T, N, in) that are known before the loop, and returns each step's result."""
         return [self.linear(x, weight, bias) for x in inputs]
 
     def loop_linear(self, weight: Tensor, bias: Tensor | None = None) -> Map:
-        """(N, in) to (N, out)."""
         return lambda x: self.linear(x, weight, bias)
 
     def loop_weighted_sum(self, values: Tensor) -> Map:
-        """For values (B, S, H): weights (B, K, S) to sums (B, K, H)."""
+        """Returns a function from weights (B, K, S) to the weighted sums (B, K, H) of `values` (B, S, H)."""
         return lambda weights: weights @ values
 
     def loop_mlp_scores(self, keys: Tensor, vector: Tensor, norm: Norm | None) -> Scorer:
-        """For keys (B, S, A): queries (B, K, A) and an optional term (B, K, S, A) to scores (B, K, S)."""
+        """Returns a function that scores queries (B, K, A) against `keys` (B, S, A), which gives (B, K, S).
+
+        Its second argument is an optional term (B, K, S, A) that is added to the sum of key and query.
+        """
 
         def scores(queries: Tensor, extra: Tensor | None) -> Tensor:
             hidden = keys[:, None] + queries[:, :, None]
@@ -160,7 +161,7 @@ class Backend:
     def loop_mlp_attention(
         self, keys: Tensor, values: Tensor, lengths: Tensor, vector: Tensor, norm: Norm | None
     ) -> Attender:
-        """Queries (B, K, A) to contexts (B, K, H) and weights (B, K, S)."""
+        """Returns a function from queries (B, K, A) to contexts (B, K, H) and attention weights (B, K, S)."""
         score, total = self.loop_mlp_scores(keys, vector, norm), self.loop_weighted_sum(values)
         padding = torch.arange(keys.shape[1], device=keys.device) >= lengths[:, None, None]
 
@@ -174,7 +175,7 @@ class Backend:
         return partial(self.cell, cell)
 
     def loop_projected_cell(self, cell: CellWeights) -> CellMap:
-        """`loop_cell`, and then the cell's projection if it has one (Sak et al., 2014)."""
+        """Returns the step of `loop_cell`, followed by the cell's projection if it has one (Sak et al., 2014)."""
         step = self.loop_cell(cell)
         if cell.projection is None:
             return step
@@ -187,7 +188,7 @@ class Backend:
         return projected
 
     def cell(self, cell: CellWeights, a: Tensor, b: Tensor, state: State, mask: Tensor | None = None) -> State:
-        """A cell's pointwise part. `a` and `b` are its mapped input and state; `mask` drops LSTM candidates."""
+        """Runs a cell's pointwise part. `a` and `b` are its mapped input and state; `mask` drops LSTM candidates."""
         if cell.kind.family == "lstm":
             return _lstm(cell.kind, a, b, state[1], cell.norms, mask)
         if cell.kind.family == "gru":
@@ -197,7 +198,7 @@ class Backend:
     def layer(
         self, cell: CellWeights, inputs: Tensor, state_mask: Tensor | None = None, masks: Tensor | None = None
     ) -> Tensor:
-        """A layer over inputs (S, B, in), from zero states. Dropout masks are (B, H) and (S, B, H)."""
+        """Runs a recurrent layer over inputs (S, B, in), from zero states. Dropout masks are (B, H) and (S, B, H)."""
         recurrent = self.loop_linear(cell.recurrent_weight, cell.recurrent_bias)
         step = self.loop_projected_cell(cell)
         state: State = tuple(inputs.new_zeros(inputs.shape[1], size) for size in cell.state_sizes)
@@ -215,17 +216,17 @@ class Backend:
         return x + output if layer.residual else output
 
     def side_by_side(self, layers: Sequence[EncoderLayer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Layers of one kind and size, each over inputs (S, B, in) of its own."""
+        """Runs independent layers of one kind and size, each over its own inputs (S, B, in)."""
         return [self._whole_layer(layer, x) for layer, x in zip(layers, inputs, strict=True)]
 
     def stacked(self, layers: Sequence[EncoderLayer], x: Tensor) -> Tensor:
-        """Layers of one kind and size, each over the outputs of the one before."""
+        """Runs a stack of layers of one kind and size, each over the outputs of the one before."""
         for layer in layers:
             x = self._whole_layer(layer, x)
         return x
 
     def tanh_layers(self, layers: Sequence[TanhLayer], x: Tensor) -> Sequence[Tensor]:
-        """Each of one input (N, in). Their products are in fp32."""
+        """Applies each of the layers to the same input (N, in). Their matrix products are in fp32."""
         outputs = []
         for weight, bias, norm in layers:
             mapped = F.linear(x, weight, bias)
@@ -233,7 +234,7 @@ class Backend:
         return outputs
 
     def loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, smoothing: float) -> Loss:
-        """The output layer for hidden (N, H), and `smoothed_loss`."""
+        """Applies the output layer to `hidden` (N, H), and returns the `smoothed_loss` of the result."""
         return smoothed_loss(self.linear(hidden, weight, bias).log_softmax(-1), labels, smoothing)
 
     def pointer_loss(
@@ -244,12 +245,12 @@ class Backend:
         labels: Tensor,
         smoothing: float,
         pointer: Pointer,
-        alone: float,
+        generator_weight: float,
     ) -> Loss:
-        """As `loss`, but the label's probability is the mixture's. The smoothing acts on the generator alone.
+        """Computes `loss` with the label's probability taken from the mixture. Only the generator is smoothed.
 
-        A share `alone` of the label's weight goes to its probability under the generator, if that has the token.
-        Without it, the generator hardly learns while the pointer is right, and never catches up.
+        If the vocabulary has the label, a fraction `generator_weight` of its weight goes to its probability under the
+        generator. Without that, the generator hardly learns while the pointer is right, and never catches up.
         Labels and the pointer's ids are below V + S.
         """
         real, label = labels >= 0, labels.clamp(min=0)[:, None]
@@ -260,20 +261,20 @@ class Backend:
         gold = probability.clamp(min=LEAST_PROBABILITY).log() * real
         generated = F.pad(logprobs, extra).gather(1, label)[:, 0] * real
         others = logprobs.sum(-1) * real - generated
-        blend = torch.where(labels < len(weight), (1 - alone) * gold + alone * generated, gold)
+        blend = torch.where(labels < len(weight), (1 - generator_weight) * gold + generator_weight * generated, gold)
         smoothed = -((1 - smoothing) * blend + smoothing / (len(weight) - 1) * others).sum()
         return Loss(smoothed, -gold.detach().sum(), (real & (probability >= mixture.amax(-1))).sum())
 
     def lattice(
         self, source: Tensor, target: Tensor, weight: Tensor, bias: Tensor, lattice: Lattice
     ) -> tuple[Tensor, Tensor]:
-        """An edit transducer's output layer, for states (B, S, J) and (B, T, J), and `forward_algorithm`."""
+        """Runs an edit transducer's output layer on states (B, S, J) and (B, T, J), and then `forward_algorithm`."""
         return forward_algorithm(self.linear((source[:, None] + target[:, :, None]).relu(), weight, bias), lattice)
 
     def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
-        """For search, with lists of words (B, L): hidden (N, H) and each row's list (N,) to logits (N, L).
+        """Returns a function for search, from hidden states (N, H) and each row's list number (N,) to logits (N, L).
 
-        Lists are filled up with -1, whose logit is minus infinity.
+        `lists` (B, L) holds the shortlists. They are padded with -1, whose logit is minus infinity.
         """
 
         def logits(x: Tensor, owners: Tensor) -> Tensor:
@@ -286,9 +287,9 @@ class Backend:
         return x.tanh()
 
     def log_softmax_(self, logits: Tensor) -> Tensor:
-        """For search: of each row, in place."""
+        """Takes the log-softmax of each row in place, for search."""
         return torch.log_softmax(logits, -1, out=logits)
 
     def top(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """For search: each row's largest values, in falling order, and where they are."""
+        """Returns each row's `count` largest values in descending order, and their indices, for search."""
         return rows.topk(count)

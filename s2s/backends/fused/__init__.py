@@ -1,1 +1,1 @@
-"""The fast primitives: written backward passes, and work that is done once a loop in place of once a step."""
+"""The fast primitives: hand-written backward passes, and work that is done once per loop instead of once per step."""

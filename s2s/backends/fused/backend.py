@@ -18,14 +18,14 @@ from s2s.config.cells import CellKind
 
 
 class FusedBackend(Backend):
-    """Without `kernels`, torch's own operators do their work."""
+    """The backend of fast primitives. Without `kernels`, torch's own operators do the kernels' work."""
 
     name = "fused"
 
     def __init__(self, dtype: torch.dtype = torch.float32, kernels: Kernels | None = None) -> None:
         super().__init__(dtype)
         self.kernels = kernels
-        self.matrices: dict[object, Matrix] | None = None  # once frozen
+        self.matrices: dict[object, Matrix] | None = None  # a cache, which only a frozen backend has
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kernels.name} kernels)" if self.kernels else self.name
@@ -45,7 +45,7 @@ class FusedBackend(Backend):
         if self.matrices is None:
             return self.new_matrix(weight)
         key = weight.data_ptr(), weight.shape, weight.stride()
-        if key not in self.matrices:  # it holds the weight, which keeps the address from being used again
+        if key not in self.matrices:  # an entry keeps its weight alive, so the address cannot be reused
             self.matrices[key] = self.new_matrix(weight)
         return self.matrices[key]
 
@@ -126,14 +126,14 @@ class FusedBackend(Backend):
         labels: Tensor,
         smoothing: float,
         pointer: Pointer,
-        alone: float,
+        generator_weight: float,
     ) -> Loss:
-        rows = PointerRows(self._cross_entropy, labels, smoothing, pointer, alone, len(weight))
-        sums = self._chunked(hidden, weight, bias, rows)
-        return sums._replace(smoothed=sums.smoothed + rows.pointer_gradient())
+        chunk_loss = PointerRows(self._cross_entropy, labels, smoothing, pointer, generator_weight, len(weight))
+        sums = self._chunked(hidden, weight, bias, chunk_loss)
+        return sums._replace(smoothed=sums.smoothed + chunk_loss.pointer_gradient())
 
     def loop_shortlists(self, weight: Tensor, bias: Tensor, lists: Tensor) -> Shortlisted:
-        """One product over the words that are on any list."""
+        """Returns a function that computes the logits in one product, over the words that are on any list."""
         words, places = lists.clamp(min=0).unique(return_inverse=True)
         matrix, bias, absent = self.new_matrix(weight[words]), bias[words], lists < 0
         return lambda x, owners: matrix.times(x, bias).gather(1, places[owners]).masked_fill_(absent[owners], -math.inf)

@@ -1,6 +1,6 @@
-"""Each cell's pointwise part as one operation with a written backward.
+"""Each cell's pointwise part as one operation with a hand-written backward.
 
-A forward pushes what it must keep onto a list, and its backward pops them in reverse.
+A forward function pushes the tensors that it saves onto a list, and its backward pops them in reverse.
 """
 
 from collections.abc import Sequence
@@ -22,11 +22,11 @@ KINDS = GATED_KINDS + UNGATED_KINDS
 
 
 def tanh_(x: Tensor) -> Tensor:
-    """In place. On a CPU torch's tanh can be three times as slow as its sigmoid."""
+    """Takes tanh in place, through sigmoid for a large CPU tensor: there torch's tanh can be three times as slow."""
     return x.mul_(2).sigmoid_().mul_(2).sub_(1) if x.is_cpu and x.numel() > 8192 else x.tanh_()
 
 
-def norm_forward(x: Tensor, norm: Norm, kept: list[Tensor]) -> Tensor:
+def norm_forward(x: Tensor, norm: Norm, saved: list[Tensor]) -> Tensor:
     gain, offset = norm
     if gain.dim() == 1:
         y, mean, rstd = torch.native_layer_norm(x, gain.shape, gain, offset, NORM_EPSILON)
@@ -34,29 +34,29 @@ def norm_forward(x: Tensor, norm: Norm, kept: list[Tensor]) -> Tensor:
         x = x.unflatten(-1, gain.shape)
         y, mean, rstd = torch.native_layer_norm(x, gain.shape[1:], None, None, NORM_EPSILON)
         y = y.mul_(gain).add_(offset).flatten(-2)
-    kept += [x, mean, rstd]
+    saved += [x, mean, rstd]
     return y
 
 
-def norm_backward(dy: Tensor, norm: Norm, kept: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """The gradients of the input, and of gain and offset."""
+def norm_backward(dy: Tensor, norm: Norm, saved: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """Returns the gradient of the input, and a list of the gradients of the gain and the offset."""
     gain, offset = norm
-    rstd, mean, x = kept.pop(), kept.pop(), kept.pop()
+    rstd, mean, x = saved.pop(), saved.pop(), saved.pop()
     if gain.dim() == 1:
         dx, dgain, doffset = aten.native_layer_norm_backward(dy, x, gain.shape, mean, rstd, gain, offset, [True] * 3)
         return dx, [dgain, doffset]
     dy = dy.unflatten(-1, gain.shape)
-    wanted = [True, False, False]
-    dx = aten.native_layer_norm_backward(dy * gain, x, gain.shape[1:], mean, rstd, None, None, wanted)[0]
+    output_mask = [True, False, False]
+    dx = aten.native_layer_norm_backward(dy * gain, x, gain.shape[1:], mean, rstd, None, None, output_mask)[0]
     return dx.flatten(-2), [(x - mean).mul_(rstd).mul_(dy).sum(0), dy.sum(0)]
 
 
 def _lstm_forward(
-    kind: CellKind, a: Tensor, b: Tensor, c: Tensor, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+    kind: CellKind, a: Tensor, b: Tensor, c: Tensor, mask: Tensor | None, norms: Sequence[Norm], saved: list[Tensor]
 ) -> State:
-    gates = norm_forward(a, norms[0], kept).add_(norm_forward(b, norms[1], kept)) if kind.norm == "whole" else a + b
+    gates = norm_forward(a, norms[0], saved).add_(norm_forward(b, norms[1], saved)) if kind.norm == "whole" else a + b
     if kind.norm == "gate":
-        gates = norm_forward(gates, norms[0], kept)
+        gates = norm_forward(gates, norms[0], saved)
     # One sigmoid serves all four blocks, since tanh(g) = 2 * sigmoid(2 * g) - 1.
     i, f, g, o = gates.chunk(4, -1)
     g.mul_(2)
@@ -65,23 +65,23 @@ def _lstm_forward(
     if mask is not None:
         candidate.mul_(mask)
     new_c = candidate.mul_(i).addcmul_(f, c)
-    kept += [gates, c]
-    activated = tanh_(norm_forward(new_c, norms[-1], kept) if norms else new_c.clone())
-    kept += [o, activated]
+    saved += [gates, c]
+    activated = tanh_(norm_forward(new_c, norms[-1], saved) if norms else new_c.clone())
+    saved += [o, activated]
     return o * activated, new_c
 
 
 def _lstm_backward(
-    kind: CellKind, grads: State, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+    kind: CellKind, grads: State, mask: Tensor | None, norms: Sequence[Norm], saved: list[Tensor]
 ) -> list[Tensor]:
     dh, dnew_c = grads
-    activated, o = kept.pop(), kept.pop()
+    activated, o = saved.pop(), saved.pop()
     dc = aten.tanh_backward(dh * o, activated)
     dnorms: list[Tensor] = []
     if norms:
-        dc, dnorms = norm_backward(dc, norms[-1], kept)
+        dc, dnorms = norm_backward(dc, norms[-1], saved)
     dc.add_(dnew_c)
-    c, gates = kept.pop(), kept.pop()
+    c, gates = saved.pop(), saved.pop()
     i, f, g, _ = gates.chunk(4, -1)
     dgates = torch.empty_like(gates)
     di, df, dg, do = dgates.chunk(4, -1)
@@ -93,54 +93,54 @@ def _lstm_backward(
     aten.sigmoid_backward.grad_input(dgates, gates, grad_input=dgates)
     dc.mul_(f)
     if kind.norm == "whole":
-        db, drecurrent = norm_backward(dgates, norms[1], kept)
-        da, dinput = norm_backward(dgates, norms[0], kept)
+        db, drecurrent = norm_backward(dgates, norms[1], saved)
+        da, dinput = norm_backward(dgates, norms[0], saved)
         return [da, db, dc, *dinput, *drecurrent, *dnorms]
     if kind.norm == "gate":
-        dgates, dblocks = norm_backward(dgates, norms[0], kept)
+        dgates, dblocks = norm_backward(dgates, norms[0], saved)
         dnorms = dblocks + dnorms
     return [dgates, dgates, dc, *dnorms]
 
 
 def _gru_forward(
-    kind: CellKind, a: Tensor, b: Tensor, h: Tensor, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+    kind: CellKind, a: Tensor, b: Tensor, h: Tensor, mask: Tensor | None, norms: Sequence[Norm], saved: list[Tensor]
 ) -> State:
     if kind.norm == "whole":
-        a, b = norm_forward(a, norms[0], kept), norm_forward(b, norms[1], kept)
+        a, b = norm_forward(a, norms[0], saved), norm_forward(b, norms[1], saved)
     split = 2 * h.shape[-1]
     gates, b_n = a[:, :split] + b[:, :split], b[:, split:].contiguous()
     if kind.norm == "gate":
-        gates = norm_forward(gates, norms[0], kept)
+        gates = norm_forward(gates, norms[0], saved)
     r, z = gates.sigmoid_().chunk(2, -1)
     n = torch.addcmul(a[:, split:], r, b_n)
-    n = tanh_(norm_forward(n, norms[1], kept) if kind.norm == "gate" else n)
-    kept += [gates, b_n, n, h]
+    n = tanh_(norm_forward(n, norms[1], saved) if kind.norm == "gate" else n)
+    saved += [gates, b_n, n, h]
     return (torch.lerp(n, h, z),)
 
 
 def _gru_backward(
-    kind: CellKind, grads: State, mask: Tensor | None, norms: Sequence[Norm], kept: list[Tensor]
+    kind: CellKind, grads: State, mask: Tensor | None, norms: Sequence[Norm], saved: list[Tensor]
 ) -> list[Tensor]:
     (dnew_h,) = grads
-    h, n, b_n, gates = kept.pop(), kept.pop(), kept.pop(), kept.pop()
+    h, n, b_n, gates = saved.pop(), saved.pop(), saved.pop(), saved.pop()
     r, z = gates.chunk(2, -1)
     dh = dnew_h * z
     dn = aten.tanh_backward(dnew_h - dh, n)
     dnorms: list[Tensor] = []
     if kind.norm == "gate":
-        dn, dnorms = norm_backward(dn, norms[1], kept)
+        dn, dnorms = norm_backward(dn, norms[1], saved)
     dgates = torch.empty_like(gates)
     dr, dz = dgates.chunk(2, -1)
     torch.mul(dn, b_n, out=dr)
     torch.sub(h, n, out=dz).mul_(dnew_h)
     aten.sigmoid_backward.grad_input(dgates, gates, grad_input=dgates)
     if kind.norm == "gate":
-        dgates, dblocks = norm_backward(dgates, norms[0], kept)
+        dgates, dblocks = norm_backward(dgates, norms[0], saved)
         dnorms = dblocks + dnorms
     da, db = torch.cat([dgates, dn], -1), torch.cat([dgates, dn * r], -1)
     if kind.norm == "whole":
-        db, drecurrent = norm_backward(db, norms[1], kept)
-        da, dinput = norm_backward(da, norms[0], kept)
+        db, drecurrent = norm_backward(db, norms[1], saved)
+        da, dinput = norm_backward(da, norms[0], saved)
         dnorms = dinput + drecurrent
     return [da, db, dh, *dnorms]
 
@@ -158,18 +158,18 @@ class _Cell(torch.autograd.Function):
     def forward(
         ctx: Any, kind: CellKind, mask: Tensor | None, a: Tensor, b: Tensor, old: Tensor, *norms: Tensor
     ) -> State:
-        kept: list[Tensor] = []
-        state = _FORWARD[kind.family](kind, a, b, old, mask, _pairs(norms), kept)
+        saved: list[Tensor] = []
+        state = _FORWARD[kind.family](kind, a, b, old, mask, _pairs(norms), saved)
         ctx.kind = kind
         ctx.norm_count = len(norms)
-        ctx.save_for_backward(mask, *norms, *kept)
+        ctx.save_for_backward(mask, *norms, *saved)
         return state
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         mask, *rest = ctx.saved_tensors
-        norms, kept = _pairs(rest[: ctx.norm_count]), rest[ctx.norm_count :]
-        return None, None, *_BACKWARD[ctx.kind.family](ctx.kind, grads, mask, norms, kept)
+        norms, saved = _pairs(rest[: ctx.norm_count]), rest[ctx.norm_count :]
+        return None, None, *_BACKWARD[ctx.kind.family](ctx.kind, grads, mask, norms, saved)
 
 
 def step(kind: CellKind, a: Tensor, b: Tensor, state: State, mask: Tensor | None, norms: Sequence[Norm]) -> State:

@@ -13,9 +13,9 @@ from s2s.config.cells import CellKind
 
 
 class Layer:
-    """One call of `Backend.layer`: of a kind that the kernels run, or without kernels of an ungated one.
+    """One call of `Backend.layer`, for a kind of cell that the kernels run, or for an ungated one without kernels.
 
-    For a kind that sums its products, b is added into a and not kept.
+    If the cell only uses the sum of its two products, the state's (b) is added into the input's (a) and not saved.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class Layer:
         return None if self.masks is None else self.masks[t]
 
     def forward(self, kept: list[Tensor] | None, *given: Any) -> Tensor:
-        """With kernels, each step's a, b and old state go to `kept`."""
+        """Runs the layer. With kernels, it appends each step's a, b and old state to `kept`, for the backward pass."""
         inputs, input_weight, input_bias, weight, bias, norms = given
         steps, rows, _ = inputs.shape
         summed = self.kind.sums_products
@@ -70,13 +70,13 @@ class Layer:
             old = state[-1]
         return torch.stack(outputs) if self.kernels else mapped
 
-    def backward(self, grad: Tensor, wanted: tuple[bool, ...], *saved: Any) -> list[Tensor | None]:
+    def backward(self, grad: Tensor, needs_grad: tuple[bool, ...], *saved: Any) -> list[Tensor | None]:
         outputs, inputs, input_weight, input_bias, weight, bias, norms, *kept = saved
         steps, rows, size = outputs.shape
         summed = self.kind.sums_products
-        first = self.matrix(input_weight)
+        input_matrix = self.matrix(input_weight)
         recurrent = self.matrix(weight)
-        dinputs = inputs.new_empty(inputs.shape) if wanted[0] else None
+        dinputs = inputs.new_empty(inputs.shape) if needs_grad[0] else None
         dinput_weight, dweight, carried, dc = None, None, None, None
         dinput_bias, dbias = torch.zeros_like(input_bias), torch.zeros_like(bias)
         totals = None if norms is None or not self.kernels else new_totals(self.kernels, norms, rows)
@@ -96,16 +96,16 @@ class Layer:
                 carried = self._masked(carried.add_(dold) if self.kind.family == "gru" else carried)
             das.insert(0, da)
             dbs.insert(0, db)
-            if t and len(das) * rows < first.ROWS:
+            if t and len(das) * rows < input_matrix.ROWS:
                 continue
             end, da = t + len(das), joined(das, 0)
             db = da if summed else joined(dbs, 0)
             das, dbs = [], []
             if dinputs is not None:
-                first.back(da, dinputs[t:end].flatten(0, 1))
-            if not any(wanted[1:5]):
+                input_matrix.back(da, dinputs[t:end].flatten(0, 1))
+            if not any(needs_grad[1:5]):
                 continue
-            dinput_weight = first.gradient(da, inputs[t:end].flatten(0, 1), dinput_weight, dinput_bias)
+            dinput_weight = input_matrix.gradient(da, inputs[t:end].flatten(0, 1), dinput_weight, dinput_bias)
             if not t:  # the first step saw a zero state
                 dbias.add_(db[:rows].sum(0))
                 db = db[rows:]

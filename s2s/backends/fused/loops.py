@@ -1,8 +1,8 @@
 """Operations inside a time loop, whose fixed operands get their gradient once, after the loop.
 
 Plain autograd makes a whole gradient of the weight (or the keys) at every step, and then adds them
-up. Here each step adds to a running total or only notes its share. Every step depends on one
-anchor node, so autograd reaches that node last, and there the totals are handed over.
+up. Here each step adds to a running total or only saves its operands. Every step depends on one
+anchor node, so autograd reaches that node last, and its backward returns the totals.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,9 +18,9 @@ Gradients = Sequence[Tensor | None]
 
 
 class Loop:
-    """`forward` and `backward` see one step's inputs; `finish` gives the fixed operands' gradients."""
+    """A looped operation. `forward` and `backward` handle one step; `finish` gives the fixed operands' gradients."""
 
-    KEPT: tuple[int, ...] = ()  # outputs that `backward` gets after the inputs
+    KEPT: tuple[int, ...] = ()  # the indices of the outputs that `backward` gets after the inputs
 
     def __init__(self, *fixed: Tensor | None) -> None:
         self.fixed = fixed
@@ -36,10 +36,10 @@ class Loop:
         totals, self.totals = self.totals, [None] * len(self.fixed)
         return totals
 
-    def add(self, index: int, share: Tensor) -> None:
-        """Add to a total, which takes `share` over: nobody else may hold it."""
+    def add(self, index: int, term: Tensor) -> None:
+        """Adds a term to a gradient's total. The total may reuse `term`'s memory, so nothing else may hold it."""
         total = self.totals[index]
-        self.totals[index] = share if total is None else total.add_(share)
+        self.totals[index] = term if total is None else total.add_(term)
 
     def bind(self) -> Callable[..., Any]:
         if not torch.is_grad_enabled():
@@ -64,15 +64,15 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, loop: Loop, anchor: Tensor | None, *inputs: Tensor | None) -> Any:
         outputs = loop.forward(*inputs)
-        ctx.loop, ctx.several = loop, isinstance(outputs, tuple)
+        ctx.loop, ctx.returns_tuple = loop, isinstance(outputs, tuple)
         kept = [outputs[k] for k in loop.KEPT]
         ctx.save_for_backward(*inputs, *kept)
-        ctx.set_materialize_grads(not ctx.several)
+        ctx.set_materialize_grads(not ctx.returns_tuple)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, None, *ctx.loop.backward(grads if ctx.several else grads[0], *ctx.saved_tensors)
+        return None, None, *ctx.loop.backward(grads if ctx.returns_tuple else grads[0], *ctx.saved_tensors)
 
 
 def joined(parts: Sequence[Tensor], dim: int) -> Tensor:
@@ -84,33 +84,33 @@ class LinearLoop(Loop):
         super().__init__(weight, bias)
         self.matrix, self.bias = matrix, bias
         self.trained = weight.requires_grad or (bias is not None and bias.requires_grad)
-        self.waiting: list[tuple[Tensor, Tensor]] = []
-        self.turned = False
+        self.pending: list[tuple[Tensor, Tensor]] = []
+        self.in_backward = False
 
     def forward(self, *inputs: Any) -> Tensor:
         return self.matrix.times(inputs[0], self.bias)
 
     def backward(self, grad: Tensor, *inputs: Any) -> Gradients:
-        if not self.turned:
-            self.turned = True
+        if not self.in_backward:
+            self.in_backward = True
             self.matrix.release()
         if self.matrix.narrow and self.bias is None and not grad.is_cpu:
             grad = grad.to(self.matrix.dtype)  # once, for both products
         if self.trained:
-            self.waiting.append((grad, inputs[0]))
-            if len(self.waiting) * len(grad) >= self.matrix.ROWS:
+            self.pending.append((grad, inputs[0]))
+            if len(self.pending) * len(grad) >= self.matrix.ROWS:
                 self._multiply()
         return [self.matrix.back(grad) if inputs[0].requires_grad else None]
 
     def _multiply(self) -> None:
-        grad, x = (joined(parts, 0) for parts in zip(*self.waiting, strict=True))
-        self.waiting = []
+        grad, x = (joined(parts, 0) for parts in zip(*self.pending, strict=True))
+        self.pending = []
         if self.bias is not None and self.totals[1] is None:
             self.totals[1] = torch.zeros_like(self.bias)
         self.totals[0] = self.matrix.gradient(grad, x, self.totals[0], self.totals[1])
 
     def finish(self) -> Gradients:
-        if self.waiting:
+        if self.pending:
             self._multiply()
         self.matrix.release()
         return super().finish()
@@ -120,7 +120,7 @@ class WeightedSumLoop(Loop):
     def __init__(self, values: Tensor) -> None:
         super().__init__(values)
         self.values = values
-        self.waiting: list[tuple[Tensor, Tensor]] = []
+        self.pending: list[tuple[Tensor, Tensor]] = []
 
     def forward(self, *inputs: Any) -> Tensor:
         return torch.bmm(inputs[0], self.values)
@@ -128,21 +128,21 @@ class WeightedSumLoop(Loop):
     def backward(self, grad: Tensor, *inputs: Any) -> Gradients:
         grad = grad.contiguous()
         if self.values.requires_grad:
-            self.waiting.append((grad, inputs[0]))
+            self.pending.append((grad, inputs[0]))
         return [torch.bmm(grad, self.values.mT)]
 
     def finish(self) -> Gradients:
-        if not self.waiting:
+        if not self.pending:
             return [None]
-        grads, weights = (joined(parts, 1) for parts in zip(*self.waiting, strict=True))
-        self.waiting = []
+        grads, weights = (joined(parts, 1) for parts in zip(*self.pending, strict=True))
+        self.pending = []
         return [torch.bmm(weights.mT, grads)]
 
 
 class MlpScoresLoop(Loop):
-    """The (B, K, S, A) activation is computed again in backward, not kept for every step.
+    """MLP attention scores, whose (B, K, S, A) activation is recomputed in backward instead of saved for every step.
 
-    It is held as s = sigmoid(2x), which is cheaper than tanh(x) = 2s - 1.
+    The activation is computed as s = sigmoid(2x), which is cheaper than tanh(x) = 2s - 1.
     """
 
     def __init__(self, keys: Tensor, vector: Tensor, gain: Tensor | None, offset: Tensor | None) -> None:
@@ -175,6 +175,6 @@ class MlpScoresLoop(Loop):
             self.add(2, dgain.mul_(2))
             self.add(3, doffset.mul_(2))
         dqueries = dhidden.sum(2)
-        ours_alone = extra is None and dhidden.shape[1] == 1
-        self.add(0, dhidden[:, 0] if ours_alone else dhidden.sum(1))
+        can_alias = extra is None and dhidden.shape[1] == 1
+        self.add(0, dhidden[:, 0] if can_alias else dhidden.sum(1))
         return [dqueries, None if extra is None else dhidden]

@@ -1,4 +1,4 @@
-"""The output layer and its loss in chunks of tokens, so that tokens x vocabulary never exists whole."""
+"""The output layer and its loss in chunks of tokens, so that the logits of all tokens never exist at once."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ GPU_CHUNK = 2**26
 MIN_ROWS = 128  # thinner products are slow
 
 CrossEntropy = Callable[[Tensor, Tensor, float, bool], Tensor]  # as in `Kernels`
-ChunkLoss = Callable[[Tensor, slice, bool], Tensor]  # the same, for the logits of these rows of the whole
+ChunkLoss = Callable[[Tensor, slice, bool], Tensor]  # the same, but it takes the chunk's slice of rows, not labels
 
 
 def rows_in_a_chunk(size: int, on_cpu: bool = True) -> int:
@@ -28,7 +28,7 @@ def chunk_rows(weight: Tensor) -> int:
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
-    """`Kernels.cross_entropy` in torch's operators."""
+    """Computes `Kernels.cross_entropy` with torch's operators."""
     size, real, label = logits.shape[1], labels[:, None] >= 0, labels[:, None].clamp(min=0)
     spread = smoothing / (size - 1)
     peak = 1 - smoothing - spread  # what the label gets on top of every token's share
@@ -45,66 +45,72 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, with_gradien
 
 
 class PointerRows:
-    """A `ChunkLoss` for `Backend.pointer_loss`. It corrects what the plain cross-entropy gives."""
+    """A `ChunkLoss` for `Backend.pointer_loss`. It computes the plain cross-entropy, and then corrects it."""
 
     def __init__(
-        self, plain: CrossEntropy, labels: Tensor, smoothing: float, pointer: Pointer, alone: float, size: int
+        self,
+        plain: CrossEntropy,
+        labels: Tensor,
+        smoothing: float,
+        pointer: Pointer,
+        generator_weight: float,
+        size: int,
     ) -> None:
         self.plain = plain
         self.labels = labels
         self.smoothing = smoothing
         self.pointer = pointer
         self.copied = (pointer.copies * (pointer.ids == labels[:, None])).sum(1)  # the probability of copying the label
-        self.generated = torch.zeros_like(self.copied)  # and the generator's, once the chunks have been through
-        self.mixture_weights = (1 - smoothing) * (1 - alone * (labels < size).to(self.copied.dtype))
+        self.generated = torch.zeros_like(self.copied)  # the generator's probability of it, filled in chunk by chunk
+        self.mixture_weights = (1 - smoothing) * (1 - generator_weight * (labels < size).to(self.copied.dtype))
 
     def __call__(self, logits: Tensor, rows: slice, with_gradient: bool) -> Tensor:
         labels, pointer = self.labels[rows], self.pointer.select(rows)
         size = logits.shape[1]
         real = labels >= 0
-        lacking = labels >= size
-        stand_ins = labels.masked_fill(lacking, 0)
-        columns = stand_ins.clamp(min=0)[:, None]
+        is_oov = labels >= size
+        safe_labels = labels.masked_fill(is_oov, 0)
+        columns = safe_labels.clamp(min=0)[:, None]
         gold = logits.gather(1, columns)
         top = logits.amax(1, keepdim=True)
-        of_source = logits.gather(1, pointer.ids.clamp(max=size - 1)).masked_fill_(pointer.ids >= size, -math.inf)
+        source_logits = logits.gather(1, pointer.ids.clamp(max=size - 1)).masked_fill_(pointer.ids >= size, -math.inf)
 
-        plain_smoothed, plain_nll, _ = self.plain(logits, stand_ins, self.smoothing, with_gradient).unbind(1)
+        plain_smoothed, plain_nll, _ = self.plain(logits, safe_labels, self.smoothing, with_gradient).unbind(1)
 
         def softmax(values: Tensor) -> Tensor:
             return (values.to(plain_nll.dtype) - gold - plain_nll[:, None]).exp()
 
-        self.generated[rows] = softmax(gold)[:, 0] * ~lacking
+        self.generated[rows] = softmax(gold)[:, 0] * ~is_oov
         generated = pointer.gate * self.generated[rows]
         probability = generated + self.copied[rows]
-        rivals = (pointer.gate[:, None] * softmax(of_source) + pointer.totals()) * (pointer.ids != labels[:, None])
-        correct = probability >= torch.maximum(rivals.amax(1), pointer.gate * softmax(top)[:, 0])
+        others = (pointer.gate[:, None] * softmax(source_logits) + pointer.totals()) * (pointer.ids != labels[:, None])
+        correct = probability >= torch.maximum(others.amax(1), pointer.gate * softmax(top)[:, 0])
 
-        kept = self.mixture_weights[rows]
+        weights = self.mixture_weights[rows]
         spread = self.smoothing / (size - 1)
-        change = spread * lacking - kept  # of the weight that the stand-in's nll has in the plain loss
+        change = spread * is_oov - weights  # corrects the weight of the safe label's nll in the plain loss
         nll = -probability.clamp(min=LEAST_PROBABILITY).log()
-        smoothed = plain_smoothed + change * plain_nll + kept * nll
+        smoothed = plain_smoothed + change * plain_nll + weights * nll
         if with_gradient:
             responsibility = torch.where(probability >= LEAST_PROBABILITY, generated / probability, 0)
-            self._add_nll_gradient(logits, columns, ((change + kept * responsibility) * real)[:, None], spread)
+            self._add_nll_gradient(logits, columns, ((change + weights * responsibility) * real)[:, None], spread)
         return torch.stack([smoothed, nll, correct], 1) * real[:, None]
 
     def _add_nll_gradient(self, gradient: Tensor, columns: Tensor, weights: Tensor, spread: float) -> None:
-        """The nll's gradient, softmax - label, is the plain one + spread - (smoothing + spread) * label."""
+        """Adds the nll's gradient times `weights`. That is the plain one + spread - (smoothing + spread) * label."""
         scale, offset = (1 + weights).to(gradient.dtype), (spread * weights).to(gradient.dtype)
         torch.addcmul(offset, gradient, scale, out=gradient)
         gradient.scatter_add_(1, columns, (-(self.smoothing + spread) * weights).to(gradient.dtype))
 
     def pointer_gradient(self) -> Tensor:
-        """A zero that has the loss's gradient for the pointer."""
+        """Returns a zero through which autograd passes the loss's gradient to the pointer."""
         probability = self.pointer.gate * self.generated + self.copied
         loss = -(self.mixture_weights * probability.clamp(min=LEAST_PROBABILITY).log() * (self.labels >= 0)).sum()
         return loss - loss.detach()
 
 
 class ChunkedLoss(torch.autograd.Function):
-    """Gradients are made in the forward pass, while each chunk's probabilities are at hand."""
+    """The output layer and its loss. Gradients are computed in the forward pass, from each chunk's probabilities."""
 
     @staticmethod
     def forward(
@@ -117,26 +123,26 @@ class ChunkedLoss(torch.autograd.Function):
         chunk_loss: ChunkLoss,
     ) -> tuple[Tensor, Tensor, Tensor]:
         tokens = len(hidden)
-        wanted = [training and needed for needed in ctx.needs_input_grad[:3]]
-        dhidden = hidden.new_empty(hidden.shape) if wanted[0] else None
+        needs_grad = [training and needed for needed in ctx.needs_input_grad[:3]]
+        dhidden = hidden.new_empty(hidden.shape) if needs_grad[0] else None
         dweight = None
-        dbias = torch.zeros_like(bias) if wanted[2] else None
+        dbias = torch.zeros_like(bias) if needs_grad[2] else None
         chunks = -(-tokens // chunk_rows(weight))
         rows = -(-tokens // chunks)
         narrow = matrix.narrow and not hidden.is_cpu
-        buffer, shares = hidden.new_empty(rows, len(weight), dtype=matrix.dtype if narrow else None), []
+        buffer, row_losses = hidden.new_empty(rows, len(weight), dtype=matrix.dtype if narrow else None), []
         for start in range(0, tokens, rows):
             part = slice(start, start + rows)
             x = hidden[part].to(buffer.dtype)
             logits = matrix.times(x, bias, buffer[: len(x)])
-            shares.append(chunk_loss(logits, part, any(wanted)))
+            row_losses.append(chunk_loss(logits, part, any(needs_grad)))
             if dhidden is not None:
                 matrix.back(logits, dhidden[part])
-            if wanted[1]:
+            if needs_grad[1]:
                 dweight = matrix.gradient(logits, x, dweight, dbias)
             elif dbias is not None:
                 dbias.add_(logits.sum(0, dtype=dbias.dtype))
-        smoothed, nll, correct = (column.sum() for column in joined(shares, 0).unbind(1))
+        smoothed, nll, correct = (column.sum() for column in joined(row_losses, 0).unbind(1))
         correct = correct.long()
         ctx.mark_non_differentiable(nll, correct)
         ctx.set_materialize_grads(False)

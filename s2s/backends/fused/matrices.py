@@ -1,4 +1,4 @@
-"""A weight matrix, made ready for the three products that training takes with it."""
+"""A weight matrix, prepared for the three products of training: the output, and the input's and weight's gradients."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from s2s.errors.recovery import ONEDNN_REFUSAL
 
 
 class Matrix:
-    """For a weight (out, in). Operands are rounded to `dtype`; results are in the weight's own type.
+    """The products with a weight (out, in). Operands are rounded to `dtype`; results are in the weight's own type.
 
     Nothing here is recorded by autograd.
     """
@@ -30,26 +30,26 @@ class Matrix:
         return product.float() if out is None else out.copy_(product)
 
     def times(self, x: Tensor, addend: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-        """(N, in) to (N, out). The addend is (out,) or (N, out), and may be `out`, which is contiguous."""
+        """Maps (N, in) to (N, out), plus an addend (out,) or (N, out). `out` is contiguous and may be the addend."""
         return self._product(x, self.rounded.t(), addend, out)
 
     def back(self, grad: Tensor, out: Tensor | None = None) -> Tensor:
-        """The gradient of `times`'s input."""
+        """Returns the gradient of the input of `times`, given that of its output."""
         return self._product(grad, self.rounded, None, out)
 
     def gradient(self, grad: Tensor, x: Tensor, total: Tensor | None, dbias: Tensor | None) -> Tensor:
-        """The weight's gradient, added to `total` in place if there is one. The bias's is added to `dbias`."""
+        """Returns the weight's gradient, added to `total` in place if there is one. Adds the bias's to `dbias`."""
         if dbias is not None:
             dbias.add_(grad.sum(0, dtype=dbias.dtype))
         return self._product(grad.t(), x, total, total)
 
     def release(self) -> None:
-        """Free any packed copy of the weight until it is needed again."""
+        """Frees any packed copy of the weight until it is needed again."""
 
 
 @contextlib.contextmanager
 def unless_onednn_refuses() -> Iterator[None]:
-    """Go on after the block if it does. Once oneDNN has lacked the memory for a new kernel, it never makes another."""
+    """Suppresses oneDNN's refusal to make a kernel. Once it has lacked the memory for one, it never makes another."""
     try:
         yield
     except RuntimeError as error:
@@ -58,10 +58,10 @@ def unless_onednn_refuses() -> Iterator[None]:
 
 
 class OneDnnMatrix(Matrix):
-    """For inference: keeps the weight in oneDNN's packed layout.
+    """A matrix for inference, which keeps the weight in oneDNN's packed layout.
 
     An ordinary product packs its weight anew at every call, and with the few rows of a search step
-    that takes longer than the multiplying. The operators are private, so ask `suits` first.
+    that takes longer than the multiplication. The operators are private, so call `suits` first.
     """
 
     SMALLEST = 2**15  # elements; below this the call costs more than it saves
