@@ -14,12 +14,12 @@ from s2s.backends.fused.matrices import Matrix
 from s2s.backends.protocols import CellMap, CellWeights, Shortlisted
 from s2s.backends.reference import Backend
 
-# Hidden units. Narrower products gain less than the rounding costs; with AMX, less than a recorded pass does.
+# In hidden units. Below these, bf16 gains less than its rounding costs or, with AMX, less than a recorded pass gains.
 _SMALLEST_FOR_BF16, _SMALLEST_FOR_AMX = 128, 256
 
 
 def is_fast_at_bf16(width: int) -> bool:
-    """Intel's bf16 vector instruction, unlike AMD's, does no more in a cycle than its fp32 ones."""
+    """Returns whether bf16 is faster at this width. Intel's bf16 vector instruction, unlike AMD's, only equals fp32."""
     library = load_library()
     if library and library.has_amx:
         return width >= _SMALLEST_FOR_AMX
@@ -28,7 +28,7 @@ def is_fast_at_bf16(width: int) -> bool:
 
 @functools.lru_cache(maxsize=2)
 def _zeros(shape: torch.Size) -> Tensor:
-    """Shared by all layers and steps, so never written to."""
+    """Returns cached zeros. All layers and steps share them, so they must never be written to."""
     return torch.zeros(shape, dtype=torch.float32, device="cpu")
 
 
@@ -52,20 +52,20 @@ class CpuBackend(FusedBackend):
     def release(self) -> None:
         self.workspace.idle.clear()
 
-    def _has_products(self) -> bool:
-        """For bf16, torch's product is faster where it can use AMX."""
+    def _uses_c_products(self) -> bool:
+        """Returns whether the C kernels do the matrix products. For bf16, torch is faster where it can use AMX."""
         narrow = self.dtype == torch.bfloat16 and self.run.kinds & BF16 and not self.run.has_amx
         return self.dtype == torch.float32 or bool(narrow)
 
     def new_matrix(self, weight: Tensor) -> Matrix:
         if self.int8 and weight.numel() >= self.SMALLEST_INT8:
             return CpuMatrix(weight, self.run, INT8)
-        if self._has_products():
+        if self._uses_c_products():
             return CpuMatrix(weight, self.run, FP32 if self.dtype == torch.float32 else BF16)
         return Matrix(weight, self.dtype)
 
     def runtime(self) -> Runtime | None:
-        if not self._has_products():
+        if not self._uses_c_products():
             return None
         kind = FP32 if self.dtype == torch.float32 else BF16
         return Runtime(self.run, self.workspace, kind, None if self.matrices is None else self.matrix)

@@ -1,4 +1,4 @@
-"""The backward pass of a tape: where each value's gradient lies, and what is left for after a loop."""
+"""The backward pass of a tape: where each value's gradient is stored, and which calls wait until after a loop."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,24 +14,24 @@ from s2s.backends.cpu.sizes import Count, fixed_size
 @dataclass
 class Gradient:
     wanted: bool
-    steps: Count | None = None  # if it is kept for all of them
+    steps: Count | None = None  # the number of steps, if the gradient is kept for all of them
     data: Rows | None = None
-    written: bool = False  # by the calls so far, so that the next one adds to it
+    written: bool = False  # whether an earlier call has written it, so that the next one must add to it
 
 
 class Value(NamedTuple):
-    """A state before and after a step has one gradient."""
+    """A matrix on a tape, with its gradient. A state's values before and after a step share one gradient."""
 
     data: Rows
     grad: Gradient
-    fixed: Tensor | None = None  # a weight that never changes
+    fixed: Tensor | None = None  # the tensor, if this is a weight that never changes
 
     @property
     def width(self) -> Count:
         return self.data.width
 
     def columns(self, first: Count, width: Count) -> "Value":
-        """Of a weight or a mask."""
+        """Returns a range of the columns of a weight or a mask."""
         first, width = fixed_size(first), fixed_size(width)
         grad = Gradient(self.grad.wanted, None, self.grad.data and self.grad.data.columns(first, width), True)
         fixed = None if self.fixed is None else self.fixed[:, first : first + width]
@@ -39,11 +39,11 @@ class Value(NamedTuple):
 
 
 class Backward:
-    """The recorded operations write it in reverse order."""
+    """The recorder of the backward pass. A tape's operations add their calls to it in reverse order."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.waiting: list[Callable[[], object]] = []
+        self.deferred: list[Callable[[], object]] = []
 
     def _data(self, value: Value) -> Rows:
         grad = value.grad
@@ -54,27 +54,27 @@ class Backward:
         return grad.data
 
     def of(self, value: Value) -> Rows:
-        """The value's whole gradient."""
+        """Returns the value's complete gradient."""
         assert value.grad.written
         return self._data(value)
 
     def take(self, state: Value) -> Rows:
-        """The same, for a state after its step. What comes next is for the state before it."""
+        """Returns the gradient of a state after its step. Later writes start the gradient of the state before it."""
         data, state.grad.written = self.of(state), False
         return data
 
     def into(self, value: Value) -> tuple[Rows, Rows | None]:
-        """Where a share of the value's gradient goes, and what to add to it."""
+        """Returns where to write a term of the value's gradient, and the earlier terms to add to it, if any."""
         data, written, value.grad.written = self._data(value), value.grad.written, True
         return data, data if written else None
 
     def total(self, value: Value) -> Rows:
-        """For a kernel that always adds to the gradient."""
+        """Returns the value's gradient for a kernel that always adds to it. It is zeroed if nothing has written it."""
         data, addend = self.into(value)
         return data if addend else self.program.cleared(data)
 
     def in_place(self, product: Value) -> Rows:
-        """For the only reader of a product, which overwrites it with its gradient."""
+        """Returns a product's own buffer as its gradient. The product's only reader may overwrite it in this way."""
         assert not product.grad.written
         product.grad.data, product.grad.written = product.data, True
         return product.data
@@ -85,20 +85,20 @@ class Backward:
             self.program.combine(share, target, mask, addend)
 
     def partial_sums(self, shared: Value, count: Count) -> Rows:
-        """Rows whose sum will be the gradient of `shared`. They keep threads apart, and fix the order of summing."""
+        """Returns rows that will be summed into `shared`'s gradient. They keep threads apart and fix the sum order."""
         sums, program = self.program.cleared(Rows.new(count, shared.width)), self.program
         self.afterwards(lambda: program.add("add_rows", rows=count, width=shared.width, x=sums, to=self.total(shared)))
         return sums
 
     def afterwards(self, write: Callable[[], object]) -> None:
-        """For calls that follow this operation's, and the loop's if there is one. They take all steps at once."""
-        self.waiting.append(write)
+        """Defers calls until after this operation, and after its loop if any. They process all steps at once."""
+        self.deferred.append(write)
 
     def reverse(self, operations: Sequence["Operation"]) -> None:
         for operation in reversed(operations):
             operation(self)
-            while self.waiting and not self.program.loop:
-                self.waiting.pop(0)()
+            while self.deferred and not self.program.loop:
+                self.deferred.pop(0)()
 
     def reverse_loop(self, operations: Sequence["Operation"], rows: Count, steps: Count) -> None:
         with self.program.looping(rows, steps, backward=True):

@@ -1,4 +1,4 @@
-"""Beam search on search.c: what a tape records for a step's scores, and the finished recording of a search."""
+"""Beam search with search.c: the operations that score a step on a tape, and the finished recording of a search."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +16,7 @@ from s2s.backends.cpu.tape import Picks, Tape
 from s2s.backends.lattice import INSERT
 
 WIDEST_BEAM = 64
-_STEPS_AT_ONCE = 32  # signals are handled in between
+_STEPS_PER_CALL = 32  # signals are handled between calls
 
 # These two records are laid out as in search.c.
 _HYPOTHESIS = np.dtype([("cost", "f4"), ("nll", "f4"), ("done", "i4"), ("token", "i4"), ("row", "i4")])
@@ -27,7 +27,7 @@ class BeamRules(NamedTuple):
     beam_size: int
     stops_at_first: bool
     prune: float
-    length_penalties: Sequence[float]  # of an output of 1 token, of 2, and so on up to the longest limit
+    length_penalties: Sequence[float]  # for an output of 1 token, of 2, and so on up to the longest limit
     brevity_weight: float
     markers: tuple[int, int, int, int]  # padding, start, end and unknown; the same columns in a shortlist
     blank_tokens: Sequence[int]
@@ -47,19 +47,19 @@ class BeamRules(NamedTuple):
 
 
 class Search(NamedTuple):
-    """The job of a recorded search."""
+    """The job of a recorded search, that is, the inputs of one run."""
 
     source: Any  # a batch, as the model reads it
     rules: BeamRules
-    limits: np.ndarray  # (B,): the most steps
-    expected: np.ndarray  # (B,): the outputs' lengths
+    limits: np.ndarray  # (B,): each sentence's maximum number of steps
+    expected: np.ndarray  # (B,): the expected output lengths
     lists: np.ndarray | None = None  # (B, L): shortlists
 
 
 class TapedBeam(NamedTuple):
-    """What the search hands to each step, for each of its rows."""
+    """The indices that the search hands to each step, one for each of its rows."""
 
-    tokens: Picks  # the last
+    tokens: Picks  # the previous token
     fed: Picks  # the same, or the unknown token for a copy that the vocabulary lacks
     parents: Picks
     owners: Picks
@@ -71,7 +71,7 @@ class TapedBeam(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Of each row's next token. There is a column for each of the `copied` positions after the others."""
+    """The scores of each row's next token. The last `copied` columns are for copying each source position."""
 
     value: Value
     normalised: bool  # else they are logits
@@ -79,7 +79,7 @@ class Scores(NamedTuple):
 
 
 def listed_logits(tape: Tape, x: Value, weight: Value, bias: Value, beam: TapedBeam) -> Value:
-    """A step of `Backend.loop_shortlists`."""
+    """Records the logits of each row's shortlist, as one step of `Backend.loop_shortlists`."""
     assert tape.runtime.fixed_matrix and weight.fixed is not None
     sizes, tensors = tape.runtime.fixed_matrix(weight.fixed).listing()
     fixed = sizes | {name: Block(tensor=tensor) for name, tensor in tensors.items()}
@@ -90,7 +90,7 @@ def listed_logits(tape: Tape, x: Value, weight: Value, bias: Value, beam: TapedB
 
 
 def mixed(tape: Tape, logits: Value, copying: Copying) -> Scores:
-    """`Pointer.mix`."""
+    """Records the log-probabilities of a pointer-generator's mixture, as `Pointer.mix` computes them."""
     positions = copying.attention.width
     value = tape.new(logits.data, logits.width + positions)
     call = partial(tape.program.add, "mix", rows=tape.program.count(value.data), size=logits.width)
@@ -109,7 +109,7 @@ class EditSource(NamedTuple):
 def edit_step(
     tape: Tape, source: EditSource, target: Value, layer: tuple[Value, Value], beam: TapedBeam, eos: int
 ) -> Scores:
-    """An edit transducer's, from its decoder's state."""
+    """Records an edit transducer's scores for the next token, given its decoder's state `target`."""
     packed, moves = tape.packed(layer[0]), fixed_size(layer[0].data.rows)
     rows, positions = beam.owners.rows, source.positions
     size, copied = (moves - INSERT) // 2, positions if source.copies else 0
@@ -125,7 +125,7 @@ def edit_step(
 
 
 def weighted_sum(tape: Tape, members: Sequence[tuple[Value, Scores]]) -> Scores:
-    """Of log-probabilities. Each member has a weight for each row."""
+    """Records the weighted sum of the members' log-probabilities. Each member has a weight for each row."""
     (_, first), program = members[0], tape.program
     total = tape.new(first.value.data, first.value.width)
     for number, (weight, (value, normalised, _)) in enumerate(members):
@@ -137,7 +137,7 @@ def weighted_sum(tape: Tape, members: Sequence[tuple[Value, Scores]]) -> Scores:
 
 
 class Found(NamedTuple):
-    """The end of one sentence's search."""
+    """The final beam of one sentence's search, with its back-pointers."""
 
     costs: np.ndarray  # (K,)
     nll: np.ndarray
@@ -145,7 +145,7 @@ class Found(NamedTuple):
 
 
 class RecordedSearch:
-    """The tape ends with the loop of one step."""
+    """A beam search that is ready to run. Its tape must end with a loop whose body is one search step."""
 
     def __init__(self, tape: Tape, beam: TapedBeam, scores: Scores, vocabulary: int) -> None:
         self.recording = Recording(tape.program, tape.runtime.workspace, [scores.value.data], will_recur=False)
@@ -161,7 +161,7 @@ class RecordedSearch:
         beams["row"][:, 0] = slots * size + np.arange(slots)
         history = np.empty((slots, most_steps, 2, size), np.int32)
         picks = dict(zip(TapedBeam._fields, np.zeros((len(TapedBeam._fields), slots * size), np.int64), strict=True))
-        given: dict[Block, Array] = {own.block: picks[name] for name, own in self.beam._asdict().items()}
+        given: dict[Block, Array] = {indices.block: picks[name] for name, indices in self.beam._asdict().items()}
         given |= {value.data.block: compute(search).contiguous() for compute, value in self.computed}
         with self.recording.ready(search, given) as run:
             run()
@@ -173,10 +173,10 @@ class RecordedSearch:
             call = partial(call, scores=scores, columns=columns, copied=copied, normalised=self.scores.normalised)
             call = partial(call, calls=run.words[-self.recording.last_loop :], call_words=self.recording.last_loop)
             call = partial(call, lists=None if search.lists is None else np.ascontiguousarray(search.lists, np.int64))
-            offers = slots * size, size
-            call = partial(call, values=np.empty(offers, np.float32), ids=np.empty(offers, np.int64))
-            for _ in range(0, most_steps, _STEPS_AT_ONCE):
-                call(steps=_STEPS_AT_ONCE)
+            top_shape = slots * size, size
+            call = partial(call, values=np.empty(top_shape, np.float32), ids=np.empty(top_shape, np.int64))
+            for _ in range(0, most_steps, _STEPS_PER_CALL):
+                call(steps=_STEPS_PER_CALL)
                 if not sentences["limit"].any():
                     break
                 poll()

@@ -6,7 +6,7 @@ from pathlib import Path
 SOURCES = Path(__file__).parent / "c"
 UNIT = SOURCES / "library.c"
 
-_FOR_ALL = "-O3 -std=gnu11 -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-wrapv -g0"
+_COMMON_FLAGS = "-O3 -std=gnu11 -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math -fno-wrapv -g0"
 _FLAGS = {
     "baseline": "",
     "avx2": "-mavx2 -mfma -mtune=haswell",
@@ -17,15 +17,15 @@ TITLES = {"baseline": "x86-64", "avx2": "AVX2", "avx512": "AVX-512", "neon": "NE
 
 
 def builds_for(machine: str) -> list[str]:
-    """The slowest first. Every such machine runs that one."""
+    """Lists the builds for a CPU architecture, slowest first. Every CPU of that architecture runs the first."""
     return {"x86_64": ["baseline", "avx2", "avx512"], "aarch64": ["neon"], "arm64": ["neon"]}.get(machine, [])
 
 
 def sources_digest() -> int:
-    """A library holds that of its own sources, so that a checkout never runs one that is out of date."""
+    """Hashes the C sources. A library stores the hash of its own, so that a checkout never runs a stale build."""
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]"))))
     return int(digest.hexdigest()[:15], 16)
 
 
 def compiler_flags(build: str) -> list[str]:
-    return [*_FOR_ALL.split(), *_FLAGS[build].split(), f"-DSOURCES_DIGEST={sources_digest()}"]
+    return [*_COMMON_FLAGS.split(), *_FLAGS[build].split(), f"-DSOURCES_DIGEST={sources_digest()}"]

@@ -1,4 +1,4 @@
-"""`Kernels` and `Matrix` on the C library."""
+"""Implementations of `Kernels` and `Matrix` that call the C library."""
 
 import functools
 from collections.abc import Collection
@@ -14,13 +14,13 @@ from s2s.backends.protocols import State
 from s2s.config.cells import CellKind
 
 FP32, BF16, INT8 = 1, 2, 4  # values in a 32-bit word
-# The cell kernel's numbers, as in cells.c. It also runs the decoder's tanh layer.
+# The codes for the kinds of cell, as in cells.c. The cell kernel also runs the decoder's tanh layer.
 CELL_CODES = {"lstm": 0, "lnlstm": 1, "lnglstm": 2, "gru": 3, "lngru": 4, "lnggru": 5}
 TANH_CODE = 6
 
 
 def checked(x: Tensor) -> Tensor:
-    """C would misread anything else."""
+    """Returns `x` as a contiguous tensor, and asserts that it is fp32 on the CPU. C would misread anything else."""
     assert x.dtype is torch.float32 and x.is_cpu, "the C kernels take fp32 tensors on the CPU"
     return x.contiguous()
 
@@ -107,7 +107,7 @@ class CpuKernels:
 
 
 class CpuMatrix(Matrix):
-    """Packs its weight at the first product in each direction. `kind` INT8 is for `times` alone."""
+    """A matrix that packs its weight at the first product in each direction. The kind INT8 supports only `times`."""
 
     ROWS = 96
 
@@ -118,7 +118,7 @@ class CpuMatrix(Matrix):
         self.scales: Tensor | None = None
 
     def _pack(self, lines: Tensor, kind: int) -> Tensor:
-        """Each row of `lines` becomes a column of the product."""
+        """Packs a matrix for the `multiply` kernel. Each row of `lines` gives one column of the product."""
         columns, depth = lines.shape
         packed = empty(columns + -columns % PANEL, -(-depth // kind))
         steps = {"column_step": lines.stride(0), "depth_step": lines.stride(1)}
@@ -127,7 +127,7 @@ class CpuMatrix(Matrix):
 
     @functools.cached_property
     def words(self) -> Tensor:
-        """The weight row by row, as fp32 or int8, each filled up to a multiple of 16 words."""
+        """Returns the weight's rows as fp32 or int8, each padded to a multiple of 16 32-bit words."""
         outputs, inputs = self.weight.shape
         if self.kind != INT8:
             return F.pad(self.weight, (0, -inputs % 16)) if inputs % 16 else self.weight.contiguous()
@@ -138,13 +138,13 @@ class CpuMatrix(Matrix):
         return values.view(torch.int32)
 
     def listing(self) -> tuple[dict[str, int], dict[str, Tensor]]:
-        """The sizes and tensors for `listed_logits` that depend on the weight alone."""
+        """Returns the sizes and tensors for the `listed_logits` kernel that depend only on the weight."""
         words, kind = self.words, INT8 if self.kind == INT8 else FP32
         rounding = {} if self.scales is None else {"scales": self.scales[0], "offsets": self.scales[1]}
         return {"kind": kind, "size": self.weight.shape[1], "words": words.shape[1]}, {"weights": words, **rounding}
 
     def listed(self, bias: Tensor, lists: Tensor, x: Tensor, owners: Tensor) -> Tensor:
-        """A step of `Backend.loop_shortlists`."""
+        """Computes the logits of each row's shortlist, as one step of `Backend.loop_shortlists`."""
         out, (sizes, fixed) = empty(x.shape[0], lists.shape[1]), self.listing()
         given = {"x": checked(x), "bias": bias, "lists": lists, "owners": owners.long().contiguous(), "logits": out}
         self.run("listed_logits", rows=len(x), width=lists.shape[1], **sizes, **fixed, **given)

@@ -23,7 +23,7 @@ from s2s.config.options import require
 logger = logging.getLogger("s2s.device")
 
 FOLDER = Path(__file__).parent
-PANEL = 64  # columns; a multiple of every build's, so that no size depends on the build
+PANEL = 64  # columns; a multiple of every build's panel width, so that no size depends on the build
 _ERRORS = {1: MemoryError, 2: IndexError}  # as in kernel.h
 
 Array = Tensor | np.ndarray
@@ -31,12 +31,12 @@ Array = Tensor | np.ndarray
 
 class Kernel(NamedTuple):
     number: int
-    fields: dict[str, int]  # each argument's place
+    fields: dict[str, int]  # each argument's index
     doubles: frozenset[str]
 
 
 def _kernel(number: int, declarations: str) -> Kernel:
-    """From the fields of a C struct."""
+    """Parses a kernel's arguments from the field declarations of its C struct."""
     doubles = ";".join(part for part in declarations.split(";") if "double" in part.split() and "*" not in part)
     names, fractional = (re.findall(r"(\w+)\s*[,;]", f"{text};") for text in (declarations, doubles))
     return Kernel(number, {name: place for place, name in enumerate(names)}, frozenset(fractional))
@@ -70,7 +70,7 @@ class Library:
         self.kernels = {name: _kernel(number, fields) for number, (name, fields) in enumerate(parts)}
 
     def __call__(self, name: str, /, **arguments: Array | float | None) -> None:
-        """An array is passed as its address: the caller answers for its type and layout."""
+        """Calls a kernel. An array is passed as its address, so the caller must ensure its type and layout."""
         number, fields, doubles = self.kernels[name]
         words = array.array("q", bytes(8 * len(fields)))
         for field, value in arguments.items():
@@ -79,7 +79,7 @@ class Library:
             elif value:
                 words[fields[field]] = bits_of(value) if field in doubles else int(value)
         threads = torch.get_num_threads()
-        if threads == 2 and host.crowded:  # larger teams stay whole: each change of size would start threads anew
+        if threads == 2 and host.crowded:  # larger teams keep their size, since each change would start new threads
             threads = 1
         if status := self.call_kernel(threads, number, words.buffer_info()[0]):
             raise _ERRORS[status]
@@ -87,13 +87,13 @@ class Library:
 
 @functools.cache
 def load_build(build: str) -> Library | None:
-    """If it was built when s2s was, and this CPU runs it."""
+    """Loads one build of the kernels. Returns None unless it was compiled with s2s and this CPU can run it."""
     builds = builds_for(platform.machine())
     if build not in builds:
         return None
     if build != builds[0]:
-        plainest = load_build(builds[0])
-        if not plainest or builds.index(build) > builds.index(plainest.best_build):
+        baseline = load_build(builds[0])
+        if not baseline or builds.index(build) > builds.index(baseline.best_build):
             return None
     try:
         return Library(FOLDER / f"kernels_{build}.so", build)
@@ -104,7 +104,7 @@ def load_build(build: str) -> Library | None:
 
 @functools.cache
 def load_library() -> Library | None:
-    """The fastest, up to the one that S2S_NATIVE names."""
+    """Loads the fastest build that this CPU runs, up to the one that S2S_NATIVE names."""
     builds, wanted = builds_for(platform.machine()), os.environ.get("S2S_NATIVE") or "1"
     cure = f"give 0, 1{''.join(f', {build}' for build in builds)} or nothing"
     require(wanted in ("0", "1", *builds), f"S2S_NATIVE={wanted} names no kernels for this machine", cure)

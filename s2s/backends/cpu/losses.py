@@ -1,6 +1,6 @@
 """The losses that end a tape, and the finished recording of one.
 
-A loss's kernel takes its own gradients too, while each chunk's probabilities are at hand.
+A loss's kernel also computes its gradients, while it has each chunk's probabilities.
 """
 
 from collections.abc import Sequence
@@ -26,10 +26,10 @@ LATTICE_CHUNK = 2**17  # floats
 
 
 class Scored(NamedTuple):
-    sums: Rows  # those of `Loss`, as doubles
+    sums: Rows  # the three sums of `Loss`, as doubles
     logprobs: Rows  # (T, B): each token's, and 0 at padding
     scale: Block  # one float, which multiplies the gradients
-    scratch: tuple[Count, ...] = (0,)  # the kernel takes about the least of these for itself, in floats
+    scratch: tuple[Count, ...] = (0,)  # the kernel's own scratch memory is about the least of these, in floats
 
 
 class Copying(NamedTuple):
@@ -47,7 +47,7 @@ class Copying(NamedTuple):
 
 
 def _layer(tape: Tape, weight: Value, bias: Value, steps: Count, pairs: Count) -> tuple[Scored, dict[str, Argument]]:
-    """The results, and the arguments that both losses have."""
+    """Allocates a loss's results, and returns them with the kernel arguments that both losses share."""
     packed, scored = tape.packed(weight), Scored(Rows.new(1, 6), tape.program.cleared(Rows.new(steps, pairs)), Block())
     arguments: dict[str, Argument] = {"kind": packed.kind, "forth": packed.words, "scales": packed.scales}
     arguments |= {"width": weight.width, "bias": bias.data, "pairs": pairs}
@@ -61,7 +61,7 @@ def _layer(tape: Tape, weight: Value, bias: Value, steps: Count, pairs: Count) -
 
 class Labels(NamedTuple):
     ids: Block
-    places: Picks  # where each lies among all steps
+    places: Picks  # each label's index in the flattened (T, B) positions
     steps: Count
     pairs: Count
 
@@ -73,13 +73,14 @@ def output_loss(
     labels: Labels,
     smoothing: float,
     copying: Copying | None,
-    alone: float,
+    generator_weight: float,
 ) -> Scored:
-    """`Backend.loss`, or `Backend.pointer_loss`."""
+    """Records `Backend.loss` or, with `copying`, `Backend.pointer_loss`."""
     size = fixed_size(layer[0].data.rows)
     scored, arguments = _layer(tape, *layer, labels.steps, labels.pairs)
     arguments |= {"rows": hidden.data.rows, "size": size, "chunk": rows_in_a_chunk(size), "hidden": hidden.data}
-    arguments |= {"labels": labels.ids, "places": labels.places.block, "smoothing": smoothing, "alone": alone}
+    arguments |= {"labels": labels.ids, "places": labels.places.block, "smoothing": smoothing}
+    arguments["alone"] = generator_weight
     if copying:
         arguments |= copying.arguments()
     if tape.learns:
@@ -91,7 +92,7 @@ def output_loss(
 
 
 class Edits(NamedTuple):
-    """As `Lattice`, but the labels are (T, B)."""
+    """A `Lattice` on a tape. Its labels are (T, B), not (B, T)."""
 
     lengths: Block
     copy_ids: Block
@@ -104,7 +105,7 @@ class Edits(NamedTuple):
 
 
 def lattice_loss(tape: Tape, source: Value, target: Value, layer: tuple[Value, Value], edits: Edits) -> Scored:
-    """`Backend.lattice`."""
+    """Records an edit transducer's loss, as `Backend.lattice` computes it."""
     moves, width = fixed_size(layer[0].data.rows), fixed_size(source.width)
     scored, arguments = _layer(tape, *layer, edits.steps, edits.pairs)
     arguments |= {"size": (moves - INSERT) // 2, "chunk": max(1, LATTICE_CHUNK // (moves + width))}
@@ -117,7 +118,7 @@ def lattice_loss(tape: Tape, source: Value, target: Value, layer: tuple[Value, V
 
 
 def gradients_of(weights: Sequence[Tensor]) -> list[Tensor]:
-    """A weight that has none gets one of zeros."""
+    """Returns each weight's `grad`, after setting it to zeros where there was none."""
     gradients = [weight.grad for weight in weights]
     return [_new_gradient(weight) if grad is None else grad for weight, grad in zip(weights, gradients, strict=True)]
 
@@ -128,7 +129,7 @@ def _new_gradient(weight: Tensor) -> Tensor:
 
 
 class RecordedLoss:
-    """A whole pass. If the tape was for training, it goes forward and backward."""
+    """A recording of a whole pass up to the loss. If the tape was for training, it includes the backward pass."""
 
     def __init__(self, tape: Tape, scored: Scored) -> None:
         tape.back.reverse(tape.operations)
@@ -144,7 +145,7 @@ class RecordedLoss:
     def run(
         self, job: object, computed: Sequence[Tensor], gradients: Sequence[Tensor], scale: float
     ) -> tuple[np.ndarray, np.ndarray, list[Tensor]]:
-        """Adds to `gradients`. Returns the sums, the tokens' log-probabilities and `computed`'s gradients."""
+        """Adds to `gradients`, and returns the sums, the tokens' log-probabilities and the gradients of `computed`."""
         values, others = self.recording.variables.values(job), [torch.zeros_like(x) for x in computed]
         given: dict[Block, Array] = dict(zip(self.gradient_blocks, gradients, strict=True))
         given[self.scored.scale] = np.array([scale], np.float32)
@@ -162,7 +163,7 @@ class RecordedLoss:
             )
 
     def bytes_for(self, job: object) -> int:
-        """Of a run's memory, besides the weights and their gradients."""
+        """Returns the bytes of memory that a run needs, besides the weights and their gradients."""
         values = self.recording.variables.values(job)
         return self.recording.bytes_for(job) + FLOAT * min(value_of(size, values) for size in self.scored.scratch)
 
@@ -170,11 +171,11 @@ class RecordedLoss:
         return torch.from_numpy(self.run(job, self._compute(job), [], 1.0)[1])
 
     def __call__(self, job: object) -> Loss:
-        """As an operation of autograd."""
+        """Runs the pass as one autograd operation."""
         return Loss(*_Differentiable.apply(self, job, *self.weights, *self._compute(job)))
 
     def add_gradients(self, job: object, scale: float) -> Tensor:
-        """To the weights' own, without autograd's cost. Returns the sums of `Loss`."""
+        """Adds the gradients to each weight's `grad`, without autograd's overhead. Returns the sums of `Loss`."""
         parts = gradients_of(self.weights)
         computed = self._compute(job)
         sums, _, others = self.run(job, computed, parts, scale)

@@ -1,4 +1,4 @@
-"""The memory of a recorded program: its blocks, which of them share a place, and the pages that runs take turns in."""
+"""The memory of a recorded program: its blocks, which of them share an address, and the pages that runs reuse."""
 
 import contextlib
 import math
@@ -16,11 +16,13 @@ from s2s.backends.cpu.library import Array
 from s2s.backends.cpu.sizes import Count
 
 FLOAT, ALIGNMENT = 4, 64  # bytes
-_LARGE, _MOST_KEPT = 2**19, 2**27  # bytes
+_LARGE, _MAX_CACHED = 2**19, 2**27  # bytes
 
 
 def empty(*shape: int) -> Tensor:
-    """A large one comes from plain malloc. glibc cannot fit an aligned block, as torch's are, into its own hole."""
+    """Allocates an fp32 tensor. A large one comes from plain malloc, because torch's blocks are aligned, and glibc
+    cannot fit an aligned block into the hole that an equal one has left.
+    """
     size = FLOAT * math.prod(shape)
     if size < _LARGE:
         return torch.empty(shape, dtype=torch.float32, device="cpu")
@@ -31,7 +33,7 @@ def empty(*shape: int) -> Tensor:
 
 @dataclass(eq=False)
 class Block:
-    """The program's own, of so many floats; a tensor; or an array that is found for each job or comes with it."""
+    """A buffer: a number of `floats` that the program allocates, a tensor, or an array found or given for each job."""
 
     floats: Count | None = None
     tensor: Tensor | None = None
@@ -39,7 +41,7 @@ class Block:
 
 
 class Rows(NamedTuple):
-    """A matrix of floats in a block. One that has `steps` is so many matrices, end to end."""
+    """A matrix of floats in a block. With `steps`, it is one matrix for each time step, stored end to end."""
 
     block: Block
     rows: Count
@@ -67,9 +69,9 @@ class Rows(NamedTuple):
 
 
 def shared_places(sizes: Sequence[int], lives: Mapping[int, tuple[int, int]]) -> list[list[int]]:
-    """Groups of blocks of which no two are in use at once. A life is the first and the last call that uses one.
+    """Groups blocks so that no two in a group are in use at once. `lives` has each block's first and last call.
 
-    The largest come first, each to the first place that is free (Pisarchyk and Lee, 2020).
+    The largest blocks are placed first, each in the first group that is free (Pisarchyk and Lee, 2020).
     """
     places: list[list[int]] = []
     taken: list[int] = []  # for each place, a bit for each call
@@ -106,14 +108,14 @@ class Workspace:
 
     @contextlib.contextmanager
     def borrowed(self, size: int, will_recur: bool) -> Iterator[np.ndarray]:
-        """Bytes. Unless the need will recur, a huge one goes back to the system."""
+        """Lends at least `size` bytes. Unless the need will recur, a huge new buffer then goes back to the system."""
         memory = None
         with contextlib.suppress(IndexError):
             memory = self.idle.pop()
         is_kept = True
         if memory is None or len(memory) < size:
             del memory
-            memory, is_kept = _pages(size + size // 8 + 1), will_recur or size <= _MOST_KEPT
+            memory, is_kept = _pages(size + size // 8 + 1), will_recur or size <= _MAX_CACHED
         yield memory
         if is_kept:
             self.idle.append(memory)

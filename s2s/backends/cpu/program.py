@@ -1,4 +1,4 @@
-"""A list of kernel calls and loops, which is written once and which C then runs for batches of any size."""
+"""A list of kernel calls and loops, which is recorded once and which C then runs for batches of any size."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,20 +12,20 @@ from s2s.backends.cpu.library import Array, Library, address_of, bits_of
 from s2s.backends.cpu.memory import ALIGNMENT, FLOAT, Block, Rows, Workspace, shared_places
 from s2s.backends.cpu.sizes import STEP, STEP_VARIABLE, Count, Size, Term, Variables, product_of, terms_of, value_of
 
-_FORWARD_LOOP, _BACKWARD_LOOP = -1, -2  # as in programs.c, which explains the words
+_FORWARD_LOOP, _BACKWARD_LOOP = -1, -2  # as in programs.c, which explains how calls are encoded as words
 
 Argument = Rows | Block | Count | float | None
 
 
 class Operand(NamedTuple):
-    """A number; with a block, an offset in bytes from its address."""
+    """One word of a program: a number or, if it has a block, an offset in bytes from that block's address."""
 
     value: Count
     block: Block | None = None
 
 
 class Repeat(NamedTuple):
-    """A search is one of no steps, which the search kernel runs. Its `STEP` is the number of rows in use."""
+    """A loop being recorded. A search's has no `steps`: the search kernel runs it, with `STEP` as the rows in use."""
 
     rows: Count
     steps: Count | None
@@ -40,7 +40,7 @@ def _base_and_slope(value: Count) -> tuple[Count, Count]:
 
 
 class Program:
-    """While it is being written. Outside a loop, a call takes all steps of its operands at once."""
+    """A program that is being recorded. Outside a loop, a call processes all time steps of its operands at once."""
 
     def __init__(self, library: Library) -> None:
         self.library = library
@@ -49,7 +49,7 @@ class Program:
         self.loop: Repeat | None = None
 
     def count(self, rows: Rows) -> Count:
-        """How many of these rows the next call takes."""
+        """Returns how many of these rows the next call processes."""
         if not self.loop:
             return rows.all_rows
         return rows.rows if self.loop.steps else STEP
@@ -65,9 +65,9 @@ class Program:
         return Operand(bits_of(argument or 0) if is_double else int(argument or 0))
 
     def add(self, kernel: str, /, **arguments: Argument) -> None:
-        """Rows given as `x` also fill `x_step`. If the kernel has no such argument, they must have no gaps.
+        """Appends a kernel call. In a loop, the call is skipped at the steps before `first_step`, if that is given.
 
-        In a loop, the call may be left out before a `first_step`.
+        `Rows` given as `x` also set the stride `x_step`. If the kernel has no such argument, they must be contiguous.
         """
         first_step = self._word(arguments.pop("first_step", 0), False)
         number, fields, doubles = self.library.kernels[kernel]
@@ -86,12 +86,12 @@ class Program:
     def combine(
         self, x: Rows, to: Rows, mask: Rows | None = None, addend: Rows | None = None, scales: Rows | None = None
     ) -> None:
-        """to = x * mask * each row's scale + addend. A mask without steps serves each of them."""
+        """Records `to = x * mask * each row's scale + addend`. A mask without steps is reused at every step."""
         call = partial(self.add, "combine", rows=self.count(to), width=to.width, scales=scales)
         call(x=x, mask=mask, mask_rows=self.count(mask) if mask else 0, addend=addend, to=to)
 
     def cleared(self, rows: Rows) -> Rows:
-        """Ahead of any loop that is being written."""
+        """Records a call that zeroes the rows, before any loop that is being recorded, and returns them."""
         with self.ahead():
             self.add("clear", count=rows.all_rows * rows.width, to=rows)
         return rows
@@ -107,7 +107,7 @@ class Program:
 
     @contextlib.contextmanager
     def ahead(self) -> Iterator[None]:
-        """These calls go before the loop that is being written."""
+        """Places the calls that are recorded in this context before the loop that is being recorded."""
         loop, self.loop = self.loop, None
         yield
         self.loop = loop
@@ -118,17 +118,17 @@ class Run(NamedTuple):
 
     library: Library
     words: np.ndarray
-    values: Sequence[int]  # of the variables
+    values: Sequence[int]  # the variables' values
     memory: np.ndarray
     numbers: Mapping[Block, int]
     addresses: np.ndarray  # by a block's number
-    arrays: Sequence[Array]  # of the blocks that are not the program's own
+    arrays: Sequence[Array]  # the data of the blocks that the program does not allocate
 
     def __call__(self) -> None:
         self.library("program", words=self.words, length=len(self.words))
 
     def array(self, rows: Rows) -> np.ndarray:
-        """A view of one of the results."""
+        """Returns a view of one of the results."""
         start = self.addresses[self.numbers[rows.block]] - address_of(self.memory)
         count, width = (value_of(size, self.values) for size in (rows.all_rows, rows.width))
         return self.memory[start : start + FLOAT * count * width].view(np.float32).reshape(count, width)
@@ -140,14 +140,14 @@ class Recording:
     def __init__(self, program: Program, workspace: Workspace, results: Sequence[Rows], will_recur: bool) -> None:
         self.library, self.variables = program.library, program.variables
         self.workspace, self.will_recur = workspace, will_recur
-        self.last_loop = len(program.parts[-1]) - 3  # its words, if the program ends with one
+        self.last_loop = len(program.parts[-1]) - 3  # the words in its body, if the program ends with a loop
         self.numbers: dict[Block, int] = {}
-        self.lives: dict[int, tuple[int, int]] = {}
+        self.lifetimes: dict[int, tuple[int, int]] = {}
         for time, part in enumerate([*program.parts, [Operand(0, rows.block) for rows in results]]):
             for block in filter(None, (word.block for word in part)):
                 number = self.numbers.setdefault(block, len(self.numbers))
                 if block.floats is not None:
-                    self.lives[number] = self.lives.get(number, (time,))[0], time
+                    self.lifetimes[number] = self.lifetimes.get(number, (time,))[0], time
         words = [word for part in program.parts for word in part]
         pointers = [(place, self.numbers[word.block]) for place, word in enumerate(words) if word.block]
         self.pointers, self.pointed = np.array(pointers).T.copy()
@@ -155,12 +155,12 @@ class Recording:
         self.finders = {block: block.find for block in self.numbers if block.find}
         self.tensors = [block.tensor for block in self.numbers if block.tensor is not None]
         self.given = [b for b in self.numbers if b.floats is None and b.tensor is None and b.find is None]
-        outside = [*(block for block in self.numbers if block.tensor is not None), *self.finders, *self.given]
-        self.outside = np.array([self.numbers[block] for block in outside])
+        external = [*(block for block in self.numbers if block.tensor is not None), *self.finders, *self.given]
+        self.external = np.array([self.numbers[block] for block in external])
         self.places: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def _tabulate(self, counts: Sequence[Count]) -> None:
-        """Their values are the `constants`, plus one matrix product for those that vary."""
+        """Tabulates the polynomials, so that their values are `constants` plus one matrix-vector product."""
         self.constants = np.array([terms_of(count).get((), 0) for count in counts], np.int64)
         varying = {place: count for place, count in enumerate(counts) if any(terms_of(count))}
         self.varying = np.array(list(varying), np.int64)
@@ -169,22 +169,22 @@ class Recording:
         self.factors = np.array(factors, np.int64).reshape(len(varying), len(self.terms))
 
     def _evaluate(self, values: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The words, still without addresses, and each block's size in bytes."""
+        """Returns the program's words, still without addresses, and each block's size in bytes."""
         numbers = self.constants.copy()
         numbers[self.varying] += self.factors @ np.array([product_of(term, values) for term in self.terms], np.int64)
         words, floats = numbers[: -len(self.numbers)], numbers[-len(self.numbers) :]
         return words, (FLOAT * floats + 2 * ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT  # a gap spreads them in the cache
 
     def _layout(self, sizes: np.ndarray) -> tuple[np.ndarray, int]:
-        """Each block's offset, and the size of all. The first job decides which blocks share a place."""
+        """Returns each block's offset, and the total size. The first job decides which blocks share memory."""
         if self.places is None:
-            groups = shared_places(sizes.tolist(), self.lives)
+            groups = shared_places(sizes.tolist(), self.lifetimes)
             lengths = np.array([len(group) for group in groups])
             self.places = np.concatenate(groups), lengths.cumsum() - lengths, np.arange(len(groups)).repeat(lengths)
         blocks, firsts, place_of = self.places
-        rooms = np.maximum.reduceat(sizes[blocks], firsts)
-        ends, offsets = rooms.cumsum(), np.zeros_like(sizes)
-        offsets[blocks] = (ends - rooms)[place_of]
+        place_sizes = np.maximum.reduceat(sizes[blocks], firsts)
+        ends, offsets = place_sizes.cumsum(), np.zeros_like(sizes)
+        offsets[blocks] = (ends - place_sizes)[place_of]
         return offsets, int(ends[-1])
 
     def bytes_for(self, job: object) -> int:
@@ -192,13 +192,13 @@ class Recording:
 
     @contextlib.contextmanager
     def ready(self, job: object, given: Mapping[Block, Array], values: Sequence[int] | None = None) -> Iterator[Run]:
-        """`given` has the arrays of the blocks that neither are the program's own nor find theirs."""
+        """Yields the program, ready for a job. `given` has an array for each block with no data source of its own."""
         values = self.variables.values(job) if values is None else values
         words, sizes = self._evaluate(values)
         addresses, size = self._layout(sizes)
         arrays = [*(find(job) for find in self.finders.values()), *map(given.__getitem__, self.given)]
         with self.workspace.borrowed(size, self.will_recur) as memory:
             addresses += address_of(memory)
-            addresses[self.outside] = [*map(Tensor.data_ptr, self.tensors), *map(address_of, arrays)]
+            addresses[self.external] = [*map(Tensor.data_ptr, self.tensors), *map(address_of, arrays)]
             words[self.pointers] += addresses[self.pointed]
             yield Run(self.library, words, values, memory, self.numbers, addresses, [*self.tensors, *arrays])

@@ -12,14 +12,14 @@ from s2s.backends.cpu.tape import Picks, Tape
 
 
 class TapedState(NamedTuple):
-    """A state. `after` is yet to be written, by a cell or by `store`."""
+    """A recurrent state before and after a step. `after` is yet to be written, by a cell or by `store`."""
 
     before: Value
     after: Value
 
 
 def carried(tape: Tape, width: Count, start: Value | None, kept: bool = False) -> TapedState:
-    """It starts at zero by default. Unless it is trained or kept, each step overwrites it."""
+    """Records a loop-carried state, zero by default. Each step overwrites it, except in training or if it is `kept`."""
     program, loop = tape.program, tape.program.loop
     assert loop and loop.steps
     if kept or tape.training:
@@ -29,7 +29,7 @@ def carried(tape: Tape, width: Count, start: Value | None, kept: bool = False) -
         first = old = new = Rows.new(loop.rows, width)
     with program.ahead():
         program.combine(start.data, first) if start else program.cleared(first)
-    grad = Gradient(tape.training, written=True)  # by the next step, or as zero
+    grad = Gradient(tape.training, written=True)  # the next step has written it, or it starts as zero
     before = Value(old, grad)
     if start:
         tape.on_the_way_back(before, lambda back, rows: back.afterwards(lambda: back.add(rows, start)))
@@ -37,7 +37,7 @@ def carried(tape: Tape, width: Count, start: Value | None, kept: bool = False) -
 
 
 def carried_in_a_search(tape: Tape, width: Count, start: Value | None, parents: Picks, sentences: Count) -> TapedState:
-    """Each row goes on from its parent's. The sentences' start states lie after the search's own rows."""
+    """Records a state whose rows continue from their parents'. The initial states lie after the search's own rows."""
     data = Rows.new(parents.rows + sentences, width)
     first = data.some_rows(parents.rows, sentences)
     with tape.program.ahead():
@@ -47,7 +47,7 @@ def carried_in_a_search(tape: Tape, width: Count, start: Value | None, parents: 
 
 
 def all_steps(tape: Tape, x: Value) -> Value:
-    """The last thing to record in a loop: a value, for use after the loop."""
+    """Returns a value with all steps of `x`, for use after the loop. It must be the last thing recorded in the loop."""
     assert tape.program.loop
     steps = tape.program.loop.steps
     value = Value(x.data, Gradient(tape.learns, steps))
@@ -72,7 +72,7 @@ def cell(
     norms: Value | None,
     new: Sequence[Value],
 ) -> None:
-    """As `Kernels.cell_forward`, of one product or two, into the `new` state. `code` names the kind to C."""
+    """Records `Kernels.cell_forward` on one product or two, into the `new` state. `code` is the cell's kind in C."""
     rows = tape.program.count(new[0].data)
     inputs = zip(("old", "mask", "norms", "a", "b"), (old, mask, norms, *products), strict=False)
     call = partial(tape.program.add, "cell", **{name: value.data for name, value in inputs if value})
@@ -93,7 +93,7 @@ def cell(
 
 
 class TapedMemory(NamedTuple):
-    """Sources, sentence by sentence."""
+    """The encoded sources that attention reads, stored sentence by sentence."""
 
     keys: Value
     values: Value
@@ -103,7 +103,7 @@ class TapedMemory(NamedTuple):
 
 
 def attention(tape: Tape, query: Value, source: TapedMemory, owners: Picks | None) -> tuple[Value, Value]:
-    """`Kernels.attention_forward`, for a product. Without `owners`, each row is a sentence."""
+    """Records `Kernels.attention_forward`. `query` is a product's result. Without `owners`, each row is a sentence."""
     keys, values, lengths, positions, scorer = source
     weights, context = tape.new(query.data, positions, kept=tape.training), tape.new(query.data, values.width)
     context.grad.steps = weights.data.steps
@@ -113,7 +113,7 @@ def attention(tape: Tape, query: Value, source: TapedMemory, owners: Picks | Non
     call = partial(call, keys=keys.data, values=values.data, queries=query.data, packed=scorer.data)
     call(owners=owners and owners.block, contexts=context.data)
 
-    def to_the_values(back: Backward, dcontexts: Rows) -> None:
+    def values_gradient(back: Backward, dcontexts: Rows) -> None:
         shared("attended", steps=dcontexts.steps, dcontexts=dcontexts, dvalues=back.total(values))
 
     def reverse(back: Backward, dcontexts: Rows) -> None:
@@ -126,7 +126,7 @@ def attention(tape: Tape, query: Value, source: TapedMemory, owners: Picks | Non
             totals=back.partial_sums(scorer, query.data.rows),
         )
         if values.grad.wanted:
-            back.afterwards(lambda: to_the_values(back, dcontexts))
+            back.afterwards(lambda: values_gradient(back, dcontexts))
 
     tape.on_the_way_back(context, reverse)
     return context, weights

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-Term = tuple[int, ...]  # the numbers of the variables that are multiplied, in order
+Term = tuple[int, ...]  # a monomial: the sorted indices of the variables that are multiplied
 
 
 class Size:
@@ -41,7 +41,7 @@ def terms_of(count: Count) -> Mapping[Term, int]:
 
 
 def fixed_size(count: Count) -> int:
-    """Of one that no batch changes, such as a weight's."""
+    """Returns as an int a size that does not depend on the batch, such as a weight's."""
     assert isinstance(count, int)
     return count
 
@@ -55,11 +55,11 @@ def value_of(count: Count, values: Sequence[int]) -> int:
 
 
 STEP_VARIABLE = -1
-STEP = Size({(STEP_VARIABLE,): 1})  # of a loop; C alone knows it
+STEP = Size({(STEP_VARIABLE,): 1})  # the index of a loop's current step, which only the C code knows
 
 
 class Variables:
-    """Each is a function of the job that a program runs on, or of earlier variables."""
+    """The variables of the polynomials. Each is a function of the job that a program runs on, or of earlier ones."""
 
     def __init__(self) -> None:
         self.functions: list[Callable[[Any, Sequence[int]], int]] = []

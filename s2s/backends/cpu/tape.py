@@ -1,7 +1,7 @@
 """Records a model's pass as a `Program`, and derives the calls for its gradients.
 
-An operation is written the same way inside a loop and outside. What backward needs of a loop is kept for all steps,
-so a weight's gradient is one large product after the loop.
+An operation is recorded the same way inside a loop and outside. What the backward pass needs from a loop is kept for
+all steps, so a weight's gradient is one large product after the loop.
 """
 
 import contextlib
@@ -23,16 +23,14 @@ from s2s.backends.dropout import DRAWS_A_WORD, mask_rule
 
 
 class Runtime(NamedTuple):
-    """What a backend gives its tapes."""
-
     library: Library
     workspace: Workspace
-    kind: int  # of products
-    fixed_matrix: Callable[[Tensor], Any] | None  # if the weights never change, it keeps them packed
+    kind: int  # the number format of matrix products: FP32 or BF16
+    fixed_matrix: Callable[[Tensor], Any] | None  # if the weights never change, returns a cached packed matrix
 
 
 class Picks(NamedTuple):
-    """For each row of a result, the numbers of so many `summed` rows of a table. A negative one stands for none."""
+    """The indices for a gather: each row of the result sums `summed` rows of a table. A negative index adds nothing."""
 
     block: Block
     rows: Count
@@ -41,7 +39,7 @@ class Picks(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """A weight, as the products take it."""
+    """A weight in the packed layout that the product kernels read."""
 
     kind: int
     words: Block
@@ -49,7 +47,7 @@ class Packed(NamedTuple):
 
 
 class Tape:
-    """Its inputs are functions of the job that the program will run on."""
+    """The recorder of a pass. Its inputs are given as functions of the job that the program will run on."""
 
     def __init__(self, runtime: Runtime, training: bool) -> None:
         self.runtime, self.training = runtime, training
@@ -58,10 +56,10 @@ class Tape:
         self.operations: list[Operation] = []
         self.learns = False  # whether any weight so far is trained
         self.weights: dict[int, Value] = {}  # by the tensor's id
-        self.trained: list[tuple[Tensor, Block]] = []  # with the block of each one's gradient
+        self.trained: list[tuple[Tensor, Block]] = []  # each trained weight, with its gradient's block
         self.computed: list[tuple[Callable[[Any], Tensor], Value]] = []
         self.draws = Block()  # all masks' random bits
-        self.drawn: Count = 0  # 64-bit words
+        self.drawn: Count = 0  # how many 64-bit words of them are used so far
 
     def size(self, find: Callable[[Any], int]) -> Size:
         return self.program.variables.of_job(find)
@@ -74,7 +72,7 @@ class Tape:
         return Value(Rows(block, rows, width, width, steps), Gradient(False))
 
     def weight(self, tensor: Tensor) -> Value:
-        """A matrix, or a vector as one row. Each run reads it where it then lies."""
+        """Returns the value for a weight matrix, or for a vector as one row. Each run looks up its current address."""
         if id(tensor) not in self.weights:
             assert checked(tensor) is tensor
             width = tensor.shape[-1]
@@ -86,14 +84,14 @@ class Tape:
         return self.weights[id(tensor)]
 
     def by_torch(self, compute: Callable[[Any], Tensor], rows: Count, width: int) -> Value:
-        """What torch computes before each run, and autograd takes the gradient of."""
+        """Returns a value that torch computes before each run, and whose gradient is handed back to autograd."""
         data, self.learns = Rows(Block(), rows, width, width), self.training
         value = Value(data, Gradient(self.training, None, data._replace(block=Block()), written=True))
         self.computed.append((compute, value))
         return value
 
     def mask(self, rate: float, rows: Count, width: Count, steps: Count | None = None) -> Value | None:
-        """As `dropout_mask`. Masks that are asked for in the reference's order get its draws."""
+        """Records a `dropout_mask`. Masks that are requested in the reference's order get the same random draws."""
         if rate == 0:
             return None
         mask, (least, scale) = Rows.new(rows, width, steps), mask_rule(rate)
@@ -104,19 +102,19 @@ class Tape:
         return Value(mask, Gradient(False))
 
     def new(self, like: Rows | Picks, width: Count, kept: bool = False) -> Value:
-        """With the rows of `like`. In a loop it holds one step, unless it is kept for all."""
+        """Allocates a value with as many rows as `like`. In a loop it holds one step, or all steps if `kept`."""
         if loop := self.program.loop:
             return Value(Rows.new(loop.rows, width, loop.steps if kept else None), Gradient(self.training))
         return Value(Rows.new(like.rows, width, like.steps), Gradient(self.learns, like.steps))
 
     def on_the_way_back(self, value: Value, reverse: Callable[[Backward, Rows], object]) -> None:
-        """`reverse` gets the value's gradient, if anything has used the value."""
+        """Registers `reverse` for the backward pass. It gets the value's gradient, if anything has used the value."""
         if value.grad.wanted:
             self.operations.append(lambda back: value.grad.written and reverse(back, back.of(value)))
 
     @contextlib.contextmanager
     def loop(self, rows: Count, steps: Count | None) -> Iterator[None]:
-        """Its body is recorded once."""
+        """Opens a time loop, whose body is recorded once."""
         before, self.operations = self.operations, []
         with self.program.looping(rows, steps):
             yield
@@ -125,7 +123,7 @@ class Tape:
             self.operations.append(lambda back: back.reverse_loop(body, rows, steps))
 
     def gathered(self, table: Value, picks: Picks, scales: Value | None = None) -> Value:
-        """Each row is the sum of those that it picks, times its scale."""
+        """Records a gather: each row of the result is the sum of the table rows that it picks, times its scale."""
         value = self.new(picks, table.width)
         call = partial(self.program.add, "gather", rows=self.program.count(value.data), width=table.width)
         call = partial(call, picks=picks.block, count=picks.summed, table_rows=table.data.all_rows)
@@ -136,25 +134,25 @@ class Tape:
         return value
 
     def join(self, parts: Sequence[Value], mask: Value | None = None) -> Value:
-        """Side by side, times the mask. In training, a loop keeps the result for all steps."""
+        """Concatenates the parts' columns and applies the mask. In training, a loop keeps the result for all steps."""
         is_kept = parts[0].data.steps or not (self.program.loop and self.training)
         if len(parts) == 1 and mask is None and is_kept:
             return parts[0]
         value = self.new(parts[0].data, sum(part.width for part in parts), kept=self.training)
         placed = [(part, sum(earlier.width for earlier in parts[:k])) for k, part in enumerate(parts)]
         masks = [mask.data.columns(first, part.width) if mask else None for part, first in placed]
-        for (part, first), own in zip(placed, masks, strict=True):
-            self.program.combine(part.data, value.data.columns(first, part.width), own)
+        for (part, first), part_mask in zip(placed, masks, strict=True):
+            self.program.combine(part.data, value.data.columns(first, part.width), part_mask)
 
         def reverse(back: Backward, grad: Rows) -> None:
-            for (part, first), own in zip(placed, masks, strict=True):
-                back.add(grad.columns(first, part.width), part, own)
+            for (part, first), part_mask in zip(placed, masks, strict=True):
+                back.add(grad.columns(first, part.width), part, part_mask)
 
         self.on_the_way_back(value, reverse)
         return value
 
     def stacked(self, parts: Sequence[Value]) -> Value:
-        """Matrices, one below the other."""
+        """Concatenates matrices, one below the other."""
         placed = [(part, sum(earlier.data.rows for earlier in parts[:k])) for k, part in enumerate(parts)]
         value = self.new(parts[0].data._replace(rows=sum(part.data.rows for part in parts)), parts[0].width)
         for part, first in placed:
@@ -179,7 +177,7 @@ class Tape:
         return value
 
     def packed(self, weight: Value, exact: bool = False, transposed: bool = False) -> Packed:
-        """For products with the weight, or for their inputs' gradients. An exact one stays in fp32."""
+        """Packs a weight for the forward product, or transposed for the input's gradient. `exact` keeps it in fp32."""
         if weight.fixed is not None and self.runtime.fixed_matrix and not transposed:
             make = self.runtime.fixed_matrix
             matrix = CpuMatrix(weight.fixed, self.runtime.library, FP32) if exact else make(weight.fixed)
@@ -221,14 +219,17 @@ class Tape:
         first: int = 0,
         exact: bool = False,
     ) -> Value:
-        """It has a bias or is added `into` an earlier result. Then it may begin at a later step, if x is 0 before."""
+        """Records x times the weight, plus a bias or added `into` an earlier result.
+
+        In the second case, it may skip the steps before `first` if x is 0 there.
+        """
         x, packed = self.join([x]), self.packed(weight, exact)
         value = into or self.new(x.data, weight.data.rows, kept=self.training)
         value.grad.steps, value.grad.wanted = value.data.steps, value.grad.wanted or self.learns
         addend = into or bias
         self._multiply(x.data, packed, addend.data if addend else None, value.data, first, is_bias=not into)
 
-        def weigh(back: Backward, grad: Rows) -> None:
+        def weight_gradient(back: Backward, grad: Rows) -> None:
             inputs = x.data
             if first and grad.steps:
                 inputs, grad = (rows.some_steps(first, grad.steps + -first) for rows in (inputs, grad))
@@ -240,13 +241,13 @@ class Tape:
                 target, earlier = back.into(x)
                 self._multiply(grad, self.packed(weight, exact, transposed=True), earlier, target, first, is_bias=False)
             if weight.grad.wanted or (bias and bias.grad.wanted):
-                back.afterwards(lambda: weigh(back, grad))
+                back.afterwards(lambda: weight_gradient(back, grad))
 
         self.on_the_way_back(value, reverse)
         return value
 
     def projected(self, parts: Sequence[Value], weight: Value, bias: Value) -> Value:
-        """A product with one output, of the parts side by side. It is in fp32."""
+        """Records an fp32 linear layer with one output unit, over the concatenation of the parts."""
         value, first = self.new(parts[0].data, 1), 0
         for part in parts:
             self._project(part, weight.columns(first, part.width), None if first else bias, value)
@@ -254,7 +255,7 @@ class Tape:
         return value
 
     def _project(self, x: Value, weight: Value, bias: Value | None, y: Value) -> None:
-        """Without a bias, it adds to y."""
+        """Records y = x times the weight, plus the bias. Without a bias, it adds the product to y."""
         call = partial(self.program.add, "project", rows=self.program.count(y.data), width=x.width)
         call = partial(call, x=x.data, weight=weight.data)
         call(addend=(bias or y).data, addend_step=not bias, y=y.data)
