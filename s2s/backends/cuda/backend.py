@@ -22,7 +22,7 @@ def triton_kernels() -> "TritonKernels":
 
 
 class CudaMatrix(Matrix):
-    """Saves launches: it takes cuBLAS's fp32 sums as they are, and a usual batch's gradient is one product."""
+    """A matrix that saves launches: it keeps cuBLAS's fp32 output, and a usual batch's gradient is one product."""
 
     ROWS = 8192
 
@@ -37,7 +37,7 @@ class CudaMatrix(Matrix):
 
 
 class CudaBackend(FusedBackend):
-    """With `cudnn` off, plain layers take the fused loop like the others."""
+    """The fused backend for a GPU. With `cudnn` off, plain layers use the fused loop like the others."""
 
     def __init__(self, dtype: torch.dtype = torch.float32, kernels: Kernels | None = None, cudnn: bool = True) -> None:
         super().__init__(dtype, kernels)

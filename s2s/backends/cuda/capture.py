@@ -11,24 +11,24 @@ import torch
 
 Result = TypeVar("Result")
 
-_CAPTURING = threading.Lock()  # one capture must not meet another's synchronising, or its emptying of the cache
+_CAPTURING = threading.Lock()  # no capture may run while another thread synchronises or empties the cache
 
 
 class GraphPool(Protocol):
     """Graphs that share their memory. A replay may overwrite whatever was allocated by a later capture."""
 
     def warm_up(self, work: Callable[[], Result]) -> Result:
-        """Run `work` where it will be captured, so that what is compiled or allocated on first use exists."""
+        """Runs `work` on the capture stream, so that whatever is compiled or allocated on first use exists."""
         ...
 
     def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
-        """The replay, and what `work` returned. Nothing is computed: each replay fills the tensors in that."""
+        """Returns a replay function and `work`'s result. Nothing runs yet: each replay fills the result's tensors."""
         ...
 
 
 @contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """The collector could destroy some other graph, which CUDA forbids during a capture."""
+def _gc_disabled() -> Iterator[None]:
+    """Disables the garbage collector. It could destroy some other graph, which CUDA forbids during a capture."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -42,9 +42,9 @@ _IDLE_STREAMS: dict[torch.device, list[torch.cuda.Stream]] = {}
 
 
 def _lend_stream(device: torch.device, pool: object) -> torch.cuda.Stream:
-    """No two pools may share one, since dropping a graph can free cuBLAS's workspace for its stream.
+    """Gives a pool a stream of its own, since dropping a graph can free cuBLAS's workspace for its stream.
 
-    torch hands out a few streams in turn. So those of dropped pools are used again, and its turn does not come round.
+    torch hands out a few streams round-robin. The streams of dropped pools are reused, so that it does not wrap around.
     """
     idle = _IDLE_STREAMS.setdefault(device, [])
     try:
@@ -56,37 +56,37 @@ def _lend_stream(device: torch.device, pool: object) -> torch.cuda.Stream:
 
 
 class CudaGraphPool:
-    """Its graphs should be dropped all at once, and the pool with them: they share cuBLAS's workspace too."""
+    """A `GraphPool` on a GPU. Drop all its graphs at once, and the pool with them: they share cuBLAS's workspace."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.stream, self.handle = device, _lend_stream(device, self), torch.cuda.graph_pool_handle()
-        self.has_leftovers = True  # of ordinary runs: garbage, and cached memory
+        self.needs_cleanup = True  # eager runs leave garbage and cached memory behind
 
     @contextlib.contextmanager
-    def _aside(self) -> Iterator[None]:
-        """The default stream cannot be captured. Each stream waits for the other, so they never overlap."""
+    def _on_side_stream(self) -> Iterator[None]:
+        """Switches to the pool's stream, as the default one cannot be captured. Each stream waits for the other."""
         with _CAPTURING, torch.cuda.device(self.device):
-            usual = torch.cuda.current_stream()
-            self.stream.wait_stream(usual)
+            previous = torch.cuda.current_stream()
+            self.stream.wait_stream(previous)
             try:
                 with torch.cuda.stream(self.stream):
                     yield
             finally:
-                usual.wait_stream(self.stream)
+                previous.wait_stream(self.stream)
 
     def warm_up(self, work: Callable[[], Result]) -> Result:
-        self.has_leftovers = True
-        with self._aside():
+        self.needs_cleanup = True
+        with self._on_side_stream():
             return work()
 
     def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
-        """Not with `torch.cuda.graph`, which leaves the side stream current after a capture that fails."""
-        tidies, self.has_leftovers = self.has_leftovers, False
-        if tidies and torch.is_grad_enabled():
+        """Captures `work` without `torch.cuda.graph`, which leaves the side stream current if a capture fails."""
+        cleans_up, self.needs_cleanup = self.needs_cleanup, False
+        if cleans_up and torch.is_grad_enabled():
             gc.collect()  # a weight's autograd node keeps the stream it was made on, while any old pass holds it
         graph = torch.cuda.CUDAGraph()
-        with self._aside(), _no_collection():
-            if tidies:
+        with self._on_side_stream(), _gc_disabled():
+            if cleans_up:
                 torch.cuda.synchronize()
                 torch.cuda.empty_cache()  # the allocator cannot give memory back while it captures
             # In this mode other threads, such as a server's or NCCL's, may go on using the device.
@@ -101,7 +101,7 @@ class CudaGraphPool:
         return graph.replay, result
 
     def _end(self, graph: torch.cuda.CUDAGraph) -> None:
-        """If CUDA has called the capture off, torch may leave its allocator and its generator capturing."""
+        """Ends a capture. If CUDA aborted it, resets torch's allocator and generator, which may still be capturing."""
         try:
             graph.capture_end()
         except RuntimeError:

@@ -13,9 +13,9 @@ from s2s.config.cells import CellKind
 
 KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 MAX_STEPS = 2**16 - 1  # cuDNN refuses more in one call
-MAX_ELEMENTS = 2**29  # of one call's gates. It keeps a few times as much for backward, which must stay under 2^31
+MAX_ELEMENTS = 2**29  # in one call's gates. cuDNN saves a few times as many for backward, and needs under 2^31
 
-_setting = threading.Lock()
+_precision_lock = threading.Lock()
 
 
 @runtime_checkable
@@ -25,7 +25,7 @@ class _Cell(Protocol):
     def weights(self) -> CellWeights: ...
 
 
-def _in_order(cell: CellWeights) -> list[Tensor]:
+def _cudnn_weights(cell: CellWeights) -> list[Tensor]:
     return [cell.input_weight, cell.recurrent_weight, cell.input_bias, cell.recurrent_bias]
 
 
@@ -35,9 +35,9 @@ def _flat_copies(weights: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
 
 
 def is_flat(cell: CellWeights) -> bool:
-    """Whether cuDNN can read the weights where they are: end to end, from the start of one buffer."""
+    """Returns whether cuDNN can read the weights where they are: end to end, from the start of one buffer."""
     storage, offset = cell.input_weight.untyped_storage(), 0
-    for weight in _in_order(cell):
+    for weight in _cudnn_weights(cell):
         if weight.untyped_storage() is not storage or weight.storage_offset() != offset or not weight.is_contiguous():
             return False
         offset += weight.numel()
@@ -46,23 +46,23 @@ def is_flat(cell: CellWeights) -> bool:
 
 @torch.no_grad()
 def flatten_weights(network: nn.Module) -> None:
-    """Move each plain cell's weights into one buffer. They stay the same parameters, with the same values.
+    """Moves each plain cell's weights into one buffer. They stay the same parameters, with the same values.
 
     Moving a network to another device undoes this, and a deep copy does not inherit it; such a network
     still runs, at the cost of a copy in each call. Addresses change, so do this before capturing a graph.
     """
     for module in network.modules():
         if isinstance(module, _Cell) and module.kind.name in KINDS and not is_flat(cell := module.weights()):
-            weights = _in_order(cell)
+            weights = _cudnn_weights(cell)
             for weight, copy in zip(weights, _flat_copies(weights, weights[0].dtype), strict=True):
                 weight.data = copy
 
 
 @contextlib.contextmanager
-def _products(precision: str) -> Iterator[None]:
-    """torch lets cuDNN use TF32 by default, and its only switch is for the whole process."""
+def _fp32_precision(precision: str) -> Iterator[None]:
+    """Sets cuDNN's fp32 precision under a lock. torch allows TF32 by default, and its only switch is process-wide."""
     settings: Any = torch.backends.cudnn.rnn
-    with _setting:
+    with _precision_lock:
         before = settings.fp32_precision
         if before != precision:
             settings.fp32_precision = precision
@@ -74,7 +74,7 @@ def _products(precision: str) -> Iterator[None]:
 
 
 def steps_per_call(cell: CellWeights, rows: int) -> int:
-    """0 if even one step is too large for cuDNN."""
+    """Returns how many time steps cuDNN can take in one call, which is 0 if even one step is too large."""
     return min(MAX_STEPS, MAX_ELEMENTS // (rows * max(cell.input_weight.shape)))
 
 
@@ -89,14 +89,14 @@ def _run(kind: str, steps: int, training: bool, inputs: Tensor, *weights: Tensor
 
 
 class _Layer(torch.autograd.Function):
-    """cuDNN reads the TF32 switch again in backward, so the layer's own backward runs inside this one."""
+    """A cuDNN layer. cuDNN reads the TF32 switch again in backward, so this wraps torch's backward to set it there."""
 
     @staticmethod
     def forward(ctx: Any, kind: str, steps: int, precision: str, *operands: Tensor) -> Tensor:
         leaves = [
             x.detach().requires_grad_(needed) for x, needed in zip(operands, ctx.needs_input_grad[3:], strict=True)
         ]
-        with torch.enable_grad(), _products(precision):
+        with torch.enable_grad(), _fp32_precision(precision):
             outputs = _run(kind, steps, True, *leaves)
         ctx.precision = precision
         ctx.save_for_backward(outputs, *leaves)
@@ -105,23 +105,23 @@ class _Layer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         outputs, *leaves = ctx.saved_tensors
-        with _products(ctx.precision):
+        with _fp32_precision(ctx.precision):
             grads = iter(torch.autograd.grad(outputs, [leaf for leaf in leaves if leaf.requires_grad], grad))
         return None, None, None, *(next(grads) if leaf.requires_grad else None for leaf in leaves)
 
 
 def layer(cell: CellWeights, inputs: Tensor, dtype: torch.dtype) -> Tensor:
-    """`Backend.layer` without dropout, for a backend whose products are taken in `dtype`.
+    """Computes `Backend.layer` without dropout, for a backend whose matrix products are in `dtype`.
 
     TF32 stands in for bf16. Every GPU that has one has the other, and it needs neither a copy of the
     weights nor a recent cuDNN, whose bf16 would also round the states.
     """
-    weights, x = _in_order(cell), inputs.half() if dtype == torch.float16 else inputs
+    weights, x = _cudnn_weights(cell), inputs.half() if dtype == torch.float16 else inputs
     if x.dtype != weights[0].dtype or not is_flat(cell):
         weights = _flat_copies(weights, x.dtype)
     steps, precision = steps_per_call(cell, x.shape[1]), "tf32" if dtype == torch.bfloat16 else "ieee"
     operands = [x.contiguous(), *weights]
     if torch.is_grad_enabled() and any(operand.requires_grad for operand in operands):
         return _Layer.apply(cell.kind.name, steps, precision, *operands).to(inputs.dtype)
-    with _products(precision):
+    with _fp32_precision(precision):
         return _run(cell.kind.name, steps, False, *operands).to(inputs.dtype)

@@ -1,4 +1,4 @@
-"""Runs work from a graph for each shape, and holds the first graphs' first replays to eager runs."""
+"""Runs work from a CUDA graph for each shape, and checks the first graphs' first replays against eager runs."""
 
 import contextlib
 import logging
@@ -19,12 +19,12 @@ from s2s.errors.recovery import is_gpu_fault, is_out_of_memory
 
 logger = logging.getLogger("s2s.backends")
 
-CHECKED_GRAPHS = 2  # of each kind of work. Later ones differ from them only in their shapes
-CHECKED_REPLAYS = 2  # the second has other inputs, and shows a value that the capture has frozen
+CHECKED_GRAPHS = 2  # for each kind of work. Later graphs differ from them only in their shapes
+CHECKED_REPLAYS = 2  # the second has other inputs, so it exposes any value that the capture has frozen
 
 
-def _random_state(device: torch.device) -> Callable[[], object]:
-    """Returns what puts the device's generator back to where it is now."""
+def _save_rng_state(device: torch.device) -> Callable[[], object]:
+    """Returns a function that restores the device's random generator to its present state."""
     if device.type == "cuda":
         return partial(torch.cuda.set_rng_state, torch.cuda.get_rng_state(device), device)
     return partial(torch.set_rng_state, torch.get_rng_state())
@@ -43,7 +43,7 @@ class _Graph:
 
 
 class Graphs:
-    """Up to `most` graphs in one pool; other shapes run eagerly. It serves one thread at a time.
+    """A cache of up to `most` graphs in one pool; other shapes run eagerly. It serves one thread at a time.
 
     `name` is for messages. `random` says that the work draws random numbers.
     """
@@ -56,10 +56,10 @@ class Graphs:
         self.enabled = True
         self.pool: GraphPool | None = None
         self.graphs: dict[Hashable, _Graph] = {}
-        self.counts = Counter[Hashable]()  # of graphs, by kind
+        self.counts = Counter[Hashable]()  # the number of graphs of each kind
 
     def release(self) -> None:
-        """Drop every graph. Work that comes again is captured again."""
+        """Drops every graph. Work that comes again is captured again."""
         if self.graphs and self.device.type == "cuda":
             torch.cuda.current_stream(self.device).synchronize()  # replays may still be queued
         self.graphs, self.pool = {}, None
@@ -74,12 +74,11 @@ class Graphs:
         shown: Callable[[Result], Sequence[Tensor]] = lambda result: (),
         kind: Hashable = None,
     ) -> Result:
-        """`work(*tensors of the batch)`, with the effect of one call however often it is run.
+        """Calls `work` on the tensors of `pinned`. The effect is that of one call, even if a check runs it again.
 
         With one key and one layout of the batch, the work must launch the same kernels on the same tensors.
-        `changed` are the tensors that it writes to, and `shown` gives those in its result. The result of a
-        graph is the same object each time, and is good only until an older graph runs. Work of one `kind`
-        runs the same code.
+        `changed` are the tensors that it writes to, and `shown` lists those in its result. A graph's result is the
+        same object each time, and is valid only until an older graph runs. Work of one `kind` runs the same code.
         """
         key = key, pinned and pinned.layout
         graph = self.graphs.get(key)
@@ -93,32 +92,32 @@ class Graphs:
                 return work(*inputs)
             graph = self.graphs[key] = graph or self._new_graph(buffer, kind)
             with contextlib.suppress(_NeedsWarmUp):
-                return self._early_run(graph, lambda: work(*inputs), changed, shown)
+                return self._capture_and_check(graph, lambda: work(*inputs), changed, shown)
             self.release()
             graph = self.graphs[key] = _Graph(buffer, CHECKED_REPLAYS)
-            return self._early_run(graph, lambda: work(*inputs), changed, shown)
+            return self._capture_and_check(graph, lambda: work(*inputs), changed, shown)
         except BaseException:
-            self.release()  # a pool may not outlive its graphs, and a lack of memory is eased by this
+            self.release()  # a pool may not outlive its graphs, and this frees memory if that ran out
             raise
 
     def _new_graph(self, buffer: Tensor | None, kind: Hashable) -> _Graph:
         self.counts[kind] += 1
         return _Graph(buffer, CHECKED_REPLAYS if self.counts[kind] <= CHECKED_GRAPHS else 0)
 
-    def _early_run(
+    def _capture_and_check(
         self,
         graph: _Graph,
         work: Callable[[], Result],
         changed: Sequence[Tensor],
         shown: Callable[[Result], Sequence[Tensor]],
     ) -> Result:
-        """Capture if need be, and replay. With checks to go, first run eagerly and undo that.
+        """Captures the graph if needed, and replays it. While checks remain, it first runs eagerly and undoes that.
 
-        If the capture then fails or the two differ, graphs are given up. A lack of memory leaves `changed` as it was.
+        If the capture then fails or the two differ, graphs are disabled. Running out of memory leaves `changed` intact.
         """
         pool = self.pool = self.pool or CudaGraphPool(self.device)
         before = [tensor.clone() for tensor in changed] if graph.checks else []
-        rewind = _random_state(self.device) if self.random else None
+        rewind = _save_rng_state(self.device) if self.random else None
 
         def undo() -> None:
             if before:

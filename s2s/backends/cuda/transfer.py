@@ -23,12 +23,12 @@ class PinnedBatch:
             part.copy_(tensor)
 
     def unpack(self, buffer: Tensor) -> list[Tensor]:
-        """The tensors, as views of a copy of the buffer."""
+        """Returns the tensors as views of `buffer`, which is this batch's buffer or a copy of it."""
         parts = zip(buffer.split(self.sizes), self.layout, strict=True)
         return [part.view(dtype)[: shape.numel()].view(shape) for part, (shape, dtype) in parts]
 
     def send(self, into: Tensor | None = None) -> Tensor:
-        """The buffer on the device. The copy takes its turn after the work that is already queued there."""
+        """Returns a copy of the buffer on the device. The transfer runs after the work that is already queued."""
         if into is None:
             into = torch.empty(len(self.buffer), dtype=torch.uint8, device=self.device)
         return into.copy_(self.buffer, non_blocking=True)

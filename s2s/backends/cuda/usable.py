@@ -11,17 +11,17 @@ _OLDER_BUILD = "install a torch that is built for CUDA 12.6 (cu126)"
 
 
 def _has_kernels(capability: tuple[int, int], architectures: list[str]) -> bool:
-    """Machine code (sm_80) serves later GPUs of its major version. PTX (compute_80) serves all later ones."""
+    """Returns whether torch has code for a GPU. sm_80 serves later GPUs of its major version; PTX (compute_80), all."""
     built = [match for name in architectures if (match := re.fullmatch(r"(sm|compute)_(\d+)(\d)[a-z]?", name))]
     for form, major, minor in (match.groups() for match in built):
         if (int(major), int(minor)) <= capability and (form == "compute" or int(major) == capability[0]):
             return True
-    return not built  # another maker's names, as under ROCm, say nothing here
+    return not built  # another vendor's names, as under ROCm, cannot be checked
 
 
 def gpu_fault(index: int) -> InputError | None:
-    """What is wrong with a GPU that the driver lists, if anything."""
-    with warnings.catch_warnings(record=True) as caught:  # torch's own run to several lines
+    """Returns an error that says what is wrong with a GPU that the driver lists, or None if it is usable."""
+    with warnings.catch_warnings(record=True) as caught:  # torch's warnings run to several lines
         warnings.simplefilter("always")
         if not torch.cuda.is_available():
             detail = f" ({str(caught[0].message).partition('. ')[0]})" if caught else ""

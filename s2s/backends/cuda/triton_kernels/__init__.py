@@ -31,20 +31,20 @@ def cell_constants(kind: CellKind) -> dict[str, Any]:
 
 
 class TritonKernels:
-    """Where an operand is absent, the kernel gets a flag, and in its place some tensor that it does not touch."""
+    """The kernels' launchers. For an absent operand, a kernel gets a flag and a dummy tensor that it does not touch."""
 
     name = "Triton"
     cell_kinds: Collection[str] = ("lstm", "lnlstm", "lnglstm", "gru", "lngru", "lnggru")
     rows_per_total = 1
 
-    # The most elements in a block, which has to fit in registers. Longer rows are read in several.
+    # The maximum elements in a block, which has to fit in registers. Longer rows are read in several blocks.
     CELL_UNITS = 1024
     ATTENTION_UNITS = 512
     ATTENTION_BLOCK = 4096
     LOSS_BLOCK = 4096
 
     def launch(self, kernel: triton.JITFunction, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
-        """The first argument is a tensor, or a tuple that begins with one."""
+        """Launches a kernel on the device of its first argument, which is a tensor or a tuple that begins with one."""
         first = arguments[0][0] if isinstance(arguments[0], tuple) else arguments[0]
         with torch.cuda.device_of(first):  # Triton launches on the current device, wherever the tensors are
             kernel[grid](*arguments, **constants)
@@ -93,11 +93,11 @@ class TritonKernels:
         totals: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         assert (norms is None) == (totals is None)
-        alike = kind.sums_products and a.dtype == b.dtype
+        same_grad = kind.sums_products and a.dtype == b.dtype
         da, dold = torch.empty_like(a), torch.empty_like(old)
-        db = da if alike else torch.empty_like(b)
+        db = da if same_grad else torch.empty_like(b)
         inputs, others = (a, b, old, mask, norms), [dh, dc, totals, da, db, dold]
-        self._launch_cell(cells.backward, kind, inputs, others, WITH_DC=dc is not None, WITH_DB=not alike)
+        self._launch_cell(cells.backward, kind, inputs, others, WITH_DC=dc is not None, WITH_DB=not same_grad)
         return da, db, dold
 
     def _attention_constants(self, keys: Tensor, values: Tensor, packed: Tensor) -> dict[str, int]:
@@ -132,12 +132,10 @@ class TritonKernels:
         dweights: Tensor | None = None,
     ) -> Tensor:
         (sentences, positions, _), constants = keys.shape, self._attention_constants(keys, values, packed)
-        dqueries, notes = (
-            torch.empty_like(queries),
-            packed.new_empty(sentences, 5 if constants["NORM"] else 1, positions),
-        )
+        dqueries = torch.empty_like(queries)
+        scratch = packed.new_empty(sentences, 5 if constants["NORM"] else 1, positions)
         given = keys, values, lengths, queries, packed, weights, dcontext, weights if dweights is None else dweights
-        arguments = *given, dkeys, totals, dqueries, notes, positions
+        arguments = *given, dkeys, totals, dqueries, scratch, positions
         self.launch(attention.backward, (sentences,), *arguments, WITH_DWEIGHTS=dweights is not None, **constants)
         return dqueries
 

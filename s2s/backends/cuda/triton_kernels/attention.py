@@ -47,7 +47,7 @@ def _norm(
 
 @triton.jit
 def _softmax(scores: tl.tensor, top: tl.tensor, length: tl.tensor, S: tl.tensor, SPAN: tl.constexpr) -> None:
-    """In place. The barriers are there because one thread may read what another writes."""
+    """Takes the softmax of the scores in place. It needs barriers because one thread may read what another writes."""
     span, first = tl.arange(0, SPAN), tl.full((), 0, tl.int64)
     total = tl.full((SPAN,), 0.0, tl.float32)
     tl.debug_barrier()
@@ -113,9 +113,9 @@ def forward(
 
 
 @triton.jit
-def _take_notes(
+def _reduce_over_units(
     given: tl.tuple,
-    notes: tl.tensor,
+    scratch: tl.tensor,
     length: tl.tensor,
     S: tl.tensor,
     WITH_DWEIGHTS: tl.constexpr,
@@ -125,23 +125,23 @@ def _take_notes(
     UNITS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> tl.tensor:
-    """Notes what takes a sum over units, for each position. Returns the weighted mean of the first note.
+    """Writes each position's sums over units to `scratch`, and returns the attention-weighted mean of the first.
 
-    That is the weight's gradient. With NORM there follow the norm's mean and inverse deviation, and its
-    backward's two sums as they would be if the score's gradient were 1.
+    The first is the attention weight's gradient. With NORM there follow the norm's mean and inverse deviation, and
+    its backward's two sums as they would be if the score's gradient were 1.
     """
-    keys, values, query, packed, weights, dcontext, own_dweights = given
+    keys, values, query, packed, weights, dcontext, extra_dweights = given
     first, zeros = tl.full((), 0, tl.int64), tl.full((SPAN,), 0.0, tl.float32)
     expected = zeros
     while first < length:
         at = first + tl.arange(0, SPAN)
         real = at < length
-        dweights = load(own_dweights + at, real) if WITH_DWEIGHTS else zeros
+        dweights = load(extra_dweights + at, real) if WITH_DWEIGHTS else zeros
         for start in range(0, H, UNITS):
             unit = start + tl.arange(0, UNITS)[:, None]
             block = load(values + at[None, :] * H + unit, (unit < H) & real[None, :])
             dweights += tl.sum(block * load(dcontext + unit, unit < H), 0)
-        tl.store(notes + at, dweights, real)
+        tl.store(scratch + at, dweights, real)
         expected += tl.where(real, dweights * load(weights + at, real), 0.0)
         if NORM:
             norm, sums = _norm(keys, query, packed, at, real, A, UNITS), (zeros, zeros)
@@ -151,10 +151,10 @@ def _take_notes(
                 activated = tanh(normalize(hidden, norm, unit, unit < A, A))
                 dy = load(packed + unit, unit < A) * (1 - activated * activated)
                 sums = add_sums(sums, dy, hidden, norm, unit, unit < A)
-            tl.store(notes + S + at, norm[1], real)
-            tl.store(notes + 2 * S + at, norm[2], real)
-            tl.store(notes + 3 * S + at, sums[0], real)
-            tl.store(notes + 4 * S + at, sums[1], real)
+            tl.store(scratch + S + at, norm[1], real)
+            tl.store(scratch + 2 * S + at, norm[2], real)
+            tl.store(scratch + 3 * S + at, sums[0], real)
+            tl.store(scratch + 4 * S + at, sums[1], real)
         first += SPAN
     tl.debug_barrier()
     return tl.sum(expected)
@@ -173,7 +173,7 @@ def backward(
     dkeys: tl.tensor,
     totals: tl.tensor,
     dqueries: tl.tensor,
-    notes: tl.tensor,
+    scratch: tl.tensor,
     S: tl.int64,
     WITH_DWEIGHTS: tl.constexpr,
     NORM: tl.constexpr,
@@ -182,13 +182,13 @@ def backward(
     UNITS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
-    """`notes` is room for (B, 5, S) with NORM, else (B, 1, S)."""
+    """Computes one sentence's gradients. `scratch` is (B, 5, S) with NORM, else (B, 1, S)."""
     index = tl.program_id(0).to(tl.int64)
     keys, dkeys, query, weights = keys + index * S * A, dkeys + index * S * A, queries + index * A, weights + index * S
-    totals, notes = totals + index * (3 if NORM else 1) * A, notes + index * (5 if NORM else 1) * S
+    totals, scratch = totals + index * (3 if NORM else 1) * A, scratch + index * (5 if NORM else 1) * S
     length = tl.minimum(tl.load(lengths + index), S)
     given = keys, values + index * S * H, query, packed, weights, dcontexts + index * H, dweights + index * S
-    expected = _take_notes(given, notes, length, S, WITH_DWEIGHTS, NORM, A, H, UNITS, SPAN)
+    expected = _reduce_over_units(given, scratch, length, S, WITH_DWEIGHTS, NORM, A, H, UNITS, SPAN)
 
     for start in range(0, A, UNITS):
         units, first = start + tl.arange(0, UNITS), tl.full((), 0, tl.int64)
@@ -197,16 +197,16 @@ def backward(
         while first < length:
             at = first + tl.arange(0, SPAN)
             real = at < length
-            dscores = load(weights + at, real) * (load(notes + at, real) - expected)
+            dscores = load(weights + at, real) * (load(scratch + at, real) - expected)
             hidden = _hidden(keys, query, unit, at, real, A)
             if NORM:
-                norm = packed + A, load(notes + S + at, real), load(notes + 2 * S + at, real)
+                norm = packed + A, load(scratch + S + at, real), load(scratch + 2 * S + at, real)
             activated = tanh(normalize(hidden, norm, unit, unit < A, A) if NORM else hidden)
             dvector += dscores * activated
             dhidden = dscores * load(packed + unit, unit < A) * (1 - activated * activated)
             if NORM:
                 doffset += dhidden
-                sums = dscores * load(notes + 3 * S + at, real), dscores * load(notes + 4 * S + at, real)
+                sums = dscores * load(scratch + 3 * S + at, real), dscores * load(scratch + 4 * S + at, real)
                 dhidden, share = normalize_backward(dhidden, hidden, norm, sums, unit, unit < A, A)
                 dgain += share
             dquery += dhidden

@@ -37,13 +37,13 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def add_moments(moments: tl.tuple, x: tl.tensor, inside: tl.tensor, start: tl.tensor, SIZE: tl.constexpr) -> tl.tuple:
-    """The mean and the sum of squared deviations, with one more block (Chan et al., 1979)."""
+    """Updates a running mean and sum of squared deviations with one more block (Chan et al., 1979)."""
     mean, squares = moments
     count = tl.minimum(SIZE - start, x.shape[0]).to(tl.float32)
-    own_mean = tl.sum(tl.where(inside, x, 0.0), 0) / count
-    deviations = tl.where(inside, x - own_mean, 0.0)
-    shift = (own_mean - mean) * (count / (count + start))
-    return mean + shift, squares + tl.sum(deviations * deviations, 0) + shift * start * (own_mean - mean)
+    block_mean = tl.sum(tl.where(inside, x, 0.0), 0) / count
+    deviations = tl.where(inside, x - block_mean, 0.0)
+    shift = (block_mean - mean) * (count / (count + start))
+    return mean + shift, squares + tl.sum(deviations * deviations, 0) + shift * start * (block_mean - mean)
 
 
 @triton.jit
@@ -53,14 +53,14 @@ def make_norm(weights: tl.tensor, moments: tl.tuple, SIZE: tl.constexpr) -> tl.t
 
 @triton.jit
 def normalize(x: tl.tensor, norm: tl.tuple, at: tl.tensor, inside: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
-    """The offsets lie WIDTH after the gains."""
+    """Applies layer norm to a block. The norm's offsets are stored WIDTH elements after its gains."""
     weights, mean, rstd = norm
     return (x - mean) * rstd * tl.load(weights + at, inside, 0.0) + tl.load(weights + WIDTH + at, inside, 0.0)
 
 
 @triton.jit
 def add_sums(sums: tl.tuple, dy: tl.tensor, x: tl.tensor, norm: tl.tuple, at: tl.tensor, inside: tl.tensor) -> tl.tuple:
-    """The two sums over a row that `normalize_backward` needs, with one more block."""
+    """Updates the two sums over a row that `normalize_backward` needs with one more block."""
     weights, mean, rstd = norm
     scaled = tl.where(inside, dy * tl.load(weights + at, inside, 0.0), 0.0)
     return sums[0] + tl.sum(scaled, 0), sums[1] + tl.sum(scaled * ((x - mean) * rstd), 0)
@@ -70,7 +70,7 @@ def add_sums(sums: tl.tuple, dy: tl.tensor, x: tl.tensor, norm: tl.tuple, at: tl
 def normalize_backward(
     dy: tl.tensor, x: tl.tensor, norm: tl.tuple, sums: tl.tuple, at: tl.tensor, inside: tl.tensor, SIZE: tl.constexpr
 ) -> tl.tuple:
-    """The gradient of x, and each element's share of the gain's."""
+    """Returns the gradient of x, and each element's term of the gain's gradient."""
     weights, mean, rstd = norm
     standard = (x - mean) * rstd
     dx = rstd * (dy * tl.load(weights + at, inside, 0.0) - sums[0] / SIZE - standard * (sums[1] / SIZE))
@@ -79,7 +79,7 @@ def normalize_backward(
 
 @triton.jit
 def block_norm(weights: tl.tensor, x: tl.tensor, inside: tl.tensor, SIZE: tl.constexpr) -> tl.tuple:
-    """For a row that is one block."""
+    """Returns the norm of a row that fits in one block."""
     mean = tl.sum(tl.where(inside, x, 0.0), 0) / SIZE
     deviations = tl.where(inside, x - mean, 0.0)
     return make_norm(weights, (mean, tl.sum(deviations * deviations, 0)), SIZE)
@@ -89,6 +89,5 @@ def block_norm(weights: tl.tensor, x: tl.tensor, inside: tl.tensor, SIZE: tl.con
 def block_norm_backward(
     dy: tl.tensor, x: tl.tensor, norm: tl.tuple, at: tl.tensor, inside: tl.tensor, SIZE: tl.constexpr
 ) -> tl.tuple:
-    """`normalize_backward`, for a row that is one block."""
     sums = add_sums((0.0, 0.0), dy, x, norm, at, inside)
     return normalize_backward(dy, x, norm, sums, at, inside, SIZE)

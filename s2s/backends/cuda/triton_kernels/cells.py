@@ -1,6 +1,6 @@
-"""The LSTM and GRU cells' pointwise part. One program takes one row, in the terms of gates.py.
+"""The LSTM and GRU cells' pointwise part. One program takes one row. gates.py defines the terms.
 
-A norm needs sums over the whole row, so each one costs a pass, which computes all that precedes it again.
+A norm needs sums over the whole row, so each one costs a pass, which recomputes everything before it.
 Only the last pass stores anything, so where a row is one block the compiler merges the passes into one.
 """
 
@@ -37,7 +37,7 @@ def forward(
     H: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """P is the length of `norms`. With INNER, they end in the inner value's."""
+    """Computes one row's new state. P is the length of `norms`, which with INNER ends in the inner value's norm."""
     first = tl.program_id(0).to(tl.int64) * H
     row = a + first * GATES, b + first * GATES, old + first, mask + first
     outer = outer_norms(row, norms, GATES, NORM, H, BLOCK)
@@ -105,13 +105,13 @@ def backward(
                 dvalue += load(dc + first + unit, unit < H)
             grads = gates_backward(dnew, dvalue, activated, block, GATES)
             if storing:
-                of_a, of_b = outer_backward(outer_sums, grads, read, outer, totals, True, GATES, NORM, H)
+                a_grad, b_grad = outer_backward(outer_sums, grads, read, outer, totals, True, GATES, NORM, H)
                 if INNER:
                     add_to(totals + (P - 2 * H) + unit, dgain, unit < H)
                     add_to(totals + (P - H) + unit, dy, unit < H)
                 tl.store(dold + first + unit, grads[2], unit < H)
-                tl.store(da + first * GATES + read[2], of_a, read[3])
+                tl.store(da + first * GATES + read[2], a_grad, read[3])
                 if WITH_DB:
-                    tl.store(db + first * GATES + read[2], of_b, read[3])
+                    tl.store(db + first * GATES + read[2], b_grad, read[3])
             else:
                 outer_sums = add_outer_sums(outer_sums, grads, read, outer, NORM)

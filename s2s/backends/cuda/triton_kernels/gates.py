@@ -1,10 +1,10 @@
 """The LSTM's and the GRU's equations, for a block of one row.
 
 GATES is 4 for an LSTM and 3 for a GRU. NORM is "none", "whole" (a and b each have a norm) or "gate" (each
-gate has one). A block of a or b is (BLOCK, 4), with a column for each gate. The inner value is what the
-cell's last tanh is taken of: an LSTM's new c, or a GRU's candidate. It may have a norm of its own.
+gate has one). A block of a or b is (BLOCK, 4), with a column for each gate. The inner value is the input
+of the cell's last tanh: an LSTM's new c, or a GRU's candidate. It may have a norm of its own.
 
-A `row` has the addresses of a, b, the old state and the mask. The biases of a and b follow, if they are still to add.
+A `row` has the addresses of a, b, the old state and the mask. The biases of a and b follow, unless already added.
 """
 
 import triton
@@ -24,7 +24,7 @@ from s2s.backends.cuda.triton_kernels.blocks import (
 
 @triton.jit
 def read_block(row: tl.tuple, start: tl.tensor, GATES: tl.constexpr, H: tl.constexpr, BLOCK: tl.constexpr) -> tl.tuple:
-    """A block of a and of b, its offsets, where it is real, and where it is a gate before any other gate acts."""
+    """Returns a block of a and of b, its offsets, its bounds mask, and a mask of the gates whose input is a + b."""
     unit, gate = start + tl.arange(0, BLOCK)[:, None], tl.arange(0, 4)[None, :]
     at, inside = gate * H + unit, (unit < H) & (gate < GATES)
     summed = inside & (gate < (4 if GATES == 4 else 2))
@@ -50,7 +50,7 @@ def _from_columns(first: tl.tensor, second: tl.tensor, third: tl.tensor, fourth:
 
 @triton.jit
 def _pooled(moments: tl.tuple, GATES: tl.constexpr, H: tl.constexpr) -> tl.tuple:
-    """From each gate's moments to those of all gates together."""
+    """Combines the moments of each gate into those of all gates together."""
     means, squares = moments
     mean = tl.sum(means) / GATES
     return mean, tl.sum(tl.where(tl.arange(0, 4) < GATES, squares + H * (means - mean) * (means - mean), 0.0))
@@ -60,7 +60,7 @@ def _pooled(moments: tl.tuple, GATES: tl.constexpr, H: tl.constexpr) -> tl.tuple
 def outer_norms(
     row: tl.tuple, norms: tl.tensor, GATES: tl.constexpr, NORM: tl.constexpr, H: tl.constexpr, BLOCK: tl.constexpr
 ) -> tl.tuple:
-    """The norms of a and of b, or twice that of their sum."""
+    """Returns the norms of a and of b or, unless NORM is "whole", the norm of their sum twice."""
     zeros = tl.full((4,), 0.0, tl.float32)
     first, second = (zeros, zeros), (zeros, zeros)
     if NORM != "none":
@@ -71,12 +71,12 @@ def outer_norms(
             else:
                 first = add_moments(first, a + b, summed, start, H)
     if NORM == "whole":
-        of_a = make_norm(norms, _pooled(first, GATES, H), GATES * H)
-        of_b = make_norm(norms + 2 * GATES * H, _pooled(second, GATES, H), GATES * H)
+        a_norm = make_norm(norms, _pooled(first, GATES, H), GATES * H)
+        b_norm = make_norm(norms + 2 * GATES * H, _pooled(second, GATES, H), GATES * H)
     else:
-        of_a = make_norm(norms, first, H)
-        of_b = of_a
-    return of_a, of_b
+        a_norm = make_norm(norms, first, H)
+        b_norm = a_norm
+    return a_norm, b_norm
 
 
 @triton.jit
@@ -90,7 +90,7 @@ def inner_value(
     H: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
-    """A block of the inner value, of the old state, and of the factors in the cell's equations."""
+    """Returns a block of the inner value, of the old state, and of the factors in the cell's equations."""
     a, b, at, inside, summed = read_block(row, start, GATES, H, BLOCK)
     if NORM == "whole":
         a, b = normalize(a, outer[0], at, inside, GATES * H), normalize(b, outer[1], at, inside, GATES * H)
@@ -142,18 +142,18 @@ def tanh_backward(
     INNER: tl.constexpr,
     H: tl.constexpr,
 ) -> tl.tuple:
-    """The last tanh, and the gradient of its argument."""
+    """Returns the output of the cell's last tanh, and the gradient of its input."""
     value, _old, factors = block
     activated = tanh(normalize(value, inner, unit, unit < H, H) if INNER else value)
-    share = factors[3] if GATES == 4 else 1 - factors[1]
-    return activated, dh * share * (1 - activated * activated)
+    gate = factors[3] if GATES == 4 else 1 - factors[1]
+    return activated, dh * gate * (1 - activated * activated)
 
 
 @triton.jit
 def gates_backward(
     dh: tl.tensor, dvalue: tl.tensor, activated: tl.tensor, block: tl.tuple, GATES: tl.constexpr
 ) -> tl.tuple:
-    """The gradients of a and b as they are after any norms, and of the old state."""
+    """Returns the gradients of a and b, taken after any norms, and the gradient of the old state."""
     _value, old, factors = block
     if GATES == 4:
         i, f, g, o, kept = factors
@@ -171,11 +171,11 @@ def gates_backward(
 def add_outer_sums(sums: tl.tuple, grads: tl.tuple, read: tl.tuple, outer: tl.tuple, NORM: tl.constexpr) -> tl.tuple:
     a, b, at, inside, summed = read
     if NORM == "whole":
-        of_a = add_sums(sums[0], grads[0], a, outer[0], at, inside)
-        of_b = add_sums(sums[1], grads[1], b, outer[1], at, inside)
+        a_sums = add_sums(sums[0], grads[0], a, outer[0], at, inside)
+        b_sums = add_sums(sums[1], grads[1], b, outer[1], at, inside)
     else:
-        of_a, of_b = add_sums(sums[0], grads[0], a + b, outer[0], at, summed), sums[1]
-    return of_a, of_b
+        a_sums, b_sums = add_sums(sums[0], grads[0], a + b, outer[0], at, summed), sums[1]
+    return a_sums, b_sums
 
 
 @triton.jit
@@ -190,7 +190,7 @@ def outer_backward(
     NORM: tl.constexpr,
     H: tl.constexpr,
 ) -> tl.tuple:
-    """Takes the gradients of a and b back through the outer norms. The norms' own go to `totals`."""
+    """Backpropagates the gradients of a and b through the outer norms. The norms' own gradients go to `totals`."""
     a, b, at, inside, summed = read
     da, db = grads[0], grads[1]
     if NORM == "whole":

@@ -16,7 +16,7 @@ def cross_entropy(
     STRIDE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """The target gives every token `spread`, and the label `peak` on top of that."""
+    """Computes one row's loss. The target distribution gives every token `spread`, and the label `peak` on top."""
     index = tl.program_id(0).to(tl.int64)
     logits, shares, label = logits + index * STRIDE, shares + index * 3, tl.load(labels + index)
     real, block = label >= 0, tl.arange(0, BLOCK)
@@ -38,9 +38,8 @@ def cross_entropy(
     nll = log_mass - gold
     tl.store(shares, tl.where(real, peak * nll + spread * (V * log_mass - tl.sum(sums)), 0.0))
     tl.store(shares + 1, tl.where(real, nll, 0.0))
-    tl.store(
-        shares + 2, tl.where(real & (gold >= 0) & (mass > 0), 1.0, 0.0)
-    )  # a maximum ignores NaN; the mass does not
+    # The test of `mass` catches a NaN, which the maximum ignores.
+    tl.store(shares + 2, tl.where(real & (gold >= 0) & (mass > 0), 1.0, 0.0))
 
     if WITH_GRADIENT:
         tl.debug_barrier()  # every thread has read the label's logit before one overwrites it

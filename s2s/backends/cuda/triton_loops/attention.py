@@ -28,7 +28,7 @@ _WIDEST_SPAN = 16
 def _block(
     x: tl.tensor, at: tl.tensor, real: tl.tensor, S: tl.tensor, N: tl.constexpr, UNITS: tl.constexpr
 ) -> tl.tensor:
-    """Of this program's sentence in keys or values (B, S, N)."""
+    """Loads a block of this program's sentence from the keys or the values (B, S, N)."""
     unit = tl.arange(0, UNITS)[:, None]
     return load(x + (tl.program_id(0).to(tl.int64) * S + at[None, :]) * N + unit, (unit < N) & real[None, :])
 
@@ -43,7 +43,7 @@ def _tanh_of(hidden: tl.tensor, vectors: tl.tensor, unit: tl.tensor, NORM: tl.co
 def _score_backward(
     dscore: tl.tensor, hidden: tl.tensor, vectors: tl.tensor, unit: tl.tensor, NORM: tl.constexpr, A: tl.constexpr
 ) -> tl.tuple:
-    """The gradient of key + query, and the shares of the vector's, the gain's and the offset's."""
+    """Returns the gradient of key + query, and its terms of the gradients of the vector, the gain and the offset."""
     activated, norm = _tanh_of(hidden, vectors, unit, NORM, A)
     doffset = dscore * load(vectors + unit, unit < A) * (1 - activated * activated)
     dhidden, dgain = doffset, doffset
@@ -60,7 +60,7 @@ def forward(
     lengths: tl.tensor,
     vectors: tl.tensor,
     scores: tl.tuple,
-    notes: tl.tuple,
+    saved: tl.tuple,
     outlets: tl.tuple,
     S: tl.int64,
     NORM: tl.constexpr,
@@ -70,7 +70,7 @@ def forward(
     H_UNITS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
-    """One pass, with a running softmax. `notes` gets the context, and then the log of the softmax's denominator."""
+    """Attends in one pass, with an online softmax. `saved` gets the context, then the log-sum-exp of the scores."""
     unit, length = tl.arange(0, A_UNITS)[:, None], tl.load(lengths + tl.program_id(0))
     query, vector = load(own_row(queries) + unit, unit < A), load(vectors + unit, unit < A)
     top, mass = tl.full((), float("-inf"), tl.float32), tl.full((), 0.0, tl.float32)
@@ -89,8 +89,8 @@ def forward(
         first += SPAN
     context /= mass
     column = tl.arange(0, H_UNITS)
-    tl.store(own_row(notes) + column, context, column < H)
-    tl.store(own_row(notes) + H, top + tl.log(mass))
+    tl.store(own_row(saved) + column, context, column < H)
+    tl.store(own_row(saved) + H, top + tl.log(mass))
     spread(outlets, context, column, column < H)
 
 
@@ -102,9 +102,9 @@ def backward(
     lengths: tl.tensor,
     vectors: tl.tensor,
     scores: tl.tuple,
-    notes: tl.tuple,
+    saved: tl.tuple,
     outlets: tl.tuple,
-    own_dscores: tl.tuple,
+    extra_dscores: tl.tuple,
     dqueries: tl.tuple,
     dscores: tl.tuple,
     dcontexts: tl.tuple,
@@ -117,15 +117,15 @@ def backward(
     H_UNITS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
-    """Only the query's gradient is needed inside the loop. The last three views are written for after it.
+    """Computes the query's gradient, the only one that the loop needs. The last three views are filled for later.
 
-    `own_dscores` is the gradient that the scores have from anything but the context, or None.
+    `extra_dscores` is the gradient that reaches the scores other than through the context, or None.
     """
     column = tl.arange(0, H_UNITS)
     dcontext = gather(outlets, column, column < H)
     tl.store(own_row(dcontexts) + column, dcontext, column < H)
-    expected = tl.sum(dcontext * load(own_row(notes) + column, column < H))
-    log_mass = tl.load(own_row(notes) + H)
+    expected = tl.sum(dcontext * load(own_row(saved) + column, column < H))
+    log_mass = tl.load(own_row(saved) + H)
 
     units, length = tl.arange(0, A_UNITS), tl.load(lengths + tl.program_id(0))
     unit = units[:, None]
@@ -136,8 +136,8 @@ def backward(
         real = (at < length) & (at < S)
         weight = tl.exp(tl.load(own_row(scores) + at, real, float("-inf")) - log_mass)
         dscore = weight * (tl.sum(_block(values, at, real, S, H, H_UNITS) * dcontext[:, None], 0) - expected)
-        if own_dscores is not None:
-            dscore += load(own_row(own_dscores) + at, real)
+        if extra_dscores is not None:
+            dscore += load(own_row(extra_dscores) + at, real)
         tl.store(own_row(weights) + at, weight, at < S)
         tl.store(own_row(dscores) + at, dscore, at < S)
         hidden = _block(keys, at, real, S, A, A_UNITS) + query
@@ -160,9 +160,9 @@ def key_gradients(
     A: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """After the loop, a program takes one source position through all steps. The views are (T, B, n).
+    """Sums one source position's gradients over all steps, after the loop. The views are (T, B, n).
 
-    `shares` gets that position's share of the vectors' gradients.
+    `shares` gets that position's term of the gradient of `vectors`.
     """
     place, unit = tl.program_id(0).to(tl.int64), tl.arange(0, UNITS)
     query = queries[0] + place // S * queries[2] + unit
@@ -187,7 +187,7 @@ def key_gradients(
 
 
 class LoopAttention:
-    """Its `value` is the context. `scores` are minus infinity at padding; with `shows_scores` they are a result."""
+    """Attention whose `value` is the context. `scores` are -inf at padding, and a loop result if `shows_scores`."""
 
     def __init__(
         self, tape: LoopTape, queries: Slot, sources: Sources, vector: Tensor, norm: Norm | None, shows_scores: bool
@@ -203,7 +203,7 @@ class LoopAttention:
         self.vectors = vectors.detach()
         self.shows_scores = shows_scores
         self.scores = tape.slot(self.positions, wide=True)
-        self.notes = tape.slot(hidden + 1, wide=True)
+        self.saved = tape.slot(hidden + 1, wide=True)
         self.dscores = tape.gradient_slot(self.positions, wide=True)
         self.dcontexts = tape.gradient_slot(hidden)
         self.weights = tape.gradient_slot(self.positions)
@@ -214,7 +214,7 @@ class LoopAttention:
 
     def _launch(self, kernel: triton.JITFunction, at: Index, *others: Any) -> None:
         memory = self.keys, self.values, self.lengths, self.vectors
-        arguments = self.queries.at(at), *memory, self.scores.at(at), self.notes.at(at), *others, self.positions
+        arguments = self.queries.at(at), *memory, self.scores.at(at), self.saved.at(at), *others, self.positions
         units = [triton.next_power_of_2(size) for size in (self.queries.size, self.value.size)]
         span = min(max(_BLOCK // max(units), 1), _WIDEST_SPAN)
         sizes = {"H": self.value.size, "A_UNITS": units[0], "H_UNITS": units[1], "SPAN": span}
@@ -225,9 +225,9 @@ class LoopAttention:
         self._launch(forward, at, self.value.outlets(at, False))
 
     def backward(self, at: Index) -> None:
-        own_dscores = self.scores.at(at, True) if self.shows_scores else None
+        extra_dscores = self.scores.at(at, True) if self.shows_scores else None
         written = (slot.at(at, True) for slot in (self.queries, self.dscores, self.dcontexts, self.weights))
-        self._launch(backward, at, self.value.outlets(at, True), own_dscores, *written)
+        self._launch(backward, at, self.value.outlets(at, True), extra_dscores, *written)
 
     def _all_steps(self, x: Tensor) -> Tensor:
         return self.timeline.by_step(x)[0]

@@ -1,4 +1,4 @@
-"""The CUDA backend with whole loops. Passes without gradients, and models that the loops lack, run as without them."""
+"""The CUDA backend with whole loops. Passes without gradients and unsupported models run as in `CudaBackend`."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -37,19 +37,19 @@ class LoopBackend(CudaBackend):
     def _has_loop(self, cell: CellWeights) -> bool:
         return torch.is_grad_enabled() and self.kernels_for(cell.kind) is not None
 
-    def _takes(self, layer: EncoderLayer, x: Tensor) -> bool:
+    def _supports(self, layer: EncoderLayer, x: Tensor) -> bool:
         if layer.amplitude is not None or not self._has_loop(layer.cell):
             return False
         return len(x) <= LONGEST_BESIDE_CUDNN or not self.uses_cudnn(layer.cell, x, *layer.masks[1:])
 
     def side_by_side(self, layers: Sequence[EncoderLayer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         x = inputs[0]
-        if not all(self._takes(layer, x) and not layer.residual for layer in layers):
+        if not all(self._supports(layer, x) and not layer.residual for layer in layers):
             return super().side_by_side(layers, inputs)
         return encoder.side_by_side(self._tape(x, Timeline(*x.shape[:2])), layers, inputs)
 
     def stacked(self, layers: Sequence[EncoderLayer], x: Tensor) -> Tensor:
-        if not all(self._takes(layer, x) for layer in layers):
+        if not all(self._supports(layer, x) for layer in layers):
             return super().stacked(layers, x)
         for _, run in itertools.groupby(layers, lambda layer: layer.residual):
             alike = list(run)
@@ -61,19 +61,19 @@ class LoopBackend(CudaBackend):
         return LoopDecoder(self._tape, made) if made and self._has_loop(made.cells[0]) else None
 
     def tanh_layers(self, layers: Sequence[TanhLayer], x: Tensor) -> Sequence[Tensor]:
-        """As one layer."""
+        """Runs the layers as one matrix product, unless any of them has a norm."""
         if not layers or any(layer.norm for layer in layers):
             return super().tanh_layers(layers, x)
         weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
         return F.linear(x, weight, bias).tanh().split([len(layer.bias) for layer in layers], 1)
 
     def _chunked(self, hidden: Tensor, weight: Tensor, bias: Tensor, chunk_loss: ChunkLoss) -> Loss:
-        """With more words, of zeros. The loss is not shown their logits, which stay as their gradient: zero."""
-        size, more = len(weight), -len(weight) % _OUTPUT_ALIGNMENT
-        if not (more and torch.is_grad_enabled()):
+        """Pads the output layer with zero rows. The loss never sees their logits, which stay zero as their gradient."""
+        size, padding = len(weight), -len(weight) % _OUTPUT_ALIGNMENT
+        if not (padding and torch.is_grad_enabled()):
             return super()._chunked(hidden, weight, bias, chunk_loss)
 
-        def of_real_words(logits: Tensor, rows: slice, with_gradient: bool) -> Tensor:
+        def unpadded_loss(logits: Tensor, rows: slice, with_gradient: bool) -> Tensor:
             return chunk_loss(logits[:, :size], rows, with_gradient)
 
-        return super()._chunked(hidden, F.pad(weight, (0, 0, 0, more)), F.pad(bias, (0, more)), of_real_words)
+        return super()._chunked(hidden, F.pad(weight, (0, 0, 0, padding)), F.pad(bias, (0, padding)), unpadded_loss)

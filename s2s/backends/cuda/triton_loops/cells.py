@@ -39,7 +39,7 @@ def _start(
     H: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tuple:
-    """The row, its outer and inner norms, and its `inner_value`. The vectors are two biases, and P of the norms."""
+    """Returns the row, its outer and inner norms, and its `inner_value`. `vectors` is two biases and P norm weights."""
     a, b, old, mask, vectors = inputs
     biases = own_row(vectors)
     norms = biases + 2 * GATES * H
@@ -99,7 +99,7 @@ def backward(
     H: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`shares` gets this row's share of the norms' gradients."""
+    """Computes one row's gradients. `shares` gets this row's term of the norms' gradients."""
     unit, share = tl.arange(0, BLOCK), own_row(shares)
     dh = gather(outlets, unit, unit < H)
     row, outer, inner, block = _start((a, b, old, mask, vectors), GATES, NORM, INNER, MASKED, P, H, BLOCK)
@@ -115,9 +115,9 @@ def backward(
     sums = (zeros, zeros), (zeros, zeros)
     if NORM != "none":
         sums = add_outer_sums(sums, grads, read, outer, NORM)
-    of_a, of_b = outer_backward(sums, grads, read, outer, share, False, GATES, NORM, H)
-    tl.store(own_row(da) + read[2], of_a, read[3])
-    tl.store(own_row(db) + read[2], of_b, read[3])
+    a_grad, b_grad = outer_backward(sums, grads, read, outer, share, False, GATES, NORM, H)
+    tl.store(own_row(da) + read[2], a_grad, read[3])
+    tl.store(own_row(db) + read[2], b_grad, read[3])
     tl.store(own_row(dold) + unit, grads[2], unit < H)
     if INNER:
         tl.store(share + (P - 2 * H) + unit, dgain, unit < H)
@@ -125,7 +125,7 @@ def backward(
 
 
 def stacked_masks(masks: Sequence[Tensor | None]) -> Tensor | None:
-    """Layers have the same dropout, so all have a mask or none has. Those for all steps alike get one tick."""
+    """Stacks the layers' masks, which are all present or all None. A mask that all steps share gets one tick."""
     present = [mask for mask in masks if mask is not None]
     if not present:
         return None
@@ -173,7 +173,7 @@ class Cells:
         candidates = stacked_masks([mask.candidates for mask in masks])
         self.candidates = None if candidates is None else tape.timeline.by_tick(candidates)
         state_mask = stacked_masks([mask.state for mask in masks])
-        readers = [[recurrent.masked(state_mask)]]  # of each part of the state
+        readers = [[recurrent.masked(state_mask)]]  # the slots that read each part of the state
         if self.kind.family == "lstm":
             readers.append([self.old])
         else:
@@ -201,16 +201,16 @@ class Cells:
             return self.timeline.by_step(shares).sum((1, 2), dtype=torch.float32)
 
         # Autograd copies a gradient that it is given twice, but only if that is the same object.
-        of_input = total(self.mapped.grad[0::2]).unbind()
-        totals = [of_input, of_input if self.kind.sums_products else total(self.mapped.grad[1::2]).unbind()]
+        dinput_bias = total(self.mapped.grad[0::2]).unbind()
+        totals = [dinput_bias, dinput_bias if self.kind.sums_products else total(self.mapped.grad[1::2]).unbind()]
         if self.shares:
             norms = total(self.shares.grad).split([shape.numel() for shape in self.norm_shapes], 1)
             totals += [norm.unflatten(1, shape).unbind() for norm, shape in zip(norms, self.norm_shapes, strict=True)]
-        return [grad for of_cell in zip(*totals, strict=True) for grad in of_cell]
+        return [grad for cell_grads in zip(*totals, strict=True) for grad in cell_grads]
 
 
 class _Step:
-    """Where an operand is absent, the kernel gets in its place one that it does not touch."""
+    """The launches of a cell's kernels. For an absent operand, a kernel gets a dummy that it does not touch."""
 
     def __init__(self, cells: Cells, layers: slice) -> None:
         self.kernels = cells.kernels

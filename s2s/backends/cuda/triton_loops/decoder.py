@@ -39,7 +39,7 @@ class _Recording:
         tape.step.append(Product(tape, recurrent, weights, self.cells.mapped[1::2]))
 
     def _operand(self, parts: Sequence[KernelValue], mask: Tensor | None) -> Slot:
-        """Side by side, times the mask."""
+        """Returns a slot that receives the concatenation of the parts, times the mask."""
         operand = self.tape.slot(sum(part.size for part in parts)).masked(stacked_masks([mask]))
         column = 0
         for part in parts:

@@ -13,7 +13,7 @@ from s2s.backends.protocols import EncoderLayer
 
 
 def side_by_side(tape: LoopTape, layers: Sequence[EncoderLayer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-    """The inputs are known in advance, so their product is taken for all steps at once."""
+    """Runs independent layers in one loop. Their inputs are known in advance, so one product covers all steps."""
     count, steps = len(layers), slice(tape.timeline.steps)
     weights, masks = [layer.cell for layer in layers], [layer.masks for layer in layers]
     size = weights[0].state_sizes[0]
@@ -34,9 +34,9 @@ def side_by_side(tape: LoopTape, layers: Sequence[EncoderLayer], inputs: Sequenc
 
 
 def wavefront(tape: LoopTape, layers: Sequence[EncoderLayer], x: Tensor) -> Tensor:
-    """Stacked layers, all residual or none. Each is a step behind the one below, so a tick has one product.
+    """Runs stacked layers, all residual or none. Each is a step behind the one below, so a tick has one product.
 
-    Entries 2g and 2g + 1 of the operands are layer g's input and state. The top layer writes to one more.
+    Entries 2g and 2g + 1 of the operands are layer g's input and state. The top layer writes to one more entry.
     """
     count, steps, size = len(layers), tape.timeline.steps, x.shape[-1]
     weights, masks = [layer.cell for layer in layers], [layer.masks for layer in layers]

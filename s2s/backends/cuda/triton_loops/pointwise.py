@@ -1,4 +1,4 @@
-"""Hands on rows that no other kernel makes: a loop's inputs, a projection's result, and the tanh layer on top."""
+"""Kernels that write rows to their readers: a loop's inputs, a projection's result, and the decoder's tanh layer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def copy_backward(dx: tl.tuple, outlets: tl.tuple, N: tl.constexpr, BLOCK: tl.co
 
 @triton.jit
 def _tanh_of(x: tl.tuple, vectors: tl.tensor, unit: tl.tensor, NORM: tl.constexpr, N: tl.constexpr) -> tl.tuple:
-    """The output, what the norm reads, and the norm. `vectors` are the bias, and with NORM the gain and the offset."""
+    """Returns the output, the norm's input, and the norm. `vectors` has the bias, and with NORM the gain and offset."""
     mapped = load(own_row(x) + unit, unit < N) + load(vectors + unit, unit < N)
     norm = block_norm(vectors + N, mapped, unit < N, N)
     return tanh(normalize(mapped, norm, unit, unit < N, N) if NORM else mapped), mapped, norm
@@ -54,7 +54,7 @@ def tanh_backward(
     N: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`shares` gets this row's share of the vectors' gradients. That of the bias is also the gradient of x."""
+    """Writes this row's term of the gradient of `vectors` to `shares`. The bias's part is also the gradient of x."""
     unit, share = tl.arange(0, BLOCK), own_row(shares)
     output, mapped, norm = _tanh_of(x, vectors, unit, NORM, N)
     grad = gather(outlets, unit, unit < N) * (1 - output * output)
@@ -74,7 +74,7 @@ def _launch(kernels: TritonKernels, kernel: triton.JITFunction, rows: View, *oth
 
 
 def given(tape: LoopTape, x: Tensor, at: Index) -> KernelValue:
-    """An input of the loop. One launch writes it to that part of its readers' slots, which has its shape."""
+    """Registers an input of the loop. One launch writes it to its readers' slots at `at`, a part of the same shape."""
     kernels, rows, value = tape.kernels, x.detach().contiguous(), KernelValue(x.shape[-1])
     shape, device = x.shape, x.device
 
@@ -89,7 +89,7 @@ def given(tape: LoopTape, x: Tensor, at: Index) -> KernelValue:
 
 
 class Copy:
-    """Makes a value of a product's result."""
+    """An operation that turns a product's result into a `KernelValue`."""
 
     def __init__(self, tape: LoopTape, x: Slot) -> None:
         self.kernels = tape.kernels
@@ -104,7 +104,7 @@ class Copy:
 
 
 class Tanh:
-    """tanh(norm(x + bias)), of the product that is written to its `x`."""
+    """An operation that computes tanh(norm(x + bias)), where a product writes the slot `x`."""
 
     def __init__(self, tape: LoopTape, bias: Tensor, norm: Norm | None) -> None:
         size, vectors = len(bias), torch.cat([bias, *norm]) if norm else bias

@@ -10,19 +10,19 @@ from s2s.backends.cuda.triton_loops.tape import LoopTape
 
 
 def wide_product(x: Tensor, y: Tensor) -> Tensor:
-    """Batched, with cuBLAS's fp32 sums as they are."""
+    """Returns a batched matrix product in fp32, without rounding cuBLAS's fp32 sums to the operands' type."""
     if x.is_cpu or x.dtype == torch.float32:
         return torch.bmm(x.float(), y.float())
     return torch.bmm(x, y, torch.float32)
 
 
 def _as_matrices(x: Tensor) -> Tensor:
-    """(G, B, n) or (G, T, B, n) to (G, N, n), and never a copy."""
+    """Views (G, B, n) or (G, T, B, n) as (G, N, n), and never copies."""
     return x.view(len(x), -1, x.shape[-1])
 
 
 class Product:
-    """One batched call, with a weight for each entry of the slots. A group may have several entries in a row."""
+    """A batched matrix product, with a weight for each entry of the slots. A group may span several entries."""
 
     def __init__(self, tape: LoopTape, x: Slot, weights: Sequence[Tensor], y: Slot, per_group: int = 1) -> None:
         self.timeline = tape.timeline

@@ -8,7 +8,7 @@ from s2s.backends.cuda.triton_kernels.blocks import load
 
 @triton.jit
 def own_row(view: tl.tuple) -> tl.tensor:
-    """This program's, in a `View`."""
+    """Returns the address of this program's row in a `View`."""
     return view[0] + tl.program_id(1).to(tl.int64) * view[1] + tl.program_id(0).to(tl.int64) * view[2]
 
 
@@ -43,18 +43,18 @@ def spread(outlets: tl.tuple, x: tl.tensor, unit: tl.tensor, inside: tl.tensor) 
 
 @triton.jit
 def gather(outlets: tl.tuple, unit: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    """A `KernelValue`'s gradient, from those of its readers. It also writes its addend's."""
+    """Returns a `KernelValue`'s gradient, the sum of its readers' gradients. Also writes its addend's gradient."""
     grad = _sum(outlets[0], unit, inside)
     if len(outlets) > 1:
-        of_total = _sum(outlets[2], unit, inside)
-        tl.store(own_row(outlets[1]) + unit, of_total, inside)
-        grad += of_total
+        total_grad = _sum(outlets[2], unit, inside)
+        tl.store(own_row(outlets[1]) + unit, total_grad, inside)
+        grad += total_grad
     return grad
 
 
 @triton.jit
 def clear(rows: tl.tuple, others: tl.tuple, N: tl.constexpr, OTHER_N: tl.constexpr, BLOCK: tl.constexpr) -> None:
-    """Zeroes two views, which may be one."""
+    """Zeroes two views, which may be the same."""
     unit = tl.arange(0, BLOCK)
     tl.store(own_row(rows) + unit, 0.0, unit < N)
     tl.store(own_row(others) + unit, 0.0, unit < OTHER_N)

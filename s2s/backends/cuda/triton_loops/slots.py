@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-Index = tuple[Any, ...]  # of groups and ticks; where one of the two is a number, it leaves (G, B, n) or (T, B, n)
+Index = tuple[Any, ...]  # selects groups and ticks; if one of the two is a number, it leaves (G, B, n) or (T, B, n)
 View = tuple[Tensor, int, int]  # such a tensor for a kernel, with its first two strides
 
 
@@ -17,7 +17,7 @@ def view(x: Tensor) -> View:
 
 
 class Timeline(NamedTuple):
-    """At tick k, group g takes its step k - lag * g. With a lag of 1 that is a wavefront."""
+    """A loop's schedule. At tick k, group g takes its step k - lag * g. With a lag of 1 that is a wavefront."""
 
     steps: int
     rows: int
@@ -29,25 +29,25 @@ class Timeline(NamedTuple):
         return self.steps + self.lag * (self.groups - 1)
 
     def at(self, tick: int) -> Index:
-        """The groups that have a step then, and the tick."""
+        """Returns the index for a tick: the slice of groups that take a step then, and the tick itself."""
         if not self.lag:
             return slice(None), tick
         return slice(max(0, tick - self.steps + 1), min(self.groups, tick + 1)), tick
 
     def by_step(self, x: Tensor, first: int = 0, count: int | None = None) -> Tensor:
-        """(G, ticks, B, n) to (G, steps, B, n), or to `count` steps from the `first`."""
+        """Views (G, ticks, B, n) as (G, steps, B, n), or as only `count` steps from step `first` on."""
         group, tick, *others = x.stride()
         shape = len(x), count or self.steps, *x.shape[2:]
         return x.as_strided(shape, (group + self.lag * tick, tick, *others), x.storage_offset() + first * tick)
 
     def by_tick(self, x: Tensor) -> Tensor:
-        """The reverse of `by_step`, for reading."""
+        """Views (G, steps, B, n) as (G, ticks, B, n), for reading only. This is the inverse of `by_step`."""
         group, step, *others = x.stride()
         return x.as_strided((len(x), self.ticks, *x.shape[2:]), (group - self.lag * step, step, *others))
 
 
 class Slot:
-    """A place for values, which are written there times the mask. Their gradients get room at first use."""
+    """A buffer for values, which are multiplied by the mask when written. Its gradient is allocated at first use."""
 
     def __init__(self, data: Tensor, make_grad: Callable[[], Tensor], mask: Tensor | None = None) -> None:
         self.data = data
@@ -66,7 +66,7 @@ class Slot:
         return Slot(self.data[index], lambda: self.grad[index], None if self.mask is None else self.mask[index])
 
     def masked(self, mask: Tensor | None) -> "Slot":
-        """The mask is (G, ticks, B, n), or (G, 1, B, n) for all ticks alike."""
+        """Returns this slot with a mask, which is (G, ticks, B, n), or (G, 1, B, n) if all ticks share it."""
         if mask is not None and mask.shape[1] == 1:
             mask = mask.expand(-1, self.data.shape[1], -1, -1)
         return Slot(self.data, lambda: self.grad, mask)
@@ -76,19 +76,19 @@ class Slot:
 
 
 def _readers(slots: Sequence[Slot], at: Index, backward: bool) -> tuple[tuple[View, ...], ...]:
-    """Each is a view, and then its mask's if it has one."""
+    """Returns a tuple for each slot: its view, and then its mask's view if it has a mask."""
     assert slots, "every value is read"
     return tuple((slot.at(at, backward), *(() if slot.mask is None else [view(slot.mask[at])])) for slot in slots)
 
 
 @dataclass
 class KernelValue:
-    """What a kernel makes. Its readers are added as the rest of the step is recorded."""
+    """A kernel's output. Its readers, the slots that it is written to, are added as the step is recorded."""
 
     size: int
     readers: list[Slot] = field(default_factory=list)
-    addend: Slot | None = None  # the kernel also adds this,
-    total: "KernelValue | None" = None  # and writes the sum for these readers
+    addend: Slot | None = None  # if set, the kernel also adds this to its output
+    total: "KernelValue | None" = None  # that sum, which has readers of its own
 
     def plus(self, addend: Slot) -> "KernelValue":
         assert self.total is None, "a kernel takes one addend"
@@ -96,7 +96,7 @@ class KernelValue:
         return self.total
 
     def outlets(self, at: Index, backward: bool) -> tuple[Any, ...]:
-        """For `spread` and `gather` in rows.py. It leaves out what is absent: Triton 3.6 takes no nested None."""
+        """Returns the views for `spread` and `gather`. Absent ones are left out: Triton 3.6 takes no nested None."""
         readers = _readers(self.readers, at, backward)
         if not (self.addend and self.total):
             return (readers,)

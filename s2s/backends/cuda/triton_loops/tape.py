@@ -1,4 +1,4 @@
-"""The record of a loop, which runs as one operation of autograd."""
+"""The recording of a loop, which runs as one autograd operation."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,49 +30,49 @@ def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> 
 
 
 class LoopTape:
-    """Nothing that it records may refer to it, or only the garbage collector could free its buffers."""
+    """A recorded loop. Nothing that it records may refer back to it, or only the garbage collector could free it."""
 
     def __init__(self, kernels: TritonKernels, dtype: torch.dtype, device: torch.device, timeline: Timeline) -> None:
         self.kernels = kernels
         self.dtype = dtype
         self.device = device
         self.timeline = timeline
-        self.ahead: list[Callable[[], object]] = []  # in this order, before the first tick
+        self.ahead: list[Callable[[], object]] = []  # these run in order, before the first tick
         self.step: list[Operation] = []
         self.before_backward: list[Callable[[], object]] = []
-        self.after_backward: list[Callable[[], object]] = []  # before the inputs' gradients are taken
+        self.after_backward: list[Callable[[], object]] = []  # these run before the inputs' gradients are computed
         self.to_round: list[tuple[Tensor, Tensor]] = []
         self.inputs: list[Tensor] = []
         self.gradients: list[Gradients] = []
         self.results: list[Slot] = []
 
-    def _maker(self, size: int, groups: int, wide: bool) -> Callable[[], Tensor]:
+    def _allocator(self, size: int, groups: int, wide: bool) -> Callable[[], Tensor]:
         shape = groups, self.timeline.ticks + 1, self.timeline.rows, size
         return partial(_empty, shape, torch.float32 if wide else self.dtype, self.device)
 
     def slot(self, size: int, groups: int = 1, wide: bool = False) -> Slot:
-        """In the narrow type, or `wide` in fp32. It has one more tick, for what the last step hands on."""
-        make = self._maker(size, groups, wide)
+        """Allocates a slot in the tape's dtype, or in fp32 if `wide`. An extra tick holds the last step's new state."""
+        make = self._allocator(size, groups, wide)
         return Slot(make(), make)
 
     def gradient_slot(self, size: int, groups: int = 1, wide: bool = False) -> Slot:
-        """For what only backward writes. Its `data` has no columns."""
-        return Slot(self._maker(0, groups, wide)(), self._maker(size, groups, wide))
+        """Allocates a slot that only the backward pass writes. Its `data` has no columns."""
+        return Slot(self._allocator(0, groups, wide)(), self._allocator(size, groups, wide))
 
     def rounded(self, tensors: Sequence[Tensor]) -> Tensor:
-        """Their stack in the narrow type. It is filled when the loop starts."""
+        """Returns a buffer for the stacked tensors in the tape's dtype. It is filled when the loop starts."""
         stack = torch.empty(len(tensors), *tensors[0].shape, dtype=self.dtype, device=self.device)
         self.to_round += zip(stack, map(Tensor.detach, tensors), strict=True)
         return stack
 
     def takes(self, tensors: Sequence[Tensor], gradients: Gradients) -> None:
-        """Inputs of the loop, and what gives their gradients after it."""
+        """Registers inputs of the loop, with the function that returns their gradients after the backward loop."""
         if any(tensor.requires_grad for tensor in tensors):
             self.inputs += tensors
             self.gradients.append(gradients)
 
     def carry(self, readers: Sequence[Slot], from_zero: bool) -> None:
-        """For one or two slots of a state, which each step writes for the next. The last one's has no gradient."""
+        """Marks one or two slots as a state that each step writes for the next. The final state's gradient is zero."""
         kernels, timeline = self.kernels, self.timeline
         assert len(readers) <= 2
 
@@ -87,7 +87,7 @@ class LoopTape:
         self.before_backward.append(lambda: zero([slot.grad for slot in readers], timeline.steps))
 
     def run(self, results: Sequence[Slot]) -> Sequence[Tensor]:
-        """Slots (T, B, n) to their values. Gradients can be taken once."""
+        """Runs the loop, and returns the values (T, B, n) of the given slots. Backward can run only once."""
         self.results = list(results)
         inputs, self.inputs = self.inputs, []
         return _Loop.apply(self, *inputs)
