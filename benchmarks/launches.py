@@ -36,12 +36,13 @@ from s2s.data.corpus import Corpus, Side
 from s2s.data.vocab import SPECIALS, Vocabulary
 from s2s.model.description import Description, Model
 from s2s.model.padding import pad_batch
+from s2s.run.data_source import DataSource
+from s2s.run.member import MemberJob
+from s2s.run.setup import look, set_up
 from s2s.text.tokenizers import Tokenizer
-from s2s.training.data_source import DataSource
 from s2s.training.distributed.team import Team
 from s2s.training.optim.schedule import Schedule
 from s2s.training.run_folder import RunFolder
-from s2s.training.setup import prepare
 from s2s.training.step import Updater
 
 SOURCE, TARGET = 16, 14  # positions of a usual Multi30k batch, with the end markers
@@ -121,7 +122,9 @@ def count_graphs(config: Path, data: Path) -> int:
         files = f"-s {train}.en -t {train}.de -vs {val}.en -vt {val}.de -o {path}"
         folder = RunFolder(Path(path))
         with contextlib.closing(DataSource(folder.states, writes=False)) as source:
-            trainer = prepare(options_of(f"--config {config} {files} --dry-run --use-cpu"), folder, source, Team())
+            run = set_up(look(options_of(f"--config {config} {files} --dry-run --use-cpu"), folder, Team()), source)
+            job = MemberJob(run.plan.members[0], run.models[0], run.data.corpus, run.validator, run.device, folder, 13)
+            trainer = job.trainer(run.progress, {}, run.team)
             order, shapes = trainer.order, set()
             for _ in range(trainer.limits.epoch_updates):
                 for batch in order.take():

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import ArrayLike
 
-from s2s.backends.device import choose_device
 from s2s.backends.host import survive_forks
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig, ReadConfig
@@ -22,6 +21,7 @@ from s2s.data.reader import InputFile
 from s2s.errors import InputError
 from s2s.errors.recovery import user_errors
 from s2s.files.logs import log_file
+from s2s.helpers.cores import usable_cores
 from s2s.inference.inputs import (
     features_by_line,
     fields_of,
@@ -68,8 +68,8 @@ def _as_list(lines: Iterable[Any], name: str) -> list[Any]:
 class Translator:
     """A model, or an ensemble of several, loaded once. Its methods may be called from several threads.
 
-    `options` are `device_ids`, `use_cpu`, `backend` and `threads`. Only `threads` changes anything
-    outside the object: it sets torch's number of threads for the whole process.
+    `options` are `device_ids`, `use_cpu`, `backend` and `threads`. Only the number of threads changes outside
+    the object: torch gets `threads` for the whole process, or else no more than the cores that it may use.
 
     It can be used after a fork, and pickled. A pickle holds the weights, and needs the same release of s2s.
     """
@@ -94,8 +94,7 @@ class Translator:
 
     def _configure(self, config: DeviceConfig) -> None:
         self._config = config
-        if config.threads:
-            torch.set_num_threads(config.threads)
+        torch.set_num_threads(config.threads or min(torch.get_num_threads(), usable_cores()))
 
     def __getstate__(self) -> dict[str, Any]:
         """Weights go as arrays: `multiprocessing` would move tensors to shared memory, from under the kernels."""
@@ -107,12 +106,11 @@ class Translator:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._configure(state["config"])
-        device = choose_device(self._config)
         models = []
         for description, arrays in state["models"]:
             network = description.build()
             network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()}, assign=True)
-            models.append(Model(description, network.requires_grad_(False).to(device)))
+            models.append(Model(description, network.requires_grad_(False)))
         self._ensemble = make_ensemble(models, state["folder"], self._config)
 
     def _requests(self, lines: Sequence[Line], features: Features) -> list[Request]:
@@ -189,7 +187,7 @@ def read_pairs(path: Folder, *, encoding: str = "utf-8", **options: Any) -> list
 @user_errors()
 def train_model(file: Folder | Sequence[Folder] | None = None, **options: Any) -> Path:
     """Train, or resume, as `python -m s2s.train` does with these options. Returns the model folder."""
-    from s2s.auto.start import start_training
+    from s2s.run.driver import train
     from s2s.training.distributed.team import Team
     from s2s.training.overwriting import protect_inputs
 
@@ -200,12 +198,12 @@ def train_model(file: Folder | Sequence[Folder] | None = None, **options: Any) -
     logger, threads = logging.getLogger("s2s"), torch.get_num_threads()
     level, propagate = logger.level, logger.propagate
     try:
-        torch.set_num_threads(device.threads or threads)
+        torch.set_num_threads(device.threads or min(threads, usable_cores()))
         # The folder's log wants every line. The host's handlers hear of them only if it has asked for that much.
         logger.propagate = propagate and logger.isEnabledFor(logging.INFO)
         logger.setLevel(given.get("loglevel", "INFO"))
         with log_file(not given.get("no_logfile")) as log, torch.random.fork_rng([]):
-            start_training(given, log, Team())
+            train(given, log, Team())
     finally:
         torch.set_num_threads(threads)
         logger.setLevel(level)

@@ -19,8 +19,8 @@ def _audit(given: dict[str, Any]) -> None:
     Inputs(AuditConfig, given).protect_results(config.output, with_log=False)
     import_torch()
 
-    from s2s.auto.crossing import suspects
     from s2s.backends.device import claim_process
+    from s2s.run.cross_validation import suspects
 
     claim_process(config.device)
     with open_output(config.output) as write:

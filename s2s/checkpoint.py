@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import zlib
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,8 @@ from s2s.data.profiles import guessed_profile
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 from s2s.files.names import KNOWN_WORDS, LEXICON
-from s2s.files.storage import DamagedFileError, new_folder, read_tensors, write_file, write_tensors
-from s2s.model.description import Calibration, Description, Model
+from s2s.files.storage import DamagedFileError, new_folder, read_tensors, remove_file, write_file, write_tensors
+from s2s.model.description import Calibration, Description, Model, Report
 from s2s.model.interface import Network
 from s2s.sockeye1 import folder as sockeye
 from s2s.sockeye1.names import are_sockeye_names, sockeye_name
@@ -36,8 +37,10 @@ from s2s.text.profile import Profile
 logger = logging.getLogger("s2s.checkpoint")
 
 FORMAT, VERSION = "s2s-model", 1
-KNOWN_WORDS_VERSION = 1
+KNOWN_WORDS_VERSION = 2
 CONFIG, BEST, METRICS = "config.yaml", "params.best", "metrics"
+
+FINISH_THE_RUN = "wait for its training, or run the training command again"
 
 MetricsRow = dict[str, Any]
 
@@ -76,12 +79,16 @@ def write_description(folder: Path, description: Description) -> None:
         "profile": description.profile.to_plain(),
     }
     if description.calibration:
-        config["calibration"] = description.calibration._asdict()
+        config["calibration"] = dict(zip(("scale", "rival"), description.calibration, strict=True))
+    if description.report:
+        config["report"] = description.report._asdict()
     for name, content in {CONFIG: dump_yaml(config), **description.codec.files()}.items():
         write_file(folder / name, content)
     if description.known:
-        rows = ",\n".join(json.dumps(row, ensure_ascii=False) for row in description.known.to_plain())
-        write_file(folder / KNOWN_WORDS, f'{{"version": {KNOWN_WORDS_VERSION}, "rows": [\n{rows}\n]}}\n'.encode())
+        stored = {"version": KNOWN_WORDS_VERSION, "rows": description.known.packed()}
+        write_file(folder / KNOWN_WORDS, json.dumps(stored).encode())
+    else:
+        remove_file(folder / KNOWN_WORDS)
 
 
 def _read_known_words(path: Path) -> KnownWords:
@@ -92,13 +99,17 @@ def _read_known_words(path: Path) -> KnownWords:
     try:
         version = COUNT.convert(stored["version"])
         require(version <= KNOWN_WORDS_VERSION, f"{path} has format version {version}, from a later s2s", "upgrade s2s")
-        return KnownWords.from_plain(stored["rows"])
-    except (KeyError, ValueError, TypeError):
+        return KnownWords.from_stored(stored["rows"])
+    except (KeyError, ValueError, TypeError, AttributeError, zlib.error):
         raise InputError(f"{path} is damaged", "restore it from a copy, or delete it") from None
 
 
 def _calibration(stored: Mapping[str, Any] | None) -> Calibration | None:
     return Calibration(POSITIVE.convert(stored["scale"]), number().convert(stored["rival"])) if stored else None
+
+
+def _report(stored: Mapping[str, Any] | None) -> Report | None:
+    return Report(list(map(str, stored["lines"])), number(0).convert(stored["schedule_share"])) if stored else None
 
 
 def _section(path: Path, group: type[Options], values: dict[str, Any], required: Sequence[str]) -> Any:
@@ -135,13 +146,13 @@ def read_description(folder: Path) -> Description:
         factors = integer().convert(config["source_factors"])
         columns = restored_columns(config)
         vector_size = integer().convert(config.get("vector_size", 0))
-        calibration = _calibration(config.get("calibration"))
+        calibration, report = _calibration(config.get("calibration")), _report(config.get("report"))
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None
     codec = Codec.load(folder, text, factors, columns, vector_size)
     profile = profile or guessed_profile(codec, model, lengths, several_sentences)
-    return Description(model, lengths, codec, profile, calibration, _read_known_words(folder / KNOWN_WORDS))
+    return Description(model, lengths, codec, profile, calibration, _read_known_words(folder / KNOWN_WORDS), report)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -208,12 +219,12 @@ def in_vocabulary_order(
     return ordered
 
 
-def load_model(folder: Path, checkpoint: int | None = None, device: torch.device | None = None) -> Model:
+def load_model(folder: Path, checkpoint: int | None = None) -> Model:
     """Open a folder of s2s or of Sockeye, for inference. Nothing in it is changed."""
     description, path = read_description(folder), params_path(folder, checkpoint)
     if not path.exists():
         numbers = list(filter(None, saved_checkpoints(folder)))
-        cure = f"pick one of the checkpoints {numbers[-10:]}" if numbers else "wait for training's first checkpoint"
+        cure = f"pick one of the checkpoints {numbers[-10:]}" if numbers else FINISH_THE_RUN
         raise InputError(f"{path} does not exist", cure)
     with torch.device("meta"):  # a config that claims a huge model must not allocate it
         network = description.build()
@@ -223,7 +234,7 @@ def load_model(folder: Path, checkpoint: int | None = None, device: torch.device
     require(not unused, f"{path} holds {', '.join(unused[:3])}, which its config does not call for", cure)
     found = in_vocabulary_order(found, description.codec.source_vocabs, description.codec.target_vocab)
     # Copies, since the file is mapped and could be rewritten in place.
-    network.load_state_dict({n: w.to(device, torch.float32, copy=True) for n, w in found.items()}, assign=True)
+    network.load_state_dict({n: w.to(torch.float32, copy=True) for n, w in found.items()}, assign=True)
     return Model(description, network.requires_grad_(False))
 
 

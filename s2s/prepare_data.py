@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from s2s.cli.run import run_command
 from s2s.config.commands import PrepareConfig
-from s2s.config.cores import usable_cores
 from s2s.config.data import VocabConfig
 from s2s.config.options import flag, require
 from s2s.files.logs import log_file
 from s2s.files.names import OF_PREPARED_DATA
 from s2s.files.overwrites import Inputs
+from s2s.helpers.cores import usable_cores
 
 if TYPE_CHECKING:
     from s2s.data.codec import Codec
@@ -43,7 +43,7 @@ def _given_codec(config: PrepareConfig, given: dict[str, Any]) -> "Codec | None"
 def _prepare(given: dict[str, Any]) -> None:
     config = PrepareConfig.build(given)
 
-    from s2s.data.prepare.build import build_training_data, log_corpus, warn_of_lacking
+    from s2s.data.prepare.build import encode_text, log_corpus, read_text, warn_of_lacking
     from s2s.data.prepare.folder import check_destination, save_prepared
 
     folder = Path(config.output)
@@ -55,7 +55,8 @@ def _prepare(given: dict[str, Any]) -> None:
         codec = _given_codec(config, given)
         text = codec.config if codec else config.text
         options = config.corpus, text, config.vocab, config.seed, config.vocab.shared_vocab, codec
-        data = build_training_data(*options, processes=config.workers or usable_cores(), scratch=scratch)
+        with read_text(config.corpus, text, codec, config.workers or usable_cores(), scratch) as cleaned:
+            data = encode_text(cleaned, *options, scratch=scratch)
         log_corpus(data)
         if any(vocab.stored_ids for vocab in (*data.codec.source_vocabs, data.codec.target_vocab)):
             logger.warning(

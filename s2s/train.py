@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -16,12 +17,13 @@ from s2s.training.overwriting import protect_inputs
 
 
 def _train(rank_info: RankInfo, given: dict[str, Any]) -> None:
+    started = time.perf_counter()
     device = TrainConfig.check_early(given)
     protect_inputs(given)
     import_torch()
 
-    from s2s.auto.start import start_training
     from s2s.backends.device import claim_process
+    from s2s.run.driver import train
     from s2s.training.distributed.team import Team
 
     claim_process(device, rank_info.local_size)
@@ -31,7 +33,7 @@ def _train(rank_info: RankInfo, given: dict[str, Any]) -> None:
             from s2s.training.distributed.group import joined
 
             team = stack.enter_context(joined(rank_info, device.worker_timeout, partial(show_error, "s2s.train")))
-        start_training(given, stack.enter_context(log_file(team.leads and not given.get("no_logfile"))), team)
+        train(given, stack.enter_context(log_file(team.leads and not given.get("no_logfile"))), team, started)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

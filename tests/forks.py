@@ -32,7 +32,7 @@ def serve(path):
     import gc
     import importlib
 
-    for module in ("s2s.auto.start", "s2s.api", "s2s.cli.run"):
+    for module in ("s2s.run.driver", "s2s.api", "s2s.cli.run"):
         importlib.import_module(module)
     gc.freeze()
     with socket.create_server(path, family=socket.AF_UNIX) as server:

@@ -28,6 +28,8 @@ from s2s.config.model import InitConfig, LengthConfig
 from s2s.data.batches import make_batch
 from s2s.data.codec import Codec
 from s2s.data.corpus import CopyTable, Corpus, Side
+from s2s.data.prepare.build import encode_text, read_text
+from s2s.data.prepare.split import hold_out
 from s2s.data.vocab import PAD, SPECIALS, UNK, Vocabulary
 from s2s.files.storage import write_tensors
 from s2s.model.description import Calibration, Description, Model
@@ -42,14 +44,14 @@ needs_shared = pytest.mark.skipif(not (SHARED / "sockeye1").is_dir(), reason="ne
 NUMBERS = {"one": "eins", "two": "zwei", "three": "drei", "four": "vier", "five": "fünf", "six": "sechs"}
 NUMBERS |= {"seven": "sieben", "eight": "acht", "nine": "neun", "ten": "zehn"}
 TINY = (
-    "--num-layers 1 --rnn-num-hidden 16 --num-embed 8 --batch-size 60 --initial-learning-rate 0.01 "
+    "--encoder rnn --num-layers 1 --rnn-num-hidden 16 --num-embed 8 --batch-size 60 --initial-learning-rate 0.01 "
     "--decode-and-evaluate 0 --max-updates 6"
 )
 TINY_SIZES = {"num_layers": 1, "rnn_num_hidden": 8, "num_embed": 6}
 TINY_SIZES |= {"transducer_num_embed": 6, "transducer_num_hidden": 8, "transducer_num_joint": 10}
 # For --preset auto.
 TINY_MEMBERS = (
-    "--preset auto --rnn-num-hidden 16 --rnn-attention-num-hidden 16 --num-embed 16 --transducer-num-embed 16 "
+    "--rnn-num-hidden 16 --rnn-attention-num-hidden 16 --num-embed 16 --transducer-num-embed 16 "
     "--transducer-num-hidden 16 --transducer-num-joint 32 --initial-learning-rate 0.02 --learning-rate-warmup 5"
 )
 AS_IT_COMES = Profile()
@@ -101,6 +103,12 @@ def write_rows(path, rows):
     return write_lines(path, map("\t".join, rows))
 
 
+def training_data(corpus, text, vocab, seed=1, split=0):
+    with read_text(corpus, text, None) as cleaned:
+        held_out = hold_out(cleaned, split, seed) if split else ()
+        return replace(encode_text(cleaned, corpus, text, vocab, seed, False), held_out=held_out)
+
+
 def data_flags(folder):
     return [
         "-s",
@@ -137,7 +145,7 @@ class Result(NamedTuple):
     @property
     def warnings(self):
         """Without the one that ends most runs of a few updates."""
-        return [line for line in self.err.splitlines() if "WARNING" in line and "learnt next to nothing" not in line]
+        return [line for line in self.err.splitlines() if "WARNING" in line and "does not beat" not in line]
 
     def ok(self):
         assert self.status == 0, self.err

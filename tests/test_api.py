@@ -69,6 +69,7 @@ def test_train_model_equals_the_command_and_leaves_its_host_alone(toy, tmp_path,
         "validation_target": "dev.trg",
     }
     sizes = {"num_layers": (1, 1), "rnn_num_hidden": 16, "num_embed": "8", "batch_size": 60, "max_updates": 6}
+    sizes["encoder"] = "rnn"
     state, level = torch.get_rng_state(), logging.getLogger("s2s").level
     with torch.no_grad():
         folder = s2s.train_model(

@@ -49,7 +49,7 @@ class LaterNetwork(RecurrentNetwork):
 def later(tmp_path, monkeypatch):
     """A release whose models have a new parameter by default, in a copy of the version 1 fixtures."""
     monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "v1"))
-    monkeypatch.setitem(FAMILIES, "recurrent", Family(LaterConfig, f"{__name__}:LaterNetwork"))
+    monkeypatch.setitem(FAMILIES, "recurrent", Family(f"{__name__}:LaterConfig", f"{__name__}:LaterNetwork"))
 
 
 def test_with_a_new_option_version_1_opens_and_resumes(later, tmp_path):

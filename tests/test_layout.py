@@ -17,7 +17,7 @@ ROWS = [  # a module imports only from later rows, or from its own entry; the lo
     ["image_captioning"],
     ["__init__", "__main__", "api", *(module.removeprefix("s2s.") for module in COMMANDS.values())],
     ["cli", "serve"],
-    ["auto"],
+    ["run"],
     ["training", "export"],
     ["inference", "metrics"],
     ["search"],
@@ -30,7 +30,7 @@ ROWS = [  # a module imports only from later rows, or from its own entry; the lo
     ["rnn"],
     ["model.layers"],
     ["backends"],
-    ["files"],
+    ["files", "helpers"],
     ["config"],
     ["errors", "text"],
 ]

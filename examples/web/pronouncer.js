@@ -3,7 +3,7 @@
 
 import { Reader } from "./reader.js";
 
-const FORMAT_VERSIONS = ["1", "2"];
+const FORMAT_VERSIONS = ["1", "2", "3"];
 
 // onnxruntime-web does not show a file's metadata, so this reads that one field of ONNX's schema.
 function readMetadata(bytes) {
@@ -19,6 +19,24 @@ function readMetadata(bytes) {
   } catch {
     return {};
   }
+}
+
+// Maps each known word to its best answer. Version 3 holds them as compressed JSON, and version 2 as a list of rows.
+async function readKnownWords(stored) {
+  const known = new Map();
+  const add = (word, phones, probability, origin) => known.set(word, { phones: [phones], probability, origin, isWhole: true });
+  if (Array.isArray(stored)) {
+    for (const [word, , [phones], [probability], origin] of stored) add(word, phones, probability, origin);
+    return known;
+  }
+  const packed = new Blob([Uint8Array.from(atob(stored), (character) => character.charCodeAt(0))]);
+  const fields = await new Response(packed.stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  const probabilities = new Map(Object.entries(fields.probabilities));
+  for (const [word, answers] of Object.entries(fields.table)) {
+    add(word, answers.split("\t")[0], probabilities.get(word)?.[0] ?? 1, "table");
+  }
+  for (const [word, answers] of Object.entries(fields.dictionary)) add(word, answers.split("\t")[0], 1, "dictionary");
+  return known;
 }
 
 function int64Tensor(numbers, shape) {
@@ -45,17 +63,14 @@ export class Pronouncer {
     if (!takesWords || model.target.tokenizer !== "word" || session.inputNames.length > 2) {
       throw new Error("This page needs a word model with --tokenizer char:word, and no copying, factors or features.");
     }
-    return new Pronouncer(session, model);
+    return new Pronouncer(session, model, await readKnownWords(model.known_words ?? []));
   }
 
-  constructor(session, model) {
+  constructor(session, model, known) {
     this.session = session;
     this.model = model;
     this.reader = new Reader(model);
-    this.known = new Map();
-    for (const [word, , [phones], [probability], origin] of model.known_words ?? []) {
-      this.known.set(word, { phones: [phones], probability, origin, isWhole: true });
-    }
+    this.known = known;
   }
 
   async search(ids) {

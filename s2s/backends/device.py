@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import os
+import sys
+from collections.abc import Iterator
 
 import torch
 
@@ -10,24 +12,26 @@ from s2s.backends.cpu.backend import is_fast_at_bf16
 from s2s.backends.cuda.usable import gpu_fault
 from s2s.backends.host import keep_freed_memory, watch_neighbours
 from s2s.config.common import DeviceConfig
-from s2s.config.cores import usable_cores
 from s2s.config.options import require
 from s2s.config.training import TrainDeviceConfig
 from s2s.errors import InputError
+from s2s.helpers.cores import usable_cores
 
 logger = logging.getLogger("s2s.device")
 
 
 def available_cores(sharers: int = 1) -> int:
-    """The cores this process may use: its share of its affinity and its container's quota, up to OMP_NUM_THREADS."""
+    """Returns this process's share of the usable cores, up to OMP_NUM_THREADS."""
     cores = usable_cores() // sharers
+    if sys.platform == "darwin":  # torch leaves out the efficiency cores, which would hold the others back
+        cores = min(cores, torch.get_num_threads())
     with contextlib.suppress(KeyError, ValueError):
         cores = min(cores, int(os.environ["OMP_NUM_THREADS"]))
     return max(1, cores)
 
 
-def _take_gpu(index: int) -> torch.device:
-    """torch 2.13 gives some batched products to a Triton kernel, and crashes if there is no C compiler for that."""
+def take_gpu(index: int) -> torch.device:
+    """Keeps batched products from torch 2.13's own Triton kernel, which crashes if there is no C compiler."""
     if overrides := getattr(torch.backends, "python_native", None):
         overrides.disable_operations("bmm")
     return torch.device("cuda", index)
@@ -36,11 +40,11 @@ def _take_gpu(index: int) -> torch.device:
 def _require_usable(index: int) -> torch.device:
     if fault := gpu_fault(index):
         raise InputError(fault.problem, f"{fault.cure}, or give --use-cpu")
-    return _take_gpu(index)
+    return take_gpu(index)
 
 
 def _any_usable_gpu() -> bool:
-    """For a command that leaves the choice to s2s."""
+    """Tells whether the first GPU works, and warns if there is one that does not."""
     if not torch.cuda.device_count():
         return False
     if fault := gpu_fault(0):
@@ -48,12 +52,13 @@ def _any_usable_gpu() -> bool:
     return fault is None
 
 
-def choose_device(config: DeviceConfig) -> torch.device:
-    if config.use_cpu:
-        return torch.device("cpu")
+def choose_device(config: DeviceConfig, prefers_cpu: bool = False) -> torch.device:
+    """A model that `prefers_cpu` gets a GPU only if --device-ids names one."""
     wanted = config.device_ids[0]
+    if config.use_cpu or (prefers_cpu and wanted < 0):
+        return torch.device("cpu")
     if wanted < 0:
-        return _take_gpu(0) if _any_usable_gpu() else torch.device("cpu")
+        return take_gpu(0) if _any_usable_gpu() else torch.device("cpu")
     count = torch.cuda.device_count()
     require(
         wanted < count,
@@ -64,7 +69,7 @@ def choose_device(config: DeviceConfig) -> torch.device:
 
 
 def choose_worker_device(config: TrainDeviceConfig, index: int, workers: int) -> torch.device:
-    """For one of the `workers` that train on this machine."""
+    """Chooses the device of one of the `workers` that train on this machine."""
     if workers == 1 and len(config.gpus) <= 1:
         return choose_device(config)
     if config.use_cpu or not (config.gpus or _any_usable_gpu()):
@@ -83,7 +88,7 @@ def choose_worker_device(config: TrainDeviceConfig, index: int, workers: int) ->
 
 
 def choose_precision(config: DeviceConfig, device: torch.device, trained_size: int = 0) -> str:
-    """For training a model of this hidden size, or else for inference.
+    """Chooses the precision for training a model of hidden size `trained_size`, or without one for inference.
 
     `auto` goes by what the hardware has, not by a timing, so one machine always gives one answer.
     """
@@ -103,11 +108,21 @@ def describe(device: torch.device, config: DeviceConfig) -> str:
     text = "CPU, 1 thread" if threads == 1 else f"CPU, {threads} threads"
     if config.use_cpu:
         return text
-    return f"{text} (no usable GPU)" if torch.cuda.device_count() else f"{text} (no GPU found)"
+    return text if torch.cuda.device_count() else f"{text} (no GPU found)"
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def claim_process(config: DeviceConfig, sharers: int = 1) -> None:
-    """Process-wide settings, for commands; a library call leaves its host's alone.
+    """Makes the process-wide settings of a command. A library call leaves those of its host alone.
 
     Denormals are slow, and only threads that start after this call will flush them.
     """

@@ -1,18 +1,13 @@
 """The options of `--preset auto`, and when it is the default."""
 
-import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from s2s.config.documents import read_yaml
-from s2s.config.kinds import FILE, FILES, SWITCH, Kind
-from s2s.config.model import Architecture
+from s2s.config.kinds import COUNT, FILE, FILES, SWITCH, Kind
 from s2s.config.options import Options, option
-from s2s.config.recurrent import RecurrentConfig
-from s2s.errors import InputError
 
 AUTO = "auto"
 
@@ -35,8 +30,17 @@ class AutoConfig(Options):
     members: tuple[dict[str, Any], ...] = option(
         (), Kind(_mappings, "LIST"), "in a --config file: each member's options, as --dry-run prints them", earlier=()
     )
-    known_words: bool = option(True, SWITCH, "keep the training rows that a word model would get wrong", earlier=True)
-    dictionary: str | None = option(None, FILE, "keep these pairs in a word model; their answers win", earlier=None)
+    known_words: bool = option(True, SWITCH, "keep a word model's training rows, to look them up", earlier=True)
+    dictionary: str | None = option(None, FILE, "keep these pairs in the model; their answers win", earlier=None)
+
+
+@dataclass(frozen=True)
+class MemberRole(Options):
+    """The options that only an entry of `members` has."""
+
+    backward: bool = option(False, SWITCH, "it reads and writes from the end, so it only rescores")
+    rescores_only: bool = option(False, SWITCH, "it takes no part in the search, and scores the outputs that are found")
+    repeats: int = option(1, COUNT, "how often each real row comes in an epoch, beside the made-up ones")
 
 
 def folder_named_for(path: str) -> str:
@@ -44,17 +48,6 @@ def folder_named_for(path: str) -> str:
     return "model" if path == "-" or path.startswith("/dev/") else f"{name}-model"
 
 
-def is_ensemble(params: str) -> bool:
-    """Whether --params points into an ensemble's folder."""
-    folder = Path(params) if Path(params).is_dir() else Path(params).parent
-    with contextlib.suppress(InputError, KeyError, TypeError):
-        return bool(read_yaml(folder / "config.yaml")["architecture"]["family"] == "ensemble")
-    return False
-
-
 def is_auto_by_default(given: Mapping[str, Any]) -> bool:
-    """Unless the command says what to train. Each of Sockeye's names its encoder."""
-    chosen = RecurrentConfig.declared().keys() - Architecture.declared().keys() | {"preset", "config", "source_root"}
-    if chosen & given.keys() or given.get("family", "transducer") not in ("transducer", "ensemble"):
-        return False
-    return "params" not in given or is_ensemble(given["params"])
+    """Each of Sockeye's commands names its encoder or its decoder, and gets Sockeye's defaults."""
+    return not given.keys() & {"preset", "config", "encoder", "decoder", "source_root"}

@@ -58,7 +58,7 @@ class Command(Options):
 
     @classmethod
     def gather(cls, typed: Mapping[str, Any]) -> dict[str, Any]:
-        """What the user asked for, converted: `typed`, over the file that its `config` names."""
+        """Converts what the user asked for. The `typed` options win over the file that their `config` names."""
         given = resolve_repeats(typed, cls.declared())
         path = given.get("config")
         values = cls._checked(read_yaml(path), f"{path}: ") if path else {}
@@ -137,13 +137,14 @@ class TrainConfig(Command):
     log: LogConfig
     output: str = option("", OUTPUT_FOLDER, "the model folder to create, or to resume", "-o")
     preset: str | None = option(
-        None, choice(AUTO, *PRESETS), "auto chooses by the data, and is the default unless a model is described"
+        None, choice(AUTO, *PRESETS), "auto chooses by the data, and is the default without --encoder or --config"
     )
     overwrite_output: bool = option(False, SWITCH, "delete the model in the folder and start again")
     seed: int = option(13, integer(0), "fixes initial weights, data order and dropout")
     dry_run: bool = option(False, SWITCH, "read the data, report sizes and what auto chooses, and write nothing")
 
     def __post_init__(self) -> None:
+        self.data.require_validation(may_have_none=self.preset == AUTO)
         self.model.check_training(self.dropout, bool(self.data.source_root))
         if self.data.source_root:
             self._check_for_arrays()
@@ -153,7 +154,7 @@ class TrainConfig(Command):
 
     @property
     def extends_vocab(self) -> bool:
-        """Those of a parent model. By default, unless flags settle them or new embeddings might be frozen."""
+        """A parent's vocabularies grow by default, unless flags settle them or new embeddings might be frozen."""
         data, tuning = self.data, self.tuning
         if tuning.extend_vocab is not None:
             return tuning.extend_vocab
@@ -183,7 +184,7 @@ class TrainConfig(Command):
 
     @classmethod
     def groups(cls) -> dict[str, dict[str, Option]]:
-        """With the options of every family."""
+        """The groups include the options of every family."""
         groups, shared = super().groups(), Architecture.declared()
         for family in FAMILIES.values():
             for title, options in family.config.groups().items():
@@ -196,17 +197,31 @@ class TrainConfig(Command):
 
     @classmethod
     def defaults(cls, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Each option's default, and each preset: today's, or those of a run that has `stored` them.
+        """Returns each option's default and each preset: today's, or those of a run that has `stored` them.
 
-        A run keeps what it began with, so a later release changes nothing in it.
+        A run keeps what it began with, so a later release changes nothing in it. Runs without a `split_seed` chose
+        their held-out rows by --seed, and those without `follows_clock` were cut off by --max-seconds.
         """
         if stored is None:
-            return {"options": cls.default_values(), "presets": PRESETS, "optimizers": FOR_OTHER_OPTIMIZERS}
-        return {
+            behaviour = {"split_seed": cls.seed, "follows_clock": True}
+            return {"options": cls.default_values(), "presets": PRESETS, "optimizers": FOR_OTHER_OPTIMIZERS} | behaviour
+        return {"optimizers": {}, **stored} | {
             "options": cls.earlier_values() | stored.get("options", {}),
             "presets": PRESETS | stored.get("presets", version1.PRESETS),
-            "optimizers": stored.get("optimizers", {}),
         }
+
+    @staticmethod
+    def overruled(preset: Mapping[str, Any], given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the options of a preset that the given ones leave standing, adjusted to suit those."""
+        preset = dict(preset)
+        if "checkpoint_interval" in given:  # it is meant as it stands
+            preset.pop("min_checkpoint_interval", None)
+        if any(given.get(name) for name in ("validation_source", "validation_target", "validation_pairs")):
+            preset.pop("validation_split", None)
+        if "optimizer" in preset and given.get("optimizer", preset["optimizer"]) != preset["optimizer"]:
+            preset.pop("optimizer_params", None)
+            preset |= defaults["optimizers"].get(given["optimizer"], {})
+        return {name: value for name, value in preset.items() if name not in given}
 
     @classmethod
     def resolve(
@@ -214,29 +229,18 @@ class TrainConfig(Command):
     ) -> Self:
         """What was given wins over what is inherited from a model or prepared data, and that over a preset."""
         defaults = defaults or cls.defaults()
-        preset = dict(defaults["presets"].get(given.get("preset"), {}))
-        if "checkpoint_interval" in given:  # it is meant as it stands
-            preset.pop("min_checkpoint_interval", None)
-        if preset and given.get("optimizer", preset["optimizer"]) != preset["optimizer"]:
-            preset.pop("optimizer_params", None)
-            preset |= defaults["optimizers"].get(given["optimizer"], {})
-        config = cls.build({**defaults["options"], **preset, **inherited, **given})
-        for name in given.keys() & cls.declared().keys() - config.values().keys():
-            raise InputError(f"{flag(name)} is not an option of --family {config.model.family}", "drop it")
-        return config
+        preset = cls.overruled(defaults["presets"].get(given.get("preset"), {}), given, defaults)
+        return cls.build({**defaults["options"], **preset, **inherited, **given})
 
     @classmethod
     def check_early(cls, given: Mapping[str, Any]) -> TrainDeviceConfig:
-        """Check all that can be checked before any model is opened, which takes torch."""
-        may_resume = os.path.isdir(given.get("output", ""))
-        if given.get("preset") == AUTO:  # it holds out validation rows by itself
-            has_validation = any(value for name, value in given.items() if name.startswith("validation"))
-            given = given if has_validation or given.get("prepared_data") else {**given, "validation_split": 1}
-            require(not given.get("source_root"), "--preset auto is for text", "give --source-root another preset")
-        elif "params" not in given and not may_resume:
+        """Checks all that can be checked before any model is opened, which needs torch."""
+        is_auto, may_resume = given.get("preset") == AUTO, os.path.isdir(given.get("output", ""))
+        require(not (is_auto and given.get("source_root")), "--preset auto is for text", "give --source-root another")
+        if not (is_auto or may_resume or "params" in given):
             return cls.resolve(given, {}).device
         require(given.get("output"), "--output is required", "see --help")
-        TrainDataConfig.build(given)
+        TrainDataConfig.build(given).require_validation(may_have_none=is_auto)
         return TrainDeviceConfig.build(given)
 
 

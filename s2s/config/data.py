@@ -282,6 +282,19 @@ class TrainDataConfig(Options):
             self.require_weights_for(len(corpus.files()))
         self.validation_files()
 
+    def require_validation(self, may_have_none: bool) -> None:
+        """Only plain text can stand in for a validation set."""
+        cure = "give --validation-source and --validation-target, or --validation-pairs, or --validation-split"
+        may_have_none = may_have_none and not self.prepared_data
+        require(
+            may_have_none or self.validation_split or self.validation_files(), "the validation text is missing", cure
+        )
+
+    def paths(self) -> list[str]:
+        """Lists the files of the training text and the validation text."""
+        training = [] if self.prepared_data else self.corpus.files()
+        return [path for files in (*training, *self.validation_files()) for path in files.paths]
+
     def require_weights_for(self, count: int) -> None:
         require(
             len(self.corpus_weights) in (0, count),
@@ -291,7 +304,7 @@ class TrainDataConfig(Options):
 
     def validation_files(self) -> list[ParallelFiles]:
         names = self.validation_source, self.validation_target, self.validation_source_factors, self.validation_pairs
-        if self.validation_split:
-            require(not any(names), "--validation-split replaces the validation files", "give one or the other")
-            return []
-        return self.corpus.match_files("validation-", *names)
+        require(
+            not (self.validation_split and any(names)), "--validation-split replaces the validation files", "drop one"
+        )
+        return self.corpus.match_files("validation-", *names) if any(names) else []

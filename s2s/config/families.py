@@ -1,23 +1,27 @@
-"""The families of models. A family's options need no torch, so its network is named here and imported when needed."""
+"""The families of models. Their classes are imported when they are needed, since options must not import torch."""
 
+import pkgutil
 from typing import NamedTuple
 
-from s2s.config.members import MembersConfig
 from s2s.config.model import Architecture
 from s2s.config.options import require
-from s2s.config.recurrent import RecurrentConfig
-from s2s.config.transducer import TransducerConfig
 
 
 class Family(NamedTuple):
-    config: type[Architecture]
-    network: str  # module:class
+    """Its two classes, each named as module:class."""
+
+    config_class: str
+    network_class: str
+
+    @property
+    def config(self) -> type[Architecture]:
+        return pkgutil.resolve_name(self.config_class)
 
 
 FAMILIES = {
-    "recurrent": Family(RecurrentConfig, "s2s.model.recurrent.network:RecurrentNetwork"),
-    "transducer": Family(TransducerConfig, "s2s.model.transducer.network:TransducerNetwork"),
-    "ensemble": Family(MembersConfig, "s2s.model.members.network:MembersNetwork"),
+    "recurrent": Family("s2s.config.recurrent:RecurrentConfig", "s2s.model.recurrent.network:RecurrentNetwork"),
+    "transducer": Family("s2s.config.transducer:TransducerConfig", "s2s.model.transducer.network:TransducerNetwork"),
+    "ensemble": Family("s2s.config.members:MembersConfig", "s2s.model.members.network:MembersNetwork"),
 }
 
 

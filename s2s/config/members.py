@@ -4,31 +4,36 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from s2s.config.kinds import POSITIVE, SWITCH, Kind, choice, integer
+from s2s.config.families import family_named
+from s2s.config.kinds import POSITIVE, SWITCH, Kind, integer
 from s2s.config.model import Architecture, DropoutConfig
 from s2s.config.options import option, require
-from s2s.config.recurrent import RecurrentConfig
-from s2s.config.transducer import TransducerConfig
 
-MEMBER_FAMILIES: dict[str, type[Architecture]] = {"recurrent": RecurrentConfig, "transducer": TransducerConfig}
-
-_PAST_THE_REACH = 0.01  # of an attention member's weight
+_LONG_SOURCE_WEIGHT = 0.01  # the share of its weight that an attention member keeps on a long source
 
 
 class Member(NamedTuple):
     model: Architecture
     backward: bool = False  # it reads and writes from the end
     weight: float = 1.0  # of its log-probabilities
+    rescores_only: bool = False
+
+    @property
+    def searches(self) -> bool:
+        """Whether it takes part in the beam search. If not, it scores the outputs that the search has found."""
+        return not (self.backward or self.rescores_only)
 
     def to_plain(self) -> dict[str, Any]:
-        return self.model.values() | {"backward": self.backward, "weight": self.weight}
+        role = {"rescores_only": True} if self.rescores_only else {}
+        return self.model.values() | {"backward": self.backward, "weight": self.weight} | role
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Member":
-        config = MEMBER_FAMILIES[choice(*MEMBER_FAMILIES).convert(plain.get("family"))]
-        if unknown := plain.keys() - {*config.declared(), "backward", "weight"}:
+        config = family_named(plain.get("family")).config
+        if unknown := plain.keys() - {*config.declared(), *cls._fields[1:]}:
             raise ValueError(f"a member has the unknown key {min(unknown)}")
-        return cls(config.restore(plain), SWITCH.convert(plain.get("backward")), POSITIVE.convert(plain.get("weight")))
+        backward, rescores_only = map(SWITCH.convert, (plain.get("backward"), plain.get("rescores_only", False)))
+        return cls(config.restore(plain), backward, POSITIVE.convert(plain.get("weight")), rescores_only)
 
 
 def _members(value: Any) -> tuple[Member, ...]:
@@ -50,21 +55,21 @@ class MembersConfig(Architecture):
 
     def __post_init__(self) -> None:
         members, cure = self.ensemble_members, "let --preset auto make an ensemble"
-        require(any(not member.backward for member in members), "an ensemble needs a member that writes forward", cure)
+        require(any(member.searches for member in members), "an ensemble needs a member that searches forward", cure)
         require(all(member.model.copy == self.copy for member in members), "its members differ in --copy", cure)
 
     def values(self) -> dict[str, Any]:
         return super().values() | {"ensemble_members": [member.to_plain() for member in self.ensemble_members]}
 
     def weights(self) -> tuple[list[float], list[float]]:
-        """The members', for a usual source and for one past the reach. Each list sums to 1.
+        """Returns the members' weights for a usual source, and for a long one. Each list sums to 1.
 
         On a word that is longer than those it has seen, attention skips or repeats letters, and is sure of itself.
         """
         members = self.ensemble_members
         usual = long = [member.weight for member in members]
-        if self.ensemble_attention_reach and any(m.model.family == "transducer" and not m.backward for m in members):
-            long = [m.weight * (1 if m.model.family == "transducer" else _PAST_THE_REACH) for m in members]
+        if self.ensemble_attention_reach and any(m.searches and m.model.suits_any_length for m in members):
+            long = [m.weight * (1 if m.model.suits_any_length else _LONG_SOURCE_WEIGHT) for m in members]
         return [weight / sum(usual) for weight in usual], [weight / sum(long) for weight in long]
 
     @property
@@ -77,7 +82,7 @@ class MembersConfig(Architecture):
 
     @property
     def usual_length_penalty(self) -> float:
-        """Its weights and probabilities are fitted to whole outputs."""
+        """There is none, because the weights and the probabilities are fitted to whole outputs."""
         return 0.0
 
     def check_training(self, dropout: DropoutConfig, reads_arrays: bool) -> None:

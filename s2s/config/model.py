@@ -1,7 +1,7 @@
 """What every family of models has: an architecture, dropout, initial weights and lengths."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from s2s.config.kinds import COUNT, FRACTION, SWITCH, TEXT, choice, integer, number, pair
 from s2s.config.options import Options, option
@@ -14,12 +14,15 @@ class Architecture(Options):
     Each family adds its own options, and overrides what is not true of it.
     """
 
+    suits_any_length: ClassVar[bool] = False  # it keeps its place in a source that is longer than those of training
+    is_counted: ClassVar[bool] = False  # `Network.count` fits it, in place of gradient descent
+
     family: str = option("recurrent", TEXT, "the kind of model", earlier="recurrent")
     copy: bool = option(False, SWITCH, "let it copy source tokens, even those that it lacks", earlier=False)
 
     @property
     def width(self) -> int:
-        """Of a typical layer. It decides whether rounding or splitting a batch pays."""
+        """The size of a typical layer decides whether a lower precision, or splitting a batch, pays."""
         return 1
 
     @property
@@ -37,15 +40,15 @@ class Architecture(Options):
 
     @property
     def usual_length_penalty(self) -> float:
-        """Its exponent, where the user gives none."""
+        """This is the length penalty's exponent if the user gives none."""
         return 1.0
 
     def check_training(self, dropout: "DropoutConfig", reads_arrays: bool) -> None:
-        """Refuse what it cannot be trained with."""
+        """Refuses the options that this architecture cannot be trained with."""
 
     @classmethod
     def effective(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """The values, with those that have no effect made equal."""
+        """Normalises option values for comparison: those that have no effect become None."""
         return values
 
 

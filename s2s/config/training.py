@@ -270,7 +270,9 @@ class LimitConfig(Options):
     max_updates: int | None = option(None, integer(0), "stop after this many updates")
     max_num_epochs: int | None = option(None, integer(0), "stop after this many epochs")
     max_samples: int | None = option(None, integer(0), "stop after this many sentences")
-    max_seconds: float | None = option(None, Kind(_seconds, "TIME"), "stop after this much training, with a checkpoint")
+    max_seconds: float | None = option(
+        None, Kind(_seconds, "TIME"), "the time for the whole run; without a schedule's end, for training"
+    )
     max_checkpoints: int | None = option(None, COUNT, "stop after this many further checkpoints")
     min_updates: int | None = option(None, integer(0), "no early stop before this many updates")
     min_num_epochs: int | None = option(None, integer(0), "no early stop before this many epochs")

@@ -13,6 +13,8 @@ _SIZE = integer(1, 2**14)
 class TransducerConfig(Architecture):
     """Edit transducer."""
 
+    suits_any_length = True
+
     transducer_num_embed: int = option(64, _SIZE, "embedding size of tokens and tags", earlier=64)
     transducer_num_hidden: int = option(128, _SIZE, "state size of each LSTM and direction", earlier=128)
     transducer_num_layers: int = option(1, integer(1, 16), "bidirectional layers that read the source", earlier=1)
@@ -24,7 +26,7 @@ class TransducerConfig(Architecture):
 
     @property
     def usual_length_penalty(self) -> float:
-        """It cannot end before it has read the whole source."""
+        """There is none, because a transducer cannot end before it has read the whole source."""
         return 0.0
 
     def check_training(self, dropout: DropoutConfig, reads_arrays: bool) -> None:

@@ -83,15 +83,6 @@ class Side(Sentences):
     def unknown_rate(self) -> float:
         return sum(int(np.count_nonzero(block[:, 0] == UNK)) for block in blocks(self.ids)) / max(1, len(self.ids))
 
-    def unigram_entropy(self, vocabulary_size: int) -> float:
-        """In nats a token, end markers included."""
-        counts = np.zeros(vocabulary_size, np.int64)
-        counts[EOS] = len(self.offsets) - 1
-        for block in blocks(self.ids):
-            np.add.at(counts, block[:, 0], 1)
-        shares = counts[counts > 0] / counts.sum()
-        return float(-(shares * np.log(shares)).sum())
-
 
 class CopyTable(NamedTuple):
     """What copying each source token gives. `data/copying.py` explains the keys."""

@@ -26,13 +26,14 @@ logger = logging.getLogger("s2s.export")
 
 
 def _load(config: ExportConfig, folder: Path) -> "Model":
-    """With the known words that the export is to have."""
+    """Loads the model, with the known words that the export is to have."""
     from s2s.checkpoint import load_model
-    from s2s.inference.dictionary import chosen_words, read_dictionary
+    from s2s.inference.dictionary import chosen_words, log_known_words, read_dictionary
 
     model = load_model(folder, config.checkpoint)
     dictionary = read_dictionary(config.dictionary, ReadConfig(), model.description.codec)
     known = chosen_words(model.description.known, config.known_words, dictionary)
+    log_known_words(known, "The export")
     return replace(model, description=replace(model.description, known=known))
 
 

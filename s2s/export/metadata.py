@@ -39,7 +39,7 @@ def _text_model(fields: dict[str, Any]) -> TextModel:
         tags=fields["tag_vocabulary"] and fields["tag_vocabulary"][SPECIAL_COUNT:],
         tag_separator=fields["tag_separator"],
         factors=[frozenset(tokens[SPECIAL_COUNT:]) for tokens in fields["factor_vocabularies"]],
-        known=KnownWords.from_plain(fields.get("known_words", ())),
+        known=KnownWords.from_stored(fields.get("known_words", ())),
     )
     if "profile" in fields:
         return dataclasses.replace(model, profile=Profile.from_plain(fields["profile"]))

@@ -68,7 +68,7 @@ def onnx_bytes(pipeline: TranslationPipeline, int8: bool) -> bytes:
 
     proto = graph.model()
     proto.producer_name, proto.producer_version = "s2s", __version__
-    known = {"known_words": pipeline.reader.known.to_plain()} if pipeline.reader.known else {}
+    known = {"known_words": pipeline.reader.known.packed()} if pipeline.reader.known else {}
     version = VERSION if known else 1  # which earlier runtimes can read too
     text = json.dumps(_metadata(pipeline) | known, ensure_ascii=False, separators=(",", ":"))
     helper.set_model_props(proto, {"s2s.version": str(version), "s2s.model": text})

@@ -23,7 +23,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
 
 import onnxruntime
 
-VERSION = 2
+VERSION = 3
 BATCH_LINES, BATCH_POSITIONS = 32, 640  # the latter counts hypotheses x source tokens
 
 

@@ -124,8 +124,8 @@ class GraphSearch:
     def _probabilities(self, beam: _Beam, calibration: Calibration) -> Symbol:
         """(N,)."""
         logits = self.graph.where(beam.finished & (beam.costs < math.inf), beam.nll * -calibration.scale, -math.inf)
-        with_rival = logits.reshape(-1, self.size).op("Pad", [0, 0, 0, 1], calibration.rival)
-        return with_rival.op("Softmax").split([self.size, 1])[0].reshape(-1)
+        with_outside = logits.reshape(-1, self.size).op("Pad", [0, 0, 0, 1], calibration.outside_logit)
+        return with_outside.op("Softmax").split([self.size, 1])[0].reshape(-1)
 
     def build(self) -> None:
         """Add the loop and the graph's outputs."""

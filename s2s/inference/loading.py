@@ -16,7 +16,7 @@ logger = logging.getLogger("s2s.inference")
 
 
 def searchable(models: Sequence[Model], backend: Backend, config: DeviceConfig, folder: Path | None = None) -> Ensemble:
-    """On a GPU, with room for the graphs of its searches."""
+    """Joins models for searching. On a GPU, the result has a cache for the graphs of its searches."""
     ensemble = Ensemble(models, backend, folder)
     if ensemble.device.type == "cuda" and backend.name != "reference":
         from s2s.search.cuda import SearchCache
@@ -26,8 +26,10 @@ def searchable(models: Sequence[Model], backend: Backend, config: DeviceConfig, 
 
 
 def make_ensemble(models: Sequence[Model], folder: Path, config: DeviceConfig, check_backend: bool = False) -> Ensemble:
-    """Of models that are on their device. `folder` is the first one's."""
-    device = models[0].network.device
+    """Moves models to their device, and chooses their backend. `folder` is the first model's."""
+    device = choose_device(config, prefers_cpu=all(model.description.is_of_words for model in models))
+    for model in models:
+        model.network.to(device)
     backend = choose_backend(config.backend, choose_precision(config, device), models, check_backend)
     return searchable(models, backend, config, folder)
 
@@ -35,16 +37,15 @@ def make_ensemble(models: Sequence[Model], folder: Path, config: DeviceConfig, c
 def load_ensemble(
     folders: Sequence[str | Path], checkpoints: Sequence[int], config: DeviceConfig, check_backend: bool = False
 ) -> Ensemble:
-    """With no checkpoints, each folder's best."""
-    device = choose_device(config)
+    """Loads the given checkpoint of each folder, or without any, each folder's best."""
     numbers: Sequence[int | None] = checkpoints or [None for _ in folders]
-    models = [load_model(Path(folder), number, device) for folder, number in zip(folders, numbers, strict=True)]
+    models = [load_model(Path(folder), number) for folder, number in zip(folders, numbers, strict=True)]
     ensemble = make_ensemble(models, Path(folders[0]).absolute(), config, check_backend)
     logger.info(
         "Loaded %s. Device: %s. Backend: %s. Precision: %s.",
         ", ".join(map(str, folders)),
-        describe(device, config),
+        describe(ensemble.device, config),
         ensemble.backend,
-        choose_precision(config, device),
+        choose_precision(config, ensemble.device),
     )
     return ensemble

@@ -1,4 +1,4 @@
-"""All that a model is, but for its weights."""
+"""The description of a model: everything about it except its weights."""
 
 import pkgutil
 from dataclasses import dataclass, replace
@@ -16,19 +16,26 @@ from s2s.text.profile import Profile
 
 
 class Calibration(NamedTuple):
-    """From log-probabilities to the chance of being right: a softmax over the beam, and a rival for all outside it."""
+    """Turns log-probabilities into the chance of being right, by a softmax over the beam and one more logit."""
 
     scale: float  # of the log-probabilities
-    rival: float  # its logit
+    outside_logit: float  # stands for all outputs outside the beam
 
     def probabilities(self, logprobs: np.ndarray) -> np.ndarray:
-        """Of each beam (..., K)."""
+        """Takes and returns an array (..., K), with one beam in its last dimension."""
         logits = self.scale * logprobs
-        return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True, initial=self.rival))
+        return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True, initial=self.outside_logit))
+
+
+class Report(NamedTuple):
+    """The result of the finished run that made a model."""
+
+    lines: list[str]  # with the held-out scores
+    schedule_share: float  # of the planned updates, that were made before a limit ended the run
 
 
 def build_network(config: Architecture, sizes: Sizes) -> Network:
-    return pkgutil.resolve_name(family_named(config.family).network)(config, sizes)
+    return pkgutil.resolve_name(family_named(config.family).network_class)(config, sizes)
 
 
 @dataclass(frozen=True)
@@ -39,9 +46,10 @@ class Description:
     profile: Profile = Profile()
     calibration: Calibration | None = None
     known: KnownWords = KnownWords()
+    report: Report | None = None
 
     def build(self) -> Network:
-        """A network with empty weights."""
+        """Returns a network with empty weights."""
         codec, lengths = self.codec, self.lengths
         sizes = Sizes(
             sources=[len(vocab) for vocab in codec.source_vocabs],
@@ -55,6 +63,10 @@ class Description:
 
     def text_model(self) -> TextModel:
         return replace(self.codec.text_model(self.model.copy, self.profile), known=self.known)
+
+    @property
+    def is_of_words(self) -> bool:
+        return self.profile.unit == "words" or self.model.family == "ensemble"
 
     @property
     def longest_source(self) -> int | None:

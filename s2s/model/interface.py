@@ -16,6 +16,7 @@ from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend, smoothed_loss
 from s2s.config.model import Architecture, DropoutConfig, InitConfig
 from s2s.data.batches import Batch, SourceBatch
+from s2s.data.corpus import Corpus
 from s2s.data.vocab import BOS
 from s2s.errors import InputError
 from s2s.model.recordings import Objective, Recorder, Recordings, is_held_whole, recorded_loss
@@ -138,6 +139,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def initialize(self, config: InitConfig) -> None:
         """Fill every parameter, from torch's global generator."""
+
+    def count(self, corpus: Corpus) -> None:
+        """Fills every parameter from the corpus. Only a family whose config `is_counted` needs it."""
+        raise NotImplementedError
 
     @abstractmethod
     def predictor(self, backend: Backend) -> Predictor[SourceBatch]: ...

@@ -1,7 +1,8 @@
 """Chooses the backend that models will run on. On a GPU it is the fastest that agrees with the reference."""
 
+import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,9 +10,13 @@ import torch
 
 from s2s.backends import DTYPES, get_backend
 from s2s.backends.comparison import fall_back
+from s2s.backends.device import take_gpu
 from s2s.backends.reference import Backend
 from s2s.config.model import DropoutConfig
+from s2s.data.batches import Batch
 from s2s.data.corpus import Corpus
+from s2s.errors import MemoryLimitError, S2SError
+from s2s.helpers.pool import Helper
 from s2s.model.description import Model
 from s2s.model.padding import pad_batch
 from s2s.selfcheck import passed
@@ -30,35 +35,77 @@ class Training(NamedTuple):
     whole_loops: bool = False  # they pay only under CUDA graphs
 
 
-def _outcomes(model: Model, backend: Backend, training: Training | None) -> Iterator[tuple[str, Outcome]]:
-    """The network has its real depth and sizes, since kernels are compiled for each."""
+class _TrainingSample(NamedTuple):
+    batches: Sequence[Batch]
+    dropout: DropoutConfig
+    whole_loops: bool
+
+
+def _outcomes(model: Model, backend: Backend, training: _TrainingSample | None) -> dict[str, Outcome]:
+    """Compares each use of the model with the reference, up to the first that fails.
+
+    The network has its real depth and sizes, since kernels are compiled for each.
+    """
     network = redrawn(model) if training else model.network
     backend.arrange(network)
-    made_up = made_up_batch(network)
+    made_up, uses = made_up_batch(network), {}
     if training:
-        batches = real_batches(training.corpus, network.sizes.source_with_eos)
-        padded = [pad_batch(batch, network) for batch in batches] if training.whole_loops else batches
-        yield "training", compare(partial(training_results, network, padded, training.dropout), backend)
+        batches = [pad_batch(b, network) for b in training.batches] if training.whole_loops else training.batches
+        uses["training"] = partial(training_results, network, batches, training.dropout), backend
         backend = backend.in_fp32()
-        yield "validation", compare(partial(validation_results, network, [*batches, made_up]), backend)
-    yield "search", compare(partial(search_results, network, made_up), backend)
+        uses["validation"] = partial(validation_results, network, [*training.batches, made_up]), backend
+    uses["search"] = partial(search_results, network, made_up), backend
+    outcomes = {}
+    for use, (results, checked) in uses.items():
+        outcomes[use] = compare(results, checked)
+        if outcomes[use].failed:
+            break
+    return outcomes
+
+
+def _open_device(device: torch.device) -> None:
+    if device.type == "cuda":
+        take_gpu(device.index)
+    torch.zeros(1, device=device)
+
+
+def _outcomes_in_helper(model: Model, backend: Backend, training: _TrainingSample | None) -> dict[str, Outcome]:
+    """A kernel that crashes takes the GPU from its process for good, so each backend is tried in a new process."""
+    with contextlib.closing(Helper()) as helper:
+        try:
+            helper.call(_open_device, model.network.device)
+        except S2SError:  # a GPU in exclusive mode admits only one process
+            return _outcomes(model, backend, training)
+        try:
+            return helper.call(partial(_outcomes, model, backend), training)
+        except MemoryLimitError:
+            raise
+        except S2SError as error:
+            return {"the check": Outcome(f"ends because {error.problem}", failed=True)}
+
+
+def _needs_helper(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 def _fault(model: Model, backend: Backend, training: Training | None, thorough: bool) -> str | None:
-    """What is wrong with the backend. A thorough check relies on no earlier one, and logs each error."""
+    """Says what is wrong with the backend. A thorough check relies on no earlier one, and logs each error."""
     network = model.network
     subject = str(backend), backend.dtype, network.config, network.sizes, training and training.dropout
     marker = passed.marker(network.device, subject)
     if not thorough and passed.has_passed(marker):
         return None
-    fault = None
-    for use, outcome in _outcomes(model, backend, training):
+    sample = None
+    if training:
+        batches = real_batches(training.corpus, network.sizes.source_with_eos)
+        sample = _TrainingSample(batches, training.dropout, training.whole_loops)
+    check, fault = _outcomes_in_helper if _needs_helper(network.device) else _outcomes, None
+    for use, outcome in check(model, backend, sample).items():
         if thorough:
             verdict = "FAILED" if outcome.failed else "ok"
             logger.info("On the backend %s, %s %s: %s", backend, use, outcome.description, verdict)
         if outcome.failed:
             fault = f"{use} {outcome.description}"
-            break
     passed.record(marker, fault is None)
     return fault
 
@@ -82,7 +129,7 @@ def _first_sound(
 def choose_backend(
     name: str, precision: str, models: Sequence[Model], thorough: bool = False, training: Training | None = None
 ) -> Backend:
-    """For models that are on their device. `thorough` is --check-backend.
+    """Chooses the backend for models that are on their device. `thorough` is --check-backend.
 
     Weights keep their values, though not their addresses, and no generator moves.
     """

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from s2s import checkpoint
 from s2s.config.commands import TrainConfig
 from s2s.config.data import VocabConfig
 from s2s.config.kinds import shown
+from s2s.config.members import MembersConfig
 from s2s.config.options import require, suggestion
 from s2s.config.training import TuningConfig
 from s2s.data.vocab import Vocabulary
@@ -29,8 +31,10 @@ def weights_file(params: str) -> Path:
 
 
 def read_parent(params: str, output: Path) -> Description | None:
-    """The model whose folder --params points into, if it does."""
+    """Reads the description of the model whose folder --params points into, if it does."""
     path = weights_file(params)
+    is_unfinished = checkpoint.is_s2s_folder(path.parent) and path.name == checkpoint.BEST and not path.exists()
+    require(not is_unfinished, f"--params {params}: that run is unfinished", checkpoint.FINISH_THE_RUN)
     require(path.is_file(), f"--params {params}: there is no such file", "check the path")
     require(
         output.resolve() not in (path.parent.resolve(), path.resolve().parent),
@@ -41,30 +45,37 @@ def read_parent(params: str, output: Path) -> Description | None:
     return checkpoint.read_description(folder) if folder else None
 
 
-def inherited_options(parent: Description) -> dict[str, Any]:
+def inherited_options(parent: Description, with_architecture: bool) -> dict[str, Any]:
     lengths = {"max_seq_len": (parent.longest_source, 0)} if parent.longest_source else {}
-    return parent.model.values() | parent.codec.config.values() | lengths
+    model = parent.model.values() if with_architecture else {"copy": parent.model.copy}
+    return model | parent.codec.config.values() | lengths
 
 
-def check_against_parent(config: TrainConfig, parent: Description) -> None:
+def check_against_parent(members: Sequence[TrainConfig], parent: Description, is_ensemble: bool) -> None:
+    config, architectures = members[0], [parent.model]
     where = f"the model of --params {config.tuning.params}"
     text = config.data.text.values()
     if config.data.prepared_data:  # Sockeye's scripts prepare data without these flags, which its models have off
         del text["unicode_normalization"], text["keep_no_break_spaces"]
     require_same(text, parent.codec.config.values(), where, "give the model's value, or drop the flag")
-    if not config.tuning.allow_missing_params:
-        now, before = (model.effective(model.values()) for model in (config.model, parent.model))
+    if is_ensemble and isinstance(parent.model, MembersConfig):
+        architectures = [member.model for member in parent.model.ensemble_members]
+        require(len(members) <= len(architectures), f"{where} has fewer members", "drop the list of members")
+    elif config.tuning.allow_missing_params:
+        return
+    for member, architecture in zip(members, architectures, strict=False):
+        now, before = (model.effective(model.values()) for model in (member.model, architecture))
         now.pop("lhuc", None)
-        require_same(now, before, where, "drop the flag, or give --allow-missing-params")
+        require_same(now, before, where, "drop the flag" + ", or give --allow-missing-params" * (not is_ensemble))
 
 
 def _in_its_member(name: str) -> str:
-    """A parameter's name, without the start that it has in an ensemble."""
+    """Strips from a parameter's name the prefix that it has in an ensemble."""
     return re.sub(r"^members\.\d+\.", "", name)
 
 
 def _by_token(network: Network) -> dict[str, Tensor]:
-    """The parameters that have a row for each token."""
+    """Returns the parameters that have a row for each token."""
     weights = network.named_parameters()
     return {name: w for name, w in weights if re.fullmatch(r"embeddings\..+|output\.\w+", _in_its_member(name))}
 
@@ -78,7 +89,7 @@ def _with_new_rows(old: Tensor, fresh: Tensor) -> Tensor:
 def _stored_vocabs(
     config: VocabConfig, parent: Description | None, shared: bool
 ) -> tuple[list[Vocabulary | None], Vocabulary | None]:
-    """The sources' and the target's that the rows of --params are in the order of, where those are known."""
+    """Returns the source and target vocabularies that order the rows of --params, where they are known."""
     if parent:
         return list(parent.codec.source_vocabs), parent.codec.target_vocab
     paths = config.target_vocab, config.source_vocab, *config.source_factor_vocabs
@@ -108,8 +119,8 @@ def load_initial_weights(network: Network, config: TrainConfig, parent: Descript
             logger.info("%s: %s", what, ", ".join(names))
 
 
-def _spared(network: Network, strategy: str | None) -> tuple[str, ...]:
-    """The beginnings of the names that a strategy leaves to be trained."""
+def _trained_prefixes(network: Network, strategy: str | None) -> tuple[str, ...]:
+    """Returns the prefixes of the parameters that a strategy leaves to be trained."""
     layers = re.findall(r"\w+coder\.layers\.\d+\.", " ".join(network.state_dict()))
     last = {layer.partition(".")[0]: layer for layer in layers}  # of the encoder and of the decoder
     return {
@@ -121,15 +132,18 @@ def _spared(network: Network, strategy: str | None) -> tuple[str, ...]:
     }[strategy]
 
 
-def freeze(network: Network, config: TuningConfig, only_lhuc: bool) -> list[str]:
-    """Turn off the gradients of frozen parameters, and return their names."""
+def freeze(network: Network, config: TuningConfig, only_lhuc: bool) -> None:
+    """Turns off the gradients of the parameters that are not to be trained."""
     weights = dict(network.named_parameters())
     known = {sockeye_name(name, network.config) or name: name for name in weights} | {name: name for name in weights}
     for name in config.fixed_param_names:
         advice = suggestion(name, known, "--dry-run lists them")
         require(name in known, f"--fixed-param-names: the model has no {shown(name)}", advice)
-    named, spared = {known[name] for name in config.fixed_param_names}, _spared(network, config.fixed_param_strategy)
-    trained = (n for n in weights if _in_its_member(n).startswith(spared) and (n.endswith(".lhuc") or not only_lhuc))
+    named, prefixes = (
+        {known[name] for name in config.fixed_param_names},
+        _trained_prefixes(network, config.fixed_param_strategy),
+    )
+    trained = (n for n in weights if _in_its_member(n).startswith(prefixes) and (n.endswith(".lhuc") or not only_lhuc))
     kept = set(trained) - named
     frozen = [name for name in weights if name not in kept]
     require(
@@ -137,4 +151,3 @@ def freeze(network: Network, config: TuningConfig, only_lhuc: bool) -> list[str]
     )
     for name in frozen:
         weights[name].requires_grad_(False)
-    return frozen

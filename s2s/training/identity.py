@@ -15,6 +15,7 @@ from s2s.data.prepare.build import TrainingData
 from s2s.data.vocab import Vocabulary
 from s2s.errors import InputError
 
+NEW_RUN = "restore that to resume, or choose a new --output (with --params to keep the weights)"
 _VOCAB_FILES = ("source_vocab", "target_vocab", "source_factor_vocabs")
 
 
@@ -44,7 +45,7 @@ def check_vocab_files(config: VocabConfig, codec: Codec, owner: str) -> None:
 
 
 def option_identity(config: TrainConfig) -> dict[str, Any]:
-    """The options that must stay the same when a run resumes."""
+    """Returns the options that must stay the same when a run resumes."""
     vocab = {name: value for name, value in config.data.vocab.values().items() if name not in _VOCAB_FILES}
     judging = {"optimized_metric": config.checkpoint.optimized_metric}
     rule = {"optimizer": config.optim.optimizer, "the optimiser's `centered`": config.optim.settings().get("centered")}
@@ -58,14 +59,14 @@ def option_identity(config: TrainConfig) -> dict[str, Any]:
     return config.model.effective(config.model.values()) | config.data.text.values() | vocab | rows | rule | judging
 
 
-def data_identity(data: TrainingData, validation_digest: str, frozen: list[str]) -> dict[str, Any]:
-    """And the things that must."""
+def data_identity(config: TrainConfig, data: TrainingData, validation_digest: str, frozen: list[str]) -> dict[str, Any]:
+    """Returns the things besides options that must stay the same when a run resumes."""
     files = data.codec.files()
     offsets = data.corpus.source.offsets
-    arrays = {"the length of an array": zlib.crc32(offsets.data)} if data.codec.vector_size else {}
+    identity: dict[str, Any] = {"the length of an array": zlib.crc32(offsets.data)} if data.codec.vector_size else {}
+    identity |= {"the size of each corpus": list(data.sizes)} if config.data.corpus_weights else {}
     third = "features" if data.codec.feature_vocab else "--source-factors"
-    return arrays | {
-        "max_seq_len": list(data.max_seq_len),
+    return identity | {
         "the training data (--source)": data.digests["source"],
         "the training data (--target)": data.digests["target"],
         f"the training data ({third})": data.digests["factors"],
@@ -75,8 +76,7 @@ def data_identity(data: TrainingData, validation_digest: str, frozen: list[str])
     }
 
 
-def require_same_run(identity: Mapping[str, Any], stored: Mapping[str, Any], folder: Path) -> None:
+def require_same_options(options: Mapping[str, Any], stored: Mapping[str, Any], folder: Path) -> None:
     """An option that did not exist when the run began must have the value that it had in effect."""
     before = family_named(stored.get("family")).config.effective(TrainConfig.earlier_values() | dict(stored))
-    cure = "restore that to resume, or choose a new --output (with --params to keep the weights)"
-    require_same(identity, before, f"the run in {folder}", cure)
+    require_same(options, before, f"the run in {folder}", NEW_RUN)

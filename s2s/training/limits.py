@@ -28,7 +28,10 @@ class Limits:
         self.max_updates = min(
             (n for n in (self.config.max_updates, self.schedule.length) if n is not None), default=None
         )
-        self.is_out_of_time = self.exceeds_time(progress.seconds)  # the workers agree on it, since their clocks differ
+        self.planned = self.schedule.length or 0
+        self.max_seconds = math.inf if self.config.max_seconds is None else self.config.max_seconds
+        self.has_budget = False
+        self.is_out_of_time = progress.seconds >= self.max_seconds  # the workers agree on it, since their clocks differ
         # --max-checkpoints counts from each command's start, except that a broken-off command keeps its goal.
         if self.config.max_checkpoints is None:
             progress.checkpoint_goal = None
@@ -37,8 +40,10 @@ class Limits:
             pending = progress.checkpoint_goal is not None and progress.checkpoint_goal > progress.checkpoint
             progress.checkpoint_goal = min(further, progress.checkpoint_goal or further) if pending else further
 
-    def exceeds_time(self, seconds: float) -> bool:
-        return self.config.max_seconds is not None and seconds >= self.config.max_seconds
+    def set_budget(self, seconds: float) -> None:
+        """Gives training so many seconds in all. Where the updates fall behind the clock, the schedule follows it."""
+        self.max_seconds, self.has_budget = max(0.0, seconds), True
+        self.is_out_of_time = self.progress.seconds >= self.max_seconds
 
     def updates_due(self) -> bool:
         return bool(self.interval_updates) and self.progress.updates % self.interval_updates == 0
@@ -74,7 +79,7 @@ class Limits:
         )
 
     def reason(self) -> str | None:
-        """Why the run ends here, if it does."""
+        """Says why the run ends here, if it does."""
         config, progress = self.config, self.progress
         if self.converged():
             return f"{progress.not_improved} checkpoints brought no improvement"
@@ -83,11 +88,11 @@ class Limits:
         if progress.checkpoint_goal is not None and progress.checkpoint >= progress.checkpoint_goal:
             return f"--max-checkpoints {config.max_checkpoints} is reached"
         if self.is_out_of_time:
-            return f"--max-seconds {config.max_seconds:g} is reached"
+            return f"--max-seconds {config.max_seconds or self.max_seconds:g} is reached"
         return self.data_limit()
 
     def goal(self) -> tuple[int, bool]:
-        """About at which update the run will end (True), or else have its next checkpoint (False)."""
+        """Estimates the update at which the run will end (with True), or else have its next checkpoint (False)."""
         config, updates, epochs = self.config, self.progress.updates, self.order.epochs
 
         def at(epoch: float) -> int:
@@ -96,8 +101,8 @@ class Limits:
         ends = [] if self.max_updates is None else [self.max_updates]
         ends += [at(config.max_num_epochs)] if config.max_num_epochs else []
         ends += [at(config.max_samples / len(self.order.corpus))] if config.max_samples else []
-        if config.max_seconds and self.progress.seconds:
-            ends.append(round(updates * config.max_seconds / self.progress.seconds))
+        if self.max_seconds < math.inf and self.progress.seconds:
+            ends.append(round(updates * self.max_seconds / self.progress.seconds))
         if ends:
             return min(ends), True
         if self.interval_epochs:

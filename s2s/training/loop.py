@@ -22,8 +22,8 @@ from s2s.config.training import HIGHER_IS_BETTER
 from s2s.data.corpus import Corpus
 from s2s.data.mixing import Mixture
 from s2s.errors import DivergenceError, Interrupted
-from s2s.files.logs import BRIEF
 from s2s.files.storage import write_tensors
+from s2s.helpers.signals import RESUMES
 from s2s.model.description import Model
 from s2s.training.distributed.team import Team
 from s2s.training.limits import Limits
@@ -32,7 +32,7 @@ from s2s.training.progress import Progress, Tally
 from s2s.training.reporting import LOG_INTERVAL, Reporter
 from s2s.training.run_folder import RunFolder
 from s2s.training.step import Updater
-from s2s.training.validation import Validation
+from s2s.training.validation import LossValidator
 
 logger = logging.getLogger("s2s.training")
 
@@ -57,7 +57,7 @@ class Trainer:
         model: Model,
         backend: Backend,
         corpus: Corpus,
-        validator: Validation,
+        validator: LossValidator,
         folder: RunFolder,
         progress: Progress,
         team: Team,
@@ -72,18 +72,39 @@ class Trainer:
         self.weights: dict[str, Tensor] = dict(self.model.network.named_parameters())
         self.updater.write_tally(progress.tally)
         self.metric = config.checkpoint.optimized_metric
+        self.precision = progress.precision
+        self.clock_factor = 1.0  # of the last update's rate
         self.saved_at = self.clock = time.perf_counter()
 
     @property
     def is_finished(self) -> bool:
         return self.limits.reason() is not None and self.progress.checkpoint_step == self.progress.steps
 
-    def run(self, signals: list[int], report: Callable[[int], object] = lambda updates: None) -> None:
+    def _note_arithmetic(self) -> None:
+        progress, backend = self.progress, str(self.updater.backend)
+        if progress.steps and self.precision != progress.precision:
+            message = "The run was trained in %s so far, and goes on with --precision %s"
+            logger.warning(message, progress.precision, self.precision)
+        if progress.backend not in ("", backend):
+            logger.warning(
+                "The run was trained with the backend %s so far, and goes on with %s: results will differ by rounding",
+                *(progress.backend, backend),
+            )
+        progress.precision, progress.backend = self.precision, backend
+
+    def begin(self) -> None:
+        """Saves the initial state, to which a run that diverges at once goes back."""
+        self._note_arithmetic()
+        self.save_state()
+
+    def run(self, signals: list[int], report: Callable[[float], object]) -> None:
+        """Trains until a limit or a signal. `report` hears what share of the work is done."""
         progress, leads = self.progress, self.team.leads
-        self.updater.try_largest_batch(self.order.examples)
-        folder = self.folder.path if leads else None
-        self.reporter = Reporter(folder, progress, self.config.checkpoint, leads and not self.config.log.quiet)
         self.saved_at = self.clock = time.perf_counter()
+        self._note_arithmetic()
+        self.updater.try_largest_batch(self.order.examples)
+        folder = self.folder.curves if leads else None
+        self.reporter = Reporter(folder, progress, self.config.checkpoint, leads and not self.config.log.quiet)
         profiled = self.config.diagnosis.profile if leads else None
         self.profiler = Profiler(profiled, self.model.network.device, self.folder.path / "trace.json")
         with contextlib.closing(self.reporter), self.profiler:
@@ -93,23 +114,24 @@ class Trainer:
                     self._checkpoint(on_schedule=True)
                 elif signals or time.perf_counter() - self.saved_at >= self.config.checkpoint.save_state_every:
                     self.save_state()
-                report(progress.updates)
                 self._check_time()
+                goal, is_last = self.limits.goal()
+                report(min(1.0, progress.updates / max(1, goal)) if is_last else 0.0)
                 if (number := self.team.reduce_max(signals[0] if signals else 0)) and not self.is_finished:
                     if not self.folder.previous or self.folder.previous.steps != progress.steps:
                         self.save_state()
                     self.team.barrier()
-                    raise Interrupted(f"stopped at update {progress.updates}", "the same command resumes", number)
+                    raise Interrupted(f"stopped at update {progress.updates}", RESUMES, number)
             if not self.is_finished:
                 self._checkpoint(on_schedule=False)
 
-    def conclude(self) -> None:
-        progress, reason = self.progress, self.limits.reason()
-        if not progress.published:
-            raise DivergenceError(
-                "training diverged before any good checkpoint", f"start anew, and {divergence_cure(self.config)}"
-            )
-        logger.info("Stopping: %s.", reason, extra=BRIEF)
+    def require_a_good_checkpoint(self) -> None:
+        if not self.progress.published:
+            cure = f"start anew, and {divergence_cure(self.config)}"
+            raise DivergenceError("training diverged before any good checkpoint", cure)
+
+    def log_best_checkpoint(self) -> None:
+        progress = self.progress
         best = f"checkpoint {progress.published}, with validation {self.metric} {self._value(progress.published):.2f}"
         logger.info(
             "Training finished%s. Best checkpoint: %d. Best validation %s: %.6f",
@@ -117,28 +139,31 @@ class Trainer:
             *(progress.published, self.metric, self._value(progress.published)),
             extra={"brief": f"The model is in {self.folder.path}: {best}."},
         )
-        self.validator.warn_if_unlearnt(progress.rows[progress.published - 1], self.order.corpus)
 
     def _train_a_little(self, signals: list[int]) -> bool:
-        """Take some steps, and return whether a checkpoint is due.
+        """Takes some steps, and returns whether a checkpoint is due.
 
         Only the device knows which steps were skipped. The host asks it just before anything could
-        come of that, and otherwise once a second; so the result does not depend on when it asks.
+        depend on that, and otherwise once a second. Results do not depend on when the host asks.
         """
         progress, policy = self.progress, self.config.optim.nonfinite_policy
         before, epochs_before, started = progress.tally, self.order.epochs, time.perf_counter()
         room = min(self.limits.updates_to_next_event(), LOG_INTERVAL - progress.updates % LOG_INTERVAL)
         tokens = 0
-        for _ in range(1 if policy == "stop" else min(room, MAX_STREAK - int(before.streak))):
+        for taken in range(1 if policy == "stop" else min(room, MAX_STREAK - int(before.streak))):
             batches = self.order.take()
             self.updater.announce(batches, self.order.upcoming)
-            tokens += self.updater.step(batches, (progress.seed, 1, progress.steps), progress.rate_scale)
+            elapsed = self._elapsed_share()
+            self.clock_factor = self.limits.schedule.clock_factor(progress.updates + taken + 1, elapsed)
+            seed, rate_scale = (progress.seed, 1, progress.steps), progress.rate_scale * self.clock_factor
+            tokens += self.updater.step(batches, seed, rate_scale)
             self.profiler.step()
             progress.steps += 1
             progress.samples += sum(map(len, batches))
             is_time = time.perf_counter() - started >= min(1, self.config.checkpoint.save_state_every)
             if (
                 self.team.reduce_max(is_time or bool(signals))
+                or elapsed >= 1
                 or self.limits.data_limit()
                 or self.limits.epochs_due(epochs_before)
             ):
@@ -162,8 +187,15 @@ class Trainer:
             self._recover_from_divergence(f"{MAX_STREAK} steps in a row were not finite")
         return self.limits.epochs_due(epochs_before) or (advanced and self.limits.updates_due())
 
+    def _elapsed_share(self) -> float:
+        """Returns the share of the budget that has passed, on which all workers agree."""
+        if not self.limits.has_budget:
+            return 0.0
+        seconds = self.progress.seconds + time.perf_counter() - self.clock
+        return self.team.reduce_max(round(min(1.0, seconds / self.limits.max_seconds) * 2**20)) / 2**20
+
     def _rate(self) -> float:
-        return self.updater.rate(self.progress.updates, self.progress.rate_scale)
+        return self.updater.rate(self.progress.updates, self.progress.rate_scale * self.clock_factor)
 
     def _weights_are_finite(self) -> bool:
         weights = {*self.weights.values(), *self.updater.network.parameters()}
@@ -175,10 +207,10 @@ class Trainer:
         self.progress.seconds, self.clock = self.progress.seconds + now - self.clock, now
 
     def _check_time(self) -> None:
-        if self.config.limits.max_seconds is None:
-            return
         self._tick()
-        self.limits.is_out_of_time = self.team.broadcast(self.limits.exceeds_time(self.progress.seconds))
+        if self.limits.max_seconds == math.inf:
+            return
+        self.limits.is_out_of_time = self.team.broadcast(self.progress.seconds >= self.limits.max_seconds)
         if self.limits.is_out_of_time and self.is_finished:  # the checkpoint's state may be from just before the limit
             self.save_state()
 
@@ -193,7 +225,7 @@ class Trainer:
         self.saved_at = time.perf_counter()
 
     def _roll_back(self, weights: bool, optimizer: str) -> None:
-        """To the best checkpoint's weights, and to the optimiser's "best" or "initial" state, or neither ("off")."""
+        """Goes back to the best weights, and to the optimiser's "best" or "initial" state, or to neither ("off")."""
         sections = ["weights", "average"] * weights + ["optimizer"] * (optimizer == "best")
         if sections:
             if self.team.leads:
@@ -228,7 +260,7 @@ class Trainer:
         return float(self.progress.rows[checkpoint - 1][f"{self.metric}-val"])
 
     def _improves(self, row: dict[str, Any]) -> bool:
-        if not self.progress.best:
+        if not (self.progress.best and self.validator.chooses_checkpoint):
             return True
         value, best = row[f"{self.metric}-val"], self._value(self.progress.best)
         if value == best and self.metric in ("wer", "ser"):  # they can stand at 100 while a model learns
@@ -236,7 +268,7 @@ class Trainer:
         return bool(value > best if HIGHER_IS_BETTER[self.metric] else value < best)
 
     def _validate(self) -> dict[str, Any]:
-        """Add this checkpoint's row of metrics."""
+        """Adds this checkpoint's row of metrics."""
         progress, network = self.progress, self.model.network
         self.updater.follow_leader()  # unlike processors round differently, and must not drift apart
         train = progress.tally.since(progress.tally_at_checkpoint)
@@ -247,7 +279,11 @@ class Trainer:
         # Guessing gives a perplexity of V, the vocabulary's size. Sockeye's limit of 2V never applies to the best
         # checkpoint so far, and so never to the first. The higher limit of its square always applies.
         bound = 2 * len(self.model.description.codec.target_vocab)
-        absurd = valid.perplexity > bound**2 or (progress.tally.skipped > 0 and progress.updates == 0)
+        # A member that is not chosen by validation may overfit a few held-out rows, so its training rows count too.
+        perplexity = valid.perplexity
+        if not self.validator.chooses_checkpoint and math.isfinite(perplexity):
+            perplexity = min(perplexity, train.perplexity)
+        absurd = perplexity > bound**2 or (progress.tally.skipped > 0 and progress.updates == 0)
         decoded, samples = ({}, []) if absurd else self.validator.decode(self.model, self.fp32_backend)
         row |= decoded
         self._tick()
@@ -273,7 +309,7 @@ class Trainer:
         return row
 
     def _checkpoint(self, on_schedule: bool) -> None:
-        """One made off schedule, at a limit, changes nothing that later training depends on."""
+        """A checkpoint that is made off schedule, at a limit, changes nothing that later training depends on."""
         progress, row = self.progress, self._validate()
         improved = not row["diverged"] and self._improves(row)
         leads = self.team.leads

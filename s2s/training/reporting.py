@@ -85,9 +85,7 @@ class Reporter:
     def __init__(self, folder: Path | None, progress: Progress, config: CheckpointConfig, with_bar: bool) -> None:
         self.progress, self.metric = progress, config.optimized_metric
         self.with_accuracy = "accuracy" in (*config.metrics, self.metric)
-        self.events = (
-            EventFile(folder / "tensorboard", progress.updates + 1 if progress.steps else 0) if folder else None
-        )
+        self.events = EventFile(folder, progress.updates + 1 if progress.steps else 0) if folder else None
         self.with_bar = with_bar and sys.stderr.isatty()
         self.bar: tqdm | None = None
         self.seconds, self.tokens = 0.0, 0  # of training since the last log line

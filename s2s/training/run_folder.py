@@ -41,9 +41,9 @@ Sections = Mapping[str, Mapping[str, Tensor]]  # "weights", "optimizer", and may
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path, self.states = path, path / "training_state"
-        self.plan, self.members = self.states / "plan.json", self.states / "members"  # of an ensemble's run
+    def __init__(self, path: Path, curves: Path | None = None) -> None:
+        self.path, self.states, self.curves = path, path / "training_state", curves or path / "tensorboard"
+        self.members, self.plan_v1 = self.states / "members", self.states / "plan.json"  # of an ensemble's run
         self.previous: Progress | None = None  # a copy of what the newest state file holds
 
     @contextlib.contextmanager
@@ -85,15 +85,8 @@ class RunFolder:
     def has_states(self) -> bool:
         return bool(self._state_numbers())
 
-    def has_trained_states(self) -> bool:
-        return any(self._state_numbers()) or (self.has_states() and params_path(self.path).exists())
-
-    def require_no_run(self, overwrite: bool) -> None:
-        problem = f"{self.path} holds another kind of run"
-        require(not self.can_resume(overwrite), problem, "resume it with its own command, or choose a new --output")
-
     def can_resume(self, overwrite: bool) -> bool:
-        """Whether there is a run to go on with. If not, make sure that starting one destroys nothing."""
+        """Tells whether there is a run to go on with. If not, it makes sure that starting one destroys nothing."""
         names = sorted(path.name for path in self.path.glob("*") if not path.name.startswith("."))
         if not checkpoint.is_model_folder(self.path):
             require(
@@ -109,18 +102,14 @@ class RunFolder:
                 f"choose another --output, or restore its {checkpoint.CONFIG}",
             )
             return False
-        require(
-            overwrite or not self.plan.exists(),
-            f"{self.path} holds an ensemble's run, from --preset auto",
-            "resume it with its own command, or choose a new --output",
-        )
         # A run that never got past its initial state has nothing to keep, so any flag may change.
         states = self._state_numbers()
         trained = checkpoint.BEST in names or any(saved_checkpoints(self.path)) or any(states)
+        trained = trained or self.members.exists()
         if overwrite or (checkpoint.is_s2s_folder(self.path) and not trained):
             return False
         require(
-            states,
+            states or self.plan_v1.exists(),
             f"{self.path} holds a model but no s2s training state",
             f"go on from it with --params {params_path(self.path)} and a new --output",
         )
@@ -163,7 +152,7 @@ class RunFolder:
         )
 
     def save_state(self, sections: Sections, progress: Progress) -> None:
-        """Keeps the state before too, and each one's best state, which divergence goes back to."""
+        """The state before it is kept too, and for both, the best state, to which a diverged run goes back."""
         make_folder(self.states)
         tensors = {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
         plain = progress.to_plain()
@@ -175,8 +164,13 @@ class RunFolder:
         for number in set(self._state_numbers()) - kept:
             remove_file(self._state_path(number))
 
+    def keep_only_the_latest(self) -> None:
+        """Deletes the earlier states and the numbered checkpoints of a member that has stopped at its best one."""
+        for path in [*map(self._state_path, self._state_numbers()[:-1]), *self.path.glob("params.0*")]:
+            remove_file(path)
+
     def best_state(self, progress: Progress) -> Sections:
-        """That of the best checkpoint on schedule; or only its weights, if the state is damaged."""
+        """Reads the state of the best scheduled checkpoint, or only its weights if that state is damaged."""
         try:
             return self.read_state(progress.best_state)[0]
         except InputError as error:
@@ -191,7 +185,7 @@ class RunFolder:
         write_file(path, content)
 
     def republish(self, progress: Progress) -> None:
-        """Write params.best again, from the checkpoint that `progress` says it holds."""
+        """Writes params.best again, from the checkpoint that `progress` says it holds."""
         if progress.published == progress.best:
             state = self.best_state(progress)
             weights = state.get("average") or state["weights"]
@@ -200,7 +194,7 @@ class RunFolder:
         write_tensors(params_path(self.path), weights)
 
     def recover(self, progress: Progress) -> None:
-        """Undo what an interrupted checkpoint left. A params.best that the user put there stays."""
+        """Undoes what an interrupted checkpoint left. A params.best that the user put there stays."""
         newer = [number for number in saved_checkpoints(self.path) if number > progress.checkpoint]
         if progress.published:
             try:

@@ -2,11 +2,10 @@
 
 import hashlib
 import logging
-import math
 import random
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -32,7 +31,8 @@ from s2s.inference.translation import TranslationPipeline
 from s2s.metrics.items import SetRow, items_of
 from s2s.metrics.scores import Metric, fitting_tokenizer
 from s2s.model.description import Description, Model
-from s2s.text.characters import is_blank, normalize, squeeze
+from s2s.model.flipping import flipped_batch
+from s2s.text.characters import is_blank, squeeze
 from s2s.training.distributed.team import Team
 from s2s.training.progress import Tally
 
@@ -41,7 +41,7 @@ logger = logging.getLogger("s2s.training")
 MAX_TOKENS = 1000  # or --max-seq-len, if that is more: longer pairs are left out of the perplexity
 DECODED_METRICS = ("bleu", "chrf", "wer", "ser", "rouge1")
 _SHOWN = 5
-_NEARLY_ALL = 90  # percent
+_ROWS_FOR_MEMBERS, _ITEMS_FOR_THE_REPORT = 200, 2000
 
 
 class Sample(NamedTuple):
@@ -50,26 +50,57 @@ class Sample(NamedTuple):
     translation: Translation
 
 
-class Validation(Protocol):
-    """What the trainer asks at a checkpoint, and at the end."""
+class HeldOutItem(NamedTuple):
+    """One input of the validation set. A word of running text is scored once for each of its rows."""
 
-    def measure(self, model: Model, backend: Backend) -> Tally: ...
+    request: Request
+    references: list[list[str]]  # for each time that it is scored, the outputs that count as right
 
-    def decode(self, model: Model, backend: Backend) -> tuple[dict[str, float], list[Sample]]: ...
+    def times_right(self, output: str) -> int:
+        return sum(output in accepted for accepted in self.references)
 
-    def warn_if_unlearnt(self, row: Mapping[str, Any], training: Corpus) -> None: ...
+
+class LossValidator:
+    """Measures only the loss. That serves the members of an ensemble, which keep their last weights."""
+
+    chooses_checkpoint = False
+
+    def __init__(self, corpus: Corpus, team: Team, rows: int, backward: bool = False) -> None:
+        self.corpus, self.team, self.rows, self.backward = corpus, team, rows, backward
+        self.own = slice(team.rank, None, team.size)
+
+    @torch.no_grad()
+    def measure(self, model: Model, backend: Backend) -> Tally:
+        """Returns exact sums: every pair counts once, in batches that no training flag affects."""
+        network, with_eos = model.network, model.description.lengths.source_with_eos
+
+        def run(indices: Sequence[int]) -> list[list[float]]:
+            batch = make_batch(self.corpus, np.array(indices), with_eos)
+            batch = (flipped_batch(batch) if self.backward else batch).to(network.device)
+            loss = network.loss(backend, batch)
+            return [[float(loss.nll), float(loss.correct), len(batch.labels)]]
+
+        batches = group(self.corpus, np.arange(self.rows) * len(self.corpus) // self.rows, 2048, "word")
+        own = [in_halves(run, batch.tolist(), "shorten the validation sentences") for batch in batches[self.own]]
+        sums = [row for rows in self.team.collect(own) for row in rows]
+        nll, correct, tokens = map(sum, zip(*sums, strict=True))
+        return Tally(nll=nll, correct=correct, tokens=tokens)
+
+    def decode(self, model: Model, backend: Backend) -> tuple[dict[str, float], list[Sample]]:
+        return {}, []
 
 
-class Validator:
+class Validator(LossValidator):
     """The set is read and checked at start-up, so that it cannot fail at the first checkpoint.
 
     Each worker does a part of the work, and all get the whole result.
     """
 
+    chooses_checkpoint = True
+
     def __init__(self, config: TrainConfig, description: Description, team: Team, data: TrainingData) -> None:
         self.max_seq_len, held_out = data.max_seq_len, data.held_out
-        self.team = team
-        self.own = slice(team.rank, None, team.size)
+        self.is_training_data = not (config.data.validation_split or config.data.validation_files())
         self.config = config
         self.description = description
         self.codec = description.codec
@@ -78,7 +109,8 @@ class Validator:
         texts = texts or [("the held-out rows", list(held_out))]
         if self.codec.vector_size:
             self._check_arrays(texts, config.data.source_root if held_out else config.data.validation_source_root)
-        self.corpus = self._encode(texts)
+        corpus = self._encode(texts)
+        super().__init__(corpus, team, len(corpus))
         pairs = [pair for _, part in texts for pair in part]
         cleaned = list(map(self._cleaned, pairs))
         self.digest = hashlib.sha256("\n".join("\t".join(cells) for cells in cleaned).encode()).hexdigest()
@@ -87,6 +119,7 @@ class Validator:
         tokenize = config.checkpoint.bleu_tokenize
         if tokenize == "auto":
             tokenize = fitting_tokenizer([cells[TARGET] for cells in cleaned])
+        self.bleu_tokenize = tokenize
         self.metrics = [
             Metric(name, tokenize if name == "bleu" else "none", lowercase)
             for name in DECODED_METRICS
@@ -145,15 +178,18 @@ class Validator:
         return clean(pair.source, text, SOURCE), *map(squeeze, pair.factors), *split_tags(pair.features, text)
 
     def _references(self, pair: Pair) -> list[str]:
-        text = self.codec.config
-        form, keep_no_break = text.unicode_normalization[TARGET], text.keeps_no_break(TARGET)
-        return [normalize(target, form, keep_no_break) for target in (pair.target, *pair.other_targets)]
+        return [clean(target, self.codec.config, TARGET) for target in (pair.target, *pair.other_targets)]
 
     def _choose_decoded(self, pairs: Sequence[Pair]) -> None:
-        """The sentences to translate at each checkpoint, with all their references."""
+        """Chooses the inputs to translate at each checkpoint, and those for the report at the end."""
         inputs = list(map(self._input, pairs))  # they also stand for the outputs, which follow from them
         with items_of(map(SetRow, inputs, map(self._references, pairs), inputs)) as found:
             items = [item for item in found.every() if item.counts]
+        by_input: dict[tuple[str, ...], HeldOutItem] = {}
+        for item in items:
+            new = HeldOutItem(self._request(pairs[item.row]), [])
+            by_input.setdefault(inputs[item.row], new).references.append(item.references)
+        self.items = random.Random(0).sample(list(by_input.values()), min(len(by_input), _ITEMS_FOR_THE_REPORT))
         self.total, checkpoint = len(items), self.config.checkpoint
         count = checkpoint.decode_and_evaluate
         if count == 0 and checkpoint.optimized_metric in DECODED_METRICS:
@@ -165,7 +201,7 @@ class Validator:
         self.references = [item.references for item in items]
 
     def _encode(self, texts: Sequence[tuple[str, Sequence[Pair]]]) -> Corpus:
-        """For perplexity, in which each reference makes a pair."""
+        """Encodes the set for perplexity, in which each reference makes a pair."""
         source_limit, target_limit = (max(MAX_TOKENS, limit) for limit in self.max_seq_len)
         source_limit = self.description.longest_source or (MAX_VECTORS if self.codec.vector_size else source_limit)
         arrays: list[Vectors] = []
@@ -226,47 +262,11 @@ class Validator:
                 "--lowercase source keeps them apart"
             )
 
-    def warn_if_unlearnt(self, row: Mapping[str, Any], training: Corpus) -> None:
-        """From the best checkpoint's metrics.
-
-        Nearly all words are wrong also in a good translation into a language without spaces. So the model must be
-        poor by a second measure: no nearer to the references than the sources are, or not far from guessing by
-        the tokens' frequencies.
-        """
-        if row.get("wer-val", 100) < _NEARLY_ALL:
-            return
-        guessing = training.target.unigram_entropy(len(self.codec.target_vocab))
-        is_poor = math.log(row["perplexity-val"]) > guessing / 2
-        evidence = f"its validation perplexity is {row['perplexity-val']:.3g}"
-        if "chrf-val" in row and self.decoded:
-            unchanged = Metric("chrf", "none", False)([pair.source for pair in self.decoded], self.references)
-            is_poor = is_poor or row["chrf-val"] <= unchanged
-            evidence = f"{row['ser-val']:.1f}% of its validation outputs are wrong"
-        if not is_poor:
-            return
-        cure = "train for longer or on more pairs"
-        if not self.description.model.copy:
-            cure += ", or add --copy if the outputs resemble the inputs"
-        logger.warning("The model has learnt next to nothing: %s; %s", evidence, cure)
-
-    @torch.no_grad()
-    def measure(self, model: Model, backend: Backend) -> Tally:
-        """Exact sums: every pair counts once, in batches that no training flag affects."""
-        network, with_eos = model.network, self.description.lengths.source_with_eos
-
-        def run(indices: Sequence[int]) -> list[list[float]]:
-            batch = make_batch(self.corpus, np.array(indices), with_eos).to(network.device)
-            loss = network.loss(backend, batch)
-            return [[float(loss.nll), float(loss.correct), len(batch.labels)]]
-
-        batches = group(self.corpus, np.arange(len(self.corpus)), 2048, "word")
-        own = [in_halves(run, batch.tolist(), "shorten the validation sentences") for batch in batches[self.own]]
-        sums = [row for rows in self.team.collect(own) for row in rows]
-        nll, correct, tokens = map(sum, zip(*sums, strict=True))
-        return Tally(nll=nll, correct=correct, tokens=tokens)
+    def for_member(self, backward: bool) -> LossValidator:
+        return LossValidator(self.corpus, self.team, min(len(self.corpus), _ROWS_FOR_MEMBERS), backward)
 
     def decode(self, model: Model, backend: Backend) -> tuple[dict[str, float], list[Sample]]:
-        """Translate as s2s.translate does by default. Returns entries for `metrics`, and samples for the leader."""
+        """Translates as s2s.translate does by default. Returns entries for `metrics`, and samples for the leader."""
         if not self.decoded:
             return {}, []
         started, ensemble = time.perf_counter(), searchable([model], backend, self.config.device)

@@ -9,10 +9,9 @@ import pytest
 from s2s.config.data import CorpusConfig, TextConfig, VocabConfig
 from s2s.data.batches import make_batch
 from s2s.data.copying import ExtendedVocabulary, copy_ids, copy_table
-from s2s.data.prepare.build import build_training_data
 from s2s.data.prepare.folder import load_prepared, save_prepared
 from s2s.data.vocab import EOS, PAD, UNK
-from tests.helpers import write_lines
+from tests.helpers import training_data, write_lines
 
 KINDS = ("word", "char", "bpe")
 
@@ -27,7 +26,7 @@ def pairs():
 def built(tmp_path, tokenizer="word", num_words=0):
     corpus = CorpusConfig.build({"pairs": write_lines(tmp_path / "p.tsv", map("\t".join, pairs()))})
     vocab = VocabConfig.build({"num_words": num_words, "subword_vocab_size": 36})
-    data = build_training_data(corpus, TextConfig.build({"tokenizer": tokenizer}), vocab, 1, False)
+    data = training_data(corpus, TextConfig.build({"tokenizer": tokenizer}), vocab)
     save_prepared(tmp_path / "prepared", data)
     data = load_prepared(tmp_path / "prepared")
     return replace(data.corpus, copying=copy_table(data.codec)), data.codec

@@ -7,7 +7,7 @@ from s2s.data.batches import group
 from s2s.data.prepare import build
 from s2s.data.prepare.misalignment import find_misalignment
 from s2s.training.order import DataOrder, Position
-from tests.helpers import random_corpus, toy_pairs, write_corpus
+from tests.helpers import random_corpus, toy_pairs, training_data, write_corpus
 
 
 def ragged(count=500):
@@ -74,7 +74,7 @@ def test_subwords_are_learnt_from_a_bounded_seeded_sample(tmp_path, monkeypatch)
     monkeypatch.setattr(build, "learn_subwords", lambda *a: samples.append(a[1]) or learn(*a))
     config = CorpusConfig.build({"source": tmp_path / "train.src", "target": tmp_path / "train.trg"})
     for seed in (1, 1, 2):
-        data = build.build_training_data(config, TextConfig(("bpe", "word")), VocabConfig(), seed, False)
+        data = training_data(config, TextConfig(("bpe", "word")), VocabConfig(), seed)
     assert len(samples[0]) == 50 and samples[0] == samples[1] != samples[2]
     assert max(int(line.split()[-1]) for line in samples[0]) > 300
     assert data.corpus.source.ids.dtype == np.int32 and len(data.corpus) == 400

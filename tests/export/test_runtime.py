@@ -163,7 +163,7 @@ def test_files_that_it_cannot_use(exported, tmp_path):
     with pytest.raises(Refusal, match="cannot load"):
         OnnxTranslator(content[:1000])
     proto = onnx.load_from_string(content)
-    for metadata, message in (({"s2s.version": "3"}, "version 3"), ({}, "not an s2s model")):
+    for metadata, message in (({"s2s.version": "9"}, "version 9"), ({}, "not an s2s model")):
         onnx.helper.set_model_props(proto, metadata)
         with pytest.raises(Refusal, match=message):
             OnnxTranslator(proto.SerializeToString())

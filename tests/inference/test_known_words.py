@@ -26,11 +26,12 @@ def answers(results):
     return [(result.text, result.answered_by) for result in results]
 
 
-def test_every_training_word_is_right_and_few_are_kept(lexicon_model, translator):
+def test_every_training_word_is_known(lexicon_model, translator):
     rows = s2s.read_pairs(lexicon_model.parent / "train.tsv")[:-1]
     results = translator.translate([row.source for row in rows])
     assert [result.text for result in results] == [row.targets[0] for row in rows]
-    assert 2 <= sum(result.answered_by == "table" for result in results) < 40
+    assert {(result.answered_by, result.probability) for result in results} == {("table", 1)}
+    assert "holds 203 training rows as text, for 202 words" in (lexicon_model / "log").read_text()
 
 
 def test_known_words_are_found_however_they_are_typed(translator):
@@ -71,14 +72,23 @@ def test_any_model_takes_a_dictionary(learnt, inflector, tmp_path):
 def test_the_table_can_be_left_out(lexicon_model, tmp_path):
     assert run("translate", "-m", lexicon_model, "--no-known-words", stdin="stint").lines != ["N A I"]
     for name, flags in (("slim", "--format s2s"), ("model.onnx", "")):
-        run("export", "-m", lexicon_model, "-o", tmp_path / name, "--no-known-words", flags).ok()
-    assert not [name for name, content in snapshot(tmp_path).items() if b"stint" in content]
-    assert [name for name, content in snapshot(lexicon_model).items() if b"stint" in content] == ["known.json"]
+        assert (
+            "rows" not in run("export", "-m", lexicon_model, "-o", tmp_path / name, "--no-known-words", flags).ok().err
+        )
+    assert (
+        "known.json" not in snapshot(tmp_path / "slim") and b"known_words" not in (tmp_path / "model.onnx").read_bytes()
+    )
+    assert not [name for name, content in snapshot(lexicon_model).items() if b"stint" in content]
+    assert "holds 203 training rows" in run("export", "-m", lexicon_model, "-o", tmp_path / "whole.onnx").ok().err
 
 
 def test_a_damaged_or_later_table_is_refused(lexicon_model, out):
     shutil.copytree(lexicon_model, out)
-    for content, message in (('{"version": 1, "rows": [["a", []]]}', "damaged"), ('{"version": 2}', "upgrade")):
+    for content, message in (
+        ('{"version": 1, "rows": [["a", []]]}', "damaged"),
+        ('{"version": 2, "rows": "eJzLAAAAaQBp"}', "damaged"),
+        ('{"version": 3}', "upgrade"),
+    ):
         (out / "known.json").write_text(content)
         run("translate", "-m", out).refused("known.json", message)
 

@@ -7,14 +7,18 @@ import pytest
 import s2s
 from s2s.config.families import FAMILIES, Family
 from tests.helpers import ROOT, column, data_flags, last_params, run, write_corpus
-from tests.model.bag.config import BagConfig
 
-FLAGS = "--family bag --bag-size 12 --batch-size 200 --initial-learning-rate 0.05 --checkpoint-interval 30"
+FLAGS = (
+    "--family bag --bag-size 12 --tokenizer word --no-shared-vocab --batch-size 200 --initial-learning-rate 0.05 "
+    "--learning-rate-warmup 0 --learning-rate-decay-length 200 --checkpoint-interval 30"
+)
 
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setitem(FAMILIES, "bag", Family(BagConfig, "tests.model.bag.network:BagNetwork"))
+    monkeypatch.setitem(
+        FAMILIES, "bag", Family("tests.model.bag.config:BagConfig", "tests.model.bag.network:BagNetwork")
+    )
 
 
 def train(data, folder, *flags):

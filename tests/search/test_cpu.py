@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 
-from s2s.auto.together import with_weights
 from s2s.backends import Backend
 from s2s.backends.cpu.backend import CpuBackend
 from s2s.config.common import DeviceConfig
@@ -19,6 +18,7 @@ from s2s.inference.inputs import from_text
 from s2s.inference.loading import load_ensemble
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.ensemble import Ensemble
+from s2s.run.member_scores import with_weights
 from s2s.search.cpu import CpuSearch
 from s2s.search.plain import PlainSearch
 from s2s.search.shortlists import SPECIAL

@@ -2,6 +2,8 @@
 
 import logging
 import math
+import os
+import pickle
 
 import pytest
 import torch
@@ -145,6 +147,34 @@ def test_a_crashed_kernel_ends_the_run_with_the_switch_to_try(offer, toy, out):
     train(toy, out, "--check-backend").refused("illegal memory access", "--no-whole-loops", status=1)
 
 
+def illegal_access(*_):
+    raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+
+def segmentation_fault(*_):
+    os.kill(os.getpid(), 11)
+
+
+def doubled(backend, outputs, depth):
+    return 2 * outputs
+
+
+@pytest.mark.slow
+def test_on_a_gpu_a_kernel_that_crashes_costs_only_its_tier(offer, toy, out, monkeypatch):
+    monkeypatch.setattr(selection, "_needs_helper", lambda device: True)
+    faulty = {"the loops": segmentation_fault, "the kernels": illegal_access, "cuDNN": doubled}
+    offer(*(Candidate(part, Planted(fault)) for part, fault in faulty.items()), Candidate("the rest", FusedBackend()))
+    log = train(toy, out, "--check-backend").ok().err
+    assert "cannot use the loops or the kernels or cuDNN" in log and "Backend: fused." in log
+    assert "ended with status -11" in log and "illegal memory access" in log and "training is off" in log
+
+
+@needs_triton
+def test_each_of_a_gpus_backends_can_be_sent_to_a_helper():
+    for _, backend in candidates.candidates("auto", GPU, "bf16", True):
+        assert str(pickle.loads(pickle.dumps(backend))) == str(backend)
+
+
 def test_a_lack_of_memory_is_no_verdict(offer):
     def full(*_):
         raise torch.OutOfMemoryError("CUDA out of memory")
@@ -160,7 +190,7 @@ def test_a_pass_is_remembered_until_anything_changes_and_check_backend_always_ru
     monkeypatch.setattr(passed, "_SOURCE", tmp_path)
     monkeypatch.setattr(passed, "_platform", lambda device: platform)
     monkeypatch.setattr(passed, "marker", lambda device, subject: marker(GPU, subject))
-    monkeypatch.setattr(selection, "_outcomes", lambda *_: runs.append(1) or [])
+    monkeypatch.setattr(selection, "_outcomes", lambda *_: runs.append(1) or {})
 
     def is_run(model=None, dtype=torch.float32, training=None, thorough=False):
         runs.clear()

@@ -54,7 +54,7 @@ def test_conversion_changes_no_result_and_not_the_old_folder(old, out):
 def test_fine_tuning_inherits_and_leaves_the_folder_alone(old, out, tmp_path):
     before, data = snapshot(old), data_flags(write_corpus(tmp_path, PAIRS, PAIRS))
     run("train", data, "-o", old, "--max-updates 1").refused("--params")
-    run("train", data, "-o", out, "--params", old / "params.best", "--max-updates 20 --decode-and-evaluate 0").ok()
+    run("train", data, "-o", out, "--params", old / "params.best", "--max-updates 20 --keep-initializations").ok()
     assert snapshot(old) == before
     assert logprobs(out, checkpoints=0) == logprobs(old) and sum(logprobs(out)) > sum(logprobs(old))
 

@@ -44,7 +44,7 @@ def new(tmp_path):
 
 
 def tune(parent, data, output, *flags):
-    common = "--batch-size 100 --initial-learning-rate 0.01 --decode-and-evaluate 0 --max-updates 4"
+    common = "--encoder rnn --batch-size 100 --initial-learning-rate 0.01 --decode-and-evaluate 0 --max-updates 4"
     return run("train", data_flags(data), "--params", parent, "-o", output, common, *flags)
 
 

@@ -6,10 +6,9 @@ import shutil
 
 import pytest
 
-from s2s.config.commands import TrainConfig
 from s2s.data.prepare import build, cache, folder
 from s2s.errors import WriteError
-from s2s.training.data_source import DataSource
+from s2s.run.data_source import DataSource
 from tests.helpers import TINY, last_params, lines_of, run, snapshot, train, write_lines
 
 FLAGS = "--tokenizer word:bpe"
@@ -102,16 +101,5 @@ def test_no_room_for_the_arrays_does_not_stop_training(toy, out, unbroken, monke
     assert last_params(out) == unbroken and not (out / "training_state/data").exists()
 
 
-def test_a_feed_that_does_not_write_leaves_no_file(toy, out):
-    names = {
-        "source": "train.src",
-        "target": "train.trg",
-        "validation_source": "dev.src",
-        "validation_target": "dev.trg",
-    }
-    config = TrainConfig.resolve(TrainConfig.gather({k: toy / name for k, name in names.items()} | {"output": out}), {})
-    feed = DataSource(out / "training_state", writes=False)
-    data = feed.load(config, None, None, 1, extend=False)
-    feed.keep()
-    feed.close()
-    assert len(data.corpus) == 100 and not out.exists()
+def test_a_dry_run_leaves_no_file(toy, out):
+    assert "100 kept" in train(toy, out, "--dry-run").ok().err and not out.exists()

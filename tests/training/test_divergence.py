@@ -159,7 +159,7 @@ def test_a_step_reads_nothing_back_from_its_device(optimizer, monkeypatch):
 
 LIMITED = """
 import resource, sys
-import s2s.train, s2s.training.setup
+import s2s.train, s2s.run.driver
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 300 * 2**20
 resource.setrlimit(resource.RLIMIT_AS, (size, size))
 sys.exit(s2s.train.main())

@@ -7,7 +7,6 @@ from torch.testing import assert_close
 from s2s.config.data import CorpusConfig, TextConfig, VocabConfig
 from s2s.data.hallucination import hallucinate
 from s2s.data.prepare import cleaning
-from s2s.data.prepare.build import build_training_data
 from tests.helpers import (
     TINY,
     column,
@@ -19,6 +18,7 @@ from tests.helpers import (
     run,
     start,
     train,
+    training_data,
     weights,
     write_rows,
 )
@@ -34,7 +34,7 @@ def rows(tmp_path):
 def built(path, split=0, seed=1):
     corpus = CorpusConfig.build({"pairs": path, "columns": "source,target,features"})
     text = TextConfig.build({"tokenizer": "char"})
-    return build_training_data(corpus, text, VocabConfig(), seed, False, validation_split=split)
+    return training_data(corpus, text, VocabConfig(), seed, split)
 
 
 def spelt(corpus, codec):
@@ -131,11 +131,11 @@ def test_features_must_be_in_all_the_data_or_none(rows, inflector, learnt, toy, 
 
 def test_a_preset_does_not_validate_every_few_updates(rows, tmp_path):
     flags = "--preset char --pairs", rows, COLUMNS, "--validation-split 5 --rnn-num-hidden 16 --max-updates 110 -o"
-    assert "learnt next to nothing" in run("train", *flags, tmp_path / "a").ok().err
+    assert "does not beat" in run("train", *flags, tmp_path / "a").ok().err
     assert column(tmp_path / "a", "updates") == [50, 100, 110]
     run("train", *flags, tmp_path / "b", "--checkpoint-interval 1e --max-updates 4").ok()
     assert column(tmp_path / "b", "updates") == [2, 4]
 
 
 def test_a_model_that_has_learnt_is_not_said_not_to_have(learnt):
-    assert "next to nothing" not in (learnt / "log").read_text(encoding="utf-8")
+    assert "does not beat" not in (learnt / "log").read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ from s2s.backends.cpu.kernels import BF16, FP32
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
 from s2s.files.storage import read_tensors, write_tensors
-from s2s.training import setup
+from s2s.run import member
 from s2s.training.optim import loss_scale
 from s2s.training.optim.schedule import Schedule
 from s2s.training.passes import Passes
@@ -123,7 +123,7 @@ def test_a_scaled_step_reads_nothing_back_from_its_device():
 
 def test_a_run_keeps_its_precision_unless_told_otherwise(toy, out, monkeypatch):
     with monkeypatch.context() as other_hardware:
-        other_hardware.setattr(setup, "choose_precision", lambda config, device, size: "bf16")
+        other_hardware.setattr(member, "choose_precision", lambda config, device, size: "bf16")
         train(toy, out, "--backend reference --max-updates 1").ok()
     steps = [("auto", "bf16", False), ("fp16", "fp16", True), ("auto", "fp16", False), ("fp32", "fp32", True)]
     for updates, (asked, used, warned) in enumerate(steps, 2):
@@ -136,7 +136,7 @@ def test_a_state_that_names_no_precision_is_fp32(toy, out, monkeypatch):
     tensors, note = read_tensors(newest_state(out))
     del note["progress"]["precision"], note["progress"]["backend"]
     write_tensors(newest_state(out), tensors, note)
-    monkeypatch.setattr(setup, "choose_precision", lambda config, device, size: "bf16")
+    monkeypatch.setattr(member, "choose_precision", lambda config, device, size: "bf16")
     result = train(toy, out, "--backend reference").ok()
     assert "Precision: fp32." in result.err and not result.warnings
 

@@ -106,9 +106,12 @@ def test_a_terminal_gets_a_few_lines_and_the_log_file_gets_sockeyes(big_toy, out
         "Checkpoint 1",
         "Checkpoint 2",
         "Stopping",
-        "The model",
+        "chrF on",
+        "  copying",
+        "  a look-up",
     )
     assert [line[: len(start)] for line, start in zip(lines, starts, strict=False)] == list(starts)
+    assert lines[-2].startswith("The model is in")
     assert re.fullmatch(r"Checkpoint 2 \(update 200, 00:\d\d\): validation perplexity [\d.]+, bleu [\d.]+", lines[5])
     assert "INFO" not in shown and "Batch [150]" in (out / "log").read_text()
 

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -22,14 +22,13 @@ from s2s.data.prepare.extension import extended_codec, extended_tokenizers, lack
 from s2s.data.prepare.length_limit import length_limits, tightened_limits
 from s2s.data.prepare.listed_arrays import listed_side
 from s2s.data.prepare.numbering import ChunkNumberer, TokenCounts
-from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
-from s2s.data.prepare.split import hold_out
 from s2s.data.reader import MAX_LINE_CHARS
 from s2s.data.spool import spool_file
 from s2s.data.subwords import learn_subwords
 from s2s.data.vocab import SPECIALS, UNK, Vocabulary
 from s2s.files.logs import BRIEF, log_quoting
+from s2s.helpers.pool import HelperPool
 from s2s.text.notes import listing
 from s2s.text.tokenizers import SUBWORD_KINDS, CharTokenizer, Tokenizer, plain_tokenizer
 
@@ -38,6 +37,7 @@ logger = logging.getLogger("s2s.data")
 SUBWORD_SAMPLE = 200_000  # the most pairs that subwords are learnt from
 SUBWORD_SAMPLE_BYTES = 40_000_000  # and about the most text, since learning takes many times its size in memory
 HIGH_UNKNOWN_RATE = 0.1
+_FEWEST_CHUNKS = 4  # fewer are done sooner than a helper starts
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,10 @@ def _tokenizers(
     return [make(kinds[side], vocab.subword_vocab_size[side], (side,)) for side in (0, 1)]
 
 
-def build_vocabularies(
+def _vocabularies(
     config: VocabConfig, tokenizers: Sequence[Tokenizer], counts: Sequence[Counter[str]], shared: bool
 ) -> list[Vocabulary]:
-    """For source, target and each factor."""
+    """Builds the vocabularies of the source, the target and each factor."""
 
     def build(counts: Counter[str], side: int) -> Vocabulary:
         limits = config.num_words[side], config.word_min_count[side], config.pad_vocab_to_multiple_of
@@ -108,7 +108,7 @@ def build_vocabularies(
 
 
 class _GrowingSide:
-    """A side whose ids are a census's numbers until the vocabularies are known."""
+    """A side whose ids are the numbers of a `TokenCounts` until the vocabularies are known."""
 
     def __init__(self, files: contextlib.ExitStack, scratch: Path | None, streams: int) -> None:
         self.ids = GrowingArray(files.enter_context(spool_file(scratch)), np.int32, streams)
@@ -121,7 +121,7 @@ class _GrowingSide:
         self.ids.append(np.stack(columns, 1))
 
     def _find_unknown(self, tokens: Sequence[str], table: np.ndarray, key_of: Callable[[str], int]) -> np.ndarray:
-        """`Side.unknown`, from the census's tokens and their ids."""
+        """Builds `Side.unknown` from the counted tokens and the table of their ids."""
         keys = np.zeros(len(table), np.int64)
         lacking = np.flatnonzero(table == UNK)
         keys[lacking] = [key_of(tokens[number]) for number in lacking.tolist()]
@@ -142,13 +142,13 @@ class _GrowingSide:
 
 
 def _tokenize(
-    cleaned: CleanText, job: ChunkNumberer, pool: ProcessPool, config: CorpusConfig, sides: Sequence[_GrowingSide]
+    cleaned: CleanText, job: ChunkNumberer, config: CorpusConfig, sides: Sequence[_GrowingSide]
 ) -> tuple[list[TokenCounts], dict[str, int], list[int]]:
-    """Fill the sides. Returns the census of each of a chunk's columns, what was dropped, and each text's size."""
+    """Fills the sides. Returns the token counts of each column, what was dropped, and each text's size."""
     sizes = [0] * len(config.files())
     streams = [TokenCounts() for _ in range(len(sides) + config.factor_count)]
     dropped, progress_log = {"empty": cleaned.blank, "too long": 0}, ProgressLog("Tokenized", cleaned.pairs)
-    for owner, count, part in zip(cleaned.owners, cleaned.counts, pool.map(job, cleaned), strict=True):
+    for owner, count, part in zip(cleaned.owners, cleaned.counts, cleaned.pool.map(job, cleaned), strict=True):
         source, target, *others = (c.add(part.process, s) for c, s in zip(streams, part.streams, strict=True))
         sides[0].append([source, *others[: config.factor_count]], part.lengths[0])
         sides[1].append([target], part.lengths[1])
@@ -193,7 +193,29 @@ def _finish_corpus(sides: Sequence[_GrowingSide], streams: Sequence[TokenCounts]
     return Corpus(source, target, features)
 
 
-def build_training_data(
+@contextlib.contextmanager
+def read_text(
+    config: CorpusConfig,
+    text: TextConfig,
+    codec: Codec | None,
+    processes: int = 1,
+    scratch: Path | None = None,
+    source_root: str | None = None,
+) -> Iterator[CleanText]:
+    """Reads and cleans the training text, and checks that it suits any `codec`."""
+    if codec:
+        _require_fit(codec, config, source_root)
+    texts = [replace(files, names_arrays=bool(source_root)) for files in config.files()]
+    with spool_file(scratch) as file, contextlib.closing(HelperPool(processes, fewest_tasks=_FEWEST_CHUNKS)) as pool:
+        cleaned = CleanText(file, texts, text, pool, codec.columns if codec else Columns())
+        require(not (source_root and cleaned.has_features), "--source-root takes no column of tags", "give --columns")
+        if codec:
+            _require_same_features(codec, cleaned.has_features)
+        yield cleaned
+
+
+def encode_text(
+    cleaned: CleanText,
     config: CorpusConfig,
     text: TextConfig,
     vocab: VocabConfig,
@@ -201,51 +223,33 @@ def build_training_data(
     shared: bool,
     codec: Codec | None = None,
     *,
-    processes: int = 1,
     scratch: Path | None = None,
-    earlier: TrainingData | None = None,
-    validation_split: float = 0,
     copy_keys: bool = True,
     extend: bool = False,
     source_root: str | None = None,
 ) -> TrainingData:
-    """Read the training text. Tokenizers and vocabularies are learnt from it, unless `codec` has them.
+    """Turns the text into ids. Tokenizers and vocabularies are learnt from it, unless `codec` has them.
 
     With `extend`, the text's new tokens are added to that codec. With a `source_root`, sources name arrays in it.
-    The arrays are mapped from nameless files in `scratch`, or else in TMPDIR. `earlier` was built with the
-    same options and codec, and its arrays are returned if the text turns out to be the same too.
+    The arrays are mapped from nameless files in `scratch`, or else in TMPDIR.
     """
-    if codec:
-        _require_fit(codec, config, source_root)
-    texts, kinds, limits = config.files(), text.tokenizer, config.max_seq_len
+    kinds, limits, has_features = text.tokenizer, config.max_seq_len, cleaned.has_features
     if source_root:
-        texts = [replace(files, names_arrays=True) for files in texts]
         kinds, limits, shared = ("char", kinds[1]), (MAX_LINE_CHARS, limits[1]), False
+    if codec and extend:
+        sample = cleaned.sample(SUBWORD_SAMPLE, SUBWORD_SAMPLE_BYTES, seed)
+        tokenizers = extended_tokenizers(codec, vocab, cleaned, sample)
+    elif codec:
+        tokenizers = [codec.source_tokenizer, codec.target_tokenizer]
+    else:
+        tokenizers = _tokenizers(kinds, vocab, cleaned, seed, shared)
     with contextlib.ExitStack() as files:
-        with spool_file(scratch) as file, contextlib.closing(ProcessPool(processes)) as pool:
-            cleaned = CleanText(file, texts, text, pool, codec.columns if codec else Columns())
-            digests, has_features = cleaned.digests, cleaned.has_features
-            require(not (source_root and has_features), "--source-root takes no column of tags", "give --columns")
-            if codec:
-                _require_same_features(codec, has_features)
-            held_out: Sequence[Pair] = ()
-            if validation_split:
-                held_out = hold_out(cleaned, validation_split, seed)
-                digests = digests | {"split": f"{validation_split} with seed {seed}"}
-            if earlier and earlier.digests == digests:
-                return replace(earlier, held_out=held_out) if held_out else earlier
-            if codec and extend:
-                sample = cleaned.sample(SUBWORD_SAMPLE, SUBWORD_SAMPLE_BYTES, seed)
-                tokenizers = extended_tokenizers(codec, vocab, cleaned, sample)
-            elif codec:
-                tokenizers = [codec.source_tokenizer, codec.target_tokenizer]
-            else:
-                tokenizers = _tokenizers(kinds, vocab, cleaned, seed, shared)
-            widths = [1 + config.factor_count, 1, 1] if has_features else [1 + config.factor_count, 1]
-            sides = [_GrowingSide(files, scratch, width) for width in widths]
-            cutting = [CharTokenizer(), tokenizers[1]] if source_root else tokenizers
-            job = ChunkNumberer(kinds, cutting, length_limits(limits, cleaned, cutting), has_features)
-            streams, dropped, sizes = _tokenize(cleaned, job, pool, config, sides)
+        widths = [1 + config.factor_count, 1, 1] if has_features else [1 + config.factor_count, 1]
+        sides = [_GrowingSide(files, scratch, width) for width in widths]
+        cutting = [CharTokenizer(), tokenizers[1]] if source_root else tokenizers
+        job = ChunkNumberer(kinds, cutting, length_limits(limits, cleaned, cutting), has_features)
+        streams, dropped, sizes = _tokenize(cleaned, job, config, sides)
+        cleaned.pool.close()  # its memory is needed for the vocabularies
         if source_root:
             characters = Vocabulary.build(streams[0].counts())
             names = sides[0].finish(streams[:1], [characters])
@@ -257,11 +261,12 @@ def build_training_data(
             lacking = lacking_tokens(codec, [stream.counts() for stream in streams])
         else:
             counts = [stream.counts() for stream in streams[: 2 + config.factor_count]]
-            source, target, *factors = build_vocabularies(vocab, tokenizers, counts, shared)
+            source, target, *factors = _vocabularies(vocab, tokenizers, counts, shared)
             tags = Vocabulary.build(streams[2].counts()) if has_features else None
             codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target, tags)
         codec = replace(codec, columns=cleaned.columns if cleaned.columns.roles else codec.columns)
         if source_root:
+            texts = [replace(own, names_arrays=True) for own in config.files()]
             arrays = listed_side(names, characters, source_root, codec.vector_size, texts)
             codec = replace(codec, vector_size=arrays.width)
             corpus = Corpus(arrays, sides[1].finish([streams[1]], [codec.target_vocab]))
@@ -269,7 +274,7 @@ def build_training_data(
             corpus = _finish_corpus(sides, streams, codec, copy_keys)
     limits = tightened_limits(config.max_seq_len, corpus)
     return TrainingData(
-        corpus, codec, digests, dropped, limits, held_out, tuple(sizes) if len(sizes) > 1 else (), lacking
+        corpus, codec, cleaned.digests, dropped, limits, (), tuple(sizes) if len(sizes) > 1 else (), lacking
     )
 
 

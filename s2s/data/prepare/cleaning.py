@@ -1,6 +1,7 @@
 """The first pass over training text: it checks and cleans the pairs, takes their digests, and keeps them in chunks."""
 
 import hashlib
+import io
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
@@ -12,12 +13,12 @@ import numpy as np
 from s2s.config.data import Columns, ParallelFiles, TextConfig
 from s2s.config.options import require
 from s2s.data.formats.table import Table
-from s2s.data.parallel import check_factors, open_table, read_together
+from s2s.data.parallel import Pair, check_factors, open_table, read_together
 from s2s.data.prepare.misalignment import MisalignmentWatch
-from s2s.data.prepare.process_pool import ProcessPool
 from s2s.data.prepare.progress import ProgressLog
 from s2s.data.text import SOURCE, TARGET, require_few_tags, split_tags
 from s2s.errors import InputError
+from s2s.helpers.pool import HelperPool
 from s2s.text.characters import is_blank, normalize
 
 logger = logging.getLogger("s2s.data")
@@ -42,7 +43,7 @@ class _Cleaned(NamedTuple):
 
 
 def _in_columns(rows: Iterator[tuple[str, ...]]) -> Iterator[tuple[int, list[str]]]:
-    """How many rows, and their columns. The rows before a fault are delivered before it is raised."""
+    """Yields counts of rows, with those rows as columns. The rows before a fault are delivered before it is raised."""
     fault, more = None, True
     while more:
         parts, count, size = [], 0, 0
@@ -135,9 +136,9 @@ class CleanText:
     """
 
     def __init__(
-        self, file: IO[bytes], texts: Sequence[ParallelFiles], text: TextConfig, pool: ProcessPool, usual: Columns
+        self, file: IO[bytes], texts: Sequence[ParallelFiles], text: TextConfig, pool: HelperPool, usual: Columns
     ) -> None:
-        self.file = file
+        self.file, self.pool = file, pool
         self.usual = usual
         self.columns = Columns()  # of the first table
         self.pairs = self.blank = self.usable = 0
@@ -171,7 +172,7 @@ class CleanText:
         )
         return _read_table(table)
 
-    def _add(self, files: ParallelFiles, text: TextConfig, pool: ProcessPool) -> None:
+    def _add(self, files: ParallelFiles, text: TextConfig, pool: HelperPool) -> None:
         misalignment, parts = MisalignmentWatch(files.name), self._open(files)
         for part in pool.map(_Cleaner(text, files, self.has_features), parts):
             for digest, content in zip(self.hashes.values(), (*part.chunk[:2], part.factors), strict=True):
@@ -192,8 +193,25 @@ class CleanText:
         self.file.seek(0)
         return (list(map(self.file.read, sizes)) for sizes in self.sizes)
 
+    def rows(self, most: int | None = None) -> list[Pair]:
+        """Lists the pairs that have text on both sides. They must have no factors."""
+        cells = (zip(*(column.decode().split("\n")[:-1] for column in chunk), strict=True) for chunk in self)
+        pairs = (Pair(0, row[0], row[1], features="".join(row[2:])) for row in itertools.chain.from_iterable(cells))
+        return list(itertools.islice((pair for pair in pairs if pair.source and pair.target), most))
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[tuple[str, str, str]], text: TextConfig, columns: Columns) -> "CleanText":
+        """Holds sources, targets and tags that have been cleaned already."""
+        cleaned = cls(io.BytesIO(), [], text, HelperPool(1), columns)
+        cleaned.columns = columns
+        chunk = [_joined(column) for column in list(zip(*rows, strict=True))[: 2 + cleaned.has_features]]
+        cleaned.file.writelines(chunk)
+        cleaned.counts, cleaned.sizes, cleaned.owners = [len(rows)], [list(map(len, chunk))], [0]
+        cleaned.pairs = cleaned.usable = len(rows)
+        return cleaned
+
     def remove(self, rows: np.ndarray) -> list[list[str]]:
-        """Take out the pairs that this mask marks, and return their cells. The digests stay those of the whole."""
+        """Takes out the pairs that this mask marks, and returns their cells. The digests stay those of the whole."""
         removed: list[list[str]] = []
         read_at = write_at = start = 0
         for number, count in enumerate(self.counts):
@@ -215,7 +233,7 @@ class CleanText:
         return removed
 
     def sample(self, most_pairs: int, most_bytes: int, seed: int) -> tuple[list[str], list[str]]:
-        """Sources and targets of random pairs, in the text's order: all of them, if they are within both limits."""
+        """Returns the sources and targets of random pairs, in the text's order, or of all if both limits allow."""
         size = sum(sum(sizes[:2]) for sizes in self.sizes)
         count = min(self.pairs, most_pairs, max(1, self.pairs * most_bytes // size))
         chosen = np.sort(np.random.default_rng(seed).choice(self.pairs, count, replace=False))

@@ -1,6 +1,7 @@
 """Holds out a part of the training text for validation."""
 
 import hashlib
+import itertools
 import logging
 
 import numpy as np
@@ -14,23 +15,25 @@ logger = logging.getLogger("s2s.data")
 _NEVER = 2**63 - 1  # the rank of a pair with an empty side
 
 
-def _ranks(cleaned: CleanText, seed: int) -> np.ndarray:
-    """A random number for each pair, which depends on its source and the seed alone."""
-    key = str(seed).encode()
+def _ranks(cleaned: CleanText, seed: int, by_row: bool) -> np.ndarray:
+    """Returns a random number for each pair. Unless it is `by_row`, that depends on the source and the seed alone."""
+    key, rows = str(seed).encode(), itertools.count()
 
     def rank(source: bytes, target: bytes) -> int:
         if not (source and target):
             return _NEVER
-        return int.from_bytes(hashlib.blake2b(source, digest_size=7, key=key).digest())
+        return int.from_bytes(
+            hashlib.blake2b(b"%d" % next(rows) if by_row else source, digest_size=7, key=key).digest()
+        )
 
     by_chunk = (map(rank, chunk[0].split(b"\n")[:-1], chunk[1].split(b"\n")) for chunk in cleaned)
     return np.concatenate([np.fromiter(ranks, np.int64) for ranks in by_chunk])
 
 
-def hold_out(cleaned: CleanText, size: float, seed: int) -> list[Pair]:
-    """Remove `size` pairs, or that share, and a few more where they share a source with those."""
+def hold_out(cleaned: CleanText, size: float, seed: int, by_row: bool = False) -> list[Pair]:
+    """Removes and returns `size` pairs, or that share. Unless it is `by_row`, pairs with one source stay together."""
     wanted = max(1, round(size * cleaned.usable)) if size < 1 else int(size)
-    ranks = _ranks(cleaned, seed)
+    ranks = _ranks(cleaned, seed, by_row)
     last = min(wanted, cleaned.usable) - 1
     held = ranks <= np.partition(ranks, last)[last]
     count = int(held.sum())

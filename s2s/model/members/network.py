@@ -1,5 +1,6 @@
 """The members' weights, and their training together."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -10,7 +11,7 @@ from s2s.backends.reference import Backend
 from s2s.config.members import Member, MembersConfig
 from s2s.config.model import DropoutConfig, InitConfig
 from s2s.data.batches import Batch
-from s2s.model.description import build_network
+from s2s.model.description import Description, build_network
 from s2s.model.flipping import flipped_batch
 from s2s.model.interface import Network, Sizes
 from s2s.model.members.predictor import MembersPredictor, Weights
@@ -27,7 +28,7 @@ class MembersNetwork(Network):
         self.members = nn.ModuleList(build_network(member.model, sizes) for member in config.ensemble_members)
 
     def each(self) -> list[tuple[Member, Network]]:
-        """With weights that sum to 1."""
+        """Lists the members with their networks, and with weights that sum to 1."""
         members, networks = self.config.ensemble_members, [own for own in self.members if isinstance(own, Network)]
         total = sum(member.weight for member in members)
         return [(m._replace(weight=m.weight / total), own) for m, own in zip(members, networks, strict=True)]
@@ -37,9 +38,11 @@ class MembersNetwork(Network):
             network.initialize(config)
 
     def predictor(self, backend: Backend) -> MembersPredictor:
-        voices = [(member, network.predictor(backend)) for member, network in self.each()]
-        reach = self.config.ensemble_attention_reach + self.sizes.source_with_eos
-        return MembersPredictor(voices, Weights(torch.tensor(self.config.weights(), device=self.device), reach))
+        members = [(member, network.predictor(backend)) for member, network in self.each()]
+        longest_usual = self.config.ensemble_attention_reach + self.sizes.source_with_eos
+        return MembersPredictor(
+            members, Weights(torch.tensor(self.config.weights(), device=self.device), longest_usual)
+        )
 
     def loss(
         self,
@@ -49,7 +52,7 @@ class MembersNetwork(Network):
         dropout: DropoutConfig | None = None,
         generator_weight: float = 0.0,
     ) -> Loss:
-        """The weighted mean of the members' own."""
+        """Returns the weighted mean of the members' losses."""
         losses = []
         for member, network in self.each():
             own = flipped_batch(batch) if member.backward else batch
@@ -62,3 +65,11 @@ class MembersNetwork(Network):
         flipped = inputs.flipped()
         members = [(m, own.onnx_decoder(flipped if m.backward else inputs, beam_size, int8)) for m, own in self.each()]
         return GraphMembers(inputs, members, self.config)
+
+
+def join_members(description: Description, members: Sequence[Network]) -> MembersNetwork:
+    """Makes an ensemble's network, for inference, of networks that were trained apart."""
+    network = description.build()
+    assert isinstance(network, MembersNetwork)
+    network.members = nn.ModuleList(members)
+    return network.requires_grad_(False)

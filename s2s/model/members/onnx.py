@@ -10,7 +10,7 @@ from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
 
 
 class GraphMembers(OnnxDecoder):
-    """A state is that of each forward member in turn."""
+    """A state is that of each searching member in turn."""
 
     def __init__(
         self, inputs: GraphInputs, members: Sequence[tuple[Member, OnnxDecoder]], config: MembersConfig
@@ -20,18 +20,18 @@ class GraphMembers(OnnxDecoder):
         is_long = self.for_rows(inputs.lengths) > config.ensemble_attention_reach
         weights = [self.graph.where(is_long, long, usual) for usual, long in zip(*config.weights(), strict=True)]
         weighted = [(weight, *member) for weight, member in zip(weights, members, strict=True)]
-        self.forward = [(weight, decoder) for weight, member, decoder in weighted if not member.backward]
-        self.backward = [(weight, decoder) for weight, member, decoder in weighted if member.backward]
-        self.forward_weight = self.graph.op("Sum", *(weight for weight, _ in self.forward))
-        self.shares = [(weight / self.forward_weight).unsqueeze(1) for weight, _ in self.forward]
-        self.starts = [decoder.first_state() for _, decoder in self.forward]
+        self.searchers = [(weight, decoder) for weight, member, decoder in weighted if member.searches]
+        self.rescorers = [(weight, member, decoder) for weight, member, decoder in weighted if not member.searches]
+        self.search_weight = self.graph.op("Sum", *(weight for weight, _ in self.searchers))
+        self.shares = [(weight / self.search_weight).unsqueeze(1) for weight, _ in self.searchers]
+        self.starts = [decoder.first_state() for _, decoder in self.searchers]
 
     def first_state(self) -> list[Symbol]:
         return list(itertools.chain(*self.starts))
 
     def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
         parts, logprobs, attention, following = iter(state), [], [], []
-        for (_, decoder), share, start in zip(self.forward, self.shares, self.starts, strict=True):
+        for (_, decoder), share, start in zip(self.searchers, self.shares, self.starts, strict=True):
             step = decoder.step(tokens, [next(parts) for _ in start])
             logprobs.append(step[0] * share)
             attention.append(step[1] * share)
@@ -39,7 +39,7 @@ class GraphMembers(OnnxDecoder):
         return self.graph.op("Sum", *logprobs), self.graph.op("Sum", *attention), following
 
     def _along(self, decoder: OnnxDecoder, target: Symbol) -> Symbol:
-        """(N,): the log-probabilities of padded targets (N, T)."""
+        """Returns the log-probabilities (N,) of padded targets (N, T)."""
         graph = self.graph
 
         def step(number: Symbol, carried: list[Symbol]) -> tuple[Symbol, list[Symbol]]:
@@ -55,10 +55,13 @@ class GraphMembers(OnnxDecoder):
         return graph.loop(step, target.size(1), start + [Carried(part, FLOAT, 2) for part in decoder.first_state()])[0]
 
     def rescored(self, outputs: Symbol, searched: Symbol) -> Symbol | None:
-        if not self.backward:
+        if not self.rescorers:
             return None
         lengths, widened = (outputs > PAD).to(INT).sum(1), outputs.op("Pad", [0, 0, 0, 1])
         flipped = widened.op("ReverseSequence", lengths.op("Max", 1), batch_axis=0, time_axis=1)
-        target = self.graph.where(self.graph.arange(widened.size(1)).equals(lengths.unsqueeze(1)), EOS, flipped)
-        terms = [self._along(decoder, target) * weight for weight, decoder in self.backward]
-        return self.graph.op("Sum", searched * self.forward_weight, *terms)
+        is_end = self.graph.arange(widened.size(1)).equals(lengths.unsqueeze(1))
+        terms = [
+            self._along(decoder, self.graph.where(is_end, EOS, flipped if member.backward else widened)) * weight
+            for weight, member, decoder in self.rescorers
+        ]
+        return self.graph.op("Sum", searched * self.search_weight, *terms)

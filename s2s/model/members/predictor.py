@@ -1,4 +1,4 @@
-"""The forward members search together. The backward ones then score what they have found."""
+"""Some members search together. The others, which include all backward ones, then score what was found."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,12 +18,14 @@ from s2s.model.interface import JointState, Prediction, Predictor, SearchState
 from s2s.model.recordings import Recordings
 from s2s.model.taping import TapedSource
 
-Voice = tuple[Member, Predictor[SourceBatch]]
+MemberWithPredictor = tuple[Member, Predictor[SourceBatch]]
 
 
-def member_logprobs(voice: Voice, source: SourceBatch, target: Tensor, owners: Tensor | None = None) -> Tensor:
-    """(T, B), in the targets' own order, and 0 at padding. `owners` may name each target's source."""
-    member, predictor = voice
+def member_logprobs(
+    pair: MemberWithPredictor, source: SourceBatch, target: Tensor, owners: Tensor | None = None
+) -> Tensor:
+    """Returns log-probabilities (T, B) in reading order, and 0 at padding. `owners` may name each target's source."""
+    member, predictor = pair
     flip = target_flipper(target) if member.backward else torch.nn.Identity()
     source, own = flipped_source(source) if member.backward else source, flip(target)
     logprobs = predictor.recorded_logprobs(source, own, owners)
@@ -33,24 +35,24 @@ def member_logprobs(voice: Voice, source: SourceBatch, target: Tensor, owners: T
 
 
 class Weights(NamedTuple):
-    """As `MembersConfig.weights`."""
+    """The two lists of `MembersConfig.weights`, and the length at which the second takes over."""
 
     table: Tensor  # (2, members)
-    reach: int  # positions, with any end marker
+    longest_usual: int  # positions, with any end marker
 
     def of(self, lengths: Tensor) -> Tensor:
-        """(B, members)."""
-        return self.table[(lengths > self.reach).long()]
+        """Returns the weights (B, members) for sources of these lengths."""
+        return self.table[(lengths > self.longest_usual).long()]
 
     def shares_of(self, members: list[int]) -> "Weights":
-        """Among these members alone."""
+        """Normalises the weights over these members alone."""
         own = self.table[:, members]
         return self._replace(table=own / own.sum(1, keepdim=True))
 
 
 @dataclass(frozen=True)
 class _SharesState(SearchState):
-    shares: Tensor  # (N, forward members)
+    shares: Tensor  # (N, searching members)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
         return type(self)(self.shares[rows])
@@ -73,15 +75,15 @@ def _joint_recordings(members: Sequence[Recordings], shares: Weights) -> Recordi
 class MembersPredictor(Predictor[SourceBatch]):
     """The weights sum to 1. The weighted sum is not normalised again, so it is low where the members disagree."""
 
-    def __init__(self, voices: Sequence[Voice], weights: Weights) -> None:
-        self.voices, self.weights = voices, weights
-        self.forward = [k for k, (member, _) in enumerate(voices) if not member.backward]
-        self.backward = [k for k, (member, _) in enumerate(voices) if member.backward]
-        self.searching = [voices[k][1] for k in self.forward]
-        self.shares = weights.shares_of(self.forward)
-        self.rescores = bool(self.backward)
-        recordings = [own.recordings for own in self.searching if own.recordings]
-        if len(recordings) == len(self.forward):
+    def __init__(self, members: Sequence[MemberWithPredictor], weights: Weights) -> None:
+        self.members, self.weights = members, weights
+        self.searchers = [k for k, (member, _) in enumerate(members) if member.searches]
+        self.rescorers = [k for k, (member, _) in enumerate(members) if not member.searches]
+        self.searching = [members[k][1] for k in self.searchers]
+        self.shares = weights.shares_of(self.searchers)
+        self.rescores = bool(self.rescorers)
+        recordings = [predictor.recordings for predictor in self.searching if predictor.recordings]
+        if len(recordings) == len(self.searchers):
             self.recordings = _joint_recordings(recordings, self.shares)
 
     def start(self, source: SourceBatch, shortlists: Tensor | None = None) -> SearchState:
@@ -102,13 +104,13 @@ class MembersPredictor(Predictor[SourceBatch]):
 
     def _weighted(self, members: Sequence[int], source: SourceBatch, target: Tensor, owners: Tensor | None) -> Tensor:
         weights = self.weights.of(source.lengths if owners is None else source.lengths[owners])
-        terms = [weights[:, k] * member_logprobs(self.voices[k], source, target, owners) for k in members]
+        terms = [weights[:, k] * member_logprobs(self.members[k], source, target, owners) for k in members]
         return torch.stack(terms).sum(0)
 
     def token_logprobs(self, source: SourceBatch, target: Tensor, with_attention: bool) -> tuple[Tensor, list[Tensor]]:
         steps = self.follow(source, target, rows=target.new_empty(0)) if with_attention else ()
-        return self._weighted(range(len(self.voices)), source, target, None), [step.attention for step in steps]
+        return self._weighted(range(len(self.members)), source, target, None), [step.attention for step in steps]
 
     def rescore(self, source: SourceBatch, owners: Tensor, target: Tensor, searched: Tensor) -> Tensor:
-        forward_weight = self.weights.of(source.lengths[owners])[:, self.forward].sum(1)
-        return forward_weight * searched + self._weighted(self.backward, source, target, owners).sum(0)
+        search_weight = self.weights.of(source.lengths[owners])[:, self.searchers].sum(1)
+        return search_weight * searched + self._weighted(self.rescorers, source, target, owners).sum(0)

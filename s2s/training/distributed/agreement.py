@@ -10,17 +10,12 @@ from s2s.training.distributed.team import Team
 from s2s.training.identity import require_same
 
 
-def require_rereadable_files(paths: Iterable[str]) -> None:
+def require_rereadable(paths: Iterable[str]) -> None:
     """Every worker reads the text for itself, and a pipe would give each a part of it."""
     for name in paths:
         require(
             not is_stream(name), f"{name} can be read only once, but every worker reads the text", "save it to a file"
         )
-
-
-def require_rereadable(config: TrainConfig) -> None:
-    training = [] if config.data.prepared_data else config.data.corpus.files()
-    require_rereadable_files(name for files in (*training, *config.data.validation_files()) for name in files.paths)
 
 
 def require_agreement(team: Team, config: TrainConfig, identity: dict[str, Any]) -> None:

@@ -20,10 +20,10 @@ from s2s.config.documents import dump_yaml
 from s2s.config.training import TrainDeviceConfig
 from s2s.errors import Interrupted, S2SError, WorkerError, WriteError
 from s2s.files.storage import write_file
+from s2s.helpers.signals import caught_signals
 from s2s.training.distributed.group import RESUMES, Failure, rendezvous_store
 from s2s.training.distributed.rank import RankInfo
 from s2s.training.overwriting import safe_advice
-from s2s.training.signals import deferred_signals
 
 _POLL = 0.1  # seconds
 _TAKEN_BY_TORCH = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -41,7 +41,7 @@ def _rendezvous_folder() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _quiet_manager() -> Iterator[None]:
-    """It would log every exit as an error of its own."""
+    """Silences torch's process manager, which would log every exit as an error of its own."""
     logger = logging.getLogger("torch.distributed.elastic.multiprocessing.api")
     disabled, logger.disabled = logger.disabled, True
     try:
@@ -70,7 +70,7 @@ def _start(given: Mapping[str, Any], size: int, rendezvous: Path) -> PContext:
 
 
 def _wait(workers: PContext, signals: list[int]) -> dict[int, int]:
-    """The statuses of those that failed. After the first, the manager gives the others 30 seconds to end."""
+    """Returns the statuses of the workers that failed. After the first, the others get 30 seconds to end."""
     passed_on = False
     while (result := workers.wait(0)) is None:
         if signals and not passed_on:  # each has a session of its own, which Ctrl-C does not reach
@@ -101,9 +101,9 @@ def _cause(statuses: Mapping[int, int], failure: Failure | None, signals: list[i
 
 
 def launch(given: Mapping[str, Any], device: TrainDeviceConfig) -> None:
-    """Train with these options in several processes. It raises what the first of them to fail has raised."""
+    """Trains with these options in several processes. It raises what the first of them to fail has raised."""
     choose_worker_device(device, 0, device.processes)
-    with safe_advice(given), _rendezvous_folder() as rendezvous, _quiet_manager(), deferred_signals() as signals:
+    with safe_advice(given), _rendezvous_folder() as rendezvous, _quiet_manager(), caught_signals() as signals:
         workers = _start(given, device.processes, rendezvous)
         try:
             statuses = _wait(workers, signals)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from s2s.config.training import ScheduleConfig, in_epochs
 
-_RUN = 256  # updates whose rates are computed at once
+_BLOCK = 256  # updates whose rates are computed at once
 
 
 class Schedule:
@@ -22,17 +22,31 @@ class Schedule:
         self.length = sum(length for _, length in config.learning_rate_schedule) or None  # where it ends, if it does
         if config.ends and config.learning_rate_decay_length:
             self.length = math.ceil(in_updates(config.learning_rate_decay_length))
-        self.known: tuple[int, list[float]] = -1, []  # a run of updates, and their rates
+        self.known: dict[int, list[float]] = {}  # the rates of some blocks of updates
 
     def rate_of(self, update: int) -> float:
-        """`rate`, for a host that knows the number."""
-        run, place = divmod(update, _RUN)
-        if self.known[0] != run:
-            self.known = run, self.rate(torch.arange(run * _RUN, (run + 1) * _RUN, dtype=torch.float64)).tolist()
-        return self.known[1][place]
+        """Returns `rate` as a float, for a host that knows the update's number."""
+        block, place = divmod(update, _BLOCK)
+        if block not in self.known:
+            updates = torch.arange(block * _BLOCK, (block + 1) * _BLOCK, dtype=torch.float64)
+            self.known = dict(list(self.known.items())[-3:]) | {block: self.rate(updates).tolist()}
+        return self.known[block][place]
+
+    def clock_factor(self, update: int, elapsed: float) -> float:
+        """Returns what to multiply an update's rate by, once the share `elapsed` of the budget has passed.
+
+        The rate is that of the schedule's point that the updates or the clock have reached, whichever is further on.
+        The warm-up ends after a tenth of the time at the latest.
+        """
+        if not (self.config.ends and self.length) or elapsed * self.length <= update:
+            return 1.0
+        warmup = self.config.learning_rate_warmup
+        rate = self.rate_of(max(warmup, min(self.length, round(elapsed * self.length))))
+        rate *= min(1.0, max((update + 1) / (warmup + 1), 10 * elapsed))
+        return max(0.0, rate) / (self.rate_of(update) or 1.0)
 
     def rate(self, t: Tensor) -> Tensor:
-        """The rate of update t (from 1), before plateaus and returns from divergence lower it.
+        """Returns the rate of update t (from 1), before plateaus and returns from divergence lower it.
 
         t is a tensor because only the device knows how many steps were skipped.
         """

@@ -77,7 +77,7 @@ def test_no_gradient_depends_on_the_threads(native, options):
 @torch.no_grad()
 def test_candidates_that_share_sources_are_scored_as_pairs_are(native, copy):
     network = tiny_ensemble(copy=copy, tags="XYZ").network
-    ours, theirs = (network.predictor(backend).voices for backend in (native.frozen(), Backend()))
+    ours, theirs = (network.predictor(backend).members for backend in (native.frozen(), Backend()))
     for seed, lengths in enumerate(SHAPES):
         batch = random_batch(lengths, seed, network)
         owners = torch.arange(len(lengths)).repeat(2).flip(0)

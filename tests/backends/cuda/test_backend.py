@@ -148,7 +148,7 @@ def test_flat_weights_train_copy_and_save_like_any_others(frozen, tmp_path):
     for network in (twin, flat):
         flatten_weights(network)
     assert addresses(flat.parameters()) == places and not set(places) & set(addresses(twin.parameters()))
-    loaded = checkpoint.load_model(save_model(models[1], tmp_path / "model"), None, torch.device("cpu")).network
+    loaded = checkpoint.load_model(save_model(models[1], tmp_path / "model")).network
     for network in (twin, loaded):
         assert_close(network.state_dict(), flat.state_dict(), rtol=0, atol=0)
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from s2s.config.data import CorpusConfig, TextConfig, VocabConfig
 from s2s.data import arrays, spool
-from s2s.data.prepare import build, cleaning, misalignment, numbering, process_pool, progress
+from s2s.data.prepare import build, cleaning, misalignment, numbering, progress
 from s2s.data.prepare.folder import load_prepared
 from s2s.data.prepare.word_index import WordIndex
 from s2s.data.vocab import Vocabulary
@@ -29,6 +29,7 @@ from tests.helpers import (
     snapshot,
     start,
     toy_pairs,
+    training_data,
     wait_for,
     write_corpus,
     write_lines,
@@ -103,7 +104,7 @@ def test_the_arrays_are_what_the_codec_gives(tmp_path, monkeypatch, small_parts,
     names = {"source": tmp_path / "train.src", "target": tmp_path / "train.trg"}
     config = CorpusConfig.build(names | {"source_factors": [tmp_path / "train.len"], "max_seq_len": limit})
     text = TextConfig((kind, kind), True, ("nfc", "nfd"))
-    data = build.build_training_data(config, text, VocabConfig(subword_vocab_size=(60, 60)), 1, False)
+    data = training_data(config, text, VocabConfig(subword_vocab_size=(60, 60)))
     codec, factors = data.codec, lines_of(tmp_path / "train.len")
     tokens = [(codec.source_tokens(s, [f]), codec.target_tokens(t)) for (s, t), f in zip(pairs, factors, strict=True)]
     filled = [(source, target) for source, target in tokens if source[0] and target]
@@ -192,7 +193,7 @@ def test_a_worker_that_dies_ends_the_command(tmp_path, monkeypatch, small_parts,
     write_corpus(tmp_path, toy_pairs(900, 0), [])
     monkeypatch.setattr(progress.ProgressLog, "add", lambda *_: started[1].send_signal(number))
     result = run("prepare_data", text_flags(tmp_path), "--workers 2 -o", tmp_path / "prepared")
-    result.refused("tokenizing process", "--threads", status=status)
+    result.refused("helper process", "--threads", status=status)
     assert not (tmp_path / "prepared").exists() and None not in [process.returncode for process in started]
 
 
@@ -221,15 +222,6 @@ def test_preparing_does_not_import_torch(toy, tmp_path):
     script = "import sys, s2s.prepare_data as p; sys.exit(p.main(sys.argv[1:]) or 'torch' in sys.modules)"
     flags = [*text_flags(toy), "--tokenizer", "bpe", "-o", tmp_path]
     assert subprocess.run([sys.executable, "-c", script, *flags], env=child_environment()).returncode == 0
-
-
-def test_workers_keep_the_order_of_their_tasks():
-    pool = process_pool.ProcessPool(3)
-    try:
-        assert list(pool.map(abs, range(0, -20, -1))) == list(range(20))
-        assert list(pool.map(str, range(4))) == list("0123")
-    finally:
-        pool.close()
 
 
 def test_a_preparation_stopped_at_any_file_is_not_taken_for_a_whole_one(toy, big_toy, tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from tests.helpers import TINY, Result, data_flags, words
 LOOPBACK = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    [__name__, "s2s.training.setup", "s2s.training.distributed.group", "sacrebleu", "sentencepiece"]
+    [__name__, "s2s.run.driver", "s2s.training.distributed.group", "sacrebleu", "sentencepiece"]
 )
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from s2s.auto.weighing import Candidates
 from s2s.model.description import Calibration
+from s2s.run.calibration import Candidates
 
 
 def drawn(count):
@@ -18,8 +18,8 @@ def drawn(count):
 
 def test_many_rows_give_the_true_values():
     candidates, scores = drawn(3000)
-    (useful, useless), rival = candidates.fit(scores, np.array([0.4, 0.4]))
-    assert useful == pytest.approx(1.2, rel=0.1) and useless < 0.1 and rival == pytest.approx(-4, abs=0.6)
+    (useful, useless), outside = candidates.fit(scores, np.array([0.4, 0.4]))
+    assert useful == pytest.approx(1.2, rel=0.1) and useless < 0.1 and outside == pytest.approx(-4, abs=0.6)
 
 
 @pytest.mark.parametrize("count", [0, 2])

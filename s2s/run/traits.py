@@ -1,20 +1,21 @@
 """What kind of task the training data is, from a first look at it."""
 
 import logging
-import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from s2s.config.data import CorpusConfig, names_of
+from s2s.config.data import Columns, CorpusConfig, names_of
 from s2s.config.options import require
 from s2s.data.formats.lexicon import PHONE_LETTERS, letters_in
 from s2s.data.parallel import Pair, read_pairs
 from s2s.data.prepare.joining import load_together
 from s2s.data.profiles import sample_rows
 from s2s.files.logs import only_above
+from s2s.model.description import Description
 from s2s.text.characters import is_blank, normalize
 from s2s.text.profile import are_sentences
 
+MOST_WORD_ROWS = 1_000_000  # an ensemble holds its rows in memory
 _SAMPLE = 4000  # at least so many rows are looked at, and at most twice as many
 _MOST_SYMBOLS = 500  # that are written with spaces between them; more are words
 _LONGEST_WORD = 1000  # tokens
@@ -22,28 +23,27 @@ _LONGEST_WORD = 1000  # tokens
 
 class Traits(NamedTuple):
     rows: int
+    words: int  # distinct sources with their tags, counted up to MOST_WORD_ROWS
+    sources: int  # distinct sources in the sample
     are_sentences: bool
     tokenizer: tuple[str, str]  # for words
     has_tags: bool
-    copied: float  # the share of the targets' tokens that their sources hold
-    length: float  # the mean target's, in those tokens
-    usual_length: int  # of either side, but for one row in a hundred
+    copies: bool  # most of the targets' tokens are in their sources
+    usual_length: int  # in tokens; 99% of the rows have no longer side
     symbols: int  # the different tokens of the targets
 
-    @property
-    def copies(self) -> bool:
-        return self.tokenizer[0] == self.tokenizer[1] and self.copied > 0.5
 
-
-def _spread_evenly(pairs: Iterable[Pair]) -> tuple[list[Pair], int]:
-    """A sample, and the count of all."""
-    sample, step, count = [], 1, 0
+def _spread_evenly(pairs: Iterable[Pair]) -> tuple[list[Pair], int, int]:
+    """Returns a sample of the pairs, the number of all pairs, and that of distinct words."""
+    sample, step, count, words = [], 1, 0, set[int]()
     for count, pair in enumerate(pairs, 1):
+        if count <= MOST_WORD_ROWS:
+            words.add(hash((pair.source, pair.features)))
         if (count - 1) % step == 0:
             sample.append(pair)
         if len(sample) == 2 * _SAMPLE:
             sample, step = sample[::2], 2 * step
-    return sample, count
+    return sample, count, len(words)
 
 
 def _are_spaced_symbols(lines: Sequence[str]) -> bool:
@@ -52,7 +52,7 @@ def _are_spaced_symbols(lines: Sequence[str]) -> bool:
     return len(tokens) >= 1.5 * len(lines) and is_short and len(set(tokens)) <= _MOST_SYMBOLS
 
 
-def traits_of(sample: Sequence[Pair], rows: int) -> Traits:
+def traits_of(sample: Sequence[Pair], rows: int, words: int) -> Traits:
     sides = [normalize(pair.source, "nfc") for pair in sample], [normalize(pair.target, "nfc") for pair in sample]
     spaced = list(map(_are_spaced_symbols, sides))
     sources, targets = (
@@ -62,33 +62,35 @@ def traits_of(sample: Sequence[Pair], rows: int) -> Traits:
     lengths = sorted(max(len(source), len(target)) for source, target in zip(sources, targets, strict=True))
     return Traits(
         rows=rows,
+        words=words,
+        sources=len(set(sides[0])),
         are_sentences=not spaced[0] and are_sentences(sides[0]),
         tokenizer=("word" if spaced[0] else "char", "word" if spaced[1] else "char"),
         has_tags=any(pair.features.strip() for pair in sample),
-        copied=copied / sum(map(len, targets)),
-        length=statistics.fmean(map(len, targets)),
+        copies=spaced[0] == spaced[1] and copied > 0.5 * sum(map(len, targets)),
         usual_length=lengths[99 * (len(lengths) - 1) // 100],
         symbols=len(set[str]().union(*targets)),
     )
 
 
-def _usable_pairs(config: CorpusConfig) -> Iterator[Pair]:
+def _usable_pairs(config: CorpusConfig, usual: Columns | None) -> Iterator[Pair]:
     for files in config.files():
-        yield from (pair for pair in read_pairs(files) if not (is_blank(pair.source) or is_blank(pair.target)))
+        yield from (pair for pair in read_pairs(files, usual) if not (is_blank(pair.source) or is_blank(pair.target)))
 
 
-def look_at(given: Mapping[str, Any]) -> Traits:
-    """It logs nothing, since the text will be read again."""
+def look_at(given: Mapping[str, Any], parent: Description | None = None) -> Traits:
+    """Reads the training data as the `parent` read its own. It logs nothing, since the text will be read again."""
     with only_above(logging.WARNING, "s2s.data"):
         if given.get("prepared_data"):
             data = load_together(given["prepared_data"])
             rows = sample_rows(data.corpus, data.codec)
-            return traits_of([Pair(0, *row[:2], features=" ".join(row.tags)) for row in rows], len(data.corpus))
+            sample = [Pair(0, *row[:2], features=" ".join(row.tags)) for row in rows]
+            return traits_of(sample, len(data.corpus), len(data.corpus))
         config = CorpusConfig.build(given)
-        sample, count = _spread_evenly(_usable_pairs(config))
+        sample, count, words = _spread_evenly(_usable_pairs(config, parent.codec.columns if parent else None))
     name = names_of(config.files())
     require(sample, f"no pair of {name} has text on both sides", "check the files")
-    traits = traits_of(sample, count)
+    traits = traits_of(sample, count, words)
     require(
         traits.are_sentences or traits.usual_length <= _LONGEST_WORD,
         f"{name} holds no sentences, and its rows have up to {traits.usual_length} symbols, too many for words",

@@ -1,1 +1,0 @@
-"""`--preset auto`: looks at the data, and chooses and trains a model for it."""

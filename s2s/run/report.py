@@ -1,0 +1,110 @@
+"""The report that ends a run: the model's score on held-out rows, beside those of copying and of a look-up."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from random import Random
+
+import numpy as np
+
+from s2s.config.kinds import shown
+from s2s.data.arrays import spans
+from s2s.data.codec import Codec
+from s2s.data.corpus import Corpus, Side
+from s2s.data.text import TARGET, clean
+from s2s.data.vocab import UNK
+from s2s.files.logs import BRIEF, log_quoting
+from s2s.inference.results import Translation
+from s2s.inference.translation import TranslationPipeline
+from s2s.metrics.scores import Metric, fitting_metrics
+from s2s.training.validation import HeldOutItem, Validator
+
+logger = logging.getLogger("s2s.training")
+
+_ITEMS_AT_ONCE = 256  # under a budget, the clock is read after so many
+_ERRORS_SHOWN = 5
+
+
+def translate_in_time(
+    pipeline: TranslationPipeline, items: Sequence[HeldOutItem], seconds: float, threads: Executor | None = None
+) -> list[Translation]:
+    """Translates the items, or only the first of them if the time runs out."""
+    results, started = list[Translation](), time.perf_counter()
+    step = _ITEMS_AT_ONCE if seconds < math.inf else max(1, len(items))
+    for start in range(0, len(items), step):
+        if start and (time.perf_counter() - started) * (start + step) / start > seconds:
+            break
+        results += pipeline.translate([item.request for item in items[start : start + step]], searchers=threads)
+    return results
+
+
+def _ids(side: Side | None, row: int) -> tuple[int, ...]:
+    return tuple(side.ids[side.offsets[row] : side.offsets[row + 1], 0].tolist()) if side else ()
+
+
+def _looked_up(corpus: Corpus, codec: Codec, items: Sequence[HeldOutItem]) -> list[str | None]:
+    """Finds each item's commonest target in the corpus. A sum of random codes passes over most rows quickly."""
+    sources = [tuple(codec.source_vocabs[0].encode(codec.source_tokens(item.request.text)[0])) for item in items]
+    keys = list(zip(sources, (frozenset(codec.tag_ids(item.request.features)) for item in items), strict=True))
+    targets = {key: Counter[tuple[int, ...]]() for key in keys if UNK not in key[0]}
+    source, codes = corpus.text_source, np.random.default_rng(0).integers(2**40, size=len(codec.source_vocabs[0]))
+    wanted = np.array([codes[list(ids)].sum() for ids, _ in targets])
+    for span in spans(len(corpus)):
+        offsets = source.offsets[span.start : span.stop + 1]
+        sums = np.add.reduceat(codes[source.ids[offsets[0] : offsets[-1], 0]], offsets[:-1] - offsets[0])
+        for row in span.start + np.flatnonzero(np.isin(sums, wanted)):
+            if (key := (_ids(source, row), frozenset(_ids(corpus.features, row)))) in targets:
+                targets[key][_ids(corpus.target, row)] += 1
+    found = {key: counts.most_common(1)[0][0] for key, counts in targets.items() if counts}
+    return [codec.target_tokenizer.join(codec.target_vocab.decode(found[k])) if k in found else None for k in keys]
+
+
+def _show_errors(items: Sequence[HeldOutItem], outputs: Sequence[str]) -> None:
+    wrong = [(item, output) for item, output in zip(items, outputs, strict=True) if not item.times_right(output)]
+    lines = ["Some of its errors:"]
+    for (request, references), output in Random(0).sample(wrong, min(len(wrong), _ERRORS_SHOWN)):
+        source = f"{request.text} {request.features}".strip()
+        lines.append(f"  {shown(source)} gave {shown(output)}, not {shown(references[0][0])}")
+    if wrong:
+        log_quoting(logger, logging.INFO, "Some errors are shown on the console.", "\n".join(lines), brief=True)
+
+
+def log_summary(lines: Sequence[str]) -> None:
+    for line in lines:
+        logger.info("%s", line, extra=BRIEF)
+
+
+def report_scores(validator: Validator, corpus: Corpus, results: Sequence[Translation]) -> list[str]:
+    """Logs the report, and returns its lines. `results` are of the first held-out items; `corpus` was trained on."""
+    codec, items = validator.codec, validator.items[: len(results)]
+    outputs = {"the model": [result.text for result in results]}
+    if not (codec.vector_size or validator.is_training_data):
+        copies = outputs["copying the input"] = [clean(item.request.text, codec.config, TARGET) for item in items]
+        looked_up = zip(_looked_up(corpus, codec, items), copies, strict=True)
+        outputs["a look-up in the training rows, or else a copy"] = [found or copy for found, copy in looked_up]
+    references = [accepted for item in items for accepted in item.references]
+    are_sentences = "chrf" in fitting_metrics([accepted[0] for accepted in references])
+
+    def score(metric: str, texts: Sequence[str]) -> float:
+        each_row = [text for item, text in zip(items, texts, strict=True) for _ in item.references]
+        return Metric(metric, validator.bleu_tokenize, codec.config.lowercases(TARGET))(each_row, references)
+
+    scores = {name: score("chrf" if are_sentences else "accuracy", texts) for name, texts in outputs.items()}
+    printed = {
+        name: f"{value:.1f} (BLEU {score('bleu', outputs[name]):.1f})" if are_sentences else f"{value:.1f}%"
+        for name, value in scores.items()
+    }
+    unit = "sentences" if are_sentences else "words" if len(references) == len(items) else "rows"
+    rows = f"training {unit}, as none are held out" if validator.is_training_data else f"held-out {unit}"
+    lines = [f"{'chrF' if are_sentences else 'Accuracy'} on {len(references):,} {rows}: {printed.pop('the model')}"]
+    lines += [f"  {name}: {text}" for name, text in printed.items()]
+    log_summary(lines)
+    if unbeaten := [name for name in printed if scores[name] >= scores["the model"]]:
+        lines.append(f"The model does not beat {unbeaten[0].partition(',')[0]}.")
+        logger.warning("%s Train it for longer or on more pairs, and check that the right columns were read", lines[-1])
+    if not are_sentences:
+        _show_errors(items, outputs["the model"])
+    return lines

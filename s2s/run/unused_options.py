@@ -1,0 +1,71 @@
+"""Refuses an option that would have no effect on the run that --preset auto has planned.
+
+Other presets and Sockeye's commands are not checked, because old scripts pass options that they do not need.
+"""
+
+from collections.abc import Iterator
+from fnmatch import fnmatch
+
+from s2s.config.auto import AUTO
+from s2s.config.commands import TrainConfig
+from s2s.config.options import as_plain, flag, require
+from s2s.data.prepare.build import TrainingData
+from s2s.run.plan import Plan
+from s2s.text.tokenizers import SUBWORD_KINDS
+
+_ONE_MODEL = "one model, and words get an ensemble whose members train to the end of a schedule; give --preset char"
+_OF_ONE_MODEL = (
+    "optimized_metric decode_and_evaluate bleu_tokenize max_output_length log_samples keep_last_params "
+    "keep_initializations max_checkpoints max_num_checkpoint_not_improved min_updates min_num_epochs min_samples "
+    "profile lhuc allow_missing_params ensemble_members learning_rate_schedule"
+)
+
+
+def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterator[tuple[str, object, str]]:
+    """Yields patterns of option names, whether those options affect this member, and what they need."""
+    values, schedule = config.values(), config.schedule.learning_rate_scheduler_type
+    attention, is_recurrent = values.get("rnn_attention_type"), config.model.family == "recurrent"
+    yield _OF_ONE_MODEL, not plan.is_ensemble, _ONE_MODEL
+    yield "learning_rate_scheduler_type", config.schedule.ends or not plan.is_ensemble, _ONE_MODEL
+    yield "members known_words", plan.is_ensemble, "the ensemble that a file of words gets"
+    yield "worker_timeout", config.device.processes > 1 and not plan.is_ensemble, "several workers that train one model"
+    yield (
+        "learning_rate_reduce_* learning_rate_decay_*_reset",
+        schedule == "plateau-reduce",
+        "the plateau-reduce schedule",
+    )
+    yield "learning_rate_half_life", "inv" in schedule, "one of the fixed-rate-inv schedules"
+    yield "learning_rate_decay_length", config.schedule.ends, "the linear or the cosine schedule"
+    yield "min_updates min_num_epochs min_samples", config.limits.max_num_checkpoint_not_improved >= 0, "early stopping"
+    yield "min_checkpoint_interval", isinstance(config.checkpoint.checkpoint_interval, str), "an interval in epochs"
+    yield "gradient_clipping_threshold", config.optim.gradient_clipping_type != "none", "--gradient-clipping-type"
+    yield "subword_vocab_size", set(config.data.text.tokenizer) & set(SUBWORD_KINDS), "--tokenizer bpe or unigram"
+    yield "keep_no_break_spaces", config.data.text.tokenizer[1] == "char", "a target of characters"
+    yield "feature*", data.codec.feature_vocab, "a column of tags"
+    yield "source_factor*", data.codec.factor_count, "--source-factors"
+    yield "copy_*", config.model.copy, "--copy"
+    yield "extend_vocab allow_missing_params", config.tuning.params, "--params"
+    yield "format *columns pairs_* delimiter sheet", config.data.corpus.pairs or config.data.validation_pairs, "a table"
+    yield "image_encoder_*", False, "--source-root"
+    yield "rnn_dropout_*", is_recurrent, "an attention model"
+    yield "weight_tying_type", values.get("weight_tying"), "--weight-tying"
+    yield "rnn_residual_connections", max(values.get("num_layers", [1])) > 1, "--num-layers 2 or more"
+    yield "rnn_attention_in_upper_layers", values.get("num_layers", [1, 1])[1] > 1, "--num-layers 2 or more"
+    yield "rnn_first_residual_layer", values.get("rnn_residual_connections"), "--rnn-residual-connections"
+    yield "rnn_attention_coverage_*", attention == "coverage", "--rnn-attention-type coverage"
+    yield "rnn_attention_mhdot_heads", attention == "mhdot", "--rnn-attention-type mhdot"
+    yield "rnn_scale_dot_attention", attention == "dot", "--rnn-attention-type dot"
+
+
+def refuse_unused_options(plan: Plan, data: TrainingData) -> None:
+    """An option passes if it affects any member, or if it repeats the value that the run would have had anyway."""
+    declared, usual = TrainConfig.declared(), plan.defaults["options"] | plan.defaults["presets"][AUTO]
+    by_member = [_requirements(member.config, plan, data) for member in plan.members]
+    for rules in zip(*by_member, strict=True):
+        (patterns, _, needed), has_effect = rules[0], any(applies for _, applies, _ in rules)
+        for name in () if has_effect else plan.given:
+            if any(fnmatch(name, pattern) for pattern in patterns.split()):
+                value = None if usual[name] is None else as_plain(declared[name].convert(name, usual[name]))
+                problem = f"{flag(name)} would have no effect: it needs {needed.partition(';')[0]}"
+                cure = "drop it" + (f", or{needed.partition(';')[2]}" if ";" in needed else "")
+                require(as_plain(plan.given[name]) == value, problem, cure)
