@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from s2s.backends.protocols import CellWeights, EncoderLayer, LayerMasks, Norm, State
 from s2s.backends.reference import Backend, scaled
 from s2s.config.cells import CELLS
-from s2s.model.layers import LayerNorm, Linear, Rates, amplitude, dropout_mask, parameter
+from s2s.model.layers import LayerNorm, Linear, Rates, dropout_mask, lhuc_scale, parameter
 
 
 class Cell(nn.Module):
@@ -44,7 +44,7 @@ class Cell(nn.Module):
             dropout_mask(inputs, rates.states, rows, self.output_size),
             dropout_mask(inputs, rates.recurrent, steps, rows, self.size),
         )
-        return EncoderLayer(self.weights(), masks, amplitude(self.lhuc), residual)
+        return EncoderLayer(self.weights(), masks, lhuc_scale(self.lhuc), residual)
 
 
 class CellStep:
@@ -56,7 +56,7 @@ class CellStep:
     def __init__(self, cell: Cell, backend: Backend, rows: int, rates: Rates, known: int = 0) -> None:
         self.backend = backend
         self.weights = weights = cell.weights()
-        self.amplitude = amplitude(cell.lhuc)
+        self.lhuc_scale = lhuc_scale(cell.lhuc)
         self.recurrent, self.cell = cell.recurrent.in_loop(backend), backend.loop_projected_cell(weights)
         self.state_mask = dropout_mask(weights.input_weight, rates.states, rows, cell.output_size)
         rest = weights.input_weight.shape[1] - known
@@ -85,4 +85,4 @@ class CellStep:
             a = a + known
         h = scaled(state[0], self.state_mask)
         state = self.cell(a, self.recurrent(h), (h, *state[1:]), mask)
-        return scaled(state[0], self.amplitude), state
+        return scaled(state[0], self.lhuc_scale), state

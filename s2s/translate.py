@@ -16,7 +16,7 @@ from s2s.files.logs import log_file
 from s2s.files.overwrites import Inputs
 
 if TYPE_CHECKING:
-    from s2s.cli.answers import Answers
+    from s2s.cli.writers import Answers
     from s2s.inference.notes import NoteLog
     from s2s.inference.results import Request, Translation
     from s2s.inference.translation import TranslationPipeline
@@ -43,10 +43,12 @@ def _protect(config: TranslateConfig, inputs: Inputs) -> None:
 
 def _render(config: TranslateConfig, number: int, request: "Request", result: "Translation", seconds: float) -> str:
     from s2s.files.storage import write_file
-    from s2s.inference import formats, lexicons, plots
+    from s2s.inference import formats, lexicon_output, plots
 
     if config.writes_lexicon:
-        return "\n".join(lexicons.lexicon_lines(config.output_type, request.text, result, config.probability_mass))
+        return "\n".join(
+            lexicon_output.lexicon_lines(config.output_type, request.text, result, config.probability_mass)
+        )
     threshold, nbest = config.sure_align_threshold, config.search.nbest_size > 1
     if config.printed_type == "json":
         fields = formats.translation_fields(result, nbest, threshold, config.attention)
@@ -101,7 +103,7 @@ def _translate(given: dict[str, Any]) -> None:
     import_torch()
 
     from s2s.backends.device import claim_process
-    from s2s.cli.answers import open_answers
+    from s2s.cli.writers import open_answers
     from s2s.inference import formats, plots
     from s2s.inference.inputs import check_array_flags
     from s2s.inference.loading import load_ensemble

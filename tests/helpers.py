@@ -316,4 +316,4 @@ def random_batch(lengths, seed=0, network=None):
 
 def steps_of(network, backend, batch):
     """Each step's log-probabilities and attention, along the batch's targets."""
-    return [step[:2] for step in network.predictor(backend).follow(batch.source, batch.inputs.roll(-1, 0))]
+    return [step[:2] for step in network.predictor(backend).force_decode(batch.source, batch.inputs.roll(-1, 0))]

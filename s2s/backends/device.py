@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 
 from s2s.backends.cpu.backend import is_fast_at_bf16
-from s2s.backends.cuda.usable import gpu_fault
+from s2s.backends.cuda.usable import why_gpu_is_unusable
 from s2s.backends.host import keep_freed_memory, watch_neighbours
 from s2s.config.common import DeviceConfig
 from s2s.config.options import require
@@ -38,7 +38,7 @@ def take_gpu(index: int) -> torch.device:
 
 
 def _require_usable(index: int) -> torch.device:
-    if fault := gpu_fault(index):
+    if fault := why_gpu_is_unusable(index):
         raise InputError(fault.problem, f"{fault.cure}, or give --use-cpu")
     return take_gpu(index)
 
@@ -47,7 +47,7 @@ def _any_usable_gpu() -> bool:
     """Tells whether the first GPU works, and warns if there is one that does not."""
     if not torch.cuda.device_count():
         return False
-    if fault := gpu_fault(0):
+    if fault := why_gpu_is_unusable(0):
         logger.warning("Using the CPU, because %s", fault)
     return fault is None
 

@@ -181,7 +181,7 @@ class LayerMasks(NamedTuple):
 class EncoderLayer(NamedTuple):
     cell: CellWeights
     masks: LayerMasks
-    amplitude: Tensor | None = None  # LHUC's scale for each unit of the output
+    lhuc_scale: Tensor | None = None  # LHUC's scale for each unit of the output
     residual: bool = False  # its input is added to its output
 
 
@@ -194,7 +194,7 @@ class TanhLayer(NamedTuple):
 class WholeDecoder(Protocol):
     """A decoder whose whole time loop a backend runs by itself. Its results must match those of `Decoding`."""
 
-    def follow(
+    def force_decode(
         self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None, attention: bool
     ) -> Sequence[Tensor]:
         """Maps inputs (T, B, n) to outputs (T, B, H) and, if asked, attention (T, B, S). Backward can run only once."""

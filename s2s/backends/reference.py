@@ -212,7 +212,7 @@ class Backend:
     def _whole_layer(self, layer: EncoderLayer, x: Tensor) -> Tensor:
         masks = layer.masks
         output = self.layer(layer.cell, scaled(x, masks.inputs), masks.state, masks.candidates)
-        output = scaled(output, layer.amplitude)
+        output = scaled(output, layer.lhuc_scale)
         return x + output if layer.residual else output
 
     def side_by_side(self, layers: Sequence[EncoderLayer], inputs: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -14,7 +14,7 @@ from s2s.cli.parser import parse_flags
 from s2s.config.commands import Command
 from s2s.config.options import require
 from s2s.errors import InputError, Reported, S2SError
-from s2s.errors.recovery import curable
+from s2s.errors.recovery import as_user_error
 from s2s.files.logs import console_text
 from s2s.files.overwrites import Inputs
 
@@ -118,7 +118,7 @@ def run_command(
             # The pipe's reader has quit. Python would raise again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except Exception as error:
-            if (known := curable(error)) is None:
+            if (known := as_user_error(error)) is None:
                 raise
             if rank:  # if the first worker shows the same error, torchrun ends this one meanwhile
                 time.sleep(_WORKER_ERROR_DELAY)

@@ -24,12 +24,12 @@ class SourceBatch(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return [part for part in self if part is not None]
 
-    def refilled(self, tensors: Iterator[Tensor]) -> "SourceBatch":
+    def with_tensors(self, tensors: Iterator[Tensor]) -> "SourceBatch":
         """Returns a batch with the same fields set, whose tensors are the next ones from `tensors`."""
         return SourceBatch._make([None if part is None else next(tensors) for part in self])
 
     def to(self, device: torch.device) -> "SourceBatch":
-        return self.refilled(part.to(device) for part in self.tensors())
+        return self.with_tensors(part.to(device) for part in self.tensors())
 
     def select(self, rows: Tensor) -> "SourceBatch":
         """Returns a batch of the sentences at `rows`, which may be in any order and may repeat."""
@@ -66,11 +66,11 @@ class Batch(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return [*self.source.tensors(), self.inputs, self.labels, self.positions]
 
-    def refilled(self, tensors: Iterator[Tensor]) -> "Batch":
-        return Batch(self.source.refilled(tensors), *tensors)
+    def with_tensors(self, tensors: Iterator[Tensor]) -> "Batch":
+        return Batch(self.source.with_tensors(tensors), *tensors)
 
     def to(self, device: torch.device) -> "Batch":
-        return self.refilled(part.to(device) for part in self.tensors())
+        return self.with_tensors(part.to(device) for part in self.tensors())
 
 
 def source_batch(side: Sentences, features: Side | None, indices: np.ndarray, with_eos: bool) -> SourceBatch:
@@ -122,7 +122,7 @@ def make_batch(
     return Batch(source, *map(torch.from_numpy, (inputs, target.ravel()[positions], positions)))
 
 
-def without_waste(corpus: Corpus, batch: np.ndarray, least: float) -> list[np.ndarray]:
+def split_by_length(corpus: Corpus, batch: np.ndarray, least: float) -> list[np.ndarray]:
     """Splits a batch into its short and its long sources, if that saves at least `least` padded source positions."""
     lengths = corpus.source.offsets[batch + 1] - corpus.source.offsets[batch]
     order = np.argsort(lengths, kind="stable")

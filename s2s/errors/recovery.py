@@ -41,7 +41,7 @@ def is_gpu_fault(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
 
 
-def curable(error: BaseException) -> S2SError | None:
+def as_user_error(error: BaseException) -> S2SError | None:
     """Returns the `S2SError` to show the user for this exception, or None if it is a bug."""
     if isinstance(error, S2SError):
         return error
@@ -65,7 +65,7 @@ def user_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        known = curable(error)
+        known = as_user_error(error)
         if known is None or known is error:
             raise
         raise known from error

@@ -113,7 +113,7 @@ class GraphSearch:
         return self._is_live(beam, number + 1).any(0), [*beam, *state]
 
     def _rescored(self, beam: _Beam) -> _Beam:
-        """As in `search/ranking.py`."""
+        """As in `search/rescoring.py`."""
         graph, outputs = self.graph, beam.history.op("Slice", [1], [2**62], [1])
         if not (logprobs := self.decoder.rescored(outputs, beam.nll.op("Neg"))):
             return beam

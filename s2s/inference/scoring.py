@@ -11,7 +11,7 @@ import torch
 from s2s.config.options import require
 from s2s.config.search import ScoringConfig
 from s2s.errors.recovery import in_halves
-from s2s.inference.following import Forced, batches_of, follow
+from s2s.inference.forced_decoding import Forced, batches_of, force_decode
 from s2s.inference.inputs import read_request
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score
@@ -103,7 +103,8 @@ class ScoringPipeline:
         return scores
 
     def _batch(self, items: Sequence[Item]) -> list[Score]:
-        by_pair, attention = follow(self.ensemble, [item.forced for item in items], self.config.cost, self.attention)
+        pairs = [item.forced for item in items]
+        by_pair, attention = force_decode(self.ensemble, pairs, self.config.cost, self.attention)
         return [self._result(item, by_pair[k], attention[k] if attention else None) for k, item in enumerate(items)]
 
     def _result(self, item: Item, values: list[float], attention: np.ndarray | None) -> Score:

@@ -13,14 +13,14 @@ from s2s.config.search import SearchConfig
 from s2s.errors import InputError
 from s2s.inference.assembly import Assembler, Line
 from s2s.inference.dictionary import chosen_words, read_dictionary
-from s2s.inference.following import add_attention
+from s2s.inference.forced_decoding import add_attention
 from s2s.inference.inputs import read_request
 from s2s.inference.jobs import Job, JobRunner
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Hypothesis, Request, Translation
 from s2s.model.ensemble import Ensemble
 from s2s.search.constraints import ImpossiblePhrase
-from s2s.search.task import Poll, carry_on
+from s2s.search.task import Poll, never_cancel
 from s2s.text.known import answered_by
 from s2s.text.notes import LEFT_EMPTY, Note, as_warnings, limit_note, split_note
 from s2s.text.reading import LineReader, TextOptions
@@ -68,7 +68,7 @@ class TranslationPipeline:
         log: NoteLog | None = None,
         advance: Callable[[int], object] = lambda count: None,
         searchers: Executor | None = None,
-        poll: Poll = carry_on,
+        poll: Poll = never_cancel,
     ) -> Iterator[Translation]:
         """Search for all lines now. Each result is written out when it is taken, since its attention can be large.
 

@@ -85,7 +85,7 @@ class Predictor(ABC, Generic[Input]):
     def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
         """From each row's last token (N,). With `rows`, log-probabilities are given only for those."""
 
-    def follow(self, source: Input, target: Tensor, rows: Tensor | None = None) -> Iterator[Prediction]:
+    def force_decode(self, source: Input, target: Tensor, rows: Tensor | None = None) -> Iterator[Prediction]:
         """Each step along padded targets (T, B)."""
         state, tokens = self.start(source), torch.full_like(target[0], BOS)
         for following in target:
@@ -97,7 +97,7 @@ class Predictor(ABC, Generic[Input]):
         if not with_attention and (recorded := self.recorded_logprobs(source, target)) is not None:
             return recorded, []
         logprobs, attention = [], []
-        for prediction, tokens in zip(self.follow(source, target), target, strict=True):
+        for prediction, tokens in zip(self.force_decode(source, target), target, strict=True):
             logprobs.append(prediction.logprobs.gather(1, tokens[:, None])[:, 0])
             attention += [prediction.attention] * with_attention
         return torch.stack(logprobs), attention
@@ -156,7 +156,7 @@ class Network(nn.Module, ABC):
         generator_weight: float = 0.0,
     ) -> Loss:
         """Sums over the batch. By default, autograd goes through the predictor's steps, without dropout."""
-        steps = self.predictor(backend).follow(batch.source, batch.inputs.roll(-1, 0))
+        steps = self.predictor(backend).force_decode(batch.source, batch.inputs.roll(-1, 0))
         logprobs = torch.cat([prediction.logprobs for prediction in steps])
         return smoothed_loss(logprobs.index_select(0, batch.positions), batch.labels, smoothing)
 

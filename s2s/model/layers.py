@@ -50,7 +50,7 @@ def optional_norm(wanted: bool, size: int) -> nn.Module:
     return LayerNorm(size) if wanted else nn.Identity()
 
 
-def amplitude(lhuc: Tensor | None) -> Tensor | None:
+def lhuc_scale(lhuc: Tensor | None) -> Tensor | None:
     """Returns LHUC's scale for each hidden unit (Vilar, 2018), or None without LHUC."""
     return None if lhuc is None else 2 * lhuc.sigmoid()
 

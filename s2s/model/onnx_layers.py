@@ -10,7 +10,7 @@ from s2s.backends.onnx_graph import FLOAT, GraphBuilder, Symbol
 from s2s.backends.protocols import Norm
 from s2s.backends.reference import NORM_EPSILON
 from s2s.data.vocab import EOS
-from s2s.model.layers import LayerNorm, Linear, amplitude
+from s2s.model.layers import LayerNorm, Linear, lhuc_scale
 from s2s.rnn import Cell
 
 
@@ -67,7 +67,7 @@ class GraphLayers:
         return self._normalize(x, layer.weights) if isinstance(layer, LayerNorm) else x
 
     def lhuc(self, weight: Tensor | None, x: Symbol) -> Symbol:
-        scale = amplitude(weight)
+        scale = lhuc_scale(weight)
         return x if scale is None else x * self.weight(scale)
 
     def cell(self, cell: Cell, a: Symbol, state: Sequence[Symbol]) -> list[Symbol]:

@@ -132,7 +132,7 @@ def norm_weights(tape: Tape, norm: object) -> list[Value]:
     return [tape.weight(part) for part in norm.weights] if isinstance(norm, LayerNorm) else []
 
 
-def in_a_row(tape: Tape, vectors: Sequence[Value]) -> Value | None:
+def concatenated(tape: Tape, vectors: Sequence[Value]) -> Value | None:
     return tape.join(vectors) if vectors else None
 
 
@@ -155,7 +155,7 @@ class TapedCell:
         if cell.kind.sums_products and self.input_bias and self.recurrent_bias:
             self.input_bias, self.recurrent_bias = tape.add(self.input_bias, self.recurrent_bias), None
         groups = ([norm_weights(tape, cell.norms[name]) for name in group] for group in cell.kind.norm_groups)
-        self.norms = in_a_row(tape, [x for group in groups for parts in zip(*group, strict=True) for x in parts])
+        self.norms = concatenated(tape, [x for group in groups for parts in zip(*group, strict=True) for x in parts])
         self.projection = tape.weight(cell.projection.weight) if cell.projection else None
 
     def step(self, a: Value, state: Sequence[TapedState], masks: CellMasks, first: int = 0) -> Value:
@@ -197,7 +197,7 @@ class TapedCell:
         return lambda word: tape.product(word, weight.columns(0, width), into=tape.gathered(shared, owners))
 
 
-def both_ways(
+def bidirectional(
     source: TapedSource, cells: Sequence[Cell], x: Value, suffix: Value | None, rates: Rates, reverse: bool = False
 ) -> list[Value]:
     """Returns a bidirectional layer's outputs, one for each direction. `reverse` reverses the source first."""

@@ -11,7 +11,7 @@ from s2s.backends import get_backend
 from s2s.config.members import MembersConfig
 from s2s.config.search import ScoringConfig, SearchConfig
 from s2s.data.batches import padded_targets
-from s2s.inference.following import Forced, batches_of
+from s2s.inference.forced_decoding import Forced, batches_of
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request
 from s2s.inference.scoring import ScoringPipeline

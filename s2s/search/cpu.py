@@ -10,7 +10,7 @@ from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.ensemble import Ensemble
 from s2s.search.penalties import length_penalty
-from s2s.search.task import Poll, SearchResult, Task, carry_on, shortlists_of, traced_back
+from s2s.search.task import Poll, SearchResult, Task, never_cancel, shortlists_of, traced_back
 
 MAX_STEPS = 4096
 
@@ -44,7 +44,7 @@ class CpuSearch:
         )
 
     @torch.inference_mode()
-    def run(self, tasks: Sequence[Task], poll: Poll = carry_on) -> list[list[SearchResult]]:
+    def run(self, tasks: Sequence[Task], poll: Poll = never_cancel) -> list[list[SearchResult]]:
         assert self.recordings
         limits, expected = np.array([task.limit for task in tasks]), np.array([task.expected_length for task in tasks])
         lists, blank_columns = shortlists_of(self.ensemble, tasks)

@@ -22,7 +22,7 @@ from s2s.search.task import (
     SearchResult,
     Task,
     best_of_each,
-    carry_on,
+    never_cancel,
     traced_back,
 )
 
@@ -57,7 +57,7 @@ class CudaSearch:
         first = config.beam_search_stop == "first"
         self.settings = Settings(config.beam_size, config.beam_prune, first, config.cost, with_attention)
 
-    def run(self, poll: Poll = carry_on) -> list[list[SearchResult]]:
+    def run(self, poll: Poll = never_cancel) -> list[list[SearchResult]]:
         with self.cache.lock, torch.inference_mode():
             costs, nll, choices, attention = self._search(poll)
         if attention is None and self.config.nbest_size == 1:

@@ -53,7 +53,7 @@ class CudaBeam:
         sentences, self.slots = rows // size, (rows % size).view(count, size)
         self.first_rows = (sentences * size).view(count, size)
         supply = iter(tensors)
-        self.state = self.predictor.start([source.refilled(supply) for source in sources]).reorder(sentences)
+        self.state = self.predictor.start([source.with_tensors(supply) for source in sources]).reorder(sentences)
         self.steps = limits.new_zeros(())
         self.ended = self.limits == 0
         self.done = self.slots > 0

@@ -10,9 +10,9 @@ from s2s.config.search import SearchConfig
 from s2s.errors.recovery import in_halves
 from s2s.model.ensemble import Ensemble
 from s2s.search.cpu import MAX_STEPS, CpuSearch
+from s2s.search.greedy_shortcut import SureSearch
 from s2s.search.plain import PlainSearch
-from s2s.search.ranking import needs_ranking, ranked
-from s2s.search.sure import SureSearch
+from s2s.search.rescoring import needs_ranking, ranked
 from s2s.search.task import Poll, SearchResult, Task
 
 _STEPS_A_TOKEN = 10

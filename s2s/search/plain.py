@@ -13,7 +13,7 @@ from s2s.model.ensemble import Ensemble
 from s2s.search.beam import Beam, Choice, choose_cheapest
 from s2s.search.guided import Guide
 from s2s.search.penalties import final_cost
-from s2s.search.task import Poll, SearchResult, Task, carry_on, shortlists_of, traced_back
+from s2s.search.task import Poll, SearchResult, Task, never_cancel, shortlists_of, traced_back
 
 
 class PlainSearch:
@@ -30,7 +30,7 @@ class PlainSearch:
         self.attention: list[list[np.ndarray]] = [[] for _ in tasks]
         self.lists, self.blank_columns = shortlists_of(ensemble, tasks)
 
-    def run(self, poll: Poll = carry_on) -> list[list[SearchResult]]:
+    def run(self, poll: Poll = never_cancel) -> list[list[SearchResult]]:
         """Returns each task's best hypotheses, lowest cost first."""
         predictor, lists = self.ensemble.predictor(self.config.cost), self.lists
         sources = self.ensemble.batches([task.source for task in self.tasks], lists)

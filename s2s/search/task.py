@@ -17,7 +17,7 @@ Poll = Callable[[], object]  # called periodically during long work; it cancels 
 Choices = Sequence[Sequence[Sequence[int]]]  # (T, 2, K): each step's tokens, and their parents' beam slots
 
 
-def carry_on() -> None:
+def never_cancel() -> None:
     """Does nothing. This is the default `Poll`, for work that is never cancelled."""
 
 

@@ -95,7 +95,7 @@ class GraphedPasses:
     def _passes(self, batch: Batch, *tensors: Tensor) -> None:
         """`tensors` are the batch's, on the device."""
         backend = self.backend if self.graphs.enabled else self.backend.without_loops()
-        loss, sums = objective(self.network, backend, batch.refilled(iter(tensors)), self.config)
+        loss, sums = objective(self.network, backend, batch.with_tensors(iter(tensors)), self.config)
         if loss.requires_grad:
             gradients = torch.autograd.grad(loss / self.divisor, self.trained, materialize_grads=True)
             copy_all(list(self.gradients.views.values()), [gradient.contiguous() for gradient in gradients])
@@ -128,7 +128,7 @@ class Passes:
             return self.graphed(batch, divisor)
         if self.network.device.type != "cpu":
             pinned = PinnedBatch(batch.tensors(), self.network.device)
-            batch = batch.refilled(iter(pinned.unpack(pinned.send())))
+            batch = batch.with_tensors(iter(pinned.unpack(pinned.send())))
         loss, sums = objective(self.network, self.backend, batch, self.config)
         if loss.requires_grad:
             (loss / divisor).backward()

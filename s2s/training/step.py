@@ -12,7 +12,7 @@ from torch import Tensor
 from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
-from s2s.data.batches import make_batch, without_waste
+from s2s.data.batches import make_batch, split_by_length
 from s2s.data.corpus import Corpus
 from s2s.errors.recovery import is_out_of_memory
 from s2s.model.description import Model
@@ -154,7 +154,7 @@ class Updater:
         if self.network.device.type != "cpu":  # a GPU pays more for a second pass than for padding
             return batches
         least = WORTH_A_RECORDED_PASS if self.passes.recorded else WORTH_A_PASS / self.network.config.width
-        parts = [part for batch in batches for part in without_waste(self.corpus, batch, least)]
+        parts = [part for batch in batches for part in split_by_length(self.corpus, batch, least)]
         return [piece for part in parts for piece in self._in_pieces(part)] if self.passes.recorded else parts
 
     def _positions(self, part: np.ndarray) -> int:

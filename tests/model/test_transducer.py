@@ -43,7 +43,7 @@ def test_its_steps_are_distributions_that_multiply_to_the_likelihood(copy):
         is_possible = whole.amin(0) > -60
         assert_close((stepwise * (target != PAD))[:, is_possible], whole[:, is_possible], rtol=1e-4, atol=1e-4)
         assert_close(-whole[:, is_possible].sum(), network.loss(Backend(), batch).nll)
-        for step, tokens in zip(predictor.follow(batch.source, target), target, strict=True):
+        for step, tokens in zip(predictor.force_decode(batch.source, target), target, strict=True):
             is_live = (tokens != PAD) & is_possible
             for chances in (step.logprobs.exp(), step.attention):
                 assert_close(chances.sum(1)[is_live], torch.ones(int(is_live.sum())), rtol=1e-4, atol=1e-4)

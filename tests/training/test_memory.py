@@ -9,7 +9,7 @@ import torch
 from s2s.backends import get_backend
 from s2s.config.cells import CELLS
 from s2s.config.model import DropoutConfig
-from s2s.data.batches import without_waste
+from s2s.data.batches import split_by_length
 from s2s.model.recordings import Objective
 from s2s.training.memory import count_memory
 from tests.helpers import random_batch, random_corpus, tiny_model, train, weights
@@ -50,8 +50,8 @@ def test_activations_are_what_a_pass_keeps_and_a_little_more(cell):
 
 def test_a_wasteful_batch_is_split_by_source_length():
     corpus, batch = random_corpus([(9, 3), (2, 3), (3, 3), (8, 3), (2, 3)]), np.arange(5)
-    assert [part.tolist() for part in without_waste(corpus, batch, 18)] == [[1, 4, 2], [3, 0]]
-    assert [part.tolist() for part in without_waste(corpus, batch, 19)] == [batch.tolist()]
+    assert [part.tolist() for part in split_by_length(corpus, batch, 18)] == [[1, 4, 2], [3, 0]]
+    assert [part.tolist() for part in split_by_length(corpus, batch, 19)] == [batch.tolist()]
 
 
 def test_split_batches_give_the_same_update(toy, tmp_path, monkeypatch):
@@ -60,10 +60,10 @@ def test_split_batches_give_the_same_update(toy, tmp_path, monkeypatch):
     counts = []
 
     def always(corpus, batch, least):
-        counts.append(len(parts := without_waste(corpus, batch, 1)))
+        counts.append(len(parts := split_by_length(corpus, batch, 1)))
         return parts
 
-    monkeypatch.setattr("s2s.training.step.without_waste", always)
+    monkeypatch.setattr("s2s.training.step.split_by_length", always)
     train(toy, tmp_path / "split", flags).ok()
     assert 2 in counts[-6:]
     torch.testing.assert_close(weights(tmp_path / "split"), weights(tmp_path / "whole"))

@@ -187,5 +187,5 @@ class CpuMatrix(Matrix):
         sizes = {"rows": len(x), "outputs": outputs, "inputs": inputs}
         steps = {"grad_step": outputs, "x_step": inputs, "dweight_step": inputs}
         given = {"grad": checked(grad), "x": checked(x), "dweight": out, "dbias": dbias}
-        self.run("weigh", kind=self.kind, **sizes, **steps, **given, fresh=total is None)
+        self.run("weight_gradient", kind=self.kind, **sizes, **steps, **given, fresh=total is None)
         return out

@@ -80,7 +80,7 @@ def output_loss(
     scored, arguments = _layer(tape, *layer, labels.steps, labels.pairs)
     arguments |= {"rows": hidden.data.rows, "size": size, "chunk": rows_in_a_chunk(size), "hidden": hidden.data}
     arguments |= {"labels": labels.ids, "places": labels.places.block, "smoothing": smoothing}
-    arguments["alone"] = generator_weight
+    arguments["generator_weight"] = generator_weight
     if copying:
         arguments |= copying.arguments()
     if tape.learns:

@@ -32,7 +32,7 @@ def carried(tape: Tape, width: Count, start: Value | None, kept: bool = False) -
     grad = Gradient(tape.training, written=True)  # the next step has written it, or it starts as zero
     before = Value(old, grad)
     if start:
-        tape.on_the_way_back(before, lambda back, rows: back.afterwards(lambda: back.add(rows, start)))
+        tape.on_backward(before, lambda back, rows: back.afterwards(lambda: back.add(rows, start)))
     return TapedState(before, Value(new, grad))
 
 
@@ -54,13 +54,13 @@ def all_steps(tape: Tape, x: Value) -> Value:
     if not x.data.steps:
         value = value._replace(data=Rows.new(x.data.rows, x.width, steps))
         tape.program.combine(x.data, value.data)
-    tape.on_the_way_back(value, lambda back, grad: back.add(grad, x))
+    tape.on_backward(value, lambda back, grad: back.add(grad, x))
     return value
 
 
 def store(tape: Tape, x: Value, state: Value) -> None:
     tape.program.combine(x.data, state.data)
-    tape.on_the_way_back(state, lambda back, _: back.add(back.take(state), x))
+    tape.on_backward(state, lambda back, _: back.add(back.take(state), x))
 
 
 def cell(
@@ -89,7 +89,7 @@ def cell(
             grads["totals"] = back.partial_sums(norms, back.program.variables.ceil_div(rows, CpuKernels.rows_per_total))
         call(**grads)
 
-    tape.on_the_way_back(new[0], reverse)
+    tape.on_backward(new[0], reverse)
 
 
 class TapedMemory(NamedTuple):
@@ -128,5 +128,5 @@ def attention(tape: Tape, query: Value, source: TapedMemory, owners: Picks | Non
         if values.grad.wanted:
             back.afterwards(lambda: values_gradient(back, dcontexts))
 
-    tape.on_the_way_back(context, reverse)
+    tape.on_backward(context, reverse)
     return context, weights

@@ -107,7 +107,7 @@ class Tape:
             return Value(Rows.new(loop.rows, width, loop.steps if kept else None), Gradient(self.training))
         return Value(Rows.new(like.rows, width, like.steps), Gradient(self.learns, like.steps))
 
-    def on_the_way_back(self, value: Value, reverse: Callable[[Backward, Rows], object]) -> None:
+    def on_backward(self, value: Value, reverse: Callable[[Backward, Rows], object]) -> None:
         """Registers `reverse` for the backward pass. It gets the value's gradient, if anything has used the value."""
         if value.grad.wanted:
             self.operations.append(lambda back: value.grad.written and reverse(back, back.of(value)))
@@ -130,7 +130,7 @@ class Tape:
         call = partial(call, scales=scales and scales.data)
         call(table=table.data, picked=value.data)
         if table.grad.wanted:
-            self.on_the_way_back(value, lambda back, grad: call(backward=True, table=back.total(table), picked=grad))
+            self.on_backward(value, lambda back, grad: call(backward=True, table=back.total(table), picked=grad))
         return value
 
     def join(self, parts: Sequence[Value], mask: Value | None = None) -> Value:
@@ -148,7 +148,7 @@ class Tape:
             for (part, first), part_mask in zip(placed, masks, strict=True):
                 back.add(grad.columns(first, part.width), part, part_mask)
 
-        self.on_the_way_back(value, reverse)
+        self.on_backward(value, reverse)
         return value
 
     def stacked(self, parts: Sequence[Value]) -> Value:
@@ -162,7 +162,7 @@ class Tape:
             for part, first in placed:
                 back.add(grad.some_rows(first, part.data.rows), part)
 
-        self.on_the_way_back(value, reverse)
+        self.on_backward(value, reverse)
         return value
 
     def add(self, x: Value, y: Value) -> Value:
@@ -173,7 +173,7 @@ class Tape:
             back.add(grad, x)
             back.add(grad, y)
 
-        self.on_the_way_back(value, reverse)
+        self.on_backward(value, reverse)
         return value
 
     def packed(self, weight: Value, exact: bool = False, transposed: bool = False) -> Packed:
@@ -233,7 +233,7 @@ class Tape:
             inputs = x.data
             if first and grad.steps:
                 inputs, grad = (rows.some_steps(first, grad.steps + -first) for rows in (inputs, grad))
-            call = partial(back.program.add, "weigh", kind=packed.kind, outputs=grad.width, inputs=x.width)
+            call = partial(back.program.add, "weight_gradient", kind=packed.kind, outputs=grad.width, inputs=x.width)
             call(rows=grad.all_rows, grad=grad, x=inputs, dweight=back.total(weight), dbias=bias and back.total(bias))
 
         def reverse(back: Backward, grad: Rows) -> None:
@@ -243,7 +243,7 @@ class Tape:
             if weight.grad.wanted or (bias and bias.grad.wanted):
                 back.afterwards(lambda: weight_gradient(back, grad))
 
-        self.on_the_way_back(value, reverse)
+        self.on_backward(value, reverse)
         return value
 
     def projected(self, parts: Sequence[Value], weight: Value, bias: Value) -> Value:
@@ -263,4 +263,4 @@ class Tape:
         def reverse(back: Backward, grad: Rows) -> None:
             call(dy=grad, dx=back.total(x), dweight=back.total(weight), dbias=bias and back.total(bias))
 
-        self.on_the_way_back(y, reverse)
+        self.on_backward(y, reverse)

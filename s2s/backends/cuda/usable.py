@@ -19,7 +19,7 @@ def _has_kernels(capability: tuple[int, int], architectures: list[str]) -> bool:
     return not built  # another vendor's names, as under ROCm, cannot be checked
 
 
-def gpu_fault(index: int) -> InputError | None:
+def why_gpu_is_unusable(index: int) -> InputError | None:
     """Returns an error that says what is wrong with a GPU that the driver lists, or None if it is usable."""
     with warnings.catch_warnings(record=True) as caught:  # torch's warnings run to several lines
         warnings.simplefilter("always")

@@ -108,7 +108,7 @@ class MembersPredictor(Predictor[SourceBatch]):
         return torch.stack(terms).sum(0)
 
     def token_logprobs(self, source: SourceBatch, target: Tensor, with_attention: bool) -> tuple[Tensor, list[Tensor]]:
-        steps = self.follow(source, target, rows=target.new_empty(0)) if with_attention else ()
+        steps = self.force_decode(source, target, rows=target.new_empty(0)) if with_attention else ()
         return self._weighted(range(len(self.members)), source, target, None), [step.attention for step in steps]
 
     def rescore(self, source: SourceBatch, owners: Tensor, target: Tensor, searched: Tensor) -> Tensor:

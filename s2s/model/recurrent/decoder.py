@@ -15,9 +15,9 @@ from s2s.model.layers import (
     LayerNorm,
     Linear,
     Rates,
-    amplitude,
     drop_embeddings,
     dropout_mask,
+    lhuc_scale,
     optional_norm,
     parameter,
 )
@@ -99,7 +99,7 @@ class Decoder(nn.Module):
         summary = memory.states.sum(1) / memory.lengths[:, None] if averaged else memory.last
         starts = [start for start in self.starts if isinstance(start, StateInit)]
         learnt = backend.tanh_layers([start.weights() for start in starts], summary)
-        parts = [scaled(part, amplitude(start.lhuc)) for part, start in zip(learnt, starts, strict=True)]
+        parts = [scaled(part, lhuc_scale(start.lhuc)) for part, start in zip(learnt, starts, strict=True)]
         parts = parts or list(map(zeros, self.state_sizes))
         layers = tuple(tuple(parts[k : k + count]) for k in range(0, len(parts), count))
         return DecoderState(zeros(self.config.layer_size), layers, self.attention.start(memory))
@@ -196,14 +196,15 @@ class Decoding:
         parts = zip(embedded.unbind(), self.cells[0].map_known(embedded), *by_step, strict=True)
         return [StepInput(word, mapped, mask, masks) for word, mapped, mask, *masks in parts]
 
-    def follow(
+    def force_decode(
         self, embedded: Tensor, start: DecoderState, whole: WholeDecoder | None, in_full: bool
     ) -> Sequence[Tensor]:
         """Teacher-forces embeddings (T, B, E). Returns the outputs (T, B, H), or all `Step` fields if `in_full`."""
         if whole:
             words, top, candidates = self._inputs(embedded)
             masks = [cell.masks(part) for cell, part in zip(self.cells, candidates, strict=True)]
-            results = whole.follow(self.decoder.sources(self.memory, self.keys, start), words, masks, top, in_full)
+            sources = self.decoder.sources(self.memory, self.keys, start)
+            results = whole.force_decode(sources, words, masks, top, in_full)
             if not in_full:
                 return results
             outputs, attention = results

@@ -83,7 +83,8 @@ class RecurrentNetwork(Network):
             return recorded(batch)
         decoding, start = self.start(backend, batch.source, dropout)
         whole = backend.whole_decoder(self.decoder.plan)
-        fields = decoding.follow(self.embeddings.embed_target(batch.inputs), start, whole, in_full=self.config.copy)
+        embedded = self.embeddings.embed_target(batch.inputs)
+        fields = decoding.force_decode(embedded, start, whole, in_full=self.config.copy)
         fields = [field.flatten(0, 1).index_select(0, batch.positions) for field in fields]
         if (copy_ids := decoding.memory.copy_ids) is None:
             readout = Readout(fields[0])

@@ -29,9 +29,9 @@ from s2s.model.taping import (
     TapedCell,
     TapedSource,
     TapedTarget,
-    both_ways,
+    bidirectional,
+    concatenated,
     flipped_positions,
-    in_a_row,
     linear_weights,
     norm_weights,
 )
@@ -45,7 +45,7 @@ class _TanhLayer(NamedTuple):
 
     @classmethod
     def of(cls, tape: Tape, linear: Linear, norm: object) -> "_TanhLayer":
-        return cls(*linear_weights(tape, linear), in_a_row(tape, norm_weights(tape, norm)))
+        return cls(*linear_weights(tape, linear), concatenated(tape, norm_weights(tape, norm)))
 
     def __call__(self, tape: Tape, x: Value, to: Value | None = None, exact: bool = False) -> Value:
         mapped = tape.product(x, self.weight, self.bias, exact=exact)
@@ -150,7 +150,7 @@ class RecurrentRecorder:
             return tape.by_torch(lambda job: encode(job.source, rates).states, source.by_row.rows, config.source_size)
         x = source.drop_embeddings(self._embed_source(tape, source), rates)
         first = encoder.rightward, encoder.leftward
-        x = tape.join(both_ways(source, first, x, None, rates, config.rnn_encoder_reverse_input))
+        x = tape.join(bidirectional(source, first, x, None, rates, config.rnn_encoder_reverse_input))
         for index, cell in enumerate(encoder.layers, 1):
             assert isinstance(cell, Cell)
             output = TapedCell(tape, cell).layer(source, x, None, rates)
@@ -177,7 +177,7 @@ class RecurrentRecorder:
             _TanhLayer.of(tape, decoder.hidden, decoder.norm),
             TapedMemory(keys, values, source.lengths, source.steps, scorer),
             states or [None] * len(decoder.state_sizes),
-            in_a_row(tape, suffix),
+            concatenated(tape, suffix),
         )
 
     def _output_layer(self, tape: Tape) -> tuple[Value, Value]:
@@ -206,7 +206,7 @@ class RecurrentRecorder:
         return bool(self.head.gate or self.decoder.query_has_word)
 
     def _follow(self, tape: Tape, start: _Start, target: TapedTarget, rates: Rates) -> Step[Value]:
-        """Records `Decoding.follow`. Contexts and attention are kept for all steps only if the model copies."""
+        """Records `Decoding.force_decode`. Contexts and attention are kept for all steps only if the model copies."""
         decoder, config, rows = self.decoder, self.decoder.config, target.rows
         masks, word_mask = [], None
         for index, cell in enumerate(start.cells):

@@ -13,7 +13,7 @@ from s2s.backends.cpu.tape import Tape
 from s2s.data.vocab import EOS, PAD
 from s2s.model.layers import Rates, rates_of
 from s2s.model.recordings import Objective
-from s2s.model.taping import CellMasks, TapedCell, TapedSource, TapedTarget, both_ways, linear_weights
+from s2s.model.taping import CellMasks, TapedCell, TapedSource, TapedTarget, bidirectional, linear_weights
 from s2s.model.transducer.parts import TAG_SCALE
 from s2s.model.transducer.predictor import Parts
 
@@ -41,7 +41,7 @@ class TransducerRecorder:
         tags = source.tags(embeddings.tags, TAG_SCALE)
         x = source.drop_embeddings(tape.gathered(tape.weight(embeddings.source), source.tokens), rates)
         for number, cells in enumerate(encoder.layers()):
-            outputs = both_ways(source, cells, x, None if number else tags, rates)
+            outputs = bidirectional(source, cells, x, None if number else tags, rates)
             x = tape.join(outputs, tape.mask(rates.output, source.rows, 2 * cells[0].size, source.steps))
         states = tape.gathered(source.mapped(x, tags, *linear_weights(tape, encoder.projection)), source.by_row)
         return EditSource(states, source.lengths, tape.ids(_copy_ids), source.steps, self.parts.moves.copies), tags

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from s2s.config.options import require
 from s2s.errors import Interrupted, Reported, S2SError, WorkerError
-from s2s.errors.recovery import curable
+from s2s.errors.recovery import as_user_error
 from s2s.training.distributed.rank import RankInfo
 from s2s.training.distributed.team import Team
 
@@ -66,7 +66,7 @@ def _connection_errors(timeout: float) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, TimeoutError) as error:
-        if curable(error):
+        if as_user_error(error):
             raise
         if time.monotonic() - started >= 0.99 * timeout:
             raise WorkerError(
@@ -197,7 +197,7 @@ def joined(rank_info: RankInfo, timeout: float, show: Callable[[S2SError], objec
         yield team
     except Exception as error:
         _handle_signals(signal.SIG_IGN)  # a launcher sends SIGTERM as soon as one worker has exited
-        known = curable(error)
+        known = as_user_error(error)
         first = _first_failure(store, rank_info, known or S2SError(f"a bug in s2s ended the run: {error!r}", RESUMES))
         if known is None:
             raise

@@ -187,7 +187,7 @@ def test_workers_draw_different_dropout_masks():
     ],
 )
 def test_each_worker_gets_a_gpu_of_its_own(monkeypatch, options, workers, expected):
-    monkeypatch.setattr("s2s.backends.device.gpu_fault", lambda index: None)
+    monkeypatch.setattr("s2s.backends.device.why_gpu_is_unusable", lambda index: None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     config = TrainDeviceConfig.build(options)
     if isinstance(expected, str):

@@ -34,7 +34,7 @@ static void join_pair(const void *arguments, long item, float *scratch) {
 }
 
 /* Leaves the logits as probabilities, but for the point's `scale`. */
-static Point weigh_moves(float *x, long size, long label, long copy_id, int is_last, int is_end) {
+static Point move_probabilities(float *x, long size, long label, long copy_id, int is_last, int is_end) {
     int can_write = !is_end && label < size;
     float deleting = x[DELETE], copying = !is_last && !is_end && copy_id == label ? x[COPY] : NEVER;
     float inserting = can_write ? x[INSERT + label] : NEVER;
@@ -108,7 +108,7 @@ static void lattice_pair(const void *arguments, long item, float *scratch) {
         for (long i = 0, point = t * length; i < length; i++, point++) {
             long label = p->labels[t * p->pairs + pair], copy_id = p->copy_ids[owner * p->positions + i];
             float *x = logits + point * moves;
-            points[point] = weigh_moves(x, p->size, label, copy_id, i == length - 1, t == steps - 1);
+            points[point] = move_probabilities(x, p->size, label, copy_id, i == length - 1, t == steps - 1);
         }
     float *logprobs = p->logprobs + pair;
     double total = lattice_forward(points, steps, length, logprobs, p->pairs);

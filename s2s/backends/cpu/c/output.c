@@ -46,7 +46,7 @@ KERNEL(output_loss, OutputLoss,
     long kind, rows, width, size, chunk, pairs, positions;
     const float *hidden; const Word *forth, *back; const float *scales, *bias;
     const long *labels, *places;
-    double smoothing, alone; const float *scale;
+    double smoothing, generator_weight; const float *scale;
     const float *gates, *attention; const long *lengths, *copy_ids, *owners;
     double *sums; float *logprobs;
     float *dhidden, *dweight, *dbias, *dgates, *dattention;)
@@ -79,16 +79,16 @@ static void pointer_row(const void *arguments, long row, float *scratch) {
     }
 
     float probability = mixture[label], nll = -logf(probability < LEAST_PROBABILITY ? LEAST_PROBABILITY : probability);
-    float alone = is_known * (1 - p->smoothing) * p->alone, mixed = 1 - p->smoothing - alone;
+    float generator = is_known * (1 - p->smoothing) * p->generator_weight, mixed = 1 - p->smoothing - generator;
     float spread = p->smoothing / (n - 1), *share = chunk->shares + 3 * row;
-    share[0] = mixed * nll + alone * own_nll + spread * (n * log_sum + below - own_nll);
+    share[0] = mixed * nll + generator * own_nll + spread * (n * log_sum + below - own_nll);
     share[1] = nll, share[2] = probability >= largest(mixture, n + p->positions);
     p->logprobs[place] = is_in_source ? -nll : is_known ? logf(pointer.generating) - own_nll : -INFINITY;
     if (!p->dhidden) return;
 
     float scale = *p->scale, dprobability = probability < LEAST_PROBABILITY ? 0 : -scale * mixed / probability;
     float dgenerating = dprobability * own, dcopying = 0;
-    float down_nll = is_known * (scale * (alone - spread) - dgenerating * pointer.generating);
+    float down_nll = is_known * (scale * (generator - spread) - dgenerating * pointer.generating);
     EACH(j, n) x[j] = exps[j] * ((down_nll + scale * spread * n) / sum) - scale * spread;
     if (is_known) x[label] -= down_nll;
     for (long s = 0; s < pointer.length; s++) {

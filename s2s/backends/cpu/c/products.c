@@ -243,18 +243,18 @@ static int multiply(long threads, const Product *p) {
 
 /* The gradient of a weight (outputs, inputs), from the gradient of its product with x.
    It is added to `dweight` unless that is `fresh`. The bias's is added to `dbias`, which may be null. */
-KERNEL(weigh, Weighing,
+KERNEL(weight_gradient, WeightGradient,
     long kind, rows, outputs, inputs;
     const float *grad; long grad_step;
     const float *x; long x_step;
     float *dweight; long dweight_step, fresh;
     float *dbias;)
 
-enum { WEIGHED_ROWS = 320 }; /* at most, that are packed at once and stay in the cache */
+enum { GRADIENT_ROWS = 320 }; /* at most, that are packed at once and stay in the cache */
 
-static int weigh(long threads, const Weighing *p) {
+static int weight_gradient(long threads, const WeightGradient *p) {
     if (!p->rows) return DONE;
-    long most = ceil_div(p->rows, ceil_div(p->rows, WEIGHED_ROWS * p->kind));
+    long most = ceil_div(p->rows, ceil_div(p->rows, GRADIENT_ROWS * p->kind));
     Buffer packed = new_buffer(ceil_div(p->inputs, WIDTH) * WIDTH * ceil_div(most, p->kind));
     int status = packed.whole ? DONE : NO_MEMORY;
     for (long start = 0; start < p->rows && !status; start += most) {
@@ -286,7 +286,7 @@ static int layer_forward(long threads, Layer layer, long rows, const float *x, f
 static int layer_backward(long threads, Layer layer, long rows, const float *x, const float *dy, float *dx,
                           float *dweight, float *dbias) {
     long in = layer.inputs, out = layer.outputs;
-    Weighing weighing = {layer.kind, rows, out, in, dy, out, x, in, dweight, in, .dbias = dbias};
+    WeightGradient of_weight = {layer.kind, rows, out, in, dy, out, x, in, dweight, in, .dbias = dbias};
     Product product = {layer.kind, rows, in, out, dy, out, 1, layer.back, .c = dx, .c_step = in};
-    return (dweight ? weigh(threads, &weighing) : DONE) ?: multiply(threads, &product);
+    return (dweight ? weight_gradient(threads, &of_weight) : DONE) ?: multiply(threads, &product);
 }

@@ -38,7 +38,7 @@ class LoopBackend(CudaBackend):
         return torch.is_grad_enabled() and self.kernels_for(cell.kind) is not None
 
     def _supports(self, layer: EncoderLayer, x: Tensor) -> bool:
-        if layer.amplitude is not None or not self._has_loop(layer.cell):
+        if layer.lhuc_scale is not None or not self._has_loop(layer.cell):
             return False
         return len(x) <= LONGEST_BESIDE_CUDNN or not self.uses_cudnn(layer.cell, x, *layer.masks[1:])
 

@@ -84,7 +84,7 @@ class LoopDecoder:
         self.new_tape = new_tape
         self.plan = plan
 
-    def follow(
+    def force_decode(
         self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None, attention: bool
     ) -> Sequence[Tensor]:
         tape = self.new_tape(words, Timeline(*words.shape[:2]))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from s2s.config.search import SearchConfig
 from s2s.model.ensemble import Ensemble
 from s2s.search.cpu import CpuSearch
-from s2s.search.ranking import Beams, rescored
+from s2s.search.rescoring import Beams, rescored
 from s2s.search.task import Poll, Task
 
 _MAX_NLL = -math.log(0.51)  # with room for rounding

@@ -39,7 +39,7 @@ def _by_pair(ensemble: Ensemble, pairs: Sequence[Forced], attention: Tensor) -> 
     return [weights[: len(ids) + 1, k, : len(src.tokens) + with_eos].copy() for k, (src, ids) in enumerate(pairs)]
 
 
-def follow(
+def force_decode(
     ensemble: Ensemble, pairs: Sequence[Forced], config: CostConfig, with_attention: bool
 ) -> tuple[list[list[float]], list[np.ndarray]]:
     """Returns each output's token log-probabilities, padded, and its attention if `with_attention` is set."""
@@ -49,7 +49,7 @@ def follow(
 
 def _attention(ensemble: Ensemble, pairs: Sequence[Forced]) -> list[np.ndarray]:
     sources, target = _padded(ensemble, pairs)
-    steps = ensemble.predictor(CostConfig()).follow(sources, target, rows=target.new_empty(0))
+    steps = ensemble.predictor(CostConfig()).force_decode(sources, target, rows=target.new_empty(0))
     return _by_pair(ensemble, pairs, torch.stack([step.attention for step in steps]))
 
 
