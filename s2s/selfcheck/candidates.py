@@ -21,16 +21,13 @@ class Candidate(NamedTuple):
     backend: Backend
 
 
-def _triton_has_a_wheel() -> bool:
-    return sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
-
-
 def _with_triton(dtype: torch.dtype, whole_loops: bool, strict: bool) -> list[Candidate]:
     try:
         kernels = cuda.triton_kernels()
         from s2s.backends.cuda.triton_loops.backend import LoopBackend
     except Exception as error:
-        if isinstance(error, ImportError) and not _triton_has_a_wheel():
+        has_a_wheel = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
+        if isinstance(error, ImportError) and not has_a_wheel:
             logger.warning("Triton is not available on this platform. Going on without its kernels, which is slower")
         else:
             cure = "; install triton" * isinstance(error, ImportError)

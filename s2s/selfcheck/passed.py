@@ -37,12 +37,6 @@ def marker(device: torch.device, subject: object) -> Path | None:
         return None
 
 
-def has_passed(path: Path | None) -> bool:
-    with contextlib.suppress(OSError):
-        return path is not None and path.exists()
-    return False
-
-
 def record(path: Path | None, passed: bool) -> None:
     if path is None:
         return

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -93,7 +94,7 @@ def _fault(model: Model, backend: Backend, training: Training | None, thorough: 
     network = model.network
     subject = str(backend), backend.dtype, network.config, network.sizes, training and training.dropout
     marker = passed.marker(network.device, subject)
-    if not thorough and passed.has_passed(marker):
+    if not thorough and marker and os.path.exists(marker):
         return None
     sample = None
     if training:

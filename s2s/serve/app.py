@@ -130,19 +130,14 @@ async def _while_connected(answer: Answer, request: fastapi.Request) -> list[Tra
             watcher.cancel()
 
 
-def _alternative(found: Hypothesis) -> dict[str, Any]:
-    return {name: getattr(found, name) for name in schemas.Alternative.model_fields}
+def _fields(found: Hypothesis, schema: type[pydantic.BaseModel]) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in schema.model_fields}
 
 
 def _result(result: Translation) -> dict[str, Any]:
-    return _alternative(result) | {
-        "source_tokens": result.source_tokens,
-        "answered_by": result.answered_by,
-        "unknown_tokens": result.unknown_tokens,
-        "warnings": result.warnings,
-        "alternatives": [_alternative(found) for found in result.alternatives],
+    return _fields(result, schemas.Result) | {
+        "alternatives": [_fields(found, schemas.Alternative) for found in result.alternatives],
         "attention": None if result.attention is None else result.attention.tolist(),
-        "error": result.error,
     }
 
 

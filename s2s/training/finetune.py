@@ -139,15 +139,10 @@ def freeze(network: Network, config: TuningConfig, only_lhuc: bool) -> None:
     for name in config.fixed_param_names:
         advice = suggestion(name, known, "--dry-run lists them")
         require(name in known, f"--fixed-param-names: the model has no {shown(name)}", advice)
-    named, prefixes = (
-        {known[name] for name in config.fixed_param_names},
-        _trained_prefixes(network, config.fixed_param_strategy),
-    )
+    named = {known[name] for name in config.fixed_param_names}
+    prefixes = _trained_prefixes(network, config.fixed_param_strategy)
     trained = (n for n in weights if _in_its_member(n).startswith(prefixes) and (n.endswith(".lhuc") or not only_lhuc))
     kept = set(trained) - named
-    frozen = [name for name in weights if name not in kept]
-    require(
-        len(frozen) < len(weights), "every parameter is frozen", "relax --fixed-param-names, its strategy, or --lhuc"
-    )
-    for name in frozen:
+    require(kept, "every parameter is frozen", "relax --fixed-param-names, its strategy, or --lhuc")
+    for name in weights.keys() - kept:
         weights[name].requires_grad_(False)

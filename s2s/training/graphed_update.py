@@ -26,7 +26,7 @@ class GraphedUpdate:
 
     def _work(self, numbers: Tensor) -> None:
         tokens, rate_scale = numbers
-        self.update(self.sums, tokens, self.schedule.rate(self.update.next_number()) * rate_scale)
+        self.update(self.sums, tokens, self.update.next_rate(self.schedule) * rate_scale)
 
     def __call__(self, sums: Tensor, tokens: int, rate_scale: float) -> None:
         self.optimizer.collect_gradients()

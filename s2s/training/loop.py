@@ -195,7 +195,7 @@ class Trainer:
         return self.team.reduce_max(round(min(1.0, seconds / self.limits.max_seconds) * 2**20)) / 2**20
 
     def _rate(self) -> float:
-        return self.updater.rate(self.progress.updates, self.progress.rate_scale * self.clock_factor)
+        return self.limits.schedule.rate_of(self.progress.updates) * (self.progress.rate_scale * self.clock_factor)
 
     def _weights_are_finite(self) -> bool:
         weights = {*self.weights.values(), *self.updater.network.parameters()}

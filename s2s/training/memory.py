@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from s2s.backends.cpu.memory import FLOAT
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import Batch
 from s2s.errors import MemoryLimitError
 from s2s.errors.recovery import is_out_of_memory
 from s2s.model.interface import Network
-
-FLOAT = 4  # bytes
 
 
 class MemoryEstimate(NamedTuple):

@@ -73,9 +73,6 @@ class Progress:
     def checkpoint(self) -> int:
         return len(self.rows)
 
-    def to_plain(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Progress":
         tallies: dict[str, Any] = {name: Tally(*values) for name, values in plain.items() if name.startswith("tally")}

@@ -1,6 +1,6 @@
 """Makes the next batch in a thread while the model works on this one. It pays where sources are read from files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -14,12 +14,8 @@ class ReadAhead:
     def __init__(self, make: Callable[[np.ndarray], Batch]) -> None:
         self.make = make
         self.thread = ThreadPoolExecutor(1, "s2s-read-ahead")
-        self.expected: list[np.ndarray] = []
+        self.expected: list[np.ndarray] = []  # the caller lists here the batches that will follow the next one
         self.pending: tuple[np.ndarray, Future[Batch]] | None = None
-
-    def expect(self, batches: Sequence[np.ndarray]) -> None:
-        """Those that will be taken after the next one."""
-        self.expected = list(batches)
 
     def take(self, indices: np.ndarray) -> Batch:
         pending, self.pending = self.pending, None

@@ -1,6 +1,5 @@
 """Tells the user how training goes: log lines in Sockeye's wording, a progress bar, and TensorBoard."""
 
-import io
 import logging
 import re
 import sys
@@ -45,11 +44,10 @@ class EventFile:
         self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
 
     def _write(self, event: Event) -> None:
-        event.wall_time, record = time.time(), io.BytesIO()
-        RecordWriter(record).write(event.SerializeToString())
+        event.wall_time = time.time()
         try:
             with open(self.path, "ab") as stream:
-                stream.write(record.getvalue())
+                RecordWriter(stream).write(event.SerializeToString())
         except OSError as error:
             raise WriteError(self.path, error) from None
 

@@ -5,6 +5,8 @@ The state is the commit: on resume, whatever is newer than the state is undone.
 """
 
 import contextlib
+import copy
+import dataclasses
 import errno
 import fcntl
 import logging
@@ -144,7 +146,7 @@ class RunFolder:
             except DamagedFileError as error:
                 logger.warning("%s; falling back to the state before it", error.problem)
                 continue
-            self.previous = Progress.from_plain(progress.to_plain())
+            self.previous = copy.deepcopy(progress)
             return tensors, progress
         raise InputError(
             f"every training state in {self.states} is damaged",
@@ -155,12 +157,12 @@ class RunFolder:
         """The state before it is kept too, and for both, the best state, to which a diverged run goes back."""
         make_folder(self.states)
         tensors = {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
-        plain = progress.to_plain()
+        plain = dataclasses.asdict(progress)
         # The defaults lie beside the progress, whose fields are those of version 1.
         note = {"version": STATE_VERSION, "defaults": plain.pop("defaults"), "progress": plain}
         write_tensors(self._state_path(progress.state_number), tensors, note)
         kept = {number for p in (progress, self.previous) if p for number in (p.state_number, p.best_state)}
-        self.previous = Progress.from_plain(progress.to_plain())
+        self.previous = copy.deepcopy(progress)
         for number in set(self._state_numbers()) - kept:
             remove_file(self._state_path(number))
 

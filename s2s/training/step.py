@@ -75,8 +75,6 @@ class Updater:
         self.update = self._new_update(trained)
         self.graphed_update = GraphedUpdate(self.update, schedule, strict) if self.passes.graphed else None
         self.optimizer = self.update.optimizer
-        self.loss_scale = self.update.loss_scale
-        self.tally = self.update.tally
         self.read_ahead = None
         if model.description.codec.vector_size:
             self.read_ahead = ReadAhead(partial(make_batch, corpus, source_with_eos=self.with_eos))
@@ -101,8 +99,8 @@ class Updater:
         sections = {"weights": dict[str, Tensor](self.network.named_parameters()), "optimizer": self.optimizer.state()}
         if self.result.network is not self.network:
             sections["average"] = dict(self.result.network.named_parameters())
-        if self.loss_scale:
-            sections["loss_scale"] = self.loss_scale.state()
+        if self.update.loss_scale:
+            sections["loss_scale"] = self.update.loss_scale.state()
         return sections
 
     @torch.no_grad()
@@ -118,18 +116,15 @@ class Updater:
         self.team.broadcast_tensors(tensor for section in self.tensors().values() for tensor in section.values())
 
     def read_tally(self) -> Tally:
-        return Tally(*self.team.broadcast(self.tally.tolist()))
+        return Tally(*self.team.broadcast(self.update.tally.tolist()))
 
     def write_tally(self, tally: Tally) -> None:
-        self.tally.copy_(torch.tensor(tally, dtype=torch.float64))
-
-    def rate(self, update: int, scale: float) -> float:
-        return self.schedule.rate_of(update) * scale
+        self.update.tally.copy_(torch.tensor(tally, dtype=torch.float64))
 
     def announce(self, batches: list[np.ndarray], upcoming: Callable[[], list[np.ndarray]]) -> None:
         """The batches of this step, and of the next."""
         if self.read_ahead:
-            self.read_ahead.expect([*self._own(batches), *self._own(upcoming())][1:])
+            self.read_ahead.expected = [*self._own(batches), *self._own(upcoming())][1:]
 
     def step(self, batches: list[np.ndarray], seed: tuple[int, ...], rate_scale: float) -> int:
         """Every worker is given the whole batches. Returns their number of target tokens."""
@@ -177,9 +172,9 @@ class Updater:
         state = [tensor for name, section in self.tensors().items() if name != "weights" for tensor in section.values()]
         batch = make_batch(self.corpus, (self._largest(batches) or batches)[0], self.with_eos)
         estimate = count_memory(self.network, state, self.config.dropout, batch)
-        return (
-            estimate._replace(activations=recorded.bytes_for(batch)) if (recorded := self.passes.recorded) else estimate
-        )
+        if recorded := self.passes.recorded:
+            return estimate._replace(activations=recorded.bytes_for(batch))
+        return estimate
 
     def try_largest_batch(self, batches: list[np.ndarray]) -> None:
         """Meet a lack of memory now rather than hours into the run. It changes nothing."""
@@ -227,4 +222,4 @@ class Updater:
         if recorded := self.passes.recorded:
             return recorded.add_gradients(batch, 1 / divisor)
         on_device = torch.full((), float(divisor), device=self.network.device)
-        return self.passes(batch, on_device / self.loss_scale.value if self.loss_scale else on_device)
+        return self.passes(batch, on_device / self.update.loss_scale.value if self.update.loss_scale else on_device)

@@ -29,11 +29,8 @@ class Update:
         scale = self.loss_scale.state().values() if self.loss_scale else ()
         return [*optimizer.weights.values(), *slots, optimizer.count, *self.average.values(), *scale, *self.tally]
 
-    def next_number(self) -> Tensor:
-        return self.tally[Tally._fields.index("updates")] + 1
-
     def next_rate(self, schedule: Schedule) -> Tensor | float:
-        return schedule.rate(self.next_number())
+        return schedule.rate(self.tally[Tally._fields.index("updates")] + 1)
 
     @torch.no_grad()
     def __call__(self, sums: Tensor, tokens: Tensor | int, rate: Tensor | float) -> None:

@@ -116,17 +116,16 @@ class Validator(LossValidator):
         self.digest = hashlib.sha256("\n".join("\t".join(cells) for cells in cleaned).encode()).hexdigest()
         self._choose_decoded(pairs)
         lowercase = self.codec.config.lowercases(TARGET)
-        tokenize = config.checkpoint.bleu_tokenize
-        if tokenize == "auto":
-            tokenize = fitting_tokenizer([cells[TARGET] for cells in cleaned])
-        self.bleu_tokenize = tokenize
+        self.bleu_tokenize = config.checkpoint.bleu_tokenize
+        if self.bleu_tokenize == "auto":
+            self.bleu_tokenize = fitting_tokenizer([cells[TARGET] for cells in cleaned])
         self.metrics = [
-            Metric(name, tokenize if name == "bleu" else "none", lowercase)
+            Metric(name, self.bleu_tokenize if name == "bleu" else "none", lowercase)
             for name in DECODED_METRICS
             if name != "rouge1" or name == config.checkpoint.optimized_metric
         ]
         self.announced = False
-        self._check_bleu(tokenize)
+        self._check_bleu()
         self._check_case(pairs)
 
     def _cleaned(self, pair: Pair) -> list[str]:
@@ -243,8 +242,8 @@ class Validator(LossValidator):
         source = VectorSide.of(arrays, self.codec.vector_size) if arrays else Side.from_lists(sources)
         return Corpus(source, Side.from_lists(targets), features, copy_ids=Side.from_lists(copies) if copies else None)
 
-    def _check_bleu(self, tokenize: str) -> None:
-        if tokenize in ("char", "zh") or self.config.checkpoint.optimized_metric != "bleu":
+    def _check_bleu(self) -> None:
+        if self.bleu_tokenize in ("char", "zh") or self.config.checkpoint.optimized_metric != "bleu":
             return
         if sum(len(texts[0].split()) < 4 for texts in self.references) > 0.9 * len(self.references):
             logger.warning(

@@ -127,7 +127,8 @@ def test_without_triton_a_gpu_goes_on_with_cudnn(has_a_wheel, words, monkeypatch
         raise ImportError("No module named 'triton'")
 
     monkeypatch.setattr(cuda, "triton_kernels", missing)
-    monkeypatch.setattr(candidates, "_triton_has_a_wheel", lambda: has_a_wheel)
+    monkeypatch.setattr("sys.platform", "linux")
+    monkeypatch.setattr("platform.machine", lambda: "x86_64" if has_a_wheel else "riscv64")
     assert candidates.candidates("auto", GPU, "fp32", True)[0].part == "cuDNN" and words in caplog.text
 
 

@@ -154,7 +154,7 @@ def test_a_step_reads_nothing_back_from_its_device(optimizer, monkeypatch):
     model = tiny_model(rnn_cell_type="lnlstm", num_layers=2)
     model.network.to("meta")
     updater = Updater(model, FusedBackend(), random_corpus([(2, 3), (4, 1)]), config, Schedule(config.schedule, 5, 5))
-    assert updater.step([np.arange(2)], (0,), 1.0) == 6 and updater.tally.is_meta
+    assert updater.step([np.arange(2)], (0,), 1.0) == 6 and updater.update.tally.is_meta
 
 
 LIMITED = """

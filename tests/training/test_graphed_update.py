@@ -52,7 +52,7 @@ def after_planted_gradients(updater):
     updater._gradients = plant
     for step in range(5):
         updater.step([np.arange(1 + step % 3)], (step,), 1.0 + step)
-    return updater.tensors(), updater.tally.float()
+    return updater.tensors(), updater.update.tally.float()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
@@ -73,7 +73,7 @@ def test_whole_loops_train_from_graphs_as_the_reference_does(monkeypatch):
         updater = new_updater(backend, tiny_model(num_layers="2:1"), backend_name="fused", optimizer="sgd")
         updater.step([np.arange(1), np.arange(1, 2)], (0,), 50.0)
         updater.step([np.arange(3, 4)], (1,), 50.0)
-        return updater.tensors(), updater.tally.float()
+        return updater.tensors(), updater.update.tally.float()
 
     expected = trained(FusedBackend())
     use_graphs(monkeypatch)

@@ -119,7 +119,7 @@ def test_updates_at_changing_rates_equal_the_eager_ones(monkeypatch):
         updater = Updater(tiny_model(), FusedBackend(), corpus, config, Schedule(config.schedule, 5, 5))
         for step, batch in enumerate(batches * 2):
             updater.step([batch], (step,), 100.0 * (1 + step))
-        results.append((updater.tensors(), updater.tally.float()))
+        results.append((updater.tensors(), updater.update.tally.float()))
         use_graphs(monkeypatch)
     assert updater.passes.graphed.graphs.pool.replays == 6
     assert_close(*results)

@@ -118,7 +118,7 @@ def test_a_scaled_step_reads_nothing_back_from_its_device():
     model.network.to("meta")
     corpus, schedule = random_corpus([(2, 3), (4, 1)]), Schedule(config.schedule, 5, 5)
     updater = Updater(model, Backend(torch.float16), corpus, config, schedule)
-    assert updater.step([np.arange(2)], (0,), 1.0) == 6 and updater.loss_scale.value.is_meta
+    assert updater.step([np.arange(2)], (0,), 1.0) == 6 and updater.update.loss_scale.value.is_meta
 
 
 def test_a_run_keeps_its_precision_unless_told_otherwise(toy, out, monkeypatch):

@@ -62,10 +62,6 @@ class FlatOptimizer(Optimizer):
                 state[f"{k}.{name}"] = self.slots[DECAYED if is_decayed(name, weight) else OTHERS][k]
         return state | {"count": self.count}
 
-    def clear_gradients(self) -> None:
-        for weight in self.named.values():
-            weight.grad = None
-
     def collect_gradients(self) -> None:
         """Moves the weights' gradients into `gradients`, unless they were written there."""
         targets, sources = [], []

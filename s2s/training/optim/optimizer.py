@@ -22,6 +22,7 @@ def is_decayed(name: str, weight: Tensor) -> bool:
 class Optimizer:
     def __init__(self, weights: Mapping[str, Tensor], config: OptimizerConfig, fused: bool) -> None:
         self.weights, self.config, self.settings = dict(weights), config, config.settings()
+        self.named = self.weights  # the parameters that receive the gradients
         self.decayed = {name for name, weight in weights.items() if is_decayed(name, weight)}
         self.clipping = config.gradient_clipping_type if config.gradient_clipping_threshold > 0 else "none"
         self.rule = get_rule(config.optimizer, self.settings)
@@ -39,7 +40,7 @@ class Optimizer:
         return slots | {"count": self.count}
 
     def clear_gradients(self) -> None:
-        for weight in self.weights.values():
+        for weight in self.named.values():
             weight.grad = None
 
     def _take_gradients(self) -> dict[str, Tensor]:

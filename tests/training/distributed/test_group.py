@@ -165,7 +165,7 @@ def test_an_update_is_one_message_and_reads_nothing_back_from_its_device():
     team, sent = Team(RankInfo(1, 2)), []
     team.all_reduce = sent.append
     updater = updater_of(team, "meta")
-    assert updater.step([np.arange(2), np.arange(2, 4)], (0,), 1.0) == 16 and updater.tally.is_meta
+    assert updater.step([np.arange(2), np.arange(2, 4)], (0,), 1.0) == 16 and updater.update.tally.is_meta
     assert len(sent) == 1 and sent[0].is_meta
 
 
