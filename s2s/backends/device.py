@@ -31,20 +31,20 @@ def available_cores(sharers: int = 1) -> int:
 
 
 def take_gpu(index: int) -> torch.device:
-    """Keeps batched products from torch 2.13's own Triton kernel, which crashes if there is no C compiler."""
+    """Returns the GPU, after disabling torch 2.13's Triton kernel for `bmm`, which crashes without a C compiler."""
     if overrides := getattr(torch.backends, "python_native", None):
         overrides.disable_operations("bmm")
     return torch.device("cuda", index)
 
 
-def _require_usable(index: int) -> torch.device:
+def _require_usable_gpu(index: int) -> torch.device:
     if fault := why_gpu_is_unusable(index):
         raise InputError(fault.problem, f"{fault.cure}, or give --use-cpu")
     return take_gpu(index)
 
 
-def _any_usable_gpu() -> bool:
-    """Tells whether the first GPU works, and warns if there is one that does not."""
+def _first_gpu_works() -> bool:
+    """Returns whether the first GPU works, and warns if it exists but does not work."""
     if not torch.cuda.device_count():
         return False
     if fault := why_gpu_is_unusable(0):
@@ -53,26 +53,26 @@ def _any_usable_gpu() -> bool:
 
 
 def choose_device(config: DeviceConfig, prefers_cpu: bool = False) -> torch.device:
-    """A model that `prefers_cpu` gets a GPU only if --device-ids names one."""
+    """Returns the device to run on. With `prefers_cpu`, that is a GPU only if --device-ids names one."""
     wanted = config.device_ids[0]
     if config.use_cpu or (prefers_cpu and wanted < 0):
         return torch.device("cpu")
     if wanted < 0:
-        return take_gpu(0) if _any_usable_gpu() else torch.device("cpu")
+        return take_gpu(0) if _first_gpu_works() else torch.device("cpu")
     count = torch.cuda.device_count()
     require(
         wanted < count,
         f"--device-ids {wanted}: there is no such GPU ({count} found)",
         "give -1 to take what there is, or --use-cpu",
     )
-    return _require_usable(wanted)
+    return _require_usable_gpu(wanted)
 
 
 def choose_worker_device(config: TrainDeviceConfig, index: int, workers: int) -> torch.device:
     """Chooses the device of one of the `workers` that train on this machine."""
     if workers == 1 and len(config.gpus) <= 1:
         return choose_device(config)
-    if config.use_cpu or not (config.gpus or _any_usable_gpu()):
+    if config.use_cpu or not (config.gpus or _first_gpu_works()):
         return torch.device("cpu")
     gpus = config.gpus or range(workers)
     ids = " ".join(map(str, config.device_ids))
@@ -84,13 +84,13 @@ def choose_worker_device(config: TrainDeviceConfig, index: int, workers: int) ->
     count = torch.cuda.device_count()
     asked = f"--device-ids {ids}: there is no such GPU" if config.gpus else f"{workers} workers need a GPU each"
     require(max(gpus) < count, f"{asked} ({count} found)", "ask for fewer, or give --use-cpu")
-    return _require_usable(gpus[index])
+    return _require_usable_gpu(gpus[index])
 
 
 def choose_precision(config: DeviceConfig, device: torch.device, trained_size: int = 0) -> str:
-    """Chooses the precision for training a model of hidden size `trained_size`, or without one for inference.
+    """Chooses the precision for training a model of hidden size `trained_size`, or for inference if that is 0.
 
-    `auto` goes by what the hardware has, not by a timing, so one machine always gives one answer.
+    `auto` depends on the hardware's features, not on a benchmark, so a machine always makes the same choice.
     """
     if config.precision != "auto":
         return config.precision
@@ -122,9 +122,9 @@ def one_thread() -> Iterator[None]:
 
 
 def claim_process(config: DeviceConfig, sharers: int = 1) -> None:
-    """Makes the process-wide settings of a command. A library call leaves those of its host alone.
+    """Applies a command's process-wide settings. Library calls skip this, to leave the calling program's alone.
 
-    Denormals are slow, and only threads that start after this call will flush them.
+    Denormal floats are slow, and only threads that start after this call will flush them to zero.
     """
     keep_freed_memory()
     torch.set_flush_denormal(True)

@@ -1,7 +1,7 @@
-"""Fits a process to its machine: glibc's allocator, forks, and cores that others use. No result depends on it.
+"""Tunes the process for glibc's allocator, for forks, and for cores that other programs use. It changes no result.
 
-Idle OpenMP threads spin, which is fastest on cores of their own. On a shared core a thread spends its
-turns spinning, and is then off the core when the others wait for it.
+Idle OpenMP threads spin, which is fastest when each has its own core. On a shared core, a thread wastes its
+time slices spinning, and is then descheduled just when the other threads are waiting for it.
 """
 
 import contextlib
@@ -19,9 +19,9 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """glibc would hand a step's memory back at its end, and the next step would pay for every page again.
+    """Stops glibc from returning freed memory to the system, or every step would fault its pages in again.
 
-    The largest blocks still go back, because their holes in the heap would be hard to fill.
+    The largest blocks are still returned, because they would fragment the heap.
     """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 2**31 - 1)
@@ -34,12 +34,12 @@ crowded = False
 
 
 def openmp_entry() -> "ctypes._NamedFuncPointer":
-    """What starts a team of threads in the runtime that torch has loaded."""
+    """Returns the function that starts a team of threads in the OpenMP runtime that torch has loaded."""
     return ctypes.CDLL(torch._C.__file__).GOMP_parallel
 
 
 def busy_seconds(statistics: str, cores: set[int]) -> float:
-    """From /proc/stat: time in programs and the kernel. Niced programs give way, and are left out."""
+    """Sums these cores' user and system time from /proc/stat. Niced programs yield the CPU, so they do not count."""
     names = {f"cpu{core}" for core in cores}
     rows = [row for row in map(str.split, statistics.splitlines()) if row and row[0] in names]
     return sum(int(row[1]) + int(row[3]) for row in rows) / os.sysconf("SC_CLK_TCK")
@@ -52,34 +52,34 @@ def _used_by_others(cores: set[int]) -> float:
 
 
 def _end_idle_threads() -> None:
-    with contextlib.suppress(OSError, AttributeError):  # another runtime, which sees to this itself
+    with contextlib.suppress(OSError, AttributeError):  # other OpenMP runtimes handle forks themselves
         if is_libgomp():
             ctypes.CDLL(torch._C.__file__).omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 
 @functools.cache
 def survive_forks() -> None:
-    """A forked child has none of libgomp's idle threads, and would wait for them for ever.
+    """Ends libgomp's idle threads before every fork, because a child lacks them and would wait for them for ever.
 
-    So they are ended before a fork. Each process starts new ones when it next needs them.
+    Each process starts new threads when it next needs them.
     """
     os.register_at_fork(before=_end_idle_threads)
 
 
 def is_libgomp() -> bool:
-    """LLVM's and Intel's runtimes answer to the same calls, but spare threads neither calm them nor ever end."""
+    """Detects GNU OpenMP. LLVM's and Intel's have its API, but spare threads neither stop their spinning nor exit."""
     return not hasattr(ctypes.CDLL(torch._C.__file__), "kmp_get_blocktime")
 
 
-def _hold_a_team(size: int, release: threading.Event) -> None:
-    """libgomp all but stops spinning while it has more threads than cores. These sleep, and end with this one."""
+def _hold_spare_threads(size: int, release: threading.Event) -> None:
+    """Keeps sleeping threads until `release`, since libgomp hardly spins while it has more threads than cores."""
     openmp_entry()(ctypes.CDLL(None).getpid, None, size, 0)
     release.wait()
 
 
-def _watch(threads: int) -> None:
+def _monitor_load(threads: int) -> None:
     global crowded
-    with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):  # another system, or no more threads
+    with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):  # not Linux, or out of threads
         cores, release = os.sched_getaffinity(0), threading.Event()
         openmp_entry()
         before, then = _used_by_others(cores), time.monotonic()
@@ -87,24 +87,24 @@ def _watch(threads: int) -> None:
             time.sleep(INTERVAL)
             used, now = _used_by_others(cores), time.monotonic()
             free_cores = len(cores) - (used - before) / (now - then)
-            was = crowded
+            was_crowded = crowded
             crowded = free_cores < threads - 0.3
             before, then = used, now
-            if crowded and not was and is_libgomp():
+            if crowded and not was_crowded and is_libgomp():
                 release = threading.Event()
                 spare = max(2, len(cores) - threads + 2)
-                threading.Thread(target=_hold_a_team, args=(spare, release), daemon=True).start()
+                threading.Thread(target=_hold_spare_threads, args=(spare, release), daemon=True).start()
             elif not crowded:
                 release.set()
 
 
 @functools.cache
 def watch_neighbours(threads: int) -> None:
-    """For the rest of the process's life."""
+    """Starts a thread that watches other programs' CPU load until the process exits, and keeps `crowded` current."""
     with contextlib.suppress(RuntimeError):  # no memory for another thread
-        threading.Thread(target=_watch, args=(threads,), name="s2s-neighbours", daemon=True).start()
+        threading.Thread(target=_monitor_load, args=(threads,), name="s2s-neighbours", daemon=True).start()
 
 
 def cache_folder() -> Path:
-    """It may not exist yet. Raises RuntimeError for a user without a home."""
+    """Returns the cache folder, which may not exist yet. Raises RuntimeError if the user has no home directory."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "s2s"

@@ -16,22 +16,22 @@ from s2s.text.profile import Profile
 
 
 class Calibration(NamedTuple):
-    """Turns log-probabilities into the chance of being right, by a softmax over the beam and one more logit."""
+    """Maps log-probabilities to each output's chance of being right, by a softmax over the beam plus one logit."""
 
-    scale: float  # of the log-probabilities
+    scale: float  # multiplies the log-probabilities
     outside_logit: float  # stands for all outputs outside the beam
 
     def probabilities(self, logprobs: np.ndarray) -> np.ndarray:
-        """Takes and returns an array (..., K), with one beam in its last dimension."""
+        """Returns calibrated probabilities (..., K) for log-probabilities whose last dimension is a beam."""
         logits = self.scale * logprobs
         return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True, initial=self.outside_logit))
 
 
 class Report(NamedTuple):
-    """The result of the finished run that made a model."""
+    """The summary of the finished training run that made a model."""
 
-    lines: list[str]  # with the held-out scores
-    schedule_share: float  # of the planned updates, that were made before a limit ended the run
+    lines: list[str]  # the text, which includes the held-out scores
+    schedule_share: float  # the fraction of the planned updates that were made before a limit ended the run
 
 
 def build_network(config: Architecture, sizes: Sizes) -> Network:
@@ -49,7 +49,7 @@ class Description:
     report: Report | None = None
 
     def build(self) -> Network:
-        """Returns a network with empty weights."""
+        """Returns a network with uninitialised weights."""
         codec, lengths = self.codec, self.lengths
         sizes = Sizes(
             sources=[len(vocab) for vocab in codec.source_vocabs],
@@ -70,7 +70,7 @@ class Description:
 
     @property
     def longest_source(self) -> int | None:
-        """The most source tokens that the network can take, if there is a limit."""
+        """Returns the most source tokens that the network can take, or None if there is no limit."""
         if not self.model.has_fixed_positions:
             return None
         return self.lengths.source_positions - self.lengths.source_with_eos

@@ -1,6 +1,6 @@
-"""What a family of models offers. Training, scoring, search, ensembles and export know a model by nothing else.
+"""The interface of a model family. Training, scoring, search, ensembles and export use a model only through it.
 
-A family needs `Network.initialize`, `Network.predictor` and a `Predictor`. All else has a default or is optional.
+A family must implement `Network.initialize`, `Network.predictor` and a `Predictor`. The rest is optional.
 """
 
 from abc import ABC, abstractmethod
@@ -28,31 +28,31 @@ Input = TypeVar("Input")
 
 
 class Sizes(NamedTuple):
-    """What the data decides about a network."""
+    """The sizes of a network that depend on its data."""
 
-    sources: Sequence[int]  # of the vocabularies of the words, and of each factor
+    sources: Sequence[int]  # the vocabulary sizes of the source words and of each factor
     target: int
-    positions: int  # of the longest source, with its end marker
+    positions: int  # the length of the longest source, with its end marker
     tags: int = 0
     vector: int = 0  # the width of a source's vectors, or 0 for text
     source_with_eos: bool = True
 
 
 class SearchState(ABC):
-    """All that a search carries from step to step. It has a row for each of N hypotheses, K for each sentence."""
+    """The state that a search carries between steps. It has a row for each of N hypotheses, K per sentence."""
 
     @abstractmethod
     def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
-        """Go on from these rows. They belong to these sentences, or to all. This state is not used again."""
+        """Returns the state of these rows, keeping only `sentences` if given. The old state must not be used again."""
 
     def tensors(self) -> tuple[list[Tensor], list[Tensor]]:
-        """Only for CUDA graphs: those that a step changes, and the others."""
+        """Returns the tensors that a step changes, and those that it only reads. Only CUDA graphs need this."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class JointState(SearchState):
-    """Of several models that search together."""
+    """The states of several models that search together."""
 
     members: Sequence[SearchState]
 
@@ -71,29 +71,29 @@ class Prediction(NamedTuple):
 
 
 class Predictor(ABC, Generic[Input]):
-    """Gives the next token's probabilities, with weights that do not change. Several threads may use it at once."""
+    """Predicts the next token's probabilities from frozen weights. Several threads may use it at once."""
 
     takes_shortlists = False
     rescores = False  # whether its steps only find candidates, which `rescore` then ranks
-    recordings: Recordings | None = None  # if C can search or score without Python between the steps
+    recordings: Recordings | None = None  # set if the C kernels can search or score with no Python between steps
 
     @abstractmethod
     def start(self, source: Input, shortlists: Tensor | None = None) -> SearchState:
-        """With one row for each sentence. Its shortlist (B, L), filled up with -1, takes the vocabulary's place."""
+        """Returns a state with one row per sentence. `shortlists` (B, L), padded with -1, replace the vocabulary."""
 
     @abstractmethod
     def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
-        """From each row's last token (N,). With `rows`, log-probabilities are given only for those."""
+        """Advances each row by its last token (N,). If `rows` is given, only those rows get log-probabilities."""
 
     def force_decode(self, source: Input, target: Tensor, rows: Tensor | None = None) -> Iterator[Prediction]:
-        """Each step along padded targets (T, B)."""
+        """Teacher-forces padded targets (T, B), and yields each step's prediction."""
         state, tokens = self.start(source), torch.full_like(target[0], BOS)
         for following in target:
             yield (prediction := self.step(state, tokens, rows))
             state, tokens = prediction.state, following
 
     def token_logprobs(self, source: Input, target: Tensor, with_attention: bool) -> tuple[Tensor, list[Tensor]]:
-        """Of padded targets (T, B); and maybe each step's attention."""
+        """Returns each token's log-probability for padded targets (T, B) and, if asked, each step's attention."""
         if not with_attention and (recorded := self.recorded_logprobs(source, target)) is not None:
             return recorded, []
         logprobs, attention = [], []
@@ -103,13 +103,13 @@ class Predictor(ABC, Generic[Input]):
         return torch.stack(logprobs), attention
 
     def recorded_logprobs(self, source: Input, target: Tensor, owners: Tensor | None = None) -> Tensor | None:
-        """The same, if C can give them. `owners` names each target's source."""
+        """Scores target tokens with the C kernels, or returns None if they cannot. `owners` maps targets to sources."""
         if not (self.recordings and isinstance(source, SourceBatch) and is_held_whole(source, target)):
             return None
         return None if torch.is_grad_enabled() else self.recordings.token_logprobs(source, target, owners)
 
     def rescore(self, source: Input, owners: Tensor, target: Tensor, searched: Tensor) -> Tensor:
-        """The sums of `token_logprobs`, for targets whose steps added up to `searched`."""
+        """Returns each target's total of `token_logprobs`. `searched` is the total that the search's steps gave it."""
         return searched
 
     def with_recordings(self, backend: Backend, recorder: Recorder | None, sizes: Sizes) -> Self:
@@ -119,13 +119,14 @@ class Predictor(ABC, Generic[Input]):
 
 
 class Network(nn.Module, ABC):
-    """It holds weights only. The backend and any dropout come with each call, so calls cannot disturb each other.
+    """A model's weights. The backend and any dropout are passed to each call, so calls cannot disturb each other.
 
-    A parameter's name holds a dot. Fine-tuning goes by its start: `embeddings.`, `encoder.`, `decoder.` or `output.`.
+    Every parameter's name must contain a dot.
+    Fine-tuning selects parameters by the prefixes `embeddings.`, `encoder.`, `decoder.` and `output.`.
     Parameters directly under `embeddings` and `output` have a row for each token.
     """
 
-    suits_graphs = False  # whether padding changes no result, and nothing is read back from the device
+    suits_graphs = False  # CUDA graphs need padding to change no result, and no reads back from the device
 
     def __init__(self, config: Architecture, sizes: Sizes) -> None:
         super().__init__()
@@ -138,10 +139,10 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def initialize(self, config: InitConfig) -> None:
-        """Fill every parameter, from torch's global generator."""
+        """Initialises every parameter from torch's global generator."""
 
     def count(self, corpus: Corpus) -> None:
-        """Fills every parameter from the corpus. Only a family whose config `is_counted` needs it."""
+        """Estimates every parameter from corpus counts. Only a family whose config `is_counted` needs it."""
         raise NotImplementedError
 
     @abstractmethod
@@ -155,24 +156,24 @@ class Network(nn.Module, ABC):
         dropout: DropoutConfig | None = None,
         generator_weight: float = 0.0,
     ) -> Loss:
-        """Sums over the batch. By default, autograd goes through the predictor's steps, without dropout."""
+        """Returns the loss summed over the batch. By default, it runs the predictor's steps, without dropout."""
         steps = self.predictor(backend).force_decode(batch.source, batch.inputs.roll(-1, 0))
         logprobs = torch.cat([prediction.logprobs for prediction in steps])
         return smoothed_loss(logprobs.index_select(0, batch.positions), batch.labels, smoothing)
 
     def recorder(self, backend: Backend) -> Recorder | None:
-        """If its pass can be recorded as calls of the C kernels."""
+        """Returns a recorder if the network's passes can be recorded as calls of the C kernels."""
         return None
 
     def recorded_loss(self, backend: Backend, objective: Objective) -> RecordedLoss | None:
-        """`loss` as one program, which is recorded at the first call. It has gradients if autograd is on."""
+        """Returns `loss` as one C program, recorded at the first call. It computes gradients if autograd is on."""
         recorder = self.recorder(backend)
         return recorded_loss(backend, recorder, list(self.parameters()), objective) if recorder else None
 
     def activation_floats(self, batch: Batch, dropout: DropoutConfig) -> int:
-        """About how many a training pass over the batch keeps, or 0 if that is not known."""
+        """Estimates how many floats a training pass over the batch keeps in memory. Returns 0 if that is unknown."""
         return 0
 
     def onnx_decoder(self, inputs: "GraphInputs", beam_size: int, int8: bool) -> "OnnxDecoder":
-        """Adds the encoder to the inputs' graph."""
+        """Adds the encoder to the inputs' ONNX graph, and returns the decoder that builds the search's steps."""
         raise InputError(f"a model of the family {self.config.family} cannot be exported to ONNX")

@@ -1,1 +1,1 @@
-"""An ensemble that is one model: members of any design and direction, whose log-probabilities are weighed and added."""
+"""An ensemble stored as one model: a weighted sum of log-probabilities from members of any family and direction."""

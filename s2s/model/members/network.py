@@ -1,4 +1,4 @@
-"""The members' weights, and their training together."""
+"""The ensemble's network, which holds its members' networks and can train them jointly."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -28,10 +28,10 @@ class MembersNetwork(Network):
         self.members = nn.ModuleList(build_network(member.model, sizes) for member in config.ensemble_members)
 
     def each(self) -> list[tuple[Member, Network]]:
-        """Lists the members with their networks, and with weights that sum to 1."""
-        members, networks = self.config.ensemble_members, [own for own in self.members if isinstance(own, Network)]
+        """Returns each member with its network. The members' weights are normalised to sum to 1."""
+        members, networks = self.config.ensemble_members, [net for net in self.members if isinstance(net, Network)]
         total = sum(member.weight for member in members)
-        return [(m._replace(weight=m.weight / total), own) for m, own in zip(members, networks, strict=True)]
+        return [(m._replace(weight=m.weight / total), net) for m, net in zip(members, networks, strict=True)]
 
     def initialize(self, config: InitConfig) -> None:
         for _, network in self.each():
@@ -55,20 +55,21 @@ class MembersNetwork(Network):
         """Returns the weighted mean of the members' losses."""
         losses = []
         for member, network in self.each():
-            own = flipped_batch(batch) if member.backward else batch
-            losses.append([member.weight * x for x in network.loss(backend, own, smoothing, dropout, generator_weight)])
+            member_batch = flipped_batch(batch) if member.backward else batch
+            loss = network.loss(backend, member_batch, smoothing, dropout, generator_weight)
+            losses.append([member.weight * x for x in loss])
         return Loss(*(sum(rest, first) for first, *rest in zip(*losses, strict=True)))
 
     def onnx_decoder(self, inputs: "GraphInputs", beam_size: int, int8: bool) -> "OnnxDecoder":
         from s2s.model.members.onnx import GraphMembers
 
         flipped = inputs.flipped()
-        members = [(m, own.onnx_decoder(flipped if m.backward else inputs, beam_size, int8)) for m, own in self.each()]
+        members = [(m, net.onnx_decoder(flipped if m.backward else inputs, beam_size, int8)) for m, net in self.each()]
         return GraphMembers(inputs, members, self.config)
 
 
 def join_members(description: Description, members: Sequence[Network]) -> MembersNetwork:
-    """Makes an ensemble's network, for inference, of networks that were trained apart."""
+    """Builds an ensemble's network for inference from networks that were trained separately."""
     network = description.build()
     assert isinstance(network, MembersNetwork)
     network.members = nn.ModuleList(members)

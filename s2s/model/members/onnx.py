@@ -1,4 +1,4 @@
-"""An ensemble in the graph. It follows `predictor.py`."""
+"""The ensemble in an ONNX graph. It follows `predictor.py`."""
 
 import itertools
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
 
 
 class GraphMembers(OnnxDecoder):
-    """A state is that of each searching member in turn."""
+    """The ensemble's ONNX decoder. Its state is the searching members' states, one after another."""
 
     def __init__(
         self, inputs: GraphInputs, members: Sequence[tuple[Member, OnnxDecoder]], config: MembersConfig
@@ -23,32 +23,32 @@ class GraphMembers(OnnxDecoder):
         self.searchers = [(weight, decoder) for weight, member, decoder in weighted if member.searches]
         self.rescorers = [(weight, member, decoder) for weight, member, decoder in weighted if not member.searches]
         self.search_weight = self.graph.op("Sum", *(weight for weight, _ in self.searchers))
-        self.shares = [(weight / self.search_weight).unsqueeze(1) for weight, _ in self.searchers]
+        self.step_weights = [(weight / self.search_weight).unsqueeze(1) for weight, _ in self.searchers]
         self.starts = [decoder.first_state() for _, decoder in self.searchers]
 
     def first_state(self) -> list[Symbol]:
         return list(itertools.chain(*self.starts))
 
     def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
-        parts, logprobs, attention, following = iter(state), [], [], []
-        for (_, decoder), share, start in zip(self.searchers, self.shares, self.starts, strict=True):
+        parts, logprobs, attention, next_state = iter(state), [], [], []
+        for (_, decoder), weight, start in zip(self.searchers, self.step_weights, self.starts, strict=True):
             step = decoder.step(tokens, [next(parts) for _ in start])
-            logprobs.append(step[0] * share)
-            attention.append(step[1] * share)
-            following += step[2]
-        return self.graph.op("Sum", *logprobs), self.graph.op("Sum", *attention), following
+            logprobs.append(step[0] * weight)
+            attention.append(step[1] * weight)
+            next_state += step[2]
+        return self.graph.op("Sum", *logprobs), self.graph.op("Sum", *attention), next_state
 
-    def _along(self, decoder: OnnxDecoder, target: Symbol) -> Symbol:
-        """Returns the log-probabilities (N,) of padded targets (N, T)."""
+    def _score(self, decoder: OnnxDecoder, target: Symbol) -> Symbol:
+        """Teacher-forces padded targets (N, T), and returns their total log-probabilities (N,)."""
         graph = self.graph
 
         def step(number: Symbol, carried: list[Symbol]) -> tuple[Symbol, list[Symbol]]:
             total, last, *state = carried
             logprobs, _, state = decoder.step(last, state)
             tokens = target.op("Gather", number, axis=1)
-            own = logprobs.op("GatherElements", tokens.unsqueeze(1), axis=1).op("Squeeze", [1])
-            goes_on = ((tokens > PAD) & ~tokens.equals(EOS)).any(0)
-            return goes_on, [total + graph.where(tokens > PAD, own, 0.0), tokens, *state]
+            gold = logprobs.op("GatherElements", tokens.unsqueeze(1), axis=1).op("Squeeze", [1])
+            keep_going = ((tokens > PAD) & ~tokens.equals(EOS)).any(0)
+            return keep_going, [total + graph.where(tokens > PAD, gold, 0.0), tokens, *state]
 
         zeros = self.owners * 0
         start = [Carried(zeros.to(FLOAT), FLOAT, 1), Carried(zeros + BOS, INT, 1)]
@@ -61,7 +61,7 @@ class GraphMembers(OnnxDecoder):
         flipped = widened.op("ReverseSequence", lengths.op("Max", 1), batch_axis=0, time_axis=1)
         is_end = self.graph.arange(widened.size(1)).equals(lengths.unsqueeze(1))
         terms = [
-            self._along(decoder, self.graph.where(is_end, EOS, flipped if member.backward else widened)) * weight
+            self._score(decoder, self.graph.where(is_end, EOS, flipped if member.backward else widened)) * weight
             for weight, member, decoder in self.rescorers
         ]
         return self.graph.op("Sum", searched * self.search_weight, *terms)

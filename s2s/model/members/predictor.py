@@ -1,4 +1,4 @@
-"""Some members search together. The others, which include all backward ones, then score what was found."""
+"""The ensemble's predictor. Some members search jointly; the rest, including all right-to-left ones, then rescore."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,82 +24,83 @@ MemberWithPredictor = tuple[Member, Predictor[SourceBatch]]
 def member_logprobs(
     pair: MemberWithPredictor, source: SourceBatch, target: Tensor, owners: Tensor | None = None
 ) -> Tensor:
-    """Returns log-probabilities (T, B) in reading order, and 0 at padding. `owners` may name each target's source."""
+    """Returns token log-probabilities (T, B) in reading order, with 0 at padding. `owners` maps targets to sources."""
     member, predictor = pair
     flip = target_flipper(target) if member.backward else torch.nn.Identity()
-    source, own = flipped_source(source) if member.backward else source, flip(target)
-    logprobs = predictor.recorded_logprobs(source, own, owners)
+    source, ordered = flipped_source(source) if member.backward else source, flip(target)
+    logprobs = predictor.recorded_logprobs(source, ordered, owners)
     if logprobs is None:
-        logprobs = predictor.token_logprobs(source if owners is None else source.select(owners), own, False)[0]
+        logprobs = predictor.token_logprobs(source if owners is None else source.select(owners), ordered, False)[0]
     return flip(logprobs).masked_fill(target == PAD, 0)
 
 
 class Weights(NamedTuple):
-    """The two lists of `MembersConfig.weights`, and the length at which the second takes over."""
+    """The members' weights for usual sources and for long ones, from `MembersConfig.weights`."""
 
     table: Tensor  # (2, members)
-    longest_usual: int  # positions, with any end marker
+    longest_usual: int  # a source is long if it has more positions than this, counting any end marker
 
     def of(self, lengths: Tensor) -> Tensor:
         """Returns the weights (B, members) for sources of these lengths."""
         return self.table[(lengths > self.longest_usual).long()]
 
-    def shares_of(self, members: list[int]) -> "Weights":
-        """Normalises the weights over these members alone."""
-        own = self.table[:, members]
-        return self._replace(table=own / own.sum(1, keepdim=True))
+    def normalized_over(self, members: list[int]) -> "Weights":
+        """Returns the weights of only these members, normalised to sum to 1."""
+        subset = self.table[:, members]
+        return self._replace(table=subset / subset.sum(1, keepdim=True))
 
 
 @dataclass(frozen=True)
-class _SharesState(SearchState):
-    shares: Tensor  # (N, searching members)
+class _WeightsState(SearchState):
+    weights: Tensor  # (N, searching members)
 
     def reorder(self, rows: Tensor, sentences: Tensor | None = None) -> Self:
-        return type(self)(self.shares[rows])
+        return type(self)(self.weights[rows])
 
     def tensors(self) -> tuple[list[Tensor], list[Tensor]]:
-        return [self.shares], []
+        return [self.weights], []
 
 
-def _joint_recordings(members: Sequence[Recordings], shares: Weights) -> Recordings:
+def _joint_recordings(members: Sequence[Recordings], weights: Weights) -> Recordings:
     def search(tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
-        def share(number: int) -> Value:
-            return tape.floats(lambda job: shares.of(job.source.lengths)[:, number].numpy(), source.rows, 1)
+        def weight_of(number: int) -> Value:
+            return tape.floats(lambda job: weights.of(job.source.lengths)[:, number].numpy(), source.rows, 1)
 
-        steps = [(share(k), own.record_search(tape, source, beam, listed)) for k, own in enumerate(members)]
-        return lambda: weighted_sum(tape, [(tape.gathered(own, beam.owners), step()) for own, step in steps])
+        steps = [(weight_of(k), member.record_search(tape, source, beam, listed)) for k, member in enumerate(members)]
+        return lambda: weighted_sum(tape, [(tape.gathered(weight, beam.owners), step()) for weight, step in steps])
 
     return Recordings(members[0].runtime, search, None, members[0].vocabulary)
 
 
 class MembersPredictor(Predictor[SourceBatch]):
-    """The weights sum to 1. The weighted sum is not normalised again, so it is low where the members disagree."""
+    """Predicts the weighted mean of log-probabilities. It is not renormalised, so it is low where members disagree."""
 
     def __init__(self, members: Sequence[MemberWithPredictor], weights: Weights) -> None:
         self.members, self.weights = members, weights
         self.searchers = [k for k, (member, _) in enumerate(members) if member.searches]
         self.rescorers = [k for k, (member, _) in enumerate(members) if not member.searches]
         self.searching = [members[k][1] for k in self.searchers]
-        self.shares = weights.shares_of(self.searchers)
+        self.step_weights = weights.normalized_over(self.searchers)
         self.rescores = bool(self.rescorers)
         recordings = [predictor.recordings for predictor in self.searching if predictor.recordings]
         if len(recordings) == len(self.searchers):
-            self.recordings = _joint_recordings(recordings, self.shares)
+            self.recordings = _joint_recordings(recordings, self.step_weights)
 
     def start(self, source: SourceBatch, shortlists: Tensor | None = None) -> SearchState:
-        shares = _SharesState(self.shares.of(source.lengths))
-        return JointState([shares, *(predictor.start(source) for predictor in self.searching)])
+        weights = _WeightsState(self.step_weights.of(source.lengths))
+        return JointState([weights, *(predictor.start(source) for predictor in self.searching)])
 
     def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
         assert isinstance(state, JointState)
         first, *states = state.members
-        assert isinstance(first, _SharesState)
-        steps = [own.step(part, tokens, rows) for own, part in zip(self.searching, states, strict=True)]
-        shares = first.shares.t()[..., None]
-        attention = (shares * torch.stack([step.attention for step in steps])).sum(0)
+        assert isinstance(first, _WeightsState)
+        steps = [member.step(part, tokens, rows) for member, part in zip(self.searching, states, strict=True)]
+        weights = first.weights.t()[..., None]
+        attention = (weights * torch.stack([step.attention for step in steps])).sum(0)
         logprobs = steps[0].logprobs
         if len(logprobs):
-            logprobs = ((shares if rows is None else shares[:, rows]) * torch.stack([s.logprobs for s in steps])).sum(0)
+            weights = weights if rows is None else weights[:, rows]
+            logprobs = (weights * torch.stack([step.logprobs for step in steps])).sum(0)
         return Prediction(logprobs, attention, JointState([first, *(step.state for step in steps)]))
 
     def _weighted(self, members: Sequence[int], source: SourceBatch, target: Tensor, owners: Tensor | None) -> Tensor:
