@@ -26,7 +26,7 @@ logger = logging.getLogger("s2s.export")
 
 
 def _load(config: ExportConfig, folder: Path) -> "Model":
-    """Loads the model, with the known words that the export is to have."""
+    """Loads the model, with the look-up table and dictionary that the export should contain."""
     from s2s.checkpoint import load_model
     from s2s.inference.dictionary import chosen_words, log_known_words, read_dictionary
 
@@ -57,16 +57,16 @@ def _write_onnx(config: ExportConfig, folder: Path, path: Path) -> None:
 
     from s2s.backends.int8 import round_to_int8
     from s2s.backends.reference import Backend
-    from s2s.export.check import AS_IT_STANDS, check_file
+    from s2s.export.check import RAW_INPUT, check_file
     from s2s.export.onnx_file import onnx_bytes, require_exportable
     from s2s.inference.translation import TranslationPipeline
     from s2s.model.ensemble import Ensemble
 
     model = _load(config, folder)
     require_exportable(model, config.onnx.int8)
-    if config.onnx.int8:  # so that the check can ask for the same results
+    if config.onnx.int8:  # so that s2s has the file's weights, and the check can compare their results
         round_to_int8(model.network)
-    search = SearchConfig.build(config.onnx.values() | AS_IT_STANDS)
+    search = SearchConfig.build(config.onnx.values() | RAW_INPUT)
     pipeline = TranslationPipeline(Ensemble([model], Backend()), search)
     content = onnx_bytes(pipeline, config.onnx.int8)
     count = check_file(content, pipeline)

@@ -18,7 +18,7 @@ def _own_imports(source: str) -> list[ast.ImportFrom]:
 
 
 def runtime_modules() -> dict[str, str]:
-    """Their sources, each after those that it imports."""
+    """Returns the source of each runtime module by name, each after the modules that it imports."""
     needs, waiting = dict[str, list[str]](), [_ENTRY]
     while waiting:
         if (module := waiting.pop()) not in needs:

@@ -1,4 +1,4 @@
-"""Runs an ONNX file before it is written, and holds it against s2s."""
+"""Runs an ONNX file before it is written, and compares its results with those of s2s."""
 
 import math
 from random import Random
@@ -10,7 +10,7 @@ from s2s.export.runtime import OnnxTranslator
 from s2s.inference.inputs import from_text
 from s2s.inference.translation import TranslationPipeline
 
-AS_IT_STANDS = {"split_sentences": False, "protect": False}  # so that every sample line reaches the graph
+RAW_INPUT = {"split_sentences": False, "protect": False}  # so that every sample line reaches the graph
 
 _LENGTHS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 25)  # in tokens
 _COMMONEST = 200  # tokens to draw from
@@ -23,7 +23,7 @@ def _draw(rng: Random, vocab: Vocabulary, count: int) -> list[str]:
 
 
 def sample_lines(codec: Codec) -> list[str]:
-    """Of random tokens, with the factors or features that the model takes. Some hold an unknown token."""
+    """Returns lines of random tokens, some of them unknown, with any factors or features that the model takes."""
     rng, lines = Random(0), []
     for length in _LENGTHS:
         tokens = _draw(rng, codec.source_vocabs[0], length) + [_UNKNOWN] * (length % 4 == 0)
@@ -37,13 +37,13 @@ def sample_lines(codec: Codec) -> list[str]:
 
 
 def check_file(content: bytes, pipeline: TranslationPipeline) -> int:
-    """Each line runs in a ragged batch and alone. Returns the number of lines."""
+    """Checks each sample line both in a padded batch and alone, and returns the number of lines."""
     lines = sample_lines(pipeline.codec)
     expected = list(pipeline.translate([from_text(line, pipeline.codec, "a sample line") for line in lines]))
-    exported = OnnxTranslator(content, **AS_IT_STANDS)
+    exported = OnnxTranslator(content, **RAW_INPUT)
     alone = [exported.translate([line])[0] for line in lines]
     for line, ours, theirs in zip(lines * 2, expected * 2, exported.translate(lines) + alone, strict=True):
-        # Another text is right only if it ties with ours, as far as rounding can tell.
+        # A different text is accepted only if its score ties with ours, up to rounding.
         tolerance = _TOLERANCE if theirs.text == ours.text else 1e-5
         if not math.isclose(theirs.score, ours.score, rel_tol=tolerance, abs_tol=tolerance):
             raise S2SError(

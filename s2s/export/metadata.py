@@ -1,4 +1,4 @@
-"""Reads an ONNX file's metadata, and makes the graph's inputs by it. It is part of the runtime."""
+"""Reads an ONNX file's metadata, and uses it to encode the graph's inputs. It is part of the runtime."""
 
 import base64
 import dataclasses
@@ -17,10 +17,10 @@ PAD_ID, UNKNOWN_ID = 0, 1
 
 
 class GraphRow(NamedTuple):
-    """A source that is short enough to search."""
+    """One row of a batch: a segment, or a piece of one that is too long to search whole."""
 
     piece: Piece
-    inputs: dict[str, list[Any]]  # one row of each of the graph's inputs, but for the lengths
+    inputs: dict[str, list[Any]]  # one row of each of the graph's inputs, except the lengths
     copied: dict[int, str]  # the tokens that can only be copied, by their ids
 
 
@@ -70,16 +70,16 @@ class Metadata:
         self.tag_ids = _ids_of(fields["tag_vocabulary"] or ())
 
     def _copies(self, tokens: Sequence[str]) -> tuple[list[int], dict[int, str]]:
-        ids, further = [], dict[str, int]()
+        ids, copy_only = [], dict[str, int]()
         for position, token in enumerate(tokens):
             copy = copy_of(token, self.model.source.tokenizer, self.model.target.tokenizer) or ""
             if copy and copy not in self.target_ids:
-                further.setdefault(copy, len(self.target_tokens) + position)
-            ids.append(self.target_ids.get(copy) or further.get(copy, PAD_ID))
-        return ids, {index: token for token, index in further.items()}
+                copy_only.setdefault(copy, len(self.target_tokens) + position)
+            ids.append(self.target_ids.get(copy) or copy_only.get(copy, PAD_ID))
+        return ids, {index: token for token, index in copy_only.items()}
 
     def _factors(self, segment: Segment) -> list[list[int]]:
-        """For each token, its word's."""
+        """Returns each token's factor ids, which are those of the word that it belongs to."""
         by_factor = [
             _encoded(normalize(values, self.model.normalization).split(), ids)
             for values, ids in zip(segment.factors, self.factor_ids, strict=True)

@@ -1,4 +1,4 @@
-"""Puts an ONNX file together: which models it can hold, its graph and its metadata. docs/export.md has the format."""
+"""Builds an ONNX file's graph and metadata, and checks that a model fits in one. docs/export.md has the format."""
 
 import base64
 import json
@@ -57,7 +57,7 @@ def _metadata(pipeline: TranslationPipeline) -> dict[str, Any]:
 
 
 def onnx_bytes(pipeline: TranslationPipeline, int8: bool) -> bytes:
-    """A file that searches as the pipeline does."""
+    """Returns the content of an ONNX file that searches as the pipeline does."""
     (model,) = pipeline.ensemble.models
     graph = GraphBuilder()
     try:

@@ -24,7 +24,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
 import onnxruntime
 
 VERSION = 3
-BATCH_LINES, BATCH_POSITIONS = 32, 640  # the latter counts hypotheses x source tokens
+BATCH_LINES, BATCH_POSITIONS = 32, 640  # the limits of a batch; positions are hypotheses x source tokens
 
 
 class Output(NamedTuple):
@@ -36,9 +36,7 @@ class Output(NamedTuple):
     answered_by: str = BY_MODEL
 
 
-class _Found(NamedTuple):
-    """A segment's output."""
-
+class _SegmentOutput(NamedTuple):
     written: Written
     parts: list[dict[str, Any]]  # for each piece, its row of the graph's outputs
 
@@ -76,7 +74,7 @@ def _require_package(name: str, reason: str) -> None:
 
 
 class OnnxTranslator:
-    """`file` is a path, or the file's bytes. Several threads may translate at once.
+    """Translates with an exported model, given as a path or as bytes. Several threads may translate at once.
 
     `split_sentences` and `protect` are as in s2s: None leaves the choice to the model.
     """
@@ -98,7 +96,7 @@ class OnnxTranslator:
             _require_package("sentencex", "this model takes one sentence at a time")
 
     def translate(self, lines: Sequence[str], features: str | Sequence[str] | None = None) -> list[Output]:
-        """A line is written as for `s2s translate`. Its tags may come in `features` instead, as in "V;PST"."""
+        """Translates lines in the format of `s2s translate`. Tags may come in `features` instead, as in "V;PST"."""
         if isinstance(lines, str):
             raise Refusal("lines must be a list", "wrap a single one in []")
         tags = [features] * len(lines) if features is None or isinstance(features, str) else features
@@ -141,8 +139,8 @@ class OnnxTranslator:
         results = zip(found, contrasts, strict=True)
         return [self._output(reading, [next(results) for _ in reading.segments]) for reading in readings]
 
-    def _search_segments(self, segments: Sequence[tuple[Segment, Sequence[str]]]) -> list[_Found]:
-        """Each comes with its tags."""
+    def _search_segments(self, segments: Sequence[tuple[Segment, Sequence[str]]]) -> list[_SegmentOutput]:
+        """Searches (segment, tags) pairs, and joins the outputs of any segment that had to be split."""
         by_segment = [self.metadata.rows(*segment) for segment in segments]
         searched = iter(self._search([row for rows in by_segment for row in rows]))
         found = []
@@ -150,7 +148,7 @@ class OnnxTranslator:
             parts = [next(searched) for _ in rows]
             outputs = list(map(self._written, rows, parts))
             written = joined_pieces([row.piece for row in rows], outputs, self.model.target.tokenizer)
-            found.append(_Found(written, parts))
+            found.append(_SegmentOutput(written, parts))
         return found
 
     def _written(self, row: GraphRow, part: dict[str, Any]) -> Written:
@@ -159,7 +157,7 @@ class OnnxTranslator:
         return Written(tokens, part["alignment"][:length] if "alignment" in part else None)
 
     def _search(self, rows: Sequence[GraphRow]) -> list[dict[str, Any]]:
-        """The graph's outputs for each row. A batch takes as long as its longest, so like lengths go together."""
+        """Returns the graph's outputs for each row. It batches by length, as a batch is as slow as its longest row."""
         lengths = np.array([len(row.inputs["source"]) for row in rows], np.int64)
         waiting, found = np.argsort(-lengths, kind="stable").tolist(), {}
         while waiting:
@@ -181,8 +179,8 @@ class OnnxTranslator:
         alpha, beta = self.metadata.alpha, self.metadata.beta
         return nll / ((beta + sum(part["output_lengths"] for part in parts)) / (beta + 1)) ** alpha
 
-    def _output(self, reading: Reading, results: Sequence[tuple[_Found, Sequence[Sequence[str]]]]) -> Output:
-        """`results` has each segment's output, and the tokens of its contrasts' outputs."""
+    def _output(self, reading: Reading, results: Sequence[tuple[_SegmentOutput, Sequence[Sequence[str]]]]) -> Output:
+        """Builds a line's output. `results` has each segment's output, and the tokens of its contrasts' outputs."""
         pairs = list(zip(reading.segments, results, strict=True))
         texts = [segment_text(self.reader, reading, segment, own.written, others) for segment, (own, others) in pairs]
         parts = [part for own, _ in results for part in own.parts]

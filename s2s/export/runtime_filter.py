@@ -22,11 +22,11 @@ from s2s.export.runtime import OnnxTranslator, Output
 from s2s.text.notes import Refusal
 
 MAX_LINE_BYTES = 1_000_000
-MAX_WARNINGS = 10  # that the filter prints; and as many errors
+MAX_WARNINGS = 10  # the filter prints at most this many warnings, and as many errors
 
 
 def _arriving_lines() -> Iterator[list[bytes]]:
-    """Of standard input, in blocks of as many as can be had without waiting."""
+    """Yields the lines of standard input in blocks, each of as many as can be read without waiting."""
     rest = b""
     while len(rest) <= MAX_LINE_BYTES and (block := os.read(sys.stdin.fileno(), 1 << 16)):
         *lines, rest = (rest + block).split(b"\n")
@@ -44,7 +44,7 @@ def _print_output(output: Output, number: int, counts: Counter[str]) -> None:
 
 
 def _filter(translator: OnnxTranslator) -> None:
-    """All lines before a refused one are answered."""
+    """Translates standard input to standard output. If a line is refused, all lines before it are still answered."""
     done, counts = 0, Counter[str]()
     for block in _arriving_lines():
         readings = []

@@ -1,4 +1,4 @@
-"""Beam search as one ONNX loop. It follows `search/plain.py`, but no sentence leaves its batch."""
+"""Builds beam search as one ONNX loop. It follows `search/plain.py`, but finished sentences stay in the batch."""
 
 import math
 from typing import NamedTuple
@@ -12,17 +12,17 @@ from s2s.model.description import Calibration
 from s2s.model.onnx_decoder import OnnxDecoder
 from s2s.search.penalties import length_penalty
 
-_USUALLY, _AT_FIRST, _AFTER_ONLY_A_BLANK = range(3)  # the rows of the table of forbidden tokens
+_OTHER_STEPS, _FIRST_STEP, _AFTER_LEADING_BLANK = range(3)  # the rows of the table of forbidden tokens
 
 
 class _Beam(NamedTuple):
-    """N = B * K hypotheses. An empty slot costs infinity."""
+    """The N = B * K hypotheses of a batch. An empty slot has an infinite cost."""
 
-    costs: Symbol  # (N,): what they compete by
+    costs: Symbol  # (N,): what hypotheses are ranked by
     nll: Symbol  # (N,)
-    finished: Symbol  # (N,): it has written the end marker
-    tokens: Symbol  # (N,): the last of each
-    history: Symbol  # (N, 1 + steps): all of them, after a PAD. It is PAD from the end marker on
+    finished: Symbol  # (N,): whether each has written the end marker
+    tokens: Symbol  # (N,): the last token of each
+    history: Symbol  # (N, 1 + steps): all tokens, after a PAD. It is PAD from the end marker on
     alignment: Symbol  # (N, 1 + steps): the source token that each attended to most
 
 
@@ -31,7 +31,7 @@ class GraphSearch:
         self.decoder, self.graph = decoder, decoder.graph
         self.size = pipeline.config.beam_size
         self.vocab_size = len(pipeline.codec.target_vocab)
-        self.offers = self.size if pipeline.ensemble.copying else min(self.size, self.vocab_size)
+        self.fanout = self.size if pipeline.ensemble.copying else min(self.size, self.vocab_size)
         self.cost_config = pipeline.config.cost
         self.calibration = pipeline.ensemble.models[0].description.calibration
         self.blanks = pipeline.ensemble.blank_tokens
@@ -44,19 +44,19 @@ class GraphSearch:
         self.first_rows = (self.graph.arange(tokens.size(0)) * self.size).unsqueeze(1)  # (B, 1)
 
     def _forbidden(self) -> np.ndarray:
-        """No padding, no start marker, and no output that comes to nothing."""
+        """Returns masks (3, V) that forbid padding, the start marker, and outputs that would be blank."""
         table = np.zeros((3, self.vocab_size), np.float32)
         table[:, [PAD, BOS]] = -math.inf
         if self.size == 1:  # a wider beam loses a slot to it instead
-            table[_AT_FIRST, EOS] = -math.inf
-        table[_AFTER_ONLY_A_BLANK, [EOS, *self.blanks]] = -math.inf
+            table[_FIRST_STEP, EOS] = -math.inf
+        table[_AFTER_LEADING_BLANK, [EOS, *self.blanks]] = -math.inf
         return table
 
-    def _allowed(self, logprobs: Symbol, tokens: Symbol, number: Symbol) -> Symbol:
-        rows = self.graph.where(number.equals(0), _AT_FIRST, _USUALLY)
+    def _masked(self, logprobs: Symbol, tokens: Symbol, number: Symbol) -> Symbol:
+        rows = self.graph.where(number.equals(0), _FIRST_STEP, _OTHER_STEPS)
         if self.blanks:
             after_a_blank = tokens.unsqueeze(1).equals(self.blanks).any(1) & number.equals(1)
-            rows = self.graph.where(after_a_blank, _AFTER_ONLY_A_BLANK, rows)
+            rows = self.graph.where(after_a_blank, _AFTER_LEADING_BLANK, rows)
         return logprobs + self.forbidden.op("Gather", rows)
 
     def _start(self) -> list[Carried]:
@@ -77,18 +77,18 @@ class GraphSearch:
         return ~beam.finished & (beam.costs < math.inf) & (self.limits > steps_taken)
 
     def _choose(self, beam: _Beam, live: Symbol, logprobs: Symbol) -> tuple[Symbol, Symbol, Symbol]:
-        """Live hypotheses offer their likeliest extensions, and others themselves. Gives rows, tokens and costs."""
+        """Returns the next beam's parent rows, tokens and costs. A hypothesis that is not live competes unchanged."""
         graph, live, own_costs = self.graph, live.unsqueeze(1), beam.costs.unsqueeze(1)
-        values, ids = graph.ops("TopK", 2, logprobs, [self.offers])
-        only_itself = [0.0] + [-math.inf] * (self.offers - 1)
-        offered = (own_costs - graph.where(live, values, only_itself)).reshape(-1, self.size * self.offers)
-        costs, places = graph.ops("TopK", 2, offered, [self.size], largest=0)
-        places = (places + self.first_rows * self.offers).reshape(-1)
+        values, ids = graph.ops("TopK", 2, logprobs, [self.fanout])
+        only_itself = [0.0] + [-math.inf] * (self.fanout - 1)
+        candidates = (own_costs - graph.where(live, values, only_itself)).reshape(-1, self.size * self.fanout)
+        costs, places = graph.ops("TopK", 2, candidates, [self.size], largest=0)
+        places = (places + self.first_rows * self.fanout).reshape(-1)
         tokens = graph.where(live, ids, PAD).reshape(-1).op("Gather", places)
-        return places / self.offers, tokens, costs.reshape(-1)
+        return places / self.fanout, tokens, costs.reshape(-1)
 
-    def _divided(self, costs: Symbol, words: Symbol) -> Symbol:
-        """The score of a hypothesis that ends after that many tokens. An empty one has none."""
+    def _normalized(self, costs: Symbol, words: Symbol) -> Symbol:
+        """Returns the costs divided by the length penalty for `words` tokens, or infinity for an empty output."""
         return self.graph.where(words > 0, costs / length_penalty(words.to(FLOAT), self.cost_config), math.inf)
 
     def _step(self, number: Symbol, carried: list[Symbol]) -> tuple[Symbol, list[Symbol]]:
@@ -96,12 +96,12 @@ class GraphSearch:
         beam = _Beam(*carried[:fields])
         logprobs, attention, state = self.decoder.step(beam.tokens, carried[fields:])
         live = self._is_live(beam, number)
-        rows, tokens, costs = self._choose(beam, live, self._allowed(logprobs, beam.tokens, number))
+        rows, tokens, costs = self._choose(beam, live, self._masked(logprobs, beam.tokens, number))
 
         ending = tokens.equals(EOS)
         written = graph.where(ending, PAD, tokens).unsqueeze(1)
         beam = _Beam(
-            costs=graph.where(ending, self._divided(costs, number), costs),
+            costs=graph.where(ending, self._normalized(costs, number), costs),
             nll=graph.where(live.op("Gather", rows), costs, beam.nll.op("Gather", rows)),
             finished=beam.finished.op("Gather", rows) | ending,
             tokens=tokens,
@@ -113,22 +113,22 @@ class GraphSearch:
         return self._is_live(beam, number + 1).any(0), [*beam, *state]
 
     def _rescored(self, beam: _Beam) -> _Beam:
-        """As in `search/rescoring.py`."""
+        """Returns the beam with its finished hypotheses rescored, as in `search/rescoring.py`."""
         graph, outputs = self.graph, beam.history.op("Slice", [1], [2**62], [1])
         if not (logprobs := self.decoder.rescored(outputs, beam.nll.op("Neg"))):
             return beam
         is_whole, nll = beam.finished & (beam.costs < math.inf), logprobs.op("Neg")
-        costs = self._divided(nll, (outputs > PAD).to(INT).sum(1))
+        costs = self._normalized(nll, (outputs > PAD).to(INT).sum(1))
         return beam._replace(costs=graph.where(is_whole, costs, beam.costs), nll=graph.where(is_whole, nll, beam.nll))
 
     def _probabilities(self, beam: _Beam, calibration: Calibration) -> Symbol:
-        """(N,)."""
+        """Returns the calibrated probability (N,) that each hypothesis is right."""
         logits = self.graph.where(beam.finished & (beam.costs < math.inf), beam.nll * -calibration.scale, -math.inf)
         with_outside = logits.reshape(-1, self.size).op("Pad", [0, 0, 0, 1], calibration.outside_logit)
         return with_outside.op("Softmax").split([self.size, 1])[0].reshape(-1)
 
     def build(self) -> None:
-        """Add the loop and the graph's outputs."""
+        """Adds the search loop and its outputs to the graph."""
         graph = self.graph
         last = graph.loop(self._step, self.limits.op("ReduceMax", keepdims=0), self._start())
         searched = _Beam(*last[: len(_Beam._fields)])

@@ -1,1 +1,1 @@
-"""Holds a backend to the reference on this machine, and falls back to a slower one if they differ."""
+"""Compares a backend with the reference backend on this machine, and falls back to a slower one if they differ."""

@@ -1,4 +1,4 @@
-"""The backends that a device could run, the fastest first. Each lacks one part of the one before it."""
+"""Lists the backends that a device could run. Each one drops one optimisation of the one before it."""
 
 import logging
 import platform
@@ -17,7 +17,7 @@ logger = logging.getLogger("s2s.backends")
 
 
 class Candidate(NamedTuple):
-    part: str  # what the next one lacks
+    part: str  # the optimisation that the next candidate drops, as messages name it
     backend: Backend
 
 
@@ -38,7 +38,7 @@ def _with_triton(dtype: torch.dtype, whole_loops: bool, strict: bool) -> list[Ca
 
 
 def candidates(name: str, device: torch.device, precision: str, whole_loops: bool) -> list[Candidate]:
-    """All but the reference."""
+    """Returns the backends to try, fastest first. The reference backend is not among them."""
     dtype = DTYPES[precision]
     plain = Candidate("torch's fused path", FusedBackend(dtype))
     if device.type == "cuda":

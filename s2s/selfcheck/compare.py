@@ -1,4 +1,4 @@
-"""Holds a network's results on a backend to those on the reference, in each way that a run uses it."""
+"""Compares a network's results on a backend with those on the reference, in training, validation and search."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ Results = Callable[[Backend], list[Tensor]]
 def training_results(
     network: Network, batches: Sequence[Batch], dropout: DropoutConfig, backend: Backend
 ) -> list[Tensor]:
-    """Each batch's loss and gradients. It seeds the device's generator, which the caller has to put back."""
+    """Returns each batch's loss and gradients. It seeds the device's generator, so the caller must restore that."""
     device, weights, results = network.device, list(network.parameters()), list[Tensor]()
     generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
     with torch.enable_grad():
@@ -45,13 +45,13 @@ def validation_results(network: Network, batches: Sequence[Batch], backend: Back
 
 @torch.inference_mode()
 def search_results(network: Network, batch: Batch, backend: Backend) -> list[Tensor]:
-    """Some steps of a beam along given tokens, without shortlists and with them; and the backend's own search."""
+    """Returns the errors of any recorded search, and forced decoder steps' outputs with and without shortlists."""
     backend, batch = backend.frozen(), batch.to(network.device)
     predictor, sentences = network.predictor(backend), len(batch.source.lengths)
     owners = torch.arange(sentences * _BEAM, device=network.device) // _BEAM
     words = torch.arange(network.sizes.target, device=network.device).flip(0)
     has_lists = predictor.takes_shortlists and not network.config.copy
-    results = [1 + _errors_of_own_search(network, backend, batch.source, len(batch.inputs))]
+    results = [1 + _recorded_search_errors(network, backend, batch.source, len(batch.inputs))]
     for lists in [None, words[:40].repeat(sentences, 1)][: 1 + has_lists]:
         state = predictor.start(batch.source, lists).reorder(owners)
         for tokens in batch.inputs:
@@ -60,8 +60,8 @@ def search_results(network: Network, batch: Batch, backend: Backend) -> list[Ten
     return results
 
 
-def _errors_of_own_search(network: Network, backend: Backend, source: SourceBatch, steps: int) -> Tensor:
-    """For each sentence, the nll that the search reports, less the reference's for the same tokens."""
+def _recorded_search_errors(network: Network, backend: Backend, source: SourceBatch, steps: int) -> Tensor:
+    """Returns, for each sentence, the nll that the recorded search reports minus the reference's for its tokens."""
     rows = len(source.lengths)
     if not (recordings := network.predictor(backend).recordings):
         return torch.zeros(rows, device=network.device)
@@ -73,9 +73,9 @@ def _errors_of_own_search(network: Network, backend: Backend, source: SourceBatc
         reported[row] = float(nll[slot])
         for step in reversed(range(len(history))):
             target[step, row], slot = history[step, :, slot].tolist()
-    logprobs, _ = Predictor.token_logprobs(network.predictor(Backend()), source, target, True)  # by its steps
+    logprobs, _ = Predictor.token_logprobs(network.predictor(Backend()), source, target, True)  # step by step
     errors = reported + logprobs.masked_fill(target == PAD, 0).sum(0)
-    return errors.masked_fill(target[0] == PAD, math.inf)  # it has found nothing
+    return errors.masked_fill(target[0] == PAD, math.inf)  # the search found no output
 
 
 class Outcome(NamedTuple):
@@ -84,7 +84,7 @@ class Outcome(NamedTuple):
 
 
 def compare(results: Results, backend: Backend) -> Outcome:
-    """Against the reference in fp32. A kernel that does not compile fails too."""
+    """Compares the backend's results with the reference's in fp32. A kernel that does not compile also fails."""
     expected = results(Backend())
     allowed = [TOLERANCES[backend.dtype]] * len(expected)
     if backend.dtype != torch.float32:

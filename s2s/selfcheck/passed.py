@@ -15,7 +15,7 @@ _SOURCE = Path(__file__).parents[1]
 
 
 def _platform(device: torch.device) -> list[object]:
-    """All that a verdict depends on, besides what is checked."""
+    """Returns the hardware, library versions and settings that a check's result depends on."""
     gpu = torch.cuda.get_device_properties(device)
     hardware = [gpu.name, str(gpu.uuid), _DRIVER.read_bytes()]
     libraries = [sys.version, torch.__version__, torch.version.cuda, torch.backends.cudnn.version()]
@@ -25,7 +25,7 @@ def _platform(device: torch.device) -> list[object]:
 
 
 def marker(device: torch.device, subject: object) -> Path | None:
-    """The file that exists if this has passed here. None where the platform cannot be told, as on a CPU."""
+    """Returns the file that exists if `subject` has passed here, or None on a CPU or an unidentifiable platform."""
     if device.type != "cuda":
         return None
     try:

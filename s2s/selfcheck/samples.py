@@ -1,4 +1,4 @@
-"""What the self-check runs on: batches with long sources, and weights that hide no fault."""
+"""Builds the self-check's inputs: batches with long sources, and random weights that expose faults."""
 
 import numpy as np
 import torch
@@ -12,12 +12,12 @@ from s2s.model.interface import Network
 
 _SENTENCES = 19  # more than a kernel's block of rows
 _LONGEST = 64  # tokens; several blocks of positions, and still quick for the reference
-_MADE_UP_LENGTHS = (41, 18, 5, 1)
-_MADE_UP_STEPS = 4
+_RANDOM_LENGTHS = (41, 18, 5, 1)
+_RANDOM_STEPS = 4
 
 
 def real_batches(corpus: Corpus, with_eos: bool) -> list[Batch]:
-    """Pairs from the shortest source to the longest; and a few of them, since a second call may reuse a buffer."""
+    """Returns a batch of short to long sources, and a subset of it, since a second call may reuse a buffer."""
     rows = np.unique(np.linspace(0, len(corpus) - 1, 2000).astype(np.int64))
     source, target = (side.offsets[rows + 1] - side.offsets[rows] for side in (corpus.source, corpus.target))
     longer = np.maximum(source, target)
@@ -27,14 +27,14 @@ def real_batches(corpus: Corpus, with_eos: bool) -> list[Batch]:
     return [make_batch(corpus, part, with_eos, unknown_rate=0.5) for part in (rows, rows[1::7])]
 
 
-def made_up_batch(network: Network) -> Batch:
-    """Of random tokens. Every target has the same length."""
+def random_batch(network: Network) -> Batch:
+    """Returns a batch of random tokens, in which every target has the same length."""
     sizes, generator = network.sizes, torch.Generator().manual_seed(0)
 
     def ids(size: int, *shape: int) -> Tensor:
         return torch.randint(size, shape, generator=generator)
 
-    lengths = torch.tensor(_MADE_UP_LENGTHS).clamp(max=sizes.positions if network.config.has_fixed_positions else 99)
+    lengths = torch.tensor(_RANDOM_LENGTHS).clamp(max=sizes.positions if network.config.has_fixed_positions else 99)
     shape = int(lengths.max()), len(lengths)
     words, *factors = (ids(size, *shape) for size in sizes.sources)
     source = SourceBatch(
@@ -44,15 +44,15 @@ def made_up_batch(network: Network) -> Batch:
         ids(sizes.target + shape[0], *shape) if network.config.copy else None,
         ids(sizes.tags, len(lengths), 4) if sizes.tags else None,
     )
-    target = ids(sizes.target, _MADE_UP_STEPS, len(lengths))
+    target = ids(sizes.target, _RANDOM_STEPS, len(lengths))
     target[(target == PAD) | (target == BOS)] = EOS
     inputs = torch.cat([torch.full_like(target[:1], BOS), target[:-1]])
     return Batch(source, inputs, target.flatten(), torch.arange(target.numel()))
 
 
 @torch.no_grad()
-def redrawn(model: Model) -> Network:
-    """A copy with other weights. Initial biases of 0, gains of 1 and nearly even attention would hide faults."""
+def randomized_copy(model: Model) -> Network:
+    """Returns a copy with random weights. Initial biases of 0, gains of 1 and flat attention would hide faults."""
     device = model.network.device
     network, generator = model.description.build().to(device), torch.Generator(device).manual_seed(0)
     for name, weight in network.named_parameters():

@@ -23,17 +23,17 @@ from s2s.model.padding import pad_batch
 from s2s.selfcheck import passed
 from s2s.selfcheck.candidates import candidates
 from s2s.selfcheck.compare import Outcome, compare, search_results, training_results, validation_results
-from s2s.selfcheck.samples import made_up_batch, real_batches, redrawn
+from s2s.selfcheck.samples import random_batch, randomized_copy, real_batches
 
 logger = logging.getLogger("s2s.backends")
 
 
 class Training(NamedTuple):
-    """How a run trains its model."""
+    """The data and settings of a training run, so that the check can exercise the same code."""
 
     corpus: Corpus
     dropout: DropoutConfig
-    whole_loops: bool = False  # they pay only under CUDA graphs
+    whole_loops: bool = False  # whether to try the Triton loops, which are faster only under CUDA graphs
 
 
 class _TrainingSample(NamedTuple):
@@ -47,15 +47,15 @@ def _outcomes(model: Model, backend: Backend, training: _TrainingSample | None) 
 
     The network has its real depth and sizes, since kernels are compiled for each.
     """
-    network = redrawn(model) if training else model.network
+    network = randomized_copy(model) if training else model.network
     backend.arrange(network)
-    made_up, uses = made_up_batch(network), {}
+    synthetic, uses = random_batch(network), {}
     if training:
         batches = [pad_batch(b, network) for b in training.batches] if training.whole_loops else training.batches
         uses["training"] = partial(training_results, network, batches, training.dropout), backend
         backend = backend.in_fp32()
-        uses["validation"] = partial(validation_results, network, [*training.batches, made_up]), backend
-    uses["search"] = partial(search_results, network, made_up), backend
+        uses["validation"] = partial(validation_results, network, [*training.batches, synthetic]), backend
+    uses["search"] = partial(search_results, network, synthetic), backend
     outcomes = {}
     for use, (results, checked) in uses.items():
         outcomes[use] = compare(results, checked)
@@ -71,7 +71,7 @@ def _open_device(device: torch.device) -> None:
 
 
 def _outcomes_in_helper(model: Model, backend: Backend, training: _TrainingSample | None) -> dict[str, Outcome]:
-    """A kernel that crashes takes the GPU from its process for good, so each backend is tried in a new process."""
+    """Runs the comparison in a new process, because a process cannot use the GPU again after a kernel crashes."""
     with contextlib.closing(Helper()) as helper:
         try:
             helper.call(_open_device, model.network.device)
@@ -89,8 +89,8 @@ def _needs_helper(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def _fault(model: Model, backend: Backend, training: Training | None, thorough: bool) -> str | None:
-    """Says what is wrong with the backend. A thorough check relies on no earlier one, and logs each error."""
+def _find_fault(model: Model, backend: Backend, training: Training | None, thorough: bool) -> str | None:
+    """Returns what is wrong with the backend, or None. A thorough check ignores the cache and logs each error."""
     network = model.network
     subject = str(backend), backend.dtype, network.config, network.sizes, training and training.dropout
     marker = passed.marker(network.device, subject)
@@ -111,12 +111,12 @@ def _fault(model: Model, backend: Backend, training: Training | None, thorough: 
     return fault
 
 
-def _first_sound(
+def _fastest_correct(
     name: str, precision: str, models: Sequence[Model], thorough: bool, training: Training | None
 ) -> Backend:
     chosen, dropped, faults = Backend(DTYPES[precision]), [], []
     for part, backend in candidates(name, models[0].network.device, precision, bool(training and training.whole_loops)):
-        fault = next(filter(None, (_fault(model, backend, training, thorough) for model in models)), None)
+        fault = next(filter(None, (_find_fault(model, backend, training, thorough) for model in models)), None)
         if not fault:
             chosen = backend
             break
@@ -132,7 +132,7 @@ def choose_backend(
 ) -> Backend:
     """Chooses the backend for models that are on their device. `thorough` is --check-backend.
 
-    Weights keep their values, though not their addresses, and no generator moves.
+    Weights keep their values, though not their addresses, and no random generator's state changes.
     """
     device = models[0].network.device
     if name == "reference" and thorough:
@@ -140,7 +140,7 @@ def choose_backend(
     if name == "reference" or not (thorough or device.type == "cuda"):
         return get_backend(name, device, precision)
     with torch.inference_mode(False), torch.random.fork_rng([device] if device.type == "cuda" else []):
-        backend = _first_sound(name, precision, models, thorough, training)
+        backend = _fastest_correct(name, precision, models, thorough, training)
     for model in models:
         backend.arrange(model.network)
     return backend

@@ -24,7 +24,7 @@ class TranslateRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra={"examples": [{"text": "a dog runs"}]})
 
     text: str | list[str] = Field(
-        description=f"One line, or a list of at most {MAX_LINES}. No line may hold a line break. "
+        description=f"One line, or a list of at most {MAX_LINES}. No line may contain a line break. "
         "For a model with factors, write word|factor."
     )
     features: str | list[str] | None = Field(
@@ -35,12 +35,12 @@ class TranslateRequest(BaseModel):
     constraints: list[str] = Field(
         [],
         max_length=MAX_CONSTRAINTS,
-        description=f"Phrases that each output must hold; at most {MAX_CONSTRAINT_CHARS} characters in all.",
+        description=f"Phrases that each output must contain; at most {MAX_CONSTRAINT_CHARS} characters in all.",
     )
     avoid: list[str] = Field(
         [],
         max_length=MAX_PHRASE_CHARS,
-        description=f"Phrases that no output may hold; at most {MAX_PHRASE_CHARS} characters in all, "
+        description=f"Phrases that no output may contain; at most {MAX_PHRASE_CHARS} characters in all, "
         "counting one more for each phrase.",
     )
     attention: bool = Field(
@@ -48,27 +48,25 @@ class TranslateRequest(BaseModel):
         description="Also return the attention of each best output. "
         f"The text may then have at most {MAX_ATTENTION_CHARS} characters.",
     )
-    beam_size: int | None = _search_option("beam_size", "Hypotheses kept at each step; 1 is greedy.")
+    beam_size: int | None = _search_option("beam_size", "The hypotheses kept at each step; 1 is greedy search.")
     nbest_size: int | None = _search_option("nbest_size", "The most alternatives to return; at most beam_size.")
     length_penalty_alpha: float | None = _search_option(
         "length_penalty_alpha", "The exponent of the length penalty; 0 turns it off."
     )
     length_penalty_beta: float | None = _search_option("length_penalty_beta", "Added to the length inside the penalty.")
     softmax_temperature: float | None = _search_option("softmax_temperature", "The logits are divided by this.")
-    sample: int | None = _search_option("sample", "Draw at random from this many likeliest tokens; 0 is all.")
-    top_p: float | None = _search_option(
-        "top_p", "Draw at random from the likeliest tokens that hold this probability."
-    )
-    seed: int | None = _search_option("seed", "Makes the draws repeatable.")
+    sample: int | None = _search_option("sample", "Sample from this many likeliest tokens (top-k); 0 is all.")
+    top_p: float | None = _search_option("top_p", "Sample from the likeliest tokens that sum to this probability.")
+    seed: int | None = _search_option("seed", "A random seed, which makes sampling repeatable.")
     replace_unknown: bool | None = Field(None, description="Replace <unk> by the source word with the most attention.")
-    strip_unknown_words: bool | None = Field(None, description="Delete <unk>. It excludes replace_unknown.")
+    strip_unknown_words: bool | None = Field(None, description="Delete <unk>. Not allowed with replace_unknown.")
     split_sentences: bool | None = Field(
-        None, description="Translate each line's sentences apart. By default the model's training data decides."
+        None, description="Translate each sentence of a line separately. By default the model's training data decides."
     )
-    source_language: str | None = Field(None, description="The code of the language that split_sentences goes by.")
+    source_language: str | None = Field(None, description="The language code that split_sentences uses.")
     protect: bool | None = Field(
         None,
-        description="Keep numbers, addresses, markup and placeholders. By default the model's training data decides.",
+        description="Keep numbers, addresses, markup and placeholders unchanged. By default the training data decides.",
     )
 
 
@@ -83,17 +81,17 @@ def request_schema(max_beam_size: int) -> dict[str, Any]:
 
 
 class Alternative(BaseModel):
-    text: str = Field(description="The output.")
+    text: str = Field(description="The output text.")
     score: float | None = Field(description="A cost: lower is better. Null where there is no output.")
-    probability: float | None = Field(description="That the output is right. Null unless the model is calibrated.")
-    tokens: list[str] = Field(description="The output as the model wrote it.")
+    probability: float | None = Field(description="The chance that the text is right; null if not calibrated.")
+    tokens: list[str] = Field(description="The output's tokens, as the model wrote them.")
     finished: bool = Field(description="False if the length limit cut the output short, or there is none.")
 
 
 class Result(Alternative):
-    source_tokens: list[str] = Field(description="The line as the model read it.")
-    answered_by: str = Field(description="model, table (of training rows) or dictionary.")
-    unknown_tokens: list[str] = Field(description="The source tokens that the model lacks, each once.")
+    source_tokens: list[str] = Field(description="The input's tokens, as the model read them.")
+    answered_by: str = Field(description="What gave the output: model, table (of training rows) or dictionary.")
+    unknown_tokens: list[str] = Field(description="The source tokens that are not in the vocabulary, each once.")
     warnings: list[str] = Field(description="Each reason to doubt this output, as a sentence.")
     alternatives: list[Alternative] = Field(description="The n-best list, which starts with this output.")
     attention: list[list[float]] | None = Field(
@@ -105,19 +103,19 @@ class Result(Alternative):
 
 
 class TranslateResponse(BaseModel):
-    translations: list[Result] = Field(description="One for each line, in order.")
+    translations: list[Result] = Field(description="One result for each input line, in order.")
 
 
 class Health(BaseModel):
-    status: str = Field(description="Always ok.")
-    version: str = Field(description="Of s2s.")
-    waiting: int = Field(description="Requests in the queue.")
-    working: int = Field(description="Requests that are being translated.")
-    beam_size: int = Field(description="The default.")
+    status: str = Field(description='Always "ok".')
+    version: str = Field(description="The version of s2s.")
+    waiting: int = Field(description="The number of requests in the queue.")
+    working: int = Field(description="The number of requests that are being translated.")
+    beam_size: int = Field(description="The beam size for requests that give none.")
     takes_features: bool = Field(description="Whether each line needs features.")
-    tags: list[str] = Field(description="Those that the model knows, the commonest first.")
-    max_lines: int = Field(description="In a request.")
-    max_attention_chars: int = Field(description="In a request that asks for attention.")
+    tags: list[str] = Field(description="The tags that the model knows, the most frequent first.")
+    max_lines: int = Field(description="The most lines that a request may have.")
+    max_attention_chars: int = Field(description="The most characters in a request that asks for attention.")
 
 
 class Problem(BaseModel):

@@ -1,1 +1,1 @@
-"""Training: `setup` prepares a run and `loop` carries it out."""
+"""Trains one model. `loop.py` is the place to start, and `s2s/run/` sets it up."""

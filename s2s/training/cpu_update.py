@@ -1,6 +1,6 @@
-"""`Update` on the C kernels, for Adam. A step that is not finite is left to the plain one.
+"""Applies Adam with the C kernels. A step with a non-finite loss or gradient falls back to the plain `Update`.
 
-The weights keep their gradients from step to step, as zeros, for a recorded pass to add to.
+The gradient tensors are zeroed after each step and not freed, because the next recorded pass adds to them.
 """
 
 import math
@@ -18,7 +18,7 @@ from s2s.training.optim.schedule import Schedule
 from s2s.training.progress import Tally
 from s2s.training.update import Update
 
-_RUN = 2**13  # elements that a thread takes at once
+_RUN = 2**13  # elements in a run, which is the chunk of one weight that a thread takes at once
 
 
 class CpuUpdate(Update):
@@ -26,7 +26,7 @@ class CpuUpdate(Update):
         super().__init__(optimizer, average)
         self.library = library
         sizes = np.array([weight.numel() for weight in optimizer.weights.values()])
-        self.owners = np.arange(len(sizes)).repeat(-(-sizes // _RUN))  # of each run
+        self.owners = np.arange(len(sizes)).repeat(-(-sizes // _RUN))  # the index of each run's weight
         self.starts = np.concatenate([np.arange(0, size, _RUN) for size in sizes])
         self.counts, self.elements = np.minimum(sizes[self.owners] - self.starts, _RUN), int(sizes.sum())
         self.decays = np.array([name in optimizer.decayed for name in optimizer.weights])[self.owners]
@@ -35,7 +35,7 @@ class CpuUpdate(Update):
         self.runs = np.zeros(0)
 
     def _runs(self, grads: list[Tensor]) -> np.ndarray:
-        """Each is a `Run` of update.c."""
+        """Returns a row for each run, laid out as the struct `Run` in update.c."""
         weights, slots, average = self.optimizer.weights, self.optimizer.slots, self.average
         columns = [weights.values(), grads, *zip(*slots.values(), strict=True)]
         assert all(x.is_contiguous() and x.dtype is torch.float32 for column in columns for x in column)

@@ -1,4 +1,4 @@
-"""Training from a parent model: what is taken over from it, and which parameters are frozen."""
+"""Fine-tunes a parent model: takes over its options and weights, and freezes parameters."""
 
 import logging
 import re
@@ -31,7 +31,7 @@ def weights_file(params: str) -> Path:
 
 
 def read_parent(params: str, output: Path) -> Description | None:
-    """Reads the description of the model whose folder --params points into, if it does."""
+    """Returns the description of the model that --params points to, or None if the file is in no model folder."""
     path = weights_file(params)
     is_unfinished = checkpoint.is_s2s_folder(path.parent) and path.name == checkpoint.BEST and not path.exists()
     require(not is_unfinished, f"--params {params}: that run is unfinished", checkpoint.FINISH_THE_RUN)
@@ -69,19 +69,19 @@ def check_against_parent(members: Sequence[TrainConfig], parent: Description, is
         require_same(now, before, where, "drop the flag" + ", or give --allow-missing-params" * (not is_ensemble))
 
 
-def _in_its_member(name: str) -> str:
-    """Strips from a parameter's name the prefix that it has in an ensemble."""
+def _local_name(name: str) -> str:
+    """Returns a parameter's name without the prefix that it has in an ensemble."""
     return re.sub(r"^members\.\d+\.", "", name)
 
 
-def _by_token(network: Network) -> dict[str, Tensor]:
+def _vocabulary_parameters(network: Network) -> dict[str, Tensor]:
     """Returns the parameters that have a row for each token."""
     weights = network.named_parameters()
-    return {name: w for name, w in weights if re.fullmatch(r"embeddings\..+|output\.\w+", _in_its_member(name))}
+    return {name: w for name, w in weights if re.fullmatch(r"embeddings\..+|output\.\w+", _local_name(name))}
 
 
 def _with_new_rows(old: Tensor, fresh: Tensor) -> Tensor:
-    """A new token starts near the mean of the old ones, so that it hardly disturbs their probabilities."""
+    """Appends rows for new tokens. They start near the old rows' mean, so the old probabilities hardly change."""
     noise = fresh.detach()[len(old) :] if fresh[0].numel() > 1 else torch.zeros_like(fresh[len(old) :])
     return torch.cat([old, old.mean(0) + noise])
 
@@ -103,7 +103,7 @@ def load_initial_weights(network: Network, config: TrainConfig, parent: Descript
     assert config.tuning.params
     path, lenient = weights_file(config.tuning.params), config.tuning.allow_missing_params
     cure = "give the flags and vocabularies that it was trained with"
-    grown = _by_token(network) if extended else {}
+    grown = _vocabulary_parameters(network) if extended else {}
     found, missing, unused = checkpoint.match_weights(network, checkpoint.read_weights(path), path, cure, grown)
     shared = config.data.vocab.shared_vocab or config.model.shares_vocabulary
     found = checkpoint.in_vocabulary_order(found, *_stored_vocabs(config.data.vocab, parent, shared))
@@ -141,7 +141,7 @@ def freeze(network: Network, config: TuningConfig, only_lhuc: bool) -> None:
         require(name in known, f"--fixed-param-names: the model has no {shown(name)}", advice)
     named = {known[name] for name in config.fixed_param_names}
     prefixes = _trained_prefixes(network, config.fixed_param_strategy)
-    trained = (n for n in weights if _in_its_member(n).startswith(prefixes) and (n.endswith(".lhuc") or not only_lhuc))
+    trained = (n for n in weights if _local_name(n).startswith(prefixes) and (n.endswith(".lhuc") or not only_lhuc))
     kept = set(trained) - named
     require(kept, "every parameter is frozen", "relax --fixed-param-names, its strategy, or --lhuc")
     for name in weights.keys() - kept:

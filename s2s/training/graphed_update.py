@@ -1,4 +1,4 @@
-"""The update as one CUDA graph, over flat buffers."""
+"""Runs the optimiser's update as one CUDA graph, over flat buffers."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from s2s.training.update import Update
 
 
 class GraphedUpdate:
-    """For an update with a `FlatOptimizer`. The host only sends it a few numbers."""
+    """Wraps an `Update` that has a `FlatOptimizer`. At each step, the host sends the device only a few numbers."""
 
     def __init__(self, update: Update, schedule: Schedule, strict: bool) -> None:
         assert isinstance(update.optimizer, FlatOptimizer)
@@ -38,6 +38,6 @@ class GraphedUpdate:
         except RuntimeError as error:
             if not (is_out_of_memory(error) and self.graphs.enabled):
                 raise
-        # Checking the graph takes copies of all that it changes. The attempt has been undone.
+        # Checking a graph copies every tensor that it changes, and memory ran out. The attempt has been undone.
         self.graphs.enabled = False
         self.graphs.run("update", self._work, numbers, self.changed)

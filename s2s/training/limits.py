@@ -1,4 +1,4 @@
-"""When a checkpoint is due and when a run ends. Both follow from the stored progress alone."""
+"""Decides when a checkpoint is due and when a run ends. Both depend only on the stored progress."""
 
 import math
 
@@ -9,8 +9,8 @@ from s2s.training.order import DataOrder
 from s2s.training.progress import Progress
 
 
-def _interval(config: CheckpointConfig, epoch_updates: int) -> int | str:
-    """A tiny corpus has epochs of a few updates, and patience that counted those would run out at once."""
+def _checkpoint_interval(config: CheckpointConfig, epoch_updates: int) -> int | str:
+    """Returns the interval, made longer if its epochs are so short that early stopping would end the run at once."""
     epochs = in_epochs(config.checkpoint_interval)
     if not epochs or epochs * epoch_updates >= config.min_checkpoint_interval:
         return config.checkpoint_interval
@@ -21,7 +21,7 @@ class Limits:
     def __init__(self, config: TrainConfig, progress: Progress, order: DataOrder) -> None:
         self.config, self.progress, self.order = config.limits, progress, order
         self.epoch_updates = order.epoch_updates
-        interval = _interval(config.checkpoint, self.epoch_updates)
+        interval = _checkpoint_interval(config.checkpoint, self.epoch_updates)
         self.interval_epochs = in_epochs(interval)
         self.interval_updates = 0 if self.interval_epochs else int(interval)
         self.schedule = Schedule(config.schedule, interval, self.epoch_updates)
@@ -32,7 +32,7 @@ class Limits:
         self.max_seconds = math.inf if self.config.max_seconds is None else self.config.max_seconds
         self.has_budget = False
         self.is_out_of_time = progress.seconds >= self.max_seconds  # the workers agree on it, since their clocks differ
-        # --max-checkpoints counts from each command's start, except that a broken-off command keeps its goal.
+        # --max-checkpoints counts from the start of each command, but an interrupted command keeps its goal.
         if self.config.max_checkpoints is None:
             progress.checkpoint_goal = None
         else:
@@ -41,7 +41,7 @@ class Limits:
             progress.checkpoint_goal = min(further, progress.checkpoint_goal or further) if pending else further
 
     def set_budget(self, seconds: float) -> None:
-        """Gives training so many seconds in all. Where the updates fall behind the clock, the schedule follows it."""
+        """Sets the total training time. If the updates fall behind, the learning-rate schedule follows the clock."""
         self.max_seconds, self.has_budget = max(0.0, seconds), True
         self.is_out_of_time = self.progress.seconds >= self.max_seconds
 
@@ -79,7 +79,7 @@ class Limits:
         )
 
     def reason(self) -> str | None:
-        """Says why the run ends here, if it does."""
+        """Returns the reason to stop now, or None if training should go on."""
         config, progress = self.config, self.progress
         if self.converged():
             return f"{progress.not_improved} checkpoints brought no improvement"
@@ -92,7 +92,7 @@ class Limits:
         return self.data_limit()
 
     def goal(self) -> tuple[int, bool]:
-        """Estimates the update at which the run will end (with True), or else have its next checkpoint (False)."""
+        """Returns the run's estimated last update and True, or, if no end is known, its next checkpoint's and False."""
         config, updates, epochs = self.config, self.progress.updates, self.order.epochs
 
         def at(epoch: float) -> int:

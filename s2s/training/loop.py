@@ -1,7 +1,7 @@
-"""The training loop: steps, checkpoints, returns from divergence, and when to stop.
+"""The training loop takes steps, saves checkpoints, rolls back after divergence, and decides when to stop.
 
-Every worker runs it. What they could see differently, such as clocks, signals and measurements, they
-settle through their team before they act on it.
+Every worker runs it. Clocks, signals and measurements can differ between workers, so they agree on those
+through their `Team` before they act.
 """
 
 import contextlib
@@ -36,9 +36,9 @@ from s2s.training.validation import LossValidator
 
 logger = logging.getLogger("s2s.training")
 
-MAX_STREAK = 10  # skipped steps in a row that count as divergence
+MAX_SKIPS = 10  # skipped steps in a row that count as divergence
 MAX_ROLLBACKS = 3
-ROLLBACK_FACTOR = 0.5  # what each return multiplies the learning rate by
+ROLLBACK_FACTOR = 0.5  # each rollback multiplies the learning rate by this
 
 
 def divergence_cure(config: TrainConfig) -> str:
@@ -68,19 +68,19 @@ class Trainer:
         self.order = DataOrder(corpus, config.batch, progress.seed, progress.position, mixture)
         self.limits = Limits(config, progress, self.order)
         self.updater = Updater(model, backend, corpus, config, self.limits.schedule, team)
-        self.model = self.updater.result
+        self.model = self.updater.saved_model
         self.weights: dict[str, Tensor] = dict(self.model.network.named_parameters())
         self.updater.write_tally(progress.tally)
         self.metric = config.checkpoint.optimized_metric
         self.precision = progress.precision
-        self.clock_factor = 1.0  # of the last update's rate
+        self.clock_factor = 1.0  # how much the time budget scaled the last update's learning rate
         self.saved_at = self.clock = time.perf_counter()
 
     @property
     def is_finished(self) -> bool:
         return self.limits.reason() is not None and self.progress.checkpoint_step == self.progress.steps
 
-    def _note_arithmetic(self) -> None:
+    def _record_backend(self) -> None:
         progress, backend = self.progress, str(self.updater.backend)
         if progress.steps and self.precision != progress.precision:
             message = "The run was trained in %s so far, and goes on with --precision %s"
@@ -93,15 +93,15 @@ class Trainer:
         progress.precision, progress.backend = self.precision, backend
 
     def begin(self) -> None:
-        """Saves the initial state, to which a run that diverges at once goes back."""
-        self._note_arithmetic()
+        """Saves the initial state, so that a run that diverges before its first checkpoint can roll back."""
+        self._record_backend()
         self.save_state()
 
     def run(self, signals: list[int], report: Callable[[float], object]) -> None:
-        """Trains until a limit or a signal. `report` hears what share of the work is done."""
+        """Trains until a limit is reached or a signal arrives. `report` is called with the fraction that is done."""
         progress, leads = self.progress, self.team.leads
         self.saved_at = self.clock = time.perf_counter()
-        self._note_arithmetic()
+        self._record_backend()
         self.updater.try_largest_batch(self.order.examples)
         folder = self.folder.curves if leads else None
         self.reporter = Reporter(folder, progress, self.config.checkpoint, leads and not self.config.log.quiet)
@@ -110,7 +110,7 @@ class Trainer:
         with contextlib.closing(self.reporter), self.profiler:
             logger.info("Training started.")
             while self.limits.reason() is None:
-                if self._train_a_little(signals):
+                if self._take_steps(signals):
                     self._checkpoint(on_schedule=True)
                 elif signals or time.perf_counter() - self.saved_at >= self.config.checkpoint.save_state_every:
                     self.save_state()
@@ -132,15 +132,16 @@ class Trainer:
 
     def log_best_checkpoint(self) -> None:
         progress = self.progress
-        best = f"checkpoint {progress.published}, with validation {self.metric} {self._value(progress.published):.2f}"
+        value = self._metric_at(progress.published)
+        best = f"checkpoint {progress.published}, with validation {self.metric} {value:.2f}"
         logger.info(
             "Training finished%s. Best checkpoint: %d. Best validation %s: %.6f",
             "" if self.limits.converged() else ", can be continued later",
-            *(progress.published, self.metric, self._value(progress.published)),
+            *(progress.published, self.metric, value),
             extra={"brief": f"The model is in {self.folder.path}: {best}."},
         )
 
-    def _train_a_little(self, signals: list[int]) -> bool:
+    def _take_steps(self, signals: list[int]) -> bool:
         """Takes some steps, and returns whether a checkpoint is due.
 
         Only the device knows which steps were skipped. The host asks it just before anything could
@@ -150,10 +151,10 @@ class Trainer:
         before, epochs_before, started = progress.tally, self.order.epochs, time.perf_counter()
         room = min(self.limits.updates_to_next_event(), LOG_INTERVAL - progress.updates % LOG_INTERVAL)
         tokens = 0
-        for taken in range(1 if policy == "stop" else min(room, MAX_STREAK - int(before.streak))):
+        for taken in range(1 if policy == "stop" else min(room, MAX_SKIPS - int(before.streak))):
             batches = self.order.take()
-            self.updater.announce(batches, self.order.upcoming)
-            elapsed = self._elapsed_share()
+            self.updater.prefetch(batches, self.order.upcoming)
+            elapsed = self._budget_used()
             self.clock_factor = self.limits.schedule.clock_factor(progress.updates + taken + 1, elapsed)
             seed, rate_scale = (progress.seed, 1, progress.steps), progress.rate_scale * self.clock_factor
             tokens += self.updater.step(batches, seed, rate_scale)
@@ -183,12 +184,12 @@ class Trainer:
                     divergence_cure(self.config),
                 )
             logger.warning("Skipped a step with a non-finite loss or gradient (%d so far)", progress.tally.skipped)
-        if progress.tally.streak >= MAX_STREAK:
-            self._recover_from_divergence(f"{MAX_STREAK} steps in a row were not finite")
+        if progress.tally.streak >= MAX_SKIPS:
+            self._recover_from_divergence(f"{MAX_SKIPS} steps in a row were not finite")
         return self.limits.epochs_due(epochs_before) or (advanced and self.limits.updates_due())
 
-    def _elapsed_share(self) -> float:
-        """Returns the share of the budget that has passed, on which all workers agree."""
+    def _budget_used(self) -> float:
+        """Returns the fraction of the time budget that has passed. All workers get the same value."""
         if not self.limits.has_budget:
             return 0.0
         seconds = self.progress.seconds + time.perf_counter() - self.clock
@@ -202,12 +203,12 @@ class Trainer:
         extremes = [extreme for weight in weights for extreme in weight.detach().aminmax()]
         return bool(torch.stack(extremes).isfinite().all())
 
-    def _tick(self) -> None:
+    def _update_clock(self) -> None:
         now = time.perf_counter()
         self.progress.seconds, self.clock = self.progress.seconds + now - self.clock, now
 
     def _check_time(self) -> None:
-        self._tick()
+        self._update_clock()
         if self.limits.max_seconds == math.inf:
             return
         self.limits.is_out_of_time = self.team.broadcast(self.progress.seconds >= self.limits.max_seconds)
@@ -215,7 +216,7 @@ class Trainer:
             self.save_state()
 
     def save_state(self) -> None:
-        self._tick()
+        self._update_clock()
         if self.team.leads and self._weights_are_finite():
             previous = self.folder.previous
             self.progress.state_number = previous.state_number + 1 if previous else 0
@@ -225,7 +226,7 @@ class Trainer:
         self.saved_at = time.perf_counter()
 
     def _roll_back(self, weights: bool, optimizer: str) -> None:
-        """Goes back to the best weights, and to the optimiser's "best" or "initial" state, or to neither ("off")."""
+        """Restores the best weights if asked, and the optimiser's "best" or "initial" state, or neither ("off")."""
         sections = ["weights", "average"] * weights + ["optimizer"] * (optimizer == "best")
         if sections:
             if self.team.leads:
@@ -244,7 +245,7 @@ class Trainer:
                 divergence_cure(self.config),
             )
         self._roll_back(weights=True, optimizer="best")
-        self.updater.restore({}, "loss_scale")  # the bad steps have worn it down
+        self.updater.restore({}, "loss_scale")  # the non-finite steps have lowered it
         progress.returns += 1
         progress.rate_scale *= ROLLBACK_FACTOR
         progress.tally = progress.tally_at_checkpoint = progress.tally._replace(streak=0)
@@ -256,39 +257,39 @@ class Trainer:
             *(self._rate(), progress.returns, MAX_ROLLBACKS),
         )
 
-    def _value(self, checkpoint: int) -> float:
+    def _metric_at(self, checkpoint: int) -> float:
         return float(self.progress.rows[checkpoint - 1][f"{self.metric}-val"])
 
     def _improves(self, row: dict[str, Any]) -> bool:
         if not (self.progress.best and self.validator.chooses_checkpoint):
             return True
-        value, best = row[f"{self.metric}-val"], self._value(self.progress.best)
-        if value == best and self.metric in ("wer", "ser"):  # they can stand at 100 while a model learns
+        value, best = row[f"{self.metric}-val"], self._metric_at(self.progress.best)
+        if value == best and self.metric in ("wer", "ser"):  # they can stay at 100 while a model learns
             return bool(row["perplexity-val"] < self.progress.rows[self.progress.best - 1]["perplexity-val"])
         return bool(value > best if HIGHER_IS_BETTER[self.metric] else value < best)
 
     def _validate(self) -> dict[str, Any]:
-        """Adds this checkpoint's row of metrics."""
+        """Validates the model, appends this checkpoint's metrics to the progress, and returns them."""
         progress, network = self.progress, self.model.network
-        self.updater.follow_leader()  # unlike processors round differently, and must not drift apart
+        self.updater.follow_leader()  # different processors round differently, and workers must not drift apart
         train = progress.tally.since(progress.tally_at_checkpoint)
         valid = self.validator.measure(self.model, self.fp32_backend) if self._weights_are_finite() else Tally()
         row: dict[str, Any] = {"perplexity-train": train.perplexity, "perplexity-val": valid.perplexity}
         if self.reporter.with_accuracy:
             row |= {"accuracy-train": train.accuracy, "accuracy-val": valid.accuracy}
-        # Guessing gives a perplexity of V, the vocabulary's size. Sockeye's limit of 2V never applies to the best
-        # checkpoint so far, and so never to the first. The higher limit of its square always applies.
+        # Guessing gives a perplexity of V, the vocabulary's size. As in Sockeye, over 2V counts as divergence, except
+        # at the best checkpoint so far, and so at the first. Over (2V)² always counts.
         bound = 2 * len(self.model.description.codec.target_vocab)
-        # A member that is not chosen by validation may overfit a few held-out rows, so its training rows count too.
+        # An ensemble member keeps its last weights and may overfit, so a low training perplexity also clears it.
         perplexity = valid.perplexity
         if not self.validator.chooses_checkpoint and math.isfinite(perplexity):
             perplexity = min(perplexity, train.perplexity)
-        absurd = perplexity > bound**2 or (progress.tally.skipped > 0 and progress.updates == 0)
-        decoded, samples = ({}, []) if absurd else self.validator.decode(self.model, self.fp32_backend)
+        hopeless = perplexity > bound**2 or (progress.tally.skipped > 0 and progress.updates == 0)
+        decoded, samples = ({}, []) if hopeless else self.validator.decode(self.model, self.fp32_backend)
         row |= decoded
-        self._tick()
+        self._update_clock()
         row |= {
-            "diverged": absurd or (valid.perplexity > bound and not self._improves(row)),
+            "diverged": hopeless or (valid.perplexity > bound and not self._improves(row)),
             "converged": False,
             "epoch": progress.position.epoch,
             "updates": progress.updates,
@@ -309,7 +310,7 @@ class Trainer:
         return row
 
     def _checkpoint(self, on_schedule: bool) -> None:
-        """A checkpoint that is made off schedule, at a limit, changes nothing that later training depends on."""
+        """Validates and saves the model. A checkpoint off schedule, made at a limit, does not affect later training."""
         progress, row = self.progress, self._validate()
         improved = not row["diverged"] and self._improves(row)
         leads = self.team.leads
@@ -317,10 +318,9 @@ class Trainer:
             write_tensors(path := params_path(self.folder.path, progress.checkpoint), self.weights)
             logger.info('Saved params to "%s"', path)
         if improved:
-            delta = abs(self._value(progress.checkpoint) - self._value(progress.best)) if progress.best else math.inf
-            logger.info(
-                "Validation-%s improved to %f (delta=%f).", self.metric, self._value(progress.checkpoint), delta
-            )
+            value = self._metric_at(progress.checkpoint)
+            delta = abs(value - self._metric_at(progress.best)) if progress.best else math.inf
+            logger.info("Validation-%s improved to %f (delta=%f).", self.metric, value, delta)
             if leads:
                 write_tensors(params_path(self.folder.path), self.weights)
             progress.published = progress.checkpoint
@@ -330,7 +330,7 @@ class Trainer:
                 self.folder.republish(progress)
         if on_schedule:
             progress.scheduled_step, progress.tally_at_checkpoint = progress.steps, progress.tally
-            self._react(row, improved)
+            self._react_to_validation(row, improved)
             row["converged"] = self.limits.converged()
         elif row["diverged"]:
             logger.warning("The last weights have diverged, and are not saved as a checkpoint")
@@ -339,7 +339,7 @@ class Trainer:
             self.save_state()
             self.folder.prune(progress, self.config.checkpoint)
 
-    def _react(self, row: dict[str, Any], improved: bool) -> None:
+    def _react_to_validation(self, row: dict[str, Any], improved: bool) -> None:
         progress, schedule = self.progress, self.config.schedule
         if improved:
             progress.best, progress.not_improved, progress.plateau = progress.checkpoint, 0, 0
@@ -352,7 +352,7 @@ class Trainer:
         progress.plateau += 1
         logger.info(
             "Validation-%s has not improved for %d checkpoints, best so far: %f",
-            *(self.metric, progress.not_improved, self._value(progress.best)),
+            *(self.metric, progress.not_improved, self._metric_at(progress.best)),
         )
         if (
             schedule.learning_rate_scheduler_type == "plateau-reduce"

@@ -1,4 +1,4 @@
-"""The memory that training needs, counted from the sizes of the model and of a batch, for the fused backend."""
+"""Estimates the memory that training needs on the fused backend, from the sizes of the model and of a batch."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from s2s.model.interface import Network
 
 
 class MemoryEstimate(NamedTuple):
-    """In bytes."""
+    """The memory that each part of training takes, in bytes."""
 
     weights: int
     gradients: int
@@ -27,7 +27,7 @@ class MemoryEstimate(NamedTuple):
         return "Memory in MB: " + ", ".join(f"{name} {size / 1e6:.1f}" for name, size in sizes.items())
 
     def refusal(self) -> MemoryLimitError:
-        """For the estimate of one sentence that does not fit. The advice is about whatever takes the most."""
+        """Returns the error for a single sentence that does not fit, with advice on what takes the most memory."""
         fixed = self.weights + self.gradients + self.optimizer
         if self.activations > fixed:
             return MemoryLimitError(
@@ -45,7 +45,7 @@ def _too_large(evidence: str) -> MemoryLimitError:
 
 @contextlib.contextmanager
 def holding(network: Network) -> Iterator[None]:
-    """For work whose memory depends on the model alone, so that no advice about batches would be true."""
+    """Reports a lack of memory as a model that is too large. It wraps work that a smaller batch would not help."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -56,7 +56,7 @@ def holding(network: Network) -> Iterator[None]:
 
 
 def count_memory(network: Network, state: list[Tensor], dropout: DropoutConfig, batch: Batch) -> MemoryEstimate:
-    """`state` is all that training keeps beside the weights."""
+    """Estimates the memory for one batch. `state` is every tensor that training keeps besides the weights."""
     weights = list(network.parameters())
     return MemoryEstimate(
         sum(weight.nbytes for weight in weights),

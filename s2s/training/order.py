@@ -1,4 +1,4 @@
-"""The order of the training data, as a function of a seed and a position that is easy to store."""
+"""Shuffles and batches the training data. The order depends only on a seed and a position that is easy to store."""
 
 from dataclasses import dataclass, field
 
@@ -12,15 +12,14 @@ from s2s.data.mixing import Mixture
 
 @dataclass
 class Position:
-    """Each stage is [batch size, batch type, batches taken]. An epoch has several only if the size changed in it."""
-
     epoch: int = 0
     sentences: int = 0  # taken in this epoch
+    # Each stage is [batch size, batch type, batches taken]. An epoch has several only if its batch size was changed.
     stages: list[list] = field(default_factory=list)
 
 
 class DataOrder:
-    """Hands out each sentence once an epoch, or as often as the `mixture` says, and moves `position` on."""
+    """Gives each pair once per epoch, or as often as `mixture` says, and advances `position` in place."""
 
     def __init__(
         self, corpus: Corpus, config: BatchConfig, seed: int, position: Position, mixture: Mixture | None = None
@@ -28,27 +27,27 @@ class DataOrder:
         self.corpus, self.config, self.seed, self.position = corpus, config, seed, position
         self.mixture = mixture
         self.grouper = Grouper(corpus)
-        self.epoch_updates, self.examples = self._survey()
+        self.epoch_updates, self.examples = self._measure_epoch()
         self.batches, self.waiting = self._plan()
 
-    def _pairs(self, epoch: int) -> np.ndarray:
+    def _epoch_rows(self, epoch: int) -> np.ndarray:
         rows = np.arange(len(self.corpus), dtype=np.int32 if len(self.corpus) < 2**31 else np.int64)
         if self.mixture:
             self.mixture.apply(rows, epoch)
         return rows
 
-    def _survey(self) -> tuple[int, list[np.ndarray]]:
-        """The updates of an epoch, and batches of all sizes. Only a mixture makes epochs differ in these."""
-        usual = self.grouper.group(self._pairs(0), self.config.batch_size, self.config.batch_type)
+    def _measure_epoch(self) -> tuple[int, list[np.ndarray]]:
+        """Returns the updates per epoch, and sample batches of all sizes. Only a mixture makes these vary by epoch."""
+        usual = self.grouper.group(self._epoch_rows(0), self.config.batch_size, self.config.batch_type)
         return -(-len(usual) // self.config.update_interval), self.grouper.by_size(usual)
 
     def _plan(self) -> tuple[Runs, np.ndarray]:
-        """The batches of the epoch's last stage, and the numbers of those still to come."""
+        """Returns the batches of the epoch's current stage, and the indices of those that have not been taken."""
         stages, current = self.position.stages, [self.config.batch_size, self.config.batch_type]
         if not stages or stages[-1][:2] != current:
             stages.append([*current, 0])
         rng = np.random.default_rng([self.seed, self.position.epoch])
-        left = self._pairs(self.position.epoch)
+        left = self._epoch_rows(self.position.epoch)
         rng.shuffle(left)
         for number, (size, unit, taken) in enumerate(stages, 1):
             batches = self.grouper.group(left, size, unit)
@@ -63,11 +62,11 @@ class DataOrder:
         return self.position.epoch + self.position.sentences / len(self.corpus)
 
     def upcoming(self) -> list[np.ndarray]:
-        """What `take` will give."""
+        """Returns the batches that `take` will return next, without advancing."""
         return [self.batches[number].astype(np.int64) for number in self.waiting[: self.config.update_interval]]
 
     def take(self) -> list[np.ndarray]:
-        """The batches of one update, which never spans two epochs."""
+        """Returns the batches of the next update, and advances. An update never spans two epochs."""
         position = self.position
         taken = self.upcoming()
         self.waiting = self.waiting[len(taken) :]

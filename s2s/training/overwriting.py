@@ -1,4 +1,4 @@
-"""Under --overwrite-output, the same command starts again. So no message may advise it, and no restart repeat it."""
+"""With --overwrite-output, repeating a command erases its run. So no error may advise that, and no restart do it."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def protect_inputs(given: Mapping[str, Any]) -> None:
 
 @contextlib.contextmanager
 def safe_advice(given: Mapping[str, Any], has_begun: bool = False) -> Iterator[None]:
-    """Correct the cure of any error. Once the run `has_begun`, its args.yaml resumes it."""
+    """Rewrites errors' advice so that following it erases nothing. A run that `has_begun` resumes from args.yaml."""
     try:
         with user_errors():
             yield

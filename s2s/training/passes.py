@@ -1,4 +1,4 @@
-"""The forward and backward pass over one batch: eager, as a recorded program, or as a CUDA graph for each shape."""
+"""Runs the forward and backward pass of one batch: eagerly, as a recorded CPU program, or as a CUDA graph."""
 
 import functools
 import logging
@@ -29,7 +29,7 @@ MAX_OUT_OF_MEMORY = 3  # each lack of memory drops all graphs, and capturing the
 
 
 def objective(network: Network, backend: Backend, batch: Batch, config: TrainConfig) -> tuple[Tensor, Tensor]:
-    """What training minimises, summed over the batch; and the sums of `Loss`, in the order of its fields."""
+    """Returns the training loss, summed over the batch, and a detached tensor of all the fields of `Loss`."""
     loss = network.loss(
         backend, batch, config.batch.label_smoothing, config.dropout, config.batch.copy_generator_weight
     )
@@ -37,9 +37,9 @@ def objective(network: Network, backend: Backend, batch: Batch, config: TrainCon
 
 
 class GraphedPasses:
-    """Every graph writes to the same buffers outside the pool, so they can run in any order.
+    """Runs the passes from one CUDA graph for each shape of batch.
 
-    The weights' gradients are views of those buffers.
+    All graphs write to the same buffers outside their pool, so they can run in any order. Gradients are views of them.
 
     A batch is padded even if it then runs eagerly. So its dropout masks do not depend on what was
     captured before it, and a resumed run draws the same ones.
@@ -86,14 +86,13 @@ class GraphedPasses:
         return self.sums.clone()
 
     def give_up_graphs(self) -> None:
-        """For lack of memory."""
         if self.graphs.enabled:
             logger.warning("Memory is too short for CUDA graphs. Going on without; lower --batch-size to use them")
         self.graphs.enabled = False
         self.graphs.release()
 
     def _passes(self, batch: Batch, *tensors: Tensor) -> None:
-        """`tensors` are the batch's, on the device."""
+        """Computes the loss and the gradients into the shared buffers. `tensors` are the batch's, on the device."""
         backend = self.backend if self.graphs.enabled else self.backend.without_loops()
         loss, sums = objective(self.network, backend, batch.with_tensors(iter(tensors)), self.config)
         if loss.requires_grad:
@@ -113,14 +112,14 @@ class Passes:
 
     @functools.cached_property
     def recorded(self) -> RecordedLoss | None:
-        """If there is one, it takes the place of a call."""
+        """Returns the recorded CPU program for both passes, if any. Callers then use it instead of this object."""
         batch = self.config.batch
         objective = Objective(batch.label_smoothing, self.config.dropout, batch.copy_generator_weight)
         with torch.enable_grad():
             return self.network.recorded_loss(self.backend, objective)
 
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:
-        """Add the gradients of loss / divisor to the weights' own. Returns the sums of `Loss`.
+        """Accumulates the gradients of loss / divisor, and returns the sums of `Loss`.
 
         The batch is on the host, and the divisor on the device.
         """

@@ -1,4 +1,4 @@
-"""Everything about a run, besides tensors, that a resumed run must know."""
+"""Holds everything besides tensors that a run needs in order to resume. The field names are stored."""
 
 import dataclasses
 import math
@@ -9,11 +9,11 @@ from s2s.training.order import Position
 
 
 class Tally(NamedTuple):
-    """Counts since the run began. They are kept on the device, and only applied steps add to the sums."""
+    """Running totals since the run began. They are kept on the device, and skipped steps add nothing to the losses."""
 
     updates: float = 0
     skipped: float = 0
-    smoothed: float = 0
+    smoothed: float = 0  # the label-smoothed loss
     nll: float = 0
     correct: float = 0
     tokens: float = 0
@@ -46,20 +46,20 @@ class Progress:
     seconds: float = 0.0
     tally: Tally = field(default_factory=Tally)
     tally_at_log: Tally = field(default_factory=Tally)
-    tally_at_checkpoint: Tally = field(default_factory=Tally)  # the last one on schedule
+    tally_at_checkpoint: Tally = field(default_factory=Tally)  # at the last scheduled checkpoint
     recent_tokens: int = 0  # since the last checkpoint
     recent_seconds: float = 0.0
     rows: list[dict[str, Any]] = field(default_factory=list)  # the metrics of checkpoint 1, 2, ...
     checkpoint_step: int = -1
-    scheduled_step: int = -1  # of the last checkpoint on schedule
+    scheduled_step: int = -1  # the step of the last scheduled checkpoint
     checkpoint_goal: int | None = None  # where --max-checkpoints ends
-    best: int = 0  # of the checkpoints on schedule; 0 is the initial weights
+    best: int = 0  # the best scheduled checkpoint; 0 is the initial weights
     best_state: int = 0  # the state file that was saved with it
     published: int = 0  # the checkpoint in params.best
-    not_improved: int = 0
-    plateau: int = 0
+    not_improved: int = 0  # checkpoints since the best one
+    plateau: int = 0  # checkpoints since the best one or the last cut of the learning rate
     rate_scale: float = 1.0
-    returns: int = 0  # from divergence
+    returns: int = 0  # rollbacks after divergence
     state_number: int = 0
     precision: str = "fp32"
     backend: str = ""  # empty if unknown

@@ -1,4 +1,4 @@
-"""Makes the next batch in a thread while the model works on this one. It pays where sources are read from files."""
+"""Prefetches the next batch in a thread while the model trains. This helps when sources are read from files."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,7 +9,7 @@ from s2s.data.batches import Batch
 
 
 class ReadAhead:
-    """It holds one batch at most. A batch that it was not told of is made when it is asked for."""
+    """Holds at most one prefetched batch. A batch that was not expected is built on demand."""
 
     def __init__(self, make: Callable[[np.ndarray], Batch]) -> None:
         self.make = make

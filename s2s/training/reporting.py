@@ -23,12 +23,12 @@ from s2s.training.validation import Sample
 
 
 def escape_markdown(text: str) -> str:
-    """Character references show as themselves, whatever Markdown or HTML the text resembles."""
+    """Replaces punctuation by character references, so that the text is never rendered as Markdown or HTML."""
     return re.sub(r"[!-/:-@\[-`{-~]", lambda match: f"&#{ord(match[0])};", " ".join(text.split()))
 
 
 class EventFile:
-    """TensorBoard's events. Readers drop what earlier files hold from `first_step` on, so a resumed run has one curve.
+    """Writes TensorBoard events. Readers drop older events from `first_step` on, so a resumed run has one curve.
 
     torch's `SummaryWriter` orders its files by the clock, and prints a traceback from its thread when the disk is full.
     tensorboard's `EventFileWriter` does the same, so only its `RecordWriter` is used.
@@ -58,7 +58,7 @@ class EventFile:
         self._summary(step, *(Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()))
 
     def table(self, step: int, tag: str, rows: Sequence[Sequence[str]]) -> None:
-        """The first row is the heading."""
+        """Writes a Markdown table, whose heading is the first row."""
         lines = ["| " + " | ".join(map(escape_markdown, row)) + " |" for row in rows]
         lines.insert(1, "|---" * len(rows[0]) + "|")
         metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name="text"))
@@ -78,7 +78,7 @@ _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{remaining} left{p
 
 
 class Reporter:
-    """Without a folder it writes no events."""
+    """Logs progress, draws the progress bar and, if it has a folder, writes TensorBoard events there."""
 
     def __init__(self, folder: Path | None, progress: Progress, config: CheckpointConfig, with_bar: bool) -> None:
         self.progress, self.metric = progress, config.optimized_metric
@@ -92,7 +92,7 @@ class Reporter:
         self.at_checkpoint = time.perf_counter(), progress.updates
 
     def trained(self, tokens: int, seconds: float, goal: int, is_last: bool) -> None:
-        """After a few steps. `goal` is the update at which the run, or else the next checkpoint, should come."""
+        """Updates the speed and the progress bar after some steps. `goal` and `is_last` come from `Limits.goal`."""
         self.seconds, self.tokens = self.seconds + seconds, self.tokens + tokens
         self.speed = self.tokens / max(self.seconds, 1e-9)
         if not self.with_bar:
@@ -134,7 +134,7 @@ class Reporter:
         self.seconds, self.tokens, self.at_log = 0.0, 0, (progress.samples, progress.updates)
 
     def _brief(self, row: Mapping[str, Any]) -> str:
-        """With the optimised metric, or else with BLEU."""
+        """Returns a checkpoint's console line: perplexity, and the optimised metric or, if that is the same, BLEU."""
         metric = "bleu" if self.metric == "perplexity" else self.metric
         scores = (f"{name} {row[f'{name}-val']:.2f}" for name in ("perplexity", metric) if f"{name}-val" in row)
         place = f"update {self.progress.updates:,}, {tqdm.format_interval(row['time-elapsed'])}"

@@ -1,7 +1,7 @@
-"""The model folder as a trainer uses it: its lock, its training state, and what is kept.
+"""Manages the model folder during training: locks it, saves and restores training states, and prunes old files.
 
 A checkpoint writes its weights, params.best and metrics, then the training state, and prunes last.
-The state is the commit: on resume, whatever is newer than the state is undone.
+Writing the state commits the checkpoint: on resume, whatever is newer than the state is undone.
 """
 
 import contextlib
@@ -50,7 +50,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process ends, however it ends."""
+        """Locks the folder against other trainers. The system releases the lock however the process ends."""
         require(self.path.is_dir() or not self.path.exists(), f"--output {self.path} is a file", "name a folder")
         existed = self.path.exists()
         make_folder(self.path)
@@ -88,7 +88,7 @@ class RunFolder:
         return bool(self._state_numbers())
 
     def can_resume(self, overwrite: bool) -> bool:
-        """Tells whether there is a run to go on with. If not, it makes sure that starting one destroys nothing."""
+        """Returns whether there is a run to resume. If not, it checks that starting one destroys nothing."""
         names = sorted(path.name for path in self.path.glob("*") if not path.name.startswith("."))
         if not checkpoint.is_model_folder(self.path):
             require(
@@ -118,10 +118,10 @@ class RunFolder:
         return True
 
     def erase(self) -> None:
-        """The state goes first and the config last, so that an interrupted erasure can be repeated."""
-        doomed = [p for p in self.path.iterdir() if OF_A_MODEL.fullmatch(p.name)]
+        """Deletes the model's files: the state first and the config last, so that an interrupted call can be redone."""
+        paths = [p for p in self.path.iterdir() if OF_A_MODEL.fullmatch(p.name)]
         last = {checkpoint.CONFIG: 2, "config": 2, "version": 2, self.states.name: 0}
-        for path in sorted(doomed, key=lambda path: last.get(path.name, 1)):
+        for path in sorted(paths, key=lambda path: last.get(path.name, 1)):
             remove_folder(path)
 
     def read_state(self, number: int) -> tuple[Sections, Progress]:
@@ -154,11 +154,11 @@ class RunFolder:
         )
 
     def save_state(self, sections: Sections, progress: Progress) -> None:
-        """The state before it is kept too, and for both, the best state, to which a diverged run goes back."""
+        """Saves a state and deletes older ones, except the previous one and the best states that both roll back to."""
         make_folder(self.states)
         tensors = {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
         plain = dataclasses.asdict(progress)
-        # The defaults lie beside the progress, whose fields are those of version 1.
+        # The defaults are stored apart, so that the stored progress keeps the fields of format version 1.
         note = {"version": STATE_VERSION, "defaults": plain.pop("defaults"), "progress": plain}
         write_tensors(self._state_path(progress.state_number), tensors, note)
         kept = {number for p in (progress, self.previous) if p for number in (p.state_number, p.best_state)}
@@ -210,9 +210,9 @@ class RunFolder:
                     progress.published = progress.best
                 self.republish(progress)
         self.write_metrics(progress)
-        litter = [path for folder in (self.path, self.states) for path in folder.glob(f".*{PARTIAL}")]
-        litter += [self._state_path(number) for number in self._state_numbers() if number > progress.state_number]
-        for path in (*litter, *(params_path(self.path, number) for number in newer)):
+        leftovers = [path for folder in (self.path, self.states) for path in folder.glob(f".*{PARTIAL}")]
+        leftovers += [self._state_path(number) for number in self._state_numbers() if number > progress.state_number]
+        for path in (*leftovers, *(params_path(self.path, number) for number in newer)):
             remove_file(path)
 
     def prune(self, progress: Progress, config: CheckpointConfig) -> None:

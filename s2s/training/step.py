@@ -1,4 +1,4 @@
-"""One training step: forward, backward and the update. It reads nothing back from the device."""
+"""Takes one training step: the forward pass, the backward pass and the update. It never waits for the device."""
 
 import copy
 import logging
@@ -31,9 +31,10 @@ from s2s.training.update import Update
 
 logger = logging.getLogger("s2s.device")
 
-WORTH_A_PASS = 300_000  # source positions x hidden units of padding
-WORTH_A_RECORDED_PASS = 250  # source positions of padding; its cost grows with the model as theirs does
-_LARGEST_PASS, _LEAST_ROWS = 3_000_000, 72  # positions x hidden units; and the sentences that keep products fast
+# On a CPU, a batch is split by length if that saves as much padding as an extra pass costs.
+_PASS_COST = 300_000  # in source positions x hidden units
+_RECORDED_PASS_COST = 250  # in source positions, since both costs grow with the model alike
+_LARGEST_PASS, _MIN_ROWS = 3_000_000, 72  # positions x hidden units; and the sentences that keep matrix products fast
 
 
 def mixed_seed(*keys: int) -> int:
@@ -41,10 +42,10 @@ def mixed_seed(*keys: int) -> int:
 
 
 def seed_torch(*keys: int) -> None:
-    """Each step has a seed of its own, so no generator's state has to be stored."""
+    """Seeds torch from the keys. Each step has its own seed, so no generator state has to be stored."""
     if torch.cuda.is_available():
         torch.manual_seed(mixed_seed(*keys))
-    else:  # that call would record a stack trace for each kind of device that has not started
+    else:  # `torch.manual_seed` would record a stack trace for each kind of device that is not initialised
         torch.default_generator.manual_seed(mixed_seed(*keys))
 
 
@@ -67,10 +68,10 @@ class Updater:
         trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.passes = Passes(self.network, backend, config)
         self.team = team or Team()
-        self.exchange = GradientAllReduce(trained.values(), self.team) if self.team.size > 1 else None
-        self.result = model  # what is validated and saved
+        self.all_reduce = GradientAllReduce(trained.values(), self.team) if self.team.size > 1 else None
+        self.saved_model = model  # the one that is validated and saved; with weight averaging, the average
         if config.optim.weight_average_decay:
-            self.result = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
+            self.saved_model = Model(model.description, copy.deepcopy(model.network).requires_grad_(False))
         strict = config.device.backend == "fused"
         self.update = self._new_update(trained)
         self.graphed_update = GraphedUpdate(self.update, schedule, strict) if self.passes.graphed else None
@@ -82,37 +83,37 @@ class Updater:
 
     def _new_update(self, trained: Mapping[str, Tensor]) -> Update:
         average = {}
-        if self.result.network is not self.network:
-            average = {name: mean for name, mean in self.result.network.named_parameters() if name in trained}
+        if self.saved_model.network is not self.network:
+            average = {name: mean for name, mean in self.saved_model.network.named_parameters() if name in trained}
         if graphed := self.passes.graphed:
             flat = FlatOptimizer(trained, graphed.gradients, self.config.optim)
             return Update(flat, flatten(average).buffers, self.backend.dtype)
         if average:
-            self.backend.arrange(self.result.network)
+            self.backend.arrange(self.saved_model.network)
         optimizer = Optimizer(trained, self.config.optim, fused=self.backend.name == "fused")
         if (runtime := self.backend.runtime()) and optimizer.fused and self.passes.recorded:
             return CpuUpdate(optimizer, average, runtime.library)
         return Update(optimizer, average, self.backend.dtype)
 
     def tensors(self) -> dict[str, dict[str, Tensor]]:
-        """The live tensors that a training state holds, by section."""
+        """Returns the tensors of a training state by section. They are the live tensors, not copies."""
         sections = {"weights": dict[str, Tensor](self.network.named_parameters()), "optimizer": self.optimizer.state()}
-        if self.result.network is not self.network:
-            sections["average"] = dict(self.result.network.named_parameters())
+        if self.saved_model.network is not self.network:
+            sections["average"] = dict(self.saved_model.network.named_parameters())
         if self.update.loss_scale:
             sections["loss_scale"] = self.update.loss_scale.state()
         return sections
 
     @torch.no_grad()
     def restore(self, stored: Mapping[str, Mapping[str, Tensor]], *sections: str) -> None:
-        """An optimiser state or loss scale that was not stored starts anew, and an average at the weights."""
+        """Loads these sections. A missing optimiser state or loss scale is reset; a missing average is the weights."""
         for section, live in self.tensors().items():
             source = stored.get(section) or (stored.get("weights") if section == "average" else None)
             for name, tensor in live.items() if section in sections else ():
                 tensor.zero_() if source is None else tensor.copy_(source[name])
 
     def follow_leader(self) -> None:
-        """Take the first worker's weights and optimiser state."""
+        """Overwrites this worker's weights and optimiser state with the first worker's."""
         self.team.broadcast_tensors(tensor for section in self.tensors().values() for tensor in section.values())
 
     def read_tally(self) -> Tally:
@@ -121,19 +122,19 @@ class Updater:
     def write_tally(self, tally: Tally) -> None:
         self.update.tally.copy_(torch.tensor(tally, dtype=torch.float64))
 
-    def announce(self, batches: list[np.ndarray], upcoming: Callable[[], list[np.ndarray]]) -> None:
-        """The batches of this step, and of the next."""
+    def prefetch(self, batches: list[np.ndarray], upcoming: Callable[[], list[np.ndarray]]) -> None:
+        """Tells the read-ahead thread, if there is one, the batches of this step and of the next."""
         if self.read_ahead:
-            self.read_ahead.expected = [*self._own(batches), *self._own(upcoming())][1:]
+            self.read_ahead.expected = [*self._own_batches(batches), *self._own_batches(upcoming())][1:]
 
     def step(self, batches: list[np.ndarray], seed: tuple[int, ...], rate_scale: float) -> int:
-        """Every worker is given the whole batches. Returns their number of target tokens."""
+        """Takes one step, and returns its number of target tokens. Every worker passes in the whole batches."""
         offsets, config = self.corpus.target.offsets, self.config.batch
         tokens = sum(int((offsets[batch + 1] - offsets[batch] + 1).sum()) for batch in batches)
         divisor = tokens if config.loss_normalization_type == "valid" else config.batch_size * len(batches)
-        sums = self._gradients(self._own(batches), divisor, seed)
-        if self.exchange:
-            sums = self.exchange(sums)
+        sums = self._gradients(self._own_batches(batches), divisor, seed)
+        if self.all_reduce:
+            sums = self.all_reduce(sums)
         with holding(self.network):
             if self.graphed_update:
                 self.graphed_update(sums, tokens, rate_scale)
@@ -141,52 +142,52 @@ class Updater:
                 self.update(sums, tokens, self.update.next_rate(self.schedule) * rate_scale)
         return tokens
 
-    def _own(self, batches: list[np.ndarray]) -> list[np.ndarray]:
-        """The parts that this worker passes through the model."""
+    def _own_batches(self, batches: list[np.ndarray]) -> list[np.ndarray]:
+        """Returns this worker's share of the batches, split into the parts that go through the model together."""
         if self.team.size > 1:
             shares = (split(self.corpus, batch, self.team.size)[self.team.rank] for batch in batches)
             batches = [share for share in shares if len(share)]
         if self.network.device.type != "cpu":  # a GPU pays more for a second pass than for padding
             return batches
-        least = WORTH_A_RECORDED_PASS if self.passes.recorded else WORTH_A_PASS / self.network.config.width
+        least = _RECORDED_PASS_COST if self.passes.recorded else _PASS_COST / self.network.config.width
         parts = [part for batch in batches for part in split_by_length(self.corpus, batch, least)]
-        return [piece for part in parts for piece in self._in_pieces(part)] if self.passes.recorded else parts
+        return [piece for part in parts for piece in self._split_huge(part)] if self.passes.recorded else parts
 
-    def _positions(self, part: np.ndarray) -> int:
-        """Of both sides, with padding."""
+    def _padded_size(self, part: np.ndarray) -> int:
+        """Returns the number of source and target positions, including padding."""
         sides = self.corpus.source, self.corpus.target
         return len(part) * sum(int((side.offsets[part + 1] - side.offsets[part]).max()) + 1 for side in sides)
 
-    def _in_pieces(self, part: np.ndarray) -> list[np.ndarray]:
-        """A huge pass is hardly faster than a few smaller ones, which take less memory."""
-        if len(part) < 2 * _LEAST_ROWS:
+    def _split_huge(self, part: np.ndarray) -> list[np.ndarray]:
+        """Splits a huge batch, since a few smaller passes are almost as fast and take less memory."""
+        if len(part) < 2 * _MIN_ROWS:
             return [part]
-        wanted = -(-self._positions(part) * self.network.config.width // _LARGEST_PASS)
-        return np.array_split(part, min(wanted, len(part) // _LEAST_ROWS))
+        wanted = -(-self._padded_size(part) * self.network.config.width // _LARGEST_PASS)
+        return np.array_split(part, min(wanted, len(part) // _MIN_ROWS))
 
-    def _largest(self, batches: list[np.ndarray]) -> list[np.ndarray]:
-        """The largest pass that these batches give this worker, if they give it any."""
-        return sorted(self._own(batches), key=self._positions, reverse=True)[:1]
+    def _largest_pass(self, batches: list[np.ndarray]) -> list[np.ndarray]:
+        """Returns a list of this worker's largest part of the batches, or an empty list if it has none."""
+        return sorted(self._own_batches(batches), key=self._padded_size, reverse=True)[:1]
 
     def memory(self, batches: list[np.ndarray]) -> MemoryEstimate:
         state = [tensor for name, section in self.tensors().items() if name != "weights" for tensor in section.values()]
-        batch = make_batch(self.corpus, (self._largest(batches) or batches)[0], self.with_eos)
+        batch = make_batch(self.corpus, (self._largest_pass(batches) or batches)[0], self.with_eos)
         estimate = count_memory(self.network, state, self.config.dropout, batch)
         if recorded := self.passes.recorded:
             return estimate._replace(activations=recorded.bytes_for(batch))
         return estimate
 
     def try_largest_batch(self, batches: list[np.ndarray]) -> None:
-        """Meet a lack of memory now rather than hours into the run. It changes nothing."""
-        self._gradients(self._largest(batches), 1, (0, 2**32))
+        """Runs the largest batch without an update, so that a lack of memory shows now and not hours into the run."""
+        self._gradients(self._largest_pass(batches), 1, (0, 2**32))
         self.optimizer.clear_gradients()
 
     def _gradients(self, batches: list[np.ndarray], divisor: int, seed: tuple[int, ...]) -> Tensor:
-        """Accumulate the gradients, in smaller batches if memory runs out. Returns the sums of `Loss`."""
+        """Accumulates the gradients, in smaller batches if memory runs out, and returns the sums of `Loss`."""
         if not batches:
             return torch.zeros(len(Loss._fields), dtype=torch.float64, device=self.network.device)
         while True:
-            seed_torch(*seed, *([] if self.team.leads else [self.team.rank]))  # each draws masks of its own
+            seed_torch(*seed, *([] if self.team.leads else [self.team.rank]))  # workers' dropout masks differ
             sums: list[Tensor] = []
             try:
                 for batch in batches:
@@ -214,11 +215,11 @@ class Updater:
             batches = [part for batch in batches for part in np.array_split(batch, 2 if len(batch) >= size else 1)]
 
     def _backward(self, indices: np.ndarray, divisor: int, seed: tuple[int, ...]) -> Tensor:
-        hiding = (self.config.dropout.copy_unknown_rate, mixed_seed(*seed) >> 2) if self.corpus.copying else ()
+        unk_options = (self.config.dropout.copy_unknown_rate, mixed_seed(*seed) >> 2) if self.corpus.copying else ()
         if self.read_ahead:
             batch = self.read_ahead.take(indices)
         else:
-            batch = make_batch(self.corpus, indices, self.with_eos, *hiding)
+            batch = make_batch(self.corpus, indices, self.with_eos, *unk_options)
         if recorded := self.passes.recorded:
             return recorded.add_gradients(batch, 1 / divisor)
         on_device = torch.full((), float(divisor), device=self.network.device)

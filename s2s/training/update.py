@@ -1,4 +1,4 @@
-"""From a step's gradients to new weights, their average and the tally. It reads nothing back from the device."""
+"""Applies a step's gradients, and updates the weight average and the tally. It never waits for the device."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from s2s.training.progress import Tally
 
 
 class Update:
-    """It changes tensors only in place. `average` has an entry for each of the optimiser's weights, or none."""
+    """Updates all its tensors in place. `average` has an entry for each of the optimiser's weights, or is empty."""
 
     def __init__(self, optimizer: Optimizer, average: Mapping[str, Tensor], dtype: torch.dtype = torch.float32) -> None:
         device = optimizer.count.device
@@ -23,7 +23,7 @@ class Update:
         self.tally = torch.zeros(len(Tally._fields), dtype=torch.float64, device=device)
 
     def state(self) -> list[Tensor]:
-        """All that a call changes, besides the gradients."""
+        """Returns every tensor that an update changes, besides the gradients."""
         optimizer = self.optimizer
         slots = [slot for slots in optimizer.slots.values() for slot in slots]
         scale = self.loss_scale.state().values() if self.loss_scale else ()
@@ -34,7 +34,7 @@ class Update:
 
     @torch.no_grad()
     def __call__(self, sums: Tensor, tokens: Tensor | int, rate: Tensor | float) -> None:
-        """With the step's sums of `Loss`, and its number of target tokens."""
+        """Applies the gradients. `sums` holds the step's `Loss` fields, and `tokens` counts its target tokens."""
         loss = Loss(*sums.unbind())
         tally = dict(zip(Tally._fields, self.tally.unbind(), strict=True))
         finite, failed, norm = self._apply(torch.as_tensor(rate, dtype=self.tally.dtype), loss.smoothed + loss.nll)
@@ -47,7 +47,7 @@ class Update:
         torch.where(finite, torch.stack([*applied.values()]), torch.stack([*dropped.values()]), out=self.tally)
 
     def _apply(self, rate: Tensor, loss: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Whether the step was applied; whether it failed, which an overflow of the loss scale has not; its norm."""
+        """Returns (applied, failed, gradient norm). An overflow of the loss scale does not count as a failure."""
         if self.loss_scale is None:
             finite, norm = self.optimizer.step(rate, loss)
             return finite, ~finite, norm
@@ -57,7 +57,7 @@ class Update:
         return finite, ~finite & ~excused, norm
 
     def _average(self, updates: Tensor, finite: Tensor) -> None:
-        """At first the average forgets faster, so that the initial weights do not linger in it."""
+        """Updates the moving average. It decays faster at first, so that the initial weights do not linger in it."""
         share = finite * (9 / (10 + updates)).clamp(min=1 - self.optimizer.config.weight_average_decay).float()
         for name, mean in self.average.items():
             mean.lerp_(self.optimizer.weights[name], share)

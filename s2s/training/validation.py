@@ -40,7 +40,7 @@ logger = logging.getLogger("s2s.training")
 
 MAX_TOKENS = 1000  # or --max-seq-len, if that is more: longer pairs are left out of the perplexity
 DECODED_METRICS = ("bleu", "chrf", "wer", "ser", "rouge1")
-_SHOWN = 5
+_LOGGED_SAMPLES = 5
 _ROWS_FOR_MEMBERS, _ITEMS_FOR_THE_REPORT = 200, 2000
 
 
@@ -61,7 +61,7 @@ class HeldOutItem(NamedTuple):
 
 
 class LossValidator:
-    """Measures only the loss. That serves the members of an ensemble, which keep their last weights."""
+    """Measures only the loss. That is enough for ensemble members, which keep their last weights, not their best."""
 
     chooses_checkpoint = False
 
@@ -91,7 +91,7 @@ class LossValidator:
 
 
 class Validator(LossValidator):
-    """The set is read and checked at start-up, so that it cannot fail at the first checkpoint.
+    """Measures the loss and translates. It checks the set at start-up, so that bad data cannot fail a checkpoint.
 
     Each worker does a part of the work, and all get the whole result.
     """
@@ -124,7 +124,7 @@ class Validator(LossValidator):
             for name in DECODED_METRICS
             if name != "rouge1" or name == config.checkpoint.optimized_metric
         ]
-        self.announced = False
+        self.logged_settings = False
         self._check_bleu()
         self._check_case(pairs)
 
@@ -151,7 +151,7 @@ class Validator(LossValidator):
         pairs = [pair for pair in every if not (is_blank(pair.source) and is_blank(pair.target))]
         for pair in pairs:
             require_few_tags(len(self.codec.tag_ids(pair.features)), f"{files.name}, line {pair.line}")
-        if not (files.pairs or self.codec.vector_size):  # cells cannot slip, and a name's length says nothing
+        if not (files.pairs or self.codec.vector_size):  # tables cannot be misaligned; file names have no useful length
             cleaned = list(map(self._cleaned, pairs))
             lengths = ([len(cells[side]) for cells in cleaned] for side in (SOURCE, TARGET))
             warn_of_misalignment(files.name, [pair.line for pair in pairs], *lengths)
@@ -181,7 +181,7 @@ class Validator(LossValidator):
 
     def _choose_decoded(self, pairs: Sequence[Pair]) -> None:
         """Chooses the inputs to translate at each checkpoint, and those for the report at the end."""
-        inputs = list(map(self._input, pairs))  # they also stand for the outputs, which follow from them
+        inputs = list(map(self._input, pairs))  # these also stand in for the outputs, which they determine
         with items_of(map(SetRow, inputs, map(self._references, pairs), inputs)) as found:
             items = [item for item in found.every() if item.counts]
         by_input: dict[tuple[str, ...], HeldOutItem] = {}
@@ -252,7 +252,7 @@ class Validator(LossValidator):
             )
 
     def _check_case(self, pairs: Sequence[Pair]) -> None:
-        """Phone sets such as X-SAMPA tell sounds apart by case."""
+        """Warns if --lowercase would merge target phones, since sets such as X-SAMPA tell sounds apart by case."""
         text = self.codec.config
         writes_phones = text.tokenizer == ("char", "word")
         if writes_phones and text.lowercase is True and any(pair.target != pair.target.lower() for pair in pairs):
@@ -275,15 +275,15 @@ class Validator(LossValidator):
         outputs = self.team.collect([result.text for result in own])
         seconds = time.perf_counter() - started
         row = {f"{metric.name}-val": float(metric(outputs, self.references)) for metric in self.metrics}
-        if not self.announced:
+        if not self.logged_settings:
             logger.info(
                 "Validation translates %d of %d sentences with beam %d; BLEU signature %s",
                 *(len(requests), self.total, search.beam_size, self.metrics[0].signature()),
             )
-            self.announced = True
-        wanted = _SHOWN if self.team.leads and self.config.checkpoint.log_samples else 0
+            self.logged_settings = True
+        wanted = _LOGGED_SAMPLES if self.team.leads and self.config.checkpoint.log_samples else 0
         short = [k for k, request in enumerate(requests) if 0 < len(request.text) < 500][:wanted]
-        ensemble.search_cache = None  # a few sentences do not repay a capture
+        ensemble.search_cache = None  # capturing a CUDA graph is not worth it for a few sentences
         shown = TranslationPipeline(ensemble, search, attention=True).translate([requests[k] for k in short])
         samples = [
             Sample(requests[k].text, self.references[k][0], result) for k, result in zip(short, shown, strict=True)

@@ -195,7 +195,7 @@ def test_a_pass_is_remembered_until_anything_changes_and_check_backend_always_ru
 
     def is_run(model=None, dtype=torch.float32, training=None, thorough=False):
         runs.clear()
-        selection._fault(model or tiny_model(), FusedBackend(dtype), training, thorough)
+        selection._find_fault(model or tiny_model(), FusedBackend(dtype), training, thorough)
         return bool(runs)
 
     assert is_run() and not is_run() and not is_run(tiny_model(seed=1)) and is_run(thorough=True)

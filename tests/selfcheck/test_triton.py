@@ -35,12 +35,12 @@ def fault_with(broken, with_loops, monkeypatch):
 
     kernels.launch = spoiling
     monkeypatch.setattr(samples, "_SENTENCES", 2)  # the interpreter is slow
-    monkeypatch.setattr(samples, "_MADE_UP_LENGTHS", (2,))
-    monkeypatch.setattr(samples, "_MADE_UP_STEPS", 1)
+    monkeypatch.setattr(samples, "_RANDOM_LENGTHS", (2,))
+    monkeypatch.setattr(samples, "_RANDOM_STEPS", 1)
     model = tiny_model(num_layers="3:1", rnn_cell_type="lnlstm", layer_normalization=True)
     training = selection.Training(corpus_for(model.network, [(1, 1)]), DropoutConfig())
     backend = (LoopBackend if with_loops else CudaBackend)(torch.float32, kernels)
-    return selection._fault(model, backend, training, thorough=False), launched
+    return selection._find_fault(model, backend, training, thorough=False), launched
 
 
 def test_every_kernel_is_run_and_caught(monkeypatch):
