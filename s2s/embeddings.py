@@ -35,6 +35,16 @@ class EmbeddingsCommand(Command):
     encoding: str = option("utf-8", ENCODING, "encoding of input that has no byte-order mark")
 
 
+def _table(weights: dict[str, "Tensor"], side: str) -> "Tensor":
+    """Returns one side's embedding. An ensemble's are concatenated, which adds up its members' dot products."""
+    import torch
+
+    prefixes = [name.removesuffix("target") for name in weights if name.endswith("embeddings.target")]
+    require(prefixes, "this family of models has no embeddings", "give a recurrent model or a transducer")
+    # A tied embedding is stored once, as the target's.
+    return torch.cat([weights.get(prefix + side, weights[prefix + "target"]) for prefix in prefixes], 1)
+
+
 def _neighbours(config: EmbeddingsCommand, table: "Tensor", vocab: Vocabulary, tokens: list[str]) -> Iterator[str]:
     stored = vocab.stored_ids or range(len(vocab))
     for token, index in zip(tokens, vocab.encode(tokens), strict=True):
@@ -54,9 +64,9 @@ def _inspect(given: dict[str, Any]) -> None:
     from s2s.checkpoint import load_model
 
     model, of_source = load_model(Path(config.model), config.checkpoint), config.side == "source"
-    codec, weights = model.description.codec, model.network.state_dict()
+    codec = model.description.codec
     require(not (of_source and codec.vector_size), "a model that reads arrays has no source embedding", "use -s target")
-    table = weights.get(f"embeddings.{config.side}", weights["embeddings.target"])  # a tied one is stored once
+    table = _table(model.network.state_dict(), config.side)
     rows = normalize(table) if config.norm else table
     vocab = codec.source_vocabs[0] if of_source else codec.target_vocab
     with open_output(None) as write:

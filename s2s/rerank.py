@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from s2s.metrics.scores import Metric
 
 # Maps the key that holds the best translation's value to the key of the list with every translation's.
-_RANKED = {"translation": "translations", "score": "scores"}
+_RANKED = {"translation": "translations", "score": "scores", "probability": "probabilities"}
 # These lists describe the source, so they are never reordered, whatever their length.
 _OF_THE_SOURCE = ("constraints", "avoid", "factors", "features", "source_tokens", "unknown_tokens", "warnings")
 

@@ -71,6 +71,14 @@ def test_rerank_takes_translates_own_output(learnt, tmp_path):
     assert "tokens" not in fields
 
 
+def test_rerank_gives_the_probability_of_the_new_best(lexicon_model, tmp_path):
+    (line,) = run("translate", "-m", lexicon_model, "--nbest-size 3", stdin="cistnea").lines
+    before = json.loads(line)
+    flags = "-r", write_lines(tmp_path / "ref", before["translations"][-1:])
+    fields = json.loads(run("rerank", *flags, "-hy", write_lines(tmp_path / "nbest", [line]), "-m chrf").lines[0])
+    assert fields["probability"] == before["probabilities"][-1] != before["probability"]
+
+
 @pytest.mark.parametrize("flags", ["", "--norm -g 0.5"])
 def test_embeddings(old, flags):
     table = torch.tensor(random_arrays()["target_embed_weight"])
@@ -91,6 +99,18 @@ def test_embeddings_that_both_sides_share(toy, out):
     train(toy, out, "--weight-tying --weight-tying-type src_trg").ok()
     source, target = (run("embeddings", "-m", out, "-s", side, stdin="one").lines for side in ("source", "target"))
     assert source == target and len(source) == 8
+
+
+@pytest.mark.parametrize("side, token, file", [("source", "a", "src"), ("target", "A", "trg")])
+def test_embeddings_of_an_ensemble_add_up_its_members_similarities(lexicon_model, side, token, file):
+    ids = json.loads((lexicon_model / f"vocab.{file}.0.json").read_text())
+    stored = read_weights(lexicon_model / "params.best")
+    tables = [table for name, table in stored.items() if name.endswith(f"embeddings.{side}")]
+    similarities = sum(table @ table[ids[token]] for table in tables).index_fill(0, torch.tensor(ids[token]), -1e9)
+    value, nearest = similarities.softmax(0).max(0)
+    _, found, similarity = run("embeddings", "-m", lexicon_model, "-k 1 -s", side, stdin=token).lines[2].split()
+    assert len(tables) > 1 and found == f"id={nearest}"
+    assert float(similarity.removeprefix("sim=")) == pytest.approx(float(value), abs=1e-3)
 
 
 def test_extract_parameters(old, learnt, tmp_path):
