@@ -40,6 +40,8 @@ def _chosen_files(config: AverageConfig) -> list[Path]:
     folder = Path(config.inputs[0])
     if len(config.inputs) > 1 or not folder.is_dir():
         return [Path(name) for name in config.inputs]
+    cure = "name parameter files instead (a word ensemble keeps no checkpoints to average)"
+    require((folder / "metrics").exists(), f"{folder} has no metrics file", cure)
     values = read_metric(folder, config.metric)
     require(values, f"{folder / 'metrics'} has no {config.metric}-val", "choose another --metric")
     wanted = preference(values, config.metric, config.strategy)

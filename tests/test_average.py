@@ -26,3 +26,7 @@ def test_average(learnt, learnt_bpe, tmp_path):
     run("average", learnt_bpe, "--metric bleu -o", result).refused("bleu-val")
     run("average", files, learnt_bpe / "params.best", "-o", result).refused("different parameters")
     run("average", files, learnt / "log", "-o", result).refused("log")
+
+
+def test_a_word_ensemble_has_no_checkpoints_to_average(lexicon_model, tmp_path):
+    run("average", lexicon_model, "-o", tmp_path / "averaged").refused("no metrics file", "word ensemble")
