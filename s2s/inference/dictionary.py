@@ -1,6 +1,7 @@
-"""Reads the user's own entries, from a file of pairs in any format."""
+"""Reads the user's dictionary from a file of pairs in any format, and chooses the known words to look up."""
 
 import logging
+from dataclasses import replace
 
 from s2s.config.common import ReadConfig
 from s2s.config.data import ParallelFiles, TableConfig
@@ -16,7 +17,7 @@ logger = logging.getLogger("s2s.inference")
 
 
 def read_dictionary(path: str | None, read: ReadConfig, codec: Codec) -> dict[str, str]:
-    """Returns entries for `KnownWords.dictionary`. A word's rows are its variants, the best first."""
+    """Returns entries for `KnownWords.dictionary`. Rows with the same word are its variants, the best first."""
     if not path:
         return {}
     require(not (codec.vector_size or codec.factor_count), "--dictionary is for models of plain text", "drop it")
@@ -32,11 +33,13 @@ def read_dictionary(path: str | None, read: ReadConfig, codec: Codec) -> dict[st
 
 
 def chosen_words(stored: KnownWords, with_table: bool, dictionary: dict[str, str]) -> KnownWords:
-    return (stored if with_table else stored.without_table()).with_entries(dictionary)
+    """Returns a model's known words with the user's entries added, which override those in the stored dictionary."""
+    known = stored if with_table else stored.without_table()
+    return replace(known, dictionary={**known.dictionary, **dictionary})
 
 
 def log_known_words(known: KnownWords, holder: str) -> None:
-    """Tells the user how much of their text a model or an export holds."""
+    """Logs how much of the user's text a model or an export contains. `holder` is the subject of the message."""
     if known.table:
         rows = sum(answers.count("\t") + 1 for answers in known.table.values())
         message = "%s holds %s training rows as text, for %s words; --no-known-words leaves them out."

@@ -1,4 +1,4 @@
-"""From lines of text to translations: reads each line, has its segments searched, and writes the results out."""
+"""Translates lines: splits each into segments, searches for their outputs, and assembles the results."""
 
 import math
 from collections import deque
@@ -26,9 +26,9 @@ from s2s.text.notes import LEFT_EMPTY, Note, as_warnings, limit_note, split_note
 from s2s.text.reading import LineReader, TextOptions
 
 MAX_ATTENTION_TOKENS = 5000  # attention is a matrix, so its size is the square of the length
-MAX_TRIALS = 2000  # a line's segments x its constraints
-_LINES_A_STEP = 32
-_FOR_TEXT = ("split_sentences", "protect", "protect_pattern", "replace_unknown", "restrict_lexicon", "max_input_len")
+MAX_TRIALS = 2000  # a line's segments times its constraints may not exceed this
+_LINES_PER_STEP = 32  # the most lines that are assembled between two search steps on a GPU
+_TEXT_ONLY = ("split_sentences", "protect", "protect_pattern", "replace_unknown", "restrict_lexicon", "max_input_len")
 
 
 def _best_nll(job: Job) -> float:
@@ -37,9 +37,9 @@ def _best_nll(job: Job) -> float:
 
 
 class TranslationPipeline:
-    """An ensemble with one choice of search options. No call affects another.
+    """Translates lines with an ensemble and fixed search options. Calls are independent of each other.
 
-    With `only_best`, results may lack a probability, which saves most of a word ensemble's search.
+    With `only_best`, a word ensemble can skip most of its search, but its results may then lack a probability.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class TranslationPipeline:
         self.codec = ensemble.codec
         self.config = config = replace(config, cost=config.cost.with_usual_alpha(ensemble.usual_length_penalty))
         self.attention = attention
-        for name in _FOR_TEXT if self.codec.vector_size else ():
+        for name in _TEXT_ONLY if self.codec.vector_size else ():
             require(not getattr(config, name), f"{flag(name)} is for text, and the model reads arrays", "drop it")
         self.runner = JobRunner(ensemble, config, attention or config.replace_unknown, only_best)
         self.ensemble = self.runner.ensemble
@@ -70,21 +70,25 @@ class TranslationPipeline:
         searchers: Executor | None = None,
         poll: Poll = never_cancel,
     ) -> Iterator[Translation]:
-        """Search for all lines now. Each result is written out when it is taken, since its attention can be large.
+        """Searches all lines at once, but assembles each result only on demand, since its attention can be large.
 
-        `numbers` are the lines', for messages and sampling; by default 1, 2, ... `advance` hears of lines done.
+        `numbers` are the line numbers, which appear in messages and seed the sampling. They default to 1, 2, ...
+        `advance` is called with the number of lines that each batch has finished.
         """
+
+        def run(jobs: Sequence[Job]) -> None:
+            deque(self.runner.run(jobs, searchers, poll), maxlen=0)
+
         lines = []
         for request, number in zip(requests, numbers or range(1, len(requests) + 1), strict=True):
             poll()
             lines.append(self._prepare(request, number))
         self._search(lines, advance, searchers, poll)
-        run = partial(self._run, searchers=searchers, poll=poll)
         for line in lines:
             if line.reading.constraints and len(line.jobs) > 1:
                 self._place_constraints(line, run)
-        if keeping := [(line, job) for line in lines for job in line.jobs if job.segment.kept]:
-            self._prepare_restoring(keeping, run)
+        if protected := [(line, job) for line in lines for job in line.jobs if job.segment.kept]:
+            self._prepare_restoring(protected, run)
         return (self._finish(line, log) for line in lines)
 
     def _problem(self, line: Line) -> str | None:
@@ -106,7 +110,7 @@ class TranslationPipeline:
             line.error = self._problem(line)
         if line.error:
             return line
-        constraints = reading.constraints if len(reading.segments) == 1 else ()  # others are placed later
+        constraints = reading.constraints if len(reading.segments) == 1 else ()  # else see `_place_constraints`
         jobs, pieces = [], 0
         try:
             for segment in reading.segments:
@@ -128,30 +132,27 @@ class TranslationPipeline:
         searched, done = deque[Line](), 0
         overlaps = bool(self.ensemble.search_cache) and not self.attention and not searchers
         if overlaps:
-            poll = partial(self._write_out_some, searched, poll)
+            poll = partial(self._assemble_some, searched, poll)
         for completed in self.runner.run([job for line in lines for job in line.jobs], searchers, poll):
             if overlaps:
                 searched += map(owners.__getitem__, completed)
             advance(len(lines) * (done + len(completed)) // len(owners) - len(lines) * done // len(owners))
             done += len(completed)
 
-    def _write_out_some(self, searched: deque[Line], poll: Poll) -> None:
-        """Between the launches of two steps, while a GPU is busy with the next batch."""
+    def _assemble_some(self, searched: deque[Line], poll: Poll) -> None:
+        """Assembles a few searched lines. It is called between two search steps, while the GPU runs the next batch."""
         poll()
-        for _ in range(min(len(searched), _LINES_A_STEP)):
+        for _ in range(min(len(searched), _LINES_PER_STEP)):
             line = searched.popleft()
             if len(line.jobs) == 1 and not line.jobs[0].segment.kept:
                 line.hypotheses = self.assembler.hypotheses(line, False)
-
-    def _run(self, jobs: Sequence[Job], searchers: Executor | None, poll: Poll) -> None:
-        deque(self.runner.run(jobs, searchers, poll), maxlen=0)
 
     def _constrained(self, line: Line, index: int, constraints: Sequence[str]) -> Job:
         segment = line.reading.segments[index]
         return self.runner.job(line.request, segment, line.reading.tags, constraints, (line.number, index))
 
     def _trials(self, line: Line, constraint: str) -> dict[int, Job]:
-        """By the index of each segment that could hold it."""
+        """Returns a job with this constraint for each segment that could meet it, by the segment's index."""
         anchors, indices = self.runner.spelling.anchored(constraint), range(len(line.jobs))
         trials, refusal = {}, ImpossiblePhrase()
         for index in indices[:1] if anchors.at_start else indices[-1:] if anchors.at_end else indices:
@@ -164,7 +165,7 @@ class TranslationPipeline:
         return trials
 
     def _place_constraints(self, line: Line, run: Callable[[Sequence[Job]], None]) -> None:
-        """Each goes to the segment whose output it makes the least unlikely."""
+        """Assigns each constraint to the segment where it costs the least log-probability, and searches those again."""
         try:
             trials = {constraint: self._trials(line, constraint) for constraint in line.reading.constraints}
         except ImpossiblePhrase as error:
@@ -179,19 +180,19 @@ class TranslationPipeline:
         run(list(again.values()))
         line.jobs = [again.get(index, job) for index, job in enumerate(line.jobs)]
 
-    def _prepare_restoring(self, keeping: Sequence[tuple[Line, Job]], run: Callable[[Sequence[Job]], None]) -> None:
-        """Protected text goes back by the attention, and where that is not enough, by the outputs of contrasts."""
+    def _prepare_restoring(self, protected: Sequence[tuple[Line, Job]], run: Callable[[Sequence[Job]], None]) -> None:
+        """Computes what restoring protected text needs: attention, and the contrasts' outputs if that is not enough."""
         if not self.runner.searcher.with_attention:
-            add_attention(self.ensemble, [job for _, job in keeping])
-        for line, job in keeping:
+            add_attention(self.ensemble, [job for _, job in protected])
+        for line, job in protected:
             if self.assembler.needs_contrasts(job):
                 job.contrasts = [
                     self.runner.job(line.request, contrast, line.reading.tags) for contrast in job.segment.contrasts
                 ]
-        run([contrast for _, job in keeping for contrast in job.contrasts])
+        run([contrast for _, job in protected for contrast in job.contrasts])
 
     def _limit_note(self, line: Line) -> Note | None:
-        """For the first piece whose output the length limit has decided."""
+        """Returns a warning for the first piece whose output the length limit has affected, if there is one."""
         for job in line.jobs:
             for _, found in sorted(job.found.items()):
                 if not found[0].finished or (found[0].outdone and not self.config.sampling):

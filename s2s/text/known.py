@@ -1,4 +1,4 @@
-"""Words whose answers are looked up: the table of a word model's training rows, and the user's dictionary."""
+"""Looks up the answers of known words, in the table of a word model's training rows or in the user's dictionary."""
 
 import base64
 import dataclasses
@@ -14,11 +14,12 @@ _MOST_UNPACKED_BYTES = 1 << 30
 
 class Entry(NamedTuple):
     answers: Sequence[str]  # the best first
-    probabilities: Sequence[float]  # that each is right
+    probabilities: Sequence[float]  # for each answer, the chance that it is right
     origin: str  # BY_TABLE or BY_DICTIONARY
 
     def allowed(self, constraints: Sequence[str], avoid: Sequence[str]) -> "Entry | None":
-        """Keeps the answers that surely meet these phrases. Doubtful cases are left to the search."""
+        """Keeps the answers that clearly hold all constraints and no avoided phrase. Returns None if none does."""
+        # The matching is strict, since a word without an entry still gets the exact constrained search.
         banned = [phrase.replace("<s>", "").replace("</s>", "").strip().casefold() for phrase in avoid]
         kept = [
             (answer, probability)
@@ -36,21 +37,22 @@ def word_key(source: str, tags: Iterable[str]) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class KnownWords:
-    """Each mapping goes from a `word_key` to its answers, the best first, with tabs between them.
+    """The words that are answered without a search.
 
-    Plain strings keep a large lexicon quick to load.
+    `table` and `dictionary` map a `word_key` to its answers, best first and joined by tabs, since plain strings keep a
+    large lexicon quick to load. `probabilities` has those of the table's answers, for the words where they are not 1.
     """
 
     table: Mapping[str, str] = dataclasses.field(default_factory=dict)
     dictionary: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    probabilities: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)  # of the table's, if not 1
+    probabilities: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
     is_complete: bool = False  # whether the table holds every word that the model was trained on
 
     def __bool__(self) -> bool:
         return bool(self.table or self.dictionary)
 
     def find(self, spellings: Sequence[str], tags: Sequence[str]) -> Entry | None:
-        """The dictionary wins over the table. An entry of the dictionary without tags holds for any tags."""
+        """Looks a word up in the dictionary, then in the table. A dictionary entry without tags matches any tags."""
         keys = [word_key(spelling, tags) for spelling in spellings]
         for key in filter(self.dictionary.__contains__, [*keys, *spellings]):
             answers = self.dictionary[key].split("\t")
@@ -61,14 +63,11 @@ class KnownWords:
         return None
 
     def training_rows(self) -> Iterator[tuple[str, str, str]]:
-        """Yields the table's sources, targets and tags. A word of running text has only its commonest target."""
+        """Yields the table as (source, target, tags). A word from running text yields only its commonest target."""
         for key, answers in self.table.items():
             source, *tags = key.split("\t")
             for answer in answers.split("\t")[: 1 if key in self.probabilities else None]:
                 yield source, answer, " ".join(tags)
-
-    def with_entries(self, dictionary: Mapping[str, str]) -> "KnownWords":
-        return dataclasses.replace(self, dictionary={**self.dictionary, **dictionary})
 
     def without_table(self) -> "KnownWords":
         return KnownWords(dictionary=self.dictionary)
@@ -95,14 +94,14 @@ class KnownWords:
 
 
 def answered_by(known: Sequence[Entry], is_searched: bool) -> str:
-    """Names the origin of a line's answer. If its words have several, the least reliable one counts."""
+    """Returns where a line's answer came from. If its words differ in that, the least reliable origin is given."""
     if is_searched or not known:
         return BY_MODEL
     return BY_DICTIONARY if all(entry.origin == BY_DICTIONARY for entry in known) else BY_TABLE
 
 
 def line_probability(known: Sequence[Entry], searched: Sequence[float | None]) -> float | None:
-    """Returns the probability that a line's entries, and all that was searched for it, are right."""
+    """Returns the probability that all of a line's looked-up and searched outputs are right, or None if unknown."""
     chances = [chance for chance in searched if chance is not None]
     if len(chances) < len(searched) or not (known or searched):
         return None
