@@ -85,11 +85,9 @@ def _initialize(given: dict[str, Any]) -> None:
     rng, tensors = np.random.default_rng(config.seed), {}
     lists = config.weight_files, config.vocabularies_in, config.vocabularies_out, config.names
     for path, old_path, new_path, name in zip(*lists, strict=True):
-        array, old, new = (
-            _read_array(path, name),
-            _stored_ids(old_path, config.encoding),
-            _stored_ids(new_path, "utf-8"),
-        )
+        array = _read_array(path, name)
+        old = _stored_ids(old_path, config.encoding)
+        new = _stored_ids(new_path, "utf-8")
         cure = "give the vocabulary that belongs to it"
         require(len(array) == len(old), f"{path} has {len(array)} rows, and {old_path} has {len(old)} tokens", cure)
         rows = rng.normal(0, array.std(), (len(new), *array.shape[1:])).astype(np.float32)

@@ -13,10 +13,10 @@ from s2s.cli.start import import_torch
 from s2s.config.commands import ScoreConfig
 from s2s.config.data import ParallelFiles
 from s2s.config.options import require
+from s2s.data.formats.records import in_blocks
 from s2s.data.parallel import Pair, open_table, pairs_of, read_pairs, refuse_table
 from s2s.data.reader import display_name
 from s2s.data.text import require_few_tags
-from s2s.errors import InputError
 from s2s.files.logs import log_file
 from s2s.files.overwrites import Inputs
 from s2s.text.cells import tab_cells
@@ -67,25 +67,15 @@ def _lines(config: ScoreConfig, codec: "Codec") -> Iterator[Pair]:
         yield pair._replace(source=request.text, features=request.features)
 
 
-def _chunks(config: ScoreConfig, scoring: "ScoringPipeline") -> Iterator[list["Item"]]:
-    """Yields the prepared pairs in chunks. The pairs before an `InputError` are yielded before it is raised."""
+def _items(config: ScoreConfig, scoring: "ScoringPipeline") -> Iterator["Item"]:
     from s2s.inference.inputs import with_vectors
     from s2s.inference.results import Request
 
     name = config.pairs or f"{config.source} and {config.target}"
-    chunk = []
-    try:
-        for pair in _rows(config, scoring.codec) if config.pairs else _lines(config, scoring.codec):
-            request = Request(pair.source, pair.factors, features=pair.features)
-            request = with_vectors(request, scoring.codec, config.source_root, f"{name}, line {pair.line}")
-            chunk.append(scoring.prepare(request, pair.target, pair.line, name))
-            if len(chunk) == _CHUNK:
-                yield chunk
-                chunk = []
-    except InputError:
-        yield chunk
-        raise
-    yield chunk
+    for pair in _rows(config, scoring.codec) if config.pairs else _lines(config, scoring.codec):
+        request = Request(pair.source, pair.factors, features=pair.features)
+        request = with_vectors(request, scoring.codec, config.source_root, f"{name}, line {pair.line}")
+        yield scoring.prepare(request, pair.target, pair.line, name)
 
 
 def _score(given: dict[str, Any]) -> None:
@@ -113,7 +103,7 @@ def _score(given: dict[str, Any]) -> None:
         )
         with open_output(config.output) as write, notes:
             log.open_beside(config.output)
-            for chunk in filter(None, _chunks(config, scoring)):
+            for chunk in filter(None, in_blocks(_items(config, scoring), _CHUNK)):
                 results = enumerate(scoring.score(chunk), count + 1)
                 write(
                     format_score(kind, number, result, scoring.codec, bool(ensemble.copying))

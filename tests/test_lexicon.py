@@ -113,7 +113,8 @@ def test_chunks_change_nothing_and_a_capped_table_keeps_the_translations(model, 
     run("lexicon", "create -m", model, text).ok()
     assert all(rows_of(model, k=3)[word] == whole[word] for word in [*NUMBERS, "</s>"])
     corpus = random_corpus([(6, 6)] * 200, size=40)
-    table = ibm1.translation_table(lambda: [dataclasses.replace(corpus, target=corpus.source)] * 2, most=100)
+    monkeypatch.setattr(ibm1, "MAX_ENTRIES", 100)
+    table = ibm1.translation_table(lambda: [dataclasses.replace(corpus, target=corpus.source)] * 2)
     assert len(table.keys) == 100
     assert build.best_rows(table, 40, 1, True)[4:, 0].tolist() == list(range(4, 40))
 

@@ -37,26 +37,23 @@ def open_output(path: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
         raise WriteError(path, error) from None
     stale = bool(path and os.path.isfile(path))
 
-    def write_text(text: str) -> None:
-        nonlocal stale
-        data = memoryview(text.encode("utf-8", "replace"))
-        try:
-            if stale:
-                stream.truncate(0)
-                stale = False
-            while data:
-                data = data[stream.write(data) or 0 :]
-            stream.flush()
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            if not path:  # what is left in the buffer would fail again at exit
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-            raise WriteError(path or "standard output", error) from None
-
     def write(lines: Iterable[str]) -> None:
+        nonlocal stale
         for block in _blocks(lines):
-            write_text(block)
+            data = memoryview(block.encode("utf-8", "replace"))
+            try:
+                if stale:
+                    stream.truncate(0)
+                    stale = False
+                while data:
+                    data = data[stream.write(data) or 0 :]
+                stream.flush()
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                if not path:  # what is left in the buffer would fail again at exit
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+                raise WriteError(path or "standard output", error) from None
 
     try:
         yield write

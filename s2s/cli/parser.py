@@ -15,7 +15,7 @@ from s2s.errors import InputError
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}", "see --help")
+        raise InputError(message, "see --help")
 
 
 class _KeepAll(argparse.Action):

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from typing import Self
+from contextlib import AbstractContextManager
 
 from s2s.files.logs import log_quoting
 from s2s.text.notes import LEFT_EMPTY, Note, Topic
@@ -12,7 +12,7 @@ logger = logging.getLogger("s2s.inference")
 MAX_LOGGED = 5  # lines of each topic; the others are counted
 
 
-class NoteLog:
+class NoteLog(AbstractContextManager["NoteLog"]):
     """A context manager for one input. It logs the first lines of each topic at once, and the totals on exit."""
 
     def __init__(self) -> None:
@@ -27,9 +27,6 @@ class NoteLog:
             cure = f"; {topic.cure}" if topic.cure else ""
             level = logging.ERROR if topic == LEFT_EMPTY else logging.WARNING
             log_quoting(logger, level, f"Line {number} {topic.of_one}{cure}", f"Line {number} {text}{cure}")
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         for topic, count in self.counts.items():

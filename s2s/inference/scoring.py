@@ -26,8 +26,6 @@ MAX_SCORED_TOKENS = 10_000  # a pair takes time in proportion to the product of 
 
 
 class Item(NamedTuple):
-    """A pair, ready to be scored."""
-
     source: Source
     target: list[str]
     unknown_tokens: tuple[str, ...]

@@ -99,7 +99,6 @@ def load_lexicon(path: Path, description: "Description", k: int | None = None) -
     If `k` is None or above the file's, whole rows are returned. Sockeye's files do not identify their vocabularies,
     so only the sizes can be checked.
     """
-    require(k is None or k > 0, f"cannot take {k} entries from each row of {path}", "ask for at least 1")
     require(path.exists(), f"{path} does not exist", f"check the path, or {_CURE}")
     data = read_bytes(path, _MAX_BYTES)
     table = _read_sockeye(path, data) if data.startswith(_NPY) else _read_ours(path, data, description)

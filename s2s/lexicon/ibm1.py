@@ -48,16 +48,16 @@ class WordTable(NamedTuple):
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[places] == keys, self.values[places], 0).clip(_FLOOR)
 
-    def plus(self, keys: np.ndarray, values: np.ndarray, most: int = MAX_ENTRIES) -> "WordTable":
-        """Returns the table with these values added. Beyond `most` entries, it drops the smallest `shares`."""
+    def plus(self, keys: np.ndarray, values: np.ndarray) -> "WordTable":
+        """Returns the table with these values added. Beyond `MAX_ENTRIES`, it drops the smallest `shares`."""
         keys = np.concatenate([self.keys, keys])
         order = np.argsort(keys, kind="stable")  # merges runs that are in order already
         keys, values = keys[order], np.concatenate([self.values, values])[order]
         firsts = np.flatnonzero(np.diff(keys, prepend=-1))
         total = WordTable(keys[firsts], np.add.reduceat(values, firsts))
-        if len(firsts) <= most:
+        if len(firsts) <= MAX_ENTRIES:
             return total
-        kept = np.sort(np.argpartition(-total.shares(), most)[:most])
+        kept = np.sort(np.argpartition(-total.shares(), MAX_ENTRIES)[:MAX_ENTRIES])
         return WordTable(total.keys[kept], total.values[kept])
 
 
@@ -90,12 +90,12 @@ def _expected_counts(corpus: Corpus, probabilities: WordTable) -> WordTable:
     return WordTable(keys, np.bincount(entry, weights / np.bincount(token, weights)[token]))
 
 
-def translation_table(chunks: Callable[[], Iterable[Corpus]], most: int = MAX_ENTRIES) -> WordTable:
+def translation_table(chunks: Callable[[], Iterable[Corpus]]) -> WordTable:
     """Estimates p(target | source). Each call of `chunks` must restart the corpus, and no sentence may be empty."""
     probabilities = WordTable.empty()
     for _ in range(ITERATIONS):
         counts = WordTable.empty()
         for chunk in chunks():
-            counts = counts.plus(*_expected_counts(chunk, probabilities), most)
+            counts = counts.plus(*_expected_counts(chunk, probabilities))
         probabilities = WordTable(counts.keys, counts.shares())
     return probabilities

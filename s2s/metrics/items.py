@@ -48,13 +48,6 @@ class SetItem(NamedTuple):
     outputs: list[str]
     counts: bool  # whether it is scored: not if an earlier row stands for it, or it has no reference and no output
 
-    @classmethod
-    def from_stored(cls, row: int, references: str, outputs: str, is_first: int) -> "SetItem":
-        """Builds an item from a database row. Blank references are dropped, unless there is no other."""
-        texts = list(dict.fromkeys(text for refs in json.loads(f"[{references}]") for text in refs if text))
-        written = json.loads(outputs)
-        return cls(row, texts or [""], written, bool(is_first) and any([*texts, *written]))
-
 
 class SetRow(NamedTuple):
     source: Sequence[str]  # with its tags and factors; empty if it is not known
@@ -91,8 +84,11 @@ class Items:
             logger.info("Rows with one source share their references: scoring %d of them as %d", *counts)
 
     def every(self, step: int = 1) -> Iterator[SetItem]:
-        """Yields the item of every `step`-th row, starting with the first."""
-        return (SetItem.from_stored(*stored) for stored in self.database.execute(_SELECT_ROWS, [step]))
+        """Yields the item of every `step`-th row, from the first. Blank references are dropped unless all are blank."""
+        for row, references, outputs, is_first in self.database.execute(_SELECT_ROWS, [step]):
+            texts = list(dict.fromkeys(text for refs in json.loads(f"[{references}]") for text in refs if text))
+            written = json.loads(outputs)
+            yield SetItem(row, texts or [""], written, bool(is_first) and any([*texts, *written]))
 
 
 @contextlib.contextmanager

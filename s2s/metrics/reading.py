@@ -59,7 +59,7 @@ class ScoredFiles:
         self.table_format = ""
         self.table_lines = self._column("", ())  # the line of each row
         self.references = self._read_tables() if config.tables else self._read_sides()
-        outputs = [self._texts(path, self._read_outputs(path)) for path in config.hypotheses]
+        outputs = [self._column(path, map(self._text, self._read_outputs(path))) for path in config.hypotheses]
         self.outputs = list(map(self._without_other_lines, outputs))
 
     def _column(self, name: str, values: Iterable[Any]) -> _Column:
@@ -72,9 +72,6 @@ class ScoredFiles:
         composed = with_accents(line, self.config.unicode_normalization)
         self.normalized |= composed != line
         return squeeze(composed, keep_no_break=True)
-
-    def _texts(self, name: str, lines: Iterable[str]) -> _Column:
-        return self._column(name, map(self._text, lines))
 
     def _source(self, *cells: str) -> list[str]:
         """Returns the key by which rows share references: the normalised source and any features, or [] if blank."""

@@ -59,11 +59,6 @@ def rouge(name: str, output: Sequence[str], reference: Sequence[str]) -> float:
     return 2 * len(ours & theirs) / max(1, len(ours) + len(theirs))
 
 
-def _streams(references: References) -> list[Sequence[str]]:
-    """Transposes references for sacreBLEU: every line's first one, then every line's second or None, and so on."""
-    return list(itertools.zip_longest(*references))
-
-
 class Metric:
     """One of bleu, chrf, ter, rouge1, rouge2, rougel, wer, per, cer, ser and accuracy.
 
@@ -114,7 +109,8 @@ class Metric:
         if self.sacre is None:
             return np.array(list(map(self._errors, outputs, references)))
         self.reference_counts.update(map(len, references))
-        return np.array(self.sacre._extract_corpus_statistics(outputs, _streams(references)))
+        streams = list(itertools.zip_longest(*references))  # every line's first one, then its second or None, ...
+        return np.array(self.sacre._extract_corpus_statistics(outputs, streams))
 
     def score(self, sums: np.ndarray) -> float:
         if self.sacre is None:

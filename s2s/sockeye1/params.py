@@ -27,7 +27,7 @@ class _Parser:
 
     def __init__(self, stream: BinaryIO, path: Path) -> None:
         self.stream, self.path = stream, path
-        self.left = os.fstat(stream.fileno()).st_size
+        self.left = os.fstat(stream.fileno()).st_size - stream.tell()
 
     def check(self, condition: bool, problem: str) -> None:
         if not condition:
@@ -56,7 +56,6 @@ class _Parser:
             return torch.from_numpy(values.astype(np.float32).reshape(shape))
 
     def arrays(self) -> dict[str, Tensor]:
-        self.check(self.take(len(MAGIC)) == MAGIC, "it is not an MXNet parameter file")
         (count,) = self.numbers("Q")
         self.check(count * _SMALLEST_ENTRY <= self.left, "it is truncated, or claims more arrays than it holds")
         arrays = [self.array() for _ in range(count)]
@@ -72,7 +71,6 @@ def read_params(path: Path) -> dict[str, Tensor] | None:
         with open(path, "rb") as stream:
             if stream.read(len(MAGIC)) != MAGIC:
                 return None
-            stream.seek(0)
             return _Parser(stream, path).arrays()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", "check the path") from None

@@ -27,8 +27,6 @@ from s2s.text.tags import TagReader, without_repeats
 from s2s.text.tokenizers import UNKNOWN_TOKEN
 from s2s.text.words import WordFinder, with_entries
 
-_NO_GAPS = ("", "")
-
 LookUp = Callable[[Sequence[str]], Entry | None]  # finds a word's entry, given its possible spellings
 
 
@@ -102,7 +100,7 @@ class LineReader:
         tokens = self.first.source_tokens(text)
         if not (spans or cuts) and self._is_plain(text, tokens):
             segment = Segment(text, tokens, factors, text if self.respells and self.speller.lowercases else "")
-            reading = Reading((segment,), _NO_GAPS, [], (), (), constraints)
+            reading = Reading((segment,), ("", ""), [], (), (), constraints)
         elif self.word_finder:
             by_word = None if constraints or avoid else look_up  # a phrase may span several words
             reading = self._in_words(self.word_finder, line, factors, as_one, by_word)._replace(constraints=constraints)

@@ -20,10 +20,6 @@ _UNSPACED_CLOSERS = re.compile(r"[^「『（“(\[]*")
 _UNSPACED_END = re.compile(f"[{UNSPACED}？]")
 
 
-def blanked(match: re.Match[str]) -> str:
-    return " " * len(match[0])
-
-
 def _library_starts(text: str, language: str) -> list[int]:
     import sentencex
 
@@ -53,7 +49,7 @@ def sentence_cuts(line: str, language: str) -> list[int]:
     """Returns the offsets of the line's sentence boundaries. Only offsets come from sentencex, so no text is lost."""
     if not _MAY_END.search(line.rstrip(" .!?")):
         return []
-    masked = _ENCLOSING.sub(blanked, line)
+    masked = _ENCLOSING.sub(lambda match: " " * len(match[0]), line)
     starts = {*_library_starts(masked, language), *(match.end() for match in _TOKENISED_END.finditer(masked))}
     cuts, before = [], 0
     for start in sorted(starts):

@@ -82,10 +82,8 @@ class TagReader:
 
 
 def without_repeats(tags: Sequence[str], repeatable: Sequence[str]) -> list[str]:
-    seen: set[str] = set()
     kept = []
     for tag in tags:
-        if tag not in seen or tag in repeatable:
+        if tag in repeatable or tag not in kept:
             kept.append(tag)
-        seen.add(tag)
     return kept

@@ -14,10 +14,6 @@ def _is_within_a_word(character: str) -> bool:
     return character in APOSTROPHES or unicodedata.category(character)[0] in "LM"
 
 
-def _is_mark(character: str) -> bool:
-    return unicodedata.category(character)[0] in "PS"
-
-
 class WordFinder:
     def __init__(self, speller: Speller) -> None:
         self.speller = speller
@@ -35,7 +31,8 @@ class WordFinder:
         return "".join(c if c in alphabet else "" if _is_within_a_word(c) else " " for c in word).split()
 
     def _is_unknown_mark(self, character: str) -> bool:
-        return _is_mark(character) and not self.speller.alphabet.issuperset(self.speller.read(character))
+        is_mark = unicodedata.category(character)[0] in "PS"
+        return is_mark and not self.speller.alphabet.issuperset(self.speller.read(character))
 
     def _words(self, line: str) -> Iterator[tuple[Fragment, int]]:
         """Yields each word with its end offset. A copying model loses only the unknown punctuation around a word."""
