@@ -26,7 +26,7 @@ logger = logging.getLogger("s2s.vocab")
 
 @dataclass(frozen=True)
 class VocabCommand(Command):
-    """The vocabulary."""
+    """Vocabulary."""
 
     LEGACY = Legacy({"source_vocab": None, "target_vocab": None, "source_factor_vocabs": [], "shared_vocab": False})
     REQUIRED = ("inputs", "output")
@@ -35,10 +35,10 @@ class VocabCommand(Command):
     log: LogConfig
     inputs: tuple[str, ...] = option((), ALL_FILES, "text files, whose counts are pooled", "-i")
     output: str = option("", OUTPUT_FILE, "the JSON file to write, with a log beside it", "-o")
-    num_words: tuple[int, int] = option((0, 0), pair(integer(0)), "keep this many commonest words; 0 keeps all")
+    num_words: tuple[int, int] = option((0, 0), pair(integer(0)), "keep the N most frequent words; 0 keeps all")
     word_min_count: tuple[int, int] = option((1, 1), pair(COUNT), "leave rarer words out")
     pad_vocab_to_multiple_of: int | None = option(
-        None, integer(1, 2**20), "add unused entries until the size divides by this"
+        None, integer(1, 2**20), "pad the vocabulary's size to a multiple of this"
     )
     unicode_normalization: str = option("nfc", choice("nfc", "nfd", "none"), "the form that training will use")
 

@@ -11,7 +11,7 @@ from s2s.config.options import option
 
 @dataclass(frozen=True)
 class AuditConfig(Command):
-    """The audit."""
+    """Audit."""
 
     REQUIRED = ("file",)
     EXAMPLE = "s2s audit lexicon.tsv -o suspects.tsv"
@@ -20,8 +20,8 @@ class AuditConfig(Command):
     table: TableConfig
     device: DeviceConfig
     log: LogConfig
-    file: str = option("", FILE, "pairs in any format", positional=True)
+    file: str = option("", FILE, "the pairs to check, in any format", positional=True)
     output: str | None = option(None, OUTPUT_FILE, "write here (default: standard output)", "-o")
-    folds: int = option(4, integer(2, 100), "parts of the file; each is answered by a model of the others")
+    folds: int = option(4, integer(2, 100), "cross-validation folds; each is predicted by a model of the rest")
     max_updates: int | None = option(None, COUNT, "train each model for at most this many updates")
-    seed: int = option(13, integer(0), "fixes the parts and the models")
+    seed: int = option(13, integer(0), "random seed for the folds and the models")

@@ -1,4 +1,4 @@
-"""The kinds of recurrent cell. Code asks this table about a kind, and never takes its name apart."""
+"""The kinds of recurrent cell. Code looks a kind's properties up here, and never parses its name."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,18 +8,18 @@ from typing import Literal
 class CellKind:
     name: str
     family: Literal["lstm", "gru", "rnn"]
-    gates: int  # blocks of the state's size in each product, the candidate included
+    gates: int  # state-sized blocks in each matrix product, counting the candidate
     states: int  # an LSTM has h and c
-    # Where layer norms act: on each product as a whole, or on each gate's block.
+    # Layer normalisation applies to each matrix product as a whole, or to each gate's block.
     norm: Literal["none", "whole", "gate"] = "none"
     # The norms' names, in the backends' order. A group of several is applied block by block.
     norm_groups: tuple[tuple[str, ...], ...] = ()
     activation: Literal["tanh", "relu"] = "tanh"
-    sums_products: bool = False  # it sees only the sum of its input's product and its state's
-    drops_candidates: bool = False  # it takes --rnn-dropout-recurrent
+    sums_products: bool = False  # the cell needs only the sum of the input's and the state's matrix products
+    drops_candidates: bool = False  # the cell supports --rnn-dropout-recurrent
 
     def norm_size(self, name: str, size: int) -> int:
-        """Of one norm, in a cell whose state has this size."""
+        """Returns the size of the named layer norm in a cell whose state has `size` units."""
         return size * self.gates if name in ("input", "recurrent") else size
 
 

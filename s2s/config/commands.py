@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from s2s.config import legacy, version1
-from s2s.config.auto import AUTO, AutoConfig, folder_named_for, is_auto_by_default
+from s2s.config.auto import AUTO, AutoConfig, folder_named_for
 from s2s.config.common import DeviceConfig, DiagnosisConfig, LogConfig, ReadConfig
 from s2s.config.data import CorpusConfig, TableConfig, TextConfig, TrainDataConfig, VocabConfig
 from s2s.config.documents import read_yaml
@@ -49,7 +49,7 @@ logger = logging.getLogger("s2s.config")
 
 @dataclass(frozen=True)
 class Command(Options):
-    """The root of a command's options."""
+    """The top-level group of a command's options."""
 
     LEGACY: ClassVar[legacy.Legacy] = legacy.Legacy()
     REQUIRED: ClassVar[tuple[str, ...]] = ()
@@ -58,11 +58,11 @@ class Command(Options):
 
     @classmethod
     def gather(cls, typed: Mapping[str, Any]) -> dict[str, Any]:
-        """Converts what the user asked for. The `typed` options win over the file that their `config` names."""
+        """Returns the converted options: those in the file that `config` names, overridden by the `typed` ones."""
         given = resolve_repeats(typed, cls.declared())
         path = given.get("config")
-        values = cls._checked(read_yaml(path), f"{path}: ") if path else {}
-        flags = cls._checked(given, "")
+        values = cls._converted(read_yaml(path), f"{path}: ") if path else {}
+        flags = cls._converted(given, "")
         for name, spec in cls.declared().items():
             if spec.kind.role == "input" and name in values and name in flags:
                 warn_of_dropped(values[name], flags[name], f"{flag(name)} replaces its value in {path}")
@@ -85,20 +85,20 @@ class Command(Options):
         return values
 
     @classmethod
-    def _checked(cls, values: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    def _converted(cls, values: Mapping[str, Any], origin: str) -> dict[str, Any]:
         declared = cls.declared()
         names = {name: name for name in (*declared, *cls.LEGACY.ignored, *cls.LEGACY.refused, "config")}
         for name, spec in declared.items():
             names |= {alias[2:].replace("-", "_"): name for alias in spec.aliases if alias.startswith("--")}
-        checked: dict[str, Any] = {}
+        converted: dict[str, Any] = {}
         for key, value in values.items():
             name = names.get(key.lstrip("-").replace("-", "_"), "")
             if not name:
                 raise InputError(f"{origin}unknown option {shown(key)}", suggestion(key.replace("-", "_"), names))
-            require(name not in checked, f"{origin}{flag(name)} is given twice", "keep one")
+            require(name not in converted, f"{origin}{flag(name)} is given twice", "keep one")
             if value is not None and name != "config":
-                checked[name] = declared[name].convert(name, value, origin) if name in declared else value
-        return checked
+                converted[name] = declared[name].convert(name, value, origin) if name in declared else value
+        return converted
 
     @classmethod
     def build(cls, values: Mapping[str, Any]) -> Self:
@@ -110,7 +110,7 @@ class Command(Options):
 
 @dataclass(frozen=True)
 class TrainConfig(Command):
-    """The run."""
+    """Training run."""
 
     LEGACY = legacy.TRAIN
     REQUIRED = ("output",)
@@ -140,7 +140,7 @@ class TrainConfig(Command):
         None, choice(AUTO, *PRESETS), "auto chooses by the data, and is the default without --encoder or --config"
     )
     overwrite_output: bool = option(False, SWITCH, "delete the model in the folder and start again")
-    seed: int = option(13, integer(0), "fixes initial weights, data order and dropout")
+    seed: int = option(13, integer(0), "random seed for initial weights, data order and dropout")
     dry_run: bool = option(False, SWITCH, "read the data, report sizes and what auto chooses, and write nothing")
 
     def __post_init__(self) -> None:
@@ -154,13 +154,13 @@ class TrainConfig(Command):
 
     @property
     def extends_vocab(self) -> bool:
-        """A parent's vocabularies grow by default, unless flags settle them or new embeddings might be frozen."""
+        """Returns whether to extend vocabularies. The default is yes, unless flags fix them or freeze parameters."""
         data, tuning = self.data, self.tuning
         if tuning.extend_vocab is not None:
             return tuning.extend_vocab
         files = data.vocab.source_vocab or data.vocab.target_vocab or data.vocab.source_factor_vocabs
-        is_settled = data.prepared_data or files or any(data.vocab.num_words)
-        return not (is_settled or tuning.fixed_param_names or tuning.fixed_param_strategy or self.values().get("lhuc"))
+        is_fixed = data.prepared_data or files or any(data.vocab.num_words)
+        return not (is_fixed or tuning.fixed_param_names or tuning.fixed_param_strategy or self.values().get("lhuc"))
 
     def _check_for_arrays(self) -> None:
         data, corpus = self.data, self.data.corpus
@@ -180,11 +180,12 @@ class TrainConfig(Command):
         if files := values.pop("file", ()):
             values["pairs"] = *files, *values.get("pairs", ())
             values.setdefault("output", folder_named_for(files[0]))
-        return values | {"preset": AUTO} if is_auto_by_default(values) else values
+        # Every Sockeye command names its encoder or its decoder, and must get Sockeye's defaults.
+        is_auto = not values.keys() & {"preset", "config", "encoder", "decoder", "source_root"}
+        return values | {"preset": AUTO} if is_auto else values
 
     @classmethod
     def groups(cls) -> dict[str, dict[str, Option]]:
-        """The groups include the options of every family."""
         groups, shared = super().groups(), Architecture.declared()
         for family in FAMILIES.values():
             for title, options in family.config.groups().items():
@@ -197,9 +198,9 @@ class TrainConfig(Command):
 
     @classmethod
     def defaults(cls, stored: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Returns each option's default and each preset: today's, or those of a run that has `stored` them.
+        """Returns the option defaults and the presets: the current ones, or those that a run has `stored`.
 
-        A run keeps what it began with, so a later release changes nothing in it. Runs without a `split_seed` chose
+        A run keeps the defaults it began with, so upgrading s2s cannot change it. Runs without a `split_seed` chose
         their held-out rows by --seed, and those without `follows_clock` were cut off by --max-seconds.
         """
         if stored is None:
@@ -212,9 +213,9 @@ class TrainConfig(Command):
 
     @staticmethod
     def overruled(preset: Mapping[str, Any], given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the options of a preset that the given ones leave standing, adjusted to suit those."""
+        """Returns the preset's options that `given` does not override, adjusted to be consistent with `given`."""
         preset = dict(preset)
-        if "checkpoint_interval" in given:  # it is meant as it stands
+        if "checkpoint_interval" in given:  # an explicit interval is used exactly
             preset.pop("min_checkpoint_interval", None)
         if any(given.get(name) for name in ("validation_source", "validation_target", "validation_pairs")):
             preset.pop("validation_split", None)
@@ -227,14 +228,14 @@ class TrainConfig(Command):
     def resolve(
         cls, given: Mapping[str, Any], inherited: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
     ) -> Self:
-        """What was given wins over what is inherited from a model or prepared data, and that over a preset."""
+        """Builds the config. `given` overrides what is `inherited` from a model or data, which overrides a preset."""
         defaults = defaults or cls.defaults()
         preset = cls.overruled(defaults["presets"].get(given.get("preset"), {}), given, defaults)
         return cls.build({**defaults["options"], **preset, **inherited, **given})
 
     @classmethod
     def check_early(cls, given: Mapping[str, Any]) -> TrainDeviceConfig:
-        """Checks all that can be checked before any model is opened, which needs torch."""
+        """Checks all that it can without opening a model, which needs torch. Returns the device options."""
         is_auto, may_resume = given.get("preset") == AUTO, os.path.isdir(given.get("output", ""))
         require(not (is_auto and given.get("source_root")), "--preset auto is for text", "give --source-root another")
         if not (is_auto or may_resume or "params" in given):
@@ -244,7 +245,7 @@ class TrainConfig(Command):
         return TrainDeviceConfig.build(given)
 
 
-_SOURCE_ROOT = "for a model that reads arrays: the folder of the files that the lines name (default: this one)"
+_SOURCE_ROOT = "for a model that reads arrays: the folder of the files named in the input (default: the current one)"
 
 LEXICON_TYPES = ("mfa", "kaldi", "cmudict")
 OUTPUT_TYPES = (
@@ -268,7 +269,7 @@ class EnsembleConfig(Options):
     models: tuple[str, ...] = option(
         (), many(FOLDER, split=False), "a model folder, s2s's or Sockeye's; several are an ensemble", "-m", "--model"
     )
-    checkpoints: tuple[int, ...] = option((), many(integer(0)), "a checkpoint for each model, not its best", "-c")
+    checkpoints: tuple[int, ...] = option((), many(integer(0)), "each model's checkpoint (default: its best)", "-c")
 
     def __post_init__(self) -> None:
         require(
@@ -293,13 +294,13 @@ class TranslateConfig(Command):
     log: LogConfig
     input: str | None = option(None, FILE, "the text or table to translate (default: standard input)", "-i")
     source_root: str | None = option(None, FOLDER, _SOURCE_ROOT, "-sr")
-    input_factors: tuple[str, ...] = option((), FILES, "its factor files; without them, write word|f1|f2", "-if")
+    input_factors: tuple[str, ...] = option((), FILES, "factor files; without them, write word|f1|f2", "-if")
     json_input: bool = option(False, SWITCH, "each line is JSON: text, and maybe factors, features, constraints, avoid")
-    chunk_size: int | None = option(None, COUNT, "most lines sorted by length together (default: 32 batches)")
+    chunk_size: int | None = option(None, COUNT, "maximum lines to sort by length (default: 32 batches)")
     output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
     output_type: str = option("translation", choice(*OUTPUT_TYPES, refused=("beam_store",)), "what to print")
     attention: bool = option(False, SWITCH, "print JSON, with tokens and attention weights")
-    probability_mass: float = option(0.9, number(0, 1), "a lexicon gets a word's likeliest variants, up to this share")
+    probability_mass: float = option(0.9, number(0, 1), "list a word's likeliest variants up to this total probability")
     sure_align_threshold: float = option(0.9, number(0, 1), "attention above this is an alignment link")
     override_dtype: str | None = option(None, choice("float32", "float16"), "Sockeye's name for --precision")
 
@@ -321,7 +322,7 @@ class TranslateConfig(Command):
 
     @property
     def resolved_search(self) -> SearchConfig:
-        """A lexicon takes its variants from the whole beam, unless --nbest-size limits them."""
+        """Returns the search options. Lexicon output uses the whole beam, unless --nbest-size limits it."""
         takes_all = self.writes_lexicon and self.search.nbest_size == 1
         return replace(self.search, nbest_size=self.search.beam_size) if takes_all else self.search
 
@@ -345,7 +346,7 @@ class TranslateConfig(Command):
 
 @dataclass(frozen=True)
 class ServeConfig(Command):
-    """The server."""
+    """Server."""
 
     REQUIRED = ("models",)
 
@@ -355,9 +356,9 @@ class ServeConfig(Command):
     log: LogConfig
     host: str = option("127.0.0.1", TEXT, "the address to listen on; there is no authentication")
     port: int = option(8000, integer(0, 65535), "the port; 0 takes a free one")
-    max_body_size: int = option(256 * 1024, COUNT, "most bytes in a request; more are answered with 413")
-    max_beam_size: int = option(32, COUNT, "widest beam that a request may ask for; more is answered with 422")
-    max_queue: int = option(256, COUNT, "most requests that may wait; more are answered with 503")
+    max_body_size: int = option(256 * 1024, COUNT, "maximum bytes in a request; larger ones get status 413")
+    max_beam_size: int = option(32, COUNT, "maximum beam size of a request; larger ones get status 422")
+    max_queue: int = option(256, COUNT, "maximum waiting requests; further ones get status 503")
 
     def __post_init__(self) -> None:
         require(
@@ -383,7 +384,7 @@ class ScoreConfig(Command):
     source: str = option("", FILE, "source text", "-s")
     source_root: str | None = option(None, FOLDER, _SOURCE_ROOT, "-sr")
     target: str = option("", FILE, "target text, line by line with the source", "-t")
-    source_factors: tuple[str, ...] = option((), FILES, "files with one feature for each source word", "-sf")
+    source_factors: tuple[str, ...] = option((), FILES, "factor files, with one value per source word", "-sf")
     pairs: str | None = option(None, FILE, "both sides in one file, read as in training")
     output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
     output_type: str = option("score", choice("score", "pair_with_score", "json"), "what to print")
@@ -416,7 +417,7 @@ class PrepareConfig(Command):
     vocab_from: str | None = option(
         None, FOLDER, "take the text handling, tokenizers and vocabularies of this model or prepared folder"
     )
-    seed: int = option(13, integer(0), "fixes the sample that subwords are learnt on")
+    seed: int = option(13, integer(0), "random seed for the sample that subwords are learnt from")
     workers: int | None = option(
         None, integer(1, 1024), "processes that tokenize (default: the cores this process may use)", "--threads"
     )

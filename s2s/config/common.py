@@ -30,9 +30,9 @@ class DeviceConfig(Options):
     precision: str = option(
         "auto",
         choice("auto", "fp32", "bf16", "fp16"),
-        "of matrix products; auto trains in bf16 where the hardware is faster at it, and otherwise is fp32",
+        "precision of matrix products; auto is bf16 for training where the hardware is faster at it, else fp32",
     )
-    no_cuda_graphs: bool = option(False, SWITCH, "launch each GPU kernel by itself, which is slower")
+    no_cuda_graphs: bool = option(False, SWITCH, "launch GPU kernels one by one, which is slower")
 
     def __post_init__(self) -> None:
         require(
@@ -47,14 +47,14 @@ class DiagnosisConfig(Options):
     """Diagnosis."""
 
     check_backend: bool = option(False, SWITCH, "first compare the model's results with the reference backend's")
-    profile: int | None = option(None, integer(1), "print where this many steps spend their time, and write a trace")
+    profile: int | None = option(None, integer(1), "profile this many steps, print the result and write a trace")
 
 
 @dataclass(frozen=True)
 class ReadConfig(Options):
     """Reading text."""
 
-    encoding: str = option("utf-8", ENCODING, "of those input files that are not in Unicode")
+    encoding: str = option("utf-8", ENCODING, "the encoding of input files that are not in Unicode")
     allow_tabs: bool = option(
         False, SWITCH, "read tabs as spaces, even in a text that looks like a table", earlier=False
     )

@@ -27,29 +27,29 @@ from s2s.config.options import Options, option, require
 
 @dataclass(frozen=True)
 class TextConfig(Options):
-    """Text handling, kept in the model."""
+    """Text handling, stored in the model."""
 
     tokenizer: tuple[str, str] = option(
-        ("word", "word"), pair(choice("word", "char", "bpe", "unigram")), "how text is cut, source:target"
+        ("word", "word"), pair(choice("word", "char", "bpe", "unigram")), "the tokenizer, source:target"
     )
     lowercase: bool | str = option(False, SIDES, "lowercase both sides, or only the one that is named", bare=True)
     unicode_normalization: tuple[str, str] = option(
         ("nfc", "nfc"),
         pair(choice("nfc", "nfd", "none")),
-        "compose accents, split them off or leave them, source:target",
+        "compose accents, decompose them or leave them, source:target",
     )
     feature_separator: str = option(
-        ";", replace(TEXT, metavar="MARK"), "what stands between the tags of a features column", earlier=";"
+        ";", replace(TEXT, metavar="MARK"), "the separator between tags in a features column", earlier=";"
     )
     keep_no_break_spaces: bool = option(
-        True, SWITCH, "a target of characters tells no-break spaces from others", earlier=False
+        True, SWITCH, "keep no-break spaces distinct in a character-level target", earlier=False
     )
 
     def keeps_no_break(self, side: int) -> bool:
         return self.keep_no_break_spaces and side == 1 and self.tokenizer[side] == "char"
 
     def lowercases(self, side: int) -> bool:
-        """0 is the source, and 1 the target."""
+        """Returns whether a side is lowercased: 0 is the source, and 1 the target."""
         return self.lowercase in (True, ("source", "target")[side])
 
 
@@ -59,14 +59,14 @@ class VocabConfig(Options):
 
     shared_vocab: bool = option(False, SWITCH, "one vocabulary, and one subword model, for both sides")
     subword_vocab_size: tuple[int, int] = option(
-        (8000, 8000), pair(integer(5, 10**7)), "most subwords to learn, source:target"
+        (8000, 8000), pair(integer(5, 10**7)), "maximum subwords to learn, source:target"
     )
     num_words: tuple[int, int] = option(
-        (0, 0), pair(integer(0)), "keep this many commonest tokens, source:target; 0 keeps all"
+        (0, 0), pair(integer(0)), "keep the N most frequent tokens, source:target; 0 keeps all"
     )
     word_min_count: tuple[int, int] = option((1, 1), pair(COUNT), "rarer tokens become <unk>, source:target")
     pad_vocab_to_multiple_of: int | None = option(
-        None, integer(1, 2**20), "add unused entries until the size divides by this"
+        None, integer(1, 2**20), "pad the vocabulary's size to a multiple of this"
     )
     source_vocab: str | None = option(None, FILE, "use this JSON vocabulary for the source")
     target_vocab: str | None = option(None, FILE, "use this JSON vocabulary for the target")
@@ -78,27 +78,27 @@ FORMATS = ("tsv", "csv", "xlsx", "jsonl", "tmx", "conllu", "lexicon")
 
 
 class Columns(NamedTuple):
-    """How a table was read, so that others can be read alike."""
+    """The layout of a table, kept so that other tables can be read in the same way."""
 
     roles: tuple[str, ...] = ()  # by position
     names: tuple[str, ...] = ()  # of the source, the target and any tags, if a header or keys gave them
 
 
-def _columns(value: Any) -> tuple[str, ...]:
+def _column_names(value: Any) -> tuple[str, ...]:
     words = value if isinstance(value, list | tuple) else str(value).split(",")
     names = tuple("skip" if word in ("-", "_") else word for word in (str(word).strip() for word in words))
     if "skip" in names or set(names) <= set(ROLES):
-        is_right = set(names) <= set(ROLES) and names.count("source") == names.count("target") == 1
+        is_valid = set(names) <= set(ROLES) and names.count("source") == names.count("target") == 1
     else:
-        is_right = len(set(names)) == len(names) > 1 and all(names)
-    if names and not is_right:
+        is_valid = len(set(names)) == len(names) > 1 and all(names)
+    if names and not is_valid:
         raise ValueError(
             f"expected source, target, features or skip for each column, or two of a header's names, got {shown(value)}"
         )
     return names
 
 
-COLUMNS = Kind(_columns, "NAME,...")
+COLUMNS = Kind(_column_names, "NAME,...")
 
 
 def _split_size(value: Any) -> float:
@@ -117,25 +117,28 @@ class TableConfig(Options):
     """Tables."""
 
     format: str = option(
-        "auto", choice("auto", *FORMATS, "text"), "auto goes by a file's name, or else by its content", earlier="tsv"
+        "auto",
+        choice("auto", *FORMATS, "text"),
+        "auto detects it from the file's name, or else its content",
+        earlier="tsv",
     )
     columns: tuple[str, ...] = option(
         (), COLUMNS, "the source and the target by name, as in en,de, or all by role: target,source,skip", earlier=()
     )
     usual_columns: tuple[str, ...] = option(
-        (), COLUMNS, "the roles in a table whose header and content leave them open", earlier=()
+        (), COLUMNS, "column roles to assume if a table's header and content do not decide", earlier=()
     )
     pairs_header: str = option("auto", choice("auto", "yes", "no"), "whether a table starts with a header row")
     pairs_quoting: str = option(
         "auto", choice("auto", "csv", "none"), "whether TSV cells are quoted as by a spreadsheet"
     )
-    delimiter: str = option("auto", choice("auto", "comma", "semicolon", "tab"), "of CSV", earlier="auto")
-    sheet: str | None = option(None, TEXT, "of a workbook (default: the first)", earlier=None)
+    delimiter: str = option("auto", choice("auto", "comma", "semicolon", "tab"), "for CSV files", earlier="auto")
+    sheet: str | None = option(None, TEXT, "the workbook sheet to read (default: the first)", earlier=None)
 
 
 @dataclass(frozen=True)
 class ParallelFiles:
-    """One parallel text: a source with its target and factors, or a table. More targets are more references."""
+    """The files of one corpus: a source with its targets and factors, or a table. Extra targets are references."""
 
     source: str | None = None
     targets: tuple[str, ...] = ()
@@ -164,10 +167,10 @@ class CorpusConfig(Options):
 
     read: ReadConfig
     table: TableConfig
-    source: tuple[str, ...] = option((), ALL_FILES, "source text, a sentence a line; several files are joined", "-s")
+    source: tuple[str, ...] = option((), ALL_FILES, "source text, a sentence per line; several files are joined", "-s")
     target: tuple[str, ...] = option((), ALL_FILES, "target text, line by line with each source file", "-t")
     source_factors: tuple[str, ...] = option(
-        (), FILES, "files with one feature for each source word: those of the first source file, then the next", "-sf"
+        (), FILES, "factor files, with one value per source word: all for the first source file, then the next", "-sf"
     )
     pairs: tuple[str, ...] = option(
         (), ALL_FILES, "both sides in one file: TSV, CSV, .xlsx, JSON Lines, TMX, CoNLL-U or a lexicon"
@@ -194,7 +197,7 @@ class CorpusConfig(Options):
         factors: tuple[str, ...],
         pairs: tuple[str, ...],
     ) -> list[ParallelFiles]:
-        """Put together the files of flags that start with `prefix`. Only validation can have several references."""
+        """Groups the files of the flags with this `prefix` into corpora. Only validation allows several references."""
         two_flags = f"--{prefix}source and --{prefix}target"
         if pairs:
             require(
@@ -213,9 +216,9 @@ class CorpusConfig(Options):
             f"{two_flags} name {len(sources)} and {len(targets)} files",
             "give one target file for each source file",
         )
-        count, odd = divmod(len(factors), len(sources))
+        count, remainder = divmod(len(factors), len(sources))
         require(
-            not odd,
+            not remainder,
             f"--{prefix}source-factors names {len(factors)} files for {len(sources)} source files",
             "give every source file's factors after one flag",
         )
@@ -249,19 +252,19 @@ class TrainDataConfig(Options):
         earlier=None,
     )
     validation_source_root: str | None = option(
-        None, FOLDER, "the validation set's such folder (default: --source-root)", "-vsr", earlier=None
+        None, FOLDER, "the same for the validation set (default: --source-root)", "-vsr", earlier=None
     )
     validation_source: tuple[str, ...] = option((), ALL_FILES, "source text of the validation set", "-vs")
     validation_target: tuple[str, ...] = option(
-        (), ALL_FILES, "its reference text; several for one source file are alternatives", "-vt"
+        (), ALL_FILES, "validation references; several files for one source are alternatives", "-vt"
     )
-    validation_source_factors: tuple[str, ...] = option((), FILES, "its factor files", "-vsf")
-    validation_pairs: tuple[str, ...] = option((), ALL_FILES, "the validation set in such files")
+    validation_source_factors: tuple[str, ...] = option((), FILES, "factor files of the validation set", "-vsf")
+    validation_pairs: tuple[str, ...] = option((), ALL_FILES, "the validation set, in files as for --pairs")
     validation_split: float = option(
-        0, Kind(_split_size, "N"), "or hold out this many training rows, or a share such as 0.1", earlier=0
+        0, Kind(_split_size, "N"), "hold out this many training rows, or a fraction such as 0.1", earlier=0
     )
     hallucinate: int = option(
-        0, integer(0, 10**7), "add this many made-up rows: training rows with other letters in their stems", earlier=0
+        0, integer(0, 10**7), "add this many synthetic rows, made by changing real rows' stems", earlier=0
     )
 
     def __post_init__(self) -> None:
@@ -283,7 +286,7 @@ class TrainDataConfig(Options):
         self.validation_files()
 
     def require_validation(self, may_have_none: bool) -> None:
-        """Only plain text can stand in for a validation set."""
+        """Requires validation data, unless `may_have_none` and the training data is text, which can stand in for it."""
         cure = "give --validation-source and --validation-target, or --validation-pairs, or --validation-split"
         may_have_none = may_have_none and not self.prepared_data
         require(
@@ -291,7 +294,7 @@ class TrainDataConfig(Options):
         )
 
     def paths(self) -> list[str]:
-        """Lists the files of the training text and the validation text."""
+        """Returns the paths of all training and validation text files."""
         training = [] if self.prepared_data else self.corpus.files()
         return [path for files in (*training, *self.validation_files()) for path in files.paths]
 

@@ -41,7 +41,7 @@ def _decode(data: bytes, path: Path | str) -> str:
 
 
 class _Builder:
-    """Turns parser events into data. No tag ever constructs an object."""
+    """Builds plain data from YAML parser events. Tags never construct objects."""
 
     def __init__(self, events: Iterator[yaml.Event], origin: str) -> None:
         self.events, self.origin = events, origin
@@ -95,7 +95,7 @@ class _Builder:
 
 
 def parse_yaml(text: str, origin: str) -> dict[str, Any]:
-    """A YAML mapping whose scalars all stay text (or None).
+    """Parses a YAML mapping, leaving every scalar as a string or None.
 
     YAML's own typing would read `6:6` as 366, `no` as False and `1e-4` as a string.
     """

@@ -19,7 +19,7 @@ class EvaluateConfig(Command):
     log: LogConfig
     references: tuple[str, ...] = option((), ALL_FILES, "the reference text; several files are alternatives", "-r")
     source: str | None = option(None, FILE, "the source text, so that lines with one source share their references")
-    pairs: tuple[str, ...] = option((), ALL_FILES, "sources and references in one file, in place of those two")
+    pairs: tuple[str, ...] = option((), ALL_FILES, "sources and references in one file, instead of -r and --source")
     hypotheses: tuple[str, ...] = option(("-",), ALL_FILES, "outputs to score; - is standard input", "-i")
     metrics: tuple[str, ...] = option(
         (),
@@ -29,18 +29,18 @@ class EvaluateConfig(Command):
     )
     sentence: bool = option(False, SWITCH, "print the scores of each line", "-s")
     offset: float | None = option(
-        None, number(0), "print Sockeye's line, with this for a count of zero in BLEU, not 0.01"
+        None, number(0), "print Sockeye's format; this replaces zero counts in BLEU (default: 0.01)"
     )
     not_strict: bool = option(False, SWITCH, "score the lines that both files have, if their counts differ", "-n")
     sacrebleu: bool | None = option(
-        None, SWITCH, "score any text by bleu and chrf; --no-sacrebleu prints Sockeye's line"
+        None, SWITCH, "score any text by bleu and chrf; --no-sacrebleu prints Sockeye's format"
     )
     tokenize: str = option(
         "auto", BLEU_TOKENIZER, "sacreBLEU's tokeniser; auto is 13a, or zh or char for unspaced text"
     )
     lowercase: bool = option(False, SWITCH, "ignore case")
     unicode_normalization: str = option(
-        "nfc", choice("nfc", "none"), "make composed and decomposed accents alike; sacreBLEU's own command does not"
+        "nfc", choice("nfc", "none"), "treat composed and decomposed accents alike, unlike sacreBLEU's command"
     )
     significance: bool = option(False, SWITCH, "add a paired bootstrap test of each output against the first")
 
@@ -61,24 +61,24 @@ class EvaluateConfig(Command):
 
     @property
     def tables(self) -> tuple[str, ...]:
-        """The tables of sources and references. With --columns, those of --references are such files."""
+        """Returns the files that hold both sources and references: --pairs, or with --columns, --references."""
         return self.references if self.table.columns and self.references else self.pairs
 
     @property
     def is_standard(self) -> bool:
-        """Whether scores are sacreBLEU's, not Sockeye's."""
+        """Returns whether scores are computed as by sacreBLEU rather than as by Sockeye."""
         return self.significance or (self.offset is None if self.sacrebleu is None else self.sacrebleu)
 
     @property
     def floor(self) -> float | None:
-        """The smoothing of Sockeye's BLEU, if that is wanted."""
+        """Returns the count that replaces zero in Sockeye's BLEU, or None for sacreBLEU's scores."""
         if self.is_standard:
             return None
         return 0.01 if self.offset is None else self.offset
 
     @property
     def named_metrics(self) -> tuple[str, ...]:
-        """Empty if the text is to decide."""
+        """Returns the metrics that the flags ask for, or () if they should be chosen from the text."""
         if self.metrics or (self.sacrebleu is None and self.is_standard):
             return self.metrics
         return "bleu", "chrf"

@@ -17,9 +17,9 @@ def _as_in_translate(name: str) -> Any:
 
 @dataclass(frozen=True)
 class OnnxConfig(Options):
-    """Fixed in an ONNX file."""
+    """Settings built into an ONNX file."""
 
-    int8: bool = option(False, SWITCH, "store matrices in 8 bits, for a file of under a third of the size")
+    int8: bool = option(False, SWITCH, "quantise matrices to 8 bits, for under a third of the file size")
     beam_size: int = option(SearchConfig.beam_size, integer(1, 256), "hypotheses kept at each step; 1 is greedy", "-b")
     length_penalty_alpha: float | None = _as_in_translate("length_penalty_alpha")
     length_penalty_beta: float = _as_in_translate("length_penalty_beta")
@@ -27,13 +27,13 @@ class OnnxConfig(Options):
         None, integer(2, 10**4), "translate longer inputs, end marker included, in pieces (default: the model's)", "-n"
     )
     max_output_length: int | None = option(
-        None, integer(2, 10**4), "most search steps, in place of the limit from the input's length"
+        None, integer(2, 10**4), "maximum search steps (default: based on the input's length)"
     )
 
 
 @dataclass(frozen=True)
 class ExportConfig(Command):
-    """The export."""
+    """Export."""
 
     onnx: OnnxConfig
     log: LogConfig

@@ -1,4 +1,4 @@
-"""The families of models. Their classes are imported when they are needed, since options must not import torch."""
+"""The model families. Their classes are imported lazily, because options must not import torch."""
 
 import pkgutil
 from typing import NamedTuple
@@ -8,9 +8,7 @@ from s2s.config.options import require
 
 
 class Family(NamedTuple):
-    """Its two classes, each named as module:class."""
-
-    config_class: str
+    config_class: str  # as module:class
     network_class: str
 
     @property

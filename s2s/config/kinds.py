@@ -1,7 +1,7 @@
 """The kinds of value an option can take.
 
 The command line, YAML files and Python callers all pass through the same converters. Each accepts
-text or an already converted value, and raises ValueError with what it expected, or with a problem and its cure.
+text or an already converted value. Its ValueError says what was expected, or holds a problem and how to fix it.
 """
 
 import codecs
@@ -17,9 +17,9 @@ class Kind:
     convert: Callable[[Any], Any]
     metavar: str
     nargs: str | int | None = None
-    role: Literal["input", "output"] | None = None  # of a path
-    accumulates: bool = False  # a repeated flag adds to its list, where any other replaces its value
-    bounds: tuple[tuple[str, float], ...] = ()  # of a number: ge, gt, le or lt, each with its value
+    role: Literal["input", "output"] | None = None  # set for paths
+    accumulates: bool = False  # repeating the flag extends the list instead of replacing the value
+    bounds: tuple[tuple[str, float], ...] = ()  # a number's limits, each as ge, gt, le or lt and a value
 
 
 def _scalar(value: Any) -> str:
@@ -29,7 +29,7 @@ def _scalar(value: Any) -> str:
 
 
 def shown(value: Any) -> str:
-    """A value as an error message quotes it: on one line, and short."""
+    """Returns a short, one-line form of the value for an error message."""
     quoted = repr(value)
     return quoted if len(quoted) <= 60 else quoted[:57] + "..."
 
@@ -42,7 +42,7 @@ def _text(value: Any) -> str:
 
 
 def _path(value: Any) -> str:
-    """In a locale that cannot spell a name from a YAML file, its UTF-8 bytes are meant."""
+    """Converts a path. If the locale cannot encode it, as may happen with a YAML file, its UTF-8 bytes are used."""
     name = _text(value)
     try:
         os.fsencode(name)
@@ -67,7 +67,7 @@ def _encoding(value: Any) -> str:
 
 
 def _sides(value: Any) -> bool | str:
-    """A switch for both sides, or the name of one."""
+    """Returns True for both sides, False for neither, or else "source" or "target"."""
     if value in ("source", "target"):
         return str(value)
     try:
@@ -105,7 +105,7 @@ def integer(low: int = 0, high: int = 2**62) -> Kind:
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False, below: bool = False) -> Kind:
-    """A finite number from low to high; `above` and `below` leave out the bounds themselves."""
+    """Returns the kind for a finite number from `low` to `high`. `above` and `below` exclude those bounds."""
 
     def convert(value: Any) -> float:
         word = _scalar(value)
@@ -130,7 +130,7 @@ FRACTION = number(0, 1, below=True)
 
 
 def choice(*allowed: str, refused: Sequence[str] = ()) -> Kind:
-    """One of some words. `refused` are Sockeye's choices that s2s does not offer."""
+    """Returns the kind for one of the `allowed` words. `refused` are Sockeye's choices that s2s does not support."""
 
     def convert(value: Any) -> str:
         word = _scalar(value)
@@ -144,7 +144,7 @@ def choice(*allowed: str, refused: Sequence[str] = ()) -> Kind:
 
 
 def pair(kind: Kind, unset: Any = None) -> Kind:
-    """`x:y`, or one value for both. A side given as None takes `unset`, if there is one."""
+    """Returns the kind for `x:y`, or one value for both sides. A side given as None becomes `unset`, if that is set."""
 
     def convert(value: Any) -> tuple[Any, Any]:
         parts = list(value) if isinstance(value, list | tuple) else _scalar(value).split(":")
@@ -157,7 +157,7 @@ def pair(kind: Kind, unset: Any = None) -> Kind:
 
 
 def many(kind: Kind, nargs: str = "+", *, split: bool = True) -> Kind:
-    """A list. In YAML it may be one string of words, unless its items (paths) can hold spaces."""
+    """Returns the kind for a list. A single string is split at spaces, unless `split` is off, as for paths."""
 
     def convert(value: Any) -> tuple[Any, ...]:
         if not isinstance(value, list | tuple):
@@ -172,7 +172,7 @@ ALL_FILES = replace(FILES, accumulates=True)
 
 
 def table(left: Kind, right: Kind, metavar: str) -> Kind:
-    """`a:b,c:d`, or in YAML a mapping or a list of pairs."""
+    """Returns the kind for `a:b,c:d`, which YAML may also give as a mapping or a list of pairs."""
 
     def convert(value: Any) -> tuple[tuple[Any, Any], ...]:
         if isinstance(value, dict):

@@ -6,14 +6,14 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Legacy:
-    """`ignored` maps a flag to Sockeye's default, as typed; `refused` maps one to the reason."""
+    """`ignored` maps a flag to Sockeye's default, as typed. `refused` maps a flag to the feature that s2s lacks."""
 
     ignored: dict[str, Any] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
 
 
 def is_default(value: Any, default: Any) -> bool:
-    """Compare as Sockeye would: `512` equals `512:512` and `[512, 512]`, and `1` equals `1.0`."""
+    """Compares as Sockeye would: `512` equals `512:512` and `[512, 512]`, and `1` equals `1.0`."""
 
     def parts(item: Any) -> list[float | str]:
         words = (

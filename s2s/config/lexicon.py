@@ -13,7 +13,7 @@ DEFAULT_K = 200
 
 @dataclass(frozen=True)
 class LexiconConfig(Command):
-    """The lexicon."""
+    """Lexicon."""
 
     REQUIRED = ("model",)
 
@@ -23,8 +23,8 @@ class LexiconConfig(Command):
         "create", TEXT, "create a lexicon, or inspect its shortlist for each line of standard input", positional=True
     )
     model: str = option("", FOLDER, "a model folder, s2s's or Sockeye's", "-m")
-    k: int | None = option(None, COUNT, f"most entries for a source token (default: create {DEFAULT_K}, inspect all)")
-    input: str | None = option(None, FILE, "create from this table of fast_align's, not from training text", "-i")
+    k: int | None = option(None, COUNT, f"maximum entries per source token (default: create {DEFAULT_K}, inspect all)")
+    input: str | None = option(None, FILE, "create from this fast_align table instead of from training text", "-i")
     output: str | None = option(None, OUTPUT_FILE, "the lexicon to create (default: MODEL/lexicon)", "-o")
     lexicon: str | None = option(None, FILE, "the lexicon to inspect (default: MODEL/lexicon)", "-l")
 

@@ -1,4 +1,4 @@
-"""The architecture of an ensemble in one folder."""
+"""The architecture of an ensemble that is stored in one model folder."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,18 +9,18 @@ from s2s.config.kinds import POSITIVE, SWITCH, Kind, integer
 from s2s.config.model import Architecture, DropoutConfig
 from s2s.config.options import option, require
 
-_LONG_SOURCE_WEIGHT = 0.01  # the share of its weight that an attention member keeps on a long source
+_LONG_SOURCE_WEIGHT = 0.01  # scales an attention model's weight on a long source
 
 
 class Member(NamedTuple):
     model: Architecture
-    backward: bool = False  # it reads and writes from the end
-    weight: float = 1.0  # of its log-probabilities
+    backward: bool = False  # the member models both sides right to left
+    weight: float = 1.0  # multiplies its log-probabilities
     rescores_only: bool = False
 
     @property
     def searches(self) -> bool:
-        """Whether it takes part in the beam search. If not, it scores the outputs that the search has found."""
+        """Returns whether the member takes part in the beam search. Other members only rescore its outputs."""
         return not (self.backward or self.rescores_only)
 
     def to_plain(self) -> dict[str, Any]:
@@ -46,11 +46,13 @@ def _members(value: Any) -> tuple[Member, ...]:
 class MembersConfig(Architecture):
     """Ensemble."""
 
+    usual_length_penalty = 0.0  # because the weights and the probabilities are fitted to whole outputs
+
     ensemble_members: tuple[Member, ...] = option(
-        (), Kind(_members, "LIST"), "as in the config.yaml of a model from --preset auto", earlier=()
+        (), Kind(_members, "LIST"), "the members, as in a config.yaml from --preset auto", earlier=()
     )
     ensemble_attention_reach: int = option(
-        0, integer(0), "its transducers answer sources of more tokens than this; 0 for no limit", earlier=0
+        0, integer(0), "rely on the transducers for sources longer than this; 0 for no limit", earlier=0
     )
 
     def __post_init__(self) -> None:
@@ -64,7 +66,7 @@ class MembersConfig(Architecture):
     def weights(self) -> tuple[list[float], list[float]]:
         """Returns the members' weights for a usual source, and for a long one. Each list sums to 1.
 
-        On a word that is longer than those it has seen, attention skips or repeats letters, and is sure of itself.
+        On words longer than those seen in training, attention models skip or repeat letters with high confidence.
         """
         members = self.ensemble_members
         usual = long = [member.weight for member in members]
@@ -79,11 +81,6 @@ class MembersConfig(Architecture):
     @property
     def has_fixed_positions(self) -> bool:
         return any(member.model.has_fixed_positions for member in self.ensemble_members)
-
-    @property
-    def usual_length_penalty(self) -> float:
-        """There is none, because the weights and the probabilities are fitted to whole outputs."""
-        return 0.0
 
     def check_training(self, dropout: DropoutConfig, reads_arrays: bool) -> None:
         for member in self.ensemble_members:

@@ -11,7 +11,7 @@ from s2s.errors import InputError
 
 
 def refusal(place: str, error: ValueError) -> InputError:
-    """From a converter's error, whose arguments are the problem and, unless that says what is expected, the cure."""
+    """Turns a converter's ValueError, which holds the problem and maybe how to fix it, into an InputError."""
     problem, *cure = error.args
     return InputError(f"{place}: {problem}", *cure)
 
@@ -22,9 +22,9 @@ class Option:
     help: str
     default: Any
     aliases: tuple[str, ...]
-    bare: Any  # the value of a flag given with no argument, where it may be
+    bare: Any  # the value if the flag is given without an argument; None if it needs one
     positional: bool
-    earlier: Any  # of an option added after the first release: the value that behaves as s2s did without it
+    earlier: Any  # for an option added after the first release, the value that gives the earlier behaviour
 
     def convert(self, name: str, value: Any, origin: str = "") -> Any:
         try:
@@ -42,9 +42,9 @@ def option(
     positional: bool = False,
     earlier: Any = dataclasses.MISSING,
 ) -> Any:
-    """Declare a field that is also a flag and a YAML key, both named after it.
+    """Declares a dataclass field that is also a flag and a YAML key of the same name.
 
-    A new option of training states its `earlier` value, which older models and runs take.
+    A new training option must state its `earlier` value, which models and runs from before it existed will use.
     """
     assert earlier is not None or default is None, "None means the default, so give `off` another value"
     spec = Option(kind, help, default, aliases, bare, positional, earlier)
@@ -56,7 +56,7 @@ def flag(name: str) -> str:
 
 
 def spell(value: Any) -> str:
-    """A value as one would type it."""
+    """Formats a value as it would be typed on the command line."""
     if isinstance(value, tuple | list):
         return ":".join(map(spell, value)) or "unset"
     return "unset" if value is None else str(value)
@@ -106,7 +106,7 @@ class Options:
 
     @classmethod
     def build(cls, values: Mapping[str, Any]) -> Self:
-        """Convert and check the values that belong here. None means "not given"."""
+        """Builds the group from its own keys in `values`, converting and checking them. None means "not given"."""
         arguments: dict[str, Any] = {name: group.build(values) for name, group in cls._subgroups_for(values).items()}
         for field in dataclasses.fields(cls):
             if "option" in field.metadata and values.get(field.name) is not None:
@@ -119,17 +119,17 @@ class Options:
 
     @classmethod
     def earlier_values(cls) -> dict[str, Any]:
-        """What each option means to a model or a run from before it existed."""
+        """Returns each option's value for a model or a run from before the option existed."""
         stated = {name: spec.earlier for name, spec in cls.declared().items()}
         return cls.default_values() | {name: as_plain(v) for name, v in stated.items() if v is not dataclasses.MISSING}
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
-        """As `build`, from values that an older release, or Sockeye, may have stored."""
+        """Builds the group from values that an older release or Sockeye stored. Missing options take `earlier`."""
         return cls.build(cls.earlier_values() | dict(stored))
 
     def values(self) -> dict[str, Any]:
-        """Flat plain data, from which `build` makes an equal object."""
+        """Returns a flat dict of plain data, from which `build` makes an equal object."""
         flat: dict[str, Any] = {}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)

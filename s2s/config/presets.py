@@ -1,7 +1,7 @@
-"""Named sets of training options. Flags and --config files win over them.
+"""Named sets of training options. Flags and --config files override them.
 
-`small` was tuned on Multi30k, and `char` on the pronunciation data. Neither can know how long a run should be: the
-rate falls on plateaus, and training stops when nothing improves. `inflection` always has many made-up rows, so a fixed
+`small` was tuned on Multi30k, and `char` on the pronunciation data. Neither can know how long a run should be, so the
+learning rate falls on plateaus and training stops early. `inflection` always adds many synthetic rows, so a fixed
 number of epochs suits it.
 """
 
@@ -94,16 +94,13 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 # The presets are made for adamw. Any other optimiser would put their weight decay into the gradient, where it is far
-# too strong, and most need another rate.
+# too strong, and most need another learning rate.
 FOR_OTHER_OPTIMIZERS: dict[str, dict[str, Any]] = {
-    name: {"weight_decay": 0.0} | changes
-    for name, changes in {
-        "adam": {},
-        "nadam": {},
-        "rmsprop": {"initial_learning_rate": 0.01},
-        "adagrad": {"initial_learning_rate": 0.1},
-        "adadelta": {},
-        "sgd": {"initial_learning_rate": 0.4, "momentum": 0.9},
-        "nag": {"initial_learning_rate": 0.4, "momentum": 0.9},
-    }.items()
+    "adam": {"weight_decay": 0.0},
+    "nadam": {"weight_decay": 0.0},
+    "rmsprop": {"weight_decay": 0.0, "initial_learning_rate": 0.01},
+    "adagrad": {"weight_decay": 0.0, "initial_learning_rate": 0.1},
+    "adadelta": {"weight_decay": 0.0},
+    "sgd": {"weight_decay": 0.0, "initial_learning_rate": 0.4, "momentum": 0.9},
+    "nag": {"weight_decay": 0.0, "initial_learning_rate": 0.4, "momentum": 0.9},
 }

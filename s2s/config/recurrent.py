@@ -20,12 +20,12 @@ class RecurrentConfig(Architecture):
     """Recurrent architecture."""
 
     encoder: str = option(
-        "rnn", choice("rnn", IMAGE_ENCODER, refused=_OTHER_ENCODERS), "the second maps each feature vector by itself"
+        "rnn", choice("rnn", IMAGE_ENCODER, refused=_OTHER_ENCODERS), "the image encoder maps each vector separately"
     )
     decoder: str = option("rnn", choice("rnn", refused=("transformer", "cnn")), "decoder family")
     num_layers: tuple[int, int] = option((6, 6), pair(integer(1, 256)), "layers, encoder:decoder")
     num_embed: tuple[int, int] = option((512, 512), pair(_SIZE, unset=512), "embedding size, source:target")
-    rnn_cell_type: str = option("lstm", choice(*CELLS), "the cell; ln adds layer norms, lng has one for each gate")
+    rnn_cell_type: str = option("lstm", choice(*CELLS), "cell type; ln adds layer norms, lng adds one per gate")
     rnn_num_hidden: int = option(1024, _SIZE, "state size; each direction of the first encoder layer gets half")
     rnn_projection_size: int = option(
         0, integer(0, 2**20), "project each LSTM's output to this size, which the layers then pass on", earlier=0
@@ -34,7 +34,7 @@ class RecurrentConfig(Architecture):
     rnn_first_residual_layer: int = option(2, integer(2), "lowest layer, from 1, that has a residual connection")
     rnn_encoder_reverse_input: bool = option(False, SWITCH, "read the source backwards")
     rnn_decoder_state_init: str = option(
-        "last", choice("zero", "last", "avg"), "the encoder summary that starts the decoder"
+        "last", choice("zero", "last", "avg"), "the encoder summary that initialises the decoder's state"
     )
     rnn_enc_last_hidden_concat_to_embedding: bool = option(
         False, SWITCH, "append the last encoder output to every target embedding"
@@ -42,13 +42,13 @@ class RecurrentConfig(Architecture):
     rnn_context_gating: bool = option(False, SWITCH, "blend decoder output and context with a learnt gate")
     rnn_attention_type: str = option("mlp", choice(*ATTENTIONS), "how source positions are scored")
     rnn_attention_num_hidden: int | None = option(
-        None, _SIZE, "inner size of mlp, coverage and dot attention (default: a layer's output's)"
+        None, _SIZE, "hidden size of mlp, coverage and dot attention (default: a layer's output size)"
     )
     rnn_attention_use_prev_word: bool = option(False, SWITCH, "put the previous word's embedding in the query")
     rnn_attention_in_upper_layers: bool = option(
         False, SWITCH, "attend after the first decoder layer and give the context to those above"
     )
-    rnn_scale_dot_attention: bool = option(False, SWITCH, "divide dot scores by the root of the attention size")
+    rnn_scale_dot_attention: bool = option(False, SWITCH, "scale dot scores by 1/sqrt(attention size)")
     rnn_attention_mhdot_heads: int | None = option(None, COUNT, "heads of mhdot attention")
     rnn_attention_coverage_type: str = option("count", choice(*COVERAGES), "how coverage is updated")
     rnn_attention_coverage_num_hidden: int = option(1, _SIZE, "size of each source position's coverage")
@@ -59,19 +59,19 @@ class RecurrentConfig(Architecture):
     )
     weight_tying: bool = option(False, SWITCH, "share the matrices that --weight-tying-type names")
     weight_tying_type: str = option(
-        "trg_softmax", choice("trg_softmax", "src_trg", "src_trg_softmax"), "which word matrices are one"
+        "trg_softmax", choice("trg_softmax", "src_trg", "src_trg_softmax"), "which matrices are tied"
     )
     output_projection: bool = option(
         False, SWITCH, "map the decoder's output to the embedding size, so that a wider decoder can be tied"
     )
     layer_normalization: bool = option(
-        False, SWITCH, "normalise attention, the decoder's start and its hidden layer (not the cells)"
+        False, SWITCH, "normalise attention and the decoder's initial state and hidden layer (not the cells)"
     )
     weight_normalization: bool = option(False, SWITCH, "give output rows unit length and a learnt scale")
     features_num_embed: int = option(64, _SIZE, "embedding size of the tags in a features column", earlier=64)
     image_encoder_num_hidden: int = option(512, _SIZE, f"output size of the encoder {IMAGE_ENCODER}", earlier=512)
     image_encoder_global_vector: bool = option(
-        False, SWITCH, "give that encoder one more output, made from the mean of the others", earlier=False
+        False, SWITCH, "give the image encoder one more output, made from the mean of the others", earlier=False
     )
     lhuc: tuple[str, ...] = option(
         (),
@@ -154,18 +154,18 @@ class RecurrentConfig(Architecture):
 
     @property
     def marks_end_of_vectors(self) -> bool:
-        """Only a global vector follows the others."""
+        """Returns whether a source of vectors gets an end marker, whose position the global vector takes."""
         return self.encoder == IMAGE_ENCODER and self.image_encoder_global_vector
 
     def ties(self, matrix: str) -> bool:
-        """Whether `src` or `softmax` shares the target embedding."""
+        """Returns whether `matrix`, "src" or "softmax", is tied to the target embedding."""
         return self.weight_tying and matrix in self.weight_tying_type.split("_")
 
     def has_lhuc(self, part: str) -> bool:
         return part in self.lhuc or "all" in self.lhuc
 
     def is_residual(self, layer: int) -> bool:
-        """For a layer counted from 0."""
+        """Returns whether the layer, counted from 0, has a residual connection."""
         return self.rnn_residual_connections and layer + 1 >= self.rnn_first_residual_layer
 
     @property
@@ -174,12 +174,12 @@ class RecurrentConfig(Architecture):
 
     @property
     def layer_size(self) -> int:
-        """Of a recurrent layer's output, and of the decoder's."""
+        """Returns the output size of each recurrent layer, and of the decoder."""
         return self.rnn_projection_size or self.rnn_num_hidden
 
     @property
     def source_size(self) -> int:
-        """Of the encoder's output."""
+        """Returns the encoder's output size."""
         return self.image_encoder_num_hidden if self.encoder == IMAGE_ENCODER else self.layer_size
 
     @property

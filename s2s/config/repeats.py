@@ -1,4 +1,4 @@
-"""Flags that name files and are typed more than once. Every file is used, or the user hears that it is not."""
+"""Handles file flags that are given more than once. Each file is either used or named in a warning."""
 
 import logging
 import os
@@ -13,11 +13,11 @@ _SIDES = (("source", "target"), ("validation_source", "validation_target"))
 
 
 class Repeated(list[Any]):
-    """The value of each use of a flag."""
+    """The values of a flag that was given more than once, in order."""
 
 
 def paths_in(value: Any) -> list[str]:
-    """Of an option that names a file, several or none."""
+    """Returns the paths in an option's value, which may be a path, nested lists of paths, or unset."""
     if isinstance(value, list | tuple):
         return [path for item in value for path in paths_in(item)]
     return [] if value in (None, "") else [str(value)]
@@ -34,7 +34,7 @@ def _varies(value: Any) -> bool:
 
 
 def _adds_files(name: str, typed: Mapping[str, Any]) -> bool:
-    """Scripts also repeat a flag to override it: with the same files, or with one side of a text alone."""
+    """Returns whether a repeated flag adds files. Repeating the same files, or one side alone, is an override."""
     for source, target in _SIDES:
         if name in (source, target) and source in typed and target in typed:
             counts = [len(paths_in(typed[side])) for side in (source, target)]
@@ -44,7 +44,7 @@ def _adds_files(name: str, typed: Mapping[str, Any]) -> bool:
 
 
 def resolve_repeats(typed: Mapping[str, Any], declared: Mapping[str, Option]) -> dict[str, Any]:
-    """A list that accumulates gets the files of every use. Any other flag takes its last value."""
+    """Gives each repeated flag one value: all its files if it accumulates, and otherwise its last value."""
     values = dict(typed)
     for name, uses in typed.items():
         if not isinstance(uses, Repeated):

@@ -1,4 +1,4 @@
-"""How a trained model translates and scores."""
+"""The options for translating and scoring with a trained model."""
 
 import re
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ def _pattern(value: Any) -> str:
 
 
 def _language(value: Any) -> str:
-    """A region, as in pt-BR, is left out."""
+    """Returns the language code without its region, so that pt-BR becomes pt."""
     code = re.split("[-_]", TEXT.convert(value).lower())[0]
     if code not in LANGUAGES:
         cure = f"give one of {', '.join(sorted(LANGUAGES))}: that of a related language will do"
@@ -32,7 +32,7 @@ _LANGUAGE = Kind(_language, "CODE")
 
 @dataclass(frozen=True)
 class CostConfig(Options):
-    """From probabilities to scores."""
+    """Hypothesis scores."""
 
     length_penalty_alpha: float | None = option(
         None, number(-10, 10), "exponent of the length penalty; 0 turns it off (default: 1, or 0 with transducers)"
@@ -46,7 +46,7 @@ class CostConfig(Options):
         0.0, number(0, 1e6), "expected output length over input length; 0 takes the training mean"
     )
     bucket_width: int = option(
-        10, integer(0), "the output's limit and expected length go by the input's length rounded up to this"
+        10, integer(0), "round input lengths up to a multiple of this for the maximum and expected output length"
     )
     softmax_temperature: float | None = option(None, number(1e-6, 1e6), "divide the logits by this")
     ensemble_mode: str = option(
@@ -58,7 +58,7 @@ class CostConfig(Options):
         return 1.0 if self.length_penalty_alpha is None else self.length_penalty_alpha
 
     def with_usual_alpha(self, alpha: float) -> "CostConfig":
-        """The model's, unless one was given."""
+        """Returns a config with `alpha`, the model's default length penalty, unless the user gave one."""
         return replace(self, length_penalty_alpha=alpha) if self.length_penalty_alpha is None else self
 
 
@@ -79,33 +79,33 @@ class SearchConfig(Options):
         None, integer(2, 10**6), "translate longer inputs, end marker included, in pieces (default: the model's)", "-n"
     )
     max_output_length: int | None = option(
-        None, integer(1, 10**6), "most search steps, in place of the limit from the input's length"
+        None, integer(1, 10**6), "maximum search steps (default: based on the input's length)"
     )
     max_output_length_num_stds: float = option(
-        2.0, number(-1e3, 1e3), "deviations above the training length ratio that an output may reach"
+        2.0, number(-1e3, 1e3), "outputs may exceed the training length ratio by this many standard deviations"
     )
     sample: int | None = option(
-        None, integer(0), "draw tokens at random, from the N likeliest if N is given", "--top-k", bare=0
+        None, integer(0), "sample tokens, from the N likeliest if N is given", "--top-k", bare=0
     )
     top_p: float | None = option(
-        None, number(0, 1, above=True), "draw tokens at random, from the likeliest that hold this probability"
+        None, number(0, 1, above=True), "sample from the likeliest tokens that add up to this probability"
     )
-    seed: int | None = option(None, integer(0), "makes sampling repeatable")
-    avoid_list: str | None = option(None, FILE, "phrases, one a line, that no output may hold")
-    dictionary: str | None = option(None, FILE, "a file of pairs, whose answers win over the model's")
-    known_words: bool = option(True, SWITCH, "answer from the model's table of training rows, if it has one")
+    seed: int | None = option(None, integer(0), "random seed for sampling")
+    avoid_list: str | None = option(None, FILE, "phrases, one per line, that no output may contain")
+    dictionary: str | None = option(None, FILE, "a file of pairs that override the model's outputs")
+    known_words: bool = option(True, SWITCH, "look inputs up in the model's stored training rows, if any")
     strip_unknown_words: bool = option(False, SWITCH, "delete <unk> from the output")
     replace_unknown: bool = option(False, SWITCH, "replace <unk> by the source word that it attends to most")
     split_sentences: bool | None = option(
-        None, SWITCH, "translate each line's sentences apart (default: if the model learnt from single sentences)"
+        None, SWITCH, "translate a line sentence by sentence (default: if the model was trained on single sentences)"
     )
     source_language: str | None = option(
-        None, _LANGUAGE, "whose abbreviations and marks end no sentence (default: as the training text suggests)"
+        None, _LANGUAGE, "language for splitting sentences (default: guessed from the training text)"
     )
     protect: bool | None = option(
-        None, SWITCH, "keep numbers, addresses, placeholders and markup as they stand (default: for sentences)"
+        None, SWITCH, "copy numbers, addresses, placeholders and markup unchanged (default: for sentences)"
     )
-    protect_pattern: tuple[str, ...] = option((), _PATTERNS, "regular expressions for other text to keep as it stands")
+    protect_pattern: tuple[str, ...] = option((), _PATTERNS, "regular expressions for other text to copy unchanged")
     fast: bool = option(False, SWITCH, "trade a little quality for speed: int8 weights, and the model's own lexicon")
     restrict_lexicon: tuple[str, ...] = option(
         (), FILES, "a lexicon from s2s.lexicon, to consider only likely words; or several as KEY:FILE"
@@ -126,7 +126,7 @@ class SearchConfig(Options):
 
     @property
     def sentences_together(self) -> int:
-        """By default enough rows that a step's fixed cost counts for little."""
+        """Returns the batch size. The default has enough hypotheses to amortise a step's fixed cost."""
         return self.batch_size or max(64, 256 // self.beam_size)
 
     @property
@@ -143,8 +143,8 @@ class ScoringConfig(Options):
     """Scoring."""
 
     cost: CostConfig
-    batch_size: int = option(500, COUNT, "most pairs scored together", "-b")
+    batch_size: int = option(500, COUNT, "maximum pairs in a batch", "-b")
     max_seq_len: tuple[int, int] | None = option(
-        None, pair(integer(2)), "cut longer sentences, end marker included, with a warning (default: cut nothing)"
+        None, pair(integer(2)), "truncate to this length, end marker included, with a warning (default: never)"
     )
     score_type: str = option("neglogprob", choice("neglogprob", "logprob"), "the sign of the score")

@@ -1,4 +1,4 @@
-"""How a model is trained."""
+"""The training options."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -62,7 +62,7 @@ DURATION = Kind(_duration, "N")
 
 
 def in_epochs(duration: int | str) -> float | None:
-    """None for a duration in updates."""
+    """Returns the number of epochs in a duration, or None if it is given in updates."""
     return float(duration[:-1]) if isinstance(duration, str) else None
 
 
@@ -84,7 +84,7 @@ class TrainDeviceConfig(DeviceConfig):
     )
     threads: int | None = option(None, integer(1, 1024), "CPU threads of each worker (default: its share of the cores)")
     workers: int | None = option(
-        None, integer(1, 1024), "processes that share each batch, on the CPU or with a GPU each (default: one a device)"
+        None, integer(1, 1024), "data-parallel processes, on the CPU or with a GPU each (default: one per device)"
     )
     no_whole_loops: bool = option(
         False, SWITCH, "on a GPU, run recurrent layers one kernel at a time, which is slower", earlier=False
@@ -111,7 +111,7 @@ class TrainDeviceConfig(DeviceConfig):
 
     @property
     def gpus(self) -> tuple[int, ...]:
-        """Those that were asked for; none if the choice is left to s2s."""
+        """Returns the ids of the requested GPUs, or () for the CPU or if s2s may choose."""
         if self.use_cpu or self.device_ids == (-1,):
             return ()
         return self.device_ids if self.device_ids[0] >= 0 else tuple(range(-self.device_ids[0]))
@@ -127,11 +127,11 @@ class BatchConfig(Options):
 
     batch_size: int = option(4096, integer(1, 2**40), "target tokens, or sentences, in a batch", "-b")
     batch_type: str = option("word", choice("word", "sentence"), "what --batch-size counts")
-    update_interval: int = option(1, COUNT, "batches whose gradients make one update")
-    loss: str = option("cross-entropy", choice("cross-entropy"), "the objective")
+    update_interval: int = option(1, COUNT, "batches to accumulate gradients over for one update")
+    loss: str = option("cross-entropy", choice("cross-entropy"), "the training objective")
     label_smoothing: float = option(0.1, FRACTION, "probability spread over the wrong tokens")
     copy_generator_weight: float = option(
-        0.5, number(0, 1), "with --copy, the share of the loss that asks the generator alone for the token", earlier=0.0
+        0.5, number(0, 1), "with --copy, the weight of an auxiliary loss on the generator alone", earlier=0.0
     )
     loss_normalization_type: str = option(
         "valid", choice("valid", "batch"), "divide the loss by the real target tokens, or by --batch-size"
@@ -144,12 +144,12 @@ class OptimizerConfig(Options):
 
     optimizer: str = option("adam", choice(*OPTIMIZER_SETTINGS, refused=("eve",)), "the update rule")
     optimizer_params: tuple[tuple[str, float], ...] = option(
-        (), table(TEXT, Kind(_setting, "X"), "NAME:X,..."), "its settings, such as beta2:0.98,epsilon:1e-9"
+        (), table(TEXT, Kind(_setting, "X"), "NAME:X,..."), "optimiser settings, as in beta2:0.98,epsilon:1e-9"
     )
     momentum: float | None = option(None, FRACTION, "momentum of sgd and nag")
     weight_decay: float = option(0.0, number(0, 1e6), "L2 term in the gradient of matrices; adamw decays directly")
     weight_average_decay: float = option(
-        0.0, FRACTION, "validate and save a moving average of the weights, which keeps this much at each update"
+        0.0, FRACTION, "decay of an exponential moving average of the weights, which is validated and saved"
     )
     gradient_clipping_type: str = option(
         "none", choice("none", "norm", "abs"), "clip the whole gradient's norm, or each element"
@@ -185,11 +185,11 @@ class ScheduleConfig(Options):
     """Learning rate."""
 
     initial_learning_rate: float = option(0.0002, number(0), "the rate before any decay")
-    learning_rate_warmup: int = option(0, integer(0), "updates over which the rate rises")
+    learning_rate_warmup: int = option(0, integer(0), "number of warm-up updates")
     learning_rate_scheduler_type: str = option(
         "plateau-reduce",
         choice("plateau-reduce", "fixed-rate-inv-sqrt-t", "fixed-rate-inv-t", "fixed-step", "linear", "cosine"),
-        "how the rate falls",
+        "the learning rate schedule",
     )
     learning_rate_reduce_factor: float = option(0.7, number(0, 1, above=True), "multiplies the rate on a plateau")
     learning_rate_reduce_num_not_improved: int = option(
@@ -244,9 +244,9 @@ class CheckpointConfig(Options):
         many(choice("perplexity", "accuracy", refused=("length-ratio-mse",))),
         "what to report for training and validation data",
     )
-    optimized_metric: str = option("perplexity", METRIC, "what picks the best checkpoint, plateaus and the stop")
+    optimized_metric: str = option("perplexity", METRIC, "the metric for the best checkpoint, plateaus and stopping")
     max_output_length: int | None = option(
-        None, integer(1, 10**6), "most search steps for a validation output (default: as in translate)", earlier=None
+        None, integer(1, 10**6), "maximum search steps in validation (default: as in translate)", earlier=None
     )
     decode_and_evaluate: int = option(
         500, integer(-1), "validation sentences to translate at a checkpoint; -1 is all, 0 none"
@@ -257,7 +257,7 @@ class CheckpointConfig(Options):
     log_samples: bool = option(
         False, SWITCH, "put five validation sentences, with outputs and attention, in TensorBoard", earlier=False
     )
-    use_tensorboard: bool = option(False, SWITCH, "TensorBoard events are written with or without this")
+    use_tensorboard: bool = option(False, SWITCH, "no effect; TensorBoard events are always written")
 
 
 @dataclass(frozen=True)
@@ -265,13 +265,13 @@ class LimitConfig(Options):
     """When to stop."""
 
     max_num_checkpoint_not_improved: int = option(
-        32, integer(-(2**62)), "stop after this many checkpoints without improvement; negative never does"
+        32, integer(-(2**62)), "stop after this many checkpoints without improvement; negative turns this off"
     )
     max_updates: int | None = option(None, integer(0), "stop after this many updates")
     max_num_epochs: int | None = option(None, integer(0), "stop after this many epochs")
     max_samples: int | None = option(None, integer(0), "stop after this many sentences")
     max_seconds: float | None = option(
-        None, Kind(_seconds, "TIME"), "the time for the whole run; without a schedule's end, for training"
+        None, Kind(_seconds, "TIME"), "time limit: for the whole run if the schedule has an end, else for training"
     )
     max_checkpoints: int | None = option(None, COUNT, "stop after this many further checkpoints")
     min_updates: int | None = option(None, integer(0), "no early stop before this many updates")
@@ -284,13 +284,13 @@ class TuningConfig(Options):
     """Fine-tuning."""
 
     params: str | None = option(
-        None, FILE, "start from these weights; inside a model folder, also take its architecture and text", "-p"
+        None, FILE, "start from these weights; in a model folder, also take its architecture and text handling", "-p"
     )
     extend_vocab: bool | None = option(
         None, SWITCH, "add the text's new tokens to the vocabularies of --params (default: if possible)", earlier=False
     )
-    allow_missing_params: bool = option(False, SWITCH, "let the architecture grow: what --params lacks starts anew")
-    fixed_param_names: tuple[str, ...] = option((), many(TEXT, "*"), "freeze these, by s2s's or Sockeye's name")
+    allow_missing_params: bool = option(False, SWITCH, "initialise the parameters that --params lacks")
+    fixed_param_names: tuple[str, ...] = option((), many(TEXT, "*"), "parameters to freeze, by s2s's or Sockeye's name")
     fixed_param_strategy: str | None = option(
         None,
         choice("all_except_decoder", "all_except_outer_layers", "all_except_embeddings", "all_except_output_proj"),

@@ -14,6 +14,7 @@ class TransducerConfig(Architecture):
     """Edit transducer."""
 
     suits_any_length = True
+    usual_length_penalty = 0.0  # because a transducer cannot end before it has read the whole source
 
     transducer_num_embed: int = option(64, _SIZE, "embedding size of tokens and tags", earlier=64)
     transducer_num_hidden: int = option(128, _SIZE, "state size of each LSTM and direction", earlier=128)
@@ -23,11 +24,6 @@ class TransducerConfig(Architecture):
     @property
     def width(self) -> int:
         return self.transducer_num_hidden
-
-    @property
-    def usual_length_penalty(self) -> float:
-        """There is none, because a transducer cannot end before it has read the whole source."""
-        return 0.0
 
     def check_training(self, dropout: DropoutConfig, reads_arrays: bool) -> None:
         require(not reads_arrays, "--family transducer reads text, and --source-root makes it arrays", "drop one")

@@ -43,18 +43,21 @@ LENGTHS = (
     "length_ratio_std",
 )
 
-# Its training states do not record the presets.
+_COMMON = {
+    "num_layers": "1:1",
+    "rnn_decoder_state_init": "avg",
+    "rnn_forget_bias": 1.0,
+    "layer_normalization": True,
+    "optimizer": "adamw",
+    "gradient_clipping_type": "norm",
+    "learning_rate_reduce_factor": 0.5,
+    "checkpoint_interval": "1e",
+    "keep_last_params": 4,
+}
+# The first release's training states do not record its presets.
 PRESETS: dict[str, dict[str, Any]] = {
     "small": {
-        "num_layers": "1:1",
-        "rnn_decoder_state_init": "avg",
-        "rnn_forget_bias": 1.0,
-        "layer_normalization": True,
-        "optimizer": "adamw",
-        "gradient_clipping_type": "norm",
-        "learning_rate_reduce_factor": 0.5,
-        "checkpoint_interval": "1e",
-        "keep_last_params": 4,
+        **_COMMON,
         "tokenizer": "bpe",
         "subword_vocab_size": 6000,
         "shared_vocab": True,
@@ -78,15 +81,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_num_checkpoint_not_improved": 6,
     },
     "char": {
-        "num_layers": "1:1",
-        "rnn_decoder_state_init": "avg",
-        "rnn_forget_bias": 1.0,
-        "layer_normalization": True,
-        "optimizer": "adamw",
-        "gradient_clipping_type": "norm",
-        "learning_rate_reduce_factor": 0.5,
-        "checkpoint_interval": "1e",
-        "keep_last_params": 4,
+        **_COMMON,
         "tokenizer": "char",
         "num_embed": 64,
         "rnn_num_hidden": 256,
