@@ -34,9 +34,9 @@ def _given_codec(config: PrepareConfig, given: dict[str, Any]) -> "Codec | None"
 
         codec = read_description(folder).codec
     require(not codec.vector_size, f"{folder} reads arrays, which need no preparing", "train from their list")
-    settled = VocabConfig.default_values() | codec.config.values()
+    expected = VocabConfig.default_values() | codec.config.values()
     for name, value in (config.vocab.values() | config.text.values()).items():
-        require(name not in given or value == settled[name], f"--vocab-from settles {flag(name)}", "drop that flag")
+        require(name not in given or value == expected[name], f"--vocab-from settles {flag(name)}", "drop that flag")
     return codec
 
 

@@ -20,16 +20,6 @@ _TARGET_VOCAB = "vocab.trg.0.json"
 _FEATURE_VOCAB = "vocab.features.json"
 
 
-def source_streams(config: TextConfig, tokenizer: Tokenizer, text: str, factors: Sequence[str]) -> list[list[str]]:
-    """Returns the tokens of a raw source line, then of each factor. Every piece of a word gets the word's factors."""
-    tokens = tokenizer.split(clean(text, config, SOURCE))
-    if not factors:
-        return [tokens]
-    words = tokenizer.word_indices(tokens)
-    columns = [clean_factor(factor, config).split() for factor in factors]
-    return [tokens, *([column[word] for word in words] for column in columns)]
-
-
 def restored_columns(stored: Mapping[str, Any]) -> Columns:
     return Columns(COLUMNS.convert(stored.get("columns", ())), tuple(map(str, stored.get("column_names", ()))))
 
@@ -50,7 +40,13 @@ class Codec:
         return len(self.source_vocabs) - 1
 
     def source_tokens(self, text: str, factors: Sequence[str] = ()) -> list[list[str]]:
-        return source_streams(self.config, self.source_tokenizer, text, factors)
+        """Returns the tokens of a raw source line, then of each factor. A word's pieces all get its factors."""
+        tokens = self.source_tokenizer.split(clean(text, self.config, SOURCE))
+        if not factors:
+            return [tokens]
+        words = self.source_tokenizer.word_indices(tokens)
+        columns = [clean_factor(factor, self.config).split() for factor in factors]
+        return [tokens, *([column[word] for word in words] for column in columns)]
 
     def source_ids(self, streams: Sequence[Sequence[str]]) -> list[list[int]]:
         return [vocab.encode(tokens) for vocab, tokens in zip(self.source_vocabs, streams, strict=True)]

@@ -13,13 +13,13 @@ from s2s.data.vocab import EOS, PAD, UNK
 
 
 class Sentences(ABC):
-    """Any kind of source: what sorting, batching and search need of it."""
+    """The interface that sorting, batching and search need of a source, whether of tokens or of vectors."""
 
-    offsets: np.ndarray  # int64 (sentences + 1,): where each begins, if all lay end to end
+    offsets: np.ndarray  # int64 (sentences + 1,): where each sentence starts when all are concatenated
 
     @abstractmethod
     def pad(self, indices: np.ndarray, with_eos: bool) -> tuple[np.ndarray, np.ndarray]:
-        """What the model embeds, (length, B, n), and the lengths (B,)."""
+        """Returns the padded ids or vectors of these sentences, (length, B, n), and their lengths (B,)."""
 
     def unknown_rate(self) -> float:
         return 0.0
@@ -32,7 +32,7 @@ class Sentences(ABC):
         return np.diff(self.offsets[span.start : span.stop + 1])
 
     def marked_lengths(self) -> np.ndarray:
-        """Lengths with an end marker, in the narrowest type that holds them: usually a byte a sentence."""
+        """Returns the lengths with an end marker, in the smallest dtype that holds them, usually one byte."""
         count = len(self.offsets) - 1
         longest = max((int(self.lengths_in(span).max()) for span in spans(count)), default=0)
         lengths = np.empty(count, np.min_scalar_type(longest + 1))
@@ -43,7 +43,7 @@ class Sentences(ABC):
 
 @dataclass(frozen=True)
 class Side(Sentences):
-    """Sentences of tokens, end to end, without markers."""
+    """The concatenated token ids of one side of a corpus, without start or end markers."""
 
     ids: np.ndarray  # int32 (tokens, streams): the word, then its factors
     offsets: np.ndarray  # int64 (sentences + 1,)
@@ -55,13 +55,15 @@ class Side(Sentences):
 
     @classmethod
     def from_lists(cls, sentences: Sequence[Sequence[Sequence[int]]]) -> "Side":
-        """Each sentence is a list of ids for each stream."""
+        """Builds a side from sentences that each have one list of ids per stream."""
         streams = [np.fromiter(itertools.chain(*stream), np.int32) for stream in zip(*sentences, strict=True)]
         lengths = np.array([len(sentence[0]) for sentence in sentences], dtype=np.int64)
         return cls.from_lengths(np.array(streams, dtype=np.int32).T, lengths)
 
+    def sentence(self, row: int) -> np.ndarray:
+        return self.ids[self.offsets[row] : self.offsets[row + 1]]
+
     def pad(self, indices: np.ndarray, with_eos: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Ids (length, B, streams) and lengths (B,)."""
         starts = self.offsets[indices]
         lengths = self.offsets[indices + 1] - starts
         steps = np.arange(lengths.max() + with_eos)[:, None]
@@ -73,7 +75,7 @@ class Side(Sentences):
         return ids, lengths + with_eos
 
     def take(self, rows: np.ndarray, flipped: bool = False) -> "Side":
-        """These sentences, maybe each in reverse. What unknown tokens were is lost."""
+        """Returns the sentences at `rows`, each reversed if `flipped`. The copy keys in `unknown` are not kept."""
         lengths = self.lengths[rows]
         places = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
         if flipped:
@@ -85,7 +87,7 @@ class Side(Sentences):
 
 
 class CopyTable(NamedTuple):
-    """What copying each source token gives. `data/copying.py` explains the keys."""
+    """The copy key of each source token, as `data/copying.py` explains."""
 
     keys: np.ndarray  # by source id
     target_size: int
@@ -96,12 +98,11 @@ class Corpus:
     source: Sentences
     target: Side
     features: Side | None = None  # each pair's tags
-    copying: CopyTable | None = None  # if batches are to work out their copy ids
-    copy_ids: Side | None = None  # or else those ids, if they are known; the target has them too
+    copying: CopyTable | None = None  # set if batches must compute their copy ids
+    copy_ids: Side | None = None  # or else precomputed copy ids, which the target then uses too
 
     @property
     def text_source(self) -> Side:
-        """For what only a source of text allows."""
         assert isinstance(self.source, Side)
         return self.source
 
@@ -117,7 +118,7 @@ class Corpus:
             yield (self.target.lengths_in(span) + 1) / (self.source.lengths_in(span) + source_with_eos)
 
     def length_ratio(self, source_with_eos: bool) -> tuple[float, float]:
-        """Mean and deviation of target length over source length, markers included."""
+        """Returns the mean and standard deviation of target length over source length, markers included."""
         mean = sum(part.sum() for part in self._ratios(source_with_eos)) / len(self)
         squares = sum(np.square(part - mean).sum() for part in self._ratios(source_with_eos))
         return float(mean), float(np.sqrt(squares / len(self)))

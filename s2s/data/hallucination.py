@@ -43,15 +43,11 @@ class _Row(NamedTuple):
     stem: list[Token]
 
 
-def _sentence(side: Side, row: int) -> np.ndarray:
-    return side.ids[side.offsets[row] : side.offsets[row + 1]]
-
-
 def _rows(corpus: Corpus, keys: np.ndarray, count: int, seed: int) -> list[_Row]:
     """Returns up to `count` random rows without unknown tokens. A stem that is too short to change is left empty."""
     rows: list[_Row] = []
     for number in np.random.default_rng([seed, 2]).permutation(len(corpus)):
-        source, target = _sentence(corpus.text_source, number), _sentence(corpus.target, number)[:, 0].tolist()
+        source, target = corpus.text_source.sentence(number), corpus.target.sentence(number)[:, 0].tolist()
         if UNK in source[:, 0] or UNK in target:
             continue
         match = SequenceMatcher(None, keys[source[:, 0]].tolist(), target, autojunk=False).find_longest_match()
@@ -152,6 +148,6 @@ def hallucinate(corpus: Corpus, codec: Codec, count: int, seed: int) -> Corpus:
     logger.info("Made up %d rows from %d of the training rows", count, len(rows))
     features = corpus.features
     if features:
-        features = _extended(features, [_sentence(features, row.number) for row in originals])
+        features = _extended(features, [features.sentence(row.number) for row in originals])
     source, target = _extended(corpus.text_source, sources), _extended(corpus.target, targets)
     return replace(corpus, source=source, target=target, features=features)

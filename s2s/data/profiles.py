@@ -14,7 +14,7 @@ _SAMPLE = 5000  # rows, spread evenly
 
 
 def _tokens(side: Side, vocab: Vocabulary, row: int) -> list[str]:
-    return vocab.decode(side.ids[side.offsets[row] : side.offsets[row + 1], 0].tolist())
+    return vocab.decode(side.sentence(row)[:, 0].tolist())
 
 
 def _example(corpus: Corpus, codec: Codec, row: int) -> Example:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s2s.config.data import TextConfig
-from s2s.data.codec import source_streams
+from s2s.data.codec import Codec
 from s2s.data.subwords import learn_subwords
 from s2s.data.text import clean
 from s2s.data.vocab import SPECIALS, UNK, Vocabulary
@@ -82,7 +82,8 @@ def test_cleaning():
 @pytest.mark.parametrize("kind", TOKENIZERS)
 def test_every_piece_gets_its_words_factor(kind):
     tokenizer = TOKENIZERS[kind]
-    tokens, factors = source_streams(TextConfig(), tokenizer, "the mats sat", ["D N V"])
+    codec = Codec(TextConfig(), tokenizer, tokenizer, (), Vocabulary(SPECIALS))
+    tokens, factors = codec.source_tokens("the mats sat", ["D N V"])
     assert tokenizer.join([token for token, factor in zip(tokens, factors, strict=True) if factor == "N"]) == "mats"
 
 

@@ -68,9 +68,6 @@ class _Units:
             code if counts[_language(code)] > 1 else _language(code): "".join(self.segments[code]) for code in codes
         }
 
-    def close(self) -> None:
-        """Does nothing, but the parser's interface requires it."""
-
     def take(self) -> list[Record]:
         found, self.found = self.found, []
         return found

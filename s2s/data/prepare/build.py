@@ -34,10 +34,10 @@ from s2s.text.tokenizers import SUBWORD_KINDS, CharTokenizer, Tokenizer, plain_t
 
 logger = logging.getLogger("s2s.data")
 
-SUBWORD_SAMPLE = 200_000  # the most pairs that subwords are learnt from
-SUBWORD_SAMPLE_BYTES = 40_000_000  # and about the most text, since learning takes many times its size in memory
+SUBWORD_SAMPLE = 200_000  # the maximum number of pairs that subwords are learnt from
+SUBWORD_SAMPLE_BYTES = 40_000_000  # a rough limit, since learning needs many times the text's size in memory
 HIGH_UNKNOWN_RATE = 0.1
-_FEWEST_CHUNKS = 4  # fewer are done sooner than a helper starts
+_FEWEST_CHUNKS = 4  # fewer chunks take less time than starting a helper process
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class TrainingData:
     codec: Codec
     digests: dict[str, str]  # of the cleaned text: "source", "target", and "factors" for those or the tags
     dropped: dict[str, int]  # pairs, by reason
-    max_seq_len: tuple[int, int]  # as it was given, or as the data has decided it
+    max_seq_len: tuple[int, int]  # as given, or as derived from the data
     held_out: Sequence[Pair] = ()  # for validation; then `digests` also has "split"
-    sizes: tuple[int, ...] = ()  # the pairs of each file or folder, if there are several
-    lacking: Sequence[str] = ()  # the tokens that a given codec has made unknown, the commonest first
+    sizes: tuple[int, ...] = ()  # the number of pairs in each file or folder, if there are several
+    lacking: Sequence[str] = ()  # tokens missing from a given codec's vocabularies, most frequent first
 
 
 def _tokenizers(
@@ -108,7 +108,7 @@ def _vocabularies(
 
 
 class _GrowingSide:
-    """A side whose ids are the numbers of a `TokenCounts` until the vocabularies are known."""
+    """A `Side` under construction. It holds provisional ids from `TokenCounts` until the vocabularies are known."""
 
     def __init__(self, files: contextlib.ExitStack, scratch: Path | None, streams: int) -> None:
         self.ids = GrowingArray(files.enter_context(spool_file(scratch)), np.int32, streams)
@@ -133,7 +133,7 @@ class _GrowingSide:
     def finish(
         self, streams: Sequence[TokenCounts], vocabs: Sequence[Vocabulary], key_of: Callable[[str], int] | None = None
     ) -> Side:
-        """`key_of` gives a token's copy key, if those are wanted."""
+        """Returns the side with its final ids. With `key_of`, it also stores the copy keys of unknown tokens."""
         both = zip(streams, vocabs, strict=True)
         tables = [np.array(vocab.encode(stream.tokens.numbers), np.int32) for stream, vocab in both]
         unknown = self._find_unknown(list(streams[0].tokens.numbers), tables[0], key_of) if key_of else None
@@ -167,24 +167,6 @@ def _tokenize(
     return streams, dropped, sizes
 
 
-def _require_fit(codec: Codec, config: CorpusConfig, source_root: str | None) -> None:
-    require(source_root or not codec.vector_size, "the model reads arrays", "give --source-root")
-    require(codec.vector_size or not source_root, "the model reads text", "drop --source-root")
-    require(
-        codec.factor_count == config.factor_count,
-        f"the model has {codec.factor_count} source factors",
-        "give --source-factors a file for each",
-    )
-
-
-def _require_same_features(codec: Codec, has_features: bool) -> None:
-    if codec.feature_vocab:
-        cure = f"give --pairs, with --columns such as {','.join(codec.columns.roles)}"
-        require(has_features, "the model takes features, and the training text has none", cure)
-    else:
-        require(not has_features, "the model takes no features", "leave them out of --columns, or write skip")
-
-
 def _finish_corpus(sides: Sequence[_GrowingSide], streams: Sequence[TokenCounts], codec: Codec, keys: bool) -> Corpus:
     factors = streams[2 : 2 + codec.factor_count]
     source = sides[0].finish([streams[0], *factors], codec.source_vocabs, partial(source_key, codec) if keys else None)
@@ -204,13 +186,23 @@ def read_text(
 ) -> Iterator[CleanText]:
     """Reads and cleans the training text, and checks that it suits any `codec`."""
     if codec:
-        _require_fit(codec, config, source_root)
+        require(source_root or not codec.vector_size, "the model reads arrays", "give --source-root")
+        require(codec.vector_size or not source_root, "the model reads text", "drop --source-root")
+        require(
+            codec.factor_count == config.factor_count,
+            f"the model has {codec.factor_count} source factors",
+            "give --source-factors a file for each",
+        )
     texts = [replace(files, names_arrays=bool(source_root)) for files in config.files()]
     with spool_file(scratch) as file, contextlib.closing(HelperPool(processes, fewest_tasks=_FEWEST_CHUNKS)) as pool:
         cleaned = CleanText(file, texts, text, pool, codec.columns if codec else Columns())
         require(not (source_root and cleaned.has_features), "--source-root takes no column of tags", "give --columns")
-        if codec:
-            _require_same_features(codec, cleaned.has_features)
+        if codec and codec.feature_vocab:
+            cure = f"give --pairs, with --columns such as {','.join(codec.columns.roles)}"
+            require(cleaned.has_features, "the model takes features, and the training text has none", cure)
+        elif codec:
+            cure = "leave them out of --columns, or write skip"
+            require(not cleaned.has_features, "the model takes no features", cure)
         yield cleaned
 
 
@@ -231,7 +223,7 @@ def encode_text(
     """Turns the text into ids. Tokenizers and vocabularies are learnt from it, unless `codec` has them.
 
     With `extend`, the text's new tokens are added to that codec. With a `source_root`, sources name arrays in it.
-    The arrays are mapped from nameless files in `scratch`, or else in TMPDIR.
+    The arrays are memory-mapped from unnamed temporary files in `scratch`, or else in TMPDIR.
     """
     kinds, limits, has_features = text.tokenizer, config.max_seq_len, cleaned.has_features
     if source_root:
@@ -246,8 +238,8 @@ def encode_text(
     with contextlib.ExitStack() as files:
         widths = [1 + config.factor_count, 1, 1] if has_features else [1 + config.factor_count, 1]
         sides = [_GrowingSide(files, scratch, width) for width in widths]
-        cutting = [CharTokenizer(), tokenizers[1]] if source_root else tokenizers
-        job = ChunkNumberer(kinds, cutting, length_limits(limits, cleaned, cutting), has_features)
+        splitters = [CharTokenizer(), tokenizers[1]] if source_root else tokenizers
+        job = ChunkNumberer(kinds, splitters, length_limits(limits, cleaned, splitters), has_features)
         streams, dropped, sizes = _tokenize(cleaned, job, config, sides)
         cleaned.pool.close()  # its memory is needed for the vocabularies
         if source_root:
@@ -266,8 +258,7 @@ def encode_text(
             codec = Codec(text, tokenizers[0], tokenizers[1], (source, *factors), target, tags)
         codec = replace(codec, columns=cleaned.columns if cleaned.columns.roles else codec.columns)
         if source_root:
-            texts = [replace(own, names_arrays=True) for own in config.files()]
-            arrays = listed_side(names, characters, source_root, codec.vector_size, texts)
+            arrays = listed_side(names, characters, source_root, codec.vector_size, config.files())
             codec = replace(codec, vector_size=arrays.width)
             corpus = Corpus(arrays, sides[1].finish([streams[1]], [codec.target_vocab]))
         else:

@@ -1,4 +1,4 @@
-"""A run's own copy of its token arrays, as prepared data, so that resuming need not tokenize."""
+"""Caches a run's token arrays as prepared data, so that resuming need not tokenize again."""
 
 import hashlib
 import json
@@ -24,9 +24,9 @@ SETTLED = 2.0  # seconds; a file changed more recently could change again within
 _STAMP = "stamp"
 
 
-def _marks(config: CorpusConfig) -> list | None:
-    """What any change to the files, or to the way they are read, would alter. None if there is no such thing."""
-    marks: list = [config.read.values(), config.table.values(), len(config.pairs), len(config.source)]
+def _file_stats(config: CorpusConfig) -> list | None:
+    """Returns values that change whenever the files or the reading options do, or None if there are no such values."""
+    values: list = [config.read.values(), config.table.values(), len(config.pairs), len(config.source)]
     for path in (path for files in config.files() for path in files.paths):
         try:
             info = os.stat(path)
@@ -34,22 +34,22 @@ def _marks(config: CorpusConfig) -> list | None:
             return None
         if path == STDIN or not stat.S_ISREG(info.st_mode) or time.time() - info.st_ctime < SETTLED:
             return None
-        # Unlike the time of modification, the time of change cannot be set back.
-        marks.append([info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns])
-    return marks
+        # Unlike mtime, ctime cannot be set back.
+        values.append([info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns])
+    return values
 
 
 class Cache:
-    """Make it before the text is read, so that a change during the reading counts as one."""
+    """The cached arrays of a run. Create this before reading the text, so that changes during reading are noticed."""
 
     def __init__(self, folder: Path, config: CorpusConfig) -> None:
         self.folder = folder
         self.max_seq_len = config.max_seq_len
-        self.marks = _marks(config)
+        self.stats = _file_stats(config)
         self.found: TrainingData | None = None
 
     def open(self, codec: Codec) -> TrainingData | None:
-        """The arrays, if they are whole and were made with this codec and length limit, from whatever text."""
+        """Returns the cached arrays if they are intact and match the codec and length limit, whatever their text."""
         if not os.path.exists(self.folder / MANIFEST):
             return None
         try:
@@ -63,24 +63,24 @@ class Cache:
         return self.found
 
     def _stamp(self, data: TrainingData) -> bytes:
-        """It ties files to the text that they held, so it cannot vouch for other arrays."""
-        return hashlib.sha256(json.dumps([self.marks, data.digests], sort_keys=True).encode()).hexdigest().encode()
+        """Hashes the files' stats with the text's digests, so that a stamp is valid for these arrays only."""
+        return hashlib.sha256(json.dumps([self.stats, data.digests], sort_keys=True).encode()).hexdigest().encode()
 
     def is_text_untouched(self) -> bool:
-        """Whether the files are the very ones that the opened arrays were made from. It reads none of them."""
+        """Returns whether the text files are unchanged since the opened arrays were made, without reading them."""
         try:
-            return bool(self.found and self.marks and (self.folder / _STAMP).read_bytes() == self._stamp(self.found))
+            return bool(self.found and self.stats and (self.folder / _STAMP).read_bytes() == self._stamp(self.found))
         except OSError:
             return False
 
     def save(self, data: TrainingData) -> None:
-        """A run can do without the copy, so a full disk gets its space back and training goes on."""
+        """Saves the arrays. The cache is optional, so a write error only deletes it, and training goes on."""
         try:
             is_stored = self.found and data.corpus is self.found.corpus and (self.folder / MANIFEST).exists()
             if not is_stored:
                 save_prepared(self.folder, data)
                 self.found = data
-            if self.marks and not self.is_text_untouched():
+            if self.stats and not self.is_text_untouched():
                 write_file(self.folder / _STAMP, self._stamp(data))
         except WriteError as error:
             shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The first pass over training text: it checks and cleans the pairs, takes their digests, and keeps them in chunks."""
+"""The first pass over training text, which checks, cleans and hashes the pairs, and stores them in chunks."""
 
 import hashlib
 import io
@@ -24,27 +24,27 @@ from s2s.text.characters import is_blank, normalize
 logger = logging.getLogger("s2s.data")
 
 CHUNK_CHARS = 1 << 20
-_STEP = 64  # rows between looks at a chunk's size
+_STEP = 64  # rows between checks of a chunk's size
 
 Chunk = list[bytes]  # source, target, and each factor or else the tags: cleaned lines in UTF-8, each ending in LF
 
 
-class _Raw(NamedTuple):
+class _RawChunk(NamedTuple):
     lines: np.ndarray  # the rows' line numbers
     columns: list[str]  # as in a `Chunk`, with LF between the rows
 
 
-class _Cleaned(NamedTuple):
+class _CleanChunk(NamedTuple):
     chunk: Chunk
-    factors: bytes  # as their digest takes them
+    factors: bytes  # in the form that is hashed for the digest
     lines: np.ndarray
     lengths: np.ndarray  # (2, pairs), in characters
     blank: int  # pairs left out, with nothing on either side
 
 
 def _in_columns(rows: Iterator[tuple[str, ...]]) -> Iterator[tuple[int, list[str]]]:
-    """Yields counts of rows, with those rows as columns. The rows before a fault are delivered before it is raised."""
-    fault, more = None, True
+    """Yields each chunk's row count and columns. The rows before an `InputError` are yielded before it is raised."""
+    failure, more = None, True
     while more:
         parts, count, size = [], 0, 0
         while more and size < CHUNK_CHARS:
@@ -52,26 +52,26 @@ def _in_columns(rows: Iterator[tuple[str, ...]]) -> Iterator[tuple[int, list[str
             try:
                 some.extend(itertools.islice(rows, _STEP))
             except InputError as error:
-                fault = error
+                failure = error
             if some:
                 parts.append(["\n".join(column) for column in zip(*some, strict=True)])
                 count, size = count + len(some), size + sum(map(len, parts[-1]))
             more = len(some) == _STEP
         if count:
             yield count, ["\n".join(column) for column in zip(*parts, strict=True)]
-    if fault:
-        raise fault
+    if failure:
+        raise failure
 
 
-def _read_sides(files: ParallelFiles) -> Iterator[_Raw]:
+def _read_sides(files: ParallelFiles) -> Iterator[_RawChunk]:
     line = 1
     for count, columns in _in_columns(read_together(files)):
-        yield _Raw(np.arange(line, line + count), columns)
+        yield _RawChunk(np.arange(line, line + count), columns)
         line += count
 
 
-def _read_table(table: Table) -> Iterator[_Raw]:
-    """Each right answer makes a pair."""
+def _read_table(table: Table) -> Iterator[_RawChunk]:
+    """Yields the table's chunks, with one pair for each target of a row."""
     width = 4 if table.has_features else 3
     cells = (
         (str(line), source.replace("\n", " "), target.replace("\n", " "), features.replace("\n", " "))[:width]
@@ -79,7 +79,7 @@ def _read_table(table: Table) -> Iterator[_Raw]:
         for target in targets
     )
     for _, (lines, *columns) in _in_columns(cells):
-        yield _Raw(np.array(lines.split(), np.int64), columns)
+        yield _RawChunk(np.array(lines.split(), np.int64), columns)
 
 
 def _joined(lines: Sequence[str]) -> bytes:
@@ -92,7 +92,7 @@ class _Cleaner:
     files: ParallelFiles
     has_features: bool
 
-    def __call__(self, raw: _Raw) -> _Cleaned:
+    def __call__(self, raw: _RawChunk) -> _CleanChunk:
         forms = self.text.unicode_normalization
         columns = []
         for index, column in enumerate(raw.columns):
@@ -113,7 +113,7 @@ class _Cleaner:
             columns = [list(itertools.compress(column, filled)) for column in columns]
         count = len(columns[SOURCE])
         factors = _joined(list(map("\t".join, zip(*columns[2:], strict=True)))) or b"\n" * count
-        return _Cleaned(
+        return _CleanChunk(
             list(map(_joined, columns)), factors, raw.lines[filled], lengths[:, filled], len(filled) - count
         )
 
@@ -130,9 +130,9 @@ class _Cleaner:
 
 
 class CleanText:
-    """The pairs that are not blank on both sides, in `file`. Iterating gives their chunks.
+    """The cleaned pairs that have text on at least one side, stored in `file`. Iterating yields their chunks.
 
-    Tables are read like the first, or like the `usual` ones of a model that exists.
+    Later tables follow the first table's columns. The first follows `usual`, the columns of an existing model.
     """
 
     def __init__(
@@ -142,9 +142,9 @@ class CleanText:
         self.usual = usual
         self.columns = Columns()  # of the first table
         self.pairs = self.blank = self.usable = 0
-        self.counts: list[int] = []  # each chunk's pairs
-        self.sizes: list[list[int]] = []  # and its columns' bytes
-        self.owners: list[int] = []  # and the number of its text
+        self.counts: list[int] = []  # each chunk's number of pairs
+        self.sizes: list[list[int]] = []  # each chunk's column sizes, in bytes
+        self.owners: list[int] = []  # each chunk's index in `texts`
         self.hashes = {name: hashlib.sha256() for name in ("source", "target", "factors")}
         self.progress_log = ProgressLog("Read")
         for number, files in enumerate(texts):
@@ -160,7 +160,7 @@ class CleanText:
     def has_features(self) -> bool:
         return "features" in self.columns.roles
 
-    def _open(self, files: ParallelFiles) -> Iterator[_Raw]:
+    def _open(self, files: ParallelFiles) -> Iterator[_RawChunk]:
         if not files.pairs:
             return _read_sides(files)
         table = open_table(files, self.columns if self.columns.roles else self.usual)
@@ -184,7 +184,7 @@ class CleanText:
             self.pairs += len(part.lines)
             self.blank += part.blank
             self.usable += int(np.count_nonzero(part.lengths.all(0)))
-            if not (files.pairs or files.names_arrays):  # a row's cells cannot slip, and a name's length says nothing
+            if not (files.pairs or files.names_arrays):  # table rows stay aligned; file names' lengths mean nothing
                 misalignment.add(part.lines, part.lengths)
             self.progress_log.add(len(part.lines))
         misalignment.check()
@@ -201,7 +201,7 @@ class CleanText:
 
     @classmethod
     def of_rows(cls, rows: Sequence[tuple[str, str, str]], text: TextConfig, columns: Columns) -> "CleanText":
-        """Holds sources, targets and tags that have been cleaned already."""
+        """Builds a `CleanText` from (source, target, tags) rows that are already clean."""
         cleaned = cls(io.BytesIO(), [], text, HelperPool(1), columns)
         cleaned.columns = columns
         chunk = [_joined(column) for column in list(zip(*rows, strict=True))[: 2 + cleaned.has_features]]
@@ -211,7 +211,7 @@ class CleanText:
         return cleaned
 
     def remove(self, rows: np.ndarray) -> list[list[str]]:
-        """Takes out the pairs that this mask marks, and returns their cells. The digests stay those of the whole."""
+        """Removes the pairs that the mask `rows` marks, and returns their cells. The digests do not change."""
         removed: list[list[str]] = []
         read_at = write_at = start = 0
         for number, count in enumerate(self.counts):

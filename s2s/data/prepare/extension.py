@@ -1,4 +1,4 @@
-"""--extend-vocab: a model's codec with the new text's tokens added. Old ids stay, and old text is cut as before."""
+"""Implements --extend-vocab: adds new tokens to a codec. Old ids stay, and old text is tokenized as before."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ from s2s.text.tokenizers import SubwordTokenizer, Tokenizer
 
 logger = logging.getLogger("s2s.data")
 
-_WORDS_A_SUBWORD = 20  # of running text; more subwords would each be seen too rarely to be learnt
+_WORDS_PER_SUBWORD = 20  # more subwords would each be seen too rarely to be learnt
 
 
 def _characters(cleaned: CleanText, sides: Sequence[int]) -> list[str]:
@@ -30,7 +30,7 @@ def _characters(cleaned: CleanText, sides: Sequence[int]) -> list[str]:
 def _extended_subwords(
     tokenizer: SubwordTokenizer, characters: Sequence[str], lines: Sequence[str], most: int
 ) -> SubwordTokenizer:
-    """Each new character becomes a piece. Longer pieces are learnt from words that hold only new characters."""
+    """Adds a piece for each new character, and learns longer pieces from words made only of new characters."""
     known = set(tokenizer.inventory())
     new = [character for character in characters if not known.issuperset(tokenizer.split(character))]
     if not new:
@@ -38,7 +38,7 @@ def _extended_subwords(
     scores = {tokenizer.split(character)[-1]: -20.0 for character in new}
     whole_word = re.compile(rf"(?<!\w)[{re.escape(''.join(new))}]{{2,}}(?!\w)")
     words = [word for line in lines for word in whole_word.findall(line)]
-    if count := min(most, len(words) // _WORDS_A_SUBWORD):
+    if count := min(most, len(words) // _WORDS_PER_SUBWORD):
         text = [" ".join(words[start : start + 50]) for start in range(0, len(words), 50)]
         scores |= piece_scores(learn_subwords(tokenizer.kind, text, len(SPECIALS) + 1 + len(new) + count))
     return with_pieces(tokenizer, {piece: score for piece, score in scores.items() if piece not in known})
@@ -47,7 +47,7 @@ def _extended_subwords(
 def extended_tokenizers(
     codec: Codec, config: VocabConfig, cleaned: CleanText, sample: Sequence[Sequence[str]]
 ) -> list[Tokenizer]:
-    """`sample` has some lines of each side."""
+    """Returns the source and target tokenizers with new subwords, learnt from `sample`, some lines of each side."""
     tokenizers = [codec.source_tokenizer, codec.target_tokenizer]
     for sides in [(0, 1)] if tokenizers[0].model == tokenizers[1].model else [(0,), (1,)]:
         first, old = sides[0], tokenizers[sides[0]]
@@ -70,7 +70,7 @@ def _extended(vocab: Vocabulary, counts: Counter[str], config: VocabConfig, side
 def extended_codec(
     codec: Codec, config: VocabConfig, tokenizers: Sequence[Tokenizer], counts: list[Counter[str]]
 ) -> Codec:
-    """`counts` are of the source, the target, and then each factor or the tags."""
+    """Adds the new tokens. `counts` are for the source, the target, and then each factor or the tags."""
     for side, old in enumerate((codec.source_tokenizer, codec.target_tokenizer)):
         counts[side].update(dict.fromkeys(tokenizers[side].inventory()[len(old.inventory()) :], 0))
     source, *factors = codec.source_vocabs
@@ -92,7 +92,7 @@ def extended_codec(
 
 
 def lacking_tokens(codec: Codec, counts: Sequence[Counter[str]]) -> list[str]:
-    """Those that the codec makes unknown, the commonest first."""
+    """Returns the counted tokens that the codec's vocabularies lack, most frequent first."""
     vocabs = [codec.source_vocabs[0], codec.target_vocab, *codec.source_vocabs[1:], codec.feature_vocab]
     lacking = Counter[str]()
     for vocab, stream in zip(filter(None, vocabs), counts, strict=True):

@@ -25,7 +25,7 @@ _CURE = "run python -m s2s.prepare_data on the text"
 
 
 def _save_array(path: Path, array: np.ndarray) -> int:
-    """Returns the checksum of its data."""
+    """Writes a .npy file, and returns the CRC-32 of its data."""
     checksum = 0
 
     def summed(block: np.ndarray) -> bytes:
@@ -39,7 +39,7 @@ def _save_array(path: Path, array: np.ndarray) -> int:
 
 
 def _load_side(folder: Path, side: str, checksums: dict[str, int], vocabs: Sequence[Vocabulary]) -> Side:
-    """Reads each file through once, which also brings it into the system's cache."""
+    """Memory-maps a side's arrays and verifies them in one pass, which also warms the page cache."""
     names = f"{side}.ids.npy", f"{side}.offsets.npy"
     ids, offsets = map_npy(folder / names[0], np.int32, 2), map_npy(folder / names[1], np.int64, 1)
     sums, fits = [0, 0], ids.shape[1] == len(vocabs)

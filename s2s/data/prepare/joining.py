@@ -1,4 +1,4 @@
-"""Several prepared folders as one corpus."""
+"""Joins several prepared folders into one corpus."""
 
 import hashlib
 from collections import Counter
@@ -16,7 +16,7 @@ from s2s.data.spool import spool_file
 
 
 def _joined_array(arrays: Sequence[np.ndarray], shifts: Iterable[int | np.ndarray]) -> np.ndarray:
-    """End to end in a temporary file, each with its shift added."""
+    """Concatenates the arrays in a temporary file, adding its shift to each."""
     with spool_file(None) as file:
         joined = GrowingArray(file, arrays[0].dtype.type, *arrays[0].shape[1:])
         for array, shift in zip(arrays, shifts, strict=True):

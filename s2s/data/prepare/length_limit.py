@@ -1,4 +1,4 @@
-"""The limit on a pair's length that follows the data, so that only outliers are dropped."""
+"""Derives the maximum sequence lengths from the data, so that only outliers are dropped."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _SAMPLE, _SAMPLE_BYTES = 20_000, 4_000_000
 
 
 def usual_limit(lengths: Sequence[int], side: str) -> int:
-    """Twice the length that all but one line in a hundred stay within."""
+    """Returns twice the 99th percentile of the lengths, clamped to the allowed range."""
     usual = int(np.quantile(lengths, 0.99, method="lower"))
     require(
         usual <= MOST_LIMIT,
@@ -26,7 +26,7 @@ def usual_limit(lengths: Sequence[int], side: str) -> int:
 
 
 def length_limits(given: tuple[int, int], cleaned: CleanText, tokenizers: Sequence[Tokenizer]) -> tuple[int, int]:
-    """In place of each 0 that is `given`."""
+    """Returns the `given` limits, with each 0 replaced by one that is estimated from a sample."""
     if all(given):
         return given
     sources, targets = cleaned.sample(_SAMPLE, _SAMPLE_BYTES, seed=0)
@@ -37,6 +37,6 @@ def length_limits(given: tuple[int, int], cleaned: CleanText, tokenizers: Sequen
 
 
 def tightened_limits(given: tuple[int, int], corpus: Corpus) -> tuple[int, int]:
-    """The lowest that keep the same pairs. A model is given no input that is much longer than those it has seen."""
+    """Replaces each 0 by the lowest limit that keeps the same pairs, so later inputs are not much longer than these."""
     source, target = (max(LEAST_LIMIT, int(side.lengths.max())) for side in (corpus.source, corpus.target))
     return given[0] or source, given[1] or target

@@ -1,6 +1,6 @@
-"""A training corpus whose source lines name arrays.
+"""Builds a training corpus whose source lines are the names of array files.
 
-The names go through the text's preparation as characters. So pairs are dropped, held out and weighed as text is.
+The names are prepared as character-level text, so pairs are dropped, held out and weighted just as text is.
 """
 
 import os
@@ -21,7 +21,7 @@ from s2s.text.tokenizers import CharTokenizer
 
 
 @dataclass(frozen=True)
-class _Listed(Sequence[Vectors]):
+class _ArrayFiles(Sequence[Vectors]):
     names: Side
     characters: Vocabulary
     root: str
@@ -31,15 +31,15 @@ class _Listed(Sequence[Vectors]):
         return len(self.lengths)
 
     def name(self, row: int) -> str:
-        ids = self.names.ids[self.names.offsets[row] : self.names.offsets[row + 1], 0]
+        ids = self.names.sentence(row)[:, 0]
         return CharTokenizer().spell("".join(self.characters.decode(ids.tolist())))
 
     def __getitem__(self, row: Any) -> Any:
         return Vectors(os.path.join(self.root, self.name(row)), int(self.lengths[row]))
 
 
-def _place(texts: Sequence[ParallelFiles], name: str) -> str:
-    """The first line with this name. A pipe cannot be read again to find it."""
+def _locate(texts: Sequence[ParallelFiles], name: str) -> str:
+    """Returns the file and line where `name` first occurs. Pipes are skipped, as they cannot be read again."""
     for files in texts:
         for pair in read_pairs(files) if all(map(os.path.isfile, files.paths)) else ():
             if pair.source.strip() == name:
@@ -50,8 +50,8 @@ def _place(texts: Sequence[ParallelFiles], name: str) -> str:
 def listed_side(
     names: Side, characters: Vocabulary, root: str, width: int, texts: Sequence[ParallelFiles]
 ) -> VectorSide:
-    """Reads every array through once, so that a bad one is found now. Without a `width`, the first one's holds."""
-    listed = _Listed(names, characters, root, np.zeros(len(names.offsets) - 1, np.int32))
+    """Builds the source side, reading every array to find bad ones early. If `width` is 0, the first array sets it."""
+    listed = _ArrayFiles(names, characters, root, np.zeros(len(names.offsets) - 1, np.int32))
     progress_log, previous, length = ProgressLog("Checked the arrays of", len(listed)), "", 0
     for row in range(len(listed)):
         path = os.path.join(root, listed.name(row))
@@ -59,7 +59,7 @@ def listed_side(
             try:
                 length, width = read_vectors(path, path, width).shape
             except InputError as error:
-                raise InputError(f"{_place(texts, listed.name(row))}: {error.problem}", error.cure) from None
+                raise InputError(f"{_locate(texts, listed.name(row))}: {error.problem}", error.cure) from None
         listed.lengths[row], previous = length, path
         progress_log.add(1)
     return VectorSide(listed, np.concatenate([[0], np.cumsum(listed.lengths, dtype=np.int64)]), width)

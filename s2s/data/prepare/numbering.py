@@ -1,14 +1,15 @@
-"""The second pass over training text: chunks of cleaned lines to arrays of token numbers.
+"""The second pass over training text, which turns chunks of cleaned lines into arrays of provisional token ids.
 
-The vocabulary is known only at the end. So each process numbers tokens as it meets them and reports the
-new ones, and `TokenCounts` turns those numbers into its own and counts them. What ends up stored depends on the
-tokens and their counts alone, not on which process met them first.
+The vocabulary is known only at the end. So each process numbers tokens in order of appearance and reports the
+new ones, and `TokenCounts` merges those numberings and counts the tokens. The stored result depends only on the
+tokens and their counts, not on which process saw them first.
 """
 
 import os
 from array import array
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +22,12 @@ MAX_REMEMBERED = 1_000_000  # words or tokens of one stream in one process; then
 
 
 class Stream(NamedTuple):
-    """A chunk's source, target, factor or tags."""
+    """One column of a chunk: its source, its target, a factor or its tags."""
 
     known: int  # the process's numbers below this mean what they did in its last chunk
-    new: list[str]  # the tokens of the numbers from there on
-    kept: np.ndarray  # the numbers of the pairs that are kept, end to end
-    dropped: np.ndarray  # and of the others
+    new: list[str]  # the tokens numbered from `known` on
+    kept: np.ndarray  # the concatenated token numbers of the kept pairs
+    dropped: np.ndarray  # the same for the dropped pairs
 
 
 class Numbered(NamedTuple):
@@ -38,9 +39,9 @@ class Numbered(NamedTuple):
 
 
 class _Numberer:
-    """Gives the tokens that `tokenizer.split` gives for each line, by the quickest way for its kind.
+    """Numbers the tokens that `tokenizer.split` would give, with the fastest method for the kind of tokenizer.
 
-    Each way takes a chunk's text, and returns the lines' numbers end to end and how many each line has.
+    Each method takes a chunk's text, and returns the concatenated token numbers and each line's length.
     """
 
     def __init__(self, kind: str, tokenizer: Tokenizer, text_bytes: int) -> None:
@@ -50,7 +51,7 @@ class _Numberer:
         self.starts_word = bytearray()  # for each token
 
     def _by_words(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
-        """No BPE merge crosses a space, so a word is cut once, and looked up from then on."""
+        """Tokenizes each distinct word once and caches its pieces, since no BPE merge crosses a space."""
         words, counts = self.words.number_text(text)
         for word in self.words.since(len(self.piece_offsets) - 1):
             self.pieces.extend(self.tokens.number(self.tokenizer.split(word.decode())))
@@ -72,7 +73,7 @@ class _Numberer:
         return table.take(codes), np.diff(np.flatnonzero(is_end), prepend=-1) - 1
 
     def _by_lines(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
-        """Rounding settles a unigram model's ties, so a word's pieces can depend on the words before it."""
+        """Tokenizes whole lines. Rounding breaks a unigram model's ties, so pieces can depend on earlier words."""
         numbers, ends = array("i"), [0]
         for line in text.decode().split("\n")[:-1]:
             numbers.extend(self.tokens.number(self.tokenizer.split(line)))
@@ -80,7 +81,7 @@ class _Numberer:
         return np.frombuffer(numbers, np.int32), np.diff(ends)
 
     def number(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
-        """Also notes which tokens are `new`, and how many were `known`."""
+        """Numbers a chunk's tokens, and sets `known` and `new` as in `Stream`."""
         self.known = len(self.starts_word)
         if self.kind == "word":
             found = self.words.number_text(text)
@@ -92,23 +93,21 @@ class _Numberer:
         return found
 
     def word_indices(self, numbers: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """For each token, the word of the whole chunk that it is part of."""
+        """Returns the index of each token's word, counted over the whole chunk."""
         starts = np.frombuffer(self.starts_word, bool)[numbers]
         starts[(np.cumsum(lengths) - lengths)[lengths > 0]] = True
         return np.cumsum(starts) - 1
 
 
+@dataclass
 class ChunkNumberer:
-    """The job of a worker process."""
+    """Numbers a chunk's tokens and drops its empty and overlong pairs. Each helper process has its own copy."""
 
-    def __init__(
-        self, kinds: Sequence[str], tokenizers: Sequence[Tokenizer], limits: tuple[int, int], has_features: bool
-    ) -> None:
-        self.kinds = kinds
-        self.tokenizers = tokenizers
-        self.limits = limits
-        self.has_features = has_features
-        self.numberers: list[_Numberer] = []
+    kinds: Sequence[str]
+    tokenizers: Sequence[Tokenizer]
+    limits: tuple[int, int]
+    has_features: bool
+    numberers: list[_Numberer] = field(default_factory=list)
 
     def __call__(self, chunk: Chunk) -> Numbered:
         if not self.numberers or any(max(len(n.words), len(n.tokens)) > MAX_REMEMBERED for n in self.numberers):
@@ -129,7 +128,7 @@ class ChunkNumberer:
 
 
 class TokenCounts:
-    """One stream's tokens from all processes. Like Sockeye's, its counts include the pairs that are dropped."""
+    """Counts one stream's tokens over all processes. As in Sockeye, the counts include dropped pairs."""
 
     def __init__(self) -> None:
         self.tokens = Index[str]()
@@ -137,7 +136,7 @@ class TokenCounts:
         self.tables: dict[int, array] = {}  # for each process, from its numbers to these
 
     def add(self, process: int, stream: Stream) -> np.ndarray:
-        """The kept tokens, by their numbers in `tokens`."""
+        """Counts a chunk's tokens, and returns those of the kept pairs as their numbers in `tokens`."""
         table = self.tables.setdefault(process, array("i"))
         table[stream.known :] = array("i", self.tokens.number(stream.new))
         self.totals.extend([0] * (len(self.tokens) - len(self.totals)))

@@ -1,4 +1,4 @@
-"""Log lines that show how far a long pass over a corpus has come."""
+"""Logs the progress of a long pass over a corpus."""
 
 import logging
 import time

@@ -16,7 +16,7 @@ _NEVER = 2**63 - 1  # the rank of a pair with an empty side
 
 
 def _ranks(cleaned: CleanText, seed: int, by_row: bool) -> np.ndarray:
-    """Returns a random number for each pair. Unless it is `by_row`, that depends on the source and the seed alone."""
+    """Returns a random number for each pair. Unless `by_row`, it depends only on the source and the seed."""
     key, rows = str(seed).encode(), itertools.count()
 
     def rank(source: bytes, target: bytes) -> int:
@@ -31,7 +31,7 @@ def _ranks(cleaned: CleanText, seed: int, by_row: bool) -> np.ndarray:
 
 
 def hold_out(cleaned: CleanText, size: float, seed: int, by_row: bool = False) -> list[Pair]:
-    """Removes and returns `size` pairs, or that share. Unless it is `by_row`, pairs with one source stay together."""
+    """Removes and returns `size` pairs, a count or a fraction. Unless `by_row`, pairs of one source stay together."""
     wanted = max(1, round(size * cleaned.usable)) if size < 1 else int(size)
     ranks = _ranks(cleaned, seed, by_row)
     last = min(wanted, cleaned.usable) - 1

@@ -1,7 +1,7 @@
 """Numbers the words of a large text with array operations.
 
-Splitting a text and looking each word up in a dict makes an object of every word, and waits for memory
-several times for each. Here a table in front of the dict answers for nearly all of them at once.
+Splitting a text and looking each word up in a dict creates an object per word, with several cache misses
+for each. Here a vectorised hash table in front of the dict resolves nearly all words at once.
 With the dict alone, preparing takes two thirds longer.
 """
 
@@ -16,13 +16,13 @@ Key = TypeVar("Key")
 _KEY_BYTES = 24  # longer words always go to the dict
 _ROW_BYTES = 32  # a word, padded with the NULs that cleaned text never holds, then its number
 _MAX_SLOT_BITS = 21
-_STEP = 8192  # words, whose arrays stay in the processor's cache
+_STEP = 8192  # words per lookup, so that the arrays stay in the CPU cache
 _MASKS = np.tril(np.full((_KEY_BYTES + 1, _ROW_BYTES), 255, np.uint8), -1).view(np.uint64)  # by a word's length
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93], np.uint64)
 
 
 class Index(Generic[Key]):
-    """Gives each key the next number when it is first met."""
+    """Numbers keys in order of first appearance."""
 
     def __init__(self) -> None:
         self.numbers: dict[Key, int] = {}
@@ -35,19 +35,19 @@ class Index(Generic[Key]):
         return [numbers.setdefault(key, len(numbers)) for key in keys]
 
     def since(self, number: int) -> list[Key]:
-        """The keys from that number on."""
+        """Returns the keys whose numbers are at least `number`."""
         return list(itertools.islice(reversed(self.numbers), len(self) - number))[::-1]
 
 
 class WordIndex(Index[bytes]):
     def __init__(self, text_bytes: int) -> None:
-        """`text_bytes` is the size of a usual text; a small one gets a small table."""
+        """Sizes the hash table for texts of about `text_bytes`."""
         super().__init__()
         bits = min(_MAX_SLOT_BITS, text_bytes.bit_length() + 2)
         self.table, self.shift = np.zeros((1 << bits, _ROW_BYTES // 8), np.uint64), np.uint64(64 - bits)
 
     def number_text(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
-        """For cleaned lines that each end in LF: their words' numbers end to end, and how many each line has."""
+        """Returns the concatenated word numbers and each line's word count, for cleaned lines that end in LF."""
         codes = np.frombuffer(text, np.uint8)
         ends = np.flatnonzero((codes == ord(" ")) | (codes == ord("\n")))
         sizes = np.diff(ends, prepend=-1) - 1
@@ -62,7 +62,7 @@ class WordIndex(Index[bytes]):
         return numbers, counts
 
     def _look_up(self, text: bytes, windows: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """A slot holds the last word that was sent to it, whole, so words that share one cost only time."""
+        """Returns the words' numbers. A slot holds the whole last word hashed to it, so collisions cost only time."""
         rows = windows[starts].view(np.uint64).reshape(len(starts), -1) & _MASKS.take(sizes, 0, mode="clip")
         mixed = rows[:, 0] * _MIXERS[0] + rows[:, 1] * _MIXERS[1] + rows[:, 2] * _MIXERS[2]
         slots = (mixed >> self.shift).view(np.int64)
