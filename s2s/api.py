@@ -68,8 +68,8 @@ def _as_list(lines: Iterable[Any], name: str) -> list[Any]:
 class Translator:
     """A model, or an ensemble of several, loaded once. Its methods may be called from several threads.
 
-    `options` are `device_ids`, `use_cpu`, `backend` and `threads`. Only the number of threads changes outside
-    the object: torch gets `threads` for the whole process, or else no more than the cores that it may use.
+    `options` are `device_ids`, `use_cpu`, `backend` and `threads`. The only global effect is on torch's thread
+    count, which is set to `threads`, or else capped at the number of cores that the process may use.
 
     It can be used after a fork, and pickled. A pickle holds the weights, and needs the same release of s2s.
     """
@@ -97,7 +97,7 @@ class Translator:
         torch.set_num_threads(config.threads or min(torch.get_num_threads(), usable_cores()))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Weights go as arrays: `multiprocessing` would move tensors to shared memory, from under the kernels."""
+        """Pickles weights as arrays. `multiprocessing` would move tensors to shared memory while kernels use them."""
         models = []
         for model in self._ensemble.models:
             arrays = {name: weight.cpu().numpy() for name, weight in model.network.state_dict().items()}
@@ -137,12 +137,12 @@ class Translator:
     def translate(
         self, lines: Iterable[Line], *, features: Features = None, attention: bool = False, **options: Any
     ) -> list[Translation]:
-        """One result for each line. A line is text, or a mapping like those of `--json-input`.
+        """Returns a translation for each line. A line is text, or a mapping like those of `--json-input`.
 
         For a model that reads arrays, a line or a mapping's `text` is an array, or the path of one.
 
         `features` has each line's tags, as in `["V;PST", "N;PL"]`, or is one string for all lines.
-        `options` are s2s.translate's for search, such as `beam_size=10` or `sample=True, seed=1`.
+        `options` are the search options of s2s.translate, such as `beam_size=10` or `sample=True, seed=1`.
         """
         pipeline = TranslationPipeline(self._ensemble, _options(SearchConfig, options), attention)
         requests = self._requests(_as_list(lines, "lines"), features)
@@ -159,9 +159,9 @@ class Translator:
         attention: bool = False,
         **options: Any,
     ) -> list[Score]:
-        """How likely each target is. A target is text, or tokens such as a translation's `tokens`.
+        """Returns each target's score given its source. A target is text, or tokens such as a translation's `tokens`.
 
-        `options` are s2s.score's, such as `length_penalty_alpha=0`.
+        `options` are those of s2s.score, such as `length_penalty_alpha=0`.
         """
         notes = NoteLog()
         scoring = ScoringPipeline(self._ensemble, _options(ScoringConfig, options), notes, attention)
@@ -178,7 +178,7 @@ class Translator:
 
 @user_errors()
 def read_pairs(path: Folder, *, encoding: str = "utf-8", **options: Any) -> list[Row]:
-    """The rows of a file in any format, as training reads them. `options` are `format`, `columns` and their like."""
+    """Returns the rows of a file in any format, as training reads them. `options` are table options, like `columns`."""
     encoding = _options(ReadConfig, {"encoding": encoding}).encoding
     rows = Table(InputFile(os.fspath(path), encoding), _options(TableConfig, options))
     return [row for row in rows if not is_blank(row.source)]
@@ -186,7 +186,7 @@ def read_pairs(path: Folder, *, encoding: str = "utf-8", **options: Any) -> list
 
 @user_errors()
 def train_model(file: Folder | Sequence[Folder] | None = None, **options: Any) -> Path:
-    """Train, or resume, as `python -m s2s.train` does with these options. Returns the model folder."""
+    """Trains or resumes, as `python -m s2s.train` does with these options. Returns the model folder."""
     from s2s.run.driver import train
     from s2s.training.distributed.team import Team
     from s2s.training.overwriting import protect_inputs
@@ -199,7 +199,7 @@ def train_model(file: Folder | Sequence[Folder] | None = None, **options: Any) -
     level, propagate = logger.level, logger.propagate
     try:
         torch.set_num_threads(device.threads or min(threads, usable_cores()))
-        # The folder's log wants every line. The host's handlers hear of them only if it has asked for that much.
+        # The folder's log needs every record. The application's handlers get them only if it has enabled INFO.
         logger.propagate = propagate and logger.isEnabledFor(logging.INFO)
         logger.setLevel(given.get("loglevel", "INFO"))
         with log_file(not given.get("no_logfile")) as log, torch.random.fork_rng([]):

@@ -1,4 +1,4 @@
-"""The model folder: its names, its version, and loading and saving. docs/formats.md has the format."""
+"""Loads and saves model folders, whose format is in docs/formats.md."""
 
 import json
 import logging
@@ -66,7 +66,7 @@ def is_model_folder(folder: Path) -> bool:
 
 
 def write_description(folder: Path, description: Description) -> None:
-    """The config comes first, since it marks the folder as ours."""
+    """Writes everything but the weights. The config comes first, since it marks the folder as an s2s model."""
     config = {
         "format": FORMAT,
         "version": VERSION,
@@ -92,7 +92,7 @@ def write_description(folder: Path, description: Description) -> None:
 
 
 def _read_known_words(path: Path) -> KnownWords:
-    """The file may be deleted."""
+    """Reads the stored training rows. Users may delete the file, so a missing one gives an empty table."""
     if not path.exists():
         return KnownWords()
     stored = read_json(path)
@@ -104,16 +104,8 @@ def _read_known_words(path: Path) -> KnownWords:
         raise InputError(f"{path} is damaged", "restore it from a copy, or delete it") from None
 
 
-def _calibration(stored: Mapping[str, Any] | None) -> Calibration | None:
-    return Calibration(POSITIVE.convert(stored["scale"]), number().convert(stored["rival"])) if stored else None
-
-
-def _report(stored: Mapping[str, Any] | None) -> Report | None:
-    return Report(list(map(str, stored["lines"])), number(0).convert(stored["schedule_share"])) if stored else None
-
-
-def _section(path: Path, group: type[Options], values: dict[str, Any], required: Sequence[str]) -> Any:
-    """Only an option that was added later may be absent: a default in place of a lost key would be a wrong model."""
+def _restore_section(path: Path, group: type[Options], values: dict[str, Any], required: Sequence[str]) -> Any:
+    """Restores a group of options. `required` keys must be there, as a default for a lost key gives a wrong model."""
     for name in required:
         if name not in values:
             raise KeyError(name)
@@ -133,20 +125,24 @@ def read_description(folder: Path) -> Description:
     require(path.exists(), f"{folder} is not a model folder ({problem})", "name the --output of a training run")
     config = read_yaml(path)
     require(config.get("format") == FORMAT, f"{path} is not the config of an s2s model", "restore it from a copy")
+    calibration = report = None
     try:
         version = COUNT.convert(config["version"])
         require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
         family = config["architecture"].get("family", "recurrent")
         required = version1.ARCHITECTURE if family == "recurrent" else ()
-        model = _section(path, family_named(family).config, config["architecture"], required)
-        text = _section(path, TextConfig, config["text"], version1.TEXT)
+        model = _restore_section(path, family_named(family).config, config["architecture"], required)
+        text = _restore_section(path, TextConfig, config["text"], version1.TEXT)
         several_sentences = number(0, 1).convert(config["lengths"].pop("several_sentences", 0))
         profile = Profile.from_plain(config["profile"]) if "profile" in config else None
-        lengths = _section(path, LengthConfig, config["lengths"], version1.LENGTHS)
+        lengths = _restore_section(path, LengthConfig, config["lengths"], version1.LENGTHS)
         factors = integer().convert(config["source_factors"])
         columns = restored_columns(config)
         vector_size = integer().convert(config.get("vector_size", 0))
-        calibration, report = _calibration(config.get("calibration")), _report(config.get("report"))
+        if stored := config.get("calibration"):
+            calibration = Calibration(POSITIVE.convert(stored["scale"]), number().convert(stored["rival"]))
+        if stored := config.get("report"):
+            report = Report(list(map(str, stored["lines"])), number(0).convert(stored["schedule_share"]))
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None
@@ -156,7 +152,7 @@ def read_description(folder: Path) -> Description:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """A parameter file of either toolkit, told apart by its content, with the names that it has."""
+    """Reads an s2s or Sockeye parameter file, detected by its content. The weights keep their stored names."""
     weights = read_params(path)
     if weights is None:
         weights = read_tensors(path)[0]
@@ -167,9 +163,9 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def read_named_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The arrays, under their stored names; and, for a file of s2s's, the stored name for each of Sockeye's.
+    """Returns the arrays by stored name and, for an s2s file, a map from Sockeye's names to the stored ones.
 
-    `path` is a parameter file or a model folder. Sockeye's names are known only where the file lies in such a folder.
+    `path` is a parameter file or a model folder. The map is empty unless the file is inside a model folder.
     """
     file = params_path(path) if path.is_dir() else path
     arrays = {name: weight.float().numpy() for name, weight in read_weights(file).items()}
@@ -182,16 +178,16 @@ def read_named_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]
 def match_weights(
     network: Network, weights: Mapping[str, Tensor], path: Path, cure: str, grown: Container[str] = ()
 ) -> tuple[dict[str, Tensor], list[str], list[str]]:
-    """The weights under the network's names; the names it lacks; and those it has no use for.
+    """Returns the weights under the network's names, the names missing from the file, and the unused ones.
 
     The `grown` parameters may have more rows than the file's.
     """
-    foreign, left = are_sockeye_names(weights), dict(weights)
-    if foreign:  # a length task's head affects no search that s2s offers
+    is_sockeye, left = are_sockeye_names(weights), dict(weights)
+    if is_sockeye:  # a length task's head affects no search that s2s offers
         left = {name: weight for name, weight in left.items() if not name.startswith("length_ratio_layer_")}
     found, missing = {}, []
     for name, parameter in network.named_parameters():
-        stored = (foreign and sockeye_name(name, network.config)) or name
+        stored = (is_sockeye and sockeye_name(name, network.config)) or name
         if stored not in left:
             missing.append(stored)
             continue
@@ -208,7 +204,7 @@ def match_weights(
 def in_vocabulary_order(
     weights: Mapping[str, Tensor], sources: Sequence[Vocabulary | None], target: Vocabulary | None
 ) -> dict[str, Tensor]:
-    """Rows that belong to tokens, put in our order where a vocabulary's file has another."""
+    """Reorders the rows of embeddings and output layers whose vocabulary file has another id order than s2s uses."""
     vocabs = {f"embeddings.factors.{k}": vocab for k, vocab in enumerate(sources[1:])}
     vocabs["embeddings.source"] = sources[0]
     vocabs |= dict.fromkeys(("embeddings.target", "output.weight", "output.bias", "output.scale"), target)
@@ -220,7 +216,7 @@ def in_vocabulary_order(
 
 
 def load_model(folder: Path, checkpoint: int | None = None) -> Model:
-    """Open a folder of s2s or of Sockeye, for inference. Nothing in it is changed."""
+    """Loads an s2s or Sockeye model for inference, without changing its folder."""
     description, path = read_description(folder), params_path(folder, checkpoint)
     if not path.exists():
         numbers = list(filter(None, saved_checkpoints(folder)))
@@ -233,13 +229,13 @@ def load_model(folder: Path, checkpoint: int | None = None) -> Model:
     require(not missing, f"{path} lacks {', '.join(missing[:3])}", cure)
     require(not unused, f"{path} holds {', '.join(unused[:3])}, which its config does not call for", cure)
     found = in_vocabulary_order(found, description.codec.source_vocabs, description.codec.target_vocab)
-    # Copies, since the file is mapped and could be rewritten in place.
+    # The weights are copied, since the file is memory-mapped and could be rewritten in place.
     network.load_state_dict({n: w.to(torch.float32, copy=True) for n, w in found.items()}, assign=True)
     return Model(description, network.requires_grad_(False))
 
 
 def copy_model(model: Model, old: Path, new: Path) -> None:
-    """Make an s2s folder with only what translating needs: the model from `old`, as its best, and any lexicon."""
+    """Creates an s2s folder with only what translating needs: `model` as its best, and any lexicon from `old`."""
     with new_folder(new) as folder:
         write_description(folder, model.description)
         write_tensors(params_path(folder), model.network.state_dict())
@@ -253,7 +249,7 @@ def format_metrics(rows: Sequence[MetricsRow]) -> bytes:
 
 
 def read_metric(folder: Path, metric: str) -> dict[int, float]:
-    """A validation metric by checkpoint, from the `metrics` file of either toolkit."""
+    """Returns a validation metric's value at each checkpoint, from an s2s or Sockeye `metrics` file."""
     path, values = folder / METRICS, {}
     for line_number, line in enumerate(read_bytes(path, 1 << 28).decode("utf-8", "replace").splitlines(), 1):
         try:
@@ -267,6 +263,6 @@ def read_metric(folder: Path, metric: str) -> dict[int, float]:
 
 
 def ranked(values: Mapping[int, float], metric: str) -> list[int]:
-    """Checkpoints, the best first; of equals, the earlier."""
+    """Returns the checkpoints from best to worst. In a tie, the earlier one comes first."""
     sign = -1 if HIGHER_IS_BETTER[metric] else 1
     return sorted(values, key=lambda checkpoint: (sign * values[checkpoint], checkpoint))

@@ -1,1 +1,1 @@
-"""Writing files safely: whole or not at all, never over an input, and with a log."""
+"""Writes files safely: atomically, never over an input, and with a log."""

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _FORMAT = logging.Formatter("[%(asctime)s:%(levelname)s:%(name)s:%(funcName)s] %(message)s", "%Y-%m-%d:%H:%M:%S")
-BRIEF = {"brief": True}  # the `extra` of a line that a terminal shows during training. In place of True, its text there
+BRIEF = {"brief": True}  # `extra` for records that a terminal shows during training; a string is shown instead
 
 
 def log_quoting(logger: logging.Logger, level: int, message: str, quoting: str, brief: bool = False) -> None:
-    """A command's console shows the version that quotes the user's text. No log file or other handler gets that."""
+    """Logs `message`. Only a command's console shows `quoting` instead, a version that quotes the user's text."""
     logger.log(level, "%s", message, extra={"quoting": quoting, "brief": brief}, stacklevel=2)
 
 
@@ -20,7 +20,7 @@ def console_text(record: logging.LogRecord) -> str:
 
 @contextlib.contextmanager
 def only_above(level: int, *names: str) -> Iterator[None]:
-    """These loggers drop their records up to that level."""
+    """Makes the named loggers drop records at or below `level` inside the block."""
 
     def is_kept(record: logging.LogRecord) -> bool:
         return record.levelno > level
@@ -33,7 +33,7 @@ def only_above(level: int, *names: str) -> Iterator[None]:
 
 
 class LogFile(logging.Handler):
-    """Holds records back until `open` names a file, so that a refused command writes nothing."""
+    """Buffers records until `open` names a file, so that a command that is refused writes nothing."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class LogFile(logging.Handler):
         self.flush()
 
     def open_beside(self, output: str | None) -> None:
-        """For a command that writes its results to `output`, unless that is a pipe or a device."""
+        """Logs to `output` + ".log" if `output` is a regular file, and otherwise stops collecting records."""
         if output and Path(output).is_file() and not output.startswith(("/dev/", "/proc/")):
             self.open(Path(output + ".log"))
         else:

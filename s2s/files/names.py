@@ -6,7 +6,7 @@ from pathlib import Path
 
 LEXICON, KNOWN_WORDS = "lexicon", "known.json"
 _CODEC = r"vocab\.(src|trg)\.\d+\.json|vocab\.features\.json|subword\.(src|trg)\.model"
-# A run may write these.
+# A training run may write these.
 OF_TRAINING = re.compile(
     rf"config\.yaml|args\.yaml|known\.json|metrics|{_CODEC}|params\.(\d{{5,}}|best)|training_state|tensorboard"
 )
@@ -22,7 +22,7 @@ def is_own_name(name: str) -> bool:
 
 
 def owning_folder(path: Path) -> Path | None:
-    """The model or prepared data that has this path among its own, whether or not the file exists."""
+    """Returns the model or prepared-data folder that reserves this path, whether or not the file exists."""
     for part in (path, *path.parents):
         if is_own_name(part.name) and os.path.exists(part.parent / "vocab.src.0.json"):
             return part.parent

@@ -1,6 +1,6 @@
 """Keeps a command from replacing or extending a file that it reads, or one of a model's own files.
 
-Files are told apart by their inodes, so no link, relative path or redirection hides one.
+Files are compared by inode, so no link, relative path or redirection hides one.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from s2s.files.names import is_own_name, owning_folder
 
 Inode = tuple[int, int]
 
-# A vocabulary that is given from the output folder is written back as it was.
+# These inputs may lie in the output folder, because they are written back unchanged.
 _VOCAB_FILES = {
     "source_vocab": r"vocab\.src\.0\.json",
     "target_vocab": r"vocab\.trg\.0\.json",
@@ -29,7 +29,7 @@ _VOCAB_FILES = {
 
 
 def _inode(file: str | Path | IO[Any] | None) -> Inode | None:
-    """Of a regular file only: a terminal or a pipe can well be both read and written."""
+    """Returns a regular file's inode, or else None, since a terminal or a pipe may be both read and written."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
         info = os.stat(file if isinstance(file, str | Path) else file.fileno())  # type: ignore[union-attr]
         if stat.S_ISREG(info.st_mode):
@@ -37,8 +37,7 @@ def _inode(file: str | Path | IO[Any] | None) -> Inode | None:
     return None
 
 
-def _named(command: type[Command], given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each path that the command is told to read, after its option's name."""
+def _input_paths(command: type[Command], given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield from (("config", path) for path in paths_in(given.get("config")))
     for name, spec in command.declared().items():
         for path in paths_in(given.get(name, spec.default)) if spec.kind.role == "input" else ():
@@ -48,7 +47,7 @@ def _named(command: type[Command], given: Mapping[str, Any]) -> Iterator[tuple[s
 
 
 def _own_files(folder: str) -> list[Path]:
-    """Those that a command may read. No command reads a log."""
+    """Returns the files that a command may read in a model or data folder. No command reads a log."""
     with contextlib.suppress(OSError):
         return [path for path in Path(folder).iterdir() if is_own_name(path.name) and path.name != "log"]
     return []
@@ -58,7 +57,7 @@ class Inputs:
     """The files that a command reads. `given` holds its options, and the `config` that they came from."""
 
     def __init__(self, command: type[Command], given: Mapping[str, Any]) -> None:
-        self.named = list(_named(command, given))
+        self.named = list(_input_paths(command, given))
         self.files: dict[Inode | None, str] = {_inode(sys.stdin): "standard input"}
         for _, path in self.named:
             self.files |= {_inode(file): str(file) for file in [Path(path), *_own_files(path)]}
@@ -69,31 +68,30 @@ class Inputs:
         require(len(flags) < 2, f"{' and '.join(flags)} each read standard input", "name a file for all but one")
 
     def written_by(self, stream: IO[Any] | None) -> str | None:
-        """The input that a standard stream is redirected to, if any."""
+        """Returns the input file that a standard stream is redirected to, if any."""
         return self.files.get(_inode(stream))
 
     def protect(self, path: str | Path, label: str, cure: str = "choose another --output") -> None:
-        """Refuse to write to `path`, which is the command's `label`, if it is read."""
+        """Raises if `path`, which is to be written, is also an input. `label` names it in the error."""
         if read := self.files.get(_inode(path)):
             alias = "" if read == str(path) else f" ({read})"
             raise InputError(f"{label} {path} is also an input{alias}", cure)
 
     def protect_output(self, path: str | Path, label: str = "--output") -> None:
-        """Nor may it be, or lead to, any model's own file."""
+        """Raises if `path` is an input, or is or links to one of the files of any model or prepared data."""
         for place in (Path(path), Path(os.path.realpath(path))):
             if folder := owning_folder(place):
                 raise InputError(f"{label} {path} is one of the files of {folder} itself", "choose another name")
         self.protect(path, label)
 
     def protect_results(self, output: str | None, with_log: bool) -> None:
-        """For a command that writes to `output`, with a log beside it."""
         if output and output != "-":
             self.protect_output(output)
             if with_log:
                 self.protect(f"{output}.log", "the log", "choose another --output, or give --no-logfile")
 
     def protect_folder(self, folder: Path, replaced: re.Pattern[str]) -> None:
-        """For a command that replaces or deletes the folder's entries with these names."""
+        """Raises if an input is among the folder's entries that the command will replace or delete."""
         for name, path in self.named:
             with contextlib.suppress(ValueError, IndexError):  # it lies elsewhere
                 entry = Path(os.path.realpath(path)).relative_to(os.path.realpath(folder)).parts[0]

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and tensor files that carry their own checksum.
+"""Writes files atomically, and reads and writes tensor files that carry their own checksum.
 
 Preparing data needs no tensors, so importing this module does not import torch.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import shutil
@@ -33,15 +34,15 @@ class DamagedFileError(InputError):
 
 
 def sync(descriptor: int) -> None:
-    """Return once the file is on the drive. On macOS, fsync leaves it in the drive's cache."""
+    """Waits until the file is on the drive. On macOS, fsync alone leaves it in the drive's cache."""
     os.fsync(descriptor)
     if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
-        with contextlib.suppress(OSError):  # some file systems cannot
+        with contextlib.suppress(OSError):  # not every file system supports this
             fcntl.fcntl(descriptor, full_sync)
 
 
 def sync_folder(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # some file systems cannot
+    with contextlib.suppress(OSError):  # not every file system supports this
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             sync(descriptor)
@@ -57,7 +58,7 @@ def make_folder(folder: Path) -> None:
 
 
 def write_file(path: Path, content: bytes | Iterable[bytes | memoryview]) -> None:
-    """Write beside the path, sync, then rename. A link at the path is replaced, not written through."""
+    """Writes a temporary file, syncs it and renames it to `path`. A link at `path` is replaced, not followed."""
     partial = path.parent / f".{path.name}{PARTIAL}"
     try:
         with open(partial, "wb") as stream:
@@ -82,7 +83,7 @@ def require_new_folder(path: Path, outside: Path) -> None:
 
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill, which takes its name only when it is whole."""
+    """Yields a temporary folder to fill, which is renamed to `path` only if the block succeeds."""
     path = path.resolve()
     partial = path.with_name(f".{path.name}{PARTIAL}")
     remove_folder(partial)  # a killed command may have left one
@@ -104,7 +105,7 @@ def remove_file(path: Path) -> None:
 
 
 def remove_folder(path: Path) -> None:
-    """With all that it holds. A link is removed, not followed."""
+    """Removes a folder with its content. A link is removed, not followed."""
     if path.is_symlink() or not path.is_dir():
         return remove_file(path)
     try:
@@ -113,7 +114,7 @@ def remove_folder(path: Path) -> None:
         raise WriteError(path, error) from None
 
 
-def _raw(tensor: Tensor) -> memoryview:
+def _raw_bytes(tensor: Tensor) -> memoryview:
     import torch
 
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
@@ -124,12 +125,12 @@ def _checksum(tensors: Mapping[str, Tensor], note: Any) -> str:
     layout = [[name, str(tensors[name].dtype), list(tensors[name].shape)] for name in names]
     total = zlib.crc32(json.dumps([layout, note], sort_keys=True).encode())
     for name in names:
-        total = zlib.crc32(_raw(tensors[name]), total)
+        total = zlib.crc32(_raw_bytes(tensors[name]), total)
     return f"{total:08x}"
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -> None:
-    """Write a safetensors file, with any JSON-like `note`. Equal content gives equal bytes.
+    """Writes a safetensors file, with any JSON-like `note`. Equal content gives equal bytes.
 
     The library's writers either copy every tensor or hide the cause of a failure, and the layout is
     only a JSON header before the raw data, so it is streamed from here. Reading is left to the library.
@@ -144,18 +145,14 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -
         header[name] = {"dtype": _DTYPES[str(tensor.dtype)], "shape": list(tensor.shape), "data_offsets": [start, end]}
     encoded = json.dumps(header).encode()
     encoded += b" " * (-len(encoded) % 8)
-
-    def blocks() -> Iterable[bytes | memoryview]:
-        yield len(encoded).to_bytes(8, "little") + encoded
-        yield from (_raw(tensors[name]) for name in names)
-
-    write_file(path, blocks())
+    data = (_raw_bytes(tensors[name]) for name in names)
+    write_file(path, itertools.chain([len(encoded).to_bytes(8, "little"), encoded], data))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
-    """The tensors, mapped from the file, and the note. A file from another tool has no checksum to check."""
+    """Returns the memory-mapped tensors and the note. Verifies the checksum, which other tools' files lack."""
     try:
-        # By descriptor: the library opens its path twice, and a trainer may replace the file in between.
+        # The library opens its path twice, and a trainer may replace the file in between, so it gets a descriptor.
         with open(path, "rb") as stream, safetensors.safe_open(f"/dev/fd/{stream.fileno()}", "pt") as file:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
