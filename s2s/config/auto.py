@@ -13,7 +13,7 @@ AUTO = "auto"
 Choices = dict[str, Any]  # training options, by name
 
 
-def _member_options(value: Any) -> tuple[dict[str, Any], ...]:
+def _dict_list(value: Any) -> tuple[dict[str, Any], ...]:
     if not (isinstance(value, list | tuple) and all(isinstance(item, dict) for item in value)):
         raise ValueError("expected a list with each member's options", "start from the file that --dry-run prints")
     return tuple(value)
@@ -27,10 +27,7 @@ class AutoConfig(Options):
         (), FILES, "training pairs in any format, as for --pairs", positional=True, earlier=()
     )
     members: tuple[dict[str, Any], ...] = option(
-        (),
-        Kind(_member_options, "LIST"),
-        "in a --config file: each member's options, as --dry-run prints them",
-        earlier=(),
+        (), Kind(_dict_list, "LIST"), "in a --config file: each member's options, as --dry-run prints them", earlier=()
     )
     known_words: bool = option(True, SWITCH, "store a word model's training rows for lookup", earlier=True)
     dictionary: str | None = option(None, FILE, "pairs to store, which override the model's outputs", earlier=None)

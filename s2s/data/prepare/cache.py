@@ -25,7 +25,7 @@ _STAMP = "stamp"
 
 
 def _file_stats(config: CorpusConfig) -> list | None:
-    """Returns values that change whenever the files or the reading options do, or None if there are no such values."""
+    """Returns values that change whenever the files or reading options do, or None if stats cannot be trusted."""
     values: list = [config.read.values(), config.table.values(), len(config.pairs), len(config.source)]
     for path in (path for files in config.files() for path in files.paths):
         try:
