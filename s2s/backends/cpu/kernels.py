@@ -10,6 +10,7 @@ from torch import Tensor
 from s2s.backends.cpu.library import PANEL, Library
 from s2s.backends.cpu.memory import empty
 from s2s.backends.fused.matrices import Matrix
+from s2s.backends.int8 import as_int8
 from s2s.backends.protocols import State
 from s2s.config.cells import CellKind
 
@@ -99,10 +100,12 @@ class CpuKernels:
 
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
         assert labels.dtype is torch.int64 and labels.max() < logits.shape[1]
-        shares = empty(len(logits), 3)
-        given = {"logits": checked(logits), "labels": labels.contiguous(), "shares": shares}
+        shares, contiguous = empty(len(logits), 3), checked(logits)
+        given = {"logits": contiguous, "labels": labels.contiguous(), "shares": shares}
         settings = {"smoothing": smoothing, "scale": 1, "with_gradient": with_gradient}
         self.run("cross_entropy", rows=len(logits), size=logits.shape[1], **given, **settings)
+        if with_gradient and contiguous is not logits:
+            logits.copy_(contiguous)
         return shares
 
 
@@ -131,8 +134,8 @@ class CpuMatrix(Matrix):
         outputs, inputs = self.weight.shape
         if self.kind != INT8:
             return F.pad(self.weight, (0, -inputs % 16)) if inputs % 16 else self.weight.contiguous()
-        scales = self.weight.abs().amax(1, keepdim=True).clamp_(min=1e-30) / 127
-        values = F.pad((self.weight / scales).round_().to(torch.int8), (0, -inputs % 64))
+        values, scales = as_int8(self.weight)
+        values = F.pad(values, (0, -inputs % 64))
         offsets = 128 * values.sum(1, dtype=torch.int32)
         self.scales = F.pad(torch.stack([scales[:, 0].view(torch.int32), offsets]), (0, -outputs % PANEL))
         return values.view(torch.int32)

@@ -165,3 +165,11 @@ def test_primitives_of_search(native):
             queries = torch.randn(rows, 3, 37)
             found, expected = (backend.loop_mlp_attention(*fixed)(queries) for backend in (native, Backend()))
             assert_close(found, expected, **CLOSE)
+
+
+def test_cross_entropy_leaves_its_gradient_in_logits_whose_rows_have_gaps(library):
+    torch.manual_seed(0)
+    logits, labels = torch.randn(3, 8)[:, :5], torch.tensor([4, -1, 0])
+    gradient = logits.clone()
+    expected = loss.cross_entropy(gradient, labels, 0.1, True)
+    assert_close((CpuKernels(library).cross_entropy(logits, labels, 0.1, True), logits), (expected, gradient))
