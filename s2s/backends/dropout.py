@@ -10,9 +10,9 @@ from torch import Tensor
 DRAWS_A_WORD = 4
 
 
-def random_words(count: int, device: torch.device | str = "cpu") -> Tensor:
+def random_words(count: int) -> Tensor:
     """Draws `count` 64-bit numbers from torch's global generator. One call gives what several shorter ones would."""
-    return torch.empty(count, dtype=torch.int64, device=device).random_(-(2**63), None)
+    return torch.empty(count, dtype=torch.int64, device="cpu").random_(-(2**63), None)
 
 
 def mask_rule(rate: float) -> tuple[int, float]:

@@ -68,7 +68,6 @@ class Kernels(Protocol):
         self, kind: CellKind, a: Tensor, b: Tensor, old: Tensor, mask: Tensor | None, norms: Tensor | None
     ) -> State:
         """Computes `Backend.cell`. `old` (N, H) is an LSTM's c or a GRU's h, and `norms` comes from `pack_norms`."""
-        ...
 
     def cell_backward(
         self,
@@ -83,13 +82,11 @@ class Kernels(Protocol):
         totals: Tensor | None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the gradients of `a`, `b` (maybe the same tensor) and `old`, and adds the norms' to `totals`."""
-        ...
 
     def attention_forward(
         self, keys: Tensor, values: Tensor, lengths: Tensor, queries: Tensor, packed: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Runs a `Backend.loop_mlp_attention` step. `packed` is the vector (1, A), or with gain and offset (3, A)."""
-        ...
 
     def attention_backward(
         self,
@@ -108,14 +105,12 @@ class Kernels(Protocol):
 
         K must be 1. `dweights` is the gradient that reaches the attention weights other than through the context.
         """
-        ...
 
     def cross_entropy(self, logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
         """Returns each row's terms of `Loss` (N, 3). If asked, the gradient of `smoothed` overwrites `logits` (N, V).
 
-        A row whose label is negative gives zeros. For Triton's kernel, the rows may have gaps between them.
+        A row whose label is negative gives zeros. The rows of `logits` may have gaps between them.
         """
-        ...
 
 
 class Step(NamedTuple, Generic[Rows]):
@@ -133,13 +128,11 @@ class StepOperations(Protocol[Rows]):
 
     def layer(self, index: int, inputs: Sequence[Rows]) -> Rows:
         """Advances a recurrent layer by one step. The first layer's inputs begin with the word."""
-        ...
 
     def add(self, x: Rows, y: Rows) -> Rows: ...
 
     def attend(self, query: Sequence[Rows]) -> tuple[Rows, Rows]:
         """Returns the context and the attention weights."""
-        ...
 
     def output(self, top: Rows, context: Rows) -> Rows: ...
 
@@ -198,4 +191,3 @@ class WholeDecoder(Protocol):
         self, sources: Sources, words: Tensor, masks: Sequence[LayerMasks], top_masks: Tensor | None, attention: bool
     ) -> Sequence[Tensor]:
         """Maps inputs (T, B, n) to outputs (T, B, H) and, if asked, attention (T, B, S). Backward can run only once."""
-        ...

@@ -48,12 +48,16 @@ def scaled(x: Tensor, factor: Tensor | None) -> Tensor:
     return x if factor is None else x * factor
 
 
+def joined(parts: Sequence[Tensor], dim: int = -1) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
+
+
 def _lstm(kind: CellKind, a: Tensor, b: Tensor, c: Tensor, norms: Sequence[Norm], mask: Tensor | None) -> State:
     gates = normalize(a, norms[0]) + normalize(b, norms[1]) if kind.norm == "whole" else a + b
     if kind.norm == "gate":
         gates = normalize(gates, norms[0])
     i, f, g, o = gates.chunk(4, -1)
-    candidate = g.tanh() if mask is None else g.tanh() * mask
+    candidate = scaled(g.tanh(), mask)
     c = f.sigmoid() * c + i.sigmoid() * candidate
     return o.sigmoid() * (normalize(c, norms[-1]) if norms else c).tanh(), c
 
@@ -204,7 +208,7 @@ class Backend:
         state: State = tuple(inputs.new_zeros(inputs.shape[1], size) for size in cell.state_sizes)
         outputs = []
         for t, a in enumerate(self.linear_steps(inputs, cell.input_weight, cell.input_bias)):
-            h = state[0] if state_mask is None else state[0] * state_mask
+            h = scaled(state[0], state_mask)
             state = step(a, recurrent(h), (h, *state[1:]), None if masks is None else masks[t])
             outputs.append(state[0])
         return torch.stack(outputs)

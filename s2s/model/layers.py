@@ -55,6 +55,11 @@ def lhuc_scale(lhuc: Tensor | None) -> Tensor | None:
     return None if lhuc is None else 2 * lhuc.sigmoid()
 
 
+def for_rows(by_sentence: Tensor, rows: int) -> Tensor:
+    """Repeats each sentence's row for its hypotheses, from (B, ...) to (B * K, ...)."""
+    return by_sentence[:, None].expand(-1, rows // len(by_sentence), *by_sentence.shape[1:]).flatten(0, 1)
+
+
 def dropout_mask(like: Tensor, rate: float, *shape: int) -> Tensor | None:
     """Returns a mask of zeros and 1 / (1 - rate), or None for a rate of 0. The default shape is that of `like`."""
     if rate == 0:
@@ -63,7 +68,7 @@ def dropout_mask(like: Tensor, rate: float, *shape: int) -> Tensor | None:
     least, scale = mask_rule(rate)
     if not like.is_cpu:  # this takes half as many kernel launches
         return like.new_empty(size).bernoulli_(1 / scale).mul_(scale)
-    bits = random_words(-(-size.numel() // DRAWS_A_WORD), like.device)
+    bits = random_words(-(-size.numel() // DRAWS_A_WORD))
     draws = bits.view(torch.int16)[: size.numel()].view(size).to(like.dtype)
     return draws.ge_(least).mul_(scale)
 

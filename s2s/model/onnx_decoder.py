@@ -33,11 +33,8 @@ class GraphInputs:
         filling = self.graph.where(self.positions.equals(count), EOS if with_eos else PAD, PAD)
         return self.graph.where(self.positions < count, ids.op("Pad", [0, 0, 0, 1]), filling).op("Transpose")
 
-    def flipped(self) -> "GraphInputs":
-        return _FlippedInputs(self)
 
-
-class _FlippedInputs(GraphInputs):
+class FlippedInputs(GraphInputs):
     def __init__(self, inputs: GraphInputs) -> None:
         vars(self).update(vars(inputs))
 

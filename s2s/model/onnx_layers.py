@@ -11,6 +11,7 @@ from s2s.backends.protocols import Norm
 from s2s.backends.reference import NORM_EPSILON
 from s2s.data.vocab import EOS
 from s2s.model.layers import LayerNorm, Linear, lhuc_scale
+from s2s.model.onnx_decoder import GraphInputs
 from s2s.rnn import Cell
 
 
@@ -40,9 +41,11 @@ class GraphLayers:
     def embed(self, table: Tensor, ids: Symbol) -> Symbol:
         return self.weight(table).op("Gather", ids)
 
-    def embed_tags(self, table: Tensor, ids: Symbol) -> Symbol:
-        """Returns the sum of the embeddings of each row's known tags, for ids (B, N)."""
-        tags = ids.op("Pad", [0, 0, 0, 1])  # N may be 0
+    def embed_tags(self, table: Tensor | None, inputs: GraphInputs) -> Symbol | None:
+        """Returns the sum of the embeddings of each row's known tags, or None without a table."""
+        if table is None:
+            return None
+        tags = inputs.tags.op("Pad", [0, 0, 0, 1])  # a row may have no tags
         return (self.embed(table, tags) * (tags > EOS).to(FLOAT).unsqueeze(2)).sum(1)
 
     def linear(self, layer: Linear, x: Symbol) -> Symbol:

@@ -40,7 +40,6 @@ class Recorder(Protocol):
 
     def search(self, tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
         """Records the encoder, and returns a function that records a step. `listed` turns shortlists on."""
-        ...
 
 
 def is_held_whole(source: SourceBatch, target: Tensor) -> bool:

@@ -14,7 +14,6 @@ from torch import Tensor
 from s2s.backends.cpu import recurrence
 from s2s.backends.cpu.backward import Value
 from s2s.backends.cpu.kernels import CELL_CODES
-from s2s.backends.cpu.memory import Block
 from s2s.backends.cpu.recurrence import TapedState
 from s2s.backends.cpu.tape import Picks, Tape
 from s2s.data.vocab import EOS, UNK
@@ -118,10 +117,6 @@ class TapedTarget(Sequences):
     def of_sources(self, x: Value | None) -> Value | None:
         """Turns a row for each source into a row for each target."""
         return self.tape.gathered(x, self.owners) if x and self.owners else x
-
-    @property
-    def owners_block(self) -> Block | None:
-        return self.owners.block if self.owners else None
 
 
 def linear_weights(tape: Tape, linear: Linear) -> tuple[Value, Value | None]:

@@ -55,7 +55,7 @@ class Searcher:
         return in_halves(partial(self._search, poll), tasks, "lower --beam-size or --max-input-len")
 
     def _search(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
-        if not (self.sure and self.sure.supports(tasks)):
+        if not (self.sure and self.sure.greedy.supports(tasks)):
             return self._ranked_beams(poll, tasks)
         sure = self.sure.run(tasks, poll)
         others = [task for task, found in zip(tasks, sure, strict=True) if not found]

@@ -32,9 +32,6 @@ class SureSearch:
         has_penalties = config.cost.alpha or config.cost.brevity_penalty_type != "none"
         return config.nbest_size == 1 < config.beam_size and config.beam_search_stop == "all" and not has_penalties
 
-    def supports(self, tasks: Sequence[Task]) -> bool:
-        return self.greedy.supports(tasks)
-
     def run(self, tasks: Sequence[Task], poll: Poll) -> Beams:
         """Returns each task's best output, or an empty list where the greedy output is not provably the best."""
         return _only_sure(rescored(self.ensemble, tasks, _only_sure(self.greedy.run(tasks, poll)), self.config))

@@ -18,7 +18,7 @@ from s2s.backends.cpu.program import Argument, Recording
 from s2s.backends.cpu.sizes import Count, fixed_size, value_of
 from s2s.backends.cpu.tape import Picks, Tape
 from s2s.backends.dropout import random_words
-from s2s.backends.fused.loss import rows_in_a_chunk
+from s2s.backends.fused.loss import chunk_rows
 from s2s.backends.lattice import INSERT
 from s2s.backends.protocols import Loss
 
@@ -78,7 +78,7 @@ def output_loss(
     """Records `Backend.loss` or, with `copying`, `Backend.pointer_loss`."""
     size = fixed_size(layer[0].data.rows)
     scored, arguments = _layer(tape, *layer, labels.steps, labels.pairs)
-    arguments |= {"rows": hidden.data.rows, "size": size, "chunk": rows_in_a_chunk(size), "hidden": hidden.data}
+    arguments |= {"rows": hidden.data.rows, "size": size, "chunk": chunk_rows(size), "hidden": hidden.data}
     arguments |= {"labels": labels.ids, "places": labels.places.block, "smoothing": smoothing}
     arguments["generator_weight"] = generator_weight
     if copying:
@@ -88,7 +88,7 @@ def output_loss(
     if tape.learns and copying:
         arguments |= {"dgates": tape.back.total(copying.gates), "dattention": tape.back.total(copying.attention)}
     tape.program.add("output_loss", **arguments)
-    return scored._replace(scratch=(hidden.data.rows * size, rows_in_a_chunk(size) * size))
+    return scored._replace(scratch=(hidden.data.rows * size, chunk_rows(size) * size))
 
 
 class Edits(NamedTuple):
@@ -119,13 +119,12 @@ def lattice_loss(tape: Tape, source: Value, target: Value, layer: tuple[Value, V
 
 def gradients_of(weights: Sequence[Tensor]) -> list[Tensor]:
     """Returns each weight's `grad`, after setting it to zeros where there was none."""
-    gradients = [weight.grad for weight in weights]
-    return [_new_gradient(weight) if grad is None else grad for weight, grad in zip(weights, gradients, strict=True)]
-
-
-def _new_gradient(weight: Tensor) -> Tensor:
-    grad = weight.grad = torch.zeros_like(weight)
-    return grad
+    gradients = []
+    for weight in weights:
+        if (grad := weight.grad) is None:
+            grad = weight.grad = torch.zeros_like(weight)
+        gradients.append(grad)
+    return gradients
 
 
 class RecordedLoss:

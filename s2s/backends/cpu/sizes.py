@@ -64,18 +64,15 @@ class Variables:
     def __init__(self) -> None:
         self.functions: list[Callable[[Any, Sequence[int]], int]] = []
 
-    def _add(self, function: Callable[[Any, Sequence[int]], int]) -> Size:
+    def add(self, function: Callable[[Any, Sequence[int]], int]) -> Size:
         self.functions.append(function)
         return Size({(len(self.functions) - 1,): 1})
-
-    def of_job(self, function: Callable[[Any], int]) -> Size:
-        return self._add(lambda job, _: function(job))
 
     def ceil_div(self, count: Count, part: int) -> Count:
         terms = terms_of(count)
         if all(factor % part == 0 for factor in terms.values()):
             return Size({term: factor // part for term, factor in terms.items()})
-        return self._add(lambda _, values: -(-value_of(count, values) // part))
+        return self.add(lambda _, values: -(-value_of(count, values) // part))
 
     def values(self, job: object) -> list[int]:
         values: list[int] = []

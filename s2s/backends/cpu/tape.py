@@ -62,7 +62,7 @@ class Tape:
         self.drawn: Count = 0  # how many 64-bit words of them are used so far
 
     def size(self, find: Callable[[Any], int]) -> Size:
-        return self.program.variables.of_job(find)
+        return self.program.variables.add(lambda job, _: find(job))
 
     def ids(self, find: Callable[[Any], ArrayLike]) -> Block:
         return Block(find=lambda job: np.ascontiguousarray(find(job), np.int64))

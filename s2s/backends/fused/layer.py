@@ -1,43 +1,34 @@
 """A recurrent layer over a whole sequence as one operation, with its backward through time written out."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from s2s.backends.fused.loops import joined
 from s2s.backends.fused.matrices import Matrix
 from s2s.backends.protocols import CellWeights, Kernels, new_totals, pack_norms
+from s2s.backends.reference import joined, scaled
 from s2s.config.cells import CellKind
 
 
+@dataclass
 class Layer:
     """One call of `Backend.layer`, for a kind of cell that the kernels run, or for an ungated one without kernels.
 
     If the cell only uses the sum of its two products, the state's (b) is added into the input's (a) and not saved.
     """
 
-    def __init__(
-        self,
-        kind: CellKind,
-        kernels: Kernels | None,
-        matrix: Callable[[Tensor], Matrix],
-        state_mask: Tensor | None,
-        masks: Tensor | None,
-    ) -> None:
-        self.kind = kind
-        self.kernels = kernels
-        self.matrix = matrix
-        self.state_mask = state_mask
-        self.masks = masks
+    kind: CellKind
+    kernels: Kernels | None
+    matrix: Callable[[Tensor], Matrix]
+    state_mask: Tensor | None
+    masks: Tensor | None
 
     def __call__(self, cell: CellWeights, inputs: Tensor) -> Tensor:
         given = inputs, *cell[1:5], pack_norms(cell.norms)
         return _Function.apply(self, *given) if torch.is_grad_enabled() else self.forward(None, *given)
-
-    def _masked(self, h: Tensor) -> Tensor:
-        return h if self.state_mask is None else h * self.state_mask
 
     def _mask(self, t: int) -> Tensor | None:
         return None if self.masks is None else self.masks[t]
@@ -54,7 +45,7 @@ class Layer:
         b = torch.zeros_like(mapped[0]) if summed else bias.expand(rows, -1).contiguous()
         for t, a in enumerate(mapped.unbind()):
             if outputs:
-                h = self._masked(outputs[-1])
+                h = scaled(outputs[-1], self.state_mask)
                 old = old if self.kind.family == "lstm" else h
                 if summed:
                     recurrent.times(h, a, a)
@@ -93,7 +84,7 @@ class Layer:
                 da = db = torch.ops.aten.threshold_backward(dh, outputs[t], 0)
             if t:
                 carried = recurrent.back(db)
-                carried = self._masked(carried.add_(dold) if self.kind.family == "gru" else carried)
+                carried = scaled(carried.add_(dold) if self.kind.family == "gru" else carried, self.state_mask)
             das.insert(0, da)
             dbs.insert(0, db)
             if t and len(das) * rows < input_matrix.ROWS:
@@ -110,7 +101,7 @@ class Layer:
                 dbias.add_(db[:rows].sum(0))
                 db = db[rows:]
             if len(db):
-                before = self._masked(outputs[max(t - 1, 0) : end - 1]).reshape(-1, size)
+                before = scaled(outputs[max(t - 1, 0) : end - 1], self.state_mask).reshape(-1, size)
                 dweight = recurrent.gradient(db, before, dweight, dbias)
         dweight = torch.zeros_like(weight) if dweight is None else dweight
         return [dinputs, dinput_weight, dinput_bias, dweight, dbias, None if totals is None else totals.sum(0)]

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from s2s.backends.fused.cells import norm_backward, norm_forward
 from s2s.backends.fused.matrices import Matrix
+from s2s.backends.reference import joined
 
 Gradients = Sequence[Tensor | None]
 
@@ -73,10 +74,6 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, None, *ctx.loop.backward(grads if ctx.returns_tuple else grads[0], *ctx.saved_tensors)
-
-
-def joined(parts: Sequence[Tensor], dim: int) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
 
 
 class LinearLoop(Loop):

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from s2s.backends.fused.loops import joined
 from s2s.backends.fused.matrices import Matrix
 from s2s.backends.pointer import LEAST_PROBABILITY, Pointer
+from s2s.backends.reference import joined
 
 CPU_CHUNK = 2**21  # logits in a chunk
 GPU_CHUNK = 2**26
@@ -19,12 +19,8 @@ CrossEntropy = Callable[[Tensor, Tensor, float, bool], Tensor]  # as in `Kernels
 ChunkLoss = Callable[[Tensor, slice, bool], Tensor]  # the same, but it takes the chunk's slice of rows, not labels
 
 
-def rows_in_a_chunk(size: int, on_cpu: bool = True) -> int:
+def chunk_rows(size: int, on_cpu: bool = True) -> int:
     return max(MIN_ROWS, (CPU_CHUNK if on_cpu else GPU_CHUNK) // size)
-
-
-def chunk_rows(weight: Tensor) -> int:
-    return rows_in_a_chunk(len(weight), weight.is_cpu)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, with_gradient: bool) -> Tensor:
@@ -127,7 +123,7 @@ class ChunkedLoss(torch.autograd.Function):
         dhidden = hidden.new_empty(hidden.shape) if needs_grad[0] else None
         dweight = None
         dbias = torch.zeros_like(bias) if needs_grad[2] else None
-        chunks = -(-tokens // chunk_rows(weight))
+        chunks = -(-tokens // chunk_rows(len(weight), weight.is_cpu))
         rows = -(-tokens // chunks)
         narrow = matrix.narrow and not hidden.is_cpu
         buffer, row_losses = hidden.new_empty(rows, len(weight), dtype=matrix.dtype if narrow else None), []

@@ -62,8 +62,9 @@ class MembersNetwork(Network):
 
     def onnx_decoder(self, inputs: "GraphInputs", beam_size: int, int8: bool) -> "OnnxDecoder":
         from s2s.model.members.onnx import GraphMembers
+        from s2s.model.onnx_decoder import FlippedInputs
 
-        flipped = inputs.flipped()
+        flipped = FlippedInputs(inputs)
         members = [(m, net.onnx_decoder(flipped if m.backward else inputs, beam_size, int8)) for m, net in self.each()]
         return GraphMembers(inputs, members, self.config)
 

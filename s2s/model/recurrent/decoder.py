@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from s2s.attention import Memory, MlpAttention, make_attention
 from s2s.backends.protocols import DecoderPlan, Rows, Sources, State, Step, StepOperations, TanhLayer, WholeDecoder
-from s2s.backends.reference import Backend, scaled
+from s2s.backends.reference import Backend, joined, scaled
 from s2s.config.recurrent import RecurrentConfig
 from s2s.model.layers import (
     LayerNorm,
@@ -17,6 +17,7 @@ from s2s.model.layers import (
     Rates,
     drop_embeddings,
     dropout_mask,
+    for_rows,
     lhuc_scale,
     optional_norm,
     parameter,
@@ -44,15 +45,6 @@ class StepInput(NamedTuple):
     mapped: Tensor  # its projection onto the first layer's gates
     top_mask: Tensor | None
     candidate_masks: Sequence[Tensor | None]
-
-
-def _for_rows(by_sentence: Tensor, rows: int) -> Tensor:
-    """Repeats each sentence's row for its hypotheses, from (B, n) to (B * K, n)."""
-    return by_sentence[:, None].expand(-1, rows // len(by_sentence), -1).flatten(0, 1)
-
-
-def _joined(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), -1)
 
 
 class StateInit(nn.Module):
@@ -121,11 +113,10 @@ class Decoder(nn.Module):
         parts = [memory.last] if self.config.rnn_enc_last_hidden_concat_to_embedding else []
         if memory.features is not None:
             parts.append(memory.features)
-        return _joined(parts) if parts else None
+        return joined(parts) if parts else None
 
     @property
     def is_plain(self) -> bool:
-        """Returns whether the decoder has MLP attention, and neither context gating nor LHUC."""
         config = self.config
         return config.rnn_attention_type == "mlp" and not (config.rnn_context_gating or config.has_lhuc("decoder"))
 
@@ -147,9 +138,6 @@ class Decoder(nn.Module):
             self.hidden.bias,
             top_norm,
         )
-
-    def sources(self, memory: Memory, keys: Tensor, start: DecoderState) -> Sources:
-        return Sources(keys, memory.states, memory.lengths, start.layers)
 
 
 class Decoding:
@@ -177,14 +165,14 @@ class Decoding:
 
     def copy_ids(self, rows: int) -> Tensor | None:
         """Returns the copy ids (N, S) of each row, or None if the model does not copy."""
-        return None if self.memory.copy_ids is None else _for_rows(self.memory.copy_ids, rows)
+        return None if self.memory.copy_ids is None else for_rows(self.memory.copy_ids, rows)
 
     def _inputs(self, embedded: Tensor) -> tuple[Tensor, Tensor | None, list[Tensor | None]]:
         """Returns all steps' word inputs, and the dropout masks of the top layer and each layer's candidates."""
         (steps, rows, _), size = embedded.shape, self.config.rnn_num_hidden
         embedded = drop_embeddings(embedded, self.rates)
         if (suffix := self.decoder.word_suffix(self.memory)) is not None:
-            embedded = torch.cat([embedded, _for_rows(suffix, rows).expand(steps, -1, -1)], -1)
+            embedded = torch.cat([embedded, for_rows(suffix, rows).expand(steps, -1, -1)], -1)
         top = dropout_mask(embedded, self.rates.output, steps, rows, self.config.layer_size + self.config.source_size)
         candidates = [dropout_mask(embedded, self.rates.recurrent, steps, rows, size) for _ in self.cells]
         return embedded, top, candidates
@@ -197,20 +185,19 @@ class Decoding:
         return [StepInput(word, mapped, mask, masks) for word, mapped, mask, *masks in parts]
 
     def force_decode(
-        self, embedded: Tensor, start: DecoderState, whole: WholeDecoder | None, in_full: bool
+        self, embedded: Tensor, state: DecoderState, whole: WholeDecoder | None, in_full: bool
     ) -> Sequence[Tensor]:
         """Teacher-forces embeddings (T, B, E). Returns the outputs (T, B, H), or all `Step` fields if `in_full`."""
         if whole:
             words, top, candidates = self._inputs(embedded)
             masks = [cell.masks(part) for cell, part in zip(self.cells, candidates, strict=True)]
-            sources = self.decoder.sources(self.memory, self.keys, start)
+            sources = Sources(self.keys, self.memory.states, self.memory.lengths, state.layers)
             results = whole.force_decode(sources, words, masks, top, in_full)
             if not in_full:
                 return results
             outputs, attention = results
             contexts = (attention.transpose(0, 1) @ self.memory.states).transpose(0, 1)
             return words, outputs, contexts, attention
-        state = start
         steps: list[Sequence[Tensor]] = []
         for word in self.words(embedded):
             state, step = self.step(word, state)
@@ -238,14 +225,14 @@ class _TensorOperations:
             mapped = self.word.mapped
             inputs = inputs[1:]
         cell = self.decoding.cells[index]
-        output, self.layers[index] = cell(_joined(inputs), self.layers[index], mapped, self.word.candidate_masks[index])
+        output, self.layers[index] = cell(joined(inputs), self.layers[index], mapped, self.word.candidate_masks[index])
         return output
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
         return x + y
 
     def attend(self, query: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        attended = self.decoding.attend(_joined(query), self.coverage)
+        attended = self.decoding.attend(joined(query), self.coverage)
         self.coverage = attended.coverage
         return attended.context.flatten(0, 1), attended.weights.flatten(0, 1)
 

@@ -42,6 +42,6 @@ def activation_floats(
         target += source_steps * config.attention_size
 
     matrix = embeddings.target
-    logits = min(chunk_rows(matrix), len(batch.labels)) * len(matrix)
+    logits = min(chunk_rows(len(matrix), matrix.is_cpu), len(batch.labels)) * len(matrix)
     packed = sum(weight.numel() for weight in sides[1].parameters()) + 2 * len(matrix) * config.output_size
     return sentences * (source_steps * source + target_steps * target) + logits + packed

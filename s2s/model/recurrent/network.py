@@ -61,7 +61,7 @@ class RecurrentNetwork(Network):
         return Decoding(self.decoder, backend, memory, rates_of(dropout, 1)), self.decoder.first_state(backend, memory)
 
     def predictor(self, backend: Backend) -> RecurrentPredictor:
-        predictor = RecurrentPredictor(backend, self.encode, self.embeddings, self.decoder, self.output)
+        predictor = RecurrentPredictor(backend, self.start, self.embeddings, self.decoder, self.output)
         return predictor.with_recordings(backend, self.recorder(backend, predictor.output_weights[0]), self.sizes)
 
     def recorder(self, backend: Backend, softmax: Tensor | None = None) -> RecurrentRecorder | None:

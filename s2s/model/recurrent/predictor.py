@@ -7,17 +7,16 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from s2s.attention import Memory
 from s2s.backends.protocols import Shortlisted
 from s2s.backends.reference import Backend
 from s2s.data.batches import SourceBatch
 from s2s.model.interface import Prediction, Predictor, SearchState
-from s2s.model.layers import Rates
+from s2s.model.layers import for_rows
 from s2s.model.recurrent.decoder import Decoder, DecoderState, Decoding
 from s2s.model.recurrent.embeddings import Embeddings
 from s2s.model.recurrent.head import Head, Readout
 
-Encode = Callable[[Backend, SourceBatch, Rates], Memory]
+Start = Callable[[Backend, SourceBatch], tuple[Decoding, DecoderState]]
 
 
 @dataclass(frozen=True)
@@ -38,25 +37,19 @@ class RecurrentState(SearchState):
         changing = [output, *(part for layer in layers for part in layer), *([] if coverage is None else [coverage])]
         return changing, [part for part in self.decoding.memory if part is not None]
 
-    def for_rows(self, by_sentence: Tensor) -> Tensor:
-        """Repeats each sentence's value for its hypotheses, from (B,) to (N,)."""
-        return by_sentence[:, None].expand(-1, len(self.decoder.output) // len(by_sentence)).flatten()
-
 
 class RecurrentPredictor(Predictor[SourceBatch]):
     takes_shortlists = True
 
-    def __init__(self, backend: Backend, encode: Encode, embeddings: Embeddings, decoder: Decoder, head: Head) -> None:
-        self.backend, self.encode = backend, encode
+    def __init__(self, backend: Backend, start: Start, embeddings: Embeddings, decoder: Decoder, head: Head) -> None:
+        self.backend, self.start_decoding = backend, start
         self.embeddings, self.decoder, self.head = embeddings, decoder, head
         self.output_weights = head.weights(embeddings)
         self.output_layer = backend.loop_linear(*self.output_weights)
 
     def start(self, source: SourceBatch, shortlists: Tensor | None = None) -> RecurrentState:
-        memory = self.encode(self.backend, source, Rates())
         return RecurrentState(
-            Decoding(self.decoder, self.backend, memory, Rates()),
-            self.decoder.first_state(self.backend, memory),
+            *self.start_decoding(self.backend, source),
             None if shortlists is None else self.backend.loop_shortlists(*self.output_weights, shortlists),
             torch.arange(len(source.lengths), device=source.lengths.device),
         )
@@ -75,12 +68,12 @@ class RecurrentPredictor(Predictor[SourceBatch]):
             return readout.output
         if not (shortlisted := state.shortlisted):
             return self.head.logprobs(self.backend, readout, self.output_layer)
-        owners = state.for_rows(state.sentences)[slice(None) if rows is None else rows]
+        owners = for_rows(state.sentences, len(state.decoder.output))[slice(None) if rows is None else rows]
         return self.head.logprobs(self.backend, readout, lambda x: shortlisted(x, owners))
 
     def _in_reading_order(self, state: RecurrentState, attention: Tensor) -> Tensor:
         if not self.decoder.config.reverses_source:
             return attention
         positions = torch.arange(attention.shape[1], device=attention.device)
-        lengths = state.for_rows(state.decoding.memory.lengths)
+        lengths = for_rows(state.decoding.memory.lengths, len(attention))
         return attention.gather(1, (lengths[:, None] - 1 - positions) % attention.shape[1])

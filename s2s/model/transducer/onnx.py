@@ -19,7 +19,8 @@ class GraphTransducer(OnnxDecoder):
         self.layers, self.parts = layers, parts
         self.moves = INSERT + 2 * self.vocab_size
         self.weight = self.graph.op("Concat", *map(layers.weight, parts.moves.matrices()), axis=0)
-        tags = self._tags(inputs)
+        tags = layers.embed_tags(parts.embeddings.tags, inputs)
+        tags = tags and tags * TAG_SCALE
         self.tags = tags and self.for_rows(tags)
         self.states = self.for_rows(self._states(inputs, tags))  # (N, S, J)
 
@@ -34,10 +35,6 @@ class GraphTransducer(OnnxDecoder):
             ~self.can_copy.unsqueeze(2) & columns.equals(COPY)
         )
         self.closed = closed.to(FLOAT) * NEVER + layers.weight(parts.moves.bias())
-
-    def _tags(self, inputs: GraphInputs) -> Symbol | None:
-        table = self.parts.embeddings.tags
-        return None if table is None else self.layers.embed_tags(table, inputs.tags) * TAG_SCALE
 
     def _with_tags(self, x: Symbol, tags: Symbol | None) -> Symbol:
         """Appends the tags' embedding, if any, at every position: (S, B, n) becomes (S, B, n + E)."""

@@ -29,7 +29,7 @@ from s2s.config.model import DropoutConfig
 from s2s.data.batches import SourceBatch
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.model.interface import Prediction, Predictor, SearchState
-from s2s.model.layers import Rates, rates_of
+from s2s.model.layers import Rates, for_rows, rates_of
 from s2s.model.recordings import is_held_whole
 from s2s.model.transducer.parts import Moves, TransducerDecoder, TransducerEmbeddings, TransducerEncoder, with_tags
 from s2s.rnn import CellStep
@@ -85,9 +85,6 @@ class TransducerState(SearchState):
         source = _Source._make([None if part is None else part[sentences] for part in self.source])
         return replace(state, source=source, closed=self.closed[sentences])
 
-    def for_rows(self, by_sentence: Tensor) -> Tensor:
-        return by_sentence.repeat_interleave(len(self.parents) // len(by_sentence), 0)
-
 
 class TransducerPredictor(Predictor[SourceBatch]):
     def __init__(self, backend: Backend, parts: Parts) -> None:
@@ -106,8 +103,9 @@ class TransducerPredictor(Predictor[SourceBatch]):
     def step(self, state: SearchState, tokens: Tensor, rows: Tensor | None = None) -> Prediction:
         assert isinstance(state, TransducerState)
         states, tags, lengths, copy_ids = state.source
-        lengths, copy_ids = state.for_rows(lengths), state.for_rows(copy_ids)
-        word = with_tags(self.parts.embeddings.embed_target(tokens), None if tags is None else state.for_rows(tags))
+        lengths, copy_ids = for_rows(lengths, len(tokens)), for_rows(copy_ids, len(tokens))
+        tags = None if tags is None else for_rows(tags, len(tokens))
+        word = with_tags(self.parts.embeddings.embed_target(tokens), tags)
         output, decoder = self.cell(word, state.decoder)
         hidden = (states[:, None] + self.projection(output).view(len(states), -1, 1, states.shape[-1])).relu_()
         logits = self.output_layer(hidden.flatten(0, 2)).unflatten(0, hidden.shape[:3]).add_(state.closed[:, None])

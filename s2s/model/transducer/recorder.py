@@ -58,7 +58,7 @@ class TransducerRecorder:
         x = target.dropout(TapedCell(tape, decoder.cell).layer(target, x, target.of_sources(tags), rates), rates.output)
         written = tape.gathered(tape.product(x, tape.weight(decoder.projection.weight)), target.by_row)
         labels, counts = tape.ids(_labels), tape.ids(lambda job: (_labels(job) != PAD).sum(0))
-        ids = source.lengths, encoded.copy_ids, target.owners_block, labels, counts
+        ids = source.lengths, encoded.copy_ids, target.owners and target.owners.block, labels, counts
         edits = Edits(*ids, source.steps, target.steps, target.rows)
         return lattice_loss(tape, encoded.states, written, self._output_layer(tape), edits)
 

@@ -31,8 +31,8 @@ class GraphEncoder:
         self.layers, self.graph = layers, layers.graph
         self.embeddings, self.encoder, self.config = embeddings, encoder, encoder.config
         self.with_eos = with_eos
-        self.inputs, self.tokens, self.positions = inputs, inputs.lengths, inputs.positions
-        self.lengths = (self.tokens + int(self.with_eos)).op("Max", 1)  # an empty row must not give NaN
+        self.inputs = inputs
+        self.lengths = (inputs.lengths + int(self.with_eos)).op("Max", 1)  # an empty row must not give NaN
 
     def _ended(self, ids: Symbol) -> Symbol:
         return self.inputs.ended(ids, self.with_eos)
@@ -65,10 +65,6 @@ class GraphEncoder:
             x = x + output if config.is_residual(index) else output
         return x
 
-    def _features(self) -> Symbol | None:
-        table = self.embeddings.tags
-        return None if table is None else self.layers.embed_tags(table, self.inputs.tags)
-
     def _copy_ids(self) -> Symbol | None:
         if not self.config.copy:
             return None
@@ -77,7 +73,7 @@ class GraphEncoder:
 
     def encode(self) -> Encoded:
         lengths = self.lengths.unsqueeze(1)
-        real = self.positions < lengths
+        real = self.inputs.positions < lengths
         states = self.graph.where(real.unsqueeze(2), self._states().op("Transpose", perm=[1, 0, 2]), 0.0)
         return Encoded(
             lengths=self.lengths,
@@ -85,6 +81,6 @@ class GraphEncoder:
             padding=self.graph.where(real, 0.0, -math.inf).unsqueeze(1),
             last=states.op("GatherND", lengths - 1, batch_dims=1),
             mean=states.sum(1) / lengths.to(FLOAT),
-            features=self._features(),
+            features=self.layers.embed_tags(self.embeddings.tags, self.inputs),
             copy_ids=self._copy_ids(),
         )
