@@ -1,8 +1,8 @@
 /* One step of MLP attention, sentence by sentence. Padding is never read. */
 #include "words.h"
 
-/* Forward if `contexts` is given, else backward. Forward, `owners` may name each row's sentence.
-   `dweights` is the weights' gradient from anything but the context, or null. */
+/* Runs the forward pass if `contexts` is given, else the backward pass. In the forward pass, `owners` may give each
+   row's sentence. `dweights` is the gradient that reaches the weights other than through the context, or null. */
 KERNEL(attention, Attention,
     long rows, beam, positions, size, width, normed;
     const float *keys, *values;
@@ -12,8 +12,9 @@ KERNEL(attention, Attention,
     const float *dcontexts, *dweights;
     float *dqueries, *dkeys, *totals;)
 
-/* The tanh layer at a few positions. With a norm, it also leaves each one's `units` and its factor.
-   Each stage takes all positions in turn, so that the processor can overlap their sums. */
+/* `activate` computes the tanh layer for this many positions at once. With a layer norm, it also stores each one's
+   normalised values in `units` and its 1 / standard deviation in `factors`.
+   Each stage loops over all the positions, so that the processor can overlap their sums. */
 enum { TOGETHER_POSITIONS = 16 };
 
 static void activate(const Attention *p, const float *keys, long count, const float *query, float *hidden, float *units,
@@ -35,7 +36,7 @@ static void activate(const Attention *p, const float *keys, long count, const fl
     }
 }
 
-/* Adds a weighted sum of `count` rows to `sum`. Four vectors of it stay in registers. */
+/* Adds a weighted sum of `count` rows to `sum`, keeping four vectors of it in registers. */
 INLINE void add_weighted(float *sum, long width, long count, const float *weights, long weight_step, const float *rows,
                          long row_step) {
     long j = 0;
@@ -90,7 +91,7 @@ static void attend_backward(const void *arguments, long row, float *scratch) {
         if (p->normed) norm_backward(hidden, units + k * n, factors[k], vector + n, hidden, totals + n, n, n);
         EACH(j, n) dquery[j] += hidden[j], dkey[j] += hidden[j];
     }
-    memcpy(p->dqueries + row * n, dquery, n * sizeof(float)); /* which may be the query */
+    memcpy(p->dqueries + row * n, dquery, n * sizeof(float)); /* `dqueries` may alias `queries` */
 }
 
 static int attention(long threads, const Attention *p) {
@@ -98,7 +99,7 @@ static int attention(long threads, const Attention *p) {
     return share_out(threads, p->contexts ? attend : attend_backward, p, p->rows, floats, cycles);
 }
 
-/* Adds the values' gradient, from the weights and the contexts' gradients of all steps. */
+/* Adds to the values' gradient, given the attention weights and the contexts' gradients of all steps. */
 KERNEL(attended, Attended,
     long steps, rows, positions, width; const long *lengths; const float *weights, *dcontexts; float *dvalues;)
 

@@ -1,11 +1,13 @@
-/* The pointwise part of LSTM and GRU cells and of a tanh layer, row by row. A backward first repeats its row's forward.
-   A new state may overwrite the old one, and each gradient its operand; the old state's, the new one's. */
+/* The pointwise part of LSTM and GRU cells and of a tanh layer, row by row. The backward pass recomputes the forward.
+   A new state may overwrite the old one, and each gradient may overwrite its operand.
+   The old state's gradient may overwrite the new state's. */
 #include "kernel.h"
 
 enum { LSTM, LNLSTM, LNGLSTM, GRU, LNGRU, LNGGRU, TANH };
-enum { CELL_ROWS = 8 }; /* rows in an item, which has a row of the totals to itself */
+enum { CELL_ROWS = 8 }; /* rows per work item; each item has its own row of `totals` */
 
-/* Forward if `h` is given, else backward. LSTM and LNGLSTM see only a + b: `b` may be null, and `db` is left alone. */
+/* Runs the forward pass if `h` is given, else the backward pass.
+   LSTM and LNGLSTM use only a + b, so `b` may be null and `db` is not written. */
 KERNEL(cell, Cell,
     long kind, rows, size, norm_count;
     const float *a, *b, *old, *mask, *norms;
@@ -18,7 +20,7 @@ INLINE void affine(const float *unit, const float *gain, long apart, float *y, l
 }
 
 static void lstm_row(const Cell *p, long row, float *scratch, float *totals) {
-    long n = p->size, wide = 4 * n, last = p->norm_count - 2 * n; /* where the norm of c begins */
+    long n = p->size, wide = 4 * n, last = p->norm_count - 2 * n; /* the offset of c's layer norm in `norms` */
     const float *a = p->a + row * wide, *b = p->b ? p->b + row * wide : NULL, *old = p->old + row * n;
     const float *norms = p->norms, *mask = p->mask ? p->mask + row * n : NULL;
     float *i = scratch, *f = i + n, *g = f + n, *o = g + n, *unit_a = o + n, *unit_b = unit_a + wide;

@@ -33,7 +33,8 @@ INLINE long ceil_div(long whole, long part) { return (whole + part - 1) / part; 
 INLINE uint32_t bits_of(float x) { uint32_t bits; memcpy(&bits, &x, 4); return bits; }
 INLINE float from_bits(uint32_t bits) { float x; memcpy(&x, &bits, 4); return x; }
 
-/* 2^n times a Taylor series of the rest, good to 2e-7. The bounds keep denormals away, and let NaN through. */
+/* Computes exp(x) as 2^n times a Taylor series of the remainder, accurate to 2e-7.
+   Clamping x avoids denormals, and lets NaN through. */
 INLINE float exponential(float x) {
     x = x < -60.f ? -60.f : x;
     x = x > 60.f ? 60.f : x;
@@ -43,7 +44,8 @@ INLINE float exponential(float x) {
     return series * from_bits((bits_of(shifted) + 127) << 23);
 }
 
-/* For normal numbers above 0, good to 2e-7; NaN stays NaN. A series in (m - 1) / (m + 1), for a mantissa m near 1. */
+/* Computes log(x) for positive normal numbers, accurate to 2e-7. NaN stays NaN.
+   It uses a series in (m - 1) / (m + 1), for a mantissa m near 1. */
 INLINE float logarithm(float x) {
     int32_t n = (int32_t)(bits_of(x) - bits_of(0.70710678f)) >> 23;
     float m = from_bits(bits_of(x) - ((uint32_t)n << 23)), r = (m - 1) / (m + 1), s = r * r;
@@ -53,8 +55,8 @@ INLINE float logarithm(float x) {
 INLINE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
 INLINE float fast_tanh(float x) { return 1 - 2 / (1 + exponential(2 * x)); }
 
-/* Reductions are written in vectors, since gcc ends its own by adding one lane after another.
-   `SWAPPED` exchanges the lanes that lie so far apart. */
+/* Reductions use explicit vectors, because gcc finishes its own by adding the lanes one at a time.
+   `SWAPPED` exchanges the lanes that are `d` apart. */
 #if LANES == 16
 #define SWAPPED(v, d) SHUFFLE(Words, v, v, 0 ^ d, 1 ^ d, 2 ^ d, 3 ^ d, 4 ^ d, 5 ^ d, 6 ^ d, 7 ^ d, \
                               8 ^ d, 9 ^ d, 10 ^ d, 11 ^ d, 12 ^ d, 13 ^ d, 14 ^ d, 15 ^ d)
@@ -94,7 +96,7 @@ INLINE float dot(const float *x, const float *y, long n) {
     return sum;
 }
 
-/* Of x - shift. */
+/* Returns the sum of x - shift. */
 INLINE float sum_of(const float *x, float shift, long n) {
     float sum;
 #define SHIFTED(LOAD, j) (LOAD(x + j) - shift)
@@ -109,7 +111,7 @@ INLINE float sum_of_squares(const float *x, float shift, long n) {
     return sum;
 }
 
-/* It passes over NaN. */
+/* Returns the maximum, ignoring NaN. */
 INLINE float largest(const float *x, long n) {
     float top = -INFINITY;
     if (n < LANES) {
@@ -130,7 +132,7 @@ INLINE float exponentials(const float *x, float top, float *exps, long n) {
     return sum_of(exps, 0, n);
 }
 
-/* To mean 0 and variance 1; `unit` may be `x`. Returns the factor. */
+/* Scales x to mean 0 and variance 1, and returns 1 / its standard deviation. The output `unit` may be `x`. */
 INLINE float standardize(const float *x, float *unit, long n) {
     float share = 1.f / n, mean = sum_of(x, 0, n) * share;
     float factor = 1 / sqrtf(sum_of_squares(x, mean, n) * share + NORM_EPSILON);
@@ -138,7 +140,8 @@ INLINE float standardize(const float *x, float *unit, long n) {
     return factor;
 }
 
-/* A layer norm's backward; `dx` may be `dy`. Adds to `dgain`, and to the offset's gradient `apart` floats after it. */
+/* Runs a layer norm's backward pass. `dx` may be `dy`.
+   It adds to `dgain`, and to the offset's gradient, which starts `apart` floats after `dgain`. */
 INLINE void norm_backward(const float *dy, const float *unit, float factor, const float *gain, float *dx, float *dgain,
                           long apart, long n) {
     EACH(j, n) {

@@ -1,10 +1,10 @@
-/* What this CPU can do. */
+/* Detects the CPU's features. */
 #include "products.c"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* Of the leaf that lists the newer instructions. */
+/* Tests a bit of CPUID leaf 7, which lists the newer instructions. */
 static int has_feature(int subleaf, int index, int bit) {
     unsigned r[4];
     return __get_cpuid_count(7, subleaf, r, r + 1, r + 2, r + 3) && r[index] >> bit & 1;
@@ -15,7 +15,7 @@ static int has_int8(void) { return LANES == 16 ? has_feature(0, 2, 11) : has_fea
 long has_amx(void) { return has_feature(0, 3, 22); }
 long is_amd(void) { return !!__builtin_cpu_is("amd"); }
 
-/* The best build that it runs. Ask the baseline build. */
+/* Returns the fastest build that this CPU can run. Call it in the baseline build, which runs everywhere. */
 const char *best_build(void) {
 #define HAS __builtin_cpu_supports
     if (HAS("avx512f") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512vl")) return "avx512";
@@ -29,7 +29,7 @@ long is_amd(void) { return 0; }
 const char *best_build(void) { return "neon"; }
 #endif
 
-/* The kinds of product that this build can take on this CPU, as a bit mask. */
+/* Returns a bit mask of the number formats in which this build can multiply matrices on this CPU. */
 long product_kinds(void) {
     long kinds = FP32;
     if (SUM_FUNCTIONS[BF16][0][0] && has_bf16()) kinds |= BF16;

@@ -1,11 +1,11 @@
-/* An edit transducer's step in a search. model/transducer/predictor.py defines it. */
+/* One search step of the edit transducer. model/transducer/predictor.py is the reference. */
 #include "edits.h"
 #include "vocabulary.c"
 
-/* From each row's decoder state to the log-probabilities of its next token, with a column for each of the `copied`
-   positions after the vocabulary's. A row whose parent is `first_start` or more has written nothing yet.
-   For the next step it leaves `logits` (rows, positions, moves), and in `passed` the log-probability of passing each
-   position, less that position's `total`. */
+/* Maps each row's decoder state to its next token's log-probabilities: the vocabulary's columns, then one for each of
+   the `copied` source positions. A row whose parent is `first_start` or more has written nothing yet.
+   For the next step it stores `logits` (rows, positions, moves) and `passed`, which is the log-probability of passing
+   each position minus that position's log normaliser, `total`. */
 KERNEL(edit_step, EditStep,
     long kind, rows, positions, width, size, copied, first_start, eos;
     const float *source, *target; const Word *forth; const float *scales, *bias;
@@ -14,7 +14,7 @@ KERNEL(edit_step, EditStep,
 
 typedef struct { const EditStep *step; int status; } Stepping;
 
-/* Where the row stands in its source, now that it has written its token. */
+/* Computes the row's forward log-probabilities (alpha) over source positions, after it has written its token. */
 static void edit_alpha(const void *arguments, long row, float *scratch) {
     const EditStep *p = arguments;
     long owner = p->owners[row], length = p->lengths[owner], token = p->tokens[row], moves = INSERT + 2 * p->size;

@@ -1,4 +1,4 @@
-/* A point of an edit transducer's lattice. backends/lattice.py explains the moves. */
+/* The computations at one point of the edit transducer's lattice. backends/lattice.py explains the moves. */
 #pragma once
 #include "products.c"
 
@@ -11,7 +11,7 @@ INLINE double log_add(double a, double b) {
     return gap > 18 ? top : top + logarithm(1 + exponential(-gap));
 }
 
-/* The output layer's input at each source position, for one step. */
+/* Computes the output layer's input, relu(source + target), at each source position for one step. */
 INLINE void join_states(const float *source, long length, const float *target, long width, float *hidden) {
     for (long i = 0; i < length; i++) EACH(j, width) {
         float sum = source[i * width + j] + target[j];
@@ -19,10 +19,10 @@ INLINE void join_states(const float *source, long length, const float *target, l
     }
 }
 
-/* The log-probability of a move is its logit less `total`, and its probability is its entry of `exps` times `scale`. */
+/* A move's log-probability is its logit minus `total`, and its probability is its entry of `exps` times `scale`. */
 typedef struct { double total; float scale; } Softmax;
 
-/* Closes the moves that cannot be made. `exps` may be `logits`. */
+/* Takes the softmax over the moves, masking out the impossible ones. `exps` may be `logits`. */
 INLINE Softmax softmax_of_moves(float *logits, float *exps, long size, int can_copy, int is_last) {
     long moves = INSERT + 2 * size, open = is_last ? INSERT + size : moves;
     if (!can_copy || is_last) logits[COPY] = NEVER;

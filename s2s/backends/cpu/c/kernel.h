@@ -1,11 +1,11 @@
-/* How a kernel is declared, and how its work is shared out among torch's threads. */
+/* Declares kernels, and divides their work among torch's threads. */
 #pragma once
 #include "common.h"
 
-enum { DONE, NO_MEMORY, BAD_ID }; /* what a kernel returns */
+enum { DONE, NO_MEMORY, BAD_ID }; /* a kernel's return codes */
 
-/* Declares `name(threads, arguments)`, with the arguments as a struct whose fields all have 8 bytes.
-   Python reads the fields' names from the library, and fills them by name. What it leaves out is 0. */
+/* Declares `name(threads, arguments)`, where the arguments are a struct whose fields are all 8 bytes wide.
+   Python reads the field names from the library, and fills the fields by name. Those that it omits are 0. */
 #define KERNEL(name, Arguments, ...)                            \
     typedef struct { __VA_ARGS__ } Arguments;                   \
     static const char name##_text[] = #name ":" #__VA_ARGS__;   \
@@ -17,7 +17,7 @@ enum { DONE, NO_MEMORY, BAD_ID }; /* what a kernel returns */
     }
 _Static_assert(sizeof(long) == 8 && sizeof(void *) == 8, "the kernels need a 64-bit Unix");
 
-/* Aligned to a cache line. glibc's own aligned blocks would not fit into the holes that they leave. */
+/* A buffer aligned to a cache line by hand, since glibc cannot reuse the holes that its own aligned blocks leave. */
 typedef struct { void *whole; float *floats; } Buffer;
 
 static Buffer new_buffer(long floats) {
@@ -25,7 +25,7 @@ static Buffer new_buffer(long floats) {
     return (Buffer){whole, whole ? (float *)(whole + 64 - (uintptr_t)whole % 64) : NULL};
 }
 
-/* `torch_parallel_for`. Threads of our own would fight torch's for the cores. */
+/* This is the type of `torch_parallel_for`. A separate thread pool would compete with torch's for the cores. */
 typedef int32_t ParallelFor(int64_t begin, int64_t end, int64_t grain, void (*)(int64_t, int64_t, void *), void *);
 static ParallelFor *parallel_for;
 void use_threads_of(ParallelFor *entry) { parallel_for = entry; }
@@ -39,8 +39,8 @@ static void take_items(int64_t thread, int64_t end, void *shared) {
         job->work(job->arguments, item, job->scratch + thread * job->floats);
 }
 
-/* Each item is done by one thread alone, so no result depends on how many there are.
-   `floats` is the size of a thread's scratch, and `cycles` a guess at the whole cost. */
+/* Runs `work` on every item in parallel. One thread does a whole item, so results do not depend on the thread count.
+   `floats` is the size of each thread's scratch buffer, and `cycles` is an estimate of the total cost. */
 static int share_out(long threads, Work *work, const void *arguments, long items, long floats, long cycles) {
     if (items < 2 || cycles < 30000) threads = 1;
     floats = ceil_div(floats, 16) * 16;

@@ -1,10 +1,10 @@
 /* An edit transducer's output layer, and the forward-backward algorithm on its lattice. */
 #include "edits.h"
 
-/* From states (sentences, positions, width) and (pairs, steps, width) to the three `sums` of `Loss`, and `logprobs`
-   (steps, pairs), which start at zero. Without `owners`, each pair has a source of its own.
-   With `dsource` it also goes backward, from the nll times `scale`, and adds to the gradients.
-   About `chunk` points are worked on at once, which then stay in the cache. */
+/* Maps source states (sentences, positions, width) and target states (pairs, steps, width) to the three `sums` of
+   `Loss` and to `logprobs` (steps, pairs), which must start at zero. Without `owners`, each pair has its own source.
+   If `dsource` is given, it also backpropagates the nll times `scale`, and adds to the gradients.
+   It processes about `chunk` lattice points at once, so that they stay in the cache. */
 KERNEL(lattice, Lattices,
     long kind, pairs, steps, positions, width, size, chunk;
     const float *source, *target; const Word *forth, *back; const float *scales, *bias;
@@ -13,12 +13,12 @@ KERNEL(lattice, Lattices,
     double *sums; float *logprobs;
     float *dsource, *dtarget, *dweight, *dbias;)
 
-/* The points of some pairs, without padding. A pair's begin at its entry of `starts`. */
+/* The lattice points of a chunk of pairs, without padding. `starts` gives the index of each pair's first point. */
 typedef struct {
     const Lattices *whole; long first; const long *starts; double *nll; float *hidden, *logits, *visits;
 } Points;
 
-/* Log-probabilities: of the moves that lead towards the target, of getting here, and of the rest from here. */
+/* A point's log-probabilities: of each move that fits the target, of reaching it (alpha), and of finishing (beta). */
 typedef struct { double deleting, inserting, substituting, copying, alpha, beta; float scale; } Point;
 
 INLINE long owner_of(const Lattices *p, long pair) { return p->owners ? p->owners[pair] : pair; }
@@ -33,7 +33,7 @@ static void join_pair(const void *arguments, long item, float *scratch) {
                     points->hidden + (points->starts[item] + t * length) * n);
 }
 
-/* Leaves the logits as probabilities, but for the point's `scale`. */
+/* Overwrites the logits with values that become probabilities when multiplied by the point's `scale`. */
 static Point move_probabilities(float *x, long size, long label, long copy_id, int is_last, int is_end) {
     int can_write = !is_end && label < size;
     float deleting = x[DELETE], copying = !is_last && !is_end && copy_id == label ? x[COPY] : NEVER;
@@ -44,7 +44,7 @@ static Point move_probabilities(float *x, long size, long label, long copy_id, i
     return (Point){deleting - total, inserting - total, substituting - total, copying - total, 0, 0, softmax.scale};
 }
 
-/* Returns the pair's log-probability. Those of its tokens lie `apart`. */
+/* Returns the pair's log-probability, and writes each token's to `logprobs` with a stride of `apart`. */
 static double lattice_forward(Point *points, long steps, long length, float *logprobs, long apart) {
     double before = 0;
     for (long t = 0; t < steps; t++) {
@@ -68,8 +68,8 @@ static double lattice_forward(Point *points, long steps, long length, float *log
     return last->alpha + last->deleting;
 }
 
-/* Notes how likely a path is to pass each point. Most lie on no likely path, and are left at 0.
-   The probabilities of the others become the loss's gradient. */
+/* Writes to `visits` the posterior probability of passing each point. Most points are on no likely path and stay 0.
+   At the other points, the moves' probabilities are overwritten with the loss's gradient. */
 static void lattice_backward(const Lattices *p, long pair, Point *points, double total, float *logits, float *visits) {
     long steps = p->step_counts[pair], length = p->lengths[pair], size = p->size, moves = INSERT + 2 * size;
     float scale = *p->scale;
@@ -120,7 +120,7 @@ static void lattice_pair(const void *arguments, long item, float *scratch) {
     if (p->dsource && is_possible) lattice_backward(p, pair, points, total, logits, visits);
 }
 
-/* Back through the output layer, for the visited points alone. They move to the front. */
+/* Backpropagates through the output layer for the visited points only, after moving them to the front. */
 static int points_backward(long threads, const Points *chunk, long pairs, Layer layer, float *dhidden) {
     const Lattices *p = chunk->whole;
     long n = p->width, moves = layer.outputs, visited = 0;
@@ -147,7 +147,7 @@ static int points_backward(long threads, const Points *chunk, long pairs, Layer 
     return status;
 }
 
-enum { MOST_PAIRS = 256 }; /* in a chunk */
+enum { MOST_PAIRS = 256 }; /* per chunk */
 
 static int lattice(long threads, const Lattices *p) {
     long moves = INSERT + 2 * p->size, longest = p->steps * p->positions, starts[MOST_PAIRS + 1] = {0};

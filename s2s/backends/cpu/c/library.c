@@ -1,4 +1,4 @@
-/* The whole library, as one unit. builds.py has the compiler's flags. */
+/* The whole library, as one translation unit. builds.py has the compiler's flags. */
 #include "attention.c"
 #include "cells.c"
 #include "cpu.c"
@@ -17,7 +17,7 @@
 #define TEXT_OF(name) name##_text,
 #define ENTRY_OF(name) name##_entry,
 
-/* The kernel's name, a colon and its fields; or null, after the last. */
+/* Returns the kernel's name, a colon and its field declarations, or null for the index after the last kernel. */
 const char *describe_kernel(long kernel) {
     static const char *const texts[] = {KERNELS(TEXT_OF) NULL};
     return texts[kernel];

@@ -1,11 +1,11 @@
-/* An attention model's output layer: its loss, and a pointer-generator's mixture. reference.py defines them. */
+/* The attention model's output layer: its loss, and the pointer-generator's mixture. reference.py is the reference. */
 #include "products.c"
 #include "vocabulary.c"
 
 #define LEAST_PROBABILITY 1e-20f /* as in backends/pointer.py */
 enum { NO_COPY = 0 };            /* the copy id of a position that cannot be copied */
 
-/* What a row copies from. Attention to a position that cannot be copied counts as generating. */
+/* One row's copy distribution. Attention to a position that cannot be copied counts as generating. */
 typedef struct { long length; const long *ids; const float *attention; float choice, copying, generating; } Pointer;
 
 INLINE Pointer pointer_of(float gate, const float *attention, const long *ids, long length) {
@@ -15,7 +15,7 @@ INLINE Pointer pointer_of(float gate, const float *attention, const long *ids, l
     return p;
 }
 
-/* `Pointer.mix`, from logits (rows, size) to log-probabilities (rows, size + positions). */
+/* Computes `Pointer.mix`, from logits (rows, size) to log-probabilities (rows, size + positions). */
 KERNEL(mix, Mixture,
     long rows, size, positions; const long *lengths, *copy_ids, *owners;
     const float *logits, *gates, *attention; float *logprobs;)
@@ -39,9 +39,9 @@ static int mix(long threads, const Mixture *p) {
     return share_out(threads, mix_row, p, p->rows, 0, p->rows * (p->size + 40 * p->positions));
 }
 
-/* From hidden (rows, width) to the three `sums` of `Loss`, `chunk` rows at a time.
-   `places` says where each row lies among all steps of the `pairs`: in `logprobs`, and in what a pointer needs.
-   With `dhidden` it also goes backward, from the smoothed loss times `scale`, and adds to the other gradients. */
+/* Maps `hidden` (rows, width) to the three `sums` of `Loss`, `chunk` rows at a time.
+   `places` gives each row's index in the flattened (steps, pairs) layout of `logprobs` and of the pointer's inputs.
+   If `dhidden` is given, it also backpropagates the smoothed loss times `scale`, and adds to the other gradients. */
 KERNEL(output_loss, OutputLoss,
     long kind, rows, width, size, chunk, pairs, positions;
     const float *hidden; const Word *forth, *back; const float *scales, *bias;
@@ -53,7 +53,7 @@ KERNEL(output_loss, OutputLoss,
 
 typedef struct { const OutputLoss *whole; long first; float *logits, *shares; } Chunk;
 
-/* `Backend.pointer_loss`, of one row. */
+/* Computes `Backend.pointer_loss` for one row. */
 static void pointer_row(const void *arguments, long row, float *scratch) {
     const Chunk *chunk = arguments;
     const OutputLoss *p = chunk->whole;

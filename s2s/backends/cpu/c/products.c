@@ -1,5 +1,5 @@
-/* Matrix products C = A B + addend, where B was packed beforehand and serves many calls.
-   Packed, B is panels of WIDTH columns, each with one row of words for each step of the sum. */
+/* Matrix products C = A B + addend, where B is packed beforehand and reused by many calls.
+   Packed B consists of panels of WIDTH columns. A panel has one row of 32-bit words for each step of the sum. */
 #pragma once
 #include "words.h"
 
@@ -9,8 +9,8 @@ enum { FEWEST_TILES = 6 };
 INLINE uint32_t to_bf16(float x) { return x != x ? 0x7fc0 : (bits_of(x) + 0x7fff + (bits_of(x) >> 16 & 1)) >> 16; }
 INLINE Word pair(float first, float second) { return to_bf16(first) | to_bf16(second) << 16; }
 
-/* Words of `count` lines, from values whose lines are adjacent, and whose `depth` steps lie `step` apart.
-   Each line is added to its place in `sums`, unless that is null. */
+/* Packs `count` lines (rows of A or columns of B) into words. In `from`, the lines are adjacent, and each line's
+   `depth` values are `step` apart. Each line's sum is added to its entry of `sums`, unless that is null. */
 static void stage_across(long kind, const float *from, long step, long count, long depth, Word *to, long width,
                          float *sums) {
     for (long k = 0; k < depth; k += kind, from += kind * step, to += width) {
@@ -28,7 +28,7 @@ static void stage_bf16(const float *from, long depth, Word *to) {
     if (depth % 2) to[depth / 2] = pair(from[depth - 1], 0);
 }
 
-/* Four words of four lines, into a panel. */
+/* Transposes four words from each of four lines into a panel. */
 INLINE void transpose(const Word *from, long step, Word *to) {
     Four rows[4];
     for (int k = 0; k < 4; k++) rows[k] = *(const Four *)(from + k * step);
@@ -36,7 +36,7 @@ INLINE void transpose(const Word *from, long step, Word *to) {
     for (int k = 0; k < 4; k++) *(Four *)(to + k * WIDTH) = rows[k];
 }
 
-/* One of the steps is 1. int8 values come already in words, to be packed as FP32. */
+/* Packs B. Either `column_step` or `depth_step` must be 1. int8 values arrive in words, and are packed as FP32. */
 KERNEL(pack, Packing, long kind, columns, depth; const float *lines; long column_step, depth_step; Word *to;)
 
 static void pack_panel(const void *arguments, long panel, float *scratch) {
@@ -52,7 +52,7 @@ static void pack_panel(const void *arguments, long panel, float *scratch) {
         lines = (const Word *)scratch, p.column_step = words;
     }
     long whole = words / 4 * 4;
-    const float *later = from + WIDTH * p.column_step; /* the next panel, if the lines follow each other */
+    const float *later = from + WIDTH * p.column_step; /* the next panel, if the lines are contiguous */
     const Word *later_to = to + WIDTH * words;
     for (long start = 0; start < whole; start += 64)
         for (long j = 0; j + 4 <= count; j += 4)
@@ -70,7 +70,7 @@ static int pack(long threads, const Packing *p) {
 }
 
 typedef struct {
-    const Word *a, *b, *next; /* `next` is fetched for a later tile meanwhile */
+    const Word *a, *b, *next; /* `next` is prefetched for a later tile */
     long row_step, word_step, words, columns;
     const float *row_scales, *scales, *addend;
     const Word *offsets;
@@ -78,8 +78,8 @@ typedef struct {
     long addend_step, c_step;
 } Tile;
 
-/* Each kind and shape of tile is a function of its own, with the loops over its sums unrolled.
-   It writes whole vectors to `out`, whose rows lie `step` apart. */
+/* Defines a function for each number format and tile shape, with the loops over its accumulators unrolled.
+   The function writes whole vectors to `out`, whose rows are `step` apart. */
 #define UNROLLED(n, count) PRAGMA(GCC unroll 24) for (int n = 0; n < (count); n++)
 #define SUMS(KIND, Sum, ROWS, WIDE)                                                                         \
     static void sums_##KIND##_##ROWS##_##WIDE(const Tile *t, const float *addend, float *out, long step) {  \
@@ -144,9 +144,9 @@ static void tile(long kind, long rows, const Tile *t) {
     }
 }
 
-/* One of A's steps is 1. The addend may be null, a row (step 0), or C itself.
-   For int8, `scales` holds each column's scale, up to a multiple of 64, and then 128 times each one's sum as integers.
-   If A's rows are adjacent, each one's sum can be added to `row_sums`. */
+/* Either `a_step` or `depth_step` must be 1. The addend may be null, a single row (step 0), or C itself.
+   For int8, `scales` holds the columns' scales, padded to a multiple of 64, then 128 times each column's sum as ints.
+   If A's rows are adjacent (`a_step` is 1), each row's sum can be added to `row_sums`. */
 KERNEL(multiply, Product,
     long kind, rows, columns, depth;
     const float *a; long a_step, depth_step;
@@ -161,7 +161,7 @@ typedef struct {
     long next;                   /* tiles are numbered block by block, then panel by panel */
 } Tiling;
 
-/* Point the tile at `depth` steps of A from `start`, in words. */
+/* Points the tile at `depth` steps of A from `start`, converting them to words in `scratch` if needed. */
 static void stage(const Product *p, long first, long rows, long start, long depth, float *sums, float *scratch,
                   Tile *t) {
     const float *a = p->a + first * p->a_step + start * p->depth_step;
@@ -181,7 +181,7 @@ static void stage(const Product *p, long first, long rows, long start, long dept
 
 static long depth_at_once(const Product *p) { return p->kind == INT8 ? p->depth : min(p->depth, DEPTH * p->kind); }
 
-/* Tiles `from` up to `to` of one block: whole panels, or a part of one. */
+/* Computes the tiles from `from` up to `to` of one block. They are either whole panels or part of one panel. */
 static void multiply_tiles(const Tiling *tiling, long from, long to, float *scratch) {
     const Product *p = tiling->product;
     long tiles = min(to - from, tiling->tiles), words = ceil_div(p->depth, p->kind);
@@ -217,7 +217,7 @@ static void multiply_tiles(const Tiling *tiling, long from, long to, float *scra
     if (p->row_sums && !first_panel) EACH(i, rows) p->row_sums[first + i] += sums[i];
 }
 
-/* Threads take ever shorter runs of tiles, so that they end together even if one is slower. */
+/* Threads claim ever shorter runs of tiles, so that they finish together even if one is slower. */
 static void take_tiles(const void *arguments, long item, float *scratch) {
     Tiling *p = (Tiling *)arguments;
     long block = p->tiles * p->panels, all = ceil_div(p->product->rows, p->tiles * TILE) * block;
@@ -241,8 +241,8 @@ static int multiply(long threads, const Product *p) {
     return share_out(threads, take_tiles, &tiling, threads, floats, cycles);
 }
 
-/* The gradient of a weight (outputs, inputs), from the gradient of its product with x.
-   It is added to `dweight` unless that is `fresh`. The bias's is added to `dbias`, which may be null. */
+/* Computes the gradient of a weight (outputs, inputs) from `grad`, the gradient of its product with x.
+   It adds to `dweight`, or overwrites it if `fresh`. The bias's gradient is added to `dbias`, which may be null. */
 KERNEL(weight_gradient, WeightGradient,
     long kind, rows, outputs, inputs;
     const float *grad; long grad_step;
@@ -250,7 +250,7 @@ KERNEL(weight_gradient, WeightGradient,
     float *dweight; long dweight_step, fresh;
     float *dbias;)
 
-enum { GRADIENT_ROWS = 320 }; /* at most, that are packed at once and stay in the cache */
+enum { GRADIENT_ROWS = 320 }; /* the most rows that are packed at once, so that they stay in the cache */
 
 static int weight_gradient(long threads, const WeightGradient *p) {
     if (!p->rows) return DONE;
@@ -272,7 +272,7 @@ static int weight_gradient(long threads, const WeightGradient *p) {
     return status;
 }
 
-/* A weight (outputs, inputs) and its bias, for kernels that take products in the middle of other work. */
+/* A linear layer's weight (outputs, inputs) and bias, for kernels that multiply matrices amid other work. */
 typedef struct { long kind, outputs, inputs; const Word *forth, *back; const float *scales, *bias; } Layer;
 
 static int layer_forward(long threads, Layer layer, long rows, const float *x, float *y) {
@@ -282,7 +282,7 @@ static int layer_forward(long threads, Layer layer, long rows, const float *x, f
     });
 }
 
-/* Writes `dx`, and adds to `dweight` and `dbias` unless the first is null. */
+/* Writes `dx`, and adds to `dweight` and `dbias` unless `dweight` is null. */
 static int layer_backward(long threads, Layer layer, long rows, const float *x, const float *dy, float *dx,
                           float *dweight, float *dbias) {
     long in = layer.inputs, out = layer.outputs;

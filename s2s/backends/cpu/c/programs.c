@@ -6,9 +6,9 @@ enum { FORWARD_LOOP = -1, BACKWARD_LOOP = -2, MOST_ARGUMENTS = 48 };
 
 int call_kernel(long threads, long kernel, const long *arguments);
 
-/* A call is its kernel, its first step and its number of arguments, and then their bases and their slopes.
+/* A call is encoded as its kernel's number, its first step, its argument count, all bases, and then all slopes.
    At step t, an argument is its base plus t times its slope.
-   A loop is its direction, its steps and its number of words, and then its calls. */
+   A loop is encoded as its direction, its step count, its body's length in words, and then the body's calls. */
 static int run_calls(long threads, const long *words, long length, long t) {
     int status = DONE;
     for (const long *end = words + length; words < end && !status;) {

@@ -1,10 +1,10 @@
 /* Moves rows between the other kernels' operands, and makes dropout masks. */
 #include "kernel.h"
 
-enum { MOVED_ROWS = 16, STRIP = 128, RUN = 16384 }; /* rows, columns or elements in an item */
+enum { MOVED_ROWS = 16, STRIP = 128, RUN = 16384 }; /* rows, columns or elements per work item */
 
-/* to = x * mask * each row's scale + addend. The last three may be null, and the addend may be `to`.
-   The mask starts anew after every `mask_rows`. */
+/* Computes to = x * mask * each row's scale + addend. The last three may be null, and the addend may be `to`.
+   The mask repeats every `mask_rows` rows. */
 KERNEL(combine, Combination,
     long rows, width; const float *scales;
     const float *x; long x_step;
@@ -43,8 +43,8 @@ static int add_rows(long threads, const RowSum *p) {
     return DONE;
 }
 
-/* Each row of `picked` is the sum of `count` rows of the table, times its scale if there are any.
-   A negative pick adds nothing. `backward` adds each row of `picked` to those rows of the table instead. */
+/* Sets each row of `picked` to the sum of `count` rows of the table, times its scale if `scales` is given.
+   A negative index adds nothing. With `backward`, it adds each row of `picked` to those rows of the table instead. */
 KERNEL(gather, Gathering,
     long rows, width, count, table_rows, backward; const long *picks; const float *scales;
     float *table; long table_step;
@@ -87,7 +87,7 @@ static int gather(long threads, const Gathering *p) {
     return share_out(threads, gather_rows, p, ceil_div(p->rows, MOVED_ROWS), 0, cycles);
 }
 
-/* As `dropout_mask`, from the same draws. */
+/* Makes the same mask as `dropout_mask` does from the same random draws. */
 KERNEL(mask, Masking, long count, least; double scale; const int16_t *draws; float *to;)
 
 static void mask_run(const void *arguments, long item, float *scratch) {
@@ -101,8 +101,8 @@ static int mask(long threads, const Masking *p) {
     return share_out(threads, mask_run, p, ceil_div(p->count, RUN), 0, p->count);
 }
 
-/* A product with one output: y = x weight + addend, where the addend may be `y`.
-   With `dy` it goes backward, and adds to `dx`, `dweight` and, unless it is null, `dbias`. */
+/* Computes a linear layer with one output, y = x weight + addend, where the addend may be `y`.
+   If `dy` is given, it runs the backward pass, which adds to `dx`, `dweight` and, unless it is null, `dbias`. */
 KERNEL(project, Projection,
     long rows, width; const float *x, *weight, *addend; long addend_step; float *y;
     const float *dy; float *dx, *dweight, *dbias;)

@@ -1,20 +1,20 @@
-/* Plain beam search over a batch of sentences. search/plain.py defines it. */
+/* Plain beam search over a batch of sentences. search/plain.py is the reference. */
 #include "programs.c"
 #include "vocabulary.c"
 
 enum { WIDEST_BEAM = 64 }; /* as in beams.py */
 
-/* An empty one is done, and costs infinity. `row` is where its decoder state lies. */
+/* An empty hypothesis is marked done, and has infinite cost. `row` is the index of its decoder state. */
 typedef struct { float cost, nll; int32_t done, token, row; } Hypothesis;
 
-/* Once it has ended, its limit is 0. */
+/* A sentence's `limit` is set to 0 when its search ends. */
 typedef struct { int32_t step, limit; float expected; } Sentence;
 
-/* Takes up to `steps`. The `calls` lead from each row's token, parent and owner to its scores.
-   Those are log-probabilities if they are `normalised`, and else logits. They have a column for each token of the
-   vocabulary or of a list, and then one for each of the `copied` source positions.
-   A row is fed its token, or the unknown one for a copy that the vocabulary lacks.
-   `history` holds, by slot and step, each hypothesis's token and then each one's parent. */
+/* Runs up to `steps` search steps. The recorded `calls` compute each row's scores from its token, parent and owner.
+   The scores are log-probabilities if `normalised`, else logits. They have a column for each token of the vocabulary
+   or shortlist, and then one for each of the `copied` source positions.
+   A row is fed its last token, or the unknown token if that is a copy that the vocabulary lacks.
+   `history` holds, for each sentence slot and step, all hypotheses' tokens and then all their parents. */
 KERNEL(search, Pool,
     long steps, slots, most_steps, size, columns, copied, normalised, stops_at_first;
     long vocabulary, pad, bos, eos, unknown, blanks;
@@ -31,7 +31,7 @@ KERNEL(search, Pool,
 
 static long offers_of(const Pool *p) { return min(p->size, p->columns + p->copied); }
 
-/* A row's likeliest tokens. No padding, no start marker, and no output that comes to nothing. */
+/* Finds a row's likeliest tokens, excluding padding, the start marker, and any that leave the output empty or blank. */
 static void offer(const void *arguments, long row, float *scratch) {
     const Pool *p = arguments;
     long offers = offers_of(p), width = p->columns + p->copied, *ids = p->ids + row * offers;
@@ -53,7 +53,7 @@ static float final_cost(const Pool *p, float cost, long words, float expected) {
     return cost / p->length_penalties[words - 1] + (float)p->brevity * fmaxf(0, expected / words - 1);
 }
 
-/* Live hypotheses offer their extensions, finished ones offer themselves, and the cheapest survive. */
+/* Keeps the lowest-cost candidates among the finished hypotheses and the live ones' extensions. */
 static void choose(const Pool *p, const Hypothesis *beam, Hypothesis *next, int32_t *parents) {
     long offers = offers_of(p);
     for (long k = 0; k < p->size; k++) next[k] = (Hypothesis){INFINITY, INFINITY, 1, p->pad}, parents[k] = 0;
@@ -69,7 +69,7 @@ static void choose(const Pool *p, const Hypothesis *beam, Hypothesis *next, int3
         }
 }
 
-/* Returns whether the sentence has ended. */
+/* Advances a sentence's beam by one step, and returns whether its search has ended. */
 static int advance(const Pool *p, long slot) {
     Sentence *sentence = p->sentences + slot;
     Hypothesis *beam = p->beams + slot * p->size, next[WIDEST_BEAM];

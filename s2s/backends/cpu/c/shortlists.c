@@ -1,7 +1,7 @@
-/* Logits for each sentence's own list of target tokens, from weights that lie row by row. */
+/* Computes the logits of each sentence's shortlist of target tokens, from weights that are stored row by row. */
 #include "words.h"
 
-/* Each token's weights are `words` long, a multiple of 16, filled up with zeros. A list's -1 gives minus infinity. */
+/* Each token's weights are zero-padded to `words` words, a multiple of 16. A -1 in a list gives minus infinity. */
 KERNEL(listed_logits, Listed,
     long kind, rows, size, words, width;
     const float *x;
@@ -11,7 +11,7 @@ KERNEL(listed_logits, Listed,
     const long *lists, *owners;
     float *logits;)
 
-/* The products of one row with four tokens' weights. */
+/* Defines a function for the dot products of one row with four tokens' weights. */
 #define DOTS(KIND, Sum, Scalar)                                                                  \
     INLINE void dots_##KIND(const Word *x, const Word *const *weights, long words, void *out) {  \
         typedef Scalar Quarter __attribute__((vector_size(16)));                                 \
@@ -39,7 +39,7 @@ DOTS(FP32, Floats, float)
 #ifdef ADD_INT8
 DOTS(INT8, Words, int32_t)
 #else
-#define dots_INT8(x, weights, words, out) memset(out, 0, 16) /* never asked for */
+#define dots_INT8(x, weights, words, out) memset(out, 0, 16) /* never called */
 #endif
 
 enum { TOGETHER = 8 }; /* rows of one sentence that share each fetch of weights */

@@ -1,10 +1,10 @@
-/* Adam, with clipping, weight decay and the weights' average. training/optim/ defines it. */
+/* Adam, with gradient clipping, weight decay and a running average of the weights. training/optim/ is the reference. */
 #include "kernel.h"
 
-/* A run of one weight's elements. `average` may be null. */
+/* A contiguous range of one weight's elements. `average` may be null. */
 typedef struct { float *weight, *grad, *first, *second, *average; long count, decays; } Run;
 
-/* Each run's sum of squared gradients. */
+/* Computes each run's sum of squared gradients. */
 KERNEL(squares, Squares, const Run *runs; long count, elements; double *sums;)
 
 static void squares_run(const void *arguments, long item, float *scratch) {
@@ -16,9 +16,9 @@ static int squares(long threads, const Squares *p) {
     return share_out(threads, squares_run, p, p->count, 0, p->elements);
 }
 
-/* Gradients are multiplied by `factor`, and then held within the `bound`.
-   A weight that decays is multiplied by `kept`, and `decay` times it is added to its gradient.
-   The gradients are left at zero. */
+/* Takes an Adam step. Gradients are multiplied by `factor`, and then clipped to plus or minus `bound`.
+   A weight that decays is multiplied by `kept`, and `decay` times the weight is added to its gradient.
+   The gradients are reset to zero. */
 KERNEL(adam, Adam,
     const Run *runs; long count, elements; double factor, bound, kept, decay, rate, beta1, beta2, epsilon, share;)
 

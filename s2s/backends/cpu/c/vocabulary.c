@@ -1,8 +1,9 @@
-/* Work on rows as wide as the vocabulary: the plain loss, and what search needs. */
+/* Kernels for rows as wide as the vocabulary: cross-entropy, and log-softmax and top-k for search. */
 #pragma once
 #include "kernel.h"
 
-/* Each row gets three `shares`, as in `Kernels.cross_entropy`. Its logits become their gradient, times `scale`. */
+/* Writes each row's three terms of `Loss` to `shares`, as `Kernels.cross_entropy` does.
+   If `with_gradient`, the logits are overwritten with their gradient times `scale`. */
 KERNEL(cross_entropy, Loss,
     long rows, size; float *logits; const long *labels; double smoothing, scale; long with_gradient; float *shares;)
 
@@ -30,7 +31,7 @@ static int cross_entropy(long threads, const Loss *p) {
     return share_out(threads, loss_row, p, p->rows, p->size, p->rows * p->size);
 }
 
-/* `y` may be `x`. */
+/* The output `y` may be `x`. */
 static void log_softmax_of(const float *x, float *y, long n) {
     float top = largest(x, n), sum = 0, exps[256];
     for (long start = 0; start < n; start += 256) sum += exponentials(x + start, top, exps, min(256, n - start));
@@ -51,7 +52,7 @@ static int log_softmax(long threads, const Logits *p) {
 
 KERNEL(top, Top, long rows, size, count; const float *x; float *values; long *ids;)
 
-/* Most runs of 64 hold nothing above the last value kept, and cost one comparison a vector. */
+/* Finds a row's top values. Most runs of 64 have none above the smallest kept, and cost one comparison per vector. */
 static void top_row(const void *arguments, long row, float *scratch) {
     const Top *p = arguments;
     const float *x = p->x + row * p->size;

@@ -1,5 +1,5 @@
-/* Operands of products are held in 32-bit words, of one fp32, two bf16 or four int8 values that follow each other
-   along the sum. */
+/* The operands of matrix products are stored in 32-bit words. A word holds one fp32, two bf16 or four int8 values
+   that are consecutive along the summed dimension. */
 #pragma once
 #include "kernel.h"
 
@@ -14,7 +14,8 @@ enum { FP32 = 1, BF16 = 2, INT8 = 4 }; /* values in a word */
 typedef int32_t Word __attribute__((may_alias));
 typedef int32_t Four __attribute__((vector_size(16), aligned(4), may_alias));
 
-/* cpu.c says whether the CPU has these instructions. With their intrinsics, gcc copies every sum at every step. */
+/* cpu.c detects whether the CPU has these instructions. They are in assembly because, with intrinsics, gcc copies
+   every accumulator at every step. */
 #define ADD_BY(instruction, sum, a, b) __asm__(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define ADD_FP32(sum, a, b) sum += (Floats)(a) * (Floats)(b)
 #if defined(__AVX512F__) && (__GNUC__ >= 10 || __clang_major__ >= 9)
@@ -33,7 +34,7 @@ INLINE void transpose_four(Four *rows) {
     rows[2] = SHUFFLE(Four, high01, high23, 0, 1, 4, 5), rows[3] = SHUFFLE(Four, high01, high23, 2, 3, 6, 7);
 }
 
-/* Each row has a scale of its own, which is returned. The instruction wants this side unsigned: 128 stands for 0. */
+/* Quantises a row to int8, and returns its scale. The instruction needs this operand unsigned, so 128 stands for 0. */
 static float stage_int8(const float *from, long depth, uint8_t *to) {
     float top = 0, poison = 0;
     REDUCE(max : top, k, depth) top = fabsf(from[k]) > top ? fabsf(from[k]) : top;
