@@ -38,7 +38,7 @@ def write_pairs(folder: Path, sources: list[str], targets: list[str]) -> Command
 def projection(folder: Path, runner: Runner, rounds: int) -> None:
     data = write_pairs(folder, sentences(5000, 15, 1), sentences(5000, 15, 2))
     model = "--num-layers 2:2 --rnn-residual-connections --rnn-num-hidden 1024 --num-embed 256 --batch-size 2000"
-    run = "--max-updates 4 --checkpoint-interval 2 --overwrite-output"
+    run = "--encoder rnn --max-updates 4 --checkpoint-interval 2 --overwrite-output"
 
     def speed(flags: str, _: int) -> float:
         """Between the first checkpoint and the second."""

@@ -15,7 +15,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-COMMON = "--num-words 8000 --rnn-residual-connections --rnn-dropout-inputs 0.1 --rnn-decoder-hidden-dropout 0.2"
+COMMON = (
+    "--encoder rnn --num-words 8000 --rnn-residual-connections --rnn-dropout-inputs 0.1 "
+    "--rnn-decoder-hidden-dropout 0.2"
+)
 LARGE = "--num-layers 6:6 --rnn-num-hidden 512 --num-embed 512 --batch-size 4000"
 WORKLOADS = {
     "SMALL": "--num-layers 2:2 --rnn-cell-type lstm --rnn-num-hidden 256 --num-embed 256 --batch-size 2000",

@@ -30,7 +30,7 @@ import numpy as np
 
 WORDS, LONGEST_WORD, BLOCK = 500_000, 12, 20_000
 SMALL = (
-    "--num-layers 2:2 --rnn-cell-type lstm --rnn-num-hidden 256 --num-embed 256 --batch-size 2000 "
+    "--encoder rnn --num-layers 2:2 --rnn-cell-type lstm --rnn-num-hidden 256 --num-embed 256 --batch-size 2000 "
     "--rnn-residual-connections --rnn-dropout-inputs 0.1 --rnn-decoder-hidden-dropout 0.2 --decode-and-evaluate 0"
 )
 

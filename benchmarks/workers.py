@@ -16,7 +16,7 @@ from pathlib import Path
 
 SMALL = (
     "--num-words 8000 --rnn-residual-connections --rnn-dropout-inputs 0.1 --rnn-decoder-hidden-dropout 0.2 "
-    "--num-layers 2:2 --rnn-cell-type lstm --rnn-num-hidden 256 --num-embed 256 --batch-size 2000"
+    "--encoder rnn --num-layers 2:2 --rnn-cell-type lstm --rnn-num-hidden 256 --num-embed 256 --batch-size 2000"
 )
 TARGET = 1.4  # two workers over one
 

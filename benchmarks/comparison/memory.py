@@ -17,7 +17,8 @@ from .workloads import SMALL
 
 UPDATES, LINES = 2000, 200_000
 LITTLE = (
-    "--num-words 1000 --num-layers 1 --rnn-num-hidden 64 --num-embed 32 --batch-size 200 --initial-learning-rate 0.005"
+    "--encoder rnn --num-words 1000 --num-layers 1 --rnn-num-hidden 64 --num-embed 32 --batch-size 200 "
+    "--initial-learning-rate 0.005"
 )
 FLAT, PREDICTED = Target(high=1.02), Target(0.75, 1.25)
 INPUTS, HIDDEN, STEPS, BATCH = 256, 2560, 30, 100  # of the wide rnn_tanh layer
@@ -73,7 +74,7 @@ def _wide_flags(folder: Path) -> Command:
     draw = random.Random(1)
     lines = [" ".join(draw.choices("abcdefghijklmnopqrst", k=STEPS - 1)) for _ in range(2 * BATCH)]
     text, one = write_lines(folder / "letters", lines), write_lines(folder / "letters.one", lines[:1])
-    network = f"--rnn-cell-type rnn_tanh --num-layers 1 --num-embed {INPUTS} --rnn-num-hidden {HIDDEN}"
+    network = f"--encoder rnn --rnn-cell-type rnn_tanh --num-layers 1 --num-embed {INPUTS} --rnn-num-hidden {HIDDEN}"
     recipe = f"--batch-type sentence --batch-size {BATCH} --optimizer sgd --momentum 0.9 --decode-and-evaluate 0"
     return ["-s", text, "-t", text, "-vs", one, "-vt", one, *network.split(), *recipe.split()]
 

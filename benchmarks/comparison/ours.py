@@ -18,7 +18,7 @@ UNIFORM_START = ("--weight-init", "uniform", "--weight-init-scale", "0.1", "--rn
 def network_flags(workload: Workload) -> list[str]:
     cell = "lnlstm --rnn-attention-in-upper-layers" if workload.deep else "lstm"
     return (
-        f"--num-words {WORDS} --num-layers {workload.layers} --rnn-num-hidden {workload.size} "
+        f"--encoder rnn --num-words {WORDS} --num-layers {workload.layers} --rnn-num-hidden {workload.size} "
         f"--num-embed {workload.size} --rnn-cell-type {cell} --rnn-residual-connections --rnn-dropout-inputs 0.1 "
         f"--rnn-decoder-hidden-dropout {DROPOUT} --label-smoothing {SMOOTHING} --batch-size {workload.batch} "
         f"--initial-learning-rate {LEARNING_RATE} --gradient-clipping-type norm"
