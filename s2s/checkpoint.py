@@ -5,6 +5,7 @@ import logging
 import re
 import zlib
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from s2s.config import version1
 from s2s.config.data import TextConfig
 from s2s.config.documents import dump_yaml, read_bytes, read_json, read_yaml
 from s2s.config.families import family_named
@@ -104,10 +104,10 @@ def _read_known_words(path: Path) -> KnownWords:
         raise InputError(f"{path} is damaged", "restore it from a copy, or delete it") from None
 
 
-def _restore_section(path: Path, group: type[Options], values: dict[str, Any], required: Sequence[str]) -> Any:
-    """Restores a group of options. `required` keys must be there, as a default for a lost key gives a wrong model."""
-    for name in required:
-        if name not in values:
+def _restore_section(path: Path, group: type[Options], values: dict[str, Any]) -> Any:
+    """Restores a group of options. Only one that was added later may be missing: a default could give a wrong model."""
+    for name, spec in group.declared().items():
+        if name not in values and spec.earlier is MISSING:
             raise KeyError(name)
     if unknown := values.keys() - group.declared().keys():
         raise InputError(f"{path} has the unknown key {min(unknown)}", "upgrade s2s, or restore the file from a copy")
@@ -129,13 +129,12 @@ def read_description(folder: Path) -> Description:
     try:
         version = COUNT.convert(config["version"])
         require(version <= VERSION, f"{folder} has format version {version}, from a later s2s", "upgrade s2s")
-        family = config["architecture"].get("family", "recurrent")
-        required = version1.ARCHITECTURE if family == "recurrent" else ()
-        model = _restore_section(path, family_named(family).config, config["architecture"], required)
-        text = _restore_section(path, TextConfig, config["text"], version1.TEXT)
+        family = family_named(config["architecture"].get("family"))
+        model = _restore_section(path, family.config, config["architecture"])
+        text = _restore_section(path, TextConfig, config["text"])
         several_sentences = number(0, 1).convert(config["lengths"].pop("several_sentences", 0))
         profile = Profile.from_plain(config["profile"]) if "profile" in config else None
-        lengths = _restore_section(path, LengthConfig, config["lengths"], version1.LENGTHS)
+        lengths = _restore_section(path, LengthConfig, config["lengths"])
         factors = integer().convert(config["source_factors"])
         columns = restored_columns(config)
         vector_size = integer().convert(config.get("vector_size", 0))

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from s2s.backends import Backend
 from s2s.config import cells, version1
 from s2s.config.commands import TrainConfig
+from s2s.config.data import TextConfig
 from s2s.config.documents import read_yaml
 from s2s.config.families import FAMILIES, Family
 from s2s.config.kinds import SWITCH
@@ -30,6 +31,8 @@ from tests.helpers import (
     weights,
 )
 from tests.test_formats import EXPECTED, FIXTURE, assert_ends_like_the_unbroken_run
+
+VERSION_1 = json.loads(FIXTURE.with_name("version1.json").read_bytes())
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,19 @@ def test_a_later_releases_model_is_refused_by_the_name_of_its_option(later, toy,
     run("translate", "-m", out).refused("word_gate", "upgrade")
 
 
+def test_the_first_releases_presets_keep_their_values():
+    assert VERSION_1["presets"] == version1.PRESETS
+
+
+@pytest.mark.parametrize(
+    ("section", "group"), [("architecture", RecurrentConfig), ("text", TextConfig), ("lengths", LengthConfig)]
+)
+def test_a_model_must_hold_just_the_keys_that_the_first_release_wrote(section, group):
+    assert {name for name, spec in group.declared().items() if spec.earlier is MISSING} == set(VERSION_1[section])
+
+
 def test_every_added_option_states_its_earlier_value():
-    first = {*read_yaml(FIXTURE / "model/args.yaml"), *version1.LENGTHS}
+    first = {*read_yaml(FIXTURE / "model/args.yaml"), *VERSION_1["lengths"]}
     first |= {"precision", "no_cuda_graphs", "workers", "worker_timeout", "check_backend", "profile"}  # not in it
     declared = TrainConfig.declared() | LengthConfig.declared()
     assert not [name for name, spec in declared.items() if name not in first and spec.earlier is MISSING]

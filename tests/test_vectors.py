@@ -20,6 +20,7 @@ from s2s.data.corpus import Corpus
 from s2s.data.vectors import Vectors, VectorSide
 from s2s.model.layers import Rates
 from s2s.model.padding import pad_batch
+from s2s.model.recordings import Objective
 from tests.helpers import (
     TINY,
     finish,
@@ -252,7 +253,7 @@ def test_fast_paths_equal_the_reference(native, options):
 
     def results(backend, batch, dropout):
         torch.manual_seed(1)
-        loss = network.loss(backend, batch, 0.1, dropout).smoothed
+        loss = network.loss(backend, batch, Objective(0.1, dropout)).smoothed
         return loss, torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True)
 
     for seed, lengths in enumerate([[(3, 2), (1, 4)], [(6, 1)], [(2, 3)] * 9]):

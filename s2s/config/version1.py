@@ -1,102 +1,24 @@
-"""What the first release stored and assumed. Its folders and training states depend on this, so it never changes."""
+"""The presets of the first release, whose training states do not record them.
+
+They are written as their differences from today's. A test holds them to their values, which must never change.
+"""
 
 from typing import Any
 
-# The keys that every config.yaml has.
-ARCHITECTURE = (
-    "encoder",
-    "decoder",
-    "num_layers",
-    "num_embed",
-    "rnn_cell_type",
-    "rnn_num_hidden",
-    "rnn_residual_connections",
-    "rnn_first_residual_layer",
-    "rnn_encoder_reverse_input",
-    "rnn_decoder_state_init",
-    "rnn_enc_last_hidden_concat_to_embedding",
-    "rnn_context_gating",
-    "rnn_attention_type",
-    "rnn_attention_num_hidden",
-    "rnn_attention_use_prev_word",
-    "rnn_attention_in_upper_layers",
-    "rnn_scale_dot_attention",
-    "rnn_attention_mhdot_heads",
-    "rnn_attention_coverage_type",
-    "rnn_attention_coverage_num_hidden",
-    "rnn_attention_coverage_max_fertility",
-    "source_factors_num_embed",
-    "source_factors_combine",
-    "weight_tying",
-    "weight_tying_type",
-    "output_projection",
-    "layer_normalization",
-    "weight_normalization",
-    "lhuc",
-)
-TEXT = ("tokenizer", "lowercase", "unicode_normalization")
-LENGTHS = (
-    "source_with_eos",
-    "max_input_tokens",
-    "source_positions",
-    "length_ratio_mean",
-    "length_ratio_std",
-)
+from s2s.config import presets
 
-_COMMON = {
-    "num_layers": "1:1",
-    "rnn_decoder_state_init": "avg",
-    "rnn_forget_bias": 1.0,
-    "layer_normalization": True,
-    "optimizer": "adamw",
-    "gradient_clipping_type": "norm",
-    "learning_rate_reduce_factor": 0.5,
-    "checkpoint_interval": "1e",
-    "keep_last_params": 4,
-}
-# The first release's training states do not record its presets.
-PRESETS: dict[str, dict[str, Any]] = {
+_ADDED_LATER = {"min_checkpoint_interval", "min_updates", "weight_init_xavier_factor_type", "optimizer_params"}
+_EARLIER_VALUES: dict[str, dict[str, Any]] = {
     "small": {
-        **_COMMON,
-        "tokenizer": "bpe",
-        "subword_vocab_size": 6000,
-        "shared_vocab": True,
-        "num_embed": 256,
-        "rnn_num_hidden": 320,
-        "rnn_attention_num_hidden": 192,
-        "weight_tying": True,
-        "weight_tying_type": "src_trg_softmax",
-        "output_projection": True,
         "embed_dropout": 0.25,
-        "word_dropout": "0.05:0.1",
-        "encoder_output_dropout": 0.1,
         "rnn_decoder_hidden_dropout": 0.25,
-        "output_dropout": 0.15,
         "batch_size": 1200,
         "weight_decay": 0.05,
-        "weight_average_decay": 0.998,
         "initial_learning_rate": 0.003,
-        "learning_rate_warmup": 200,
-        "learning_rate_reduce_num_not_improved": 2,
-        "max_num_checkpoint_not_improved": 6,
     },
-    "char": {
-        **_COMMON,
-        "tokenizer": "char",
-        "num_embed": 64,
-        "rnn_num_hidden": 256,
-        "rnn_attention_num_hidden": 128,
-        "embed_dropout": 0.2,
-        "encoder_output_dropout": 0.2,
-        "rnn_decoder_hidden_dropout": 0.3,
-        "output_dropout": 0.1,
-        "batch_size": 400,
-        "weight_decay": 0.1,
-        "weight_average_decay": 0.995,
-        "initial_learning_rate": 0.004,
-        "learning_rate_warmup": 100,
-        "optimized_metric": "ser",
-        "learning_rate_reduce_num_not_improved": 4,
-        "max_num_checkpoint_not_improved": 12,
-    },
+    "char": {},
+}
+PRESETS = {
+    name: {key: value for key, value in presets.PRESETS[name].items() if key not in _ADDED_LATER} | earlier
+    for name, earlier in _EARLIER_VALUES.items()
 }

@@ -19,7 +19,7 @@ from s2s.data.batches import Batch, SourceBatch
 from s2s.data.corpus import Corpus
 from s2s.data.vocab import BOS
 from s2s.errors import InputError
-from s2s.model.recordings import Objective, Recorder, Recordings, is_held_whole, recorded_loss
+from s2s.model.recordings import PLAIN_LIKELIHOOD, Objective, Recorder, Recordings, is_held_whole, recorded_loss
 
 if TYPE_CHECKING:
     from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
@@ -148,18 +148,16 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def predictor(self, backend: Backend) -> Predictor[SourceBatch]: ...
 
-    def loss(
-        self,
-        backend: Backend,
-        batch: Batch,
-        smoothing: float = 0.0,
-        dropout: DropoutConfig | None = None,
-        generator_weight: float = 0.0,
-    ) -> Loss:
-        """Returns the loss summed over the batch. By default, it runs the predictor's steps, without dropout."""
+    def loss(self, backend: Backend, batch: Batch, objective: Objective = PLAIN_LIKELIHOOD) -> Loss:
+        """Returns the loss summed over the batch, from a recorded program if the backend can run one."""
+        recorded = self.recorded_loss(backend, objective)
+        return recorded(batch) if recorded else self.plain_loss(backend, batch, objective)
+
+    def plain_loss(self, backend: Backend, batch: Batch, objective: Objective) -> Loss:
+        """Computes the loss with autograd. By default, it runs the predictor's steps, without dropout."""
         steps = self.predictor(backend).force_decode(batch.source, batch.inputs.roll(-1, 0))
         logprobs = torch.cat([prediction.logprobs for prediction in steps])
-        return smoothed_loss(logprobs.index_select(0, batch.positions), batch.labels, smoothing)
+        return smoothed_loss(logprobs.index_select(0, batch.positions), batch.labels, objective.smoothing)
 
     def recorder(self, backend: Backend) -> Recorder | None:
         """Returns a recorder if the network's passes can be recorded as calls of the C kernels."""

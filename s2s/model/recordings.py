@@ -29,6 +29,7 @@ class Objective(NamedTuple):
     generator_weight: float = 0.0
 
 
+PLAIN_LIKELIHOOD = Objective()
 RecordLoss = Callable[[Tape, TapedSource, TapedTarget, Objective], Scored]
 RecordSearch = Callable[[Tape, TapedSource, TapedBeam, bool], Callable[[], Scores]]
 
@@ -86,7 +87,7 @@ class Recordings:
 
     @functools.cached_property
     def _scoring(self) -> RecordedLoss | None:
-        return self.record_loss and _record_loss(Tape(self.runtime, False), self.record_loss, Objective(), True)
+        return self.record_loss and _record_loss(Tape(self.runtime, False), self.record_loss, PLAIN_LIKELIHOOD, True)
 
     def token_logprobs(self, source: SourceBatch, target: Tensor, owners: Tensor | None) -> Tensor | None:
         """Returns each target token's log-probability (T, B), with 0 at padding, or None if there is no recording."""

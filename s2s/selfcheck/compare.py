@@ -16,6 +16,7 @@ from s2s.data.batches import Batch, SourceBatch
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.errors.recovery import is_gpu_fault, is_out_of_memory
 from s2s.model.interface import Network, Predictor
+from s2s.model.recordings import Objective
 
 _NOISE_MARGIN = 4  # times the error that the reference itself makes at a lower precision
 _BEAM = 3
@@ -32,7 +33,7 @@ def training_results(
     with torch.enable_grad():
         for seed, batch in enumerate(batches):
             generator.manual_seed(seed)
-            loss = network.loss(backend, batch.to(device), 0.1, dropout, 0.5)
+            loss = network.loss(backend, batch.to(device), Objective(0.1, dropout, 0.5))
             gradients = torch.autograd.grad(loss.smoothed, weights, materialize_grads=True)
             results += [loss.smoothed.detach(), loss.nll, *gradients]
     return results

@@ -218,10 +218,6 @@ class Trainer:
     def save_state(self) -> None:
         self._update_clock()
         if self.team.leads and self._weights_are_finite():
-            previous = self.folder.previous
-            self.progress.state_number = previous.state_number + 1 if previous else 0
-            if self.progress.best != (previous.best if previous else 0):
-                self.progress.best_state = self.progress.state_number
             self.folder.save_state(self.updater.tensors(), self.progress)
         self.saved_at = time.perf_counter()
 

@@ -28,11 +28,9 @@ MAX_GRAPHS = 256
 MAX_OUT_OF_MEMORY = 3  # each lack of memory drops all graphs, and capturing them over and over would gain nothing
 
 
-def objective(network: Network, backend: Backend, batch: Batch, config: TrainConfig) -> tuple[Tensor, Tensor]:
-    """Returns the training loss, summed over the batch, and a detached tensor of all the fields of `Loss`."""
-    loss = network.loss(
-        backend, batch, config.batch.label_smoothing, config.dropout, config.batch.copy_generator_weight
-    )
+def training_loss(network: Network, backend: Backend, batch: Batch, objective: Objective) -> tuple[Tensor, Tensor]:
+    """Returns the loss to minimise, summed over the batch, and a detached tensor of all the fields of `Loss`."""
+    loss = network.loss(backend, batch, objective)
     return loss.smoothed, torch.stack([part.detach().double() for part in loss])
 
 
@@ -45,11 +43,10 @@ class GraphedPasses:
     captured before it, and a resumed run draws the same ones.
     """
 
-    def __init__(self, network: Network, backend: Backend, config: TrainConfig) -> None:
+    def __init__(self, network: Network, backend: Backend, objective: Objective, strict: bool) -> None:
         self.network = network
         self.backend = backend
-        self.config = config
-        strict = config.device.backend == "fused"
+        self.objective = objective
         device = network.device
         self.graphs = Graphs("training", device, backend.dtype, strict, MAX_GRAPHS, random=True)
         self.weights = list(network.parameters())
@@ -94,7 +91,7 @@ class GraphedPasses:
     def _passes(self, batch: Batch, *tensors: Tensor) -> None:
         """Computes the loss and the gradients into the shared buffers. `tensors` are the batch's, on the device."""
         backend = self.backend if self.graphs.enabled else self.backend.without_loops()
-        loss, sums = objective(self.network, backend, batch.with_tensors(iter(tensors)), self.config)
+        loss, sums = training_loss(self.network, backend, batch.with_tensors(iter(tensors)), self.objective)
         if loss.requires_grad:
             gradients = torch.autograd.grad(loss / self.divisor, self.trained, materialize_grads=True)
             copy_all(list(self.gradients.views.values()), [gradient.contiguous() for gradient in gradients])
@@ -105,18 +102,16 @@ class Passes:
     def __init__(self, network: Network, backend: Backend, config: TrainConfig) -> None:
         self.network = network
         self.backend = backend
-        self.config = config
+        self.objective = Objective(config.batch.label_smoothing, config.dropout, config.batch.copy_generator_weight)
         self.graphed = None
         if network.suits_graphs and uses_graphs(config.device, network.device, backend):
-            self.graphed = GraphedPasses(network, backend, config)
+            self.graphed = GraphedPasses(network, backend, self.objective, strict=config.device.backend == "fused")
 
     @functools.cached_property
     def recorded(self) -> RecordedLoss | None:
         """Returns the recorded CPU program for both passes, if any. Callers then use it instead of this object."""
-        batch = self.config.batch
-        objective = Objective(batch.label_smoothing, self.config.dropout, batch.copy_generator_weight)
         with torch.enable_grad():
-            return self.network.recorded_loss(self.backend, objective)
+            return self.network.recorded_loss(self.backend, self.objective)
 
     def __call__(self, batch: Batch, divisor: Tensor) -> Tensor:
         """Accumulates the gradients of loss / divisor, and returns the sums of `Loss`.
@@ -128,7 +123,7 @@ class Passes:
         if self.network.device.type != "cpu":
             pinned = PinnedBatch(batch.tensors(), self.network.device)
             batch = batch.with_tensors(iter(pinned.unpack(pinned.send())))
-        loss, sums = objective(self.network, self.backend, batch, self.config)
+        loss, sums = training_loss(self.network, self.backend, batch, self.objective)
         if loss.requires_grad:
             (loss / divisor).backward()
         return sums

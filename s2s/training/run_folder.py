@@ -155,6 +155,9 @@ class RunFolder:
 
     def save_state(self, sections: Sections, progress: Progress) -> None:
         """Saves a state and deletes older ones, except the previous one and the best states that both roll back to."""
+        progress.state_number = self.previous.state_number + 1 if self.previous else 0
+        if progress.best != (self.previous.best if self.previous else 0):
+            progress.best_state = progress.state_number
         make_folder(self.states)
         tensors = {f"{section}/{name}": tensor for section, part in sections.items() for name, tensor in part.items()}
         plain = dataclasses.asdict(progress)

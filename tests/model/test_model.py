@@ -8,6 +8,7 @@ from s2s.backends import Backend, FusedBackend
 from s2s.config.model import DropoutConfig, InitConfig
 from s2s.data.batches import make_batch
 from s2s.model.layers import Rates, drop_embeddings
+from s2s.model.recordings import Objective
 from s2s.rnn import Cell, CellStep
 from tests.helpers import corpus_for, random_batch, random_corpus, save_model, steps_of, tiny_model
 from tests.variety import ARCHITECTURES
@@ -72,7 +73,7 @@ def test_each_dropout_acts_on_its_own_side(name, side):
     dropout = DropoutConfig(rnn_decoder_hidden_dropout=0, **{name: (0.5, 0) if side == 0 else (0, 0.5)})
     plain, dropped = (network.start(Backend(), batch.source, d)[0] for d in (None, dropout))
     assert torch.allclose(plain.memory.states, dropped.memory.states) == (side == 1)
-    assert network.loss(Backend(), batch, 0, dropout).nll != network.loss(Backend(), batch).nll
+    assert network.loss(Backend(), batch, Objective(0, dropout)).nll != network.loss(Backend(), batch).nll
 
 
 def test_word_dropout_drops_whole_embeddings():

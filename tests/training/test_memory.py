@@ -41,7 +41,7 @@ def test_activations_are_what_a_pass_keeps_and_a_little_more(cell):
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        network.loss(backend, batch, 0.1, dropout)
+        network.loss(backend, batch, Objective(0.1, dropout))
     recorded = network.recorded_loss(backend, Objective(0.1, dropout))
     recorded_bytes = recorded.recording.bytes_for(batch) if recorded else 0
     kept = sum(storage.nbytes() for storage in saved.values()) + recorded_bytes

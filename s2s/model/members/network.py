@@ -9,12 +9,13 @@ from torch import nn
 from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.members import Member, MembersConfig
-from s2s.config.model import DropoutConfig, InitConfig
+from s2s.config.model import InitConfig
 from s2s.data.batches import Batch
 from s2s.model.description import Description, build_network
 from s2s.model.flipping import flipped_batch
 from s2s.model.interface import Network, Sizes
 from s2s.model.members.predictor import MembersPredictor, Weights
+from s2s.model.recordings import Objective
 
 if TYPE_CHECKING:
     from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
@@ -44,19 +45,12 @@ class MembersNetwork(Network):
             members, Weights(torch.tensor(self.config.weights(), device=self.device), longest_usual)
         )
 
-    def loss(
-        self,
-        backend: Backend,
-        batch: Batch,
-        smoothing: float = 0.0,
-        dropout: DropoutConfig | None = None,
-        generator_weight: float = 0.0,
-    ) -> Loss:
+    def plain_loss(self, backend: Backend, batch: Batch, objective: Objective) -> Loss:
         """Returns the weighted mean of the members' losses."""
         losses = []
         for member, network in self.each():
             member_batch = flipped_batch(batch) if member.backward else batch
-            loss = network.loss(backend, member_batch, smoothing, dropout, generator_weight)
+            loss = network.loss(backend, member_batch, objective)
             losses.append([member.weight * x for x in loss])
         return Loss(*(sum(rest, first) for first, *rest in zip(*losses, strict=True)))
 

@@ -71,16 +71,8 @@ class RecurrentNetwork(Network):
         encode = partial(self.encode, backend)
         return RecurrentRecorder(self.embeddings, self.encoder, self.decoder, self.output, encode, softmax)
 
-    def loss(
-        self,
-        backend: Backend,
-        batch: Batch,
-        smoothing: float = 0.0,
-        dropout: DropoutConfig | None = None,
-        generator_weight: float = 0.0,
-    ) -> Loss:
-        if recorded := self.recorded_loss(backend, Objective(smoothing, dropout, generator_weight)):
-            return recorded(batch)
+    def plain_loss(self, backend: Backend, batch: Batch, objective: Objective) -> Loss:
+        smoothing, dropout, generator_weight = objective
         decoding, start = self.start(backend, batch.source, dropout)
         whole = backend.whole_decoder(self.decoder.plan)
         embedded = self.embeddings.embed_target(batch.inputs)

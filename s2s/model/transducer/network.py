@@ -8,7 +8,7 @@ import torch
 from s2s.backends.lattice import COPY
 from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
-from s2s.config.model import DropoutConfig, InitConfig
+from s2s.config.model import InitConfig
 from s2s.config.options import require
 from s2s.config.transducer import TransducerConfig
 from s2s.data.batches import Batch
@@ -61,19 +61,10 @@ class TransducerNetwork(Network):
     def recorder(self, backend: Backend) -> TransducerRecorder:
         return TransducerRecorder(self.parts)
 
-    def loss(
-        self,
-        backend: Backend,
-        batch: Batch,
-        smoothing: float = 0.0,
-        dropout: DropoutConfig | None = None,
-        generator_weight: float = 0.0,
-    ) -> Loss:
+    def plain_loss(self, backend: Backend, batch: Batch, objective: Objective) -> Loss:
         """Returns the exact nll, never smoothed. A token counts as correct if it has over half the probability."""
-        if recorded := self.recorded_loss(backend, Objective(smoothing, dropout, generator_weight)):
-            return recorded(batch)
         target = batch.target()
-        nll, logprobs = self.parts.lattice(backend, batch.source, target, dropout)
+        nll, logprobs = self.parts.lattice(backend, batch.source, target, objective.dropout)
         return Loss(nll, nll.detach(), ((logprobs > -math.log(2)) & (target != PAD)).sum())
 
     def onnx_decoder(self, inputs: "GraphInputs", beam_size: int, int8: bool) -> "OnnxDecoder":

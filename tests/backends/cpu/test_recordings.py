@@ -41,7 +41,7 @@ def test_gradients_add_up_without_autograd(native, name):
     for shapes in (SHAPES[:2], SHAPES[2:3]):
         batches = [random_batch(lengths, 0, network) for lengths in shapes]
         torch.manual_seed(1)
-        losses = [network.loss(Backend(), batch, *objective) for batch in batches]
+        losses = [network.loss(Backend(), batch, objective) for batch in batches]
         expected = torch.autograd.grad(0.3 * sum(loss.smoothed for loss in losses), weights, materialize_grads=True)
         network.zero_grad()
         torch.manual_seed(1)

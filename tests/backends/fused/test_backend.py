@@ -10,6 +10,7 @@ from s2s.backends.fused.matrices import Matrix, OneDnnMatrix
 from s2s.backends.pointer import Pointer
 from s2s.config.cells import CELLS
 from s2s.config.model import DropoutConfig
+from s2s.model.recordings import Objective
 from s2s.rnn import Cell
 from tests.helpers import random_batch, steps_of, tiny_model
 from tests.variety import ARCHITECTURES
@@ -19,7 +20,7 @@ SHAPES = [[(5, 3), (1, 6), (7, 1), (3, 4)], [(2, 2)], [(4, 9), (9, 2), (4, 4)], 
 
 def loss_and_gradients(network, backend, batch, dropout):
     torch.manual_seed(7)
-    loss = network.loss(backend, batch, 0.1, dropout)
+    loss = network.loss(backend, batch, Objective(0.1, dropout))
     trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
     grads = torch.autograd.grad(0.37 * loss.smoothed, list(trained.values()), materialize_grads=True)
     return dict(zip(trained, grads, strict=True)) | loss._asdict()
@@ -32,7 +33,9 @@ def assert_backends_agree(network, dropout=None, shapes=SHAPES, fused=None, **to
         expected = loss_and_gradients(network, Backend(), batch, dropout)
         assert_close(loss_and_gradients(network, fused, batch, dropout), expected, **tolerance)
         with torch.no_grad():
-            assert_close(network.loss(fused, batch, 0.1), network.loss(Backend(), batch, 0.1), **tolerance)
+            assert_close(
+                network.loss(fused, batch, Objective(0.1)), network.loss(Backend(), batch, Objective(0.1)), **tolerance
+            )
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -9,6 +9,7 @@ from s2s.backends.cuda.backend import CudaBackend
 from s2s.backends.cuda.cudnn import flatten_weights
 from s2s.config.model import DropoutConfig
 from s2s.config.training import OptimizerConfig
+from s2s.model.recordings import Objective
 from s2s.training.optim.optimizer import Optimizer
 from tests.backends.cuda.triton_kernels import INTERPRETED
 from tests.backends.cuda.triton_kernels.cases import translations
@@ -41,7 +42,7 @@ def train_step(kind, backend):
     network = model_of(kind).network
     optimizer = Optimizer(dict(network.named_parameters()), OptimizerConfig(), fused=backend.name == "fused")
     dropout = DropoutConfig(rnn_dropout_states=(0, 0.2), rnn_dropout_recurrent=(0, 0.3 * (kind == "lstm")))
-    loss = network.loss(backend, random_batch([(2, 1), (1, 2)], 0, network), 0.1, dropout)
+    loss = network.loss(backend, random_batch([(2, 1), (1, 2)], 0, network), Objective(0.1, dropout))
     loss.smoothed.backward()
     grads = {name: weight.grad.clone() for name, weight in network.named_parameters()}
     assert optimizer.step(torch.tensor(0.01), loss.smoothed)[0]

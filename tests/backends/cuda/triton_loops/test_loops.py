@@ -11,6 +11,7 @@ from s2s.backends import Backend
 from s2s.backends.cuda import cudnn
 from s2s.backends.cuda.backend import triton_kernels
 from s2s.config.model import DropoutConfig
+from s2s.model.recordings import Objective
 from tests.backends.cuda.triton_kernels import INTERPRETED
 from tests.backends.cuda.triton_kernels.cases import KINDS
 from tests.backends.fused.test_backend import loss_and_gradients
@@ -140,7 +141,7 @@ def test_buffers_are_freed_without_the_collector(loops, monkeypatch):
     monkeypatch.setattr(tape, "_empty", noted)
     gc.disable()
     try:
-        loss = network.loss(backend, random_batch(SMALL), 0.1, every_dropout(network)).smoothed
+        loss = network.loss(backend, random_batch(SMALL), Objective(0.1, every_dropout(network))).smoothed
         loss.backward()
         assert made and not any(buffer() for buffer in made)
     finally:
