@@ -96,10 +96,12 @@ def test_an_option_of_the_architecture(change, native):
     model = tiny_model(**MODEL | change)
     assert_same_training(native, model.network, DropoutConfig())
     assert_same_searches(native, model)
-    try:
-        assert_agrees(pipeline_of(model, max_output_length=6), batches=([4, 2],))
-    except InputError as refusal:
-        assert "cannot be exported" in str(refusal)
+    pipeline, attention = pipeline_of(model, max_output_length=6), change.get("rnn_attention_type")
+    if attention in ("mhdot", "location", "fixed", "coverage"):
+        with pytest.raises(InputError, match=f"--rnn-attention-type {attention} cannot be exported"):
+            assert_agrees(pipeline)
+    else:
+        assert_agrees(pipeline, batches=([4, 2],))
 
 
 @changes(TransducerConfig)

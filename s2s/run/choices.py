@@ -22,6 +22,7 @@ _CHECKPOINTS = 4  # of a model of words
 _MOST_TRANSDUCER_SYMBOLS, _LONGEST_FOR_TRANSDUCERS = 600, 60
 _MOST_ROWS_TO_MAKE_UP_FROM = 3000
 _FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 300, 2000, 20_000
+_TUNING_RATE, _TUNING_RATE_OF_ONE_MODEL = 0.3, 0.05  # as shares of a new run's learning rate
 
 # A design is a family, and whether it goes backward.
 _ATTENTION = [("recurrent", False), ("recurrent", True)]
@@ -167,24 +168,18 @@ def _for_sentences(rows: int) -> Choices:
     return options
 
 
-def _for_tuning(options: Choices, traits: Traits, has_old_rows: bool) -> Choices:
-    """Shortens a schedule to suit the new rows, at a lower rate. Without the old rows the weights must stay close."""
-    import os
-
-    rate = options["initial_learning_rate"] * float(os.environ.get("R", 0.3 if has_old_rows else 0.1))
-    length = _scaled(int(os.environ.get("L", 1000)), traits.words, 1000, 0.3 if has_old_rows else 0.7)
+def _for_tuning(options: Choices, traits: Traits, rate_share: float, has_old_rows: bool) -> Choices:
+    """Lowers the learning rate, and shortens the schedule of words to suit the new rows."""
+    options = options | {"initial_learning_rate": rate_share * options["initial_learning_rate"]}
     if traits.are_sentences:
-        return options | {"initial_learning_rate": rate, "learning_rate_warmup": 10, "weight_decay": 0}
-    return (
-        options
-        | {
-            "initial_learning_rate": rate,
-            "learning_rate_warmup": length // 10,
-            "learning_rate_decay_length": length,
-            "checkpoint_interval": math.ceil(length / _CHECKPOINTS),
-        }
-        | ({} if has_old_rows else {"weight_decay": 0, "hallucinate": 0, "repeats": 1})
-    )
+        return options | {"learning_rate_warmup": 10, "weight_decay": 0}
+    length = _scaled(1000, traits.words, 1000, 0.3 if has_old_rows else 0.7)
+    options |= {
+        "learning_rate_warmup": length // 10,
+        "learning_rate_decay_length": length,
+        "checkpoint_interval": math.ceil(length / _CHECKPOINTS),
+    }
+    return options if has_old_rows else options | {"weight_decay": 0, "hallucinate": 0, "repeats": 1}
 
 
 def _for_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Description | None) -> Choices:
@@ -195,7 +190,9 @@ def _for_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descripti
     together = traits._replace(words=traits.words + len(parent.known.table) * has_old_rows, copies=parent.model.copy)
     chosen = member_choices(together, [(member.model.family, member.backward) for member in members])
     inherited = [member.model.values() | {"rescores_only": member.rescores_only} for member in members]
-    tuned = [_for_tuning(own, traits, has_old_rows) | kept for own, kept in zip(chosen, inherited, strict=True)]
+    # Without the old rows, a few new ones must barely move the weights. The table holds them anyway.
+    share = _TUNING_RATE * (1 if has_old_rows else min(1, traits.words / 1000))
+    tuned = [_for_tuning(own, traits, share, has_old_rows) | kept for own, kept in zip(chosen, inherited, strict=True)]
     return {"members": [{name: value for name, value in own.items() if name != "copy"} for own in tuned]}
 
 
@@ -214,7 +211,7 @@ def _for_one_model(given: Mapping[str, Any], traits: Traits, parent: Description
         options |= {"source_factors_combine": "sum"} if codec.factor_count else {}
     message = "The task: %s pairs of %s. They get one model; --dry-run prints its options."
     logger.info(message, f"{traits.rows:,}", "sentences" if traits.are_sentences else "words", extra=BRIEF)
-    return _for_tuning(options, traits, has_old_rows=False) if parent else options
+    return _for_tuning(options, traits, _TUNING_RATE_OF_ONE_MODEL, has_old_rows=False) if parent else options
 
 
 def _suits_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Description | None) -> bool:

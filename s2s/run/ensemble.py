@@ -152,22 +152,22 @@ class EnsembleTraining:
 
     def _save_state(self) -> None:
         """The run's own state holds its plan and its clock. The members have the tensors."""
-        folder, progress = self.run.folder, self.run.progress
-        progress.state_number = folder.previous.state_number + 1 if folder.previous else 0
-        progress.best_state = progress.state_number
+        progress = self.run.progress
         if not self.is_finished:
             progress.seconds = self.budget.used()
             progress.defaults = progress.defaults | {"limits": limits_of(self.run.plan.given)}
-        folder.save_state({}, progress)
+        self.run.folder.save_state({}, progress)
 
     def begin(self) -> None:
         self._save_state()
 
     def resume(self) -> None:
         folder = self.run.folder
+        folder.recover(self.run.progress)
         if self.is_finished:
             logger.info("Nothing is left to do.", extra=BRIEF)
-            if folder.previous and folder.previous.defaults.get("given") != self.run.progress.defaults.get("given"):
+            earlier = folder.previous.defaults["given"] if folder.previous else {}
+            if earlier.get("known_words", True) != self.config.auto.known_words:  # so later commands remember it
                 self._save_state()
             return
         logger.info("Resuming the run in %s.", folder.path, extra=BRIEF)

@@ -9,11 +9,11 @@ from fnmatch import fnmatch
 from s2s.config.auto import AUTO
 from s2s.config.commands import TrainConfig
 from s2s.config.options import as_plain, flag, require
+from s2s.data.formats.choice import format_by_name
 from s2s.data.prepare.build import TrainingData
 from s2s.run.plan import Plan
 from s2s.text.tokenizers import SUBWORD_KINDS
 
-_ONE_MODEL = "one model, and words get an ensemble whose members train to the end of a schedule; give --preset char"
 _OF_ONE_MODEL = (
     "optimized_metric decode_and_evaluate bleu_tokenize max_output_length log_samples keep_last_params "
     "keep_initializations max_checkpoints max_num_checkpoint_not_improved min_updates min_num_epochs min_samples "
@@ -25,8 +25,7 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
     """Yields patterns of option names, whether those options affect this member, and what they need."""
     values, schedule = config.values(), config.schedule.learning_rate_scheduler_type
     attention, is_recurrent = values.get("rnn_attention_type"), config.model.family == "recurrent"
-    yield _OF_ONE_MODEL, not plan.is_ensemble, _ONE_MODEL
-    yield "learning_rate_scheduler_type", config.schedule.ends or not plan.is_ensemble, _ONE_MODEL
+    yield _OF_ONE_MODEL, not plan.is_ensemble, "one model, and words get an ensemble; give --preset char"
     yield "members known_words", plan.is_ensemble, "the ensemble that a file of words gets"
     yield "worker_timeout", config.device.processes > 1 and not plan.is_ensemble, "several workers that train one model"
     yield (
@@ -45,7 +44,14 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
     yield "source_factor*", data.codec.factor_count, "--source-factors"
     yield "copy_*", config.model.copy, "--copy"
     yield "extend_vocab allow_missing_params", config.tuning.params, "--params"
-    yield "format *columns pairs_* delimiter sheet", config.data.corpus.pairs or config.data.validation_pairs, "a table"
+    tables = *config.data.corpus.pairs, *config.data.validation_pairs
+    formats = {format_by_name(path) if values["format"] == "auto" else values["format"] for path in tables}
+    yield "format *columns pairs_*", tables, "a table"
+    yield "delimiter", formats & {"csv", None}, "a CSV file"
+    yield "sheet", formats & {"xlsx", None}, "a workbook"
+    yield "allow_tabs", config.data.corpus.source or config.data.validation_source, "--source and --target"
+    yield "corpus_weights", len(config.data.corpus_weights) > 1, "several corpora"
+    yield "shared_vocab", not config.model.shares_vocabulary, "embeddings that are not tied"
     yield "image_encoder_*", False, "--source-root"
     yield "rnn_dropout_*", is_recurrent, "an attention model"
     yield "weight_tying_type", values.get("weight_tying"), "--weight-tying"
@@ -59,6 +65,9 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
 
 def refuse_unused_options(plan: Plan, data: TrainingData) -> None:
     """An option passes if it affects any member, or if it repeats the value that the run would have had anyway."""
+    for config, _ in plan.members if plan.is_ensemble else ():
+        problem = f"--learning-rate-scheduler-type {config.schedule.learning_rate_scheduler_type} is for one model"
+        require(config.schedule.ends or config.model.is_counted, problem, "give an ensemble linear or cosine")
     declared, usual = TrainConfig.declared(), plan.defaults["options"] | plan.defaults["presets"][AUTO]
     by_member = [_requirements(member.config, plan, data) for member in plan.members]
     for rules in zip(*by_member, strict=True):

@@ -30,12 +30,13 @@ def choices(tmp_path):
         ({}, True),
         ({"copy": True, "batch_size": 10, "family": "transducer"}, True),
         ({"encoder": "rnn"}, False),
-        ({"rnn_num_hidden": 8}, False),
+        ({"decoder": "rnn"}, False),
+        ({"rnn_num_hidden": 8}, True),
         ({"preset": "char"}, False),
-        ({"params": "model"}, False),
+        ({"params": "model"}, True),
     ],
 )
-def test_it_is_the_default_unless_a_model_is_described(flags, is_auto):
+def test_it_is_the_default_unless_an_encoder_a_decoder_or_a_preset_is_named(flags, is_auto):
     given = TrainConfig.gather({"file": ["data/cmu.dict.gz"], **flags})
     assert (given.get("preset") == "auto") == is_auto and given["output"] == "cmu-model"
 
@@ -73,13 +74,25 @@ def test_flags_overrule(choices):
     assert all(member["family"] == "transducer" and "batch_size" not in member for member in chosen["members"])
 
 
-def test_a_budget_shrinks_the_plan(choices):
-    def updates(*flags):
-        return [member["learning_rate_decay_length"] for member in choices(PHONES, *flags)["members"]]
+@pytest.mark.parametrize("rows", [PHONES, toy_pairs(50, 0)], ids=["words", "sentences"])
+def test_a_budget_leaves_the_plan_whole(choices, rows):
+    assert choices(rows, "--max-seconds 0.001") == choices(rows) | {"max_seconds": 0.001}
 
-    whole, least = updates(), updates("--max-seconds 0 --workers 2")
-    assert updates("--max-seconds 100h") == whole and least == [1, 1]
-    assert choices(toy_pairs(50, 0), "--max-seconds 0.001")["learning_rate_decay_length"] == 1
+
+@pytest.mark.parametrize(
+    ("flags", "changed"),
+    [("--num-embed 128", {"num_embed": [128, 128]}), ("--num-layers 2", {"num_layers": [2, 2]})],
+)
+def test_a_size_changes_nothing_else(choices, flags, changed):
+    usual = choices(PHONES)
+    members = [{name: value for name, value in own.items() if name not in changed} for own in usual["members"]]
+    assert choices(PHONES, flags) == usual | changed | {"members": members}
+
+
+def test_a_family_gets_an_ensemble_of_its_own(choices):
+    chosen = choices(PHONES, "--family recurrent")
+    assert [member["family"] for member in chosen["members"]] == ["recurrent"] * 4
+    assert chosen["tokenizer"] == ["char", "word"] and chosen["validation_split"] == 5
 
 
 def test_sentences_get_subwords_and_resume(choices, toy, out):
@@ -109,7 +122,12 @@ def test_a_pipe_is_read_like_a_file(choices, tmp_path, rows):
 
 @pytest.mark.parametrize(
     ("member", "mention"),
-    [({"batch_sise": 3}, "batch_size"), ({"tokenizer": "char"}, "all members"), ({"backward": True}, "forward")],
+    [
+        ({"batch_sise": 3}, "batch_size"),
+        ({"tokenizer": "char"}, "all members"),
+        ({"learning_rate_scheduler_type": "plateau-reduce"}, "linear"),
+        ({"backward": True, "learning_rate_scheduler_type": "linear", "learning_rate_decay_length": 2}, "forward"),
+    ],
 )
 def test_a_wrong_list_of_members_is_refused(tmp_path, out, member, mention):
     (config := tmp_path / "a.yaml").write_text(yaml.safe_dump({"preset": "auto", "members": [member]}))

@@ -29,7 +29,9 @@ def rows(tmp_path):
 
 
 def model_files(folder):
-    return {name: content for name, content in snapshot(folder).items() if name not in ("log", "args.yaml")}
+    """Leaves out the files that record times or commands."""
+    records = ("log", "args.yaml", "tensorboard", "training_state")
+    return {name: content for name, content in snapshot(folder).items() if not name.startswith(records)}
 
 
 def test_it_learns_and_reports(lexicon_model):
@@ -37,8 +39,8 @@ def test_it_learns_and_reports(lexicon_model):
     results = s2s.Translator(lexicon_model).translate([word for word, _ in new])
     assert sum(result.text == phones for result, (_, phones) in zip(results, new, strict=True)) > 40
     log = (lexicon_model / "log").read_text()
-    assert re.search(r"(?s)will take about.*Accuracy on 2\d held-out words: \d+.*copying the input: 0.0%.*look-up", log)
-    assert [path.name for path in (lexicon_model / "training_state").iterdir()] == ["plan.json"]
+    assert re.search(r"(?s)Accuracy on \d\d held-out words: \d+.*copying the input: 0.0%.*look-up", log)
+    assert not (lexicon_model / "training_state/members").exists()
 
 
 def test_a_finished_run_is_kept(rows, out):

@@ -1,0 +1,62 @@
+"""A budget follows the clock. The clock here counts updates, so no test depends on the machine's speed."""
+
+import itertools
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from s2s.training.step import Updater
+from tests.helpers import TINY_MEMBERS, column, pronounced_rows, run, toy_pairs, write_rows
+
+SENTENCES = "--rnn-num-hidden 8 --num-embed 8 --learning-rate-warmup 0 --initial-learning-rate 0.01"
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Each update takes the next of `clock.costs` seconds, and nothing else takes any time."""
+    clock, step = SimpleNamespace(now=1.0, costs=itertools.repeat(0.1)), Updater.step
+
+    def timed_step(*arguments):
+        clock.now += next(clock.costs)
+        return step(*arguments)
+
+    monkeypatch.setattr(Updater, "step", timed_step)
+    for name in ("time", "perf_counter"):
+        monkeypatch.setattr(time, name, lambda: clock.now)
+    return clock
+
+
+def slow_at_first():
+    return itertools.chain([2.0] * 10, itertools.repeat(0.5))
+
+
+def test_a_busy_start_does_not_decide_an_ensembles_run(clock, tmp_path, out):
+    clock.costs = slow_at_first()
+    rows = write_rows(tmp_path / "rows.tsv", pronounced_rows(40, 1))
+    log = run("train", rows, "-o", out, TINY_MEMBERS, "--max-seconds 120").ok().err
+    assert 105 <= clock.now - 1 <= 120
+    assert "Accuracy on" in log and "too small" not in log
+
+
+def test_a_busy_start_does_not_decide_a_single_models_run(clock, tmp_path, out):
+    clock.costs = slow_at_first()
+    flags = "--learning-rate-decay-length 10000 --checkpoint-interval 30 --max-seconds 120"
+    run("train", write_rows(tmp_path / "rows.tsv", toy_pairs(50, 0)), "-o", out, SENTENCES, flags).ok()
+    assert 105 <= clock.now - 1 <= 120
+    rates = column(out, "learning-rate")
+    assert rates == sorted(rates, reverse=True) and rates[0] > 0.006 and rates[-1] < 0.0001
+
+
+def test_a_budget_that_is_not_needed_changes_nothing(clock, tmp_path):
+    command = "train", write_rows(tmp_path / "rows.tsv", toy_pairs(50, 0)), SENTENCES, "--learning-rate-decay-length 20"
+    run(*command, "-o", tmp_path / "free").ok()
+    run(*command, "-o", tmp_path / "limited", "--max-seconds 1h").ok()
+    assert (tmp_path / "free/params.best").read_bytes() == (tmp_path / "limited/params.best").read_bytes()
+
+
+def test_a_budget_too_small_to_learn_in_is_said_to_be_so(clock, tmp_path, out):
+    rows = write_rows(tmp_path / "rows.tsv", pronounced_rows(40, 1))
+    done = run("train", rows, "-o", out, TINY_MEMBERS, "--max-seconds 5").ok()
+    assert 3.5 <= clock.now - 1 <= 5
+    assert any("--max-seconds 5 is too small to learn in" in line for line in done.warnings)

@@ -1,0 +1,37 @@
+"""Tuning an ensemble on a few corrections keeps what it knew."""
+
+import shutil
+
+import pytest
+
+import s2s
+from s2s import checkpoint
+from tests.helpers import pronounced_rows, run, write_rows
+
+CORRECTIONS = [(word, f"{phones} T") for word, phones in pronounced_rows(300, 5) if len(word) == 6][:15]
+UNSEEN = [row for row in pronounced_rows(300, 6) if row[0] not in dict(CORRECTIONS)]
+
+
+def right(folder, rows):
+    results = s2s.Translator(folder).translate([word for word, _ in rows])
+    return sum(result.text == phones for result, (_, phones) in zip(results, rows, strict=True))
+
+
+@pytest.mark.parametrize("has_table", [pytest.param(True, marks=pytest.mark.slow), False])
+def test_corrections_hold_and_the_rest_stays(lexicon_model, tmp_path, out, has_table):
+    parent = shutil.copytree(lexicon_model, tmp_path / "parent")
+    if not has_table:
+        (parent / "known.json").unlink()
+    log = run("train", write_rows(tmp_path / "fix.tsv", CORRECTIONS), "--params", parent, "-o", out).ok().err
+    assert right(parent, CORRECTIONS) == 0 and right(out, CORRECTIONS) == 15
+    assert right(out, UNSEEN) >= right(parent, UNSEEN) - 0.01 * len(UNSEEN) > 0.8 * len(UNSEEN)
+    before, after = map(checkpoint.read_description, (parent, out))
+    assert after.model == before.model and after.calibration == before.calibration
+    assert ("are mixed in" in log) == has_table
+
+
+def test_train_and_export_count_the_parents_rows_too(lexicon_model, tmp_path, out):
+    rows = write_rows(tmp_path / "new.tsv", [(f"{word}tat", phones) for word, phones in CORRECTIONS + UNSEEN[:6]])
+    trained = run("train", rows, "--params", lexicon_model, "-o", out, "--max-updates 1").ok()
+    exported = run("export", "-m", out, "-o", tmp_path / "slim", "--format s2s").ok()
+    assert "holds 224 training rows" in trained.err and "holds 224 training rows" in exported.err
