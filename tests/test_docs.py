@@ -21,14 +21,14 @@ ANY_LINES = r"(.+\n){9}"
 SCORE = r"-?\d+\.\d+"
 
 # For the first pattern that an example holds: a file that it must write, or None for its output, and what that must be.
-# What a model learns within --max-seconds depends on the machine, so only the form of its answers is checked.
 EXPECTED = {
-    r"train \S+\.\w+ -o (\S+)": (r"\1/log", r"(?s).*Accuracy on \d+ held-out.*"),
+    r"train \S+\.\w+ -o (\S+)": (r"\1/log", r"(?s).*(Accuracy|chrF) on \d+ held-out.*"),
+    r"-o corrected": ("corrected/log", r"(?s).*are mixed in.*holds 42 training rows.*"),
     r"s2s audit": ("suspects.tsv", r"line\tsource\ttarget\tanswer\tprobability\n(\d+\t.*\n){40}"),
     r"-o new.dict": ("new.dict", r"(\w+\t[01]\.\d+\t[A-Z ]+\n){3,}"),
     r"-i words.txt": (None, r"([A-Z ]+\n){3}"),
     r"-o lemmas.conllu": ("lemmas.conllu", r"(\d+\t\w+\t[a-z]+\tVERB\t.*\n){5}\n"),
-    r"vnto": (None, r'{.*"probability": [01]\.\d+.*"translation": "\w+".*}\n'),
+    r"vnto": (None, r'{.*"probability": [01]\.\d+.*"translation": "unto".*}\n'),
     r"train .*-o (\S+)": (r"\1/metrics", r"(\d+\t.*diverged=False.*perplexity-val=\d.*\n)+"),
     r"prepare_data .*-o (\S+)": (r"\1/data.yaml", r"(?s)format: s2s-data.*"),
     r"average": ("model/params.best", r"(?s).*output\.bias.*"),
@@ -37,10 +37,10 @@ EXPECTED = {
     r"export": ("s2s_runtime.py", r"(?s).*class OnnxTranslator.*"),
     r"--significance": (None, rf"(test.de\t.* = 100.00\n){{2}}(test.en\t.* = {SCORE} \(p = 0.0\d+\)\n){{2}}"),
     r"\| s2s evaluate": (None, r"BLEU\|.* = 100.00\nchrF2\|.* = 100.00\n"),
-    r"evaluate --pairs new-forms": (None, rf"Accuracy\|.* = {SCORE}\nCER\|.* = {SCORE}\n"),
+    r"evaluate --pairs new-forms": (None, rf"Accuracy\|.* = (60|80|100).00\nCER\|.* = {SCORE}\n"),
     r"evaluate": (None, rf"BLEU\|.* = {SCORE}\nchrF2\|.* = {SCORE}\n"),
     r"-o answers.xlsx": ("answers.xlsx", r"(?s)PK.*"),
-    r"jump": (None, r"\w+\n"),
+    r"jump": (None, "jumped\n"),
     r"-o forms.txt": ("forms.txt", r"(\w+\n){5}"),
     r"--profile": ("test.out", GERMAN),
     r"-o test.out": ("test.out", ANY_LINES),
@@ -50,6 +50,8 @@ EXPECTED = {
     r"rerank|--fast": (None, GERMAN),
     r"--nbest-size": (None, r'({.*"translations": \[.*}\n){9}'),
     r"--sample|-m old-model -i|-m captioner": (None, ANY_LINES),
+    r"-m translator": (None, r".+\n"),
+    r"-m pronouncer": (None, r"[A-Z ]+\n"),
     r"echo \"a man": (None, "ein Mann fährt ein Rad\n"),
     r"score .*json": (None, r'({.*"token_logprobs": \[.*}\n){9}'),
     r"s2s score": (None, r"(0\.\d+\n){9}"),
@@ -67,6 +69,12 @@ def examples(page):
     for language, code in re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
         for example in re.sub(r"\\\n|(?<=\|)\n", "", code).splitlines() if language == "sh" else [code]:
             yield language, example
+
+
+def shortened(command):
+    """The walk-throughs train without a limit. A number of updates, unlike a time, gives the same model anywhere."""
+    is_unlimited = re.match(r"s2s (train|audit) ", command) and "--max-" not in command and "--config" not in command
+    return f"{command} --max-updates 200" if is_unlimited else command
 
 
 def treebank(rows):
@@ -89,6 +97,7 @@ def files(trained_once):
         write_rows(folder / "forms.tsv", inflected_rows(40, 1))
         write_rows(folder / "new-forms.tsv", inflected_rows(5, 2))
         write_rows(folder / "lexicon.tsv", pronounced_rows(40, 1))
+        write_rows(folder / "corrections.tsv", [("cent", "S E N"), ("scent", "S E N")])
         write_lines(folder / "words.txt", [word for word, _ in pronounced_rows(3, 2)])
         spellings = [(word.replace("i", "y"), word) for word, _ in pronounced_rows(30, 1)]
         write_rows(folder / "spellings.tsv", [*spellings, *[("vnto", "unto")] * 9])
@@ -114,14 +123,13 @@ def files(trained_once):
 )
 def test_each_example_gives_what_it_should(page, files, forking, tmp_path):
     folder = shutil.copytree(files, tmp_path / "work")
-    if page.name == "README.md":  # it trains its own
-        shutil.rmtree(folder / "model")
     for language, code in examples(page):
         if language == "yaml":
             assert TrainConfig.gather({"config": write_lines(folder / "example.yaml", [code])})["preset"]
             continue
         before, command = snapshot(folder), ["bash", "-euo", "pipefail"] if language == "sh" else ["python"]
-        done = subprocess.run([*command, "-c", code], cwd=folder, env=forking, capture_output=True, encoding="utf-8")
+        command += ["-c", shortened(code)]
+        done = subprocess.run(command, cwd=folder, env=forking, capture_output=True, encoding="utf-8")
         assert done.returncode == 0 and "[ERROR" not in done.stderr, code + done.stderr
         match, (name, expected) = next((found, EXPECTED[key]) for key in EXPECTED if (found := re.search(key, code)))
         if name is None:

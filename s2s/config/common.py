@@ -20,7 +20,7 @@ class DeviceConfig(Options):
     """Hardware."""
 
     device_ids: tuple[int, ...] = option(
-        (-1,), many(integer(-1024, 1024)), "the GPU to use; -1 takes one if there is one, else the CPU"
+        (-1,), many(integer(-1024, 1024)), "the GPU to use; -1 takes any, except for word models, else the CPU"
     )
     use_cpu: bool = option(False, SWITCH, "run on the CPU even if there is a GPU")
     threads: int | None = option(None, integer(1, 1024), "CPU threads (default: the cores this process may use)")

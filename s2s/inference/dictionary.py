@@ -45,6 +45,4 @@ def log_known_words(known: KnownWords, holder: str) -> None:
         message = "%s holds %s training rows as text, for %s words; --no-known-words leaves them out."
         logger.info(message, holder, f"{rows:,}", f"{len(known.table):,}", extra=BRIEF)
     if known.dictionary:
-        logger.info(
-            "%s holds the dictionary's answers for %s words.", holder, f"{len(known.dictionary):,}", extra=BRIEF
-        )
+        logger.info("%s holds a dictionary of size %s.", holder, f"{len(known.dictionary):,}", extra=BRIEF)

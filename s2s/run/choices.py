@@ -22,7 +22,7 @@ _CHECKPOINTS = 4  # of a model of words
 _MOST_TRANSDUCER_SYMBOLS, _LONGEST_FOR_TRANSDUCERS = 600, 60
 _MOST_ROWS_TO_MAKE_UP_FROM = 3000
 _FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 300, 2000, 20_000
-_TUNING_RATE, _TUNING_RATE_OF_ONE_MODEL = 0.3, 0.05  # as shares of a new run's learning rate
+_TUNING_RATE, _TUNING_RATE_OF_ONE_MODEL = 0.3, 0.1  # at most, as shares of a new run's learning rate
 
 # A design is a family, and whether it goes backward.
 _ATTENTION = [("recurrent", False), ("recurrent", True)]
@@ -211,7 +211,11 @@ def _for_one_model(given: Mapping[str, Any], traits: Traits, parent: Description
         options |= {"source_factors_combine": "sum"} if codec.factor_count else {}
     message = "The task: %s pairs of %s. They get one model; --dry-run prints its options."
     logger.info(message, f"{traits.rows:,}", "sentences" if traits.are_sentences else "words", extra=BRIEF)
-    return _for_tuning(options, traits, _TUNING_RATE_OF_ONE_MODEL, has_old_rows=False) if parent else options
+    if not parent:
+        return options
+    if traits.rows < 100:  # to fit a few rows in spite of dropout, the weights would have to move far
+        options |= {name: 0 for name in options if name.endswith("dropout")}
+    return _for_tuning(options, traits, _TUNING_RATE_OF_ONE_MODEL * min(1, traits.rows / 100), has_old_rows=False)
 
 
 def _suits_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Description | None) -> bool:

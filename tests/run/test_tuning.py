@@ -6,7 +6,7 @@ import pytest
 
 import s2s
 from s2s import checkpoint
-from tests.helpers import pronounced_rows, run, write_rows
+from tests.helpers import column, pronounced_rows, run, toy_pairs, write_rows
 
 CORRECTIONS = [(word, f"{phones} T") for word, phones in pronounced_rows(300, 5) if len(word) == 6][:15]
 UNSEEN = [row for row in pronounced_rows(300, 6) if row[0] not in dict(CORRECTIONS)]
@@ -35,3 +35,11 @@ def test_train_and_export_count_the_parents_rows_too(lexicon_model, tmp_path, ou
     trained = run("train", rows, "--params", lexicon_model, "-o", out, "--max-updates 1").ok()
     exported = run("export", "-m", out, "-o", tmp_path / "slim", "--format s2s").ok()
     assert "holds 224 training rows" in trained.err and "holds 224 training rows" in exported.err
+
+
+def test_a_sentence_model_moves_towards_a_few_pairs_and_keeps_the_rest(learnt, tmp_path, out):
+    fixes, rest = [("ten ten", "zehn neun"), ("two one two", "zwei eins")], toy_pairs(100, 3)
+    command = "train", write_rows(tmp_path / "fix.tsv", fixes), "--params", learnt, "-o", out
+    assert "none are held out" in run(*command).ok().err
+    assert right(out, rest) >= right(learnt, rest) - 1 > 80
+    assert column(out, "perplexity-val")[-1] < column(out, "perplexity-val")[0]
