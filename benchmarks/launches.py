@@ -108,7 +108,7 @@ def count_update(workload: str, make_backend: Callable[[TritonKernels], Backend]
     corpus = Corpus(source, target)
     with counted_graphs(launches):
         updater = Updater(
-            model, make_backend(CountedKernels(launches)), corpus, config, Schedule(config.schedule, 1, 1)
+            model, make_backend(CountedKernels(launches)), corpus, config, Schedule(config.schedule, 1, 1), Team()
         )
         with launches:
             updater.step([np.arange(rows)], (0,), 1.0)

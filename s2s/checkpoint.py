@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from s2s.config.data import TextConfig
-from s2s.config.documents import dump_yaml, read_bytes, read_json, read_yaml
+from s2s.config.documents import MAX_JSON_BYTES, dump_yaml, read_bytes, read_yaml
 from s2s.config.families import family_named
 from s2s.config.kinds import COUNT, POSITIVE, integer, number
 from s2s.config.model import LengthConfig
@@ -95,13 +95,13 @@ def _read_known_words(path: Path) -> KnownWords:
     """Reads the stored training rows. Users may delete the file, so a missing one gives an empty table."""
     if not path.exists():
         return KnownWords()
-    stored = read_json(path)
     try:
+        stored = json.loads(read_bytes(path, MAX_JSON_BYTES))
         version = COUNT.convert(stored["version"])
         require(version <= KNOWN_WORDS_VERSION, f"{path} has format version {version}, from a later s2s", "upgrade s2s")
         return KnownWords.from_stored(stored["rows"])
-    except (KeyError, ValueError, TypeError, AttributeError, zlib.error):
-        raise InputError(f"{path} is damaged", "restore it from a copy, or delete it") from None
+    except (KeyError, ValueError, TypeError, AttributeError, RecursionError, zlib.error):
+        raise InputError(f"{path} is damaged", "delete it; `s2s train` with --known-words writes it again") from None
 
 
 def _restore_section(path: Path, group: type[Options], values: dict[str, Any]) -> Any:

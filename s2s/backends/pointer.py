@@ -10,6 +10,14 @@ from torch import Tensor
 LEAST_PROBABILITY = 1e-20  # floor for a label or source token, so that its log and gradient are finite; as in output.c
 
 
+class Labels(NamedTuple):
+    """The right tokens (N,), and the settings that shape the loss around them."""
+
+    ids: Tensor
+    smoothing: float
+    generator_weight: float
+
+
 class Pointer(NamedTuple):
     """The copy part of the mixture P(y) = gate * softmax(logits)[y] + the sum of `copies` where `ids` is y."""
 

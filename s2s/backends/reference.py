@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from s2s.backends.lattice import Lattice, forward_algorithm
-from s2s.backends.pointer import LEAST_PROBABILITY, Pointer
+from s2s.backends.pointer import LEAST_PROBABILITY, Labels, Pointer
 from s2s.backends.protocols import (
     Attender,
     CellMap,
@@ -241,22 +241,14 @@ class Backend:
         """Applies the output layer to `hidden` (N, H), and returns the `smoothed_loss` of the result."""
         return smoothed_loss(self.linear(hidden, weight, bias).log_softmax(-1), labels, smoothing)
 
-    def pointer_loss(
-        self,
-        hidden: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        labels: Tensor,
-        smoothing: float,
-        pointer: Pointer,
-        generator_weight: float,
-    ) -> Loss:
+    def pointer_loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, pointer: Pointer, target: Labels) -> Loss:
         """Computes `loss` with the label's probability taken from the mixture. Only the generator is smoothed.
 
         If the vocabulary has the label, a fraction `generator_weight` of its weight goes to its probability under the
         generator. Without that, the generator hardly learns while the pointer is right, and never catches up.
         Labels and the pointer's ids are below V + S.
         """
+        labels, smoothing, generator_weight = target
         real, label = labels >= 0, labels.clamp(min=0)[:, None]
         extra = 0, pointer.ids.shape[1]
         logprobs = self.linear(hidden, weight, bias).log_softmax(-1)

@@ -38,9 +38,6 @@ class Budget:
     def left(self) -> float:
         return self.seconds - self.used() - _SECONDS_TO_EXIT
 
-    def left_for_training(self) -> float:
-        return self.seconds - self.used() - self.for_finishing
-
     def log_estimate(self, seconds: float) -> None:
         """Says how much longer the run will take, given the time that its whole schedule still needs."""
         seconds = max(1.0, min(seconds, self.left()))
@@ -52,7 +49,5 @@ class Budget:
 
     def warn_if_too_small(self, updates: int, planned: int) -> None:
         if self.is_limited and updates < min(planned, _FEWEST_USEFUL_UPDATES):
-            message = (
-                "--max-seconds %g is too small to learn in: it left time for %d of %d updates; raise it or drop it"
-            )
+            message = "--max-seconds %g is too small to learn in: it gave %d of %d updates; raise it or drop it"
             logger.warning(message, self.seconds, updates, planned)

@@ -109,27 +109,22 @@ def _as_trained(item: HeldOutItem, validator: Validator, trained: WordRows) -> W
 
 
 def calibrated(
-    model: Model,
-    validator: Validator,
-    trained: WordRows,
-    are_undertrained: Sequence[bool] | None,
-    backend: str,
-    workers: int,
-    seconds: float,
+    model: Model, validator: Validator, trained: WordRows, undertrained: list[bool] | None, workers: int, seconds: float
 ) -> tuple[Description, list[Translation]]:
     """Fits the members' weights and the calibration, and translates as many held-out items as the time allows.
 
     A member that a budget has left undertrained gets a weight of its own. With None for those, nothing is fitted.
     """
+    backend = validator.config.device.backend
     with ThreadPoolExecutor(workers) as threads:
-        if are_undertrained is not None:
+        if undertrained is not None:
             probe = EnsembleProbe(model, backend, threads)
             new = [item for item in validator.items if not _as_trained(item, validator, trained)]
             candidates = Candidates.of(new, translate_in_time(probe.pipeline, new, seconds / 3, threads))
-            kinds = [(m.model, m.backward, own) for (m, _), own in zip(probe.members, are_undertrained, strict=True)]
+            kinds = [(m.model, m.backward, own) for (m, _), own in zip(probe.members, undertrained, strict=True)]
             model, seconds = with_weights(model, _fitted_weights(probe, candidates, kinds)), seconds / 3
         results = translate_in_time(EnsembleProbe(model, backend, threads).pipeline, validator.items, seconds, threads)
-    if are_undertrained is None:
+    if undertrained is None:
         return model.description, results
     return replace(model.description, calibration=fitted_calibration(Candidates.of(validator.items, results))), results
 

@@ -25,7 +25,7 @@ from s2s.model.description import Description
 from s2s.run import plan_v1
 from s2s.run.plan import Plan
 from s2s.run.words import WordRows
-from s2s.text.known import KnownWords, word_key
+from s2s.text.known import word_key
 from s2s.training.identity import check_vocab_files, require_same
 
 logger = logging.getLogger("s2s.training")
@@ -95,7 +95,7 @@ def _of_one_model(
 
 
 def _of_words(
-    cleaned: CleanText, plan: Plan, encode: Encoder, split_seed: int, parent: KnownWords
+    cleaned: CleanText, plan: Plan, encode: Encoder, split_seed: int, parent: Description | None
 ) -> tuple[TrainingData, WordData]:
     """Each distinct row is trained on once. A parent's rows are mixed in if its table has them all."""
     pairs, size, text = cleaned.rows(), plan.config.data.validation_split, plan.config.data.text
@@ -109,10 +109,10 @@ def _of_words(
     elif size:
         held_out = hold_out(cleaned, size, split_seed, by_row=rows.is_running_text)
         first_rows = WordRows.of(cleaned.rows(), rows.is_running_text)
-    old_rows = parent.training_rows() if parent.is_complete else ()
+    old_rows = parent.known.training_rows() if parent and parent.known.is_complete else ()
     old = [row for row in old_rows if word_key(row[0], row[2].split()) not in rows.words]
-    if old:
-        logger.info("The %s rows that the model of --params knows are mixed in.", f"{len(old):,}", extra=BRIEF)
+    if parent:
+        logger.info("%s rows from the table of the model of --params are mixed in.", f"{len(old):,}", extra=BRIEF)
 
     def text_of(words: WordRows) -> CleanText:
         new = words.training_rows()
@@ -139,13 +139,13 @@ class DataSource:
     def load(
         self,
         plan: Plan,
-        base: Description | None,
+        stored: Description | None,
         parent: Description | None,
         prepared: TrainingData | None,
         seed: int,
-        extend: bool,
     ) -> tuple[TrainingData, WordData | None]:
-        """`base` is the model whose vocabularies and tokenizers the run must keep or `extend`, if there is one."""
+        """A resumed run keeps its `stored` vocabularies and tokenizers. A new one keeps or extends its parent's."""
+        base, extend = stored or parent, plan.config.extends_vocab and parent is not None and not stored
         options, codec, words = plan.config.data, base.codec if base else None, None
         is_tied = any(member.config.model.shares_vocabulary for member in plan.members)
         if codec and not prepared:
@@ -161,18 +161,12 @@ class DataSource:
             data = _prepared(plan.config, prepared, base)
         elif plan.is_ensemble:
             with read() as cleaned:
-                data, words = _of_words(cleaned, plan, encode, split_seed, parent.known if parent else KnownWords())
+                data, words = _of_words(cleaned, plan, encode, split_seed, parent)
         else:
             earlier = self._open_cache(plan.config, None if extend else codec)
             # The held-out rows are needed as text, so a run that has some reads its files again.
-            has_own_set = bool(options.validation_files())
-            if (
-                earlier
-                and has_own_set
-                and "split" not in earlier.digests
-                and self.cache
-                and self.cache.is_text_untouched()
-            ):
+            needs_no_text = earlier and options.validation_files() and "split" not in earlier.digests
+            if earlier and needs_no_text and self.cache and self.cache.is_text_untouched():
                 data = earlier
             else:
                 with read() as cleaned:

@@ -74,7 +74,7 @@ def _carry_out(run: TrainingRun, training: SingleTraining | EnsembleTraining, lo
         checkpoint.write_description(run.folder.path, description)
     log_known_words(description.known, "The model")
     if description.report.schedule_share < 1:
-        message = "A limit ended training after %.1f%% of its schedule. With a higher limit or none, the command goes on."
+        message = "A limit ended training at %.1f%% of its schedule. With a higher limit or none, the command goes on."
         logger.info(message, 100 * description.report.schedule_share, extra=BRIEF)
     training.conclude(description.report)
 

@@ -119,12 +119,13 @@ class EnsembleTraining:
     def __init__(self, run: TrainingRun, budget: Budget, pool: HelperPool) -> None:
         assert run.words
         self.run, self.words, self.config, self.pool = run, run.words, run.plan.config, pool
-        self.budget = replace(budget, used_before=run.progress.seconds)
         held_out = 0 if run.validator.is_training_data else len(run.data.held_out)
         self.relearns = held_out >= _LEAST_TO_RELEARN * self.words.rows.count
         self.has_estimated = False
         report = run.stored and run.stored.report
         self.goes_further = raises_a_limit(run.plan.given, run.progress.defaults.get("limits", {}))
+        # A higher limit gets all its time anew, since the second stage must be trained again.
+        self.budget = replace(budget, used_before=0.0 if self.goes_further else run.progress.seconds)
         self.is_finished = bool(report) and not (report and report.schedule_share < 1 and self.goes_further)
         if self.is_finished:
             self._check_model()
@@ -144,7 +145,7 @@ class EnsembleTraining:
         traits += ["with tags"] * bool(run.data.codec.feature_vocab) + ["much is copied"] * config.model.copy
         logger.info("The task: %s.", ", ".join(traits), extra=BRIEF)
         if held_out:
-            later = ", and learnt at the end" * self.relearns
+            later = ", and trained on afterwards" * self.relearns
             logger.info("%d rows are held out for validation%s.", held_out, later, extra=BRIEF)
         titles = Counter(member.title for member in run.plan.members)
         members, place = ", ".join(f"{count} {title}" for title, count in titles.items()), run.device.type.upper()
@@ -192,7 +193,8 @@ class EnsembleTraining:
     def _within_budget(self, jobs: Sequence[MemberJob]) -> Iterator[MemberJob]:
         """Each member may take all the time that the first stage has left. Those for which none is left are dropped."""
         is_over = any(self.run.folder.members.glob("2.*"))
-        seconds = self.budget.left_for_training() / (1 + _RELEARNING_UPDATES * self.relearns)
+        for_training = self.budget.seconds - self.budget.used() - self.budget.for_finishing
+        seconds = for_training / (1 + _RELEARNING_UPDATES * self.relearns)
         deadline, has_searcher = time.time() + (0 if is_over else seconds), False
         for job in jobs:
             has_time = not is_over and deadline - time.time() >= _LEAST_FOR_A_MEMBER * self.budget.seconds
@@ -233,12 +235,9 @@ class EnsembleTraining:
         description = replace(run.description, model=architecture, known=known, calibration=calibration)
         model = Model(description, join_members(description, [job.trained_network() for job in jobs]))
         fits = not (validator.is_training_data or (calibration and len(validator.items) < _FEWEST_TO_CALIBRATE_AGAIN))
-        is_short = [status.updates < status.planned / 2 for status in statuses]
+        short = [status.updates < status.planned / 2 for status in statuses] if fits else None
         seconds = min(self.budget.left(), self.budget.for_finishing)
-        description, results = calibrated(
-            *(model, validator, self.words.first_rows, is_short if fits else None),
-            *(self.config.device.backend, self.pool.size, seconds),
-        )
+        description, results = calibrated(model, validator, self.words.first_rows, short, self.pool.size, seconds)
         lines = report_scores(validator, self.words.first_corpus, results)
         shares = [status.updates / status.planned if status.planned else 1.0 for status in statuses]
         if statuses[0].is_out_of_time:
@@ -249,10 +248,9 @@ class EnsembleTraining:
         """Trains what is left, writes the weights, and returns the description of the finished model."""
         run = self.run
         if self.is_finished:
-            wants_table = run.plan.given.get("known_words") and not run.description.known.table
-            return (
-                replace(run.description, known=self._known_words(self.words.rows)) if wants_table else run.description
-            )
+            if run.plan.given.get("known_words") and not run.description.known.table:
+                return replace(run.description, known=self._known_words(self.words.rows))
+            return run.description
         with one_thread(), caught_signals(at_once=True):  # one thread, so that no result depends on the cores
             jobs = [member_job(run, k, 1, self.words.first_corpus) for k in range(len(run.plan.members))]
             statuses = self._fit(self._within_budget(jobs), len(jobs), "Training")

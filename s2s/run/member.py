@@ -23,6 +23,7 @@ from s2s.helpers.signals import caught_signals
 from s2s.model.description import Model
 from s2s.model.interface import Network
 from s2s.run.plan import MemberPlan
+from s2s.selfcheck.samples import real_batches
 from s2s.selfcheck.selection import Training, choose_backend
 from s2s.training.distributed.team import Team
 from s2s.training.loop import Trainer
@@ -82,7 +83,8 @@ class MemberJob:
         whole_loops = network.suits_graphs and not (config.device.no_cuda_graphs or config.device.no_whole_loops)
         with holding(network):
             network.to(self.device)
-            training, is_checked = Training(corpus, config.dropout, whole_loops), config.diagnosis.check_backend
+            training = Training(real_batches(corpus, network.sizes.source_with_eos), config.dropout, whole_loops)
+            is_checked = config.diagnosis.check_backend
             backend = choose_backend(config.device.backend, precision, [self.model], is_checked, training)
             trainer = Trainer(config, self.model, backend, corpus, self.validator, self.folder, progress, team, mixture)
         trainer.precision = precision

@@ -98,7 +98,7 @@ def report_scores(validator: Validator, corpus: Corpus, results: Sequence[Transl
         for name, value in scores.items()
     }
     unit = "sentences" if are_sentences else "words" if len(references) == len(items) else "rows"
-    rows = f"training {unit}, as none are held out" if validator.is_training_data else f"held-out {unit}"
+    rows = f"training {unit} (none are held out), with no look-up" if validator.is_training_data else f"held-out {unit}"
     lines = [f"{'chrF' if are_sentences else 'Accuracy'} on {len(references):,} {rows}: {printed.pop('the model')}"]
     lines += [f"  {name}: {text}" for name, text in printed.items()]
     log_summary(lines)

@@ -14,10 +14,11 @@ from s2s import checkpoint
 from s2s.backends.device import choose_device, choose_worker_device
 from s2s.config.auto import AUTO
 from s2s.config.commands import TrainConfig
-from s2s.config.options import as_plain, require, spell
+from s2s.config.options import as_plain, flag, require, spell
 from s2s.data.prepare.build import TrainingData, log_corpus, warn_of_lacking
 from s2s.data.prepare.joining import load_together
 from s2s.errors import InputError
+from s2s.files.logs import BRIEF
 from s2s.inference.dictionary import read_dictionary
 from s2s.model.description import Description, Model
 from s2s.run import plan_v1
@@ -100,6 +101,8 @@ def look(given: Mapping[str, Any], folder: RunFolder, team: Team) -> Start:
 def _plan(start: Start, prepared: TrainingData | None) -> Plan:
     given, defaults, parent = dict(start.given), start.defaults, start.parent
     if given.get("preset") == AUTO and AUTO in defaults["presets"]:  # a flag that is left out later keeps its value
+        if kept := sorted(defaults.get("given", {}).keys() - given.keys()):
+            logger.info("The run keeps its own %s.", ", ".join(map(flag, kept)), extra=BRIEF)
         given = defaults.get("given", {}) | given
         remembered = {name: as_plain(value) for name, value in given.items() if name not in MAY_CHANGE_ON_RESUME}
         defaults = defaults | {"given": remembered}
@@ -135,7 +138,8 @@ def _known_words(start: Start, config: TrainConfig, data: TrainingData, words: W
     known = start.stored.known if start.stored else KnownWords()
     if config.auto.dictionary or not start.stored:
         inherited = start.parent.known.dictionary if start.parent and start.parent is not start.stored else {}
-        kept = {key: answers for key, answers in inherited.items() if not (words and key in words.rows.words)}
+        corrected = {name for key, word in words.rows.words.items() for name in (key, word.source)} if words else ()
+        kept = {key: answers for key, answers in inherited.items() if key not in corrected}
         given = read_dictionary(config.auto.dictionary, config.data.corpus.read, data.codec)
         known = replace(known, dictionary=kept | given)
     return known if config.auto.known_words else known.without_table()
@@ -154,9 +158,8 @@ def _set_up(start: Start, data_source: DataSource) -> TrainingRun:
     problem = "--extend-vocab needs the vocabularies beside --params"
     require(parent or not config.tuning.extend_vocab, problem, "name a model folder")
 
-    seed, base = progress.seed if progress else config.seed, stored or parent
-    extend = config.extends_vocab and parent is not None and not stored
-    data, words = data_source.load(plan, base, parent, prepared, seed, extend)
+    seed = progress.seed if progress else config.seed
+    data, words = data_source.load(plan, stored, parent, prepared, seed)
     if plan.is_auto and not stored:
         refuse_unused_options(plan, data)
     description = stored or describe_model(plan, data, parent)

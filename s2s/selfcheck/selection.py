@@ -15,7 +15,6 @@ from s2s.backends.device import take_gpu
 from s2s.backends.reference import Backend
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import Batch
-from s2s.data.corpus import Corpus
 from s2s.errors import MemoryLimitError, S2SError
 from s2s.helpers.pool import Helper
 from s2s.model.description import Model
@@ -23,7 +22,7 @@ from s2s.model.padding import pad_batch
 from s2s.selfcheck import passed
 from s2s.selfcheck.candidates import candidates
 from s2s.selfcheck.compare import Outcome, compare, search_results, training_results, validation_results
-from s2s.selfcheck.samples import random_batch, randomized_copy, real_batches
+from s2s.selfcheck.samples import random_batch, randomized_copy
 
 logger = logging.getLogger("s2s.backends")
 
@@ -31,18 +30,12 @@ logger = logging.getLogger("s2s.backends")
 class Training(NamedTuple):
     """The data and settings of a training run, so that the check can exercise the same code."""
 
-    corpus: Corpus
+    batches: Sequence[Batch]  # from `real_batches`
     dropout: DropoutConfig
     whole_loops: bool = False  # whether to try the Triton loops, which are faster only under CUDA graphs
 
 
-class _TrainingSample(NamedTuple):
-    batches: Sequence[Batch]
-    dropout: DropoutConfig
-    whole_loops: bool
-
-
-def _outcomes(model: Model, backend: Backend, training: _TrainingSample | None) -> dict[str, Outcome]:
+def _outcomes(model: Model, backend: Backend, training: Training | None) -> dict[str, Outcome]:
     """Compares each use of the model with the reference, up to the first that fails.
 
     The network has its real depth and sizes, since kernels are compiled for each.
@@ -70,7 +63,7 @@ def _open_device(device: torch.device) -> None:
     torch.zeros(1, device=device)
 
 
-def _outcomes_in_helper(model: Model, backend: Backend, training: _TrainingSample | None) -> dict[str, Outcome]:
+def _outcomes_in_helper(model: Model, backend: Backend, training: Training | None) -> dict[str, Outcome]:
     """Runs the comparison in a new process, because a process cannot use the GPU again after a kernel crashes."""
     with contextlib.closing(Helper()) as helper:
         try:
@@ -96,12 +89,8 @@ def _find_fault(model: Model, backend: Backend, training: Training | None, thoro
     marker = passed.marker(network.device, subject)
     if not thorough and marker and os.path.exists(marker):
         return None
-    sample = None
-    if training:
-        batches = real_batches(training.corpus, network.sizes.source_with_eos)
-        sample = _TrainingSample(batches, training.dropout, training.whole_loops)
     check, fault = _outcomes_in_helper if _needs_helper(network.device) else _outcomes, None
-    for use, outcome in check(model, backend, sample).items():
+    for use, outcome in check(model, backend, training).items():
         if thorough:
             verdict = "FAILED" if outcome.failed else "ok"
             logger.info("On the backend %s, %s %s: %s", backend, use, outcome.description, verdict)

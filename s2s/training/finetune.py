@@ -35,7 +35,7 @@ def read_parent(params: str, output: Path) -> Description | None:
     path = weights_file(params)
     is_unfinished = checkpoint.is_s2s_folder(path.parent) and path.name == checkpoint.BEST and not path.exists()
     require(not is_unfinished, f"--params {params}: that run is unfinished", checkpoint.FINISH_THE_RUN)
-    require(path.is_file(), f"--params {params}: there is no such file", "check the path")
+    require(path.is_file(), f"--params: there is no such file as {path}", "name a model folder or a parameter file")
     require(
         output.resolve() not in (path.parent.resolve(), path.resolve().parent),
         f"--params {params} lies in the --output folder, and would be overwritten",

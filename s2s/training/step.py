@@ -51,13 +51,7 @@ def seed_torch(*keys: int) -> None:
 
 class Updater:
     def __init__(
-        self,
-        model: Model,
-        backend: Backend,
-        corpus: Corpus,
-        config: TrainConfig,
-        schedule: Schedule,
-        team: Team | None = None,
+        self, model: Model, backend: Backend, corpus: Corpus, config: TrainConfig, schedule: Schedule, team: Team
     ) -> None:
         self.network = model.network
         self.with_eos = model.description.lengths.source_with_eos
@@ -67,7 +61,7 @@ class Updater:
         self.schedule = schedule
         trained = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self.passes = Passes(self.network, backend, config)
-        self.team = team or Team()
+        self.team = team
         self.all_reduce = GradientAllReduce(trained.values(), self.team) if self.team.size > 1 else None
         self.saved_model = model  # the one that is validated and saved; with weight averaging, the average
         if config.optim.weight_average_decay:

@@ -6,7 +6,9 @@ import torch
 from torch.testing import assert_close
 
 from s2s.backends import Backend
+from s2s.selfcheck.samples import real_batches
 from s2s.selfcheck.selection import Training, choose_backend
+from s2s.training.distributed.team import Team
 from s2s.training.optim.schedule import Schedule
 from s2s.training.step import Updater
 from tests.backends.cuda.triton_loops.test_loops import MODELS, every_dropout
@@ -39,8 +41,10 @@ def new_updater(device, precision, **options):
     model = tiny_model(num_layers=3, rnn_num_hidden=32, rnn_residual_connections=True)
     model.network.to(device)
     corpus = random_corpus(sum(LENGTHS, []))
-    backend = choose_backend(config.device.backend, precision, [model], False, Training(corpus, config.dropout, True))
-    return Updater(model, backend, corpus, config, Schedule(config.schedule, 5, 5))
+    backend = choose_backend(
+        config.device.backend, precision, [model], False, Training(real_batches(corpus, True), config.dropout, True)
+    )
+    return Updater(model, backend, corpus, config, Schedule(config.schedule, 5, 5), Team())
 
 
 def take_steps(updater, steps):

@@ -1,6 +1,7 @@
 """A budget follows the clock. The clock here counts updates, so no test depends on the machine's speed."""
 
 import itertools
+import re
 import time
 from types import SimpleNamespace
 
@@ -60,3 +61,13 @@ def test_a_budget_too_small_to_learn_in_is_said_to_be_so(clock, tmp_path, out):
     done = run("train", rows, "-o", out, TINY_MEMBERS, "--max-seconds 5").ok()
     assert 3.5 <= clock.now - 1 <= 5
     assert any("--max-seconds 5 is too small to learn in" in line for line in done.warnings)
+
+
+def test_a_slightly_higher_budget_trains_further_and_loses_no_stage(clock, tmp_path, out):
+    def last_updates(seconds):
+        log = run("train", rows, "-o", out, TINY_MEMBERS, "--max-seconds", str(seconds)).ok().err
+        return [int(count) for count in re.findall(r"member 1 of \d is done after (\d+)", log)]
+
+    rows = write_rows(tmp_path / "rows.tsv", pronounced_rows(40, 1))
+    before, after = last_updates(12), last_updates(13)
+    assert len(before) == 2 and after[0] > before[0] and after[1] >= before[1] > 0

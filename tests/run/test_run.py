@@ -46,7 +46,8 @@ def test_it_learns_and_reports(lexicon_model):
 def test_a_finished_run_is_kept(rows, out):
     assert "gave" in run("train", rows, "-o", out, BRIEFLY).ok().err and "gave" not in (out / "log").read_text()
     before = snapshot(out)
-    assert "Nothing is left" in run("train", rows, "-o", out).ok().err
+    log = run("train", rows, "-o", out).ok().err
+    assert "Nothing is left" in log and re.search("keeps its own .*--learning-rate-decay-length", log)
     assert "Nothing is left" in run("train", "--config", out / "args.yaml").ok().err
     run("train", rows, "-o", out, "--batch-size 3").refused("--batch-size", "new --output")
     run("train", rows, "-o", out, "--preset char --validation-split 2").refused("--preset auto")

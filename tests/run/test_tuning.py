@@ -6,7 +6,7 @@ import pytest
 
 import s2s
 from s2s import checkpoint
-from tests.helpers import column, pronounced_rows, run, toy_pairs, write_rows
+from tests.helpers import TINY_MEMBERS, column, inflected_rows, pronounced_rows, run, toy_pairs, write_rows
 
 CORRECTIONS = [(word, f"{phones} T") for word, phones in pronounced_rows(300, 5) if len(word) == 6][:15]
 UNSEEN = [row for row in pronounced_rows(300, 6) if row[0] not in dict(CORRECTIONS)]
@@ -27,7 +27,7 @@ def test_corrections_hold_and_the_rest_stays(lexicon_model, tmp_path, out, has_t
     assert right(out, UNSEEN) >= right(parent, UNSEEN) - 0.01 * len(UNSEEN) > 0.8 * len(UNSEEN)
     before, after = map(checkpoint.read_description, (parent, out))
     assert after.model == before.model and after.calibration == before.calibration
-    assert ("are mixed in" in log) == has_table
+    assert f" {203 * has_table} rows from the table" in log
 
 
 def test_train_and_export_count_the_parents_rows_too(lexicon_model, tmp_path, out):
@@ -43,3 +43,12 @@ def test_a_sentence_model_moves_towards_a_few_pairs_and_keeps_the_rest(learnt, t
     assert "none are held out" in run(*command).ok().err
     assert right(out, rest) >= right(learnt, rest) - 1 > 80
     assert column(out, "perplexity-val")[-1] < column(out, "perplexity-val")[0]
+
+
+def test_a_correction_wins_over_the_parents_dictionary(tmp_path, out):
+    own = write_rows(tmp_path / "own.tsv", [("go", "went"), ("be", "was")])
+    rows, parent = write_rows(tmp_path / "rows.tsv", inflected_rows(10, 0)), tmp_path / "parent"
+    run("train", rows, "-o", parent, TINY_MEMBERS, "--max-updates 1 --dictionary", own).ok()
+    fix = write_rows(tmp_path / "fix.tsv", [("go", "going", "V;PRS")])
+    run("train", fix, "--params", parent, "-o", out, "--max-updates 1").ok()
+    assert run("translate", "-m", out, stdin="go\tV;PRS\nbe\tV;PST").lines == ["going", "was"]

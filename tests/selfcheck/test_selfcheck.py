@@ -17,6 +17,7 @@ from s2s.config.model import DropoutConfig
 from s2s.errors import S2SError
 from s2s.selfcheck import candidates, passed, selection
 from s2s.selfcheck.candidates import Candidate
+from s2s.selfcheck.samples import real_batches
 from s2s.selfcheck.selection import Training, choose_backend
 from tests.backends.cuda.triton_kernels import needs_triton
 from tests.helpers import corpus_for, run, tiny_model, train
@@ -27,7 +28,9 @@ DROPOUT = DropoutConfig(embed_dropout=(0.1, 0.1), rnn_dropout_inputs=(0.1, 0.1))
 
 
 def training_of(model, whole_loops=False):
-    return Training(corpus_for(model.network, [(2, 3), (20, 4), (7, 9), (300, 2)]), DROPOUT, whole_loops)
+    return Training(
+        real_batches(corpus_for(model.network, [(2, 3), (20, 4), (7, 9), (300, 2)]), True), DROPOUT, whole_loops
+    )
 
 
 def check(model, name="auto", precision="fp32", thorough=True):

@@ -6,6 +6,7 @@ from torch.utils._pytree import tree_leaves
 from s2s.backends.cuda.backend import CudaBackend, triton_kernels
 from s2s.config.model import DropoutConfig
 from s2s.selfcheck import samples, selection
+from s2s.selfcheck.samples import real_batches
 from tests.backends.cuda.triton_kernels import INTERPRETED
 from tests.helpers import corpus_for, tiny_model
 
@@ -38,7 +39,7 @@ def fault_with(broken, with_loops, monkeypatch):
     monkeypatch.setattr(samples, "_RANDOM_LENGTHS", (2,))
     monkeypatch.setattr(samples, "_RANDOM_STEPS", 1)
     model = tiny_model(num_layers="3:1", rnn_cell_type="lnlstm", layer_normalization=True)
-    training = selection.Training(corpus_for(model.network, [(1, 1)]), DropoutConfig())
+    training = selection.Training(real_batches(corpus_for(model.network, [(1, 1)]), True), DropoutConfig())
     backend = (LoopBackend if with_loops else CudaBackend)(torch.float32, kernels)
     return selection._find_fault(model, backend, training, thorough=False), launched
 

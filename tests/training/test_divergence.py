@@ -14,6 +14,7 @@ from s2s.config.commands import TrainConfig
 from s2s.config.training import OPTIMIZER_SETTINGS
 from s2s.files.storage import read_tensors
 from s2s.model.recurrent.network import RecurrentNetwork
+from s2s.training.distributed.team import Team
 from s2s.training.optim.schedule import Schedule
 from s2s.training.step import Updater
 from tests.helpers import (
@@ -153,7 +154,9 @@ def test_a_step_reads_nothing_back_from_its_device(optimizer, monkeypatch):
     config = TrainConfig.build(options | {"pairs": "t", "validation_pairs": "v", "output": "o"})
     model = tiny_model(rnn_cell_type="lnlstm", num_layers=2)
     model.network.to("meta")
-    updater = Updater(model, FusedBackend(), random_corpus([(2, 3), (4, 1)]), config, Schedule(config.schedule, 5, 5))
+    updater = Updater(
+        model, FusedBackend(), random_corpus([(2, 3), (4, 1)]), config, Schedule(config.schedule, 5, 5), Team()
+    )
     assert updater.step([np.arange(2)], (0,), 1.0) == 6 and updater.update.tally.is_meta
 
 

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from s2s.backends import Backend, FusedBackend
 from s2s.backends.cuda.backend import triton_kernels
 from s2s.errors import MemoryLimitError
+from s2s.training.distributed.team import Team
 from s2s.training.optim.schedule import Schedule
 from s2s.training.step import Updater
 from tests.backends.cuda.triton_kernels import INTERPRETED
@@ -37,7 +38,7 @@ def interpreted(test):
 
 def new_updater(backend, model=None, backend_name="auto", **options):
     config = configure(backend=backend_name, rnn_decoder_hidden_dropout=0, initial_learning_rate=0.01, **options)
-    return Updater(model or tiny_model(), backend, CORPUS, config, Schedule(config.schedule, 5, 5))
+    return Updater(model or tiny_model(), backend, CORPUS, config, Schedule(config.schedule, 5, 5), Team())
 
 
 def after_planted_gradients(updater):

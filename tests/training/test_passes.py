@@ -15,6 +15,7 @@ from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
 from s2s.errors import S2SError
 from s2s.model.padding import pad_batch, round_up
+from s2s.training.distributed.team import Team
 from s2s.training.optim.schedule import Schedule
 from s2s.training.passes import MAX_OUT_OF_MEMORY, Passes
 from s2s.training.step import Updater
@@ -116,7 +117,7 @@ def test_updates_at_changing_rates_equal_the_eager_ones(monkeypatch):
     batches = np.split(np.arange(len(corpus)), np.cumsum([len(lengths) for lengths in ALIKE])[:-1])
     results = []
     for _ in range(2):
-        updater = Updater(tiny_model(), FusedBackend(), corpus, config, Schedule(config.schedule, 5, 5))
+        updater = Updater(tiny_model(), FusedBackend(), corpus, config, Schedule(config.schedule, 5, 5), Team())
         for step, batch in enumerate(batches * 2):
             updater.step([batch], (step,), 100.0 * (1 + step))
         results.append((updater.tensors(), updater.update.tally.float()))
@@ -140,7 +141,7 @@ def test_a_resumed_run_equals_an_unbroken_one(monkeypatch):
     corpus, config = random_corpus([(2, 1), (3, 1), (1, 2), (1, 2)]), configure(**DROPOUT)
 
     def run(steps, stored=None):
-        updater = Updater(tiny_model(), FusedBackend(), corpus, config, Schedule(config.schedule, 5, 5))
+        updater = Updater(tiny_model(), FusedBackend(), corpus, config, Schedule(config.schedule, 5, 5), Team())
         if stored:
             updater.restore(stored.tensors(), *stored.tensors())
             updater.write_tally(stored.read_tally())

@@ -12,6 +12,7 @@ from s2s.config.commands import TrainConfig
 from s2s.config.common import DeviceConfig
 from s2s.files.storage import read_tensors, write_tensors
 from s2s.run import member
+from s2s.training.distributed.team import Team
 from s2s.training.optim import loss_scale
 from s2s.training.optim.schedule import Schedule
 from s2s.training.passes import Passes
@@ -117,7 +118,7 @@ def test_a_scaled_step_reads_nothing_back_from_its_device():
     config, model = TrainConfig.build(options), tiny_model()
     model.network.to("meta")
     corpus, schedule = random_corpus([(2, 3), (4, 1)]), Schedule(config.schedule, 5, 5)
-    updater = Updater(model, Backend(torch.float16), corpus, config, schedule)
+    updater = Updater(model, Backend(torch.float16), corpus, config, schedule, Team())
     assert updater.step([np.arange(2)], (0,), 1.0) == 6 and updater.update.loss_scale.value.is_meta
 
 

@@ -64,23 +64,19 @@ class Labels(NamedTuple):
     places: Picks  # each label's index in the flattened (T, B) positions
     steps: Count
     pairs: Count
+    smoothing: float
+    generator_weight: float
 
 
 def output_loss(
-    tape: Tape,
-    hidden: Value,
-    layer: tuple[Value, Value],
-    labels: Labels,
-    smoothing: float,
-    copying: Copying | None,
-    generator_weight: float,
+    tape: Tape, hidden: Value, weight: Value, bias: Value, labels: Labels, copying: Copying | None
 ) -> Scored:
     """Records `Backend.loss` or, with `copying`, `Backend.pointer_loss`."""
-    size = fixed_size(layer[0].data.rows)
-    scored, arguments = _layer(tape, *layer, labels.steps, labels.pairs)
+    size = fixed_size(weight.data.rows)
+    scored, arguments = _layer(tape, weight, bias, labels.steps, labels.pairs)
     arguments |= {"rows": hidden.data.rows, "size": size, "chunk": chunk_rows(size), "hidden": hidden.data}
-    arguments |= {"labels": labels.ids, "places": labels.places.block, "smoothing": smoothing}
-    arguments["generator_weight"] = generator_weight
+    arguments |= {"labels": labels.ids, "places": labels.places.block, "smoothing": labels.smoothing}
+    arguments["generator_weight"] = labels.generator_weight
     if copying:
         arguments |= copying.arguments()
     if tape.learns:

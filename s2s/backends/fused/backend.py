@@ -11,7 +11,7 @@ from s2s.backends.fused import cells, kernel_loops, loops
 from s2s.backends.fused.layer import Layer
 from s2s.backends.fused.loss import ChunkedLoss, ChunkLoss, CrossEntropy, PointerRows, cross_entropy
 from s2s.backends.fused.matrices import Matrix, OneDnnMatrix, unless_onednn_refuses
-from s2s.backends.pointer import Pointer
+from s2s.backends.pointer import Labels, Pointer
 from s2s.backends.protocols import Attender, CellMap, CellWeights, Kernels, Loss, Map, Norm, Scorer, Shortlisted, State
 from s2s.backends.reference import Backend
 from s2s.config.cells import CellKind
@@ -118,17 +118,8 @@ class FusedBackend(Backend):
 
         return self._chunked(hidden, weight, bias, chunk_loss)
 
-    def pointer_loss(
-        self,
-        hidden: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        labels: Tensor,
-        smoothing: float,
-        pointer: Pointer,
-        generator_weight: float,
-    ) -> Loss:
-        chunk_loss = PointerRows(self._cross_entropy, labels, smoothing, pointer, generator_weight, len(weight))
+    def pointer_loss(self, hidden: Tensor, weight: Tensor, bias: Tensor, pointer: Pointer, target: Labels) -> Loss:
+        chunk_loss = PointerRows(self._cross_entropy, pointer, target, len(weight))
         sums = self._chunked(hidden, weight, bias, chunk_loss)
         return sums._replace(smoothed=sums.smoothed + chunk_loss.pointer_gradient())
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from s2s.backends.fused.matrices import Matrix
-from s2s.backends.pointer import LEAST_PROBABILITY, Pointer
+from s2s.backends.pointer import LEAST_PROBABILITY, Labels, Pointer
 from s2s.backends.reference import joined
 
 CPU_CHUNK = 2**21  # logits in a chunk
@@ -43,15 +43,8 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float, with_gradien
 class PointerRows:
     """A `ChunkLoss` for `Backend.pointer_loss`. It computes the plain cross-entropy, and then corrects it."""
 
-    def __init__(
-        self,
-        plain: CrossEntropy,
-        labels: Tensor,
-        smoothing: float,
-        pointer: Pointer,
-        generator_weight: float,
-        size: int,
-    ) -> None:
+    def __init__(self, plain: CrossEntropy, pointer: Pointer, target: Labels, size: int) -> None:
+        labels, smoothing, generator_weight = target
         self.plain = plain
         self.labels = labels
         self.smoothing = smoothing

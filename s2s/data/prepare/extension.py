@@ -63,7 +63,7 @@ def _extended(vocab: Vocabulary, counts: Counter[str], config: VocabConfig, side
     added = Vocabulary.build(lacking, config.num_words[side], config.word_min_count[side]).entries[len(SPECIALS) :]
     if added:
         message = f"The vocabulary grows by {len(added)} {name} tokens"
-        log_quoting(logger, logging.INFO, message, f"{message}: {' '.join(added[:10])}")
+        log_quoting(logger, logging.INFO, message, f"{message}: {' '.join(added[:10])}", brief=True)
     return Vocabulary([*vocab.entries, *added])
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from s2s.backends.pointer import Pointer
+from s2s.backends.pointer import Labels, Pointer
 from s2s.backends.protocols import Loss, Map, Step
 from s2s.backends.reference import Backend
 from s2s.config.recurrent import RecurrentConfig
@@ -59,19 +59,11 @@ class Head(nn.Module):
     def _project(self, backend: Backend, outputs: Tensor) -> Tensor:
         return self.projection.through(backend, outputs) if self.projection else outputs
 
-    def loss(
-        self,
-        backend: Backend,
-        readout: Readout,
-        weights: OutputWeights,
-        labels: Tensor,
-        smoothing: float,
-        generator_weight: float,
-    ) -> Loss:
+    def loss(self, backend: Backend, readout: Readout, weights: OutputWeights, labels: Labels) -> Loss:
         hidden = self._project(backend, readout.output)
         if readout.pointer:
-            return backend.pointer_loss(hidden, *weights, labels, smoothing, readout.pointer, generator_weight)
-        return backend.loss(hidden, *weights, labels, smoothing)
+            return backend.pointer_loss(hidden, *weights, readout.pointer, labels)
+        return backend.loss(hidden, *weights, labels.ids, labels.smoothing)
 
     def logprobs(self, backend: Backend, readout: Readout, layer: Map) -> Tensor:
         """Returns log-probabilities (N, `layer`'s columns). A pointer adds S columns for copy-only tokens."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from s2s.attention import Memory
 from s2s.backends.cpu.kernels import CELL_CODES
+from s2s.backends.pointer import Labels
 from s2s.backends.protocols import Loss, Step
 from s2s.backends.reference import Backend, scaled
 from s2s.config.model import DropoutConfig, InitConfig
@@ -85,7 +86,7 @@ class RecurrentNetwork(Network):
         mask = dropout_mask(readout.output, dropout.output_dropout if dropout else 0)
         readout = readout._replace(output=scaled(readout.output, mask))
         weights = self.output.weights(self.embeddings)
-        return self.output.loss(backend, readout, weights, batch.labels, smoothing, generator_weight)
+        return self.output.loss(backend, readout, weights, Labels(batch.labels, smoothing, generator_weight))
 
     def activation_floats(self, batch: Batch, dropout: DropoutConfig) -> int:
         return activation_floats(self.config, self.embeddings, (self.encoder, self.decoder), dropout, batch)

@@ -236,12 +236,12 @@ class RecurrentRecorder:
         start = self._start(tape, source, rates_of(dropout, 0))
         step = self._follow(tape, start, target, rates_of(dropout, 1))
         places = Picks(tape.ids(lambda job: job.positions.numpy()), tape.size(lambda job: len(job.positions)))
-        labels = Labels(tape.ids(lambda job: job.labels.numpy()), places, target.steps, target.rows)
+        ids = tape.ids(lambda job: job.labels.numpy())
+        labels = Labels(ids, places, target.steps, target.rows, objective.smoothing, objective.generator_weight)
         mask = tape.mask(dropout.output_dropout if dropout else 0, places.rows, step.output.width)
         hidden = self._project(tape, tape.join([tape.gathered(step.output, places)], mask))
         copying = self._copying(tape, source, step, target.owners) if self.head.gate else None
-        layer = self._output_layer(tape)
-        return output_loss(tape, hidden, layer, labels, objective.smoothing, copying, objective.generator_weight)
+        return output_loss(tape, hidden, *self._output_layer(tape), labels, copying)
 
     def search(self, tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
         decoder, table = self.decoder, self.embeddings.target

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from s2s.backends import Backend, FusedBackend
 from s2s.backends.fused import loss
 from s2s.backends.fused.matrices import Matrix, OneDnnMatrix
-from s2s.backends.pointer import Pointer
+from s2s.backends.pointer import Labels, Pointer
 from s2s.config.cells import CELLS
 from s2s.config.model import DropoutConfig
 from s2s.model.recordings import Objective
@@ -152,7 +152,7 @@ def pointer_case(scale=1.0):
         shares = scores.softmax(-1)
         pointer = Pointer(shares[:, 0], shares[:, 1:], ids)
         labels = torch.tensor([4, 6, -1, 1])
-        return (FusedBackend().pointer_loss(hidden, weight, bias, labels, 0.2, pointer, 0.3).smoothed,)
+        return (FusedBackend().pointer_loss(hidden, weight, bias, pointer, Labels(labels, 0.2, 0.3)).smoothed,)
 
     return function, leaves((4, 3), scale=scale) + leaves((5, 3), 5) + leaves((4, 4), scale=scale)
 

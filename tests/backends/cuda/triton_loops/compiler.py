@@ -14,6 +14,7 @@ import triton
 from s2s.backends.cuda.triton_loops.backend import LoopBackend
 from s2s.cli.parser import parse_flags
 from s2s.config.commands import TrainConfig
+from s2s.training.distributed.team import Team
 from s2s.training.optim.schedule import Schedule
 from s2s.training.step import Updater
 from tests.backends.cuda.triton_kernels.compiler import AbsentGpu, Compiling
@@ -35,7 +36,7 @@ if __name__ == "__main__":
         ),
     ):
         updater = Updater(
-            model, LoopBackend(torch.bfloat16, Compiling()), corpus, config, Schedule(config.schedule, 1, 1)
+            model, LoopBackend(torch.bfloat16, Compiling()), corpus, config, Schedule(config.schedule, 1, 1), Team()
         )
         for batch in (np.arange(3), np.array([3])):
             updater.step([batch], (0,), 1.0)
