@@ -59,7 +59,7 @@ def _layer(tape: Tape, weight: Value, bias: Value, steps: Count, pairs: Count) -
     return scored, arguments
 
 
-class Labels(NamedTuple):
+class LabelRows(NamedTuple):
     ids: Block
     places: Picks  # each label's index in the flattened (T, B) positions
     steps: Count
@@ -69,7 +69,7 @@ class Labels(NamedTuple):
 
 
 def output_loss(
-    tape: Tape, hidden: Value, weight: Value, bias: Value, labels: Labels, copying: Copying | None
+    tape: Tape, hidden: Value, weight: Value, bias: Value, labels: LabelRows, copying: Copying | None
 ) -> Scored:
     """Records `Backend.loss` or, with `copying`, `Backend.pointer_loss`."""
     size = fixed_size(weight.data.rows)

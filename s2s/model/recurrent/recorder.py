@@ -12,7 +12,7 @@ from s2s.backends.cpu import recurrence
 from s2s.backends.cpu.backward import Value
 from s2s.backends.cpu.beams import Scores, TapedBeam, listed_logits, mixed
 from s2s.backends.cpu.kernels import TANH_CODE
-from s2s.backends.cpu.losses import Copying, Labels, Scored, output_loss
+from s2s.backends.cpu.losses import Copying, LabelRows, Scored, output_loss
 from s2s.backends.cpu.recurrence import TapedMemory, TapedState
 from s2s.backends.cpu.sizes import fixed_size
 from s2s.backends.cpu.tape import Picks, Tape
@@ -237,7 +237,7 @@ class RecurrentRecorder:
         step = self._follow(tape, start, target, rates_of(dropout, 1))
         places = Picks(tape.ids(lambda job: job.positions.numpy()), tape.size(lambda job: len(job.positions)))
         ids = tape.ids(lambda job: job.labels.numpy())
-        labels = Labels(ids, places, target.steps, target.rows, objective.smoothing, objective.generator_weight)
+        labels = LabelRows(ids, places, target.steps, target.rows, objective.smoothing, objective.generator_weight)
         mask = tape.mask(dropout.output_dropout if dropout else 0, places.rows, step.output.width)
         hidden = self._project(tape, tape.join([tape.gathered(step.output, places)], mask))
         copying = self._copying(tape, source, step, target.owners) if self.head.gate else None
