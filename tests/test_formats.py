@@ -18,6 +18,7 @@ from tests.helpers import ROOT, lines_of, metrics, run, weights, write_lines
 FIXTURE = ROOT / "tests/fixtures/v1"
 ENSEMBLE = ROOT / "tests/fixtures/ensemble-v1"
 AUTO = ROOT / "tests/fixtures/auto-v1"  # runs of --preset auto, by commit b75b6ec
+ENSEMBLE_V2 = ROOT / "tests/fixtures/ensemble-v2"  # known.json version 2, ONNX version 3, and the plan in a state
 EXPECTED = json.loads((FIXTURE / "expected.json").read_bytes())
 
 
@@ -93,6 +94,25 @@ def test_runs_of_the_plain_command_resume(name, tmp_path, monkeypatch):
     assert ("Nothing is left to do" if "finished" in name else "Resuming") in log
     stored = weights(AUTO / f"{kind}-finished")
     assert_close(weights(Path(name)), stored, rtol=0, atol=0.05)  # another CPU rounds otherwise
+
+
+def assert_answers_like_the_second_ensemble(translator):
+    expected = json.loads((ENSEMBLE_V2 / "expected.json").read_bytes())
+    assert [[result.text, result.answered_by] for result in translator.translate(list(expected))] == [
+        *expected.values()
+    ]
+
+
+def test_the_ensemble_with_a_packed_table_and_its_export_open():
+    assert_answers_like_the_second_ensemble(s2s.Translator(ENSEMBLE_V2 / "finished"))
+    assert_answers_like_the_second_ensemble(OnnxTranslator(ENSEMBLE_V2 / "model.onnx"))
+
+
+def test_the_ensemble_that_a_limit_cut_short_goes_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ENSEMBLE_V2, tmp_path / "here"))
+    assert "Resuming" in run("train", "--config words.yaml -o limited").ok().err
+    assert_close(weights(Path("limited")), weights(Path("finished")), rtol=0, atol=0.05)
+    assert_answers_like_the_second_ensemble(s2s.Translator("limited"))
 
 
 @pytest.mark.parametrize("name", ["model/config.yaml", "prepared/data.yaml"])

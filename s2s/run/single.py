@@ -107,7 +107,8 @@ class SingleTraining:
         logger.info("Stopping: %s.", trainer.limits.reason(), extra=BRIEF)
         if not run.team.leads or (run.description.report and not has_work):
             return run.description
-        trainer.model.network.load_state_dict(checkpoint.load_model(run.folder.path).network.state_dict())
+        if run.progress.published != run.progress.checkpoint:  # the best weights are not the last ones
+            trainer.model.network.load_state_dict(checkpoint.load_model(run.folder.path).network.state_dict())
         ensemble = searchable([trainer.model], trainer.fp32_backend, self.config.device)
         search = SearchConfig.build({"max_output_length": self.config.checkpoint.max_output_length})
         seconds = self.budget.left()

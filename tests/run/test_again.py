@@ -37,7 +37,14 @@ def again(whole, out):
     return lambda *flags: run("train", whole.parent / "rows.tsv", "-o", out, BRIEFLY, *flags)
 
 
-@pytest.mark.parametrize("limit", ["--max-seconds 0", "--max-updates 3", "--max-num-epochs 2", "--max-samples 70"])
+@pytest.mark.parametrize(
+    "limit",
+    [
+        "--max-seconds 0",
+        "--max-updates 3",
+        *(pytest.param(limit, marks=pytest.mark.slow) for limit in ("--max-num-epochs 2", "--max-samples 70")),
+    ],
+)
 def test_a_dropped_limit_gives_the_full_training(whole, again, out, limit):
     assert "With a higher limit or none, the command goes on" in again(limit).ok().err
     assert "Nothing is left" in again(limit).ok().err

@@ -57,6 +57,7 @@ def test_a_finished_run_is_kept(rows, out):
     assert not (out / "known.json").exists()
 
 
+@pytest.mark.slow
 def test_the_printed_choices_and_any_cores_give_the_same_model(rows, tmp_path, out):
     (tmp_path / "chosen.yaml").write_text(run("train", rows, "-o", out, BRIEFLY, "--dry-run").ok().out)
     s2s.train_model(config=tmp_path / "chosen.yaml", workers=3)
