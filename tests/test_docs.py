@@ -28,7 +28,7 @@ EXPECTED = {
     r"-o new.dict": ("new.dict", r"(\w+\t[01]\.\d+\t[A-Z ]+\n){3,}"),
     r"-i words.txt": (None, r"([A-Z ]+\n){3}"),
     r"-o lemmas.conllu": ("lemmas.conllu", r"(\d+\t\w+\t[a-z]+\tVERB\t.*\n){5}\n"),
-    r"vnto": (None, r'{.*"probability": [01]\.\d+.*"translation": "unto".*}\n'),
+    r"zhlovek": (None, r'{.*"probability": [01]\.\d+.*"translation": "človek".*}\n'),
     r"train .*-o (\S+)": (r"\1/metrics", r"(\d+\t.*diverged=False.*perplexity-val=\d.*\n)+"),
     r"prepare_data .*-o (\S+)": (r"\1/data.yaml", r"(?s)format: s2s-data.*"),
     r"average": ("model/params.best", r"(?s).*output\.bias.*"),
@@ -100,7 +100,7 @@ def files(trained_once):
         write_rows(folder / "corrections.tsv", [("cent", "S E N"), ("scent", "S E N")])
         write_lines(folder / "words.txt", [word for word, _ in pronounced_rows(3, 2)])
         spellings = [(word.replace("i", "y"), word) for word, _ in pronounced_rows(30, 1)]
-        write_rows(folder / "spellings.tsv", [*spellings, *[("vnto", "unto")] * 9])
+        write_rows(folder / "spellings.tsv", [*spellings, *[("zhlovek", "človek")] * 9])
         write_lines(folder / "treebank.conllu", treebank(inflected_rows(40, 1)))
         write_lines(folder / "tagged.conllu", treebank(("_", *row[1:]) for row in inflected_rows(5, 2)))
         write_folder(folder / "old-model", random_arrays())
