@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from s2s.cli.tables import workbook_of
 from s2s.config.data import TableConfig
 from s2s.data.formats.table import Table
-from s2s.data.formats.workbook import workbook_of
 from s2s.data.reader import InputFile
 
 UNIT = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>'

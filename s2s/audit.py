@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from s2s.cli.output import open_output
 from s2s.cli.run import run_command
 from s2s.cli.start import import_torch
+from s2s.cli.tables import open_table_output
 from s2s.config.audit import AuditConfig
 from s2s.files.overwrites import Inputs
 from s2s.text.characters import squeeze
@@ -23,12 +23,12 @@ def _audit(given: dict[str, Any]) -> None:
     from s2s.run.cross_validation import suspects
 
     claim_process(config.device)
-    with open_output(config.output) as write:
+    with open_table_output(config.output) as write:
         rows = [
             (str(pair.line), pair.source, pair.target, answer, f"{probability:.3f}")
             for pair, answer, probability in suspects(config)
         ]
-        write("\t".join(squeeze(cell, keep_no_break=True) for cell in row) for row in [_HEADER, *rows])
+        write([squeeze(cell, keep_no_break=True) for cell in row] for row in [_HEADER, *rows])
 
 
 def main(argv: Sequence[str] | None = None) -> int:

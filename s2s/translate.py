@@ -1,6 +1,7 @@
 """Translate text, or the source column of a table, with a trained model. Output line i answers input line i."""
 
 import glob
+import itertools
 import logging
 import sys
 import time
@@ -43,12 +44,8 @@ def _protect(config: TranslateConfig, inputs: Inputs) -> None:
 
 def _render(config: TranslateConfig, number: int, request: "Request", result: "Translation", seconds: float) -> str:
     from s2s.files.storage import write_file
-    from s2s.inference import formats, lexicon_output, plots
+    from s2s.inference import formats, plots
 
-    if config.writes_lexicon:
-        return "\n".join(
-            lexicon_output.lexicon_lines(config.output_type, request.text, result, config.probability_mass)
-        )
     threshold, nbest = config.sure_align_threshold, config.search.nbest_size > 1
     if config.printed_type == "json":
         fields = formats.translation_fields(result, nbest, threshold, config.attention)
@@ -68,7 +65,10 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", answers: "
         advance(lines)
         profiler.step()
 
-    count, total = 0, 0.0
+    def render(request: "Request", result: "Translation") -> str:
+        return _render(config, next(numbers), request, result, seconds_a_line)
+
+    count, total, numbers = 0, 0.0, itertools.count(1)
     shown = not config.log.quiet and bool(config.output or not sys.stdout.isatty())
     parallel = 1 if config.diagnosis.profile else parallel_searches(pipeline.ensemble.device)  # it profiles one thread
     with (
@@ -77,9 +77,9 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", answers: "
         Profiler(config.diagnosis.profile, pipeline.ensemble.device, _trace_path(config)) as profiler,
     ):
         source = SourceFile(config, pipeline.ensemble.models[0].description)
-        for requests in filter(None, source.chunks(config.chunk_size or 32 * pipeline.runner.batch_size)):
+        chunks = source.chunks(config.chunk_size or 32 * pipeline.runner.batch_size)
+        for requests in filter(None, map(answers.to_translate, chunks)):
             started = time.perf_counter()
-            numbers = range(count + 1, count + len(requests) + 1)
             lines = [request.line for request in requests]
             results: Iterable[Translation] = pipeline.translate(
                 requests, lines, log=notes, advance=after_batch, searchers=searchers if parallel > 1 else None
@@ -87,8 +87,8 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", answers: "
             if not pipeline.attention:  # attention is large, so results with it are taken one at a time
                 results = list(results)
             seconds = time.perf_counter() - started
-            rows = zip(numbers, requests, results, strict=True)
-            answers.write(source, requests, (_render(config, *row, seconds / len(requests)) for row in rows))
+            seconds_a_line = seconds / len(requests)
+            answers.write(source, zip(requests, results, strict=True), render)
             count += len(requests)
             total += seconds
         answers.finish(source)
@@ -104,7 +104,7 @@ def _translate(given: dict[str, Any]) -> None:
 
     from s2s.backends.device import claim_process
     from s2s.cli.writers import open_answers
-    from s2s.inference import formats, plots
+    from s2s.inference import formats, lexicon_output, plots
     from s2s.inference.inputs import check_array_flags
     from s2s.inference.loading import load_ensemble
     from s2s.inference.notes import NoteLog
@@ -121,8 +121,10 @@ def _translate(given: dict[str, Any]) -> None:
             config.ensemble.models, config.ensemble.checkpoints, device, config.diagnosis.check_backend
         )
         check_array_flags(ensemble.codec, config.source_root, config.output)
+        if config.writes_lexicon:
+            lexicon_output.require_spaced_phones(ensemble.text_models[0], config.output_type)
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention
-        attention = attention or (config.printed_type == "json" and config.search.nbest_size > 1)
+        attention |= config.printed_type == "json" and config.search.nbest_size > 1 and not config.writes_workbook
         only_best = config.printed_type != "json" and not config.writes_lexicon
         pipeline = TranslationPipeline(ensemble, config.resolved_search, attention, only_best)
         if config.search.fast:

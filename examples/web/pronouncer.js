@@ -91,7 +91,7 @@ export class Pronouncer {
 
   // The phones and their probability are those that `s2s translate` gives for this line.
   async pronounce(line) {
-    const { text, parts, skipped } = this.reader.read(line);
+    const { text, parts, skipped, isPartial } = this.reader.read(line);
     const whole = this.lookUp(text);
     const found = whole ? [whole] : [];
     for (const part of whole ? [] : parts) {
@@ -106,9 +106,10 @@ export class Pronouncer {
     if (!whole && found.length > parts.length) warnings.push("This is too long for the model, so it is read in pieces.");
     if (!found.every(({ isWhole }) => isWhole)) warnings.push("This may be cut short.");
     const isCalibrated = found.length && found.every(({ probability }) => probability !== undefined);
+    const product = found.reduce((product, { probability }) => product * probability, 1);
     return {
       phones: found.flatMap(({ phones }) => phones).join(" "),
-      probability: isCalibrated ? found.reduce((product, { probability }) => product * probability, 1) : null,
+      probability: isCalibrated && (whole || !isPartial) ? product : null,
       warning: warnings.join(" "),
     };
   }

@@ -15,6 +15,9 @@ const capitalsIn = (text) => text.match(/\p{Uppercase}/gu)?.length ?? 0;
 const isLower = (text) => /\p{Lowercase}/u.test(text) && !/[\p{Uppercase}\p{Lt}]/u.test(text);
 const isUpper = (text) => /\p{Uppercase}/u.test(text) && !/[\p{Lowercase}\p{Lt}]/u.test(text);
 const isWithinAWord = (character) => APOSTROPHES.includes(character) || /[\p{L}\p{M}]/u.test(character);
+const isSilent = (character) =>
+  APOSTROPHES.includes(character) || /(?![#%&*/@\\§¶‰])[\p{P}\s]/u.test(character) || INVISIBLE.test(character);
+const countSpoken = (texts) => [...texts.join("")].filter((character) => !isSilent(character)).length;
 const withoutAccents = (text) => text.normalize("NFKD").replace(/\p{Mn}/gu, "");
 
 // For a file that was exported without a profile, as in s2s/text/guessing.py.
@@ -35,6 +38,8 @@ export class Reader {
     this.model = model;
     this.ids = new Map(characters.map((character, index) => [character, SPECIAL_COUNT + index]));
     this.profile = model.profile ?? guessProfile(characters);
+    this.inItsScript = new Map(Object.entries(model.look_alikes?.in_its_script ?? {}));
+    this.inAnotherScript = new Map(Object.entries(model.look_alikes?.in_another_script ?? {}));
   }
 
   knows(text) {
@@ -75,6 +80,7 @@ export class Reader {
     yield small;
     if ([...this.upper(character)].length === 1) yield this.upper(character);
     yield* SAME_MARKS.find((marks) => marks.includes(character)) ?? "";
+    yield* [character, small].flatMap((letter) => this.inItsScript.get(letter) ?? []);
     for (const plain of [character.normalize("NFKC"), withoutAccents(character), PLAIN_LETTERS[small]]) {
       if (plain !== undefined && !plain.includes(" ")) yield* [plain, this.lower(plain), this.upper(plain)];
     }
@@ -89,7 +95,16 @@ export class Reader {
       if (INVISIBLE.test(character)) return "";
       return [...this.equivalents(character, small[index])].find((text) => this.knows(text)) ?? character;
     });
-    return spelt.join("");
+    return this.inOneScript(spelt.join(""));
+  }
+
+  // A letter of another script stands for the one that it looks like only among the letters of a known word.
+  inOneScript(word) {
+    const lettersOf = (text) => text.match(/\p{L}/gu) ?? [];
+    const isKnown = (letter) => this.ids.has(letter);
+    if (lettersOf(word).every(isKnown) || !lettersOf(word).some(isKnown)) return word;
+    const replaced = [...word].map((character) => this.inAnotherScript.get(character) ?? character).join("");
+    return lettersOf(replaced).every(isKnown) ? replaced : word;
   }
 
   // The line with single spaces, the parts to search one at a time, and the characters that are skipped.
@@ -114,6 +129,7 @@ export class Reader {
       text: typed.map(([word]) => word).join(" "),
       parts: parts.map((part) => ({ text: part.text, typed: isAlone(part) && line.slice(part.start, part.end) })),
       skipped: [...skipped],
+      isPartial: countSpoken(words) > countSpoken(parts.map(({ text }) => text)),
     };
   }
 

@@ -2,10 +2,15 @@
 
 import contextlib
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO
 
+from s2s.data.reader import is_stream
 from s2s.errors import WriteError
+from s2s.files.storage import PARTIAL, sync
 
 _BLOCK = 1 << 20  # the most characters that are buffered
 
@@ -24,27 +29,39 @@ def _blocks(lines: Iterable[str]) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def open_output(path: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
-    """Yields a function that writes lines and flushes them.
+def _open_file(path: str) -> Iterator[IO[bytes]]:
+    """Opens a new file as it is, so that it can be read while it grows. An older one is replaced only on success."""
+    final = Path(path).resolve()
+    is_older = not is_stream(path) and final.is_file() and final.stat().st_size > 0
+    partial = final.with_name(f".{final.name}{PARTIAL}")
+    with contextlib.ExitStack() as stack:
+        try:
+            stream = stack.enter_context(open(path, "ab", buffering=0))  # also checks that an older file is writable
+            if is_older:
+                stack.callback(partial.unlink, missing_ok=True)
+                stream = stack.enter_context(open(partial, "wb", buffering=0))
+                shutil.copymode(final, partial)
+        except OSError as error:
+            raise WriteError(path, error) from None
+        yield stream
+        try:
+            if is_older:
+                sync(stream.fileno())
+                partial.replace(final)
+        except OSError as error:
+            raise WriteError(path, error) from None
 
-    An existing file is replaced only when there is something to write, or when the command succeeds.
-    """
+
+@contextlib.contextmanager
+def open_output(path: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
+    """Yields a function that writes lines and flushes them."""
     if path == "-":
         path = None
-    try:
-        stream = open(path, "ab", buffering=0) if path else sys.stdout.buffer  # noqa: SIM115
-    except OSError as error:
-        raise WriteError(path, error) from None
-    stale = bool(path and os.path.isfile(path))
 
     def write(lines: Iterable[str]) -> None:
-        nonlocal stale
         for block in _blocks(lines):
             data = memoryview(block.encode("utf-8", "replace"))
             try:
-                if stale:
-                    stream.truncate(0)
-                    stale = False
                 while data:
                     data = data[stream.write(data) or 0 :]
                 stream.flush()
@@ -55,9 +72,5 @@ def open_output(path: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
                     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
                 raise WriteError(path or "standard output", error) from None
 
-    try:
+    with _open_file(path) if path else contextlib.nullcontext(sys.stdout.buffer) as stream:
         yield write
-        write([])
-    finally:
-        if path:
-            stream.close()

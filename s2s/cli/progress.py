@@ -15,7 +15,7 @@ _MAX_BYTES_COUNTED = 1 << 28
 
 def _count_lines(path: str | None) -> int | None:
     """Counts the input's lines. Returns None if it is too large, cannot be read twice, or its lines are not rows."""
-    if path and format_by_name(path) in ("xlsx", "tmx", "conllu"):
+    if path and format_by_name(path) in ("xlsx", "json", "parquet", "tmx", "conllu"):
         return None
     if not path or not os.path.isfile(path) or path.startswith("/dev/") or os.path.getsize(path) > _MAX_BYTES_COUNTED:
         return None

@@ -1,17 +1,19 @@
-"""Writes translations as lines, back into a CoNLL-U file, or into a workbook."""
+"""Writes translations as lines, back into a CoNLL-U file, as a lexicon, or into a workbook."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 
 from s2s.cli.output import open_output
+from s2s.cli.tables import Cells, open_table_output
 from s2s.config.commands import TranslateConfig
-from s2s.config.options import require
-from s2s.data.formats import conllu, workbook
+from s2s.data.formats import conllu
 from s2s.files.logs import LogFile
-from s2s.files.storage import write_file
-from s2s.inference.results import Request
+from s2s.inference.lexicon_output import LexiconWriter
+from s2s.inference.results import Request, Translation
 from s2s.inference.source_file import SourceFile
+
+Answered = Iterable[tuple[Request, Translation]]
+Render = Callable[[Request, Translation], str]  # formats one result as --output-type asks
 
 
 class Answers:
@@ -20,73 +22,69 @@ class Answers:
     def __init__(self, write_lines: Callable[[Iterable[str]], None]) -> None:
         self.write_lines = write_lines
 
-    def write(self, source: SourceFile, requests: Sequence[Request], texts: Iterable[str]) -> None:
-        self.write_lines(texts if source.file.kept is None else self._treebank(source, requests, texts))
+    def to_translate(self, requests: Sequence[Request]) -> Sequence[Request]:
+        return requests
 
-    def _treebank(self, source: SourceFile, requests: Sequence[Request], texts: Iterable[str]) -> Iterator[str]:
+    def write(self, source: SourceFile, answered: Answered, render: Render) -> None:
+        texts = ((request, render(request, result)) for request, result in answered)
+        self.write_lines((text for _, text in texts) if source.file.kept is None else self._treebank(source, texts))
+
+    def _treebank(self, source: SourceFile, texts: Iterable[tuple[Request, str]]) -> Iterator[str]:
         kept, table = source.file.kept, source.table
         assert kept is not None and table
-        for request, text in zip(requests, texts, strict=True):
+        for request, text in texts:
             while kept[0][0] < request.line:
                 yield kept.popleft()[1]
             line = kept.popleft()[1]
-            yield conllu.with_field(line, table.header[table.layout.target], text) if request.text else line
+            yield conllu.with_answer(line, table.layout.source, table.layout.target, text) if request.text else line
 
     def finish(self, source: SourceFile) -> None:
         self.write_lines(line for _, line in source.file.kept or ())
 
 
 class _LexiconAnswers(Answers):
-    """A writer of lexicon entries, which skips repeated words and words without an answer."""
-
-    def __init__(self, write_lines: Callable[[Iterable[str]], None]) -> None:
+    def __init__(self, write_lines: Callable[[Iterable[str]], None], config: TranslateConfig) -> None:
         super().__init__(write_lines)
-        self.written: set[str] = set()
+        self.lexicon = LexiconWriter(config.output_type, config.probability_mass)
 
-    def write(self, source: SourceFile, requests: Sequence[Request], texts: Iterable[str]) -> None:
-        entries = {request.text.strip(): text for request, text in zip(requests, texts, strict=True) if text}
-        self.write_lines(text for word, text in entries.items() if word not in self.written)
-        self.written.update(entries)
+    def to_translate(self, requests: Sequence[Request]) -> Sequence[Request]:
+        return self.lexicon.new_words(requests)
+
+    def write(self, source: SourceFile, answered: Answered, render: Render) -> None:
+        self.write_lines(line for request, result in answered for line in self.lexicon.lines(request.text, result))
 
 
 class _WorkbookAnswers(Answers):
-    """A collector of rows with the source, any tags and the output, since a workbook can only be written whole."""
+    """A writer of rows with the source, any tags and the output. Each entry of an n-best list has a column."""
 
-    def __init__(self) -> None:
-        self.rows: list[list[str]] = []
-        self.is_finished = False
+    def __init__(self, write_rows: Callable[[Iterable[Cells]], None], config: TranslateConfig) -> None:
+        self.write_rows = write_rows
+        self.outputs = 1 if config.attention else config.search.nbest_size
+        self.has_header = False
 
-    def write(self, source: SourceFile, requests: Sequence[Request], texts: Iterable[str]) -> None:
+    def write(self, source: SourceFile, answered: Answered, render: Render) -> None:
         has_tags = bool(source.codec.feature_vocab)
-        self.rows = self.rows or [["source", *["tags"] * has_tags, "output"]]
-        for request, text in zip(requests, texts, strict=True):
-            row = [request.text, *[request.features] * has_tags, text]
-            require(
-                len(self.rows) < workbook.MAX_ROWS and max(map(len, row)) <= workbook.MAX_CELL_CHARS,
-                f"{source.file.name}, line {request.line}: a workbook holds at most {workbook.MAX_ROWS:,} rows, "
-                f"and a cell {workbook.MAX_CELL_CHARS:,} characters",
-                "give --output a name that does not end in .xlsx",
-            )
+        if not self.has_header:
+            others = (f"output {rank}" for rank in range(2, self.outputs + 1))
+            self.write_rows([["source", *["tags"] * has_tags, "output", *others]])
+            self.has_header = True
+        for request, result in answered:
             if request.text or not (source.table and request.line <= source.table.header_line):
-                self.rows.append(row)
+                texts = [other.text for other in result.alternatives] if self.outputs > 1 else [render(request, result)]
+                self.write_rows([[request.text, *[request.features] * has_tags, *texts]])
 
     def finish(self, source: SourceFile) -> None:
-        self.is_finished = True
+        pass
 
 
 @contextlib.contextmanager
 def open_answers(config: TranslateConfig, log: LogFile) -> Iterator[Answers]:
-    """Opens the writer that suits the output. If the command fails, the answers so far are still written."""
-    if not config.writes_workbook:
-        with open_output(config.output) as write:
+    """Opens the writer that suits the output."""
+    if config.writes_workbook:
+        with open_table_output(config.output) as write_rows:
             log.open_beside(config.output)
-            yield (_LexiconAnswers if config.writes_lexicon else Answers)(write)
+            yield _WorkbookAnswers(write_rows, config)
         return
-    path, answers = Path(str(config.output)), _WorkbookAnswers()
-    require(path.parent.is_dir(), f"--output {path}: there is no such folder", "check the path")
-    try:
-        yield answers
-    finally:
-        if answers.is_finished or len(answers.rows) > 1:
-            write_file(path, workbook.workbook_of(answers.rows))
-            log.open_beside(config.output)
+    with open_output(config.output) as write:
+        log.open_beside(config.output)
+        yield _LexiconAnswers(write, config) if config.writes_lexicon else Answers(write)

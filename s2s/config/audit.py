@@ -21,7 +21,7 @@ class AuditConfig(Command):
     device: DeviceConfig
     log: LogConfig
     file: str = option("", FILE, "the pairs to check, in any format", positional=True)
-    output: str | None = option(None, OUTPUT_FILE, "write here (default: standard output)", "-o")
+    output: str | None = option(None, OUTPUT_FILE, "write here, as TSV, .csv or .xlsx (default: standard output)", "-o")
     folds: int = option(4, integer(2, 100), "cross-validation folds; each is predicted by a model of the rest")
     max_updates: int | None = option(None, COUNT, "train each model for at most this many updates")
     seed: int = option(13, integer(0), "random seed for the folds and the models")

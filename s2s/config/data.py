@@ -74,7 +74,7 @@ class VocabConfig(Options):
 
 
 ROLES = ("source", "target", "features", "skip")
-FORMATS = ("tsv", "csv", "xlsx", "jsonl", "tmx", "conllu", "lexicon")
+FORMATS = ("tsv", "csv", "xlsx", "jsonl", "json", "parquet", "tmx", "conllu", "lexicon")
 
 
 class Columns(NamedTuple):
@@ -88,12 +88,12 @@ def _column_names(value: Any) -> tuple[str, ...]:
     words = value if isinstance(value, list | tuple) else str(value).split(",")
     names = tuple("skip" if word in ("-", "_") else word for word in (str(word).strip() for word in words))
     if "skip" in names or set(names) <= set(ROLES):
-        is_valid = set(names) <= set(ROLES) and names.count("source") == names.count("target") == 1
+        is_valid = set(names) <= set(ROLES) and names.count("source") == 1 >= names.count("target")
     else:
-        is_valid = len(set(names)) == len(names) > 1 and all(names)
+        is_valid = len(set(names)) == len(names) and all(names)
     if names and not is_valid:
         raise ValueError(
-            f"expected source, target, features or skip for each column, or two of a header's names, got {shown(value)}"
+            f"expected source, target, features or skip for each column, or names from the header, got {shown(value)}"
         )
     return names
 
@@ -173,7 +173,7 @@ class CorpusConfig(Options):
         (), FILES, "factor files, with one value per source word: all for the first source file, then the next", "-sf"
     )
     pairs: tuple[str, ...] = option(
-        (), ALL_FILES, "both sides in one file: TSV, CSV, .xlsx, JSON Lines, TMX, CoNLL-U or a lexicon"
+        (), ALL_FILES, "both sides in one file: TSV, CSV, .xlsx, JSON, Parquet, TMX, CoNLL-U or a lexicon"
     )
     max_seq_len: tuple[int, int] = option(
         (0, 0),
@@ -265,6 +265,9 @@ class TrainDataConfig(Options):
     )
     hallucinate: int = option(
         0, integer(0, 10**7), "add this many synthetic rows, made by changing real rows' stems", earlier=0
+    )
+    hide_tags: float = option(
+        0.0, number(0, 1), "in a word ensemble, also learn this share of the words without their tags", earlier=0.0
     )
 
     def __post_init__(self) -> None:

@@ -69,7 +69,7 @@ class SearchConfig(Options):
     cost: CostConfig
     read: ReadConfig
     beam_size: int = option(5, integer(1, 100_000), "hypotheses kept at each step; 1 is greedy", "-b")
-    nbest_size: int = option(1, COUNT, "hypotheses to return; more than 1 prints JSON")
+    nbest_size: int = option(1, integer(1, 100_000), "hypotheses to return, as JSON; the beam widens to hold them")
     beam_prune: float = option(0.0, number(0, 1e30), "drop hypotheses this far behind the best finished one", "-p")
     beam_search_stop: str = option("all", choice("all", "first"), "end when all hypotheses have finished, or one")
     batch_size: int | None = option(
@@ -113,11 +113,7 @@ class SearchConfig(Options):
     restrict_lexicon_topk: int | None = option(None, COUNT, "entries to take for each source word (default: all)")
 
     def __post_init__(self) -> None:
-        require(
-            self.nbest_size <= self.beam_size,
-            f"--nbest-size {self.nbest_size} is more than --beam-size {self.beam_size}",
-            "widen the beam",
-        )
+        object.__setattr__(self, "beam_size", max(self.beam_size, self.nbest_size))
         require(
             not (self.strip_unknown_words and self.replace_unknown),
             "--strip-unknown-words and --replace-unknown exclude each other",
@@ -132,6 +128,11 @@ class SearchConfig(Options):
     @property
     def sentences_together_on_a_gpu(self) -> int:
         return self.batch_size or 8 * self.sentences_together
+
+    @property
+    def can_be_calibrated(self) -> bool:
+        """Returns whether the beam is as wide as in calibration. A narrower one lacks the best output's competitors."""
+        return self.beam_size >= SearchConfig.beam_size
 
     @property
     def sampling(self) -> bool:

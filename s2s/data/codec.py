@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from s2s.config.data import COLUMNS, ROLES, Columns, TextConfig
+from s2s.data.look_alikes import look_alikes_of
 from s2s.data.subwords import read_subwords
 from s2s.data.text import SOURCE, TARGET, clean, clean_factor, split_tags
 from s2s.data.vocab import SPECIALS, Vocabulary
@@ -64,8 +65,9 @@ class Codec:
 
     def text_model(self, copies: bool, profile: Profile) -> TextModel:
         config, first = self.config, len(SPECIALS)
+        source = TextSide(self.source_tokenizer, self.source_vocabs[0].tokens[first:], config.lowercases(SOURCE))
         return TextModel(
-            source=TextSide(self.source_tokenizer, self.source_vocabs[0].tokens[first:], config.lowercases(SOURCE)),
+            source=source,
             target=TextSide(self.target_tokenizer, self.target_vocab.tokens[first:], config.lowercases(TARGET)),
             normalization=config.unicode_normalization[SOURCE],
             copies=copies,
@@ -73,6 +75,7 @@ class Codec:
             tag_separator=config.feature_separator,
             factors=[frozenset(vocab.tokens[first:]) for vocab in self.source_vocabs[1:]],
             profile=profile,
+            look_alikes=lambda: look_alikes_of(source.alphabet),
         )
 
     def stored_columns(self) -> dict[str, list[str]]:

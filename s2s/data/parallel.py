@@ -51,7 +51,7 @@ def refuse_table(path: str, lines: Sequence[str], cure: str, fewest: int = 1) ->
 def _lines(path: str, encoding: str, cure: str) -> Iterator[str]:
     """Yields the file's lines. The rows of a CSV file or a workbook come as tab-separated lines."""
     key = format_by_name(path) or ""
-    if key in ("tmx", "conllu"):
+    if key in ("tmx", "conllu", "parquet"):
         raise InputError(f"{path} is {FORMATS[key].title}, which holds both sides", cure)
     if key not in ("csv", "xlsx"):
         yield from read_lines(path, encoding)

@@ -121,6 +121,10 @@ class InputFile:
         whole = lines[:-1] if len(self.head) > _HEAD and len(lines) > 1 else lines
         return [line for line in whole if line.strip()]
 
+    @property
+    def is_binary(self) -> bool:
+        return _PADDING in self.head.decode(self.encoding, "replace")
+
     def chunks(self) -> Iterator[bytes]:
         return itertools.chain([self.head], self._rest)
 
@@ -132,6 +136,18 @@ class InputFile:
                 decoder = codecs.getincrementaldecoder("utf-8")("s2s-mark")
             yield decoder.decode(chunk)
         yield decoder.decode(b"", final=True)
+
+    def text(self, most_chars: int) -> str:
+        """Returns the whole text, but stops reading once it is longer than `most_chars`."""
+        text = io.StringIO(newline="")
+        for part in self._texts():
+            text.write(part)
+            if text.tell() > most_chars:
+                break
+        before, is_undecodable, _ = text.getvalue().partition(_UNDECODABLE)
+        if is_undecodable:
+            raise self._line_error(before.count("\n") + 1, _UNDECODABLE)
+        return before.removeprefix("\ufeff")
 
     def blocks(self, cr_ends_line: bool = False) -> Iterator[list[str]]:
         """Yields lines without their ends, as many at a time as can be read without blocking, up to any invalid one.

@@ -31,7 +31,7 @@ def _load(config: ExportConfig, folder: Path) -> "Model":
     from s2s.inference.dictionary import chosen_words, log_known_words, read_dictionary
 
     model = load_model(folder, config.checkpoint)
-    dictionary = read_dictionary(config.dictionary, ReadConfig(), model.description.codec)
+    dictionary = read_dictionary(config.dictionary, ReadConfig(), model.description)
     known = chosen_words(model.description.known, config.known_words, dictionary)
     log_known_words(known, "The export")
     return replace(model, description=replace(model.description, known=known))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from s2s.text.characters import normalize
 from s2s.text.guessing import guess_profile
 from s2s.text.known import KnownWords
-from s2s.text.model import TextModel, TextSide
+from s2s.text.model import LookAlikes, TextModel, TextSide
 from s2s.text.profile import Profile
 from s2s.text.segments import Segment
 from s2s.text.tokenizers import SPECIAL_COUNT, Piece, SubwordTokenizer, copy_of, plain_tokenizer, split_into_pieces
@@ -40,6 +40,7 @@ def _text_model(fields: dict[str, Any]) -> TextModel:
         tag_separator=fields["tag_separator"],
         factors=[frozenset(tokens[SPECIAL_COUNT:]) for tokens in fields["factor_vocabularies"]],
         known=KnownWords.from_stored(fields.get("known_words", ())),
+        look_alikes=lambda: LookAlikes(**fields.get("look_alikes", {})),
     )
     if "profile" in fields:
         return dataclasses.replace(model, profile=Profile.from_plain(fields["profile"]))

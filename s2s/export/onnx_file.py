@@ -43,6 +43,7 @@ def _metadata(pipeline: TranslationPipeline) -> dict[str, Any]:
         "lowercase": codec.config.lowercases(SOURCE),
         "lowercase_target": codec.config.lowercases(TARGET),
         "profile": pipeline.reader.profile.to_plain(),
+        "look_alikes": pipeline.reader.first.look_alikes()._asdict(),
         "unicode_normalization": codec.config.unicode_normalization[SOURCE],
         "max_input_tokens": pipeline.runner.longest,
         "factor_vocabularies": [vocab.tokens for vocab in codec.source_vocabs[1:]],
@@ -69,7 +70,6 @@ def onnx_bytes(pipeline: TranslationPipeline, int8: bool) -> bytes:
     proto = graph.model()
     proto.producer_name, proto.producer_version = "s2s", __version__
     known = {"known_words": pipeline.reader.known.packed()} if pipeline.reader.known else {}
-    version = VERSION if known else 1  # which earlier runtimes can read too
     text = json.dumps(_metadata(pipeline) | known, ensure_ascii=False, separators=(",", ":"))
-    helper.set_model_props(proto, {"s2s.version": str(version), "s2s.model": text})
+    helper.set_model_props(proto, {"s2s.version": str(VERSION), "s2s.model": text})
     return proto.SerializeToString()

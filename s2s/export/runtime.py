@@ -12,7 +12,7 @@ import numpy as np
 
 from s2s.export.metadata import PAD_ID, GraphRow, Metadata
 from s2s.text.factors import split_factors
-from s2s.text.known import BY_MODEL, answered_by, line_probability
+from s2s.text.known import BY_MODEL
 from s2s.text.notes import Refusal, as_warnings, limit_note, split_note
 from s2s.text.reading import LineReader, TextOptions
 from s2s.text.restoring import Written
@@ -192,6 +192,5 @@ class OnnxTranslator:
             notes.append(limit_note(limited[0]["finished"]))
         text = line_text(reading, texts)
         score = self._score(parts) if parts or text else math.inf
-        probability = line_probability(reading.known, [part.get("probabilities") for part in parts])
-        origin = answered_by(reading.known, bool(parts))
-        return Output(text, score, as_warnings(notes), reading.error, probability, origin)
+        probability = reading.probability([part.get("probabilities") for part in parts])
+        return Output(text, score, as_warnings(notes), reading.error, probability, reading.answered_by)

@@ -33,7 +33,8 @@ class GraphSearch:
         self.vocab_size = len(pipeline.codec.target_vocab)
         self.fanout = self.size if pipeline.ensemble.copying else min(self.size, self.vocab_size)
         self.cost_config = pipeline.config.cost
-        self.calibration = pipeline.ensemble.models[0].description.calibration
+        calibration = pipeline.ensemble.models[0].description.calibration
+        self.calibration = calibration if pipeline.config.can_be_calibrated else None
         self.blanks = pipeline.ensemble.blank_tokens
         self.forbidden = decoder.widened(self.graph.constant(self._forbidden()))
 

@@ -1,18 +1,20 @@
 """Assembles a line's hypotheses from the search results of its segments."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from s2s.config.search import SearchConfig
 from s2s.data.codec import Codec
 from s2s.data.vocab import UNK
+from s2s.inference.best_choices import best_choices
 from s2s.inference.jobs import Job
 from s2s.inference.results import Hypothesis, Request
 from s2s.search.penalties import final_cost
 from s2s.search.task import SearchResult, Task
-from s2s.text.known import line_probability
 from s2s.text.reading import LineReader
 from s2s.text.restoring import Written
 from s2s.text.segments import Reading
@@ -20,6 +22,7 @@ from s2s.text.tokenizers import CharTokenizer
 from s2s.text.writing import joined_pieces, line_text, needs_contrasts, segment_text
 
 Rank = Sequence[SearchResult]  # one hypothesis for each piece of a segment
+_TRIES_A_HYPOTHESIS = 20  # several choices of outputs may spell the same line
 
 
 @dataclass(slots=True)
@@ -38,6 +41,18 @@ def _joined(parts: Sequence[Sequence[str]], separator: Sequence[str]) -> tuple[s
     if len(parts) == 1:
         return tuple(parts[0])
     return tuple(token for part in parts if part for token in (*separator, *part))[len(separator) :]
+
+
+def _surprise(probability: float) -> float:
+    return -math.log(max(probability, 1e-30))
+
+
+def _costs(ranks: Sequence[Rank]) -> list[float]:
+    """Returns what each of a segment's outputs adds to the cost of its line, as a negative log-probability."""
+    if all(found.probability is not None for rank in ranks for found in rank):
+        return [sum(_surprise(found.probability or 0.0) for found in rank) for rank in ranks]
+    penalties = [best.nll / best.cost if best.cost else 1.0 for best in ranks[0]]  # so the search's order is kept
+    return [sum(found.cost * penalty for found, penalty in zip(rank, penalties, strict=True)) for rank in ranks]
 
 
 class Assembler:
@@ -124,7 +139,7 @@ class Assembler:
         expected = sum(task.expected_length for job in line.jobs for task in job.tasks)
         return float(final_cost(nll, words, expected, self.config.cost)), -nll, True
 
-    def _hypothesis(self, line: Line, ranks: Sequence[Rank], with_attention: bool) -> Hypothesis:
+    def _hypothesis(self, line: Line, reading: Reading, ranks: Sequence[Rank], with_attention: bool) -> Hypothesis:
         texts, parts, results = [], [], list[SearchResult]()
         for job, rank in zip(line.jobs, ranks, strict=True):
             output = self._output(job, rank)
@@ -134,33 +149,37 @@ class Assembler:
         tokens = _joined(parts, self.tokenizer.separator)
         score, logprob, finished = self._score(line, results)
         attention = self.attention(line, ranks, len(tokens) + (finished and bool(ranks))) if with_attention else None
-        probability = line_probability(line.reading.known, [found.probability for found in results])
-        return Hypothesis(
-            line_text(line.reading, texts), tokens, score, logprob, finished, attention, probability=probability
-        )
+        probability = reading.probability([found.probability for found in results])
+        text = line_text(reading, texts)
+        return Hypothesis(text, tokens, score, logprob, finished, attention, probability=probability)
 
-    def _variants(self, line: Line, with_attention: bool) -> list[Hypothesis]:
-        """Returns the hypotheses of a line that is a single known word, one for each stored answer."""
-        best, (entry,) = self._hypothesis(line, [], with_attention), line.reading.known
-        variants = zip(entry.answers[: self.config.nbest_size], entry.probabilities, strict=False)
-        return [replace(best, text=text, probability=probability) for text, probability in variants]
+    def _choices(self, reading: Reading, by_job: Sequence[Sequence[Rank]]) -> Iterable[Sequence[int]]:
+        """Lists the best choices of a rank for each searched segment, and then for each word that was looked up."""
+        size, entries = self.config.nbest_size, [word.entry for word in reading.known]
+        if self.config.sampling or size == 1:
+            counts = [*map(len, by_job), *(1 if by_job else len(entry.answers) for entry in entries)]
+            return [[min(index, count - 1) for count in counts] for index in range(min(size, max(counts, default=1)))]
+        costs = [*map(_costs, by_job), *(list(map(_surprise, entry.probabilities)) for entry in entries)]
+        return itertools.islice(best_choices(costs), _TRIES_A_HYPOTHESIS * size + self.config.beam_size)
 
     def hypotheses(self, line: Line, with_attention: bool) -> list[Hypothesis]:
-        """Returns the n-best list. Entry n joins each segment's n-th output, or its last if it has fewer."""
-        if line.error or not (line.jobs or line.reading.gaps[0].strip()):
+        """Returns the n-best list, which holds the best combinations of the outputs of the line's segments."""
+        reading = line.reading
+        if line.error or not (line.jobs or reading.gaps[0].strip()):
             return []
-        if len(line.reading.known) == 1 and not line.jobs:
-            return self._variants(line, with_attention)
         by_job = [job.ranks() for job in line.jobs]
         if not all(by_job):
             return []
         hypotheses: list[Hypothesis] = []
-        for index in range(max(map(len, by_job), default=1)):
-            hypothesis = self._hypothesis(line, [ranks[min(index, len(ranks) - 1)] for ranks in by_job], with_attention)
+        for indices in self._choices(reading, by_job):
+            ranks = [own[index] for own, index in zip(by_job, indices, strict=False)]
+            variants = indices[len(by_job) :]
+            chosen = reading.with_variants(variants) if any(variants) else reading
+            hypothesis = self._hypothesis(line, chosen, ranks, with_attention)
             if self.config.sampling or all(hypothesis.text != other.text for other in hypotheses):
                 hypotheses.append(hypothesis)
             if len(hypotheses) == self.config.nbest_size:
                 break
-        if len(hypotheses) > 2:
+        if len(hypotheses) > 2 and not reading.known:
             hypotheses[1:] = sorted(hypotheses[1:], key=lambda hypothesis: hypothesis.score)
         return hypotheses

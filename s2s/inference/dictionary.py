@@ -6,22 +6,33 @@ from dataclasses import replace
 from s2s.config.common import ReadConfig
 from s2s.config.data import ParallelFiles, TableConfig
 from s2s.config.options import require
-from s2s.data.codec import Codec
 from s2s.data.parallel import open_table, pairs_of
 from s2s.data.text import SOURCE, clean
 from s2s.files.logs import BRIEF
+from s2s.inference.familiarity import familiarity
+from s2s.model.description import Description
 from s2s.text.characters import is_blank, squeeze
 from s2s.text.known import KnownWords, word_key
 
 logger = logging.getLogger("s2s.inference")
 
+_FAR_MORE_FAMILIAR, _FEWEST_TO_JUDGE = 3, 3  # a ratio, and a number of rows
 
-def read_dictionary(path: str | None, read: ReadConfig, codec: Codec) -> dict[str, str]:
+
+def read_dictionary(path: str | None, read: ReadConfig, description: Description) -> dict[str, str]:
     """Returns entries for `KnownWords.dictionary`. Rows with the same word are its variants, the best first."""
     if not path:
         return {}
+    codec = description.codec
     require(not (codec.vector_size or codec.factor_count), "--dictionary is for models of plain text", "drop it")
-    table = open_table(ParallelFiles(pairs=path, read=read, table=TableConfig()))
+    table = open_table(ParallelFiles(pairs=path, read=read, table=TableConfig()), codec.columns)
+    sides = (table.sample.column(k).filled for k in table.layout[:2])
+    of_sources, of_targets = (familiarity(description.text_model(), cells) for cells in sides)
+    require(
+        of_targets <= _FAR_MORE_FAMILIAR * of_sources or table.header or table.sample.count < _FEWEST_TO_JUDGE,
+        f"--dictionary {path}: its answers are far more like the model's inputs than its words are",
+        "swap its columns, or give it a header that names them `source` and `target`",
+    )
     answers: dict[str, dict[str, None]] = {}
     for pair in pairs_of(table):
         if not (is_blank(pair.source) or is_blank(pair.target)):

@@ -56,6 +56,8 @@ class Translation(Hypothesis):
     reason to doubt the output: such tokens, a source that was respelt or split, an output that was cut short.
 
     `answered_by` is "model", "table" or "dictionary". An answer that was looked up has no tokens, and the score 0.
+
+    `is_partial` says that a word model could not read all of the line. Such an answer has no probability.
     """
 
     source_tokens: tuple[str, ...]
@@ -64,6 +66,7 @@ class Translation(Hypothesis):
     unknown_tokens: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     answered_by: str = "model"
+    is_partial: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Reads the input of s2s.translate: plain lines with any factor files, JSON requests, or a table."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,7 @@ from s2s.data.formats.table import Row, Table
 from s2s.data.parallel import check_factors, refuse_table, unequal_lines
 from s2s.data.reader import STDIN, InputFile, display_name, read_lines
 from s2s.data.text import require_few_tags
+from s2s.inference.familiarity import familiarity
 from s2s.inference.inputs import from_fields, from_text, require_factors, with_vectors
 from s2s.inference.results import Request
 from s2s.model.description import Description
@@ -75,8 +77,11 @@ class SourceFile:
         self.format = self._format()
         if self.format == "conllu" and config.printed_type == "translation" and not config.writes_workbook:
             self.file.kept = collections.deque()
-        self.table = None if self.format == TEXT else Table(self.file, config.table, self.codec.columns, self.format)
-        if self.table and self.codec.feature_vocab and self.table.first_row:
+        self.table = None
+        if self.format != TEXT:
+            measure = functools.partial(familiarity, description.text_model())
+            self.table = Table(self.file, config.table, self.codec.columns, self.format, measure)
+        if self.table and self.codec.feature_vocab and self.table.first_row and description.profile.needs_tags:
             problem = f"the model takes features, and {self.file.name} has none"
             require(self.table.has_features, problem, "add a column of tags, or name it in --columns")
 

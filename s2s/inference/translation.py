@@ -21,7 +21,7 @@ from s2s.inference.results import Hypothesis, Request, Translation
 from s2s.model.ensemble import Ensemble
 from s2s.search.constraints import ImpossiblePhrase
 from s2s.search.task import Poll, never_cancel
-from s2s.text.known import answered_by
+from s2s.text.known import KnownWords
 from s2s.text.notes import LEFT_EMPTY, Note, as_warnings, limit_note, split_note
 from s2s.text.reading import LineReader, TextOptions
 
@@ -36,14 +36,26 @@ def _best_nll(job: Job) -> float:
     return sum(found.nll for found in ranks[0]) if ranks else math.inf
 
 
+def known_words_for(ensemble: Ensemble, config: SearchConfig) -> KnownWords:
+    description = ensemble.models[0].description
+    dictionary = read_dictionary(config.dictionary, config.read, description)
+    return chosen_words(description.known, config.known_words, dictionary)
+
+
 class TranslationPipeline:
     """Translates lines with an ensemble and fixed search options. Calls are independent of each other.
 
     With `only_best`, a word ensemble can skip most of its search, but its results may then lack a probability.
+    `known` replaces the known words that the options would choose, so that several pipelines can share them.
     """
 
     def __init__(
-        self, ensemble: Ensemble, config: SearchConfig, attention: bool = False, only_best: bool = False
+        self,
+        ensemble: Ensemble,
+        config: SearchConfig,
+        attention: bool = False,
+        only_best: bool = False,
+        known: KnownWords | None = None,
     ) -> None:
         self.codec = ensemble.codec
         self.config = config = replace(config, cost=config.cost.with_usual_alpha(ensemble.usual_length_penalty))
@@ -53,9 +65,8 @@ class TranslationPipeline:
         self.runner = JobRunner(ensemble, config, attention or config.replace_unknown, only_best)
         self.ensemble = self.runner.ensemble
         chosen = config.split_sentences, config.source_language, config.protect, config.protect_pattern
-        dictionary = read_dictionary(config.dictionary, config.read, self.codec)
-        with_table = config.known_words and not config.sampling
-        known = chosen_words(ensemble.models[0].description.known, with_table, dictionary)
+        known = known_words_for(ensemble, config) if known is None else known
+        known = known.without_table() if config.sampling else known
         options = TextOptions(*chosen, config.read.allow_tabs, known=known, avoided=self.runner.avoided_phrases)
         self.reader = LineReader(ensemble.text_models, options)
         self.assembler = Assembler(self.codec, self.reader, config, ensemble.lengths[0].source_with_eos)
@@ -226,5 +237,6 @@ class TranslationPipeline:
             error=line.error,
             unknown_tokens=tuple(line.reading.unknown),
             warnings=warnings,
-            answered_by=answered_by(line.reading.known, bool(line.jobs)),
+            answered_by=line.reading.answered_by,
+            is_partial=line.reading.is_partial,
         )

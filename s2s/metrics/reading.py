@@ -12,6 +12,7 @@ from s2s.config.evaluation import EvaluateConfig
 from s2s.config.options import require
 from s2s.data.formats.choice import choose_format, format_by_name
 from s2s.data.formats.columns import ABSENT
+from s2s.data.formats.contents import similarity
 from s2s.data.formats.table import Table
 from s2s.data.parallel import read_side, unequal_lines
 from s2s.data.reader import InputFile
@@ -56,11 +57,12 @@ class ScoredFiles:
         self.config, self.files = config, files
         self.normalized = False  # whether composing accents has changed anything that is scored
         self.sources: _Column | None = None
-        self.table_format = ""
+        self.table_format = self.reversing_flag = ""
         self.table_lines = self._column("", ())  # the line of each row
         self.references = self._read_tables() if config.tables else self._read_sides()
         outputs = [self._column(path, map(self._text, self._read_outputs(path))) for path in config.hypotheses]
         self.outputs = list(map(self._without_other_lines, outputs))
+        self._warn_if_reversed()
 
     def _column(self, name: str, values: Iterable[Any]) -> _Column:
         column = _Column(self.files.enter_context(spool_file()), name)
@@ -91,7 +93,7 @@ class ScoredFiles:
         for path in config.tables:
             table = Table(InputFile(path, config.read.encoding), config.table, usual)
             usual = usual if usual.roles else table.columns
-            self.table_format = table.format
+            self.table_format, self.reversing_flag = table.format, table.sample.flag_for(table.layout.swapped())
             for row in table:
                 self.sources.append(self._source(row.source, row.features))
                 targets.append(list(filter(None, map(self._text, row.targets))))
@@ -124,6 +126,17 @@ class ScoredFiles:
         for surplus in lines:
             kept.append(surplus)
         return kept
+
+    def _warn_if_reversed(self) -> None:
+        """Warns if the outputs are far more like the sources than the targets. Only the model knows its direction."""
+        if not (self.sources and self.reversing_flag) or self.config.table.columns:
+            return
+        rows = itertools.islice(zip(self.sources, self.references[0], self.outputs[0], strict=False), 200)
+        texts = [(source[0], targets[0], output) for source, targets, output in rows if source and targets]
+        to_sources, to_targets = (sum(1 - similarity(row[k], row[2]) for row in texts) for k in (0, 1))
+        if 2 * to_sources < to_targets:
+            message = "The outputs are more like the sources than the targets. If the model goes the other way, give %s"
+            logger.warning(message, self.reversing_flag)
 
     def _count(self, columns: Sequence[_Column]) -> int:
         """Returns the number of rows to score. Blank lines past another file's end are ignored."""

@@ -21,6 +21,7 @@ _CHECKPOINTS = 4  # of a model of words
 # Beyond these, a transducer's lattice costs far more than attention does.
 _MOST_TRANSDUCER_SYMBOLS, _LONGEST_FOR_TRANSDUCERS = 600, 60
 _MOST_ROWS_TO_MAKE_UP_FROM = 3000
+_HIDDEN_TAGS = 0.15  # the share of a lemmatiser's words that it also learns without tags
 _FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 300, 2000, 20_000
 _TUNING_RATE, _TUNING_RATE_OF_ONE_MODEL = 0.3, 0.1  # at most, as shares of a new run's learning rate
 
@@ -233,6 +234,8 @@ def choose(given: Mapping[str, Any], traits: Traits, parent: Description | None,
     is_ensemble = may_be_ensemble and _suits_an_ensemble(given, traits, parent)
     options = (_for_an_ensemble if is_ensemble else _for_one_model)(given, traits, parent)
     needs_every_row = traits.sources < FEWEST_TO_SPLIT and (is_ensemble or parent) and not given.get("source_factors")
+    if is_ensemble and (traits.lemmatises or (traits.has_tags and parent and not parent.profile.needs_tags)):
+        options["hide_tags"] = _HIDDEN_TAGS
     if not (needs_every_row or given.get("prepared_data")):
         options["validation_split"] = min(max(1, traits.rows // 10), 1000)
     return options

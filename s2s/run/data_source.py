@@ -2,6 +2,7 @@
 
 import logging
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -94,6 +95,11 @@ def _of_one_model(
     return replace(data, digests=digests, held_out=held_out)
 
 
+def _without_tags(rows: list[tuple[str, str, str]], share: float) -> list[tuple[str, str, str]]:
+    """Returns a share of the rows with their tags hidden. A row's text alone decides whether it is among them."""
+    return [(*row[:2], "") for row in rows if row[2] and zlib.crc32("\t".join(row).encode()) < share * 2**32]
+
+
 def _of_words(
     cleaned: CleanText, plan: Plan, encode: Encoder, split_seed: int, parent: Description | None
 ) -> tuple[TrainingData, WordData]:
@@ -117,7 +123,8 @@ def _of_words(
     def text_of(words: WordRows) -> CleanText:
         new = words.training_rows()
         repeats = max(1, math.floor(_NEW_ROWS_SHARE * len(old) / len(new)))
-        return CleanText.of_rows(new * repeats + old, text, cleaned.columns)
+        untagged = _without_tags(new + old, plan.config.data.hide_tags)
+        return CleanText.of_rows(new * repeats + old + untagged, text, cleaned.columns)
 
     data = encode(text_of(rows))
     data = replace(data, digests=cleaned.digests, held_out=held_out, dropped=data.dropped | {"empty": empty}, sizes=())

@@ -133,14 +133,14 @@ def _take_device(plan: Plan, team: Team) -> torch.device:
     return device
 
 
-def _known_words(start: Start, config: TrainConfig, data: TrainingData, words: WordData | None) -> KnownWords:
+def _known_words(start: Start, config: TrainConfig, description: Description, words: WordData | None) -> KnownWords:
     """A new --dictionary replaces the run's earlier one. A parent's entries stay, unless the new rows correct them."""
     known = start.stored.known if start.stored else KnownWords()
     if config.auto.dictionary or not start.stored:
         inherited = start.parent.known.dictionary if start.parent and start.parent is not start.stored else {}
         corrected = {name for key, word in words.rows.words.items() for name in (key, word.source)} if words else ()
         kept = {key: answers for key, answers in inherited.items() if key not in corrected}
-        given = read_dictionary(config.auto.dictionary, config.data.corpus.read, data.codec)
+        given = read_dictionary(config.auto.dictionary, config.data.corpus.read, description)
         known = replace(known, dictionary=kept | given)
     return known if config.auto.known_words else known.without_table()
 
@@ -163,7 +163,7 @@ def _set_up(start: Start, data_source: DataSource) -> TrainingRun:
     if plan.is_auto and not stored:
         refuse_unused_options(plan, data)
     description = stored or describe_model(plan, data, parent)
-    description = replace(description, known=_known_words(start, config, data, words))
+    description = replace(description, known=_known_words(start, config, description, words))
     validator = Validator(config, description, team, data)
     log_corpus(data, validator.corpus)
     if not stored:
@@ -194,12 +194,12 @@ def set_up(start: Start, data_source: DataSource) -> TrainingRun:
         return _set_up(start, data_source)
     except InputError:
         has_tables = start.given.get("pairs") or start.given.get("validation_pairs")
-        is_old = start.progress and "format" not in start.progress.defaults.get("options", {})
+        is_old = start.progress and "hide_tags" not in start.progress.defaults.get("options", {})
         if not (is_old and has_tables and start.team.size == 1):
             raise
-        # A run from before --format guessed its files' quoting and headers by other rules. Its digests show what it
+        # A run of an earlier release guessed its files' quoting and headers by other rules. Its digests show what it
         # found, and the run stores that with its defaults from now on.
-        for header, quoting in itertools.product(("auto", "yes", "no"), ("none", "csv")):
+        for header, quoting in itertools.product(("auto", "yes", "no"), ("auto", "none", "csv")):
             options = start.defaults["options"] | {"pairs_header": header, "pairs_quoting": quoting}
             with contextlib.suppress(InputError):
                 return _set_up(start._replace(defaults=start.defaults | {"options": options}), data_source)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from s2s.config.data import Columns, CorpusConfig, names_of
 from s2s.config.options import require
 from s2s.data.formats.lexicon import PHONE_LETTERS, letters_in
-from s2s.data.parallel import Pair, read_pairs
+from s2s.data.parallel import Pair, open_table, pairs_of, read_pairs
 from s2s.data.prepare.joining import load_together
 from s2s.data.profiles import sample_rows
 from s2s.files.logs import only_above
@@ -31,6 +31,7 @@ class Traits(NamedTuple):
     copies: bool  # most of the targets' tokens are in their sources
     usual_length: int  # in tokens; 99% of the rows have no longer side
     symbols: int  # the different tokens of the targets
+    lemmatises: bool = False  # the sources have tags, and many of them share a target
 
 
 def _spread_evenly(pairs: Iterable[Pair]) -> tuple[list[Pair], int, int]:
@@ -70,12 +71,17 @@ def traits_of(sample: Sequence[Pair], rows: int, words: int) -> Traits:
         copies=spaced[0] == spaced[1] and copied > 0.5 * sum(map(len, targets)),
         usual_length=lengths[99 * (len(lengths) - 1) // 100],
         symbols=len(set[str]().union(*targets)),
+        lemmatises=any(pair.features.strip() for pair in sample) and len(set(sides[1])) < 0.95 * len(set(sides[0])),
     )
 
 
 def _usable_pairs(config: CorpusConfig, usual: Columns | None) -> Iterator[Pair]:
     for files in config.files():
-        yield from (pair for pair in read_pairs(files, usual) if not (is_blank(pair.source) or is_blank(pair.target)))
+        table = open_table(files, usual) if files.pairs else None
+        if table and not usual:
+            table.require_clear_direction()
+        pairs = pairs_of(table) if table else read_pairs(files)
+        yield from (pair for pair in pairs if not (is_blank(pair.source) or is_blank(pair.target)))
 
 
 def look_at(given: Mapping[str, Any], parent: Description | None = None) -> Traits:

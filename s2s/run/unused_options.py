@@ -41,6 +41,7 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
     yield "subword_vocab_size", set(config.data.text.tokenizer) & set(SUBWORD_KINDS), "--tokenizer bpe or unigram"
     yield "keep_no_break_spaces", config.data.text.tokenizer[1] == "char", "a target of characters"
     yield "feature*", data.codec.feature_vocab, "a column of tags"
+    yield "hide_tags", data.codec.feature_vocab and plan.is_ensemble, "a word ensemble, and a column of tags"
     yield "source_factor*", data.codec.factor_count, "--source-factors"
     yield "copy_*", config.model.copy, "--copy"
     yield "extend_vocab allow_missing_params", config.tuning.params, "--params"

@@ -27,11 +27,12 @@ from s2s.errors import InputError, S2SError
 from s2s.inference.formats import to_json
 from s2s.inference.inputs import MAX_CONSTRAINT_CHARS, features_by_line, fields_of, from_fields
 from s2s.inference.results import Hypothesis, Request, Translation
-from s2s.inference.translation import TranslationPipeline
+from s2s.inference.translation import TranslationPipeline, known_words_for
 from s2s.model.ensemble import Ensemble
 from s2s.serve import schemas
 from s2s.serve.batcher import Answer, Batcher, QueueFull
 from s2s.serve.schemas import MAX_ATTENTION_CHARS, MAX_LINES, MAX_PHRASE_CHARS
+from s2s.text.known import KnownWords
 
 _WATCH_AFTER = 0.1  # seconds before watching for a disconnect; most requests are answered sooner
 
@@ -75,8 +76,9 @@ async def _read_body(request: fastapi.Request, limit: int) -> schemas.TranslateR
 
 def _search(body: schemas.TranslateRequest, config: ServeConfig) -> SearchConfig:
     given = body.model_dump(exclude={"text", "features", "constraints", "avoid", "attention"}, exclude_none=True)
-    beam_size = given.get("beam_size", config.search.beam_size)
-    require(beam_size <= config.max_beam_size, f"beam_size: the limit is {config.max_beam_size}", "ask for less")
+    for name in ("beam_size", "nbest_size"):
+        problem = f"{name}: the limit is {config.max_beam_size}"
+        require(given.get(name, 1) <= config.max_beam_size, problem, "ask for less")
     if not (given or config.search.sampling):
         return config.search
     values = config.search.values() | given
@@ -151,10 +153,12 @@ def _page() -> HTMLResponse:
 
 
 def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
-    batcher = Batcher(ensemble, config.max_queue)
+    known = known_words_for(ensemble, config.search)
+    batcher = Batcher(ensemble, known, config.max_queue)
     batcher.pipeline(config.search, False)  # a bad --avoid-list fails now, not at the first request
     with contextlib.suppress(S2SError):  # a warm-up, so that the weights are packed before the first request
-        warmup = TranslationPipeline(ensemble, dataclasses.replace(config.search, max_output_length=2, avoid_list=None))
+        briefly = dataclasses.replace(config.search, max_output_length=2, avoid_list=None)
+        warmup = TranslationPipeline(ensemble, briefly, known=KnownWords())
         warmup.translate([Request("a", ("a",) * ensemble.codec.factor_count)])
 
     @contextlib.asynccontextmanager

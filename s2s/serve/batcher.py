@@ -15,6 +15,7 @@ from s2s.inference.results import Request, Translation
 from s2s.inference.threads import parallel_searches, search_threads
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.ensemble import Ensemble
+from s2s.text.known import KnownWords
 
 logger = logging.getLogger("s2s.serve")
 
@@ -76,14 +77,14 @@ class _Queue:
 class Batcher:
     """The scheduler, which gives a lone request all threads. It needs no lock: only `_work` leaves the event loop."""
 
-    def __init__(self, ensemble: Ensemble, max_queue: int) -> None:
+    def __init__(self, ensemble: Ensemble, known: KnownWords, max_queue: int) -> None:
         self.max_queue = max_queue
         self.light = _Queue()
         self.heavy = _Queue()
         self.clients = 1  # an estimate: the light requests that were queued or running when a batch last ended
         self.searchers = parallel_searches(ensemble.device)  # for each queue
         self.free_searchers = asyncio.Semaphore(self.searchers)
-        self.pipeline = functools.lru_cache(maxsize=16)(functools.partial(TranslationPipeline, ensemble))
+        self.pipeline = functools.lru_cache(maxsize=16)(functools.partial(TranslationPipeline, ensemble, known=known))
 
     @property
     def waiting(self) -> int:

@@ -49,7 +49,7 @@ class TranslateRequest(BaseModel):
         f"The text may then have at most {MAX_ATTENTION_CHARS} characters.",
     )
     beam_size: int | None = _search_option("beam_size", "The hypotheses kept at each step; 1 is greedy search.")
-    nbest_size: int | None = _search_option("nbest_size", "The most alternatives to return; at most beam_size.")
+    nbest_size: int | None = _search_option("nbest_size", "The most alternatives to return; it may widen the beam.")
     length_penalty_alpha: float | None = _search_option(
         "length_penalty_alpha", "The exponent of the length penalty; 0 turns it off."
     )

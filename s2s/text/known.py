@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import json
-import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -91,18 +90,3 @@ class KnownWords:
         if {*map(type, fields[BY_TABLE].values()), *map(type, fields[BY_DICTIONARY].values())} - {str}:
             raise ValueError("an answer is not text")
         return cls(**fields)
-
-
-def answered_by(known: Sequence[Entry], is_searched: bool) -> str:
-    """Returns where a line's answer came from. If its words differ in that, the least reliable origin is given."""
-    if is_searched or not known:
-        return BY_MODEL
-    return BY_DICTIONARY if all(entry.origin == BY_DICTIONARY for entry in known) else BY_TABLE
-
-
-def line_probability(known: Sequence[Entry], searched: Sequence[float | None]) -> float | None:
-    """Returns the probability that all of a line's looked-up and searched outputs are right, or None if unknown."""
-    chances = [chance for chance in searched if chance is not None]
-    if len(chances) < len(searched) or not (known or searched):
-        return None
-    return math.prod([*chances, *(entry.probabilities[0] for entry in known)])

@@ -2,12 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from s2s.text.characters import with_accents
 from s2s.text.known import KnownWords
 from s2s.text.profile import Profile
-from s2s.text.tokenizers import UNKNOWN_TOKEN, Tokenizer
+from s2s.text.tokenizers import SPACE, UNKNOWN_TOKEN, Tokenizer
+
+
+class LookAlikes(NamedTuple):
+    """Maps letters that a model lacks to known ones that look the same."""
+
+    in_its_script: dict[str, str] = {}
+    in_another_script: dict[str, str] = {}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,6 +44,14 @@ class TextModel:
     factors: Sequence[frozenset[str]] = ()  # the possible values of each factor
     profile: Profile = Profile()
     known: KnownWords = KnownWords()
+    look_alikes: Callable[[], LookAlikes] = LookAlikes  # they are slow to find, and few lines need them
+
+    @functools.cached_property
+    def writes_phones(self) -> bool:
+        """Returns whether the outputs are spaced symbols, or transcriptions in the IPA, where no spelling belongs."""
+        if self.target.tokenizer.kind == "word" or (not self.copies and SPACE in self.target.tokens[:1]):
+            return True
+        return sum("\u0250" <= character <= "\u02d0" for character in self.target.alphabet - self.source.alphabet) > 4
 
     def cleaned(self, text: str) -> str:
         """Applies the lowercasing and Unicode normalisation of training to a source text."""

@@ -28,6 +28,7 @@ UNKNOWN_TAGS = Topic("has tags that the model lacks", "have tags that the model 
 UNUSED_TAGS = Topic("has features, which the model does not take", "have features, which the model does not take")
 MENDED = Topic("is read in a spelling that the model knows", "were read in a spelling that the model knows")
 SKIPPED = Topic("is read without what the model lacks", "were read without what the model lacks")
+KEPT = Topic("keeps words that the model cannot read", "keep words that the model cannot read")
 TABS = Topic("holds a tab, which is read as a space", "hold a tab", "give one column of a table, or --allow-tabs")
 LINE_BREAKS = Topic(
     "holds a line break, which is read as a space", "hold a line break", "give each line a JSON object of its own"

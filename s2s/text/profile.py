@@ -14,11 +14,13 @@ from s2s.text.sentences import LANGUAGES, sentence_cuts
 from s2s.text.spans import LEARNABLE, built_in_spans
 
 ANY_NUMBER = 1_000_000
+UPPER, TITLE = "upper", "title"
 PARAGRAPH_SHARE = 0.25  # if at least this share of the sources hold several sentences, lines are not split
+_RARE_SHARE = 0.02  # a model learns little about a case that fewer of its sentences are in
 
 _HAN_OR_KANA = re.compile(f"[{HAN_AND_KANA}]")
 _SOUTHEAST_ASIAN_LETTER = re.compile(f"[{SOUTHEAST_ASIAN}]")
-_CHOICES = {"unit": ("sentences", "words", "unknown"), "case": ("any", "upper", "title"), "language": LANGUAGES}
+_CHOICES = {"unit": ("sentences", "words", "unknown"), "case": ("any", UPPER, TITLE), "language": LANGUAGES}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Profile:
     most_words: int = ANY_NUMBER
     repeated_tags: tuple[str, ...] = ()
     needs_tags: bool = True
+    rare_cases: tuple[str, ...] = ()
 
     def to_plain(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
@@ -81,6 +84,17 @@ def capitals_in(part: str) -> int:
     return sum(map(str.isupper, part))
 
 
+def sentence_case(text: str) -> str:
+    """Returns UPPER for text in capitals, TITLE for three words or more in title case, and otherwise ""."""
+    if text.isupper():
+        return UPPER if capitals_in(text) > 3 else ""
+    if text[1:].islower():
+        return ""
+    words = [word for word in text.split() if word[0].isupper() or word[0].islower()]
+    small = [word for word in words if word[0].islower()]
+    return TITLE if len(words) - len(small) >= max(3, len(small) + 1) and all(len(word) < 4 for word in small) else ""
+
+
 def _is_mostly_changed(kept: Sequence[bool], rows: int) -> bool | None:
     """Returns whether under a quarter of the cases were kept unchanged, or None if there are too few to tell."""
     if len(kept) < min(20, rows / 20):
@@ -122,8 +136,12 @@ def _sentence_profile(rows: Sequence[Example], earlier: Profile) -> Profile:
     language = _language(sources, earlier.language)
     several = sum(bool(sentence_cuts(source, language)) for source in sources)
     wordless = [row.source == row.target for row in rows if not LETTER.search(row.source)]
+    cases = Counter(map(sentence_case, sources))
+    may_be_rare = earlier.rare_cases if earlier.unit == "sentences" else (UPPER, TITLE)
     return Profile(
         unit="sentences",
+        case=TITLE if 2 * sum(source[:1].isupper() for source in sources) > len(sources) else "any",
+        rare_cases=tuple(case for case in may_be_rare if cases[case] < _RARE_SHARE * len(sources)),
         paragraphs=earlier.paragraphs or several >= PARAGRAPH_SHARE * len(rows),
         language=language,
         rewrites=_rewritten_kinds(rows, earlier),
@@ -140,9 +158,9 @@ def _robust_max(counts: Iterable[int]) -> int:
 def _case(sources: Sequence[str]) -> str:
     cased = [source for source in sources if source.lower() != source.upper()]
     if cased and sum(map(str.isupper, cased)) >= 0.95 * len(cased):
-        return "upper"
+        return UPPER
     if cased and sum(source[0].isupper() for source in cased) >= 0.95 * len(cased):
-        return "title"
+        return TITLE
     return "any"
 
 

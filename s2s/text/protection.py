@@ -7,7 +7,7 @@ import bisect
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from s2s.text.characters import LETTER, NON_SPACE, UNSPACED
 from s2s.text.model import TextModel
@@ -71,6 +71,8 @@ class SentenceMaker:
         self.line = line
         self.maker = maker
         self.speller = speller
+        self.usual_case: Callable[[str, bool], str] | None = None  # is given a word, and whether it is the first
+        self.start = 0  # of the sentence that is being made
         self.in_phrases = {number for phrase in phrases for number in re.findall(r"\d+", phrase)}
 
     def _free_numbers(self, taken: Counter[str]) -> Iterator[str]:
@@ -95,7 +97,8 @@ class SentenceMaker:
 
     def _words(self, start: int, end: int, set_apart: bool) -> Iterator[Fragment]:
         for word in NON_SPACE.finditer(self.line, start, end):
-            text = self.speller.read(word[0]) if self.speller else word[0]
+            text = self.usual_case(word[0], word.start() == self.start) if self.usual_case else word[0]
+            text = self.speller.read(text) if self.speller else text
             spaced = word.start() > start or (set_apart and bool(_JOINS_A_NUMBER.match(text)))
             yield Fragment(text, word.start(), spaced)
 
@@ -110,8 +113,11 @@ class SentenceMaker:
             fragments += self._words(*rest, is_word)
         return fragments
 
-    def make(self, start: int, end: int, spans: Sequence[Span]) -> Segment:
+    def make(
+        self, start: int, end: int, spans: Sequence[Span], usual_case: Callable[[str, bool], str] | None = None
+    ) -> Segment:
         """Makes the segment for `line[start:end]`. `spans` must be the spans within that range."""
+        self.start, self.usual_case = start, usual_case
         if not spans:
             return self.maker.make(self._fragments(start, end, (), ()))
         stand_ins, others = self._stand_ins(start, end, spans)

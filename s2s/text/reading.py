@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from s2s.text.casing import Truecaser
 from s2s.text.characters import is_blank, is_invisible, normalize, squeeze
 from s2s.text.known import Entry, KnownWords
 from s2s.text.model import TextModel
-from s2s.text.notes import LINE_BREAKS, MENDED, SKIPPED, TABS, UNKNOWN, UNKNOWN_TAGS, UNUSED_TAGS, Note, listing
-from s2s.text.profile import Profile
+from s2s.text.notes import KEPT, LINE_BREAKS, MENDED, SKIPPED, TABS, UNKNOWN, UNKNOWN_TAGS, UNUSED_TAGS, Note, listing
+from s2s.text.profile import Profile, sentence_case
 from s2s.text.protection import (
     SentenceMaker,
     cuts_around_spans,
@@ -20,7 +21,7 @@ from s2s.text.protection import (
     unprotected_text,
     with_stand_ins,
 )
-from s2s.text.segments import Reading, Segment, SegmentMaker, gaps_around
+from s2s.text.segments import LookedUp, Reading, Segment, SegmentMaker, gaps_around
 from s2s.text.spans import Span, built_in_spans, merged, pattern_spans
 from s2s.text.spelling import Speller
 from s2s.text.tags import TagReader, without_repeats
@@ -71,6 +72,8 @@ class LineReader:
         self.avoided = options.avoided
 
         self.speller = Speller(models)
+        self.truecaser = Truecaser(self.first, self.speller)
+        self.rare_cases = () if options.as_one else profile.rare_cases
         self.fixes_spelling = profile.unit != "unknown"
         self.respells = self.fixes_spelling and self.speller.copies and not self.first.target.lowercase
         is_by_words = profile.unit == "words" and not (self.splits or self.protects or self.patterns)
@@ -93,7 +96,7 @@ class LineReader:
             return Reading((), ("",), [])
         look_up = self._look_up(features, constraints, avoid) if self.known else None
         if look_up and (entry := look_up([text])):
-            return Reading((), entry.answers[:1], [], known=[entry])
+            return Reading((), entry.answers[:1], [], known=[LookedUp(entry)])
         as_one = self.as_one or (bool(constraints) and any(map(_is_whole_output, constraints)))
         spans = self._spans(line, avoid) if (self.protects or self.patterns) and not as_one else []
         cuts = cuts_around_spans(line, spans, self.language) if self.splits and not as_one else []
@@ -128,10 +131,14 @@ class LineReader:
         if len(self.models) > 1 or not self.first.source.known.issuperset(tokens):
             return False
         if not self.word_finder:
-            return not self.passes_wordless or has_words(text)
+            return (not self.passes_wordless or has_words(text)) and not self._rare_case(text)
         if not self.speller.by_words and (" " in text or self.speller.read(text) != self.speller.cleaned(text)):
             return False
         return self.word_finder.is_readable(text)
+
+    def _rare_case(self, text: str) -> str:
+        case = sentence_case(text) if self.rare_cases else ""
+        return case if case in self.rare_cases else ""
 
     def _spans(self, line: str, avoid: Sequence[str]) -> list[Span]:
         """Returns the spans to protect. A span whose text is an avoided phrase is not protected."""
@@ -149,8 +156,14 @@ class LineReader:
     ) -> Reading:
         segments, places = finder.find(line, SegmentMaker(self.first, line, factors), as_one)
         gaps = gaps_around(line, places) if finder.keeps_marks else ["", *[" "] * len(segments)]
+        gaps = [" " if gap and is_blank(gap) else gap for gap in gaps]
         typed = [line[place.start : place.stop] for place in places]
         reading = self._with_notes(segments, gaps, typed, " ".join(typed) if finder.keeps_marks else line)
+        if finder.keeps_marks and (left := [word for gap in gaps for word in gap.split() if has_words(word)]):
+            reading.notes.append(Note(KEPT, f"keeps {listing(left)} unchanged, since the model cannot read it"))
+            lacked = (c for c in self.speller.read("".join(left)) if c.isalpha() and c not in self.speller.alphabet)
+            reading = reading._replace(unknown=list(dict.fromkeys([*reading.unknown, *lacked])))
+        reading = reading._replace(is_partial=finder.is_partial(line, segments, gaps))
         if segments and look_up:
             place_counts = Counter(places)  # the parts of one input word share its place
             spellings = [
@@ -183,8 +196,9 @@ class LineReader:
             text = unprotected_text(line, start, end, inner_spans)
             if may_pass and not self._needs_translation(text):
                 continue
-            if (segment := sentences.make(start, end, inner_spans)).tokens:
-                segments.append(segment)
+            case = "" if constraints else self._rare_case(text)  # a constraint is to be written as it stands
+            if (segment := sentences.make(start, end, inner_spans, self.truecaser.usual if case else None)).tokens:
+                segments.append(segment._replace(case=case, typed=squeeze(text)) if case else segment)
                 places.append(range(start, end))
                 typed.append(text)
         gaps = gaps_around(line, places)
@@ -230,20 +244,27 @@ class LineReader:
         if speller.by_words and self.word_finder and not speller.copies:
             skipped = [word for word in words if not speller.knows(speller.read(word))]
             words = [word for word in words if speller.knows(speller.read(word))]
-        changed, present = list[str](), set(read)
+        changed, present, folded = list[str](), set(read), set(read.casefold())
         for character in dict.fromkeys("".join(words)):
             if character not in present and not (character in speller.alphabet and not character.isalpha()):
+                if character.casefold() in folded or {speller.lower(character), speller.upper(character)} & present:
+                    continue  # it is only read in the usual case
                 spelt = speller.character(character)
-                is_read = bool(spelt and speller.alphabet.issuperset(spelt)) or character.casefold() in read.casefold()
+                is_read = bool(spelt and speller.alphabet.issuperset(spelt))
+                is_read = is_read or (character.isalpha() and self._is_read_as_a_look_alike(character, words))
                 (changed if is_read else skipped).append(character)
         return list(dict.fromkeys(skipped)), changed
+
+    def _is_read_as_a_look_alike(self, letter: str, words: Sequence[str]) -> bool:
+        word = next(word for word in words if letter in word)
+        return letter not in self.speller.read(word)
 
     def _with_tags(self, reading: Reading, features: str) -> Reading:
         if self.first.tags is None:
             reading.notes.append(Note(UNUSED_TAGS))
             return reading
         known, unknown = self.tag_reader.read(features)
-        if not known and (unknown or self.profile.needs_tags) and reading.segments:
+        if not known and self.profile.needs_tags and reading.segments:
             problem = f"the model knows none of its tags, {listing(unknown)}" if unknown else "it has no tags"
             error = f"{problem}; the model's commonest are {', '.join(self.first.tags[:8])}"
             return Reading((), ("",), [], error=error)

@@ -169,8 +169,8 @@ class Restorer:
         )
         return _Edit(start, end, _SLOT.join(" " if space else "" for space in spaces), [kept])
 
-    def restored(self, contrasts: Sequence[Sequence[str]] = (), constraints: Sequence[str] = ()) -> str:
-        """Returns the output with its protected text. `contrasts` has the contrasts' output tokens, if needed."""
+    def restored(self, contrasts: Sequence[Sequence[str]], constraints: Sequence[str]) -> tuple[list[str], list[Kept]]:
+        """Returns the output in parts, and the protected text between them. `contrasts` has the contrasts' outputs."""
         surplus = self._surplus(contrasts, constraints) if self.needs_contrasts else Counter()
         self.unplaced = [k for k in self.unplaced if not (k.stand_in and self._replace_rendering(k, surplus))]
         edits = [self._replacement(*entry) for entry in self.replaced.items()]
@@ -181,13 +181,15 @@ class Restorer:
             order += edit.kept
             done = edit.end
         template = re.sub(" +", " ", "".join(parts) + self.text[done:]).strip(" ")
-        return self._filled(template.split(_SLOT), order)
+        return template.split(_SLOT), order
 
-    def _filled(self, between: Sequence[str], order: Sequence[Kept]) -> str:
-        positional = (kept.text for kept in self.segment.kept if _POSITIONAL.fullmatch(kept.text))
-        texts = [next(positional) if _POSITIONAL.fullmatch(kept.text) else kept.text for kept in order]
-        parts = [between[0]]
-        for text, gap, following in zip(texts, between[1:], [*texts[1:], ""], strict=True):
-            would_merge = len(gap) < 2 and gap != " " and text[-1].isdigit() and following[:1].isdigit()  # as in 3,5
-            parts += [text, gap, " " * would_merge]
-        return "".join(parts)
+
+def with_kept_text(segment: Segment, between: Sequence[str], order: Sequence[Kept]) -> str:
+    """Joins the parts of an output and the protected text between them. Positional placeholders keep their order."""
+    positional = (kept.text for kept in segment.kept if _POSITIONAL.fullmatch(kept.text))
+    texts = [next(positional) if _POSITIONAL.fullmatch(kept.text) else kept.text for kept in order]
+    parts = [between[0]]
+    for text, gap, following in zip(texts, between[1:], [*texts[1:], ""], strict=True):
+        would_merge = len(gap) < 2 and gap != " " and text[-1].isdigit() and following[:1].isdigit()  # as in 3,5
+        parts += [text, gap, " " * would_merge]
+    return "".join(parts)

@@ -2,12 +2,13 @@
 
 import bisect
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from s2s.text.characters import NO_BREAK_SPACES, NON_SPACE, squeeze
-from s2s.text.known import Entry
+from s2s.text.known import BY_DICTIONARY, BY_MODEL, BY_TABLE, Entry
 from s2s.text.model import TextModel
 from s2s.text.notes import Note
 
@@ -34,6 +35,15 @@ class Segment(NamedTuple):
     typed: str = ""  # the original text, if the output is to get its spelling back
     kept: Sequence[Kept] = ()
     contrasts: Sequence["Segment"] = ()  # the same segment without stand-ins, and with different ones
+    case: str = ""  # UPPER or TITLE, if the source had that case and the output is to get it
+
+
+class LookedUp(NamedTuple):
+    """A word that was looked up. Its best answer is in one of the reading's gaps."""
+
+    entry: Entry
+    gap: int = 0
+    offset: int = 0
 
 
 class Reading(NamedTuple):
@@ -44,7 +54,31 @@ class Reading(NamedTuple):
     tags: Sequence[str] = ()
     constraints: Sequence[str] = ()  # as the model is to write them
     error: str | None = None  # why nothing can be read
-    known: Sequence[Entry] = ()  # entries of the words that were looked up; their best answers are in the gaps
+    known: Sequence[LookedUp] = ()
+    is_partial: bool = False  # whether the model could not read some of the line's words, or some of their letters
+
+    @property
+    def answered_by(self) -> str:
+        """Returns where the line's answer comes from. If its words differ in that, the least reliable origin counts."""
+        if self.segments or self.is_partial or not self.known:
+            return BY_MODEL
+        return BY_DICTIONARY if all(word.entry.origin == BY_DICTIONARY for word in self.known) else BY_TABLE
+
+    def probability(self, searched: Sequence[float | None]) -> float | None:
+        """Returns the probability that all of the looked-up and the searched outputs are right, or None if unknown."""
+        chances = [chance for chance in searched if chance is not None]
+        if self.is_partial or len(chances) < len(searched) or not (self.known or searched):
+            return None
+        return math.prod([*chances, *(word.entry.probabilities[0] for word in self.known)])
+
+    def with_variants(self, ranks: Sequence[int]) -> "Reading":
+        """Returns the reading in which each looked-up word has its answer of this rank."""
+        gaps, known = list(self.gaps), []
+        for (entry, gap, offset), rank in reversed(list(zip(self.known, ranks, strict=True))):
+            if rank:
+                gaps[gap] = gaps[gap][:offset] + entry.answers[rank] + gaps[gap][offset + len(entry.answers[0]) :]
+            known.append(LookedUp(Entry(entry.answers[rank:], entry.probabilities[rank:], entry.origin)))
+        return self._replace(gaps=gaps, known=known[::-1])
 
 
 class Fragment(NamedTuple):

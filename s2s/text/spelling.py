@@ -85,7 +85,13 @@ class Speller:
         small = self.lower(word)
         if len(small) != len(word):
             small = "".join(self.lower(character)[0] for character in word)
-        return "".join(map(self.character, word, small))
+        spelt = "".join(map(self.character, word, small))
+        letters = {character for character in spelt if character.isalpha()}
+        if letters <= self.alphabet or not letters & self.alphabet:
+            return spelt
+        # A letter of another script stands for the one that it looks like only among the letters of a known word.
+        in_one_script = spelt.translate(str.maketrans(self.first.look_alikes().in_another_script))
+        return spelt if any(map(str.isalpha, set(in_one_script) - self.alphabet)) else in_one_script
 
     def character(self, character: str, small: str = "") -> str:
         """Returns a known equivalent, or else the character. `small` is its lowercase form, if context decides that."""
@@ -100,6 +106,9 @@ class Speller:
     def _equivalents(self, character: str, small: str) -> Iterator[str]:
         yield small
         yield from next((marks for marks in _SAME_MARKS if character in marks), "")
+        if not character.isascii() and self.upper(character) not in self.alphabet:
+            alike = self.first.look_alikes().in_its_script
+            yield from (alike[letter] for letter in (character, small) if letter in alike)
         if self.copies:  # copying a letter is better than capitalising it or dropping its accent
             return
         if len(capital := self.upper(character)) == 1:

@@ -1,13 +1,26 @@
-"""Extracts the words that a word model can read, so that it need not invent a sound for an unknown character."""
+"""Extracts the words that a word model can read, so that it need not invent an output for an unknown character.
+
+A model that writes letters leaves the rest of the line in place. One that writes phones drops it.
+"""
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from s2s.text.characters import LETTER, NON_SPACE
+from s2s.text.characters import LETTER, NON_SPACE, is_invisible
 from s2s.text.known import Entry
-from s2s.text.segments import Fragment, Reading, Segment, SegmentMaker
+from s2s.text.segments import Fragment, LookedUp, Reading, Segment, SegmentMaker
 from s2s.text.spelling import APOSTROPHES, Speller
+
+_SPOKEN_MARKS = "#%&*/@\\§¶‰"  # Unicode counts these as punctuation
+_WITH_ACCENTS = re.compile(r".[\u0300-\u036f]*")
+
+
+def _is_silent(character: str) -> bool:
+    """Returns whether a word is still whole without this character, as it is without a comma or a quotation mark."""
+    is_punctuation = unicodedata.category(character)[0] == "P" and character not in _SPOKEN_MARKS
+    return is_punctuation or character in APOSTROPHES or character.isspace() or is_invisible(character)
 
 
 def _is_within_a_word(character: str) -> bool:
@@ -19,6 +32,7 @@ class WordFinder:
         self.speller = speller
         self.model = speller.first
         self.profile = speller.first.profile
+        self.keeps_marks = not self.model.writes_phones and (speller.copies or not speller.by_words)
 
     def is_readable(self, text: str) -> bool:
         return bool(text) and (self.profile.reads_wordless or self.speller.copies or bool(LETTER.search(text)))
@@ -30,6 +44,19 @@ class WordFinder:
         alphabet = self.speller.alphabet
         return "".join(c if c in alphabet else "" if _is_within_a_word(c) else " " for c in word).split()
 
+    def _known_runs(self, word: re.Match[str]) -> Iterator[tuple[Fragment, int]]:
+        """Yields the runs of the word's characters that the model can read, each with its end offset."""
+        alphabet = self.speller.alphabet
+        if alphabet.issuperset(text := self.speller.read(word[0])):
+            runs = [word.span()] if text else []
+        else:
+            characters = _WITH_ACCENTS.finditer(word.string, *word.span())
+            groups = itertools.groupby(characters, lambda found: alphabet.issuperset(self.speller.read(found[0])))
+            known = (list(run) for is_known, run in groups if is_known)
+            runs = [(run[0].start(), run[-1].end()) for run in known]
+        for start, end in runs:
+            yield Fragment(self.speller.read(word.string[start:end]), start, True), end
+
     def _is_unknown_mark(self, character: str) -> bool:
         is_mark = unicodedata.category(character)[0] in "PS"
         return is_mark and not self.speller.alphabet.issuperset(self.speller.read(character))
@@ -38,6 +65,9 @@ class WordFinder:
         """Yields each word with its end offset. A copying model loses only the unknown punctuation around a word."""
         for word in NON_SPACE.finditer(line):
             start, end = word.span()
+            if self.keeps_marks and not self.speller.copies:
+                yield from self._known_runs(word)
+                continue
             if not self.speller.copies:
                 yield from (
                     (Fragment(part, start, True), end) for part in self._known_parts(self.speller.read(word[0]))
@@ -55,26 +85,39 @@ class WordFinder:
             return True
         return " " in self.speller.alphabet and (count <= self.profile.most_words or self.model.tags is not None)
 
+    def _phrases(self, line: str, words: Sequence[tuple[Fragment, int]]) -> list[list[tuple[Fragment, int]]]:
+        """Groups the words that have nothing but spaces between them."""
+        groups: list[list[tuple[Fragment, int]]] = []
+        for word in words:
+            if groups and line[groups[-1][-1][1] : word[0].offset].isspace():
+                groups[-1].append(word)
+            else:
+                groups.append([word])
+        return groups
+
     def find(self, line: str, maker: SegmentMaker, as_one: bool) -> tuple[list[Segment], list[range]]:
         """Returns the line's segments, and the range of each in the line."""
         words = list(self._words(line))
         groups: Sequence[Sequence[tuple[Fragment, int]]] = list(zip(words))
         if self._form_one_segment(len(words)):
-            groups = [words]
-        elif as_one:
+            groups = self._phrases(line, words) if self.keeps_marks and not self.speller.copies else [words]
+        if as_one and len(groups) > 1:
             groups = [[(word._replace(spaced=" " in self.speller.alphabet), end) for word, end in words]]
         segments, places = [], []
-        for group in groups:
+        for group in filter(None, groups):
             segment = maker.make([fragment for fragment, _ in group])
             if self.is_readable(segment.text):
                 segments.append(segment)
                 places.append(range(group[0][0].offset, group[-1][1]))
         return segments, places
 
-    @property
-    def keeps_marks(self) -> bool:
-        """Returns whether the text between the segments is copied to the output. It is not if the output is phones."""
-        return self.speller.copies and self.model.target.tokenizer.kind != "word"
+    def is_partial(self, line: str, segments: Sequence[Segment], gaps: Sequence[str]) -> bool:
+        """Returns whether the segments lack something of the line that matters to its output."""
+        if self.keeps_marks:
+            return any(map(LETTER.search, gaps))
+        whole = "".join(map(self.speller.read, NON_SPACE.findall(line)))
+        read = "".join(segment.text for segment in segments)
+        return sum(not _is_silent(c) for c in whole) > sum(not _is_silent(c) for c in read)
 
 
 def with_entries(reading: Reading, entries: Sequence[Entry | None], speller: Speller) -> Reading:
@@ -88,6 +131,6 @@ def with_entries(reading: Reading, entries: Sequence[Entry | None], speller: Spe
         answers = entry.answers
         if segment.typed:
             answers = [speller.respelt(segment.typed, segment.text, answer) for answer in answers]
-        known.append(entry._replace(answers=[(gaps[-1] + answer + gap).strip() for answer in answers]))
+        known.append(LookedUp(entry._replace(answers=answers), len(gaps) - 1, len(gaps[-1])))
         gaps[-1] += answers[0] + gap
     return reading._replace(segments=segments, gaps=gaps, known=known)

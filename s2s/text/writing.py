@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from s2s.text.characters import UNSPACED
 from s2s.text.reading import LineReader
-from s2s.text.restoring import Restorer, Written
-from s2s.text.segments import Reading, Segment
+from s2s.text.restoring import Restorer, Written, with_kept_text
+from s2s.text.segments import Kept, Reading, Segment
 from s2s.text.tokenizers import Piece, Tokenizer
 
 _UNSPACED_MARK = re.compile(rf"[{UNSPACED}？”](?<!\w)(?<!(?<![{UNSPACED}？])”)")
@@ -33,14 +33,16 @@ def segment_text(
 ) -> str:
     """Returns the output text, respelt and with protected text restored. `contrasts` has the contrasts' outputs."""
     tokenizer = reader.first.target.tokenizer
-    if segment.typed:
-        text = reader.speller.respelt(segment.typed, segment.text, tokenizer.join(written.tokens))
-        if not segment.kept:
-            return text
-        written = _respelt_tokens(written, text, tokenizer)
+    text = tokenizer.join(written.tokens)
+    if segment.typed and not segment.case:
+        text = reader.speller.respelt(segment.typed, segment.text, text)
+        written = _respelt_tokens(written, text, tokenizer) if segment.kept else written
+    parts, order = [text], list[Kept]()
     if segment.kept:
-        return Restorer(segment, written, tokenizer).restored(contrasts, reading.constraints)
-    return tokenizer.join(written.tokens)
+        parts, order = Restorer(segment, written, tokenizer).restored(contrasts, reading.constraints)
+    if segment.case:
+        parts = reader.truecaser.restored(parts, segment.case, segment.typed)
+    return with_kept_text(segment, parts, order) if order else parts[0]
 
 
 def _respelt_tokens(written: Written, text: str, tokenizer: Tokenizer) -> Written:

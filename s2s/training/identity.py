@@ -51,6 +51,7 @@ def option_identity(config: TrainConfig) -> dict[str, Any]:
         "max_seq_len": list(config.data.corpus.max_seq_len),
         "validation_split": config.data.validation_split,
         "hallucinate": config.data.hallucinate,
+        "hide_tags": config.data.hide_tags,
         "corpus_weights": list(config.data.corpus_weights),
         "extend_vocab": config.tuning.extend_vocab,
         "optimizer": config.optim.optimizer,

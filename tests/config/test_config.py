@@ -158,7 +158,7 @@ def test_bad_flags_are_refused_by_name(flags, out):
 
 def test_more_bad_flags():
     run("translate", "-m x --beam-size 0").refused("--beam-size")
-    run("translate", "-m x --nbest-size 9").refused("--nbest-size", "--beam-size")
+    run("translate", "-m x --nbest-size 0").refused("--nbest-size")
     run("translate", "-m x --beem-size 3").refused("did you mean --beam-size")
     run("translate", "-m x --device-ids 0 1").refused("--device-ids", "only training")
     run("score", "-m x -s x -t x --device-ids -2").refused("--device-ids", "only training")

@@ -92,7 +92,7 @@ def test_an_ensemble(options, copy):
     model.network.members[0].output.plain.bias.data[DELETE] += 4  # so that outputs end
     model.network.members[2].output.bias.data[EOS] += 2
     results = assert_agrees(pipeline_of(model, **options), ([3], [1, 7, 0, 4, 2], [22]))
-    assert any(result.probability for result in results)
+    assert any(result.probability for result in results) == (options != {"beam_size": 2})
 
 
 def test_outputs_that_the_limit_decides_are_reported():

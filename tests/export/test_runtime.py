@@ -130,7 +130,7 @@ def test_the_filter_answers_as_translate_does(exported, learnt):
     result = through_filter(exported, text.encode())
     assert result.lines == run("translate", "-m", learnt, stdin=text).lines
     assert "line 5: The line has 40 tokens" in result.err and "line 6: The line holds 'zebra'" in result.err
-    assert len(result.err.splitlines()) == MAX_WARNINGS + 1 and "22 lines had warnings" in result.err
+    assert len(result.err.splitlines()) == MAX_WARNINGS + 1 and "21 lines had warnings" in result.err
 
 
 def test_the_filter_answers_a_line_before_the_next_comes(exported):

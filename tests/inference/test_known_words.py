@@ -116,7 +116,7 @@ def test_probabilities_fall_with_the_rank_and_sum_to_less_than_one(lexicon_model
 @pytest.mark.parametrize(
     ("kind", "expected"),
     [
-        ("mfa", ["test\t1.0\tT E S T", "test\t1.0\tT I S", "cent\t1.0\tS E N T", "cent stint\t1.0\tS E N T N A I"]),
+        ("mfa", ["test\t1.0\tT E S T", "test\t1.0\tT I S", "cent\t1.0\tS E N T", "stint\t1.0\tN A I"]),
         ("kaldi", ["test 1.0 T E S T", "test 1.0 T I S", "cent 1.0 S E N T", "cent_stint 1.0 S E N T N A I"]),
         ("cmudict", ["test  T E S T", "test(2)  T I S", "cent  S E N T", "cent_stint  S E N T N A I"]),
     ],

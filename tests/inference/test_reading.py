@@ -34,20 +34,23 @@ def warnings_of(result):
 @pytest.mark.parametrize(
     ("typed", "clean", "named"),
     [
-        ("Two Children", "two children", "'T' (U+0054), 'C' (U+0043)"),
+        ("Two Children", "two children", None),
         ("mois\xadten", "moisten", "U+00AD"),
         ("\u200emoisten", "moisten", "U+200E"),
         ("moisten\ufe0f \u2060", "moisten", "U+FE0F"),
-        ("ΛΌΓΟΣ", "λόγος", "U+03A3"),
+        ("ΛΌΓΟΣ", "λόγος", None),
     ],
 )
 def test_unknown_capitals_and_invisible_characters_are_mended(model, typed, clean, named):
     translator = s2s.Translator(model)
     (found,), (expected,) = translator.translate([typed]), translator.translate([clean])
     assert (found.source_tokens, found.text, found.score) == (expected.source_tokens, expected.text, expected.score)
-    assert not found.unknown_tokens and named in found.warnings[0]
+    assert not found.unknown_tokens
     assert translator.score([typed], [clean])[0].logprob == translator.score([clean], [clean])[0].logprob
-    assert named in warnings_of(run("translate", "-m", model, stdin=typed))[0]
+    logged = warnings_of(run("translate", "-m", model, stdin=typed))
+    for warnings in (found.warnings, logged):
+        respelling = [warning for warning in warnings if "is read" in warning]
+        assert named in respelling[0] if named else not respelling  # another case is no reason to warn
 
 
 def test_what_the_model_knows_stays(model):
@@ -60,8 +63,8 @@ def test_unknown_tokens_are_listed_and_logged_with_their_line(model):
     result = run("translate", "-m", model, "--output-type json", stdin="salted\nпривет\n")
     clean, foreign = map(json.loads, result.lines)
     assert "unknown_tokens" not in clean and "".join(foreign["unknown_tokens"]) == "привет"
-    (warning,) = (line for line in result.err.splitlines() if "lacks" in line)
-    assert "Line 2 is left empty" in warning and "'п" in warning
+    (warning,) = (line for line in result.err.splitlines() if "Line 2" in line)
+    assert ("keeps 'привет'" if foreign["translation"] == "привет" else "is left empty") in warning and "'п" in warning
     assert s2s.Translator(model).translate(["привет"])[0].unknown_tokens == tuple(foreign["unknown_tokens"])
 
 

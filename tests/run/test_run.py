@@ -123,8 +123,9 @@ def test_it_is_tuned_and_keeps_its_known_words(lexicon_model, tmp_path, out):
 )
 def test_odd_files_give_a_model_that_knows_them(rows, tmp_path, out):
     path = write_rows(tmp_path / "rows.tsv", rows)
-    run("train", path, "-o", out, BRIEFLY, "--hallucinate 0").ok()
-    found = run("translate", "-m", out, "-i", path).lines
+    columns = "--columns " + ",".join(["source", "target", "features"][: len(rows[0])])
+    run("train", path, "-o", out, BRIEFLY, "--hallucinate 0", columns).ok()
+    found = run("translate", "-m", out, "-i", path, columns).lines
     assert all((row[0], text) in [own[:2] for own in rows] for row, text in zip(rows, found, strict=True))
 
 

@@ -20,6 +20,7 @@ from s2s.inference.loading import load_ensemble
 from s2s.inference.results import Request
 from s2s.inference.translation import TranslationPipeline
 from s2s.serve.batcher import Batcher
+from s2s.text.known import KnownWords
 from tests.helpers import ROOT, run, save_model, tiny_model, toy_pairs, wait_for
 from tests.serve.server import serving
 
@@ -78,7 +79,7 @@ def test_constraints(server):
         (b'{"text": "%s"}' % (b"a" * 20000), 413),
         (b'{"text": "a", "beam_size": 33}', 422),
         (b'{"text": "a", "beam_size": 0}', 422),
-        (b'{"text": "a", "beam_size": 2, "nbest_size": 3}', 422),
+        (b'{"text": "a", "nbest_size": 33}', 422),
         (b'{"text": "a", "top_p": 1e999}', 422),
         (b'{"text": "a", "avoid_list": "x"}', 422),
         (b'{"text": "\\ud800"}', 422),
@@ -121,7 +122,7 @@ def test_waiting_requests_share_batches_but_not_a_failure(learnt, monkeypatch, t
         return translate(self, requests, numbers)
 
     async def scenario(texts):
-        batcher = Batcher(load_ensemble([learnt], (), DeviceConfig()), 10)
+        batcher = Batcher(load_ensemble([learnt], (), DeviceConfig()), KnownWords(), 10)
         jobs = [batcher.submit([Request(text)], SearchConfig.build({}), False) for text in texts]
         answers = asyncio.gather(*jobs, return_exceptions=True)
         worker = asyncio.create_task(batcher.run())
@@ -138,7 +139,7 @@ def test_waiting_requests_share_batches_but_not_a_failure(learnt, monkeypatch, t
 def test_unknown_tokens_and_line_breaks(server):
     clean, odd = ask(server, text=["one two", "One eleven"])
     assert (clean.unknown_tokens, clean.warnings) == ([], [])
-    assert odd.unknown_tokens == ["eleven"] and odd.source_tokens[0] == "one" and len(odd.warnings) == 2
+    assert odd.unknown_tokens == ["eleven"] and odd.source_tokens[0] == "one" and len(odd.warnings) == 1
     assert "line break" in server.post("/translate", json={"text": "one\ntwo"}).json()["detail"]
 
 
@@ -146,7 +147,7 @@ def test_unknown_tokens_and_line_breaks(server):
     "fields",
     [
         {"top_p": 2},
-        {"nbest_size": 6},
+        {"nbest_size": 33},
         {"softmax_temperature": 0},
         {"length_penalty_alpha": 11},
         {"seed": 2**63},
@@ -230,3 +231,11 @@ def test_features(inflector, server):
         for body in ({"text": "walk"}, {"text": ["walk"], "features": ["V", "PST"]}):
             response = client.post("/translate", json=body)
             assert response.status_code == 422 and "features" in response.json()["detail"]
+
+
+def test_the_dictionary_is_read_once(learnt, tmp_path):
+    path = tmp_path / "own.tsv"
+    path.write_text("one\tuno\n")
+    with serving(learnt, f"--dictionary {path}") as server:
+        path.unlink()
+        assert [ask(server, text="one", beam_size=size)[0].text for size in (2, 3)] == ["uno", "uno"]

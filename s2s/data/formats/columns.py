@@ -1,16 +1,28 @@
-"""Finds the source, the target and the tags among a table's columns."""
+"""Finds the source, the target and the tags among a table's columns.
 
-from collections.abc import Sequence
+What a column holds decides whether it can be a side of a pair. Names choose among those that can. If more than one
+reading remains, the error gives a --columns flag for the likeliest.
+"""
+
+import contextlib
+import itertools
+import shlex
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from s2s.config.data import ROLES, Columns
+from s2s.config.data import COLUMNS, ROLES, Columns
 from s2s.config.kinds import shown
 from s2s.config.options import require
-from s2s.data.formats.headings import find_name, meaning_of, plain
-from s2s.data.formats.tag_column import are_numbers, are_tags, tag_columns
+from s2s.data.formats.contents import ENOUGH_ROWS, Column, Content
+from s2s.data.formats.headings import find_name, language_of, meaning_of, plain
 from s2s.errors import InputError
 
 ABSENT = -1  # in place of the target's position
+SAMPLE_ROWS = 1000
+_RELATED, _CLEARLY_RELATED = 0.1, 0.3  # values of `Column.predicts`
+_BY_ROLE = "say what each column is, as in --columns "
+
+Familiarity = Callable[[Sequence[str]], float]  # how much some cells resemble a model's training sources, from 0 to 1
 
 
 class Layout(NamedTuple):
@@ -23,11 +35,24 @@ class Layout(NamedTuple):
     @classmethod
     def of_roles(cls, roles: Sequence[str]) -> "Layout":
         features = tuple(k for k, role in enumerate(roles) if role == "features")
-        return cls(roles.index("source"), roles.index("target"), features)
+        return cls(roles.index("source"), roles.index("target") if "target" in roles else ABSENT, features)
+
+    @classmethod
+    def of(cls, sides: Sequence[Column], tags: Sequence[Column]) -> "Layout":
+        return cls(sides[0].index, sides[1].index if sides[1:] else ABSENT, tuple(column.index for column in tags))
 
     def roles(self, width: int) -> tuple[str, ...]:
         named = {self.source: "source", self.target: "target"} | dict.fromkeys(self.features, "features")
         return tuple(named.get(k, "skip") for k in range(width))
+
+    def swapped(self) -> "Layout":
+        return Layout(self.target, self.source, self.features)
+
+
+def _meaning(column: Column) -> str | None:
+    """Returns what the column's name means. Above text, `id` and `no` are Indonesian and Norwegian."""
+    meaning = meaning_of(column.name)
+    return "text" if meaning == "note" and column.content is Content.TEXT and language_of(column.name) else meaning
 
 
 class FirstRows:
@@ -35,109 +60,229 @@ class FirstRows:
 
     def __init__(self, name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         self.name, self.header = name, header
+        self.is_whole_file = len(rows) < SAMPLE_ROWS - ENOUGH_ROWS
         width = max(map(len, [header, *rows]))
-        columns = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]
-        counts = [sum(bool(cell.strip()) for cell in column) for column in columns]
+        distinct = dict.fromkeys((*map(str.strip, row), *[""] * (width - len(row))) for row in rows)
+        cells = list(zip(*distinct, strict=True)) or [()] * width
+        columns = [Column(k, "".join(header[k : k + 1]), cells[k]) for k in range(width)]
         # A column that only a few stray rows fill is ignored.
+        counts = [sum(bool(row[k].strip()) for row in rows if k < len(row)) for k in range(width)]
         is_used = [count > (max(counts) > 2) and 4 * count >= max(counts) for count in counts]
-        self.columns = {k: columns[k] for k in range(width) if is_used[k] or any(header[k : k + 1])}
-        self.width = max(self.columns, default=0) + 1
-        self.numbers = [k for k, cells in self.columns.items() if are_numbers([cell for cell in cells if cell])]
+        self.columns = [column for column in columns if is_used[column.index] or column.name]
+        self.width = self.columns[-1].index + 1 if self.columns else 1
+        self.count = len(distinct)
 
-    def without_numbers(self) -> dict[int, list[str]]:
-        """Drops the numeric columns if at least two others remain, since they then hold ids, counts or scores."""
-        others = {k: cells for k, cells in self.columns.items() if k not in self.numbers}
-        return others if len(others) >= 2 else self.columns
+    def column(self, index: int) -> Column:
+        return next((column for column in self.columns if column.index == index), Column(index, "", ()))
 
     def find(self, names: Sequence[str]) -> list[int]:
         """Returns the column of each name, or an empty list unless every name has a column of its own."""
         found = [k for name in names if (k := find_name(name, self.header)) is not None]
         return found if len(set(found)) == len(names) else []
 
+    def flag_for(self, layout: Layout) -> str:
+        """Returns a --columns flag that gives this layout and can be pasted into a shell. It uses names if it can."""
+        indices = [k for k in (layout.source, layout.target, *layout.features) if k != ABSENT]
+        names = ",".join(self.column(k).name for k in indices)
+        with contextlib.suppress(ValueError, InputError):
+            if names.isprintable() and names[:1].isalnum() and self.named_by(COLUMNS.convert(names)) == layout:
+                return f"--columns {shlex.quote(names)}"
+        return f"--columns {','.join(layout.roles(self.width))}"
 
-def _by_option(sample: FirstRows, names: Sequence[str], has_keys: bool) -> Layout:
-    """Applies --columns, which has a role for each column, or the names of the source, the target and any tags."""
-    found = sample.find(names)
-    are_roles = set(names) <= set(ROLES)
-    if are_roles and not (found and (has_keys or len(names) < sample.width)):
-        problem = f"{sample.name} has {sample.width} columns, more than the {len(names)} of --columns"
-        require(sample.width <= len(names), problem, "add a skip for each other one")
-        return Layout.of_roles(names)
-    require(sample.header, f"--columns {','.join(names)}: {sample.name} has no such header", _BY_ROLE)
-    require(found, f"--columns {','.join(names)}: {sample.name} has {_listed(sample.header)}", "name two of those")
-    if are_roles and "features" in names:
-        found.sort(key=lambda k: ROLES.index(plain(sample.header[k])))
-    return Layout(found[0], found[1], tuple(found[2:]))
+    def _listed(self) -> str:
+        if not self.header:
+            return f"{len(self.columns)} columns and no header"
+        return "the columns " + ", ".join(shown(name) for name in self.header[:12] if name)
+
+    def question(self, doubt: str, likeliest: Layout) -> InputError:
+        flag = self.flag_for(likeliest)
+        return InputError(f"{self.name} has {self._listed()}, and {doubt}", f"say which to read, as in {flag}")
+
+    def named_by(self, names: Sequence[str], has_keys: bool = False) -> Layout:
+        """Applies --columns, which has a role for each column, or the names of the source, the target and any tags."""
+        found = self.find(names)
+        are_roles = set(names) <= set(ROLES)
+        if are_roles and not (found and (has_keys or len(names) < self.width)):
+            problem = f"{self.name} has {self.width} columns, more than the {len(names)} of --columns"
+            require(self.width <= len(names), problem, "add a skip for each other one")
+            return Layout.of_roles(names)
+        example = ",".join(Layout(0, 1).roles(max(2, self.width)))
+        require(self.header, f"--columns {','.join(names)}: {self.name} has no such header", _BY_ROLE + example)
+        require(found, f"--columns {','.join(names)}: {self.name} has {self._listed()}", "name some of those")
+        if are_roles and "features" in names:
+            found.sort(key=lambda k: ROLES.index(plain(self.header[k])))
+        return Layout(found[0], found[1] if found[1:] else ABSENT, tuple(found[2:]))
 
 
-_BY_ROLE = "say what each column is, as in --columns source,target,skip or source,target,features"
+class _Judge:
+    """Sorts a table's columns into possible sides, tags, and the rest."""
+
+    def __init__(self, sample: FirstRows) -> None:
+        self.sample = sample
+        columns = sample.columns
+        self.meanings = {column: _meaning(column) for column in columns}
+        self.tags = [c for c in columns if self.meanings[c] == "features" or (not self.meanings[c] and c.has_tag_lists)]
+        self.others = [column for column in columns if column not in self.tags]
+        plain_tags = [c for c in self.others if not self.meanings[c] and c.looks_like_tags]
+        usable = [c for c in self.others if c.content not in (Content.FEW_VALUES, Content.EMPTY)]
+        if len([column for column in usable if column not in plain_tags and self.meanings[column] != "note"]) >= 2:
+            usable = [column for column in usable if column not in plain_tags]
+        # The first rows of a sorted file may hold only a few lemmas.
+        lemmas = [c for c in self.others if c.content is Content.FEW_VALUES and any(map(c.resembles, usable))]
+        self.texts = [c for c in self.others if c in lemmas or (c in usable and c.content is Content.TEXT)]
+        self.usable = [column for column in self.others if column in usable + lemmas]
+
+    def _named(self, *meanings: str) -> list[Column]:
+        return [c for c in self.others if self.meanings[c] in meanings and (c in self.usable or not c.filled)]
+
+    def sides_by_name(self) -> list[Column]:
+        """Returns the columns whose names make them sides. There may be any number of them."""
+        by_role, by_kind = self._named("source") + self._named("target"), self._named("text")
+        is_pair = [self.meanings[column] for column in by_role] == ["source", "target"]
+        if is_pair and len(by_kind) < 2:
+            return by_role
+        named = by_kind if len(by_kind) == 2 and len(by_role) == 1 else self._named("source", "target", "text")
+        if len(named) > 2 and len(by_kind) == 2 and is_pair:  # such as English, German, source and reference
+            pairs = [pair for pair in (by_kind, by_role) if all(column in self.texts for column in pair)]
+            return pairs[0] if len(pairs) == 1 else by_kind + by_role
+        return [column for column in named if column.filled] if len(named) > 2 else named
+
+    def sides_by_content(self, count: int) -> list[Column]:
+        """Returns the columns of text. If there are fewer than `count`, it adds numbers, and then row numbers."""
+        candidates = [column for column in self.usable if self.meanings[column] != "note"]
+        if len(self.sample.columns) == 2 == len(self.texts):
+            candidates = self.texts
+        sides = [column for column in candidates if column in self.texts]
+        if len(sides) > 2:  # tags in a notation of their own repeat, and stand beside a lemma and its form
+            alike = [pair for pair in itertools.combinations(sides, 2) if pair[0].resembles(pair[1])]
+            if len(alike) == 1 and all(self._are_tags(c, alike[0]) for c in sides if c not in alike[0]):
+                return list(alike[0])
+        for content in (Content.NUMBERS, Content.ROW_NUMBERS):
+            if len(sides) < count:
+                sides += [column for column in candidates if column.content is content]
+        return sorted(sides, key=lambda column: column.index)
+
+    def _are_tags(self, column: Column, sides: Sequence[Column]) -> bool:
+        """Returns whether a column that is neither a side nor a list like `V;PST` holds tags all the same."""
+        if self.meanings[column] or not (column.is_full and column.content in (Content.TEXT, Content.FEW_VALUES)):
+            return False
+        if column.looks_like_tags and (len(column.values) > 1 or self.sample.count == 1):
+            return True
+        if not (column.repeats and sides[0].resembles(sides[-1])):
+            return False
+        if self._are_languages(column) or any(map(column.resembles, sides)):
+            return False
+        return self.sample.count < ENOUGH_ROWS or max(map(column.predicts, sides)) >= _RELATED
+
+    def _are_languages(self, column: Column) -> bool:
+        return column.content is Content.FEW_VALUES and all(map(language_of, column.values))
+
+    def layout(self, sides: Sequence[Column]) -> Layout:
+        if len(sides) == 2 and (self.meanings[sides[0]] == "target" or self.meanings[sides[1]] == "source"):
+            sides = sides[::-1]
+        has_named_tags = "features" in self.meanings.values()
+        more = [] if has_named_tags else [c for c in self.others if c not in sides and self._are_tags(c, sides)]
+        tags = [column for column in self.tags + more if column not in sides]
+        return Layout.of(sides, sorted(tags, key=lambda column: column.index))
+
+    def _doubt(self, sides: Sequence[Column], layout: Layout) -> str | None:
+        """Returns why the two sides that content has chosen might be the wrong ones."""
+        relation = max(sides[0].predicts(sides[1]), sides[1].predicts(sides[0]))
+        for column in self.usable:
+            is_counter = column.content is Content.ROW_NUMBERS and self.sample.count >= ENOUGH_ROWS
+            if column in sides and is_counter and relation < _RELATED:
+                return f"column {column.index + 1} seems to number the rows"
+            is_spare = column not in sides and column.index not in layout.features and self.meanings[column] != "note"
+            if is_spare and max(map(column.predicts, sides)) > max(_CLEARLY_RELATED, 2 * relation):
+                return f"column {column.index + 1} may be a side too"
+        return None
+
+    def _require_one_task(self, sides: Sequence[Column], layout: Layout) -> None:
+        """Asks if a column that would be skipped may tell several tasks apart."""
+        for column in self.others:
+            is_skipped = column not in sides and column.index not in layout.features
+            if not (is_skipped and column.is_full and column.content is Content.FEW_VALUES):
+                continue
+            as_tags = layout._replace(features=(*layout.features, column.index))
+            if self._are_languages(column):
+                if len(column.values) > 1:
+                    raise self.sample.question(f"column {column.index + 1} names several languages", as_tags)
+                continue
+            # In a file that is sorted by its tags, the first rows have only one.
+            may_vary = len(column.values) == 1 and not (self.sample.is_whole_file or self.meanings[column])
+            if may_vary and not layout.features and sides[0].resembles(sides[1]):
+                raise self.sample.question(f"column {column.index + 1} may be a constant or tags", as_tags)
+
+    def pair(self) -> Layout:
+        sample, sides = self.sample, self.sides_by_name()
+        is_named = len(sides) == 2 and {self.meanings[column] for column in sides} not in ({"source"}, {"target"})
+        if len(sides) < 2:
+            sides = self.sides_by_content(2)
+        if len(sides) < 2 and len(self.others) == 2 and sample.count < ENOUGH_ROWS:  # too few rows to judge
+            sides = [column for column in self.others if self.meanings[column] != "note"]
+        if len(sides) < 2:
+            spare = [column for column in self.others + self.tags if column not in sides]
+            likeliest = sorted((sides + spare)[:2], key=lambda column: column.index)
+            doubt = "only one of them holds text" if sides else "none of them holds text"
+            if empty := [k for k in range(likeliest[0].index, likeliest[1].index) if not sample.column(k).filled]:
+                doubt = f"column {empty[0] + 1} is empty"
+            raise sample.question(doubt, Layout.of(likeliest, [c for c in self.tags if c not in likeliest]))
+        layout = self.layout(sides[:2])
+        if len(sides) > 2 or self.meanings[sides[0]] == self.meanings[sides[1]] in ROLES:
+            raise sample.question("the source and the target are not clear", layout)
+        if not is_named and len(sample.columns) > 2 and (reason := self._doubt(sides, layout)):
+            raise sample.question(reason, layout)
+        self._require_one_task(sides, layout)
+        return layout
+
+    def source(self, familiarity: Familiarity | None, takes_tags: bool) -> Layout:
+        """Finds the column to translate. Names decide, unless the model finds another column far more familiar."""
+        sample, named = self.sample, [column for column in self.sides_by_name() if column.filled]
+        if (sources := self._named("source")) and len(sources) == 1:
+            return self.layout(sources + [column for column in named if column not in sources][:1])
+        sides = self.sides_by_content(1) or [column for column in self.others if column.filled] or sample.columns
+        if takes_tags and len(sample.columns) == 2 and not (self.tags or sample.header):
+            return Layout.of(sample.columns[:1], sample.columns[1:])
+        usual = named if len(named) == 2 else sides if len(sides) <= 2 else []
+        candidates = [column for column in self.usable if self.meanings[column] != "note"]
+        if familiarity and len(candidates) > 1 and (sample.count >= ENOUGH_ROWS / 2 or not usual):
+            scores = {column: familiarity(column.filled) for column in candidates}
+            best, *others = sorted(candidates, key=scores.__getitem__, reverse=True)
+            rival = scores.get(sample.column(self.layout(usual).source), 0) if usual else scores[others[0]]
+            if scores[best] > (1.5 if usual else 1.2) * rival:
+                return self.layout([best])
+            sides = [best]
+        if not usual:
+            raise sample.question("it is not clear which is the source", self.layout(sides[:1]))
+        return self.layout(usual)
 
 
-def _listed(header: Sequence[str]) -> str:
-    return "the columns " + ", ".join(shown(name) for name in header[:12] if name)
-
-
-def _by_header(sample: FirstRows, usual: Columns, needs_target: bool) -> Layout:
-    meanings = {k: meaning_of(sample.header[k]) if k < len(sample.header) else None for k in sample.columns}
-
-    def meant(*wanted: str | None) -> list[int]:
-        return [k for k, meaning in meanings.items() if meaning in wanted]
-
-    features = meant("features")
+def _as_usual(sample: FirstRows, usual: Columns, judge: _Judge, needs_target: bool) -> Layout | None:
+    """Returns the layout of the run's first file, if this file has the same names, or the same number of columns."""
+    tags = tuple(column.index for column in judge.tags)
     if known := sample.find(usual.names):
-        return Layout(known[0], known[1], tuple(known[2:] or (k for k in features if k not in known)))
+        return Layout(known[0], known[1], tuple(known[2:] or (k for k in tags if k not in known)))
     if not needs_target and (known := sample.find(usual.names[:1])):
-        return Layout(known[0], ABSENT, tuple(features))
-    filled = [k for k in meanings if any(sample.columns[k])]
-    unnamed = [k for k in filled if meanings[k] is None and k not in sample.numbers]
-    if not features and len(meant("source", "target", "text")) + len(unnamed) > 2:
-        features = [k for k in unnamed if are_tags(sample.columns[k])]
-    choices = (  # the clearest first
-        meant("source", "target"),
-        meant("source", "target", "text"),
-        [k for k in meant("source", "target", "text") if k in filled],
-        [k for k in meant("source", "target", "text") + unnamed if k not in features],
-        [k for k in meanings if k not in features and k not in sample.numbers],
-        list(meanings) if needs_target else [],
-    )
-    for sides in map(sorted, choices):
-        if len(sides) == 2 and (meanings[sides[0]] != meanings[sides[1]] or meanings[sides[0]] not in ROLES):
-            is_reversed = meanings[sides[0]] == "target" or meanings[sides[1]] == "source"
-            source, target = reversed(sides) if is_reversed else sides
-            return Layout(source, target, tuple(k for k in features if k not in sides))
-    if not needs_target and (sides := next((sides for sides in choices if len(sides) == 1), [])):
-        return Layout(sides[0], ABSENT, tuple(features))
-    example = ",".join([name.strip() for k, name in enumerate(sample.header) if k in max(choices, key=len)][:2])
-    problem = f"{sample.name} has {_listed(sample.header)}, and the source and the target are not clear"
-    raise InputError(problem, f"name them, as in --columns {example}")
+        return Layout(known[0], ABSENT, tags)
+    if len(usual.roles) != sample.width or sample.header:
+        return None
+    layout = Layout.of_roles(usual.roles)
+    has_moved = bool(layout.features and tags) and not set(tags) & set(layout.features)
+    has_id = sample.column(layout.source).content is Content.ROW_NUMBERS and not needs_target
+    return None if has_moved or has_id else layout
 
 
-def _by_content(sample: FirstRows, usual: Columns, needs_target: bool) -> Layout:
-    columns = sample.without_numbers()
-    features = tag_columns(columns)
-    if len(usual.roles) == sample.width:
-        layout = Layout.of_roles(usual.roles)
-        if not features or set(features) & set(layout.features) or not layout.features:
-            return layout
-    sides = [k for k in columns if k not in features]
-    if not needs_target and (len(sides) == 1 or (len(columns) == 2 and "features" in usual.roles)):
-        return Layout(sides[0], ABSENT, tuple(sides[1:]))
-    if len(sides) == 1:
-        cure = "if commas, semicolons or spaces divide it, give --format csv or --format lexicon"
-        raise InputError(f"{sample.name} has only one column, and pairs need two", cure)
-    require(len(sides) == 2, f"{sample.name} has {len(columns)} columns and no header", _BY_ROLE)
-    layout = Layout(sides[0], sides[1], tuple(features))
-    empty = [k for k in range(*sides) if k not in sample.columns]
-    if empty and needs_target:
-        problem = f"{sample.name}: column {empty[0] + 1} is empty, and column {sides[1] + 1} would be the target"
-        raise InputError(problem, f"fill it in, or give --columns {','.join(layout.roles(sample.width))}")
-    return layout
-
-
-def find_layout(sample: FirstRows, given: Sequence[str], usual: Columns, has_keys: bool, needs_target: bool) -> Layout:
-    """Finds the layout. `given` is --columns. `usual` is how the run's first file was read, which resolves doubts."""
-    if given:
-        return _by_option(sample, given, has_keys)
+def find_layout(
+    sample: FirstRows, usual: Columns, needs_target: bool = True, familiarity: Familiarity | None = None
+) -> Layout:
+    """Finds the layout without --columns. `usual` is how the run's first file was read, which resolves doubts."""
     if not sample.columns:
         return Layout.of_roles(usual.roles or ROLES[:2])
-    return (_by_header if sample.header else _by_content)(sample, usual, needs_target)
+    judge = _Judge(sample)
+    if layout := _as_usual(sample, usual, judge, needs_target):
+        return layout
+    if not needs_target:
+        return judge.source(familiarity, "features" in usual.roles)
+    layout, first = judge.pair(), Layout.of_roles(usual.roles or ROLES[:2])
+    is_in_file_order = not (sample.header and judge.sides_by_name())
+    return layout.swapped() if first.source > first.target and is_in_file_order else layout

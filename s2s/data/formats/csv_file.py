@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from s2s.config.data import TableConfig
 from s2s.config.options import require
+from s2s.data.formats.contents import are_tags
 from s2s.data.formats.records import Blocks, Record, in_blocks
-from s2s.data.formats.tag_column import are_tags
 from s2s.data.reader import MAX_LINE_CHARS, InputFile
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t"}
@@ -34,7 +34,7 @@ def _fit(lines: Sequence[str], delimiter: str) -> _Fit:
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     width, count = widths.most_common(1)[0] if widths else (1, 0)
     spaced = sum(any(cell.startswith(" ") for cell in cells[1:]) for cells in rows)
-    tagged = sum(any(";" in cell and are_tags([cell]) for cell in cells) for cells in rows)
+    tagged = sum(any(";" in cell and are_tags([cell.strip()]) for cell in cells) for cells in rows)
     is_regular = count > 0 and 2 * count >= len(rows)
     return _Fit(is_regular, delimiter == "\t", 2 * spaced < count, 2 * tagged > count, count, width)
 

@@ -2,19 +2,33 @@
 
 import functools
 import re
-from collections.abc import Sequence
+import statistics
+import unicodedata
+from collections.abc import Callable, Sequence
 
-_SOURCE = re.compile(r"(source|src|input)s?( .*|text|word)?")
-_TARGET = re.compile(r"(target|trg|tgt|output|reference)s?( .*|text|word)?")
+from s2s.data.formats.contents import are_tags, similarity
+
+_SOURCE = re.compile(r"(source|src|input)s?( .*|text|word)?|(prompt|question)s?")
+_TARGET = re.compile(r"(target|trg|tgt|output|reference)s?( .*|text|word)?|(completion|answer|response)s?")
 _FEATURES = re.compile(r"features?|feats|tags?|msd|morph\w*|labels?|analysis|[ux]?pos|part of speech")
 _ANSWER = r"translation|phoneme|phone|ipa|pronunciation|transcription|transliteration|normali[sz](ed|ation)"
 _TEXT = re.compile(
     rf"(text|sentence|original|word|token|spelling|orthography|grapheme|lemma|(inflected )?form|inflection|{_ANSWER})s?"
 )
-_NOTE = re.compile(r"id|no|nr|index|key|count|freq(uency)?|score|comments?|notes?|url|date|split|domain")
+_NOTE = re.compile(
+    r"(.* )?(id|identifier|lang(uage)?|url|comments?|notes?)|no|nr|index|key|count|freq(uency)?|score|split|domain"
+)
 _CODE = re.compile(r"([a-z]{2,3})( [a-z]{4})?( [a-z]{2}| \d{3})?")  # with a script or a region
 _FILLER = re.compile(r"\b(text|sentence|word|translation|segment|term)s?\b")
 _BARE_CODE = re.compile(r"[a-z]{2,3}")
+_NAME = re.compile(r"[^\W\d_]{2}[\w-]*( [\w-]{2,}){0,2}")
+_COMMON_NAMES = {"punjabi": "pa", "pashto": "ps", "farsi": "fa", "slovene": "sl", "mandarin": "zh", "filipino": "tl"}
+_FEWEST_TO_COMPARE = 15  # rows below a possible header
+
+
+def _last_key(name: str) -> str:
+    """Returns `en` for `translation.en`, the name of a nested JSON key."""
+    return name.rpartition(".")[2]
 
 
 def plain(name: str) -> str:
@@ -26,7 +40,7 @@ def _languages() -> dict[str, str]:
     """Maps the codes and English names of each language to its two-letter code, if it has one."""
     import pycountry
 
-    codes: dict[str, str] = {}
+    codes = dict(_COMMON_NAMES)  # which ISO 639 does not use
     for language in pycountry.languages:
         if code := getattr(language, "alpha_2", None):
             names = (getattr(language, key, code) for key in ("alpha_3", "bibliographic", "name", "inverted_name"))
@@ -46,9 +60,11 @@ def language_of(name: str) -> str | None:
 
 def meaning_of(name: str) -> str | None:
     """Classifies a column's name as "source", "target", "features", "text" (either side), "note" or None."""
-    patterns = {"source": _SOURCE, "target": _TARGET, "features": _FEATURES, "text": _TEXT, "note": _NOTE}
+    patterns = {"note": _NOTE, "source": _SOURCE, "target": _TARGET, "features": _FEATURES, "text": _TEXT}
     words = plain(name) if name.strip()[-1:] not in ".!?" and len(name.split()) < 4 else ""
     found = next((meaning for meaning, pattern in patterns.items() if pattern.fullmatch(words)), None)
+    if not found and "." in name.strip("."):
+        found = meaning_of(_last_key(name))
     return found or ("text" if language_of(name) else None)
 
 
@@ -58,10 +74,21 @@ def names_an_answer(name: str) -> bool:
 
 def find_name(name: str, header: Sequence[str]) -> int | None:
     """Returns the index of the one column with this name, or else of the one column in the language that it names."""
-    same = [k for k, other in enumerate(header) if plain(other) == plain(name) != ""]
-    if not same and (language := language_of(name)):
-        same = [k for k, other in enumerate(header) if language_of(other) == language]
-    return same[0] if len(same) == 1 else None
+
+    def is_in_its_language(other: str) -> bool:
+        are_both_specific = all(re.search("[-_(]", text) for text in (name, other))  # as sr-Latn and sr-Cyrl are
+        return not are_both_specific and language_of(name) is not None and language_of(name) == language_of(other)
+
+    tests: list[Callable[[str], bool]] = [
+        lambda other: other.strip() == name,
+        lambda other: plain(other) == plain(name) != "",
+        lambda other: plain(_last_key(other)) == plain(_last_key(name)) != "" and ("." in name) != ("." in other),
+        is_in_its_language,
+    ]
+    for test in tests:
+        if same := [k for k, other in enumerate(header) if test(other)]:
+            return same[0] if len(same) == 1 else None
+    return None
 
 
 def _are_in_languages(codes: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
@@ -74,12 +101,11 @@ def _are_in_languages(codes: Sequence[str], columns: Sequence[Sequence[str]]) ->
     return min(ranks) == 0 or max(ranks) < 5
 
 
-def is_header(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
-    """Returns whether `cells` look like a header. `columns` has the cells below each of them."""
+def _has_known_names(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
     meanings = {k: meaning for k, cell in enumerate(cells) if (meaning := meaning_of(cell))}
-    if len({plain(cells[k]) for k in meanings}) < 2 and "features" not in meanings.values():
+    if len({plain(cells[k]).removesuffix("s") for k in meanings}) < 2 and "features" not in meanings.values():
         return False
-    filled = [k for k, cell in enumerate(cells) if cell.strip()]
+    filled = [k for k, cell in enumerate(cells) if cell]
     if len(filled) > 2:
         return True
     if len(meanings) < 2:
@@ -88,6 +114,62 @@ def is_header(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
         return "note" not in meanings.values()
     # In a list of words, `it` and `es` may be a pair. They are a header if the rest is Italian and Spanish.
     below = [columns[k] for k in filled]
-    if not all(below) or all(2 * sum(" " in cell.strip() for cell in column) > len(column) for column in below):
+    if not all(below) or all(2 * sum(" " in cell for cell in column) > len(column) for column in below):
         return True
     return _are_in_languages([str(language_of(cells[k])) for k in filled], below)
+
+
+def _has_digits(cell: str) -> bool:
+    return any(map(str.isdigit, cell))
+
+
+def _script(cell: str) -> str:
+    return unicodedata.name(next(filter(str.isalpha, cell), " "), "").partition(" ")[0]
+
+
+_SHAPES: tuple[Callable[[str], object], ...] = (
+    _has_digits,
+    _script,
+    lambda cell: " " in cell,
+    lambda cell: cell[0].isupper(),
+    lambda cell: cell[-1].isalnum(),
+    str.isupper,
+    lambda cell: cell,  # for a constant column
+)
+
+
+def _stands_out(cell: str, column: Sequence[str]) -> bool:
+    """Returns whether all of the column has some shape, such as digits or a first capital, that the cell lacks."""
+    few_rows_do = len(column) > (0 if meaning_of(cell) == "note" else 2)  # since a name among numbers is conspicuous
+    if few_rows_do and not _has_digits(cell) and all(map(_has_digits, column)):
+        return True
+    if len(column) < _FEWEST_TO_COMPARE or not cell or (len(cell) < 4 and cell in " ".join(column).split()):
+        return False  # a word may have a single phone
+    usual = ((shape, shape(column[0])) for shape in _SHAPES)
+    return any(shape(cell) != value and all(shape(other) == value for other in column) for shape, value in usual)
+
+
+def _is_least_alike(cells: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Returns whether the rows are pairs of similar words, and these two cells are less similar than any of them."""
+    if len(cells) != 2 or len(rows) < _FEWEST_TO_COMPARE or min(map(len, cells)) < 4 or similarity(*cells) >= 0.5:
+        return False
+    others = [similarity(*row) for row in rows if len(row) == 2 and all(row)] or [0.0]
+    return similarity(*cells) < min(others) and statistics.median(others) >= 0.6
+
+
+def is_header(cells: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Returns whether `cells` hold usual names of columns, or could be names and are unlike all the `rows` below."""
+    rows = [row for row in rows if row != cells]  # joined files repeat their header
+    cells = [cell.strip() for cell in cells]
+    columns = [[text for row in rows if k < len(row) and (text := row[k].strip())] for k in range(len(cells))]
+    for cell, column in zip(cells, columns, strict=True):
+        if are_tags([cell]) and not meaning_of(cell) and (not column or are_tags(column)):
+            return False  # `word` and `form` may well be a lemma and its form
+        if cell in column and 4 * (len(set(column)) - 1) < len(column):
+            return False  # the cell is one of its column's few values
+    if _has_known_names(cells, columns):
+        return True
+    names = list(filter(None, cells))
+    if len(set(names)) < len(names) or not all(_NAME.fullmatch(name) or meaning_of(name) for name in names):
+        return False
+    return any(map(_stands_out, cells, columns)) or _is_least_alike(cells, rows)

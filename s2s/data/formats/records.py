@@ -27,6 +27,31 @@ class Variants(str):
         return cell
 
 
+class Listed(str):
+    """A cell that holds a list, of tokens or of answers. Used as a string, it is the items with spaces between them."""
+
+    texts: tuple[str, ...]
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "Listed":
+        texts = tuple(texts) or ("",)
+        cell = cls(" ".join(texts))
+        cell.texts = texts
+        return cell
+
+
+class Unusable(str):
+    """A workbook's cell that has no value to read. Used as a string, it is empty."""
+
+    reason: str
+
+    @classmethod
+    def because(cls, reason: str) -> "Unusable":
+        cell = cls()
+        cell.reason = reason
+        return cell
+
+
 def numbered(blocks: Iterable[list[str]]) -> Iterator[list[tuple[int, str]]]:
     count = 0
     for lines in blocks:

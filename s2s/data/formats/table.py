@@ -2,18 +2,20 @@
 
 import itertools
 import logging
+import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from s2s.config.data import ROLES, Columns, TableConfig
 from s2s.config.kinds import shown
 from s2s.config.options import require
-from s2s.data.formats import conllu
-from s2s.data.formats.choice import FORMATS, TEXT, choose_format
-from s2s.data.formats.columns import ABSENT, FirstRows, find_layout
-from s2s.data.formats.headings import find_name, is_header, meaning_of, names_an_answer
-from s2s.data.formats.records import Blocks, Cells, Record, Variants
-from s2s.data.formats.tag_column import are_numbers, are_tags
+from s2s.data.formats import conllu, lexicon
+from s2s.data.formats.choice import FORMATS, TEXT, choose_format, unknown_format
+from s2s.data.formats.columns import ABSENT, SAMPLE_ROWS, Familiarity, FirstRows, Layout, find_layout
+from s2s.data.formats.contents import ENOUGH_ROWS, similarity
+from s2s.data.formats.headings import find_name, is_header, names_an_answer
+from s2s.data.formats.records import Blocks, Cells, Listed, Record, Unusable, Variants
 from s2s.data.reader import InputFile
 from s2s.errors import InputError
 from s2s.files.logs import log_quoting
@@ -21,7 +23,6 @@ from s2s.text.characters import is_blank
 
 logger = logging.getLogger("s2s.data")
 
-_SAMPLE = 1000  # records that are examined to find the columns
 _MAX_TITLE_ROWS = 10
 _FEW_MALFORMED, _MALFORMED_SHARE = 5, 0.05  # more malformed rows than both limits mean that the format is wrong
 
@@ -43,50 +44,84 @@ def _is_empty(cells: Cells) -> bool:
     return is_blank("".join(cells.values() if isinstance(cells, dict) else cells))
 
 
+def _are_answers(cells: Sequence[str]) -> bool:
+    """Returns whether the lists among these cells hold several answers each, and not the tokens of one."""
+    lists = [cell.texts for cell in cells if isinstance(cell, Listed)]
+    if 2 * sum(len(texts) == 1 or " " in texts[0].strip() for texts in lists) > len(lists):
+        return True
+    return bool(lists) and statistics.fmean(similarity(texts[0], texts[-1]) for texts in lists if texts[1:]) > 0.45
+
+
 class Table:
     """A file of pairs, which can be iterated over once. The constructor reads the first rows to find the columns.
 
-    `usual` is how the run's first file was read. Input that is to be translated needs no target column; for it, the
-    caller passes the format that it has already chosen as `answer_format`.
+    `usual` is how the run's first file was read. Input that is to be translated needs no target column. For it, the
+    caller passes the format that it has already chosen as `answer_format`, and the model's `familiarity` with a column.
     """
 
     def __init__(
-        self, file: InputFile, config: TableConfig, usual: Columns | None = None, answer_format: str | None = None
+        self,
+        file: InputFile,
+        config: TableConfig,
+        usual: Columns | None = None,
+        answer_format: str | None = None,
+        familiarity: Familiarity | None = None,
     ) -> None:
         self.file, self.config = file, config
         self.needs_target = needs_target = answer_format is None
-        self.usual = (usual or Columns())._replace(roles=(usual and usual.roles) or config.usual_columns)
+        # A model stores no roles for plain pairs.
+        roles = (usual and usual.roles) or config.usual_columns or (ROLES[:2] if usual and needs_target else ())
+        self.usual = Columns(roles, usual.names if usual else ())
         self.format = answer_format or choose_format(file, config)
         require(self.format != TEXT, f"--format text: {file.name} must hold pairs", "drop the flag")
         self.last_line = self.count = self.malformed = self.first_malformed = 0
+        self.unusable = Counter[str]()  # rows, by the reason
         self._blocks, records = self._first_records(FORMATS[self.format].read(file, config))
-        rows = [(line, cells) for line, cells in records if cells and _filled(cells)][:_SAMPLE]
+        rows = [(line, cells) for line, cells in records[: 2 * SAMPLE_ROWS] if cells and _filled(cells)][:SAMPLE_ROWS]
         if records and not rows and (lines := [line for line, cells in records if cells is None]):
             self.malformed, self.first_malformed, self.count = len(lines), lines[0], len(lines)
             raise self._wrong_format()
         self.has_keys = bool(rows) and isinstance(rows[0][1], dict)
         self.header_line, self.header = (0, self._keys(rows)) if self.has_keys else self._header(rows)
         body = [self._positional(cells) for line, cells in rows if line > self.header_line]
-        sample = FirstRows(file.name, self.header, body)
-        given = config.columns or (self._lemma_columns() if self.format == "conllu" and rows else ())
-        self.layout = find_layout(sample, given, self.usual, self.has_keys, needs_target)
-        self.width = max(sample.width, len(self.header), len(config.columns))
+        self.sample = sample = FirstRows(file.name, self.header, body)
+        self.layout = self._layout(body, familiarity)
+        self.width = max(sample.width, len(self.header), len(config.columns), *(k + 1 for k in self.layout[:2]))
         self.is_plain_pair = not (self.header or config.columns or self.layout.features) and len(sample.columns) == 2
+        targets = [cell for cells in body for cell in cells[self.layout.target :][:1] if self.layout.target != ABSENT]
+        self.answer_types = (Variants, Listed) if _are_answers(targets) else (Variants,)
+        is_lexicon = self.format == "lexicon" or lexicon.are_phones(targets)
+        self.variant_marks = lexicon.VariantMarks(sample.column(self.layout.source).filled) if is_lexicon else None
         whole = (row for row in rows if row[0] > self.header_line and len(_filled(row[1])) > needs_target)
         self.first_row = next((self._row(line, cells) for line, cells in whole), None)
         self._log(self.first_row)
+
+    def _layout(self, body: Sequence[Sequence[str]], familiarity: Familiarity | None) -> Layout:
+        sample = self.sample
+        if given := self.config.columns or (self._lemma_columns() if self.format == "conllu" and body else ()):
+            layout = sample.named_by(given, self.has_keys)
+            has_target = layout.target != ABSENT or not (self.needs_target or self.format == "conllu")
+            require(has_target, f"--columns {','.join(given)} names no target", "name the source, and then the target")
+            return layout
+        if self.needs_target and len(sample.columns) == 1:
+            for cell in itertools.chain.from_iterable(body):
+                if isinstance(cell, Unusable):
+                    raise InputError(f"{self.file.name}: a column holds {cell.reason}", "give its cells values")
+            raise unknown_format(self.file, "has only one column, and pairs need two")
+        return find_layout(sample, self.usual, self.needs_target, familiarity)
 
     def _first_records(self, blocks: Blocks) -> tuple[Blocks, list[Record]]:
         """Reads ahead. Returns an iterator over all the blocks, and the records of the first few."""
         records: list[Record] = []
         for block in blocks:
             records += block
-            if len(records) >= _SAMPLE or (self.file.live and any(cells for _, cells in records)):
+            if len(records) >= SAMPLE_ROWS or (self.file.live and any(cells for _, cells in records)):
                 break
         return itertools.chain([records], blocks), records
 
     def _lemma_columns(self) -> tuple[str, ...]:
-        return self.usual.names if set(conllu.NAMES) >= set(self.usual.names) > {"form", "lemma"} else conllu.COLUMNS
+        names = self.usual.names if set(self.header) >= set(self.usual.names) > {"form", "lemma"} else conllu.COLUMNS
+        return (*names[:2], *(name for name in names[2:] if name in self.header))
 
     def _keys(self, rows: Sequence[tuple[int, Cells]]) -> list[str]:
         """Returns the keys in the fullest row's order, but with usual target names last, as programs may sort keys."""
@@ -94,7 +129,10 @@ class Table:
         return sorted(dict.fromkeys(itertools.chain.from_iterable(fullest_first)), key=names_an_answer)
 
     def _header(self, rows: Sequence[tuple[int, Cells]]) -> tuple[int, list[str]]:
-        """Returns the header's line number and cells, or (0, []). Narrower rows above it are skipped as a title."""
+        """Returns the header's line number and cells. Narrower rows above it are skipped as a title.
+
+        Without a header the cells are [], and the line is the last of any `#` comments at the top.
+        """
         if self.config.pairs_header == "no" or not rows:
             return 0, []
         widths = [len(_filled(cells)) for _, cells in rows]
@@ -106,7 +144,8 @@ class Table:
                 return line, list(cells)
             if widths[index] >= usual_width:
                 break
-        return 0, []
+        comments = itertools.takewhile(lambda row: len(_filled(row[1])) == 1 and _filled(row[1])[0][0] == "#", rows)
+        return max((line for line, _ in comments if usual_width > 1), default=0), []
 
     def _is_header(self, cells: list[str], below: Sequence[list[str]]) -> bool:
         if self.config.pairs_header == "yes":
@@ -114,18 +153,12 @@ class Table:
         for names in (self.config.columns, self.usual.names[: max(1, min(2, len(_filled(cells))))]):
             if names and not set(names) <= set(ROLES) and all(find_name(name, cells) is not None for name in names):
                 return True
-        columns = [[row[k] for row in below if k < len(row) and not is_blank(row[k])] for k in range(len(cells))]
-        for cell, column in zip(cells, columns, strict=True):
-            if are_tags([cell]) and not meaning_of(cell) and (not column or are_tags(column)):
-                return False  # `word` and `form` may well be a lemma and its form
-        if len(cells) > 2 and len(below) > 2 and any(map(are_numbers, columns)):
-            named = (cell for cell, column in zip(cells, columns, strict=True) if are_numbers(column))
-            if all(cell[:1].isalpha() or not cell for cell in named):
-                return True
-        return is_header(cells, columns)
+        return len(_filled(cells)) > 1 and is_header(cells, below)
 
     def _positional(self, cells: Cells) -> list[str]:
-        return [cells.get(key, "") for key in self.header] if isinstance(cells, dict) else cells
+        if isinstance(cells, dict):
+            return [cells.get(key, "") for key in self.header]
+        return cells
 
     @property
     def has_features(self) -> bool:
@@ -141,6 +174,19 @@ class Table:
             return Columns(ROLES[: 2 + self.has_features], names)
         return Columns(self.layout.roles(self.width), names)
 
+    def require_clear_direction(self) -> None:
+        """Asks if each source has many similar targets and each target one source, as when lemmas come first."""
+        sources, targets = (self.sample.column(k) for k in self.layout[:2])
+        if self.config.columns or self.has_features or not sources.resembles(targets):
+            return
+        pairs = len(set(zip(sources.cells, targets.cells, strict=True)))
+        if pairs >= max(ENOUGH_ROWS, 3 * len(sources.values)) and len(targets.values) >= 0.9 * pairs:
+            reverse, as_it_is = map(self.sample.flag_for, (self.layout.swapped(), self.layout))
+            raise InputError(
+                f"{self.file.name} has many targets for each source, and one source for each target",
+                f"give {reverse} to learn the other direction, or {as_it_is} to keep this one",
+            )
+
     def _log(self, first: Row | None) -> None:
         source, target, features = self.layout
         parts = {"source": [source], "target": [target] * (target != ABSENT), "tags": features}
@@ -148,7 +194,7 @@ class Table:
         found = [
             f"{role} {' + '.join(names.get(k, f'column {k + 1}') for k in pos)}" for role, pos in parts.items() if pos
         ]
-        header = f"a header on line {self.header_line}; " if self.header_line else ""
+        header = f"a header on line {self.header_line}; " if self.header and self.header_line else ""
         message = f"Reading {self.file.name} as {FORMATS[self.format].title}: {header}{', '.join(found)}"
         cells = [first.source, first.targets[0], first.features] if first else []
         quoting = f"{message}. First row: {' | '.join(map(shown, filter(None, cells)))}" if first else message
@@ -165,8 +211,9 @@ class Table:
                 return None
             cells, source, target = _filled(cells), 0, 1  # the extra tabs only align the columns
         answer = "" if target == ABSENT else cells[target]
-        answers = answer.texts if type(answer) is Variants else (answer,)
-        return Row(line, cells[source], answers, " ".join([cells[k] for k in features]) if features else "")
+        answers = answer.texts if isinstance(answer, self.answer_types) else (answer,)
+        word = self.variant_marks.removed(cells[source]) if self.variant_marks else cells[source]
+        return Row(line, word, answers, " ".join([cells[k] for k in features]) if features else "")
 
     def _rows(self, records: Sequence[Record]) -> list[Row]:
         rows = []
@@ -176,6 +223,8 @@ class Table:
             row = None if cells is None else self._row(line, cells)
             if row is None or (self.needs_target and cells is not None and len(cells) == 1):
                 self._count_malformed(line, cells)
+            elif not (row.source and row.targets[0]):
+                self.unusable.update({cell.reason for cell in (row.source, *row.targets) if type(cell) is Unusable})
             rows.append(row or Row(line, "", ("",)))
         self.count += len(rows)
         return rows
@@ -198,16 +247,24 @@ class Table:
 
     def blocks(self) -> Iterator[list[Row]]:
         """Yields the non-blank rows, as many at a time as can be read without blocking. Malformed ones lack a side."""
-        lacks_features = self.needs_target and self.has_features
+        lacks_features, lacks_targets = self.needs_target and self.has_features, self.needs_target
         for records in self._blocks:
             rows = self._rows(records)
             lacks_features = lacks_features and not any(row.features.strip() for row in rows)
+            lacks_targets = lacks_targets and not any(row.targets[0] for row in rows)
             self.last_line = records[-1][0] if records else self.last_line
             if 2 * self.malformed > self.count:
                 raise self._wrong_format()
             yield rows
         if self.malformed > max(_FEW_MALFORMED, _MALFORMED_SHARE * self.count):
             raise self._wrong_format()
+        for reason, count in self.unusable.items():
+            require(count < self.count, f"{self.file.name}: each row holds {reason}", "give its cells values")
+            logger.warning("%s: %d of %d rows hold %s, and are not used", self.file.name, count, self.count, reason)
+        if lacks_targets and self.count and self.header:
+            name = (str.upper if self.format == "conllu" else shown)(self.header[self.layout.target])
+            problem = f"{self.file.name}: the target, {name}, is empty throughout"
+            raise InputError(problem, "fill it in, or name another in --columns")
         if lacks_features and self.count and self.format != "conllu":
             column = self.layout.features[0] + 1
             problem = f"{self.file.name}: column {column} should hold the features, and is empty throughout"

@@ -1,20 +1,34 @@
-"""TMX translation memories. Each language is a column, and the header's `srclang` is the first."""
+"""TMX translation memories. Each language is a column, and `srclang` names the first."""
 
+import itertools
 import re
-from collections import Counter
 from xml.etree.ElementTree import ParseError
 
 from s2s.config.data import TableConfig
 from s2s.data.formats.records import Blocks, Record
 from s2s.data.reader import InputFile
 from s2s.errors import InputError
+from s2s.text.characters import UNSPACED
 
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _INLINE_CODES = ("bpt", "ept", "it", "ph", "ut")
 
 
 def _language(code: str) -> str:
-    return re.split("[-_]", code)[0]
+    return code.partition("-")[0]
+
+
+def _tag(code: str) -> str:
+    return code.lower().replace("_", "-")
+
+
+def _joined(parts: list[str]) -> str:
+    """Joins a segment's text. A placeholder, which is an empty part, may be a line break, so it separates words."""
+    text = ""
+    for before, part in itertools.pairwise(["-", *parts]):
+        needs_space = not before and text[-1:].strip() and part[:1].isalnum() and not re.match(f"[{UNSPACED}]", part)
+        text += " " + part if needs_space else part
+    return text
 
 
 class _Units:
@@ -25,7 +39,7 @@ class _Units:
 
         self.parser = DefusedXMLParser(target=self)
         self.found: list[Record] = []
-        self.source_code = ""
+        self.usual_source = self.source = ""  # the languages that the header and the current unit name
         self.line = 0
         self.segments: dict[str, list[str]] = {}  # of the current unit, by language code
         self.code = ""
@@ -35,15 +49,18 @@ class _Units:
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         name = tag.rpartition("}")[2]
         if name == "header":
-            self.source_code = attributes.get("srclang", "").lower()
+            self.usual_source = _tag(attributes.get("srclang", ""))
         elif name == "tu":
             self.line, self.segments = self.parser.parser.CurrentLineNumber, {}
+            self.source = _tag(attributes.get("srclang", self.usual_source))
         elif name == "tuv":
-            self.code = (attributes.get(_LANGUAGE) or attributes.get("lang", "")).lower()
+            self.code = _tag(attributes.get(_LANGUAGE) or attributes.get("lang", ""))
         elif name == "seg":
             self.in_segment = self.code not in self.segments
             self.segments.setdefault(self.code, [])
         elif name in _INLINE_CODES:
+            if name == "ph":
+                self.data("")
             self.open_codes += 1
 
     def data(self, text: str) -> None:
@@ -60,13 +77,10 @@ class _Units:
             self.found.append((self.line, self._cells() or None))
 
     def _cells(self) -> dict[str, str]:
-        """Returns the unit's segments by language. A code keeps its region only if two segments share the language."""
-        source = self.source_code
+        """Returns the unit's segments by their whole language tags, with the source language first."""
+        source = self.source
         codes = sorted(self.segments, key=lambda code: (code != source, _language(code) != _language(source)))
-        counts = Counter(map(_language, codes))
-        return {
-            code if counts[_language(code)] > 1 else _language(code): "".join(self.segments[code]) for code in codes
-        }
+        return {code: _joined(self.segments[code]) for code in codes}
 
     def take(self) -> list[Record]:
         found, self.found = self.found, []

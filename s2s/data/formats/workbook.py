@@ -2,24 +2,33 @@
 
 import datetime
 import io
+import itertools
 import logging
+import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from s2s.config.data import TableConfig
 from s2s.config.kinds import shown
 from s2s.config.options import require
-from s2s.data.formats.records import Blocks, Record, in_blocks
+from s2s.data.formats.records import Blocks, Record, Unusable, in_blocks
 from s2s.data.reader import InputFile
 from s2s.errors import InputError
 
 logger = logging.getLogger("s2s.data")
 
 MAX_BYTES = 500_000_000  # packed or unpacked
-MAX_ROWS = 1_048_576  # Excel's limits
-MAX_CELL_CHARS = 32_767
+MAX_ROWS = 1_048_576  # Excel's limit
+
+_ERROR = Unusable.because("an error value, such as #N/A")
+_NOT_CALCULATED = Unusable.because("a formula without a stored value, which saving it in a spreadsheet would add")
+_ESCAPE = re.compile(r"_x(00[01][\dA-F]|005F|FFF[EF])_", re.IGNORECASE)  # of the characters that XML cannot hold
+# openpyxl tells of these two only if it holds a whole sheet in memory, at many times the cost.
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
+_BARE_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"(?![^>]*"str")[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 
 def _content(file: InputFile) -> io.BytesIO:
@@ -37,6 +46,11 @@ def _has_text(sheet: Any) -> bool:
     return any(value is not None for row in sheet.values for value in row)
 
 
+def _has_pairs(sheet: Any) -> bool:
+    widths = [sum(value is not None for value in row) for row in itertools.islice(sheet.values, 100)]
+    return sum(width > 1 for width in widths) > widths.count(1)
+
+
 def _sheet(file: InputFile, name: str | None) -> Any:
     import openpyxl
 
@@ -47,17 +61,20 @@ def _sheet(file: InputFile, name: str | None) -> Any:
     if name:
         require(name in sheets, f"{file.name} has no sheet {shown(name)}", f"give --sheet one of {', '.join(sheets)}")
         return sheets[name]
-    first, *others = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"] or sheets.values()
-    if others:
-        logger.warning("%s has several sheets, and only %s is read; --sheet chooses", file.name, shown(first.title))
-    return first
+    visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"] or list(sheets.values())
+    if len(visible) == 1:
+        return visible[0]
+    chosen = visible[0] if file.live else next(filter(_has_pairs, visible), visible[0])
+    logger.warning("%s has several sheets, and only %s is read; --sheet chooses", file.name, shown(chosen.title))
+    return chosen
 
 
-def _text(value: Any) -> str:
-    from openpyxl.utils.escape import unescape
-
+def _text(cell: Any) -> str:
+    value = cell.value
+    if cell.data_type == "e":
+        return _ERROR
     if isinstance(value, str):
-        return unescape(value).encode(errors="replace").decode() if "_x" in value else value
+        return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value) if "_x" in value else value
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if isinstance(value, float):
@@ -65,11 +82,39 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value).upper()
 
 
+def _rows(sheet: Any) -> Iterator[list[str]]:
+    """Yields each row's cells. A cell that is merged over several rows counts for each of them."""
+    from openpyxl.utils import column_index_from_string
+
+    def index_of(letters: bytes) -> int:
+        return column_index_from_string(letters.decode()) - 1
+
+    with sheet._get_source() as source:
+        xml = source.read()
+    merged_from, bare = defaultdict[int, dict[int, int]](dict), defaultdict[int, list[int]](list)
+    for column, first, last in _MERGED.findall(xml):
+        merged_from[int(first)][index_of(column)] = int(last)
+    for column, row in _BARE_FORMULA.findall(xml):
+        bare[int(row)].append(index_of(column))
+    del xml
+    merged: dict[int, tuple[str, int]] = {}  # by column: the text, and the last row that it covers
+    for number, row in enumerate(sheet.rows, 1):
+        cells = list(map(_text, row))
+        if merged or number in bare or number in merged_from:
+            merged = {k: (text, last) for k, (text, last) in merged.items() if number <= last}
+            filled = {k: text for k, (text, _) in merged.items() if any(cells)}
+            filled |= dict.fromkeys(bare.pop(number, ()), _NOT_CALCULATED)
+            cells += [""] * (max(filled, default=0) + 1 - len(cells))
+            cells = [filled.get(k, cell) for k, cell in enumerate(cells)]
+            merged |= {k: (cells[k], last) for k, last in merged_from.pop(number, {}).items() if k < len(cells)}
+        yield cells
+
+
 def _records(file: InputFile, config: TableConfig) -> Iterator[Record]:
     try:
-        for number, row in enumerate(_sheet(file, config.sheet).values, 1):
+        for number, cells in enumerate(_rows(_sheet(file, config.sheet)), 1):
             require(number <= MAX_ROWS, f"{file.name} has more than {MAX_ROWS:,} rows", "save it as CSV")
-            yield number, list(map(_text, row))
+            yield number, cells
     except (InputError, MemoryError):
         raise
     except Exception as error:  # the library has no error of its own for a damaged file
@@ -79,24 +124,3 @@ def _records(file: InputFile, config: TableConfig) -> Iterator[Record]:
 
 def read(file: InputFile, config: TableConfig) -> Blocks:
     return in_blocks(_records(file, config))
-
-
-def workbook_of(rows: Iterable[Sequence[str]]) -> bytes:
-    """Returns an .xlsx file. All cells are text, so none becomes a formula, a number or a date, even when edited."""
-    from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet()
-
-    def text_cell(text: str) -> Any:
-        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(lambda found: f"_x{ord(found[0]):04X}_", text))
-        cell.data_type = "s"
-        cell.number_format = "@"
-        return cell
-
-    for row in rows:
-        sheet.append(list(map(text_cell, row)))
-    content = io.BytesIO()
-    book.save(content)
-    return content.getvalue()

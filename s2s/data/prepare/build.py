@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from s2s.config.data import Columns, CorpusConfig, TextConfig, VocabConfig, names_of
+from s2s.config.data import CorpusConfig, TextConfig, VocabConfig, names_of
 from s2s.config.options import require, spell
 from s2s.data.arrays import GrowingArray
 from s2s.data.codec import Codec
@@ -195,7 +195,7 @@ def read_text(
         )
     texts = [replace(files, names_arrays=bool(source_root)) for files in config.files()]
     with spool_file(scratch) as file, contextlib.closing(HelperPool(processes, fewest_tasks=_FEWEST_CHUNKS)) as pool:
-        cleaned = CleanText(file, texts, text, pool, codec.columns if codec else Columns())
+        cleaned = CleanText(file, texts, text, pool, codec.columns if codec else None)
         require(not (source_root and cleaned.has_features), "--source-root takes no column of tags", "give --columns")
         if codec and codec.feature_vocab:
             cure = f"give --pairs, with --columns such as {','.join(codec.columns.roles)}"

@@ -136,7 +136,7 @@ class CleanText:
     """
 
     def __init__(
-        self, file: IO[bytes], texts: Sequence[ParallelFiles], text: TextConfig, pool: HelperPool, usual: Columns
+        self, file: IO[bytes], texts: Sequence[ParallelFiles], text: TextConfig, pool: HelperPool, usual: Columns | None
     ) -> None:
         self.file, self.pool = file, pool
         self.usual = usual

@@ -164,6 +164,6 @@ def test_a_run_from_before_format_keeps_its_reading(tmp_path, out):
     run("train", *flags, "--max-updates 8").refused("training data")
     for state in (out / "training_state").glob("state.*"):
         tensors, note = read_tensors(state)
-        del note["defaults"]["options"]["format"]
+        del note["defaults"]["options"]["format"], note["defaults"]["options"]["hide_tags"]
         write_tensors(state, {name: tensor.clone() for name, tensor in tensors.items()}, note)
     assert "Resuming from update 6" in run("train", *flags, "--max-updates 8").ok().err

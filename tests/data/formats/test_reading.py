@@ -179,7 +179,7 @@ ENTITY = '<!DOCTYPE tmx [<!ENTITY e SYSTEM "secret.txt">]>'
         ("a.csv", "1,5;anderthalb\n", "commas and semicolons.*--delimiter"),
         ("a.csv", 'a,b\n"c,d\ne,f\n', "line 2: a quotation mark opens a cell"),
         ("a.txt", "a man rides a bike\ntwo dogs play, and bark\nthe end\n", "only one column"),
-        ("a.jsonl", '[\n{"a": "b",\n"c": "d"}\n]\n', "line 1.*JSON Lines"),
+        ("a.json", '[\n{"a": "b",\n"c": "d"},\n', "not valid JSON.*line 4"),
         ("a.tmx", tmx_of([{"en": "&e;", "de": "b"}], prologue=ENTITY), "entities"),
         ("a.tmx", tmx_of([{"en": "a & b", "de": "b"}]), "not well-formed.*line 5"),
         ("a.xlsx", "a,b\n", "not a readable .xlsx"),
