@@ -134,7 +134,7 @@ def _translate(given: dict[str, Any]) -> None:
                 else "off; for a large vocabulary, run `python -m s2s.lexicon`"
             )
             logger.info("--fast: backend %s; shortlists %s.", pipeline.ensemble.backend, lists)
-        with open_answers(config, log) as answers, NoteLog() as notes:
+        with open_answers(config, log) as answers, NoteLog(by_word=config.writes_lexicon) as notes:
             _stream(config, pipeline, answers, notes)
 
 

@@ -82,7 +82,9 @@ export class Reader {
     yield* SAME_MARKS.find((marks) => marks.includes(character)) ?? "";
     yield* [character, small].flatMap((letter) => this.inItsScript.get(letter) ?? []);
     for (const plain of [character.normalize("NFKC"), withoutAccents(character), PLAIN_LETTERS[small]]) {
-      if (plain !== undefined && !plain.includes(" ")) yield* [plain, this.lower(plain), this.upper(plain)];
+      if (plain === undefined || plain.includes(" ")) continue;
+      const isSpeltOut = /\p{So}/u.test(character) && /^\p{L}+$/u.test(plain); // as ™ is by TM
+      if (!isSpeltOut) yield* [plain, this.lower(plain), this.upper(plain)];
     }
   }
 

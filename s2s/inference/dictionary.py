@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from s2s.config.common import ReadConfig
-from s2s.config.data import ParallelFiles, TableConfig
+from s2s.config.data import ROLES, ParallelFiles, TableConfig
 from s2s.config.options import require
 from s2s.data.parallel import open_table, pairs_of
 from s2s.data.text import SOURCE, clean
@@ -28,8 +28,9 @@ def read_dictionary(path: str | None, read: ReadConfig, description: Description
     table = open_table(ParallelFiles(pairs=path, read=read, table=TableConfig()), codec.columns)
     sides = (table.sample.column(k).filled for k in table.layout[:2])
     of_sources, of_targets = (familiarity(description.text_model(), cells) for cells in sides)
+    is_named = table.sample.find(ROLES[:2]) or table.sample.find(codec.columns.names)
     require(
-        of_targets <= _FAR_MORE_FAMILIAR * of_sources or table.header or table.sample.count < _FEWEST_TO_JUDGE,
+        of_targets <= _FAR_MORE_FAMILIAR * of_sources or is_named or table.sample.count < _FEWEST_TO_JUDGE,
         f"--dictionary {path}: its answers are far more like the model's inputs than its words are",
         "swap its columns, or give it a header that names them `source` and `target`",
     )

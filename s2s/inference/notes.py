@@ -15,7 +15,8 @@ MAX_LOGGED = 5  # lines of each topic; the others are counted
 class NoteLog(AbstractContextManager["NoteLog"]):
     """A context manager for one input. It logs the first lines of each topic at once, and the totals on exit."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_word: bool = False) -> None:
+        self.place, self.unit = ("A word on line", "word") if by_word else ("Line", "line")
         self.counts = Counter[Topic]()
 
     def add(self, number: int, notes: list[Note]) -> None:
@@ -26,11 +27,12 @@ class NoteLog(AbstractContextManager["NoteLog"]):
             text = ", and ".join(note.text for note in notes if note.topic == topic)
             cure = f"; {topic.cure}" if topic.cure else ""
             level = logging.ERROR if topic == LEFT_EMPTY else logging.WARNING
-            log_quoting(logger, level, f"Line {number} {topic.of_one}{cure}", f"Line {number} {text}{cure}")
+            place = f"{self.place} {number}"
+            log_quoting(logger, level, f"{place} {topic.of_one}{cure}", f"{place} {text}{cure}")
 
     def __exit__(self, *_: object) -> None:
         for topic, count in self.counts.items():
             if count > MAX_LOGGED and topic != LEFT_EMPTY:
-                logger.warning("%d lines %s; the first %d are shown", count, topic.of_many, MAX_LOGGED)
+                logger.warning("%d %ss %s; the first %d are shown", count, self.unit, topic.of_many, MAX_LOGGED)
         if count := self.counts[LEFT_EMPTY]:
-            logger.error("%d %s left empty", count, "line was" if count == 1 else "lines were")
+            logger.error("%d %s left empty", count, f"{self.unit} was" if count == 1 else f"{self.unit}s were")

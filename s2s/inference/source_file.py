@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from s2s.config.commands import TranslateConfig
@@ -96,7 +97,8 @@ class SourceFile:
         if is_described or not (found == "tsv" or (found == "lexicon" and has_tabs)):
             return found
         if codec.feature_vocab:  # without a header, the model finds its own tags in each line
-            return "tsv" if self._has_header() or codec.columns.roles.count("features") > 1 else TEXT
+            has_ids = all(re.match(r"\d+\t.*\t", line) for line in lines)
+            return "tsv" if has_ids or self._has_header() or codec.columns.roles.count("features") > 1 else TEXT
         if config.search.read.allow_tabs:
             return TEXT
         if format_by_name(self.file.path) or self._is_like_training(found):

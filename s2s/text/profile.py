@@ -38,6 +38,7 @@ class Profile:
     repeated_tags: tuple[str, ...] = ()
     needs_tags: bool = True
     rare_cases: tuple[str, ...] = ()
+    common_marks: str = "any"
 
     def to_plain(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
@@ -164,6 +165,17 @@ def _case(sources: Sequence[str]) -> str:
     return "any"
 
 
+def is_mark(character: str) -> bool:
+    """Returns whether this is punctuation, a symbol or a digit."""
+    return unicodedata.category(character)[0] in "PSN"
+
+
+def _common_marks(sources: Sequence[str]) -> str:
+    """Returns the marks that enough sources have for a model to learn what becomes of them."""
+    counts = Counter(character for source in sources for character in set(source))
+    return "".join(sorted(c for c, count in counts.items() if is_mark(c) and count >= min(10, len(sources) / 100)))
+
+
 def _word_profile(rows: Sequence[Example], earlier: Profile) -> Profile:
     sources = list(dict.fromkeys(row.source for row in rows))
     parts = {source: re.split("[ -]", source) for source in sources}
@@ -174,6 +186,7 @@ def _word_profile(rows: Sequence[Example], earlier: Profile) -> Profile:
         case=_case(sources),
         most_capitals=max(_robust_max(max(map(capitals_in, pieces)) for pieces in parts.values()), 1, *kept_capitals),
         most_words=_robust_max(len(source.split()) for source in sources),
+        common_marks=_common_marks(sources),
     )
     if earlier.unit != "words":
         return profile
@@ -183,6 +196,7 @@ def _word_profile(rows: Sequence[Example], earlier: Profile) -> Profile:
         case=profile.case if profile.case == earlier.case else "any",
         most_capitals=max(profile.most_capitals, earlier.most_capitals),
         most_words=max(profile.most_words, earlier.most_words),
+        common_marks=earlier.common_marks,
     )
 
 

@@ -132,8 +132,10 @@ class LineReader:
             return False
         if not self.word_finder:
             return (not self.passes_wordless or has_words(text)) and not self._rare_case(text)
-        if not self.speller.by_words and (" " in text or self.speller.read(text) != self.speller.cleaned(text)):
-            return False
+        if not self.speller.by_words:
+            cleaned = self.speller.cleaned(text)
+            if " " in text or self.speller.read(text) != cleaned or not self.word_finder.learnt.issuperset(cleaned):
+                return False
         return self.word_finder.is_readable(text)
 
     def _rare_case(self, text: str) -> str:

@@ -114,7 +114,8 @@ class Speller:
         if len(capital := self.upper(character)) == 1:
             yield capital
         for plain in (unicodedata.normalize("NFKC", character), _without_accents(character), _PLAIN_LETTERS.get(small)):
-            if plain is not None and " " not in plain:
+            is_spelt_out = unicodedata.category(character) == "So" and plain and plain.isalpha()  # as ™ is by TM
+            if plain is not None and " " not in plain and not is_spelt_out:
                 yield from (plain, self.lower(plain), self.upper(plain))
 
     def _folded(self, text: str) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from s2s.text.characters import LETTER, NON_SPACE, is_invisible
 from s2s.text.known import Entry
+from s2s.text.profile import is_mark
 from s2s.text.segments import Fragment, LookedUp, Reading, Segment, SegmentMaker
 from s2s.text.spelling import APOSTROPHES, Speller
 
@@ -33,6 +34,9 @@ class WordFinder:
         self.model = speller.first
         self.profile = speller.first.profile
         self.keeps_marks = not self.model.writes_phones and (speller.copies or not speller.by_words)
+        self.learnt = speller.alphabet  # a mark that training hardly showed is better kept than read
+        if self.keeps_marks and not speller.copies and self.profile.common_marks != "any":
+            self.learnt = frozenset(c for c in self.learnt if not is_mark(c) or c in self.profile.common_marks)
 
     def is_readable(self, text: str) -> bool:
         return bool(text) and (self.profile.reads_wordless or self.speller.copies or bool(LETTER.search(text)))
@@ -46,7 +50,7 @@ class WordFinder:
 
     def _known_runs(self, word: re.Match[str]) -> Iterator[tuple[Fragment, int]]:
         """Yields the runs of the word's characters that the model can read, each with its end offset."""
-        alphabet = self.speller.alphabet
+        alphabet = self.learnt
         if alphabet.issuperset(text := self.speller.read(word[0])):
             runs = [word.span()] if text else []
         else:
@@ -58,11 +62,12 @@ class WordFinder:
             yield Fragment(self.speller.read(word.string[start:end]), start, True), end
 
     def _is_unknown_mark(self, character: str) -> bool:
-        is_mark = unicodedata.category(character)[0] in "PS"
-        return is_mark and not self.speller.alphabet.issuperset(self.speller.read(character))
+        is_sign = unicodedata.category(character)[0] in "PS"
+        return is_sign and not self.speller.alphabet.issuperset(self.speller.read(character))
 
     def _words(self, line: str) -> Iterator[tuple[Fragment, int]]:
         """Yields each word with its end offset. A copying model loses only the unknown punctuation around a word."""
+        has_letters = bool(LETTER.search(line))
         for word in NON_SPACE.finditer(line):
             start, end = word.span()
             if self.keeps_marks and not self.speller.copies:
@@ -76,7 +81,9 @@ class WordFinder:
             if not self.speller.by_words:
                 start += len(list(itertools.takewhile(self._is_unknown_mark, word[0])))
                 end -= len(list(itertools.takewhile(self._is_unknown_mark, line[start:end][::-1])))
-            if text := self.speller.read(line[start:end]):
+            text = self.speller.read(line[start:end])
+            is_aside = self.keeps_marks and not LETTER.search(text) and self.speller.alphabet.isdisjoint(text)
+            if text and not (is_aside and has_letters):  # such as a number beside the word
                 yield Fragment(text, start, True), end
 
     def _form_one_segment(self, count: int) -> bool:
@@ -100,7 +107,7 @@ class WordFinder:
         words = list(self._words(line))
         groups: Sequence[Sequence[tuple[Fragment, int]]] = list(zip(words))
         if self._form_one_segment(len(words)):
-            groups = self._phrases(line, words) if self.keeps_marks and not self.speller.copies else [words]
+            groups = self._phrases(line, words) if self.keeps_marks else [words]
         if as_one and len(groups) > 1:
             groups = [[(word._replace(spaced=" " in self.speller.alphabet), end) for word, end in words]]
         segments, places = [], []
@@ -114,7 +121,8 @@ class WordFinder:
     def is_partial(self, line: str, segments: Sequence[Segment], gaps: Sequence[str]) -> bool:
         """Returns whether the segments lack something of the line that matters to its output."""
         if self.keeps_marks:
-            return any(map(LETTER.search, gaps))
+            is_foreign = (self.speller.alphabet.isdisjoint(segment.text) for segment in segments)
+            return any(map(LETTER.search, gaps)) or any(is_foreign)
         whole = "".join(map(self.speller.read, NON_SPACE.findall(line)))
         read = "".join(segment.text for segment in segments)
         return sum(not _is_silent(c) for c in whole) > sum(not _is_silent(c) for c in read)

@@ -49,12 +49,14 @@ def in_cyrillic(text):
 def transliterator(trained_once):
     def fill(model):
         rows = [(word, in_cyrillic(word)) for word, _ in pronounced_rows(200, 1)]
+        rows.append(("st.ann", "станн"))  # too few to learn from
         run("train", write_rows(model.parent / "train.tsv", rows), "-o", model, BRIEFLY).ok()
 
     return trained_once("transliterator", fill)
 
 
 LINES = ["tina-stan", "stein, anita", "is it tea?", "12 cats", "tina 東京 (nice)", "tin'a", "cat42s", "1789", "tinλa"]
+LINES += ["tina. stan...", "nice™"]
 
 
 def test_a_model_that_writes_letters_keeps_what_it_cannot_read(transliterator, tmp_path):
@@ -65,6 +67,10 @@ def test_a_model_that_writes_letters_keeps_what_it_cannot_read(transliterator, t
     exported = OnnxTranslator(tmp_path / "m.onnx").translate([*LINES, "tinа"])  # the last letter is Cyrillic
     assert [output.text for output in exported] == [*map(in_cyrillic, LINES), "тина"]
     assert exported[4].probability is None
+
+
+def test_a_model_that_copies_leaves_a_number_beside_a_word(inflector):
+    assert run("translate", "-m", inflector, stdin="walk 2\tV;PST").lines == ["walked 2"]
 
 
 @pytest.mark.parametrize(

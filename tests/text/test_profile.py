@@ -18,7 +18,9 @@ def test_sentences_and_words_are_told_apart():
     assert measure_profile(SENTENCES) == Profile(unit="sentences", needs_tags=False, rare_cases=("upper", "title"))
     assert measure_profile([Example("我们今天去学校上课。", "x")]).unit == "sentences"
     assert measure_profile([Example("w a l k e d", "w a l k")]).unit == "words"
-    assert measure_profile(WORDS) == Profile(unit="words", most_capitals=1, most_words=1, needs_tags=False)
+    assert measure_profile(WORDS) == Profile(
+        unit="words", most_capitals=1, most_words=1, needs_tags=False, common_marks=""
+    )
 
 
 def test_what_training_changes_is_left_to_the_model():

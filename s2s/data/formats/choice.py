@@ -78,6 +78,8 @@ def choose_format(file: InputFile, config: TableConfig, may_be_lexicon: bool = T
     if named == "lexicon" and lines and not (file.live or lexicon.could_be_lexicon(lines)):
         named = None
     found = (_structured_format(file) or named) if named in (None, "json", "jsonl") else named
+    if named == "json" and len(lines) == 1:
+        return "json"
     if found not in (None, "tsv"):
         return str(found)
     if not file.live and (file.is_binary or "".join(lines[:1]).lstrip("\ufeff").startswith("<?xml")):

@@ -6,6 +6,7 @@ reading remains, the error gives a --columns flag for the likeliest.
 
 import contextlib
 import itertools
+import math
 import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -18,7 +19,6 @@ from s2s.data.formats.headings import find_name, language_of, meaning_of, plain
 from s2s.errors import InputError
 
 ABSENT = -1  # in place of the target's position
-SAMPLE_ROWS = 1000
 _RELATED, _CLEARLY_RELATED = 0.1, 0.3  # values of `Column.predicts`
 _BY_ROLE = "say what each column is, as in --columns "
 
@@ -55,12 +55,26 @@ def _meaning(column: Column) -> str | None:
     return "text" if meaning == "note" and column.content is Content.TEXT and language_of(column.name) else meaning
 
 
+def _relation(pair: Sequence[Column]) -> float:
+    """Measures how well two columns go together as the sides of a pair."""
+    first, second = pair
+    share_filled = min(len(first.filled), len(second.filled)) / max(1, len(first.cells))
+    return share_filled * max(0.0, first.predicts(second), second.predicts(first))
+
+
+def _likeliest_pair(columns: Sequence[Column]) -> Sequence[Column]:
+    """Returns the first two columns that clearly go together, or else do so about as well as any two."""
+    pairs = itertools.combinations(columns[:10], 2)
+    relations = {pair: 1.0 if pair[0].resembles(pair[1]) else _relation(pair) for pair in pairs}
+    enough = min(_CLEARLY_RELATED, max(relations.values()) / 2)
+    return next(pair for pair, relation in relations.items() if relation >= enough)
+
+
 class FirstRows:
     """A table's first rows, by column. `header` is empty if it has none."""
 
     def __init__(self, name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         self.name, self.header = name, header
-        self.is_whole_file = len(rows) < SAMPLE_ROWS - ENOUGH_ROWS
         width = max(map(len, [header, *rows]))
         distinct = dict.fromkeys((*map(str.strip, row), *[""] * (width - len(row))) for row in rows)
         cells = list(zip(*distinct, strict=True)) or [()] * width
@@ -145,7 +159,9 @@ class _Judge:
         if len(named) > 2 and len(by_kind) == 2 and is_pair:  # such as English, German, source and reference
             pairs = [pair for pair in (by_kind, by_role) if all(column in self.texts for column in pair)]
             return pairs[0] if len(pairs) == 1 else by_kind + by_role
-        return [column for column in named if column.filled] if len(named) > 2 else named
+        filled = [column for column in named if column.filled]
+        texts = [column for column in named if column in self.texts]
+        return next((sides for sides in (named, filled, texts) if len(sides) == 2), filled if named[2:] else named)
 
     def sides_by_content(self, count: int) -> list[Column]:
         """Returns the columns of text. If there are fewer than `count`, it adds numbers, and then row numbers."""
@@ -166,13 +182,15 @@ class _Judge:
         """Returns whether a column that is neither a side nor a list like `V;PST` holds tags all the same."""
         if self.meanings[column] or not (column.is_full and column.content in (Content.TEXT, Content.FEW_VALUES)):
             return False
-        if column.looks_like_tags and (len(column.values) > 1 or self.sample.count == 1):
+        count, are_alike = self.sample.count, sides[0].resembles(sides[-1])
+        is_marked = column.looks_like_tags and (len(column.values) > 1 or count == 1 or are_alike)
+        if not (is_marked or (column.repeats and are_alike)) or self._are_languages(column):
+            return False
+        if not is_marked and any(map(column.resembles, sides)):
+            return False
+        if count < ENOUGH_ROWS or column.tells_apart(sides[0], sides[-1]):
             return True
-        if not (column.repeats and sides[0].resembles(sides[-1])):
-            return False
-        if self._are_languages(column) or any(map(column.resembles, sides)):
-            return False
-        return self.sample.count < ENOUGH_ROWS or max(map(column.predicts, sides)) >= _RELATED
+        return max(map(column.predicts, sides)) > 1.2 / math.sqrt(count)  # over three standard errors
 
     def _are_languages(self, column: Column) -> bool:
         return column.content is Content.FEW_VALUES and all(map(language_of, column.values))
@@ -187,31 +205,22 @@ class _Judge:
 
     def _doubt(self, sides: Sequence[Column], layout: Layout) -> str | None:
         """Returns why the two sides that content has chosen might be the wrong ones."""
-        relation = max(sides[0].predicts(sides[1]), sides[1].predicts(sides[0]))
         for column in self.usable:
-            is_counter = column.content is Content.ROW_NUMBERS and self.sample.count >= ENOUGH_ROWS
-            if column in sides and is_counter and relation < _RELATED:
+            is_counter = column.content is Content.ROW_NUMBERS and column.filled[0].isdigit()
+            if column in sides and is_counter and self.sample.count >= ENOUGH_ROWS and _relation(sides) < _RELATED:
                 return f"column {column.index + 1} seems to number the rows"
             is_spare = column not in sides and column.index not in layout.features and self.meanings[column] != "note"
-            if is_spare and max(map(column.predicts, sides)) > max(_CLEARLY_RELATED, 2 * relation):
+            if is_spare and max(map(column.predicts, sides)) > max(_CLEARLY_RELATED, 2 * _relation(sides)):
                 return f"column {column.index + 1} may be a side too"
         return None
 
-    def _require_one_task(self, sides: Sequence[Column], layout: Layout) -> None:
-        """Asks if a column that would be skipped may tell several tasks apart."""
-        for column in self.others:
-            is_skipped = column not in sides and column.index not in layout.features
-            if not (is_skipped and column.is_full and column.content is Content.FEW_VALUES):
-                continue
-            as_tags = layout._replace(features=(*layout.features, column.index))
-            if self._are_languages(column):
-                if len(column.values) > 1:
-                    raise self.sample.question(f"column {column.index + 1} names several languages", as_tags)
-                continue
-            # In a file that is sorted by its tags, the first rows have only one.
-            may_vary = len(column.values) == 1 and not (self.sample.is_whole_file or self.meanings[column])
-            if may_vary and not layout.features and sides[0].resembles(sides[1]):
-                raise self.sample.question(f"column {column.index + 1} may be a constant or tags", as_tags)
+    def task_columns(self, layout: Layout) -> list[Column]:
+        """Returns the skipped columns that would tell several tasks apart if they varied: languages, or tags."""
+        used = (layout.source, layout.target, *layout.features)
+        skipped = [c for c in self.others if c.index not in used and c.is_full and c.content is Content.FEW_VALUES]
+        source, target = map(self.sample.column, layout[:2])
+        may_be_tags = bool(skipped) and not layout.features and source.resembles(target)
+        return [c for c in skipped if self._are_languages(c) or (may_be_tags and len(c.values) == 1 and not c.name)]
 
     def pair(self) -> Layout:
         sample, sides = self.sample, self.sides_by_name()
@@ -227,13 +236,24 @@ class _Judge:
             if empty := [k for k in range(likeliest[0].index, likeliest[1].index) if not sample.column(k).filled]:
                 doubt = f"column {empty[0] + 1} is empty"
             raise sample.question(doubt, Layout.of(likeliest, [c for c in self.tags if c not in likeliest]))
-        layout = self.layout(sides[:2])
+        layout = self.layout(_likeliest_pair(sides) if len(sides) > 2 else sides)
         if len(sides) > 2 or self.meanings[sides[0]] == self.meanings[sides[1]] in ROLES:
             raise sample.question("the source and the target are not clear", layout)
-        if not is_named and len(sample.columns) > 2 and (reason := self._doubt(sides, layout)):
+        if not is_named and (reason := self._doubt(sides, layout)):
             raise sample.question(reason, layout)
-        self._require_one_task(sides, layout)
         return layout
+
+    def most_familiar(self, usual: Layout, familiarity: Familiarity | None) -> Layout:
+        """Returns the usual layout, unless the model finds another column far more familiar than its source."""
+        candidates = [c for c in self.usable if self.meanings[c] != "note" and c.index not in usual.features]
+        if not familiarity or [column.index for column in candidates] in ([], [usual.source]):
+            return usual
+        scores = {column: familiarity(column.filled) for column in candidates}
+        best = max(scores, key=scores.__getitem__)
+        factor = 1.5 if 2 * self.sample.count >= ENOUGH_ROWS else 3
+        if scores[best] > factor * familiarity(self.sample.column(usual.source).filled):
+            return Layout(best.index, ABSENT, usual.features)
+        return usual
 
     def source(self, familiarity: Familiarity | None, takes_tags: bool) -> Layout:
         """Finds the column to translate. Names decide, unless the model finds another column far more familiar."""
@@ -243,46 +263,50 @@ class _Judge:
         sides = self.sides_by_content(1) or [column for column in self.others if column.filled] or sample.columns
         if takes_tags and len(sample.columns) == 2 and not (self.tags or sample.header):
             return Layout.of(sample.columns[:1], sample.columns[1:])
-        usual = named if len(named) == 2 else sides if len(sides) <= 2 else []
-        candidates = [column for column in self.usable if self.meanings[column] != "note"]
-        if familiarity and len(candidates) > 1 and (sample.count >= ENOUGH_ROWS / 2 or not usual):
-            scores = {column: familiarity(column.filled) for column in candidates}
-            best, *others = sorted(candidates, key=scores.__getitem__, reverse=True)
-            rival = scores.get(sample.column(self.layout(usual).source), 0) if usual else scores[others[0]]
-            if scores[best] > (1.5 if usual else 1.2) * rival:
-                return self.layout([best])
-            sides = [best]
-        if not usual:
-            raise sample.question("it is not clear which is the source", self.layout(sides[:1]))
-        return self.layout(usual)
+        if usual := named if len(named) == 2 else sides if len(sides) <= 2 else []:
+            return self.most_familiar(self.layout(usual), familiarity)
+        candidates = [column for column in self.usable if self.meanings[column] != "note"] or sides
+        scores = {column: familiarity(column.filled) if familiarity else 0.0 for column in candidates}
+        best, *others = sorted(scores, key=scores.__getitem__, reverse=True)
+        if others and scores[best] <= 1.2 * scores[others[0]]:
+            raise sample.question("it is not clear which is the source", self.layout([best]))
+        return self.layout([best])
 
 
-def _as_usual(sample: FirstRows, usual: Columns, judge: _Judge, needs_target: bool) -> Layout | None:
-    """Returns the layout of the run's first file, if this file has the same names, or the same number of columns."""
-    tags = tuple(column.index for column in judge.tags)
-    if known := sample.find(usual.names):
+def _by_usual_names(sample: FirstRows, names: Sequence[str], tags: Sequence[int], needs_target: bool) -> Layout | None:
+    if known := sample.find(names):
         return Layout(known[0], known[1], tuple(known[2:] or (k for k in tags if k not in known)))
-    if not needs_target and (known := sample.find(usual.names[:1])):
-        return Layout(known[0], ABSENT, tags)
-    if len(usual.roles) != sample.width or sample.header:
+    if not needs_target and (known := sample.find(names[:1])):
+        return Layout(known[0], ABSENT, tuple(tags))
+    return None
+
+
+def _by_usual_roles(sample: FirstRows, roles: Sequence[str], tags: Sequence[int]) -> Layout | None:
+    if len(roles) != sample.width or sample.header:
         return None
-    layout = Layout.of_roles(usual.roles)
-    has_moved = bool(layout.features and tags) and not set(tags) & set(layout.features)
-    has_id = sample.column(layout.source).content is Content.ROW_NUMBERS and not needs_target
-    return None if has_moved or has_id else layout
+    layout = Layout.of_roles(roles)
+    tags_have_moved = bool(layout.features and tags) and not set(tags) & set(layout.features)
+    return None if tags_have_moved else layout
 
 
 def find_layout(
-    sample: FirstRows, usual: Columns, needs_target: bool = True, familiarity: Familiarity | None = None
-) -> Layout:
-    """Finds the layout without --columns. `usual` is how the run's first file was read, which resolves doubts."""
+    sample: FirstRows, usual: Columns, needs_target: bool, familiarity: Familiarity | None
+) -> tuple[Layout, list[Column]]:
+    """Finds the layout without --columns. `usual` is how the run's first file was read, which resolves doubts.
+
+    It also returns the skipped columns that must have one value throughout the file for the layout to be right.
+    """
     if not sample.columns:
-        return Layout.of_roles(usual.roles or ROLES[:2])
+        return Layout.of_roles(usual.roles or ROLES[:2]), []
     judge = _Judge(sample)
-    if layout := _as_usual(sample, usual, judge, needs_target):
-        return layout
+    tags = [column.index for column in judge.tags]
+    if layout := _by_usual_names(sample, usual.names, tags, needs_target):
+        return layout, []
+    if layout := _by_usual_roles(sample, usual.roles, tags):
+        return layout if needs_target else judge.most_familiar(layout, familiarity), []
     if not needs_target:
-        return judge.source(familiarity, "features" in usual.roles)
+        return judge.source(familiarity, "features" in usual.roles), []
     layout, first = judge.pair(), Layout.of_roles(usual.roles or ROLES[:2])
-    is_in_file_order = not (sample.header and judge.sides_by_name())
-    return layout.swapped() if first.source > first.target and is_in_file_order else layout
+    if first.source > first.target and not (sample.header and judge.sides_by_name()):
+        layout = layout.swapped()
+    return layout, judge.task_columns(layout)

@@ -104,6 +104,12 @@ class Column:
         rows = [row for row in zip(self.cells, other.cells, strict=True) if any(row)]
         return statistics.fmean(itertools.starmap(similarity, rows)) >= 0.5
 
+    def tells_apart(self, source: "Column", target: "Column") -> bool:
+        """Returns whether some sources have several targets, and this column nearly always says which is meant."""
+        sources = len(source.values)
+        pairs, tagged = (len(set(zip(source.cells, other.cells, strict=True))) for other in (target, self))
+        return pairs - sources > len(self.cells) / 50 and tagged - sources >= _NEARLY_ALL * (pairs - sources)
+
     def predicts(self, other: "Column") -> float:
         """Measures whether rows that end alike here begin or end alike in `other`: 0 is chance, and 1 is always."""
         rows = [row for row in zip(self.cells, other.cells, strict=True) if all(row)]

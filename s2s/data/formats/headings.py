@@ -8,13 +8,12 @@ from collections.abc import Callable, Sequence
 
 from s2s.data.formats.contents import are_tags, similarity
 
-_SOURCE = re.compile(r"(source|src|input)s?( .*|text|word)?|(prompt|question)s?")
+_SOURCE = re.compile(r"(source|src|input)s?( .*|text|word)?|(prompt|question|instruction)s?")
 _TARGET = re.compile(r"(target|trg|tgt|output|reference)s?( .*|text|word)?|(completion|answer|response)s?")
 _FEATURES = re.compile(r"features?|feats|tags?|msd|morph\w*|labels?|analysis|[ux]?pos|part of speech")
 _ANSWER = r"translation|phoneme|phone|ipa|pronunciation|transcription|transliteration|normali[sz](ed|ation)"
-_TEXT = re.compile(
-    rf"(text|sentence|original|word|token|spelling|orthography|grapheme|lemma|(inflected )?form|inflection|{_ANSWER})s?"
-)
+_WORD = r"word|token|spelling|orthography|grapheme|lemma|(inflected )?form|inflection"
+_TEXT = re.compile(rf"(((original|translated) )?(text|sentence)|original|{_WORD}|{_ANSWER})s?")
 _NOTE = re.compile(
     r"(.* )?(id|identifier|lang(uage)?|url|comments?|notes?)|no|nr|index|key|count|freq(uency)?|score|split|domain"
 )
@@ -65,6 +64,8 @@ def meaning_of(name: str) -> str | None:
     found = next((meaning for meaning, pattern in patterns.items() if pattern.fullmatch(words)), None)
     if not found and "." in name.strip("."):
         found = meaning_of(_last_key(name))
+    if not found and (remark := re.fullmatch(r"(.+) \(.*\)", name)):
+        found = meaning_of(remark[1])
     return found or ("text" if language_of(name) else None)
 
 
@@ -127,26 +128,40 @@ def _script(cell: str) -> str:
     return unicodedata.name(next(filter(str.isalpha, cell), " "), "").partition(" ")[0]
 
 
-_SHAPES: tuple[Callable[[str], object], ...] = (
-    _has_digits,
-    _script,
+Shape = Callable[[str], object]
+# An ordinary pair hardly ever differs from all others in these ways. The last finds a name above a constant.
+_TELLING_SHAPES: tuple[Shape, ...] = (_has_digits, _script, str)
+# It may do so in these, as `Hello` does above whole sentences.
+_LESSER_SHAPES: tuple[Shape, ...] = (
     lambda cell: " " in cell,
     lambda cell: cell[0].isupper(),
     lambda cell: cell[-1].isalnum(),
     str.isupper,
-    lambda cell: cell,  # for a constant column
 )
 
 
-def _stands_out(cell: str, column: Sequence[str]) -> bool:
-    """Returns whether all of the column has some shape, such as digits or a first capital, that the cell lacks."""
-    few_rows_do = len(column) > (0 if meaning_of(cell) == "note" else 2)  # since a name among numbers is conspicuous
-    if few_rows_do and not _has_digits(cell) and all(map(_has_digits, column)):
-        return True
-    if len(column) < _FEWEST_TO_COMPARE or not cell or (len(cell) < 4 and cell in " ".join(column).split()):
-        return False  # a word may have a single phone
-    usual = ((shape, shape(column[0])) for shape in _SHAPES)
-    return any(shape(cell) != value and all(shape(other) == value for other in column) for shape, value in usual)
+def _stands_out(cells: Sequence[str], columns: Sequence[Sequence[str]], shapes: Sequence[Shape]) -> bool:
+    """Returns whether all of some column has a shape, such as digits or a first capital, that its cell lacks."""
+    return any(
+        all(shape(other) != shape(cell) and shape(other) == shape(column[0]) for other in column)
+        for cell, column in zip(cells, columns, strict=True)
+        for shape in shapes
+        if cell and len(column) >= _FEWEST_TO_COMPARE
+    )
+
+
+def _is_above_numbers(cell: str, column: Sequence[str]) -> bool:
+    has_rows_enough = len(column) > (0 if meaning_of(cell) == "note" else 2)
+    return has_rows_enough and not _has_digits(cell) and all(map(_has_digits, column))
+
+
+def _seems_a_pair(names: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """Returns whether two cells are short, or alike, or are found as words on the two sides of a row below."""
+    if len(names) != 2 or all(re.search(r"\d|_", name) for name in names):  # as in sentence1 or text_a
+        return False
+    patterns = [re.compile(rf"\b{re.escape(name)}\b", re.IGNORECASE) for name in names]
+    is_repeated = any(len(row) == 2 and all(map(re.Pattern.search, patterns, row)) for row in rows)
+    return max(map(len, names)) < 5 or similarity(*names) >= 0.6 or is_repeated
 
 
 def _is_least_alike(cells: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
@@ -170,6 +185,13 @@ def is_header(cells: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     if _has_known_names(cells, columns):
         return True
     names = list(filter(None, cells))
+    if names == list(map(str, range(len(names)))):  # as pandas names columns
+        return bool(rows) and not any(cell.isdigit() for cell in rows[0][-len(names) :])
     if len(set(names)) < len(names) or not all(_NAME.fullmatch(name) or meaning_of(name) for name in names):
         return False
-    return any(map(_stands_out, cells, columns)) or _is_least_alike(cells, rows)
+    if any(len(cell) < 4 and cell in " ".join(column).split() for cell, column in zip(cells, columns, strict=True)):
+        return False  # a word may have a single phone
+    if any(map(_is_above_numbers, cells, columns)) or _stands_out(cells, columns, _TELLING_SHAPES):
+        return True
+    is_unlike = _stands_out(cells, columns, _LESSER_SHAPES) or _is_least_alike(cells, rows)
+    return is_unlike and not _seems_a_pair(names, rows)

@@ -10,6 +10,7 @@ from s2s.data.reader import InputFile
 from s2s.errors import InputError
 
 MAX_ARRAY_CHARS = 200_000_000  # an array is parsed whole
+_MOST_KEYS = 20  # of one row; an object with more maps sources to targets
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)  # numbers stay text
 _ALTERNATIVES = ("targets", "outputs", "references", "translations", "pronunciations", "answers", "variants")
 
@@ -19,9 +20,9 @@ def _text(value: Any) -> str:
         return value
     if isinstance(value, list):
         return Listed.of(map(_text, value))
-    if value is None or isinstance(value, bytes):  # a Parquet file may hold sound or pictures
+    if value is None or isinstance(value, bytes | dict):  # sound, pictures, or an object in a list
         return ""
-    return json.dumps(value, default=str) if isinstance(value, bool | dict) else str(value)
+    return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
 def flattened(fields: dict[str, Any], prefix: str = "") -> dict[str, str]:
@@ -59,23 +60,33 @@ def read_lines(file: InputFile, config: TableConfig) -> Blocks:
         yield [(number, cells_of(line)) for number, line in lines]
 
 
-def _rows_of(document: Any) -> list[Any]:
-    """Returns the array of rows. It may be wrapped in an object, as in {"version": 1, "data": [...]}."""
-    if isinstance(document, list):
-        return document
-    values = document.values() if isinstance(document, dict) else ()
-    arrays = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict | list)]
-    return arrays[0] if len(arrays) == 1 else [document]
+def _rows_of(document: Any) -> list[Any] | None:
+    """Finds the rows in an array, in the one array of an object, in an object of columns, or in a mapping."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else None
+    lists = [value for value in document.values() if isinstance(value, list)]
+    if arrays := [value for value in lists if value and isinstance(value[0], dict | list)]:
+        header = [document["columns"]] if "columns" in document and isinstance(arrays[0][0], list) else []
+        return header + arrays[0] if len(arrays) == 1 else None
+    if any(isinstance(value, dict) and len(value) > _MOST_KEYS for value in document.values()):
+        return None
+    if len(document) > _MOST_KEYS:
+        return [{"source": source, "targets": targets} for source, targets in document.items()]
+    if len(lists) == len(document) and len(set(map(len, lists))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
+    return [document]
 
 
 def read_array(file: InputFile, config: TableConfig) -> Blocks:
-    """Reads an array of objects, or of arrays. A row's number is its place in the array."""
+    """Reads a file that is one JSON document. A row's number is its place among the rows."""
     text = file.text(MAX_ARRAY_CHARS)
     problem = f"{file.name} is longer than the limit of {MAX_ARRAY_CHARS:,} characters for a JSON array"
     require(len(text) <= MAX_ARRAY_CHARS, problem, "save it as JSON Lines")
     try:
-        rows = _rows_of(_DECODER.decode(text))
+        document = _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file.name} is not valid JSON ({error})", "correct it, or export it again") from None
-    has_escapes = "\\u" in text
-    return in_blocks(enumerate((_cells(row, has_escapes) for row in rows), 1))
+    rows, has_escapes = _rows_of(document), "\\u" in text
+    cure = "save it as one array, with an object for each pair"
+    require(rows is not None, f"{file.name} is JSON, but its rows cannot be found", cure)
+    return in_blocks(enumerate((_cells(row, has_escapes) for row in rows or ()), 1))

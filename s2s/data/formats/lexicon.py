@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from s2s.text.cells import tab_cells
 _PROBABILITY = r"(?:\d*\.\d+(?:[eE]-?\d+)?|\d[eE]-\d+)"
 _LEADING_PROBABILITIES = re.compile(rf"(?:{_PROBABILITY}\s+)+")
 _NUMBER = re.compile(rf"{_PROBABILITY}|\d")
-_WITH_PROBABILITY = re.compile(rf"([^\t]+?)\s+(?:{_PROBABILITY}|[01])(\s+\S.*)")
-_WITH_SEPARATOR = re.compile(r"([^\t]+?)\s*(?::|=|->|→)(\s+\S.*)")
+_WITH_PROBABILITY = re.compile(rf"([^\t]+?)\s+(?:{_PROBABILITY}|\d+)(\s+\S.*)")  # or a count
+_SEPARATOR = re.compile(r"\S+? *(:+\s| - |->|[=→|,])")  # after an entry's first word
 _OUTPUT_SYMBOL = re.compile(r"\[[^\[\]]*\](?:\s+(?=[^\[]+$)|$)")  # HTK's, between the word and its phones
 _VARIANT_MARK = re.compile(r"(.+)\((\d{1,2})\)")
 _TRANSCRIPTIONS = re.compile(r"/[^/]+/(?:, ?/[^/]+/)*")
@@ -29,30 +29,30 @@ class Dialect(NamedTuple):
     """What most entries of a lexicon have. A single entry cannot tell: `web 2.0` may be a word, and `1` a phone."""
 
     has_tabs: bool
-    has_separator: bool  # as in `word: phones`
+    separator: str  # as in `word: phones`
     has_probabilities: bool
 
     @classmethod
     def of(cls, lines: Sequence[str]) -> "Dialect":
         entries = [line for line in lines if not line.startswith((";;;", "#"))]
-
-        def have_nearly_all(pattern: re.Pattern[str]) -> bool:
-            return sum(bool(pattern.fullmatch(line)) for line in entries[:200]) > 0.9 * len(entries[:200])
-
-        has_tabs = 2 * sum("\t" in line for line in entries) > len(entries)
-        return cls(has_tabs, have_nearly_all(_WITH_SEPARATOR), have_nearly_all(_WITH_PROBABILITY))
+        has_tabs, first = 2 * sum("\t" in line for line in entries) > len(entries), entries[:200]
+        separators = Counter(found[1] for line in first if (found := _SEPARATOR.match(line)))
+        separator = next((text for text, count in separators.items() if count > 0.8 * len(first)), "")
+        with_probability = sum(bool(_WITH_PROBABILITY.fullmatch(line)) for line in first)
+        return cls(has_tabs, separator, with_probability > 0.9 * len(first))
 
     def _is_comment(self, line: str) -> bool:
         if self.has_tabs and "\t" in line:
             return False
-        is_entry = re.fullmatch(r"#( \S{1,3})+", line) and not self.has_separator  # the pronunciation of #
+        is_entry = re.fullmatch(r"#( \S{1,3})+", line) and not self.separator  # the pronunciation of #
         return line.startswith((";;;", "# ", "#!")) and not is_entry
 
     def _split(self, line: str) -> list[str]:
         """Splits a line into the word, the phones, and any cells after them."""
-        for applies, pattern in ((self.has_separator, _WITH_SEPARATOR), (self.has_probabilities, _WITH_PROBABILITY)):
-            if applies and (found := pattern.fullmatch(line)):
-                line = f"{found[1]}\t{found[2].lstrip()}" if "\t" in line or self.has_separator else found[1] + found[2]
+        if self.separator:
+            line = line.replace(self.separator, "\t", 1)
+        if self.has_probabilities and (found := _WITH_PROBABILITY.fullmatch(line)):
+            line = found[1] + ("\t" if "\t" in line else " ") + found[2].lstrip()
         if "\t" not in line:
             return line.partition(" # ")[0].split(maxsplit=1) or [""]
         word, *rest = tab_cells(line)
@@ -62,7 +62,7 @@ class Dialect(NamedTuple):
         return [word, *rest]
 
     def cells(self, line: str) -> list[str]:
-        if not (self.has_separator or self.has_probabilities) and _PLAIN_ENTRY.fullmatch(line):
+        if not (self.separator or self.has_probabilities) and _PLAIN_ENTRY.fullmatch(line):
             return line.split("\t")
         if self._is_comment(line):
             return []
@@ -140,7 +140,7 @@ def is_lexicon(lines: Sequence[str]) -> bool:
         return False
     # Syllables, as in pinyin, are longer than phones. But their number keeps step with the word's length.
     in_step = sum(len(word) <= 3 * len(cell.split()) <= 6 * len(word) for word, cell in entries)
-    if Dialect.of(lines).has_separator and in_step > max(10, 0.9 * len(entries)):
+    if Dialect.of(lines).separator and in_step > max(10, 0.9 * len(entries)):
         return True
     has_tabs = any("\t" in line for line in lines)
     return are_phones(phones) and (has_tabs or _letters_per_token(words) > 1.25 * _letters_per_token(phones))

@@ -12,8 +12,8 @@ from s2s.config.kinds import shown
 from s2s.config.options import require
 from s2s.data.formats import conllu, lexicon
 from s2s.data.formats.choice import FORMATS, TEXT, choose_format, unknown_format
-from s2s.data.formats.columns import ABSENT, SAMPLE_ROWS, Familiarity, FirstRows, Layout, find_layout
-from s2s.data.formats.contents import ENOUGH_ROWS, similarity
+from s2s.data.formats.columns import ABSENT, Familiarity, FirstRows, Layout, find_layout
+from s2s.data.formats.contents import ENOUGH_ROWS, Column, similarity
 from s2s.data.formats.headings import find_name, is_header, names_an_answer
 from s2s.data.formats.records import Blocks, Cells, Listed, Record, Unusable, Variants
 from s2s.data.reader import InputFile
@@ -23,6 +23,7 @@ from s2s.text.characters import is_blank
 
 logger = logging.getLogger("s2s.data")
 
+_SAMPLE = 1000  # rows that are examined to find the columns
 _MAX_TITLE_ROWS = 10
 _FEW_MALFORMED, _MALFORMED_SHARE = 5, 0.05  # more malformed rows than both limits mean that the format is wrong
 
@@ -77,7 +78,7 @@ class Table:
         self.last_line = self.count = self.malformed = self.first_malformed = 0
         self.unusable = Counter[str]()  # rows, by the reason
         self._blocks, records = self._first_records(FORMATS[self.format].read(file, config))
-        rows = [(line, cells) for line, cells in records[: 2 * SAMPLE_ROWS] if cells and _filled(cells)][:SAMPLE_ROWS]
+        rows = [(line, cells) for line, cells in records[: 2 * _SAMPLE] if cells and _filled(cells)][:_SAMPLE]
         if records and not rows and (lines := [line for line, cells in records if cells is None]):
             self.malformed, self.first_malformed, self.count = len(lines), lines[0], len(lines)
             raise self._wrong_format()
@@ -85,24 +86,29 @@ class Table:
         self.header_line, self.header = (0, self._keys(rows)) if self.has_keys else self._header(rows)
         body = [self._positional(cells) for line, cells in rows if line > self.header_line]
         self.sample = sample = FirstRows(file.name, self.header, body)
-        self.layout = self._layout(body, familiarity)
+        self.layout, self.constants = self._layout(body, familiarity)
         self.width = max(sample.width, len(self.header), len(config.columns), *(k + 1 for k in self.layout[:2]))
         self.is_plain_pair = not (self.header or config.columns or self.layout.features) and len(sample.columns) == 2
-        targets = [cell for cells in body for cell in cells[self.layout.target :][:1] if self.layout.target != ABSENT]
+        sources, targets = ([cells[k] for cells in body if 0 <= k < len(cells)] for k in self.layout[:2])
         self.answer_types = (Variants, Listed) if _are_answers(targets) else (Variants,)
         is_lexicon = self.format == "lexicon" or lexicon.are_phones(targets)
-        self.variant_marks = lexicon.VariantMarks(sample.column(self.layout.source).filled) if is_lexicon else None
+        self.variant_marks = lexicon.VariantMarks(sources) if is_lexicon else None
+        require(
+            2 * sum(isinstance(cell, Listed) and " " in "".join(cell.texts[1:]) for cell in sources) <= len(sources),
+            f"{file.name}: the source, {shown(sample.column(self.layout.source).name)}, is a list of several texts",
+            "give each pair a row of its own",
+        )
         whole = (row for row in rows if row[0] > self.header_line and len(_filled(row[1])) > needs_target)
         self.first_row = next((self._row(line, cells) for line, cells in whole), None)
         self._log(self.first_row)
 
-    def _layout(self, body: Sequence[Sequence[str]], familiarity: Familiarity | None) -> Layout:
+    def _layout(self, body: Sequence[Sequence[str]], familiarity: Familiarity | None) -> tuple[Layout, list[Column]]:
         sample = self.sample
         if given := self.config.columns or (self._lemma_columns() if self.format == "conllu" and body else ()):
             layout = sample.named_by(given, self.has_keys)
             has_target = layout.target != ABSENT or not (self.needs_target or self.format == "conllu")
             require(has_target, f"--columns {','.join(given)} names no target", "name the source, and then the target")
-            return layout
+            return layout, []
         if self.needs_target and len(sample.columns) == 1:
             for cell in itertools.chain.from_iterable(body):
                 if isinstance(cell, Unusable):
@@ -115,7 +121,7 @@ class Table:
         records: list[Record] = []
         for block in blocks:
             records += block
-            if len(records) >= SAMPLE_ROWS or (self.file.live and any(cells for _, cells in records)):
+            if len(records) >= _SAMPLE or (self.file.live and any(cells for _, cells in records)):
                 break
         return itertools.chain([records], blocks), records
 
@@ -142,7 +148,7 @@ class Table:
                 continue
             if self._is_header(list(cells), [list(below) for _, below in rows[index + 1 :]]):
                 return line, list(cells)
-            if widths[index] >= usual_width:
+            if widths[index] >= usual_width and (widths[0] >= usual_width or index > 3):  # a title may go on
                 break
         comments = itertools.takewhile(lambda row: len(_filled(row[1])) == 1 and _filled(row[1])[0][0] == "#", rows)
         return max((line for line, _ in comments if usual_width > 1), default=0), []
@@ -229,6 +235,17 @@ class Table:
         self.count += len(rows)
         return rows
 
+    def _require_one_task(self, records: Sequence[Record]) -> None:
+        """Asks if a skipped column of languages or tags varies. In a sorted file, it may do so only far down."""
+        rows = [(line, self._positional(cells)) for line, cells in records if cells and line > self.header_line]
+        for column in self.constants:
+            values = column.filled[0], column.name, ""
+            for line, cells in rows:
+                if "".join(cells[column.index : column.index + 1]).strip() not in values:
+                    as_tags = self.layout._replace(features=(*self.layout.features, column.index))
+                    doubt = f"column {column.index + 1}, which may hold languages or tags, changes on line {line}"
+                    raise self.sample.question(doubt, as_tags)
+
     def _count_malformed(self, line: int, cells: Cells | None) -> None:
         self.malformed += 1
         self.first_malformed = self.first_malformed or line
@@ -249,6 +266,8 @@ class Table:
         """Yields the non-blank rows, as many at a time as can be read without blocking. Malformed ones lack a side."""
         lacks_features, lacks_targets = self.needs_target and self.has_features, self.needs_target
         for records in self._blocks:
+            if self.constants:
+                self._require_one_task(records)
             rows = self._rows(records)
             lacks_features = lacks_features and not any(row.features.strip() for row in rows)
             lacks_targets = lacks_targets and not any(row.targets[0] for row in rows)

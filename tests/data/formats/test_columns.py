@@ -103,6 +103,19 @@ READABLE = {
     "word and words": ("a.tsv", tsv([("word", "words"), *PLURALS]), [("word", "words"), *PLURALS]),
     "an irregular first row": ("a.tsv", tsv([("be", "was"), *PLURALS]), [("be", "was"), *PLURALS]),
     "a first word with one phone": ("a.tsv", tsv([("oh", "OW"), ("ow", "OW W"), *LEXICON]), None),
+    "numbered names": ("a.csv", delimited([("sentence1", "sentence2"), *SENTENCES]), SENTENCES),
+    "a title with a date": ("a.xlsx", workbook([["Words"], ["Updated", "2024"], ["en", "de"], *PLURALS]), PLURALS),
+    "a greeting first": ("a.tsv", tsv([("Hello", "Hallo"), *SENTENCES]), None),
+    "a capital first": ("a.tsv", tsv([("Monday", "Mondays"), *PLURALS]), None),
+    "remarks in names": ("a.csv", delimited([("Word (French)", "IPA (broad)"), *LEXICON]), LEXICON),
+    "numbers as names": ("a.csv", delimited([("0", "1"), *LEXICON]), LEXICON),
+    "a split in capitals": ("a.tsv", tsv(beside(PLURALS, one_of("TRAIN", "DEV"))), PLURALS),
+    "tags of homographs": ("a.tsv", tsv((w, f"{p} {t[0]}", t) for w, p in LEXICON for t in ("NOUN", "VERB")), None),
+    "an empty input": ("a.jsonl", jsonl(["instruction", "input", "output"], [(a, "", b) for a, b in PLURALS]), PLURALS),
+    "a mapping": ("a.json", json.dumps(dict(LEXICON)), LEXICON),
+    "a list for each column": ("a.json", json.dumps({"en": ["a", "b"], "de": ["c", "d"]}), [("a", "c"), ("b", "d")]),
+    "bars": ("a.txt", "".join(f"{word}|{phones}\n" for word, phones in LEXICON), LEXICON),
+    "counts": ("a.dict", "".join(f"{word} {len(word) * 40} {phones}\n" for word, phones in LEXICON), LEXICON),
     "a completion first": ("a.jsonl", jsonl(["completion", "prompt"], [pair[::-1] for pair in PLURALS]), PLURALS),
     "an answer first": ("a.jsonl", jsonl(["answer", "question"], [pair[::-1] for pair in PLURALS]), PLURALS),
     "answers in a list": ("a.jsonl", '{"word": "either", "ipa": ["iðɚ", "aɪðɚ"]}', [("either", "iðɚ", "aɪðɚ")]),
@@ -213,6 +226,8 @@ QUESTIONS = {
         PLURALS,
     ),
     "several languages": (tsv(beside(SENTENCES, one_of("deu", "fra"))), beside(SENTENCES, one_of("deu", "fra"))),
+    "an author first": (tsv(before(SENTENCES, lambda k: PLURALS[k][0])), SENTENCES),
+    "row numbers": (tsv((str(k), word) for k, (word, _) in enumerate(PLURALS)), None),
     "classes": (tsv((word, "mfn"[k % 3]) for k, (word, _) in enumerate(PLURALS)), None),
 }
 
@@ -223,6 +238,25 @@ def test_a_doubt_is_a_question_whose_answer_can_be_pasted(read, content, rows):
         read("a.tsv", content)
     (columns,) = advised_columns(refusal.value)
     assert read("a.tsv", content, columns=columns) == (rows or [tuple(x.split("\t")) for x in content.splitlines()])
+
+
+def test_a_second_language_far_down_is_noticed(read):
+    rows = [(f"{word}{k}x", f"{k}y{word}", "de" if k < 20 else "fr") for k in range(21) for word, _ in LEXICON]
+    with pytest.raises(InputError, match="changes on line 1202.*--columns source,target,lang$"):
+        read("a.csv", delimited([("source", "target", "lang"), *rows]))
+
+
+def test_json_whose_rows_are_not_clear_is_refused(read):
+    part = [{"en": a, "de": b} for a, b in SENTENCES]
+    with pytest.raises(InputError, match="its rows cannot be found"):
+        read("a.json", json.dumps({"train": part, "test": part}))
+    with pytest.raises(InputError, match="a list of several texts"):
+        read("a.jsonl", jsonl(["texts", "talk"], [(pair, pair[0]) for pair in SENTENCES]))
+
+
+def test_translate_checks_a_table_that_has_as_many_columns_as_in_training(inflector, lexicon_model):
+    assert run("translate", "-m", inflector, stdin="1\twalk\tV;PST\n2\tlamp\tN;PL").lines == ["walked", "lamps"]
+    assert run("translate", "-m", lexicon_model, stdin="ц ж\ttest\nю я\tstint").lines == ["T E S T", "N A I"]
 
 
 def a_note(rng):
@@ -239,6 +273,7 @@ EXTRAS = {  # possible names, and a maker of row k's cell
     "hash": (["key", "sha"], lambda k, rng: f"{rng.getrandbits(60):x}0"),
     "category": (["topic", "input type"], lambda k, rng: rng.choice(["home", "school", "work"])),
     "note": (["notes", "remark"], lambda k, rng: a_note(rng)),
+    "status": (["checked", "set"], lambda k, rng: rng.choice(["TODO", "DONE"])),
     "rare note": (["comment", "todo"], lambda k, rng: a_note(rng) * (rng.random() < 0.4)),
 }
 
