@@ -20,7 +20,7 @@ _SEPARATOR = re.compile(r"\S+? *(:+\s| - |->|[=→|,])")  # after an entry's fir
 _OUTPUT_SYMBOL = re.compile(r"\[[^\[\]]*\](?:\s+(?=[^\[]+$)|$)")  # HTK's, between the word and its phones
 _VARIANT_MARK = re.compile(r"(.+)\((\d{1,2})\)")
 _TRANSCRIPTIONS = re.compile(r"/[^/]+/(?:, ?/[^/]+/)*")
-_PLAIN_ENTRY = re.compile(r'[^\s";]+\t[^\t"./\[-]+')  # the common case, which needs no cleaning
+_PLAIN_ENTRY = re.compile(r'([^\s";#]+)(?:\t| +)([^\t"./\[#-]+)')  # the common case, which needs no cleaning
 _NOT_PHONES = re.compile(r"</|=\"|\(\(|\)\)|/[^/]+ [^/]+/")  # markup, Lisp, or a gloss between slashes
 PHONE_LETTERS = 2.5  # phones average at most this many letters; words have more
 
@@ -62,8 +62,8 @@ class Dialect(NamedTuple):
         return [word, *rest]
 
     def cells(self, line: str) -> list[str]:
-        if not (self.separator or self.has_probabilities) and _PLAIN_ENTRY.fullmatch(line):
-            return line.split("\t")
+        if not (self.separator or self.has_probabilities) and (found := _PLAIN_ENTRY.fullmatch(line)):
+            return [found[1], found[2]]
         if self._is_comment(line):
             return []
         word, *rest = self._split(line)

@@ -104,7 +104,7 @@ READABLE = {
     "an irregular first row": ("a.tsv", tsv([("be", "was"), *PLURALS]), [("be", "was"), *PLURALS]),
     "a first word with one phone": ("a.tsv", tsv([("oh", "OW"), ("ow", "OW W"), *LEXICON]), None),
     "numbered names": ("a.csv", delimited([("sentence1", "sentence2"), *SENTENCES]), SENTENCES),
-    "a title with a date": ("a.xlsx", workbook([["Words"], ["Updated", "2024"], ["en", "de"], *PLURALS]), PLURALS),
+    "a title with a date": ("a.xlsx", workbook([["Words"], ["Updated", "2024"], ["singular", "plural"], *PLURALS]), PLURALS),
     "a greeting first": ("a.tsv", tsv([("Hello", "Hallo"), *SENTENCES]), None),
     "a capital first": ("a.tsv", tsv([("Monday", "Mondays"), *PLURALS]), None),
     "remarks in names": ("a.csv", delimited([("Word (French)", "IPA (broad)"), *LEXICON]), LEXICON),
