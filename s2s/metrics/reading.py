@@ -11,8 +11,8 @@ from s2s.config.data import Columns, TableConfig
 from s2s.config.evaluation import EvaluateConfig
 from s2s.config.options import require
 from s2s.data.formats.choice import choose_format, format_by_name
-from s2s.data.formats.columns import ABSENT
 from s2s.data.formats.contents import similarity
+from s2s.data.formats.layout import ABSENT
 from s2s.data.formats.table import Table
 from s2s.data.parallel import read_side, unequal_lines
 from s2s.data.reader import InputFile

@@ -4,49 +4,18 @@ What a column holds decides whether it can be a side of a pair. Names choose amo
 reading remains, the error gives a --columns flag for the likeliest.
 """
 
-import contextlib
 import itertools
 import math
-import shlex
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-from s2s.config.data import COLUMNS, ROLES, Columns
-from s2s.config.kinds import shown
-from s2s.config.options import require
+from s2s.config.data import ROLES, Columns
 from s2s.data.formats.contents import ENOUGH_ROWS, Column, Content
-from s2s.data.formats.headings import find_name, language_of, meaning_of, plain
-from s2s.errors import InputError
+from s2s.data.formats.headings import language_of, meaning_of
+from s2s.data.formats.layout import ABSENT, FirstRows, Layout
 
-ABSENT = -1  # in place of the target's position
 _RELATED, _CLEARLY_RELATED = 0.1, 0.3  # values of `Column.predicts`
-_BY_ROLE = "say what each column is, as in --columns "
 
 Familiarity = Callable[[Sequence[str]], float]  # how much some cells resemble a model's training sources, from 0 to 1
-
-
-class Layout(NamedTuple):
-    """The column indices, from 0, of the source, the target and the tags."""
-
-    source: int
-    target: int
-    features: tuple[int, ...] = ()
-
-    @classmethod
-    def of_roles(cls, roles: Sequence[str]) -> "Layout":
-        features = tuple(k for k, role in enumerate(roles) if role == "features")
-        return cls(roles.index("source"), roles.index("target") if "target" in roles else ABSENT, features)
-
-    @classmethod
-    def of(cls, sides: Sequence[Column], tags: Sequence[Column]) -> "Layout":
-        return cls(sides[0].index, sides[1].index if sides[1:] else ABSENT, tuple(column.index for column in tags))
-
-    def roles(self, width: int) -> tuple[str, ...]:
-        named = {self.source: "source", self.target: "target"} | dict.fromkeys(self.features, "features")
-        return tuple(named.get(k, "skip") for k in range(width))
-
-    def swapped(self) -> "Layout":
-        return Layout(self.target, self.source, self.features)
 
 
 def _meaning(column: Column) -> str | None:
@@ -70,64 +39,6 @@ def _likeliest_pair(columns: Sequence[Column]) -> Sequence[Column]:
     return next(pair for pair, relation in relations.items() if relation >= enough)
 
 
-class FirstRows:
-    """A table's first rows, by column. `header` is empty if it has none."""
-
-    def __init__(self, name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        self.name, self.header = name, header
-        width = max(map(len, [header, *rows]))
-        distinct = dict.fromkeys((*map(str.strip, row), *[""] * (width - len(row))) for row in rows)
-        cells = list(zip(*distinct, strict=True)) or [()] * width
-        columns = [Column(k, "".join(header[k : k + 1]), cells[k]) for k in range(width)]
-        # A column that only a few stray rows fill is ignored.
-        counts = [sum(bool(row[k].strip()) for row in rows if k < len(row)) for k in range(width)]
-        is_used = [count > (max(counts) > 2) and 4 * count >= max(counts) for count in counts]
-        self.columns = [column for column in columns if is_used[column.index] or column.name]
-        self.width = self.columns[-1].index + 1 if self.columns else 1
-        self.count = len(distinct)
-
-    def column(self, index: int) -> Column:
-        return next((column for column in self.columns if column.index == index), Column(index, "", ()))
-
-    def find(self, names: Sequence[str]) -> list[int]:
-        """Returns the column of each name, or an empty list unless every name has a column of its own."""
-        found = [k for name in names if (k := find_name(name, self.header)) is not None]
-        return found if len(set(found)) == len(names) else []
-
-    def flag_for(self, layout: Layout) -> str:
-        """Returns a --columns flag that gives this layout and can be pasted into a shell. It uses names if it can."""
-        indices = [k for k in (layout.source, layout.target, *layout.features) if k != ABSENT]
-        names = ",".join(self.column(k).name for k in indices)
-        with contextlib.suppress(ValueError, InputError):
-            if names.isprintable() and names[:1].isalnum() and self.named_by(COLUMNS.convert(names)) == layout:
-                return f"--columns {shlex.quote(names)}"
-        return f"--columns {','.join(layout.roles(self.width))}"
-
-    def _listed(self) -> str:
-        if not self.header:
-            return f"{len(self.columns)} columns and no header"
-        return "the columns " + ", ".join(shown(name) for name in self.header[:12] if name)
-
-    def question(self, doubt: str, likeliest: Layout) -> InputError:
-        flag = self.flag_for(likeliest)
-        return InputError(f"{self.name} has {self._listed()}, and {doubt}", f"say which to read, as in {flag}")
-
-    def named_by(self, names: Sequence[str], has_keys: bool = False) -> Layout:
-        """Applies --columns, which has a role for each column, or the names of the source, the target and any tags."""
-        found = self.find(names)
-        are_roles = set(names) <= set(ROLES)
-        if are_roles and not (found and (has_keys or len(names) < self.width)):
-            problem = f"{self.name} has {self.width} columns, more than the {len(names)} of --columns"
-            require(self.width <= len(names), problem, "add a skip for each other one")
-            return Layout.of_roles(names)
-        example = ",".join(Layout(0, 1).roles(max(2, self.width)))
-        require(self.header, f"--columns {','.join(names)}: {self.name} has no such header", _BY_ROLE + example)
-        require(found, f"--columns {','.join(names)}: {self.name} has {self._listed()}", "name some of those")
-        if are_roles and "features" in names:
-            found.sort(key=lambda k: ROLES.index(plain(self.header[k])))
-        return Layout(found[0], found[1] if found[1:] else ABSENT, tuple(found[2:]))
-
-
 class _Judge:
     """Sorts a table's columns into possible sides, tags, and the rest."""
 
@@ -137,6 +48,7 @@ class _Judge:
         self.meanings = {column: _meaning(column) for column in columns}
         self.tags = [c for c in columns if self.meanings[c] == "features" or (not self.meanings[c] and c.has_tag_lists)]
         self.others = [column for column in columns if column not in self.tags]
+        # Words in capitals look like single tags. They count as words only if there would be no pair without them.
         plain_tags = [c for c in self.others if not self.meanings[c] and c.looks_like_tags]
         usable = [c for c in self.others if c.content not in (Content.FEW_VALUES, Content.EMPTY)]
         if len([column for column in usable if column not in plain_tags and self.meanings[column] != "note"]) >= 2:
@@ -223,8 +135,9 @@ class _Judge:
         return [c for c in skipped if self._are_languages(c) or (may_be_tags and len(c.values) == 1 and not c.name)]
 
     def pair(self) -> Layout:
+        """Finds the source and the target, by their names if those decide, and otherwise by what the columns hold."""
         sample, sides = self.sample, self.sides_by_name()
-        is_named = len(sides) == 2 and {self.meanings[column] for column in sides} not in ({"source"}, {"target"})
+        is_named = len(sides) == 2
         if len(sides) < 2:
             sides = self.sides_by_content(2)
         if len(sides) < 2 and len(self.others) == 2 and sample.count < ENOUGH_ROWS:  # too few rows to judge

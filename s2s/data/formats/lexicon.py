@@ -15,7 +15,8 @@ from s2s.text.cells import tab_cells
 _PROBABILITY = r"(?:\d*\.\d+(?:[eE]-?\d+)?|\d[eE]-\d+)"
 _LEADING_PROBABILITIES = re.compile(rf"(?:{_PROBABILITY}\s+)+")
 _NUMBER = re.compile(rf"{_PROBABILITY}|\d")
-_WITH_PROBABILITY = re.compile(rf"([^\t]+?)\s+(?:{_PROBABILITY}|\d+)(\s+\S.*)")  # or a count
+_WORD = r"\S+|(?=.*\t)[^\t]+?"  # it may hold spaces only if a tab follows
+_WITH_PROBABILITY = re.compile(rf"({_WORD})\s+(?:{_PROBABILITY}|\d+)(\s+\S.*)")  # or a count
 _SEPARATOR = re.compile(r"\S+? *(:+\s| - |->|[=→|,])")  # after an entry's first word
 _OUTPUT_SYMBOL = re.compile(r"\[[^\[\]]*\](?:\s+(?=[^\[]+$)|$)")  # HTK's, between the word and its phones
 _VARIANT_MARK = re.compile(r"(.+)\((\d{1,2})\)")
@@ -53,6 +54,8 @@ class Dialect(NamedTuple):
             line = line.replace(self.separator, "\t", 1)
         if self.has_probabilities and (found := _WITH_PROBABILITY.fullmatch(line)):
             line = found[1] + ("\t" if "\t" in line else " ") + found[2].lstrip()
+        if self.has_tabs and "\t" not in line and line.endswith('"'):  # the end of a quoted cell with a line break
+            return [line]
         if "\t" not in line:
             return line.partition(" # ")[0].split(maxsplit=1) or [""]
         word, *rest = tab_cells(line)

@@ -12,9 +12,10 @@ from s2s.config.kinds import shown
 from s2s.config.options import require
 from s2s.data.formats import conllu, lexicon
 from s2s.data.formats.choice import FORMATS, TEXT, choose_format, unknown_format
-from s2s.data.formats.columns import ABSENT, Familiarity, FirstRows, Layout, find_layout
+from s2s.data.formats.columns import Familiarity, find_layout
 from s2s.data.formats.contents import ENOUGH_ROWS, Column, similarity
 from s2s.data.formats.headings import find_name, is_header, names_an_answer
+from s2s.data.formats.layout import ABSENT, FirstRows, Layout
 from s2s.data.formats.records import Blocks, Cells, Listed, Record, Unusable, Variants
 from s2s.data.reader import InputFile
 from s2s.errors import InputError
@@ -249,7 +250,8 @@ class Table:
     def _count_malformed(self, line: int, cells: Cells | None) -> None:
         self.malformed += 1
         self.first_malformed = self.first_malformed or line
-        if (self.format, self.config.pairs_quoting) == ("tsv", "auto") and isinstance(cells, list) and len(cells) == 1:
+        guesses_quoting = self.config.pairs_quoting == "auto" and self.has_a_row_a_line
+        if guesses_quoting and isinstance(cells, list) and len(cells) == 1:
             is_half_quoted = cells[0].count('"') % 2 and cells[0].strip('"') != cells[0]
             problem = f"{self.file.name}, line {line}: a quoted cell seems to hold a line break"
             require(not is_half_quoted, problem, "give --pairs-quoting csv if it does, and none if it does not")

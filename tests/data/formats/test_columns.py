@@ -104,7 +104,8 @@ READABLE = {
     "an irregular first row": ("a.tsv", tsv([("be", "was"), *PLURALS]), [("be", "was"), *PLURALS]),
     "a first word with one phone": ("a.tsv", tsv([("oh", "OW"), ("ow", "OW W"), *LEXICON]), None),
     "numbered names": ("a.csv", delimited([("sentence1", "sentence2"), *SENTENCES]), SENTENCES),
-    "a title with a date": ("a.xlsx", workbook([["Words"], ["Updated", "2024"], ["singular", "plural"], *PLURALS]), PLURALS),
+    "a title with a date": ("a.xlsx", workbook([["Words"], ["Of", "2024"], ["source", "target"], *PLURALS]), PLURALS),
+    "tones as phones": ("a.dict", "mama m a 1 m a 5\nni n i 3 h\n", [("mama", "m a 1 m a 5"), ("ni", "n i 3 h")]),
     "a greeting first": ("a.tsv", tsv([("Hello", "Hallo"), *SENTENCES]), None),
     "a capital first": ("a.tsv", tsv([("Monday", "Mondays"), *PLURALS]), None),
     "remarks in names": ("a.csv", delimited([("Word (French)", "IPA (broad)"), *LEXICON]), LEXICON),
@@ -257,6 +258,16 @@ def test_json_whose_rows_are_not_clear_is_refused(read):
 def test_translate_checks_a_table_that_has_as_many_columns_as_in_training(inflector, lexicon_model):
     assert run("translate", "-m", inflector, stdin="1\twalk\tV;PST\n2\tlamp\tN;PL").lines == ["walked", "lamps"]
     assert run("translate", "-m", lexicon_model, stdin="ц ж\ttest\nю я\tstint").lines == ["T E S T", "N A I"]
+
+
+@pytest.mark.parametrize("pairs", [SENTENCES, LEXICON], ids=["sentences", "lexicon"])
+@pytest.mark.parametrize("odd", [("two\nlines", "A B"), ("one", "A B\nC D")], ids=["source", "target"])
+@pytest.mark.parametrize("place", [0, 30])
+def test_a_quoted_line_break_in_tab_separated_text_is_named(read, pairs, odd, place):
+    rows = [*pairs[:place], odd, *pairs[place:]]
+    with pytest.raises(InputError, match="line break.*--pairs-quoting csv"):
+        read("a.tsv", delimited(rows, "\t"))
+    assert read("a.tsv", delimited(rows, "\t"), pairs_quoting="csv") == rows
 
 
 def a_note(rng):
