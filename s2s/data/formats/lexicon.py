@@ -120,6 +120,8 @@ def are_phones(cells: Sequence[str]) -> bool:
 def _entries(lines: Sequence[str]) -> list[list[str]]:
     """Returns the lines as words and phones, or [] if most of them are something else, such as markup or prose."""
     rows = list(filter(None, map(Dialect.of(lines).cells, lines)))
+    if rows and (len(rows[0]) > 2 or 20 * sum(len(cells) > 2 for cells in rows) > len(rows)):
+        return []  # a table with further columns, or with a header that names them
     entries = [cells for cells in rows if len(cells) == 2 and cells[1]]
     words = {word for word, phones in entries if word[:1] not in '(<"{' and not _NOT_PHONES.search(phones)}
     is_repetitive = len(set(map(tuple, entries))) > 3 * len(words)

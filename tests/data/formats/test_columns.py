@@ -106,6 +106,7 @@ READABLE = {
     "numbered names": ("a.csv", delimited([("sentence1", "sentence2"), *SENTENCES]), SENTENCES),
     "a title with a date": ("a.xlsx", workbook([["Words"], ["Of", "2024"], ["source", "target"], *PLURALS]), PLURALS),
     "tones as phones": ("a.dict", "mama m a 1 m a 5\nni n i 3 h\n", [("mama", "m a 1 m a 5"), ("ni", "n i 3 h")]),
+    "ids in a lexicon": ("a.tsv", "word\tid\tipa\n" + tsv((w, "1", phones) for w, phones in LEXICON), LEXICON),
     "a greeting first": ("a.tsv", tsv([("Hello", "Hallo"), *SENTENCES]), None),
     "a capital first": ("a.tsv", tsv([("Monday", "Mondays"), *PLURALS]), None),
     "remarks in names": ("a.csv", delimited([("Word (French)", "IPA (broad)"), *LEXICON]), LEXICON),
