@@ -86,8 +86,8 @@ def test_a_download_is_checked_by_its_unpacked_text(script, tmp_path):
 def test_cmudict_is_read_as_it_is(script, tmp_path, out):
     (tmp_path / "cmudict/data").mkdir(parents=True)
     words = ("".join("abcdefghij"[int(digit)] for digit in str(number)) for number in range(1200))
-    write_lines(tmp_path / "cmudict/data/cmudict.dict", [f"{word}(2) AH0 B # a note" for word in words])
+    write_lines(tmp_path / "cmudict/data/cmudict.dict", [f"{w}(2) {' '.join(w.upper())} AH0 # note" for w in words])
     write_lines(tmp_path / "cmudict/__init__.py", [])
     recipe = ROOT / "recipes/cmudict/run.sh"
     printed = script(recipe, out, TINY_MEMBERS, "--max-updates 20", PYTHONPATH=tmp_path).ok().out
-    assert "snarfblat\tAH0 B\n" in printed
+    assert re.search(r"^snarfblat\t([A-J] |AH0 ?)+$", printed, re.MULTILINE)

@@ -78,9 +78,11 @@ export class Reader {
   // `small` is its small letter, which may depend on its place.
   *equivalents(character, small) {
     yield small;
-    if ([...this.upper(character)].length === 1) yield this.upper(character);
     yield* SAME_MARKS.find((marks) => marks.includes(character)) ?? "";
-    yield* [character, small].flatMap((letter) => this.inItsScript.get(letter) ?? []);
+    if (/\P{ASCII}/u.test(character) && !this.ids.has(this.upper(character))) {
+      yield* [character, small].flatMap((letter) => this.inItsScript.get(letter) ?? []);
+    }
+    if ([...this.upper(character)].length === 1) yield this.upper(character);
     for (const plain of [character.normalize("NFKC"), withoutAccents(character), PLAIN_LETTERS[small]]) {
       if (plain === undefined || plain.includes(" ")) continue;
       const isSpeltOut = /\p{So}/u.test(character) && /^\p{L}+$/u.test(plain); // as ™ is by TM

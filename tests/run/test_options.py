@@ -31,7 +31,6 @@ VALUES = {
     "bleu_tokenize": ["char"],
     "weight_init": ["uniform --weight-init-scale 0.1"],
     "weight_average_decay": ["0.1"],
-    "max_num_checkpoint_not_improved": ["0"],
     "keep_initializations": ["--keep-last-params 1"],
     "optimized_metric": ["ser", "bleu"],
     "learning_rate_scheduler_type": ["cosine", "plateau-reduce --max-updates 6", "fixed-rate-inv-t --max-updates 6"],
@@ -53,11 +52,12 @@ VALUES = {
     "decode_and_evaluate": ["1"],
     "subword_vocab_size": ["50"],
 }
-# These name files or hardware, need special files, or must leave the result as it is. Each has tests of its own.
+# These name files or hardware, need special data, or must leave the result as it is. Each has tests of its own.
 TESTED_ELSEWHERE = {
     *("output", "file", "source", "target", "pairs", "prepared_data", "params", "members", "ensemble_members"),
     *("overwrite_output", "dry_run", "save_state_every", "nonfinite_policy", "quiet", "loglevel"),
-    *("encoding", "usual_columns", "pairs_quoting", "use_tensorboard"),
+    *("encoding", "usual_columns", "pairs_quoting", "use_tensorboard", "loss"),
+    "max_num_checkpoint_not_improved",
     *("device_ids", "use_cpu", "threads", "workers", "backend", "check_backend", "no_cuda_graphs", "no_whole_loops"),
 }
 
@@ -82,11 +82,13 @@ def other_values(name, spec):
 
 
 def outcome(folder):
-    """Returns what a run has made: the content of the model's files, the names of the others, and the log's shape."""
+    """Returns what a run has made: the content of the model's files, the others' names, and the logs' sizes."""
     files = snapshot(folder)
     model = {name: files[name] for name in files if name.startswith(("params.", "vocab", "known", "decode"))}
     measured = metrics(folder) if "metrics" in files else None
-    return model, measured, files["config.yaml"], files.get("log", b"").count(b"\n"), sorted(files)
+    curves = sum(path.stat().st_size for path in folder.glob("tensorboard/**/events*"))
+    names = sorted(name for name in files if not name.startswith("tensorboard"))  # those hold the time
+    return model, measured, files["config.yaml"], files.get("log", b"").count(b"\n"), names, curves
 
 
 @pytest.fixture(scope="module", params=RUNS)

@@ -75,8 +75,9 @@ def test_a_flag_overrules_one_choice_and_the_others_stay(rows, out, flags):
 def test_it_resumes_exactly_after_signals(lexicon_model, out):
     command = lexicon_model.parent / "train.tsv", "-o", out, TINY_MEMBERS, "--learning-rate-decay-length 100"
     for member, number in (("1.0", signal.SIGKILL), ("1.3", signal.SIGINT), ("2.2", signal.SIGKILL)):
-        process = start("train", *command, "--workers 2 --save-state-every 0.05")
-        wait_for((out / "training_state/members" / member / "training_state/state.00002").exists, process)
+        process = start("train", *command, "--workers 2 --save-state-every 0.001")
+        states = out / "training_state/members" / member / "training_state"
+        wait_for(lambda states=states: any(states.glob("state.*[2-9]")), process)
         process.send_signal(number)
         done = finish(process)  # which waits for the members too, since they hold its pipes
         assert done.status == (130 if number == signal.SIGINT else -9) and "Traceback" not in done.err

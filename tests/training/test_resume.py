@@ -87,6 +87,7 @@ def test_signals_between_checkpoints(toy, tmp_path, out, number):
     clock = "--save-state-every 0.05s" if number == signal.SIGKILL else ""
     process = start("train", data_flags(toy), "-o", out, TINY, flags, clock)
     wait_for(lambda: (out / "log").exists() and "Batch [50]" in (out / "log").read_text(), process)
+    wait_for(lambda: not clock or any(out.glob("training_state/state.*[2-9]")), process)
     train(toy, out, flags).refused("another trainer", out)
     train(toy, out, flags, "--overwrite-output").refused("another trainer")
     process.send_signal(number)
