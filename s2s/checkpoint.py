@@ -145,7 +145,7 @@ def read_description(folder: Path) -> Description:
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None
-    codec = Codec.load(folder, text, factors, columns, vector_size)
+    codec = Codec.load(folder, text, factors, columns, vector_size, model.writes_labels)
     profile = profile or guessed_profile(codec, model, lengths, several_sentences)
     return Description(model, lengths, codec, profile, calibration, _read_known_words(folder / KNOWN_WORDS), report)
 
@@ -156,6 +156,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     if weights is None:
         weights = read_tensors(path)[0]
     for name, weight in weights.items():
+        if weight.dtype == torch.uint8 and weight.dim() == 1:  # packed counts
+            continue
         if not (weight.is_floating_point() and weight.numel() and torch.stack(weight.aminmax()).isfinite().all()):
             raise DamagedFileError(path, f"{name} does not hold finite numbers")
     return weights
@@ -197,6 +199,11 @@ def match_weights(
             f"{path}: {stored} has shape {tuple(found[name].shape)} where the model needs {tuple(parameter.shape)}",
             cure,
         )
+    for name, _ in network.named_buffers():
+        if name in left:
+            found[name] = left.pop(name)
+        else:
+            missing.append(name)
     return found, missing, list(left)
 
 
@@ -229,7 +236,8 @@ def load_model(folder: Path, checkpoint: int | None = None) -> Model:
     require(not unused, f"{path} holds {', '.join(unused[:3])}, which its config does not call for", cure)
     found = in_vocabulary_order(found, description.codec.source_vocabs, description.codec.target_vocab)
     # The weights are copied, since the file is memory-mapped and could be rewritten in place.
-    network.load_state_dict({n: w.to(torch.float32, copy=True) for n, w in found.items()}, assign=True)
+    copies = {name: w.to(torch.float32, copy=True) if w.is_floating_point() else w.clone() for name, w in found.items()}
+    network.load_weights(copies, assign=True)
     return Model(description, network.requires_grad_(False))
 
 

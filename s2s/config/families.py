@@ -19,6 +19,8 @@ class Family(NamedTuple):
 FAMILIES = {
     "recurrent": Family("s2s.config.recurrent:RecurrentConfig", "s2s.model.recurrent.network:RecurrentNetwork"),
     "transducer": Family("s2s.config.transducer:TransducerConfig", "s2s.model.transducer.network:TransducerNetwork"),
+    "labeller": Family("s2s.config.labelling:LabellerConfig", "s2s.model.labelling.labeller:Labeller"),
+    "ngram": Family("s2s.config.labelling:NgramConfig", "s2s.model.labelling.ngram:PairNgram"),
     "ensemble": Family("s2s.config.members:MembersConfig", "s2s.model.members.network:MembersNetwork"),
 }
 

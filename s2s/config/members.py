@@ -59,6 +59,8 @@ class MembersConfig(Architecture):
         members, cure = self.ensemble_members, "let --preset auto make an ensemble"
         require(any(member.searches for member in members), "an ensemble needs a member that searches forward", cure)
         require(all(member.model.copy == self.copy for member in members), "its members differ in --copy", cure)
+        problem = "a labeller or an n-gram cannot share an ensemble with a transducer or an attention model"
+        require(len({member.model.writes_labels for member in members}) == 1, problem, "drop one of the kinds")
 
     def values(self) -> dict[str, Any]:
         return super().values() | {"ensemble_members": [member.to_plain() for member in self.ensemble_members]}
@@ -73,6 +75,10 @@ class MembersConfig(Architecture):
         if self.ensemble_attention_reach and any(m.searches and m.model.suits_any_length for m in members):
             long = [m.weight * (1 if m.model.suits_any_length else _LONG_SOURCE_WEIGHT) for m in members]
         return [weight / sum(usual) for weight in usual], [weight / sum(long) for weight in long]
+
+    @property
+    def writes_labels(self) -> bool:
+        return self.ensemble_members[0].model.writes_labels
 
     @property
     def width(self) -> int:

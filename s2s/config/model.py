@@ -22,6 +22,16 @@ class Architecture(Options):
     copy: bool = option(False, SWITCH, "copy source tokens, even out-of-vocabulary ones", earlier=False)
 
     @property
+    def writes_labels(self) -> bool:
+        """Returns whether the model gives each source token a label, instead of writing target tokens freely."""
+        return False
+
+    @property
+    def has_pointer(self) -> bool:
+        """Returns whether the model copies by copy ids. One that writes labels has a label for copying instead."""
+        return self.copy and not self.writes_labels
+
+    @property
     def width(self) -> int:
         """Returns a typical layer's size, which decides whether lower precision or splitting a batch pays off."""
         return 1

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from s2s.config.data import COLUMNS, ROLES, Columns, TextConfig
+from s2s.data.labels import Labels
 from s2s.data.look_alikes import look_alikes_of
 from s2s.data.subwords import read_subwords
 from s2s.data.text import SOURCE, TARGET, clean, clean_factor, split_tags
@@ -19,6 +20,7 @@ from s2s.text.tokenizers import SUBWORD_KINDS, Tokenizer, plain_tokenizer
 _SUBWORD_FILES = ("subword.src.model", "subword.trg.model")
 _TARGET_VOCAB = "vocab.trg.0.json"
 _FEATURE_VOCAB = "vocab.features.json"
+_LABELS = "vocab.labels.json"
 
 
 def restored_columns(stored: Mapping[str, Any]) -> Columns:
@@ -35,6 +37,17 @@ class Codec:
     feature_vocab: Vocabulary | None = None  # the tags, if the columns have features
     columns: Columns = Columns()  # of the training rows, if they came from a table
     vector_size: int = 0  # if sources are arrays of vectors; then the source's vocabulary is empty
+    labels: Labels | None = None  # if the model writes a label for each source token, in place of target tokens
+
+    @property
+    def output_vocab(self) -> Vocabulary:
+        """Returns the vocabulary that the network chooses from at each step."""
+        return self.labels.vocab if self.labels else self.target_vocab
+
+    def output_text(self, source_ids: Sequence[int], output_ids: Sequence[int]) -> str:
+        if self.labels:
+            return self.target_tokenizer.join(self.labels.decode(self.source_vocabs[0].decode(source_ids), output_ids))
+        return self.target_tokenizer.join(self.target_vocab.decode(output_ids))
 
     @property
     def factor_count(self) -> int:
@@ -76,6 +89,7 @@ class Codec:
             factors=[frozenset(vocab.tokens[first:]) for vocab in self.source_vocabs[1:]],
             profile=profile,
             look_alikes=lambda: look_alikes_of(source.alphabet),
+            writes_labels=self.labels is not None,
         )
 
     def stored_columns(self) -> dict[str, list[str]]:
@@ -87,12 +101,14 @@ class Codec:
         files[_TARGET_VOCAB] = self.target_vocab.to_json()
         if self.feature_vocab:
             files[_FEATURE_VOCAB] = self.feature_vocab.to_json()
+        if self.labels:
+            files[_LABELS] = self.labels.to_json()
         models = self.source_tokenizer.model, self.target_tokenizer.model
         return files | {name: model for name, model in zip(_SUBWORD_FILES, models, strict=True) if model}
 
     @classmethod
     def load(
-        cls, folder: Path, config: TextConfig, factor_count: int, columns: Columns, vector_size: int = 0
+        cls, folder: Path, config: TextConfig, factor_count: int, columns: Columns, vector_size: int = 0, has_labels: bool = False
     ) -> "Codec":
         kinds = ("word", config.tokenizer[TARGET]) if vector_size else config.tokenizer
         source, target = (
@@ -101,4 +117,6 @@ class Codec:
         )
         vocabs = tuple(Vocabulary.load(folder / f"vocab.src.{k}.json") for k in range(1 + factor_count))
         tags = Vocabulary.load(folder / _FEATURE_VOCAB) if "features" in columns.roles else None
-        return cls(config, source, target, vocabs, Vocabulary.load(folder / _TARGET_VOCAB), tags, columns, vector_size)
+        labels = Labels.load(folder / _LABELS, is_spaced=kinds[TARGET] == "word") if has_labels else None
+        target_vocab = Vocabulary.load(folder / _TARGET_VOCAB)
+        return cls(config, source, target, vocabs, target_vocab, tags, columns, vector_size, labels)

@@ -18,9 +18,10 @@ def _tokens(side: Side, vocab: Vocabulary, row: int) -> list[str]:
 
 
 def _example(corpus: Corpus, codec: Codec, row: int) -> Example:
+    source, target = (side.sentence(row)[:, 0].tolist() for side in (corpus.text_source, corpus.target))
     return Example(
-        codec.source_tokenizer.join(_tokens(corpus.text_source, codec.source_vocabs[0], row)),
-        codec.target_tokenizer.join(_tokens(corpus.target, codec.target_vocab, row)),
+        codec.source_tokenizer.join(codec.source_vocabs[0].decode(source)),
+        codec.output_text(source, target),
         _tokens(corpus.features, codec.feature_vocab, row) if corpus.features and codec.feature_vocab else (),
     )
 
@@ -30,11 +31,11 @@ def sample_rows(corpus: Corpus, codec: Codec) -> list[Example]:
     return [_example(corpus, codec, row) for row in rows.tolist()]
 
 
-def measured_profile(corpus: Corpus, codec: Codec, parent: Profile | None) -> Profile:
+def measured_profile(corpus: Corpus, codec: Codec, parent: Profile | None, reads_lines: bool) -> Profile:
     """Measures the profile. A model that is fine-tuned from a Sockeye model leaves its text alone, like its parent."""
     if codec.vector_size or (parent and parent.unit == "unknown"):
         return Profile()
-    return measure_profile(sample_rows(corpus, codec), parent)
+    return measure_profile(sample_rows(corpus, codec), parent, reads_lines)
 
 
 def guessed_profile(codec: Codec, model: Architecture, lengths: LengthConfig, several_sentences: float) -> Profile:

@@ -30,7 +30,7 @@ class GraphSearch:
     def __init__(self, decoder: OnnxDecoder, pipeline: TranslationPipeline) -> None:
         self.decoder, self.graph = decoder, decoder.graph
         self.size = pipeline.config.beam_size
-        self.vocab_size = len(pipeline.codec.target_vocab)
+        self.vocab_size = len(pipeline.codec.output_vocab)
         self.fanout = self.size if pipeline.ensemble.copying else min(self.size, self.vocab_size)
         self.cost_config = pipeline.config.cost
         calibration = pipeline.ensemble.models[0].description.calibration

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 LEXICON, KNOWN_WORDS = "lexicon", "known.json"
-_CODEC = r"vocab\.(src|trg)\.\d+\.json|vocab\.features\.json|subword\.(src|trg)\.model"
+_CODEC = r"vocab\.(src|trg)\.\d+\.json|vocab\.(features|labels)\.json|subword\.(src|trg)\.model"
 # A training run may write these.
 OF_TRAINING = re.compile(
     rf"config\.yaml|args\.yaml|known\.json|metrics|{_CODEC}|params\.(\d{{5,}}|best)|training_state|tensorboard"

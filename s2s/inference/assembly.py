@@ -14,7 +14,8 @@ from s2s.inference.best_choices import best_choices
 from s2s.inference.jobs import Job
 from s2s.inference.results import Hypothesis, Request
 from s2s.search.penalties import final_cost
-from s2s.search.task import SearchResult, Task
+from s2s.search.task import SearchResult
+from s2s.text.labels import written_by
 from s2s.text.reading import LineReader
 from s2s.text.restoring import Written
 from s2s.text.segments import Reading
@@ -58,7 +59,7 @@ def _costs(ranks: Sequence[Rank]) -> list[float]:
 class Assembler:
     def __init__(self, codec: Codec, reader: LineReader, config: SearchConfig, with_eos: bool) -> None:
         self.source_tokenizer, self.tokenizer = codec.source_tokenizer, codec.target_tokenizer
-        self.reader = reader
+        self.reader, self.writes_labels = reader, codec.labels is not None
         self.config = config
         self.with_eos = with_eos
 
@@ -77,9 +78,11 @@ class Assembler:
         """Returns the decoding steps whose tokens stay in the output."""
         return [k for k, token in enumerate(found.ids) if token != UNK or not self.config.strip_unknown_words]
 
-    def _piece_output(self, task: Task, found: SearchResult, is_aligned: bool) -> Written:
-        source, ids = task.source, found.ids
+    def _piece_output(self, job: Job, index: int, found: SearchResult, is_aligned: bool) -> Written:
+        source, ids = job.tasks[index].source, found.ids
         tokens = source.target_vocab.decode(ids)
+        if self.writes_labels:
+            return written_by(tokens, job.segment, job.pieces[index], self.tokenizer, is_aligned)
         if self.config.strip_unknown_words:
             tokens = [tokens[k] for k in self._steps(found)]
         if not (is_aligned or self.config.replace_unknown):
@@ -92,7 +95,7 @@ class Assembler:
 
     def _output(self, job: Job, rank: Rank) -> Written:
         is_aligned = bool(job.segment.kept)
-        outputs = [self._piece_output(task, found, is_aligned) for task, found in zip(job.tasks, rank, strict=True)]
+        outputs = [self._piece_output(job, index, found, is_aligned) for index, found in enumerate(rank)]
         return joined_pieces(job.pieces, outputs, self.tokenizer)
 
     def needs_contrasts(self, job: Job) -> bool:
@@ -106,9 +109,11 @@ class Assembler:
         """Yields each piece's attention block, with its first row and its columns in the line's attention matrix."""
         row = column = 0
         for job, rank in zip(line.jobs, ranks, strict=True):
-            for piece, found in zip(job.pieces, rank, strict=True):
+            for index, (piece, found) in enumerate(zip(job.pieces, rank, strict=True)):
                 assert found.attention is not None
                 steps = self._steps(found)
+                if self.writes_labels:  # a step may write several tokens, or none
+                    steps = list(self._piece_output(job, index, found, True).alignment or ())
                 row += len(self.tokenizer.separator) * bool(row and piece.opens_word and steps)
                 ends_line = job is line.jobs[-1] and found is rank[-1] and found.finished
                 block = found.attention[steps + [len(found.ids)] * ends_line]

@@ -117,10 +117,14 @@ class JobRunner:
         avoided = [*self.avoided, Trie(map(self.spelling.of_phrase, avoid))] if avoid else self.avoided
         number, earlier = place
         for index, task in enumerate(tasks):
-            if not index or self.ensemble.copying:  # with copying, each piece has ids of its own
+            if self.ensemble.copying:  # each piece then has ids of its own
                 phrases = Phrases(Spelling(self.codec, task.source.target_vocab), constraints, avoided)
+            elif not index:
+                phrases = Phrases(self.spelling, constraints, avoided)
             task.rules = Rules(phrases, (self.seed, number, earlier + index), is_last=task is tasks[-1])
-        if not self.config.max_output_length:
+            if self.codec.labels:
+                task.rules = task.rules._replace(labelled=task.source.tokens)
+        if not (self.config.max_output_length or self.codec.labels):
             tasks[-1].limit += phrases.steps_needed
 
     def run(self, jobs: Sequence[Job], searchers: Executor | None, poll: Poll) -> Iterator[list[int]]:
@@ -150,7 +154,7 @@ class JobRunner:
     def _batches(self, tasks: list[Task]) -> list[list[int]]:
         """Groups the tasks' indices into batches by length. In a batch, either all tasks have a shortlist or none."""
         beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
-        most = min(self.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.target_vocab)))
+        most = min(self.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.output_vocab)))
         order = np.argsort(lengths, kind="stable")
         kinds = np.array([task.words is None for task in tasks])[order]
         budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]

@@ -10,6 +10,8 @@ import torch
 
 from s2s.config.options import require
 from s2s.config.search import ScoringConfig
+from s2s.data.copying import ExtendedVocabulary
+from s2s.data.labels import Labels
 from s2s.errors.recovery import in_halves
 from s2s.inference.forced_decoding import Forced, batches_of, force_decode
 from s2s.inference.inputs import read_request
@@ -31,13 +33,20 @@ class Item(NamedTuple):
     unknown_tokens: tuple[str, ...]
     warnings: tuple[str, ...]
 
-    @property
-    def forced(self) -> Forced:
-        return self.source, self.source.target_vocab.encode(self.target)
-
     def scored(self, score: float, logprob: float, values: Sequence[float], attention: np.ndarray | None) -> Score:
         sides = tuple(self.source.tokens), tuple(self.target)
         return Score(score, logprob, *sides, tuple(values), attention, self.unknown_tokens, self.warnings)
+
+
+def _by_token(
+    labels: Labels, item: Item, ids: list[int], values: list[float], attention: np.ndarray | None
+) -> tuple[list[float], np.ndarray | None]:
+    """Moves each label's log-probability to the first target token that it or a later label writes."""
+    sizes = [len(labels.decode([token], [label])) for token, label in zip(item.source.tokens, ids, strict=True)]
+    firsts = np.append(0, np.cumsum(sizes)).clip(max=len(item.target))
+    firsts[-1] = len(item.target)  # the end marker
+    steps = firsts.searchsorted(np.arange(len(item.target) + 1), "right") - 1
+    return np.bincount(firsts, values).tolist(), None if attention is None else attention[steps]
 
 
 class ScoringPipeline:
@@ -56,6 +65,9 @@ class ScoringPipeline:
         """Tokenises the target. To score the given text, it is respelt like its source only if the model copies."""
         if not isinstance(target, str):
             return list(target)
+        if segment.originals:  # the target is read without the capitals and accents that the source came with
+            as_read = {own: token for own, token in zip(segment.originals, segment.tokens, strict=True) if own != token}
+            return [as_read.get(token, token) for token in self.codec.target_tokens(target)]
         if segment.typed:
             target = " ".join(map(self.reader.speller.read, target.split()))
         return self.codec.target_tokens(target)
@@ -81,7 +93,8 @@ class ScoringPipeline:
             source = self.ensemble.source_of(request.vectors)
         else:
             source = self.ensemble.source(segment, reading.tags, Piece(0, length, True))
-        if lacking := list(dict.fromkeys(source.target_vocab.lacking(tokens))):
+        vocab = ExtendedVocabulary(self.codec, source.tokens) if self.codec.labels else source.target_vocab
+        if lacking := list(dict.fromkeys(vocab.lacking(tokens))):
             notes.append(Note(UNKNOWN, f"has a target with {listing(lacking)}, which is scored as <unk>"))
         if reading.error:
             notes.append(Note(NOT_SCORED, f"gets the worst score: {reading.error}"))
@@ -90,24 +103,34 @@ class ScoringPipeline:
         self.log.add(number, notes)
         return Item(source, tokens, (*reading.unknown, *lacking), as_warnings(notes))
 
+    def forced(self, pairs: Sequence[tuple[Source, Sequence[str]]]) -> list[Forced]:
+        """Encodes each source's tokenized target. For a model that writes labels, this aligns the two."""
+        if not self.codec.labels:
+            return [(source, source.target_vocab.encode(target)) for source, target in pairs]
+        labels = self.codec.labels.encode([(source.tokens, target) for source, target in pairs])
+        return [(source, ids if target else []) for (source, target), ids in zip(pairs, labels, strict=True)]
+
     @torch.inference_mode()
     def score(self, items: Sequence[Item]) -> list[Score]:
         worst = math.inf if self.config.score_type == "neglogprob" else -math.inf
         scores = [item.scored(worst, -math.inf, (), None) for item in items]
-        for batch in batches_of([item.forced for item in items], self.config.batch_size):
-            results = in_halves(self._batch, [items[k] for k in batch], "lower --max-seq-len")
+        pairs = self.forced([(item.source, item.target) for item in items])
+        for batch in batches_of(pairs, self.config.batch_size):
+            results = in_halves(self._batch, [(items[k], pairs[k][1]) for k in batch], "lower --max-seq-len")
             for index, result in zip(batch, results, strict=True):
                 scores[index] = result
         return scores
 
-    def _batch(self, items: Sequence[Item]) -> list[Score]:
-        pairs = [item.forced for item in items]
+    def _batch(self, items: Sequence[tuple[Item, list[int]]]) -> list[Score]:
+        pairs = [(item.source, ids) for item, ids in items]
         by_pair, attention = force_decode(self.ensemble, pairs, self.config.cost, self.attention)
-        return [self._result(item, by_pair[k], attention[k] if attention else None) for k, item in enumerate(items)]
+        return [self._result(*item, by_pair[k], attention[k] if attention else None) for k, item in enumerate(items)]
 
-    def _result(self, item: Item, values: list[float], attention: np.ndarray | None) -> Score:
+    def _result(self, item: Item, ids: list[int], values: list[float], attention: np.ndarray | None) -> Score:
         ensemble, config, source, words = self.ensemble, self.config, item.source.tokens, len(item.target)
-        values = values[: words + 1]
+        values = values[: len(ids) + 1]
+        if self.codec.labels:
+            values, attention = _by_token(self.codec.labels, item, ids, values, attention)
         rounded = penalties.rounded_length(len(source), ensemble.usual_input, ensemble.lengths[0], config.cost)
         expected = penalties.expected_length(rounded, ensemble.lengths, config.cost)
         cost = float(penalties.final_cost(-sum(values), words, expected, config.cost))

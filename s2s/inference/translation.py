@@ -130,7 +130,7 @@ class TranslationPipeline:
         except ImpossiblePhrase as error:
             line.error = f"{error}; change or drop it"
             return line
-        if pieces > len(jobs):
+        if pieces > len(jobs) and not self.reader.labels_lines:
             longest = max(jobs, key=lambda job: len(job.segment.tokens))
             reading.notes.append(split_note(len(longest.segment.tokens), self.runner.longest, len(longest.pieces)))
         line.jobs = jobs

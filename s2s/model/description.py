@@ -53,11 +53,12 @@ class Description:
         codec, lengths = self.codec, self.lengths
         sizes = Sizes(
             sources=[len(vocab) for vocab in codec.source_vocabs],
-            target=len(codec.target_vocab),
+            target=len(codec.output_vocab),
             positions=lengths.source_positions,
             tags=len(codec.feature_vocab or ()),
             vector=codec.vector_size,
             source_with_eos=lengths.source_with_eos,
+            allowed_labels=codec.labels.allowed_ids(codec.source_vocabs[0]) if codec.labels else (),
         )
         return build_network(self.model, sizes)
 

@@ -34,7 +34,7 @@ class Source(NamedTuple):
     ids: list[list[list[int]]]  # for each model: the words, and each factor
     copy_ids: dict[int, list[int]]  # for each model that copies
     tags: list[list[int]]  # for each model
-    target_vocab: Vocabulary  # extended by the tokens that can be copied from this source
+    target_vocab: Vocabulary  # of labels, or of target tokens and those that can be copied from this source
     vectors: Vectors | None = None  # in place of the ids
 
 
@@ -63,7 +63,7 @@ class Ensemble:
         self.codec = first.codec
         self.codecs = [model.description.codec for model in models]
         self.device = models[0].network.device
-        self.copying = [index for index, model in enumerate(models) if model.description.model.copy]
+        self.copying = [index for index, model in enumerate(models) if model.description.model.has_pointer]
         self.text_models = [model.description.text_model() for model in models]
         self.lengths = [model.description.lengths for model in models]
         self.reads_alike = [
@@ -77,6 +77,8 @@ class Ensemble:
                 f"models 1 and {number} differ in their target vocabulary",
                 cure,
             )
+            same = (codec.labels and codec.labels.to_json()) == (self.codec.labels and self.codec.labels.to_json())
+            require(same and (alike or not codec.labels), f"models 1 and {number} differ in their labels", cure)
             require(codec.factor_count == self.codec.factor_count, f"models 1 and {number} differ in factors", cure)
             require(codec.vector_size == self.codec.vector_size, f"models 1 and {number} read unlike sources", cure)
             same = bool(codec.feature_vocab) == bool(self.codec.feature_vocab)
@@ -92,7 +94,7 @@ class Ensemble:
         self.usual_input = min(lengths.max_input_tokens for lengths in self.lengths)
         with torch.no_grad():
             self.predictors = [model.network.predictor(self.backend) for model in models]
-        tokenizer, tokens = self.codec.target_tokenizer, self.codec.target_vocab.tokens
+        tokenizer, tokens = self.codec.target_tokenizer, [] if self.codec.labels else self.codec.target_vocab.tokens
         self.blank_tokens = [k for k, token in enumerate(tokens) if len(token) < 3 and not tokenizer.join([token])]
 
     @functools.cached_property
@@ -113,7 +115,7 @@ class Ensemble:
         is_whole = piece.end - piece.start == len(segment.tokens)
         if not is_whole:
             streams = [stream[piece.start : piece.end] for stream in streams]
-        ids, copies, tags, vocab = [], {}, [], self.codec.target_vocab
+        ids, copies, tags, vocab = [], {}, [], self.codec.output_vocab
         for member, codec in enumerate(self.codecs):
             inputs = streams
             if not self.reads_alike[member]:

@@ -3,8 +3,9 @@
 A family must implement `Network.initialize`, `Network.predictor` and a `Predictor`. The rest is optional.
 """
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, NamedTuple, Self, TypeVar
 
@@ -36,6 +37,7 @@ class Sizes(NamedTuple):
     tags: int = 0
     vector: int = 0  # the width of a source's vectors, or 0 for text
     source_with_eos: bool = True
+    allowed_labels: Sequence[tuple[int, int]] = ()  # the ids of each source token and a label that it may have
 
 
 class SearchState(ABC):
@@ -123,6 +125,7 @@ class Network(nn.Module, ABC):
 
     Every parameter's name must contain a dot.
     Fine-tuning selects parameters by the prefixes `embeddings.`, `encoder.`, `decoder.` and `output.`.
+    A family that is fitted by counting keeps its counts in buffers of bytes.
     Parameters directly under `embeddings` and `output` have a row for each token.
     """
 
@@ -135,14 +138,21 @@ class Network(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next(itertools.chain(self.parameters(), self.buffers())).device
+
+    def load_weights(self, weights: Mapping[str, Tensor], strict: bool = True, assign: bool = False) -> None:
+        """Does `load_state_dict`, except that a buffer of counts takes whatever length the stored one has."""
+        for name, buffer in self.named_buffers():
+            if name in weights:
+                buffer.resize_(weights[name].shape)
+        self.load_state_dict(weights, strict, assign)
 
     @abstractmethod
     def initialize(self, config: InitConfig) -> None:
         """Initialises every parameter from torch's global generator."""
 
     def count(self, corpus: Corpus) -> None:
-        """Estimates every parameter from corpus counts. Only a family whose config `is_counted` needs it."""
+        """Fits the model to the corpus by counting. Only a family whose config `is_counted` needs it."""
         raise NotImplementedError
 
     @abstractmethod

@@ -82,12 +82,12 @@ class Candidates(NamedTuple):
 
 def _fitted_weights(probe: EnsembleProbe, candidates: Candidates, kinds: Sequence[object]) -> list[float]:
     """Returns weights that sum to 1. Members of one kind share a weight."""
-    places, pairs = candidates.places(), []
+    places, rows = candidates.places(), []
     for n, beam in itertools.groupby(places, key=lambda place: place[0]):
         targets = [candidates.results[n].alternatives[k].tokens for _, k in beam]
-        pairs += probe.encode(candidates.items[n].request, targets)
+        rows.append((candidates.items[n].request, targets))
     scores = np.full((*candidates.right.shape, len(kinds)), _ABSENT)
-    for place, by_member in zip(places, probe.logprobs_by_member(pairs), strict=True):
+    for place, by_member in zip(places, probe.logprobs_by_member(probe.encode(rows)), strict=True):
         scores[place] = by_member.clip(_ABSENT)
     belongs = np.array([[own == kind for kind in dict.fromkeys(kinds)] for own in kinds], float)
     scales, _ = candidates.fit(scores @ belongs, np.full(belongs.shape[1], _USUAL.scale / len(kinds)))

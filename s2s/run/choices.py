@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from s2s.config.auto import Choices
+from s2s.config.families import family_named
 from s2s.config.members import MembersConfig
 from s2s.config.presets import PRESETS
 from s2s.data.prepare.joining import load_together
 from s2s.files.logs import BRIEF
 from s2s.model.description import Description
-from s2s.run.traits import MOST_WORD_ROWS, Traits
+from s2s.run.traits import MOST_WORD_ROWS, Task, Traits
 from s2s.text.tokenizers import SUBWORD_KINDS
 
 logger = logging.getLogger("s2s.training")
@@ -28,6 +29,9 @@ _TUNING_RATE, _TUNING_RATE_OF_ONE_MODEL = 0.3, 0.1  # at most, as shares of a ne
 # A design is a family, and whether it goes backward.
 _ATTENTION = [("recurrent", False), ("recurrent", True)]
 _TRANSDUCERS = [("transducer", False), ("transducer", True)]
+
+_LABELLERS = [("labeller", False)] * 2
+_NGRAMS = [("ngram", False), ("ngram", True)]
 
 _TO_THE_END = {"optimizer": "adamw", "gradient_clipping_type": "norm", "learning_rate_scheduler_type": "linear"}
 
@@ -90,6 +94,21 @@ def _attention(rows: int) -> Choices:
     } | _schedule(rows, 1700, 32, 0.9)
 
 
+def _labeller(tokens: int) -> Choices:
+    """Ten times the source tokens get about three times the work."""
+    batch_size = min(max(200, _scaled(1000, tokens, 1_000_000, 0.3)), 4000)
+    updates = max(200, _scaled(8_000_000, tokens, 1_000_000, 0.5) // batch_size)
+    return _schedule(1000, updates, batch_size, 0.05) | {
+        "family": "labeller",
+        "labeller_num_hidden": 128,
+        "batch_type": "word",
+        "label_smoothing": 0,
+        "word_dropout": 0.01,
+        "embed_dropout": 0.05,
+        "encoder_output_dropout": 0.1 if tokens > 500_000 else 0.3,
+    }
+
+
 def _makes_up_rows(traits: Traits, rows: int) -> bool:
     return traits.has_tags and traits.copies and rows <= _MOST_ROWS_TO_MAKE_UP_FROM
 
@@ -103,19 +122,30 @@ def _with_made_up_rows(rows: int, family: str) -> Choices:
     return schedule | {"hallucinate": 10_000, "repeats": repeats, "initial_learning_rate": 0.007}
 
 
+def _writes_labels(family: str) -> bool:
+    return family_named(family).config(family=family).writes_labels
+
+
 def member_choices(traits: Traits, designs: Sequence[tuple[str, bool]]) -> list[Choices]:
     """Returns the options of a member of each design. A family without options of its own here gets a schedule."""
     rows, members = traits.words, []
     for family, backward in designs:
-        options = {"transducer": _transducer(rows), "recurrent": _attention(rows)}.get(family)
-        options = options or _schedule(rows, 1000, 32, 0.1)
-        options |= _with_made_up_rows(rows, family) if _makes_up_rows(traits, rows) else {}
+        by_family = {"transducer": _transducer(rows), "recurrent": _attention(rows), "labeller": _labeller(traits.tokens)}
+        options = by_family.get(family) or _schedule(rows, 1000, 32, 0.1)
+        if _makes_up_rows(traits, rows) and not _writes_labels(family):
+            options |= _with_made_up_rows(rows, family)
         members.append({"family": family, "backward": backward} | options)
     return members
 
 
 def member_designs(traits: Traits, family: str | None) -> list[tuple[str, bool]]:
     """Lists the designs with the most useful first, since a budget drops the last."""
+    if family in ("labeller", "ngram"):
+        return _LABELLERS if family == "labeller" else _NGRAMS
+    if not family and traits.task in (Task.LINES, Task.LARGE_LIST):
+        return _NGRAMS + _LABELLERS  # counting takes no time to speak of
+    if not family and traits.task is Task.STRINGS:
+        family = "recurrent"
     if not family and (traits.symbols > _MOST_TRANSDUCER_SYMBOLS or traits.usual_length > _LONGEST_FOR_TRANSDUCERS):
         family = "recurrent"
     if family:
@@ -188,7 +218,8 @@ def _for_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descripti
         family = None if given.get("family") == "ensemble" else given.get("family")
         return _text_choices(traits) | {"members": member_choices(traits, member_designs(traits, family))}
     members, has_old_rows = parent.model.ensemble_members, parent.known.is_complete
-    together = traits._replace(words=traits.words + len(parent.known.table) * has_old_rows, copies=parent.model.copy)
+    words = traits.words + len(parent.known.table) * has_old_rows
+    together = traits._replace(words=words, tokens=traits.tokens * words // traits.words, copies=parent.model.copy)
     chosen = member_choices(together, [(member.model.family, member.backward) for member in members])
     inherited = [member.model.values() | {"rescores_only": member.rescores_only} for member in members]
     # Without the old rows, a few new ones must barely move the weights. The table holds them anyway.
@@ -199,6 +230,8 @@ def _for_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descripti
 
 def _for_one_model(given: Mapping[str, Any], traits: Traits, parent: Description | None) -> Choices:
     """One attention model serves sentences, and words that no ensemble can be trained on."""
+    if traits.task is Task.LINES:  # there are too many for an ensemble, or a flag rules one out
+        traits = traits._replace(task=Task.TRANSLATION)
     if traits.are_sentences:
         options = _for_sentences(traits.rows)
     else:
@@ -226,16 +259,27 @@ def _suits_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descrip
         return False
     if "params" in given:
         return parent is not None and isinstance(parent.model, MembersConfig)
-    return bool(given.get("members")) or (not traits.are_sentences and traits.rows <= MOST_WORD_ROWS)
+    if given.get("members") or given.get("family") in ("labeller", "ngram"):
+        return True
+    if traits.task is Task.LINES and given.get("family") == "recurrent":
+        return False
+    return not traits.are_sentences and traits.rows <= MOST_WORD_ROWS
 
 
 def choose(given: Mapping[str, Any], traits: Traits, parent: Description | None, may_be_ensemble: bool) -> Choices:
     """Returns the options of a whole run. Those of an ensemble list each member's under `members`."""
     is_ensemble = may_be_ensemble and _suits_an_ensemble(given, traits, parent)
     options = (_for_an_ensemble if is_ensemble else _for_one_model)(given, traits, parent)
+    if traits.reason and not parent:
+        logger.info("The rows are %s: %s.", traits.task.value, traits.reason, extra=BRIEF)
     needs_every_row = traits.sources < FEWEST_TO_SPLIT and (is_ensemble or parent) and not given.get("source_factors")
     if is_ensemble and (traits.lemmatises or (traits.has_tags and parent and not parent.profile.needs_tags)):
         options["hide_tags"] = _HIDDEN_TAGS
     if not (needs_every_row or given.get("prepared_data")):
         options["validation_split"] = min(max(1, traits.rows // 10), 1000)
     return options
+
+
+def reads_lines(traits: Traits, chosen: Choices) -> bool:
+    """Returns whether the model is to get each line whole and as it was typed, with nothing split or protected."""
+    return traits.task is Task.STRINGS or (traits.task is not Task.WORDS and traits.task is not Task.LARGE_LIST and "members" in chosen)

@@ -108,8 +108,8 @@ def _answers(
     with ThreadPoolExecutor(1) as threads:
         probe, pairs = EnsembleProbe(model, run.plan.config.device.backend, threads), []
         for (request, _), word in zip(items, words.values(), strict=True):
-            pairs += [probe.scoring.prepare(request, target, 0, "a row").forced for target in word.targets]
-        logprobs = iter(probe.logprobs_by_member(pairs).mean(1).clip(-1e4).tolist())
+            pairs += [probe.scoring.prepare(request, target, 0, "a row")[:2] for target in word.targets]
+        logprobs = iter(probe.logprobs_by_member(probe.scoring.forced(pairs)).mean(1).clip(-1e4).tolist())
     results = probe.pipeline.translate([item.request for item in items])
     return {
         key: _Answered(item, result, {target: next(logprobs) for target in word.targets})

@@ -19,6 +19,7 @@ from s2s.data.mixing import Mixture
 from s2s.data.prepare.build import TrainingData, encode_text, read_text
 from s2s.data.prepare.cache import Cache
 from s2s.data.prepare.cleaning import CleanText
+from s2s.data.prepare.labelling import labelled, with_learnt_labels
 from s2s.data.prepare.split import hold_out
 from s2s.files.logs import BRIEF, only_above
 from s2s.files.storage import remove_folder
@@ -101,7 +102,7 @@ def _without_tags(rows: list[tuple[str, str, str]], share: float) -> list[tuple[
 
 
 def _of_words(
-    cleaned: CleanText, plan: Plan, encode: Encoder, split_seed: int, parent: Description | None
+    cleaned: CleanText, plan: Plan, encode: Encoder, split_seed: int, parent: Description | None, is_new: bool
 ) -> tuple[TrainingData, WordData]:
     """Each distinct row is trained on once. A parent's rows are mixed in if its table has them all."""
     pairs, size, text = cleaned.rows(), plan.config.data.validation_split, plan.config.data.text
@@ -127,12 +128,15 @@ def _of_words(
         return CleanText.of_rows(new * repeats + old + untagged, text, cleaned.columns)
 
     data = encode(text_of(rows))
+    if plan.config.model.writes_labels:
+        codec = with_learnt_labels(data.codec, data.corpus) if is_new else data.codec
+        data = replace(data, codec=codec, corpus=labelled(data.corpus, codec))
     data = replace(data, digests=cleaned.digests, held_out=held_out, dropped=data.dropped | {"empty": empty}, sizes=())
 
     def encode_subset(words: WordRows) -> Corpus:
         config = replace(plan.config.data.corpus, max_seq_len=data.max_seq_len)
         with only_above(logging.INFO, "s2s.data"):
-            return encode(text_of(words), config=config, codec=data.codec, extend=False).corpus
+            return labelled(encode(text_of(words), config=config, codec=data.codec, extend=False).corpus, data.codec)
 
     return data, WordData(rows, first_rows, encode_subset(first_rows) if size else data.corpus, encode_subset)
 
@@ -162,13 +166,13 @@ class DataSource:
         )
         encode = partial(encode_text, config=options.corpus, text=options.text, vocab=options.vocab, seed=seed)
         encode = partial(encode, shared=options.vocab.shared_vocab or is_tied, codec=codec, extend=extend)
-        encode = partial(encode, copy_keys=plan.config.model.copy, source_root=options.source_root)
+        encode = partial(encode, copy_keys=plan.config.model.has_pointer, source_root=options.source_root)
         split_seed = plan.defaults.get("split_seed", seed)
         if prepared:
             data = _prepared(plan.config, prepared, base)
         elif plan.is_ensemble:
             with read() as cleaned:
-                data, words = _of_words(cleaned, plan, encode, split_seed, parent)
+                data, words = _of_words(cleaned, plan, encode, split_seed, parent, is_new=not stored and (extend or not parent))
         else:
             earlier = self._open_cache(plan.config, None if extend else codec)
             # The held-out rows are needed as text, so a run that has some reads its files again.

@@ -111,7 +111,8 @@ def _relearning(job: MemberJob, first: MemberJob, status: MemberStatus) -> Membe
         schedule=replace(config.schedule, initial_learning_rate=rate, learning_rate_decay_length=updates),
         limits=replace(config.limits, max_updates=None, max_num_epochs=None, max_samples=None),
     )
-    job.model.network.load_state_dict(first.trained_network().state_dict())
+    if not config.model.is_counted:  # counts start again
+        job.model.network.load_state_dict(first.trained_network().state_dict())
     return replace(job, plan=job.plan._replace(config=config))
 
 
@@ -122,6 +123,7 @@ class EnsembleTraining:
         held_out = 0 if run.validator.is_training_data else len(run.data.held_out)
         self.relearns = held_out >= _LEAST_TO_RELEARN * self.words.rows.count
         self.has_estimated = False
+        self.counted = sum(member.config.model.is_counted for member in run.plan.members)
         report = run.stored and run.stored.report
         self.goes_further = raises_a_limit(run.plan.given, run.progress.defaults.get("limits", {}))
         # A higher limit gets all its time anew, since the second stage must be trained again.
@@ -180,9 +182,9 @@ class EnsembleTraining:
     def _hear(self, statuses: Collection[MemberStatus]) -> None:
         if self.budget.is_limited and self.budget.used() > self.run.progress.seconds + _SAVE_CLOCK_EVERY:
             self._save_state()
-        timed = [status for status in statuses if status.share]
+        timed = [status for status in statuses if status.share and status.planned]
         if not self.has_estimated and any(own.seconds >= SECONDS_BEFORE_ESTIMATE and own.share < 1 for own in timed):
-            self.has_estimated, rounds = True, math.ceil(len(self.run.plan.members) / self.pool.size)
+            self.has_estimated, rounds = True, math.ceil((len(self.run.plan.members) - self.counted) / self.pool.size)
             each = statistics.fmean(status.seconds / status.share for status in timed)
             whole = each * rounds * (1 + _RELEARNING_UPDATES * self.relearns)
             self.budget.log_estimate(whole - sum(status.seconds for status in statuses) / self.pool.size)
@@ -198,7 +200,8 @@ class EnsembleTraining:
         deadline, has_searcher = time.time() + (0 if is_over else seconds), False
         for job in jobs:
             has_time = not is_over and deadline - time.time() >= _LEAST_FOR_A_MEMBER * self.budget.seconds
-            is_needed = job.number < self.pool.size or not has_searcher
+            is_quick = job.plan.config.model.is_counted
+            is_needed = is_quick or job.number - self.counted < self.pool.size or not has_searcher
             if job.folder.path.exists() or has_time or (is_needed and not is_over):
                 has_searcher |= not (job.plan.role.backward or job.plan.role.rescores_only)
                 yield replace(job, deadline=deadline if self.budget.is_limited else math.inf)
@@ -221,7 +224,7 @@ class EnsembleTraining:
     def _known_words(self, rows: WordRows) -> KnownWords:
         """The table holds the parent's words and these rows. It is complete unless the parent's was not."""
         run, dictionary = self.run, self.run.description.known.dictionary
-        if not self.config.auto.known_words:
+        if not self.config.auto.known_words or (run.data.codec.labels and run.description.profile.unit == "lines"):
             return KnownWords(dictionary=dictionary)
         known = replace(run.parent.known if run.parent else KnownWords(is_complete=True), dictionary=dictionary)
         return rows.added_to(known, fitted_smoothing_count(run.validator, self.words.first_rows))
@@ -240,8 +243,8 @@ class EnsembleTraining:
         description, results = calibrated(model, validator, self.words.first_rows, short, self.pool.size, seconds)
         lines = report_scores(validator, self.words.first_corpus, results)
         shares = [status.updates / status.planned if status.planned else 1.0 for status in statuses]
-        if statuses[0].is_out_of_time:
-            self.budget.warn_if_too_small(statuses[0].updates, statuses[0].planned)
+        if (first := next((status for status in statuses if status.planned), None)) and first.is_out_of_time:
+            self.budget.warn_if_too_small(first.updates, first.planned)
         return replace(description, report=Report(lines, sum(shares) / len(run.plan.members)))
 
     def train(self) -> Description:

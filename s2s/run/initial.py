@@ -70,7 +70,7 @@ def _lengths(plan: Plan, data: TrainingData, parent: Description | None) -> Leng
 
 def describe_model(plan: Plan, data: TrainingData, parent: Description | None) -> Description:
     model = ensemble_of(plan, range(len(plan.members)), data, parent) if plan.is_ensemble else plan.config.model
-    profile = measured_profile(data.corpus, data.codec, parent.profile if parent else None)
+    profile = measured_profile(data.corpus, data.codec, parent.profile if parent else None, plan.reads_lines)
     return Description(model, _lengths(plan, data, parent), data.codec, profile)
 
 
@@ -103,5 +103,8 @@ def initial_models(
         with one_thread():  # so that the weights do not depend on the number of cores
             networks = [_drawn(own, plan, k, member_seed(seed or 0, 1, k)) for k, own in enumerate(descriptions)]
     for member, network in zip(plan.members, networks, strict=False):
-        finetune.freeze(network, member.config.tuning, only_lhuc=bool(plan.given.get("lhuc")))
+        if not member.config.model.is_counted:
+            finetune.freeze(network, member.config.tuning, only_lhuc=bool(plan.given.get("lhuc")))
+        elif parent and parent.known.is_complete:  # its old rows are counted again
+            network.initialize(member.config.init)
     return list(map(Model, descriptions, networks))

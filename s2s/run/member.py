@@ -17,6 +17,7 @@ from s2s.data.copying import copy_table
 from s2s.data.corpus import Corpus
 from s2s.data.hallucination import hallucinate
 from s2s.data.mixing import Mixture
+from s2s.data.prepare.labelling import in_pieces
 from s2s.files.logs import only_above
 from s2s.files.storage import make_folder, write_tensors
 from s2s.helpers.signals import caught_signals
@@ -33,6 +34,8 @@ from s2s.training.run_folder import RunFolder, Sections
 from s2s.training.validation import LossValidator
 
 logger = logging.getLogger("s2s.training")
+
+_PIECE_TOKENS = 80  # a labeller learns faster from many short rows than from a few long ones
 
 
 class MemberStatus(NamedTuple):
@@ -63,13 +66,15 @@ class MemberJob:
         corpus, config, role, codec = self.corpus, self.plan.config, self.plan.role, self.model.description.codec
         if config.data.hallucinate:
             corpus = hallucinate(corpus, codec, config.data.hallucinate, self.seed)
-        repeats = role.repeats
+        if codec.labels and not config.model.is_counted:
+            corpus = in_pieces(corpus, codec, _PIECE_TOKENS, self.seed)
+        real_rows, repeats = len(corpus if codec.labels else self.corpus), role.repeats
         if fills_a_batch and config.batch.batch_type == "sentence":
             repeats = max(repeats, math.ceil(config.batch.batch_size / len(corpus)))
         if repeats > 1 or role.backward:
-            real, made_up = np.arange(len(self.corpus)), np.arange(len(self.corpus), len(corpus))
+            real, made_up = np.arange(real_rows), np.arange(real_rows, len(corpus))
             corpus = corpus.take(np.concatenate([np.tile(real, repeats), made_up]), role.backward)
-        return replace(corpus, copying=copy_table(codec)) if config.model.copy else corpus
+        return replace(corpus, copying=copy_table(codec)) if config.model.has_pointer else corpus
 
     def trainer(
         self, progress: Progress, tensors: Sections, team: Team, mixture: Mixture | None = None, is_alone: bool = True
@@ -130,5 +135,5 @@ class MemberJob:
     def trained_network(self) -> Network:
         """Loads the weights that `fit` has left, on the CPU."""
         network = self.model.description.build()
-        network.load_state_dict(checkpoint.read_weights(checkpoint.params_path(self.folder.path)))
+        network.load_weights(checkpoint.read_weights(checkpoint.params_path(self.folder.path)))
         return network

@@ -1,6 +1,6 @@
 """Runs an ensemble that is still being put together, and gives each member's own scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 
@@ -45,10 +45,13 @@ class EnsembleProbe:
         self.pipeline = TranslationPipeline(self.ensemble, SearchConfig.build({"nbest_size": BEAM}))
         self.scoring = ScoringPipeline(self.ensemble, ScoringConfig.build({}), NoteLog(), attention=False)
 
-    def encode(self, request: Request, targets: Sequence[Sequence[str]]) -> list[Forced]:
-        """Pairs one source with each of several tokenized targets."""
-        source, _ = self.scoring.prepare(request, targets[0], request.line, "a row").forced
-        return [(source, source.target_vocab.encode(target)) for target in targets]
+    def encode(self, rows: Iterable[tuple[Request, Sequence[Sequence[str]]]]) -> list[Forced]:
+        """Pairs each source with each of its tokenized targets."""
+        pairs = []
+        for request, targets in rows:
+            source = self.scoring.prepare(request, targets[0], request.line, "a row").source
+            pairs += [(source, target) for target in targets]
+        return self.scoring.forced(pairs)
 
     @torch.inference_mode()
     def _score_batch(self, pairs: Sequence[Forced]) -> np.ndarray:

@@ -103,6 +103,11 @@ class Plan:
     def is_ensemble(self) -> bool:
         return bool(self.listed_members)
 
+    @property
+    def reads_lines(self) -> bool:
+        """Returns whether the model is to get each line whole, and not its words or sentences."""
+        return self.defaults.get("reads_lines", False)
+
     def identity(self) -> dict[str, Any]:
         """Returns the options that must stay the same when the run resumes.
 

@@ -59,7 +59,7 @@ def _looked_up(corpus: Corpus, codec: Codec, items: Sequence[HeldOutItem]) -> li
             if (key := (_ids(source, row), frozenset(_ids(corpus.features, row)))) in targets:
                 targets[key][_ids(corpus.target, row)] += 1
     found = {key: counts.most_common(1)[0][0] for key, counts in targets.items() if counts}
-    return [codec.target_tokenizer.join(codec.target_vocab.decode(found[k])) if k in found else None for k in keys]
+    return [codec.output_text(k[0], found[k]) if k in found else None for k in keys]
 
 
 def _show_errors(items: Sequence[HeldOutItem], outputs: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """What kind of task the training data is, from a first look at it."""
 
+import enum
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,26 +13,50 @@ from s2s.data.prepare.joining import load_together
 from s2s.data.profiles import sample_rows
 from s2s.files.logs import only_above
 from s2s.model.description import Description
-from s2s.text.characters import is_blank, normalize
+from s2s.run.correspondence import alignment_gain, kept_characters, shared_words
+from s2s.text.characters import LETTER, is_blank, normalize
 from s2s.text.profile import are_sentences
+from s2s.text.tokenizers import plain_tokenizer
 
 MOST_WORD_ROWS = 1_000_000  # an ensemble holds its rows in memory
 _SAMPLE = 4000  # at least so many rows are looked at, and at most twice as many
 _MOST_SYMBOLS = 500  # that are written with spaces between them; more are words
 _LONGEST_WORD = 1000  # tokens
+_LONGEST_STRING = 100  # characters
+_FEWEST_TO_MEASURE, _LARGE_LIST = 20, 20_000  # distinct sources
+
+# The least `alignment_gain` for labels. Real translation gains 0.1 to 0.3, and lexicons and edited lines 0.4 to 0.95.
+_GAIN_OF_WORDS, _GAIN_OF_EDITS, _GAIN_OF_OTHER_LINES = 0.33, 0.5, 0.8
+_KEPT_BY_EDITS = 0.85  # of a line's characters
+
+
+class Task(enum.Enum):
+    """Each value completes the sentence "The rows are ..."."""
+
+    WORDS = "words"
+    LARGE_LIST = "a large list of words"
+    LINES = "lines that are rewritten in order"
+    STRINGS = "short strings whose parts are reordered"
+    TRANSLATION = "sentences that are translated"
 
 
 class Traits(NamedTuple):
     rows: int
     words: int  # distinct sources with their tags, counted up to MOST_WORD_ROWS
     sources: int  # distinct sources in the sample
-    are_sentences: bool
+    task: Task
     tokenizer: tuple[str, str]  # for words
     has_tags: bool
     copies: bool  # most of the targets' tokens are in their sources
     usual_length: int  # in tokens; 99% of the rows have no longer side
     symbols: int  # the different tokens of the targets
     lemmatises: bool = False  # the sources have tags, and many of them share a target
+    tokens: int = 0  # about so many are in the distinct sources
+    reason: str = ""  # the measurement that decided the task, if one was needed
+
+    @property
+    def are_sentences(self) -> bool:
+        return self.task is Task.TRANSLATION
 
 
 def _spread_evenly(pairs: Iterable[Pair]) -> tuple[list[Pair], int, int]:
@@ -49,30 +74,57 @@ def _spread_evenly(pairs: Iterable[Pair]) -> tuple[list[Pair], int, int]:
 
 def _are_spaced_symbols(lines: Sequence[str]) -> bool:
     tokens = " ".join(lines).split()
-    is_short = letters_in("".join(tokens)) <= PHONE_LETTERS * len(tokens)
+    digits = sum(sum(map(str.isdigit, token)) for token in tokens if not LETTER.search(token))
+    is_short = letters_in("".join(tokens)) + digits <= PHONE_LETTERS * len(tokens)
     return len(tokens) >= 1.5 * len(lines) and is_short and len(set(tokens)) <= _MOST_SYMBOLS
+
+
+def _measured_task(traits: Traits, sources: Sequence[str], targets: Sequence[str]) -> Traits:
+    """Tells words and sentences that labels can rewrite, and strings that reorder, from the rest."""
+    shared = shared_words(sources, targets) if traits.tokenizer == ("char", "char") else 0.0
+    may_be_strings = shared >= 0.5 and traits.usual_length <= _LONGEST_STRING
+    if traits.has_tags or not (traits.are_sentences or may_be_strings or traits.words >= _LARGE_LIST):
+        return traits
+    source, target = map(plain_tokenizer, traits.tokenizer)
+    pairs = list(zip(map(source.split, sources), map(target.split, targets), strict=True))
+    gain = alignment_gain(pairs, is_spaced=target.kind == "word")
+    reason = f"aligning the two sides in order saves {max(0.0, gain):.0%} of the targets' bits"
+    if may_be_strings and gain < _GAIN_OF_EDITS and traits.sources >= _FEWEST_TO_MEASURE:
+        reason += f", though {shared:.0%} of their words are in the sources"
+        return traits._replace(task=Task.STRINGS, copies=True, reason=reason)
+    if not traits.are_sentences:
+        is_for_labels = traits.words >= _LARGE_LIST and gain >= _GAIN_OF_WORDS
+        return traits._replace(task=Task.LARGE_LIST, reason=reason) if is_for_labels else traits
+    is_edited = kept_characters(sources, targets) >= _KEPT_BY_EDITS
+    is_for_labels = gain >= (_GAIN_OF_EDITS if is_edited else _GAIN_OF_OTHER_LINES)
+    return traits._replace(task=Task.LINES if is_for_labels else Task.TRANSLATION, reason=reason)
 
 
 def traits_of(sample: Sequence[Pair], rows: int, words: int) -> Traits:
     sides = [normalize(pair.source, "nfc") for pair in sample], [normalize(pair.target, "nfc") for pair in sample]
     spaced = list(map(_are_spaced_symbols, sides))
+    has_sentences = not spaced[0] and are_sentences(sides[0])
+    if has_sentences and spaced[1] and kept_characters(*sides) >= _KEPT_BY_EDITS:  # such as words cut into morphemes
+        spaced[1] = False
     sources, targets = (
         [x.split() if is_spaced else x for x in side] for side, is_spaced in zip(sides, spaced, strict=True)
     )
     copied = sum(sum(map(set(source).__contains__, target)) for source, target in zip(sources, targets, strict=True))
     lengths = sorted(max(len(source), len(target)) for source, target in zip(sources, targets, strict=True))
-    return Traits(
+    traits = Traits(
         rows=rows,
         words=words,
         sources=len(set(sides[0])),
-        are_sentences=not spaced[0] and are_sentences(sides[0]),
+        task=Task.TRANSLATION if has_sentences else Task.WORDS,
         tokenizer=("word" if spaced[0] else "char", "word" if spaced[1] else "char"),
         has_tags=any(pair.features.strip() for pair in sample),
         copies=spaced[0] == spaced[1] and copied > 0.5 * sum(map(len, targets)),
         usual_length=lengths[99 * (len(lengths) - 1) // 100],
         symbols=len(set[str]().union(*targets)),
         lemmatises=any(pair.features.strip() for pair in sample) and len(set(sides[1])) < 0.95 * len(set(sides[0])),
+        tokens=(words if rows <= MOST_WORD_ROWS else rows) * sum(map(len, sources)) // len(sources),
     )
+    return _measured_task(traits, *sides)
 
 
 def _usable_pairs(config: CorpusConfig, usual: Columns | None) -> Iterator[Pair]:
@@ -98,7 +150,7 @@ def look_at(given: Mapping[str, Any], parent: Description | None = None) -> Trai
     require(sample, f"no pair of {name} has text on both sides", "check the files")
     traits = traits_of(sample, count, words)
     require(
-        traits.are_sentences or traits.usual_length <= _LONGEST_WORD,
+        traits.task in (Task.TRANSLATION, Task.LINES) or traits.usual_length <= _LONGEST_WORD,
         f"{name} holds no sentences, and its rows have up to {traits.usual_length} symbols, too many for words",
         "put one word or sentence in each cell, or give --preset char",
     )

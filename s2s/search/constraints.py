@@ -183,13 +183,21 @@ class Phrases:
                 return None
         return state
 
+    def _moved(self, state: MatchState, symbols: Symbols) -> MatchState | None:
+        moved = self.read(state, symbols)
+        if moved and not moved.is_start and self.at_start - moved.met - {k for k, _ in moved.begun}:
+            return None  # a constraint that is anchored at the start can no longer be met
+        return moved
+
     def after(self, state: MatchState, token: int) -> MatchState | None:
         if (state, token) not in self._moves:
-            moved = self.read(state, self.spelling.of_token(token))
-            if moved and not moved.is_start and self.at_start - moved.met - {k for k, _ in moved.begun}:
-                moved = None  # a constraint that is anchored at the start can no longer be met
-            self._moves[state, token] = moved
+            self._moves[state, token] = self._moved(state, self.spelling.of_token(token))
         return self._moves[state, token]
+
+    def after_label(self, state: MatchState, label: int, source_token: str) -> MatchState | None:
+        labels = self.spelling.codec.labels
+        assert labels
+        return self._moved(state, self.spelling.of_tokens(labels.decode([source_token], [label])))
 
     def _stage(self, state: MatchState, k: int) -> int:
         """Returns constraint k's stage: 0 inside another word, 1 at a word boundary, then 1 + symbols matched."""

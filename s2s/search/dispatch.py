@@ -37,7 +37,7 @@ class Searcher:
         self.config = replace(config, nbest_size=config.beam_size) if self.ranks else config
         self.with_attention = with_attention
         self.cpu = CpuSearch(ensemble, self.config)
-        tries_greedy = only_best and self.ranks and not with_attention
+        tries_greedy = only_best and self.ranks and not (with_attention or ensemble.codec.labels)
         self.sure = SureSearch(ensemble, config) if tries_greedy and SureSearch.suits(config) else None
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:

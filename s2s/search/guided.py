@@ -19,6 +19,7 @@ class Rules(NamedTuple):
     seed: Sequence[int]  # for sampling, so that the samples do not depend on the batch
     is_last: bool
     start: MatchState = MatchState()
+    labelled: Sequence[str] = ()  # the source's tokens, if the model gives each of them a label
 
 
 class _Candidate(NamedTuple):
@@ -70,7 +71,7 @@ def _likeliest(logprobs: np.ndarray, top_k: int | None, top_p: float | None) -> 
 class Guide:
     def __init__(self, config: SearchConfig, rules: Rules) -> None:
         self.config, self.phrases = config, rules.phrases
-        self.is_last = rules.is_last
+        self.is_last, self.labelled = rules.is_last, rules.labelled
         self.must_meet_constraints = rules.is_last and bool(rules.phrases.required)
         self.rng = np.random.default_rng(rules.seed) if config.sampling else None
         self.slots = [_Candidate(0.0, 0, PAD, rules.start)]
@@ -99,6 +100,8 @@ class Guide:
     def _extend(self, parent: _Candidate, values: np.ndarray, token: int, forced: bool = False) -> _Candidate | None:
         if token == EOS:
             state = parent.state if self.step > 1 and self.may_end(parent.state) else None
+        elif self.labelled:
+            state = self.phrases.after_label(parent.state, token, self.labelled[self.step - 1])
         else:
             state = self.phrases.after(parent.state, token)
         if state is None or values[token] == -math.inf:
@@ -108,8 +111,15 @@ class Guide:
         return _Candidate(parent.cost - values[token], parent.parent, token, state, forced)
 
     def _forced(self, parent: _Candidate, values: np.ndarray) -> list[_Candidate]:
-        tokens = sorted(self.phrases.useful_tokens(parent.state, values)) if self.must_meet_constraints else []
-        return [candidate for token in tokens if (candidate := self._extend(parent, values, token, forced=True))]
+        """Proposes tokens that bring a constraint nearer. Labels are so few at one position that all are tried."""
+        if not self.must_meet_constraints:
+            return []
+        tokens = _descending(values) if self.labelled else sorted(self.phrases.useful_tokens(parent.state, values))
+        found = [candidate for token in tokens if (candidate := self._extend(parent, values, token, forced=True))]
+        if not self.labelled:
+            return found
+        reached = self.phrases.progress(parent.state)
+        return [candidate for candidate in found if self.phrases.progress(candidate.state) > reached]
 
     def _furthest(self, candidates: Sequence[_Candidate]) -> _Candidate:
         return min(candidates, key=lambda candidate: (-self.phrases.progress(candidate.state), candidate.cost))

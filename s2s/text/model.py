@@ -45,6 +45,7 @@ class TextModel:
     profile: Profile = Profile()
     known: KnownWords = KnownWords()
     look_alikes: Callable[[], LookAlikes] = LookAlikes  # they are slow to find, and few lines need them
+    writes_labels: bool = False
 
     @functools.cached_property
     def writes_phones(self) -> bool:

@@ -20,7 +20,7 @@ _RARE_SHARE = 0.02  # a model learns little about a case that fewer of its sente
 
 _HAN_OR_KANA = re.compile(f"[{HAN_AND_KANA}]")
 _SOUTHEAST_ASIAN_LETTER = re.compile(f"[{SOUTHEAST_ASIAN}]")
-_CHOICES = {"unit": ("sentences", "words", "unknown"), "case": ("any", UPPER, TITLE), "language": LANGUAGES}
+_CHOICES = {"unit": ("sentences", "lines", "words", "unknown"), "case": ("any", UPPER, TITLE), "language": LANGUAGES}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,13 +200,21 @@ def _word_profile(rows: Sequence[Example], earlier: Profile) -> Profile:
     )
 
 
-def measure_profile(rows: Sequence[Example], parent: Profile | None = None) -> Profile:
-    """Measures a profile on a sample of training rows. A fine-tuned model still accepts what its `parent` did."""
+def measure_profile(rows: Sequence[Example], parent: Profile | None = None, reads_lines: bool = False) -> Profile:
+    """Measures a profile on a sample of training rows. A fine-tuned model still accepts what its `parent` did.
+
+    With `reads_lines`, the model is to get each line whole and as it was typed.
+    """
     earlier = parent or Profile()
-    is_of_sentences = earlier.unit == "sentences" or are_sentences([row.source for row in rows])
+    if reads_lines or earlier.unit == "lines":
+        profile = Profile(unit="lines", reads_wordless=True)
+    elif earlier.unit == "sentences" or are_sentences([row.source for row in rows]):
+        profile = _sentence_profile(rows, earlier)
+    else:
+        profile = _word_profile(rows, earlier)
     repeated = {tag for row in rows for tag, count in Counter(row.tags).items() if count > 1}
     return dataclasses.replace(
-        _sentence_profile(rows, earlier) if is_of_sentences else _word_profile(rows, earlier),
+        profile,
         repeated_tags=tuple(sorted(repeated | set(earlier.repeated_tags))),
         needs_tags=earlier.needs_tags and all(row.tags for row in rows),
     )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from s2s.text.casing import Truecaser
 from s2s.text.characters import is_blank, is_invisible, normalize, squeeze
 from s2s.text.known import Entry, KnownWords
+from s2s.text.labels import line_segment
 from s2s.text.model import TextModel
 from s2s.text.notes import KEPT, LINE_BREAKS, MENDED, SKIPPED, TABS, UNKNOWN, UNKNOWN_TAGS, UNUSED_TAGS, Note, listing
 from s2s.text.profile import Profile, sentence_case
@@ -79,6 +80,8 @@ class LineReader:
         is_by_words = profile.unit == "words" and not (self.splits or self.protects or self.patterns)
         is_copied_whole = options.as_one and self.speller.copies
         self.word_finder = WordFinder(self.speller) if is_by_words and not is_copied_whole else None
+        self.labels_lines = profile.unit == "lines" and self.first.writes_labels
+        self.keeps_originals = self.labels_lines and not (self.speller.by_words or self.first.writes_phones)
         tags = [tag for model in models for tag in model.tags or ()]
         self.tag_reader = TagReader(tags, self.first.tag_separator, self.first.normalization)
 
@@ -104,6 +107,8 @@ class LineReader:
         if not (spans or cuts) and self._is_plain(text, tokens):
             segment = Segment(text, tokens, factors, text if self.respells and self.speller.lowercases else "")
             reading = Reading((segment,), ("", ""), [], (), (), constraints)
+        elif self.keeps_originals and not (spans or cuts):
+            reading = Reading((line_segment(self.first, self.speller, text),), ("", ""), [], (), (), constraints)
         elif self.word_finder:
             by_word = None if constraints or avoid else look_up  # a phrase may span several words
             reading = self._in_words(self.word_finder, line, factors, as_one, by_word)._replace(constraints=constraints)

@@ -36,6 +36,7 @@ class Segment(NamedTuple):
     kept: Sequence[Kept] = ()
     contrasts: Sequence["Segment"] = ()  # the same segment without stand-ins, and with different ones
     case: str = ""  # UPPER or TITLE, if the source had that case and the output is to get it
+    originals: Sequence[str] = ()  # for a model that writes labels: each token as it was typed, if any differs
 
 
 class LookedUp(NamedTuple):

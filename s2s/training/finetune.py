@@ -112,7 +112,7 @@ def load_initial_weights(network: Network, config: TrainConfig, parent: Descript
     require(lenient or not needed, f"{path} lacks {', '.join(needed[:3])}", f"{cure}, or --allow-missing-params")
     require(lenient or not unused, f"the model has no place for {', '.join(unused[:3])} of {path}", cure)
     require(found, f"{path} has no parameter of this model", cure)
-    network.load_state_dict(found, strict=False)
+    network.load_weights(found, strict=False)
     logger.info("Loaded %d parameter tensors from %s", len(found), path)
     for names, what in ((missing, "Starting anew"), (unused, "Not used")):
         if names:

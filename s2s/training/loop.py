@@ -275,7 +275,7 @@ class Trainer:
             row |= {"accuracy-train": train.accuracy, "accuracy-val": valid.accuracy}
         # Guessing gives a perplexity of V, the vocabulary's size. As in Sockeye, over 2V counts as divergence, except
         # at the best checkpoint so far, and so at the first. Over (2V)² always counts.
-        bound = 2 * len(self.model.description.codec.target_vocab)
+        bound = 2 * len(self.model.description.codec.output_vocab)
         # An ensemble member keeps its last weights and may overfit, so a low training perplexity also clears it.
         perplexity = valid.perplexity
         if not self.validator.chooses_checkpoint and math.isfinite(perplexity):

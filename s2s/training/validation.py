@@ -206,6 +206,7 @@ class Validator(LossValidator):
         arrays: list[Vectors] = []
         sources: list[list[list[int]]] = []
         targets = []
+        token_pairs = []
         tags = []
         copies: list[list[list[int]]] = []
         for name, pairs in texts:
@@ -216,7 +217,7 @@ class Validator(LossValidator):
                 streams = [vectors.labels()] if vectors else self.codec.source_tokens(pair.source, pair.factors)
                 ids = [] if vectors else self.codec.source_ids(streams)
                 vocab = self.codec.target_vocab
-                if self.description.model.copy:
+                if self.description.model.has_pointer:
                     vocab = ExtendedVocabulary(self.codec, streams[0])
                 references = map(self.codec.target_tokens, (pair.target, *pair.other_targets))
                 for target in list(filter(None, references)) or [[]]:
@@ -227,9 +228,10 @@ class Validator(LossValidator):
                         left_out.setdefault(reason, []).append(pair.line)
                     else:
                         sources.append(ids)
-                        copies += [[copy_ids(self.codec, streams[0], vocab)]] if self.description.model.copy else []
+                        copies += [[copy_ids(self.codec, streams[0], vocab)]] if self.description.model.has_pointer else []
                         arrays += [vectors] if vectors else []
                         targets.append([vocab.encode(target)])
+                        token_pairs += [(streams[0], target)] if self.codec.labels else []
                         tags.append([self.codec.tag_ids(pair.features)])
             reasons = " or ".join(left_out) or "no text"
             require(len(sources) > before, f"{name}: no validation pair is usable ({reasons})", "check the files")
@@ -238,6 +240,8 @@ class Validator(LossValidator):
                     "%s: %d pairs %s and are left out of the perplexity (the first is line %d)",
                     *(name, len(lines), reason, lines[0]),
                 )
+        if self.codec.labels:
+            targets = [[ids] for ids in self.codec.labels.encode(token_pairs)]
         features = Side.from_lists(tags) if self.codec.feature_vocab else None
         source = VectorSide.of(arrays, self.codec.vector_size) if arrays else Side.from_lists(sources)
         return Corpus(source, Side.from_lists(targets), features, copy_ids=Side.from_lists(copies) if copies else None)

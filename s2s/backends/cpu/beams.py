@@ -63,6 +63,7 @@ class TapedBeam(NamedTuple):
     fed: Picks  # the same, or the unknown token for a copy that the vocabulary lacks
     parents: Picks
     owners: Picks
+    places: Picks  # the step times the number of sentences, plus the owner
 
     @classmethod
     def on(cls, tape: Tape) -> "TapedBeam":

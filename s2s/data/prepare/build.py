@@ -19,6 +19,7 @@ from s2s.data.corpus import Corpus, Side
 from s2s.data.parallel import Pair
 from s2s.data.prepare.cleaning import CleanText
 from s2s.data.prepare.extension import extended_codec, extended_tokenizers, lacking_tokens
+from s2s.data.prepare.labelling import log_labels
 from s2s.data.prepare.length_limit import length_limits, tightened_limits
 from s2s.data.prepare.listed_arrays import listed_side
 from s2s.data.prepare.numbering import ChunkNumberer, TokenCounts
@@ -286,6 +287,8 @@ def log_corpus(data: TrainingData, validation: Corpus | None = None) -> None:
     logger.info("Training tokens: %d source, %d target", corpus.source.offsets[-1], len(corpus.target.ids))
     sizes = f"vectors of {codec.vector_size}" if codec.vector_size else [len(vocab) for vocab in codec.source_vocabs]
     logger.info("Vocabulary sizes: source=%s target=%d", sizes, len(codec.target_vocab), extra=BRIEF)
+    if codec.labels:
+        log_labels(corpus, codec.labels)
     if codec.feature_vocab:
         logger.info("Different tags: %d", len(codec.feature_vocab) - len(SPECIALS))
     for name, part in (("training", corpus), ("validation", validation)):

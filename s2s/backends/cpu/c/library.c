@@ -4,6 +4,7 @@
 #include "cpu.c"
 #include "edit_search.c"
 #include "lattice.c"
+#include "ngram.c"
 #include "output.c"
 #include "rows.c"
 #include "search.c"
@@ -13,7 +14,8 @@
 #define KERNELS(DO)                                                                                                 \
     DO(program) DO(pack) DO(multiply) DO(weight_gradient) DO(combine) DO(clear) DO(add_rows) DO(gather) DO(mask)    \
     DO(project) DO(cell) DO(tanh_all) DO(attention) DO(attended) DO(cross_entropy) DO(output_loss) DO(lattice)      \
-    DO(squares) DO(adam) DO(log_softmax) DO(top) DO(listed_logits) DO(mix) DO(edit_step) DO(search)
+    DO(squares) DO(adam) DO(log_softmax) DO(top) DO(listed_logits) DO(mix) DO(edit_step) DO(ngram_step)      \
+    DO(search)
 #define TEXT_OF(name) name##_text,
 #define ENTRY_OF(name) name##_entry,
 

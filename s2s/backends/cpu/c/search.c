@@ -10,7 +10,8 @@ typedef struct { float cost, nll; int32_t done, token, row; } Hypothesis;
 /* A sentence's `limit` is set to 0 when its search ends. */
 typedef struct { int32_t step, limit; float expected; } Sentence;
 
-/* Runs up to `steps` search steps. The recorded `calls` compute each row's scores from its token, parent and owner.
+/* Runs up to `steps` search steps. The recorded `calls` compute each row's scores from its token, parent, owner and
+   place, which is the index of its step and sentence in a time-major batch.
    The scores are log-probabilities if `normalised`, else logits. They have a column for each token of the vocabulary
    or shortlist, and then one for each of the `copied` source positions.
    A row is fed its last token, or the unknown token if that is a copy that the vocabulary lacks.
@@ -25,7 +26,7 @@ KERNEL(search, Pool,
     Sentence *sentences;
     Hypothesis *beams;
     int32_t *history;
-    long *tokens, *fed, *parents, *owners;
+    long *tokens, *fed, *parents, *owners, *places;
     float *scores, *values;
     long *ids;)
 
@@ -98,6 +99,7 @@ static int search(long threads, const Pool *p) {
                 if (h->done) continue;
                 p->tokens[rows] = h->token, p->fed[rows] = h->token < p->vocabulary ? h->token : p->unknown;
                 p->parents[rows] = h->row, p->owners[rows] = slot;
+                p->places[rows] = p->sentences[slot].step * p->slots + slot;
                 h->row = rows++;
             }
         if (!rows) break;

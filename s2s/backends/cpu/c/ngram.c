@@ -1,0 +1,61 @@
+/* One search step of the pair n-gram. model/labelling/ngram.py is the reference. */
+#include "kernel.h"
+
+enum { LABEL_BITS = 16, ABSENT = -1 }; /* as in ngram.py */
+
+/* Extends each row's history by its last label, and gives the log-probabilities of the `size` labels at its place.
+   A place is an index into the `sources` (positions, sentences). The children of node n are firsts[n] up to
+   firsts[n + 1]. A history holds `order` nodes, each as a float so that the tape can gather it. */
+KERNEL(ngram_step, NgramStep,
+    long rows, order, size, sentences, start; double uniform;
+    const long *keys; const float *shares, *rests; const int32_t *firsts; const float *mask;
+    const long *sources, *places, *labels;
+    const float *before; float *after, *logprobs;)
+
+/* Maps a node to a normal float and back. A float's value would not be exact past 2^24 nodes, so its bits are used. */
+enum { NODE_OFFSET = 1 << 24 };
+static float float_of_node(int32_t node) { return (union { int32_t bits; float x; }){node + NODE_OFFSET}.x; }
+static int32_t node_of_float(float x) { return (union { float x; int32_t bits; }){x}.bits - NODE_OFFSET; }
+
+/* Returns the first child of `context` whose symbol is at least `symbol`, or else the end of its children. */
+static long first_child_from(const NgramStep *p, long context, uint32_t symbol) {
+    long low = p->firsts[context], high = p->firsts[context + 1];
+    while (low < high) {
+        long middle = (low + high) / 2;
+        if ((uint32_t)p->keys[middle] < symbol) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+static long child_of(const NgramStep *p, long context, uint32_t symbol) {
+    if (context == ABSENT) return ABSENT;
+    long node = first_child_from(p, context, symbol);
+    return node < p->firsts[context + 1] && (uint32_t)p->keys[node] == symbol ? node : ABSENT;
+}
+
+static void ngram_row(const void *arguments, long row, float *scratch) {
+    const NgramStep *p = arguments;
+    long place = p->places[row], token = p->sources[place], is_first = place < p->sentences;
+    uint32_t last = is_first ? p->start : p->sources[place - p->sentences] << LABEL_BITS | p->labels[row];
+    float *y = p->logprobs + row * p->size, weight = 1;
+    memset(y, 0, p->size * sizeof(float));
+    for (long n = p->order - 1; n >= 0; n--) {
+        long shorter = n == 1 ? 0 : !n || is_first ? ABSENT : node_of_float(p->before[row * p->order + n - 1]);
+        long context = n ? child_of(p, shorter, last) : 0;
+        p->after[row * p->order + n] = float_of_node(context);
+        if (context == ABSENT) continue;
+        for (long node = first_child_from(p, context, token << LABEL_BITS); node < p->firsts[context + 1]; node++) {
+            long label = (uint32_t)p->keys[node] - (token << LABEL_BITS);
+            if (label >= p->size) break;
+            y[label] += weight * p->shares[node];
+        }
+        weight *= p->rests[context];
+    }
+    const float *mask = p->mask + token * p->size, least = weight * p->uniform;
+    EACH(j, p->size) y[j] = logarithm(y[j] + least) + mask[j];
+}
+
+static int ngram_step(long threads, const NgramStep *p) {
+    return share_out(threads, ngram_row, p, p->rows, 0, p->rows * (p->size + 200 * p->order));
+}

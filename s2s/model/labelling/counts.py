@@ -1,0 +1,130 @@
+"""An n-gram model with interpolated, modified Kneser-Ney smoothing (Chen and Goodman, 1998), kept as a trie.
+
+The trie has a level for each order. A context that was seen only once, and whose shorter context was too, has no
+entries: they would only repeat what the shorter one says. That removes about half of them.
+"""
+
+import io
+import itertools
+import zipfile
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+SYMBOL_BITS = 32  # a key is the number of an n-gram's context, followed by its last symbol in so many bits
+_LAST_SYMBOL = (1 << SYMBOL_BITS) - 1
+
+
+class Level(NamedTuple):
+    """The n-grams of one order."""
+
+    keys: np.ndarray  # sorted; a context's number is its index in the level below
+    counts: np.ndarray  # of occurrences at the top order, and below it of the different symbols that came before
+    discounts: np.ndarray  # for a count of 0, 1, 2, and 3 or more
+
+
+def _discounts(counts: np.ndarray) -> np.ndarray:
+    times = np.bincount(counts.clip(max=5), minlength=6).astype(float)  # how many n-grams have each count
+    ratio, small = times[1] / max(1, times[1] + 2 * times[2]), np.arange(1, 4)
+    estimates = small - (small + 1) * ratio * times[2:5] / times[1:4].clip(1)
+    return np.append(0, estimates.clip(0.1, small - 0.05))
+
+
+def count_ngrams(symbols: np.ndarray, starts: np.ndarray, order: int) -> list[Level]:
+    """Counts the n-grams of rows that lie end to end. Each begins at one of `starts`, with a start marker."""
+    is_start = np.zeros(len(symbols) + 1, bool)
+    is_start[starts] = is_start[-1] = True
+    places, contexts = np.arange(len(symbols)), np.zeros(len(symbols), np.int64)  # where each n-gram ends
+    ending_at = np.zeros(len(symbols), np.int64)  # the number of the n-gram of the last order that ends at each place
+    keys, occurrences, firsts, suffixes = [], [], [], []
+    for _ in range(order):
+        found = np.unique(contexts << SYMBOL_BITS | symbols[places], True, True, True)
+        keys.append(found[0])
+        firsts.append(places[found[1]])
+        occurrences.append(found[3])
+        suffixes.append(ending_at[firsts[-1]])
+        ending_at[places] = found[2]
+        goes_on = ~is_start[places + 1]
+        places, contexts = places[goes_on] + 1, found[2][goes_on]
+
+    levels, new_numbers, is_extended = [], np.zeros(1, np.int64), np.ones(1, bool)
+    for n, counts in enumerate(occurrences):
+        if n + 1 < order:  # nothing can come before an n-gram that opens a row, so it keeps its own count
+            counts = np.where(is_start[firsts[n] - n], counts, np.bincount(suffixes[n + 1], minlength=len(counts)))
+        counts = np.where(is_start[firsts[n]], 0, counts)  # the start marker is never predicted
+        is_kept = is_extended[keys[n] >> SYMBOL_BITS]
+        kept = keys[n][is_kept]
+        kept = new_numbers[kept >> SYMBOL_BITS] << SYMBOL_BITS | kept & _LAST_SYMBOL
+        levels.append(Level(kept, counts[is_kept], _discounts(counts)))
+        new_numbers = is_kept.cumsum() - 1
+        is_extended = is_kept & (occurrences[n - 1][suffixes[n]] > 1) if n else is_kept
+    return levels
+
+
+def added(old: Sequence[Level], new: Sequence[Level]) -> list[Level]:
+    """Adds the counts of two tries. The sum has the discounts of the first."""
+    levels, numbers = [], [np.zeros(1, np.int64)] * 2
+    for pair in zip(old, new, strict=True):
+        parts = [own[level.keys >> SYMBOL_BITS] << SYMBOL_BITS | level.keys & _LAST_SYMBOL for own, level in zip(numbers, pair, strict=True)]
+        keys, inverse = np.unique(np.concatenate(parts), return_inverse=True)
+        counts = np.bincount(inverse, np.concatenate([level.counts for level in pair])).astype(np.int64)
+        levels.append(Level(keys, counts, pair[0].discounts))
+        numbers = np.split(inverse, [len(parts[0])])
+    return levels
+
+
+def _smallest(numbers: np.ndarray) -> np.ndarray:
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
+
+
+def packed(levels: Sequence[Level]) -> np.ndarray:
+    """Returns the bytes of a compressed NumPy archive, which docs/formats.md describes."""
+    symbols, arrays, contexts = levels[0].keys, {}, 1
+    for n, (keys, counts, discounts) in enumerate(levels, 1):
+        arrays[f"children{n}"] = _smallest(np.bincount(keys >> SYMBOL_BITS, minlength=contexts))
+        arrays[f"symbols{n}"] = _smallest(symbols.searchsorted(keys & _LAST_SYMBOL) if n > 1 else keys)
+        arrays[f"counts{n}"], arrays[f"discounts{n}"], contexts = _smallest(counts), discounts, len(keys)
+    np.savez_compressed(archive := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+    return np.frombuffer(archive.getbuffer(), np.uint8)
+
+
+def unpacked(content: np.ndarray, order: int) -> list[Level]:
+    """Reads what `packed` wrote. Raises ValueError if it is not a trie of this order."""
+    levels: list[Level] = []
+    try:
+        arrays = np.load(io.BytesIO(content.tobytes()))
+        for n in range(1, order + 1):
+            children, symbols, counts = (arrays[f"{name}{n}"] for name in ("children", "symbols", "counts"))
+            contexts = np.arange(len(levels[-1].keys) if levels else 1).repeat(children)
+            keys = contexts << SYMBOL_BITS | (levels[0].keys[symbols] if levels else symbols.astype(np.int64))
+            levels.append(Level(keys, counts.reshape(keys.shape), arrays[f"discounts{n}"].reshape(4)))
+    except (KeyError, IndexError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(str(error)) from None
+    return levels
+
+
+class Trie(NamedTuple):
+    """All levels in one array, with the probabilities. Node 0 is the empty context.
+
+    p(symbol | context) = the share of that n-gram + the rest of the context * p(symbol | the shorter context).
+    """
+
+    keys: np.ndarray  # sorted; a context's number is its index in this same array
+    shares: np.ndarray
+    rests: np.ndarray
+
+    @classmethod
+    def of(cls, levels: Sequence[Level]) -> "Trie":
+        firsts = itertools.accumulate([1, *(len(level.keys) for level in levels)], initial=0)
+        keys, shares, rests, contexts = [np.array([-1])], [np.zeros(1, np.float32)], [], 1
+        for level, first_context in zip(levels, firsts, strict=False):
+            owners = level.keys >> SYMBOL_BITS
+            totals = np.bincount(owners, level.counts, contexts).clip(1)
+            own = (level.counts - level.discounts[level.counts.clip(max=3)]) / totals[owners]
+            keys.append(level.keys + (first_context << SYMBOL_BITS))
+            shares.append(own.astype(np.float32))
+            rests.append((1 - np.bincount(owners, own, contexts)).astype(np.float32))
+            contexts = len(level.keys)
+        return cls(np.concatenate(keys), np.concatenate(shares), np.concatenate([*rests, np.ones(contexts, np.float32)]))

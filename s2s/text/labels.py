@@ -1,0 +1,73 @@
+"""Reads a line for a model that gives each source token a label, and turns the labels into the target's tokens.
+
+A label is the target text that one source token becomes. It may be empty, and a tab in it stands for the token itself.
+"""
+
+import unicodedata
+from collections.abc import Sequence
+
+from s2s.text.model import TextModel
+from s2s.text.restoring import Written
+from s2s.text.segments import Segment
+from s2s.text.spelling import Speller
+from s2s.text.tokenizers import SAME, UNKNOWN_TOKEN, Piece, Tokenizer
+
+
+def _is_accent(character: str) -> bool:
+    return unicodedata.category(character)[0] == "M"
+
+
+def _read_as(character: str, speller: Speller) -> str:
+    """Returns the nearest character that the model knows: in the other case, without its accents, or both."""
+    base = unicodedata.normalize("NFD", character)[0]
+    options = (case(plain) for plain in (character, base) for case in (str, speller.lower, speller.upper))
+    return next((option for option in options if option in speller.alphabet), character)
+
+
+def line_segment(model: TextModel, speller: Speller, text: str) -> Segment:
+    """Makes one segment of a whole line. A character that the model lacks keeps its typed form in `originals`."""
+    tokenizer, typed = model.source.tokenizer, model.cleaned(text)
+    if speller.alphabet.issuperset(typed):
+        return Segment(text, tokenizer.split(typed))
+    known = {character: _read_as(character, speller) for character in set(typed) - speller.alphabet}
+    read: list[str] = []
+    originals: list[str] = []
+    for character, token in zip(typed, tokenizer.split(typed), strict=True):
+        if character in known and _is_accent(character) and read and read[-1] != " ":
+            originals[-1] += token
+        else:
+            read.append(known.get(character, character))
+            originals.append(token)
+    return Segment("".join(read), tokenizer.split("".join(read)), originals=originals)
+
+
+def _for_the_original(label: str, token: str, original: str) -> str:
+    """Applies a token's label to what was typed in its place, which keeps its case and any accents of its own."""
+    if original.casefold() == token.casefold():
+        change_case = str.upper if original.isupper() else str.lower
+        return label.replace(SAME, original) if SAME in label else change_case(label[:1]) + label[1:]
+    if SAME not in label:
+        return original
+    return "".join(character for character in label if not _is_accent(character)).replace(SAME, original)
+
+
+def run_of(label: str, token: str) -> str:
+    """Returns the text that a label writes. A label that was too rare to learn writes nothing."""
+    return "" if label == UNKNOWN_TOKEN else label.replace(SAME, token)
+
+
+def tokens_of(run: str, tokenizer: Tokenizer) -> list[str]:
+    return list(run) if tokenizer.kind == "char" else run.split()
+
+
+def written_by(labels: Sequence[str], segment: Segment, piece: Piece, target: Tokenizer, is_aligned: bool) -> Written:
+    """Returns the output of a piece of a segment, given a label for each of its tokens."""
+    tokens = segment.tokens[piece.start : piece.end]
+    runs = list(map(run_of, labels, tokens))
+    if segment.originals:
+        originals = segment.originals[piece.start : piece.end]
+        for k, (label, token, original) in enumerate(zip(labels, tokens, originals, strict=False)):
+            if original != token:
+                runs[k] = _for_the_original(label, token, original)
+    alignment = [k for k, run in enumerate(runs) for _ in tokens_of(run, target)] if is_aligned else None
+    return Written(tokens_of(("" if target.kind == "char" else " ").join(runs), target), alignment)
