@@ -79,7 +79,7 @@ def write_description(folder: Path, description: Description) -> None:
         "profile": description.profile.to_plain(),
     }
     if description.calibration:
-        config["calibration"] = dict(zip(("scale", "rival"), description.calibration, strict=True))
+        config["calibration"] = dict(zip(("scale", "rival"), description.calibration, strict=False))
     if description.report:
         config["report"] = description.report._asdict()
     for name, content in {CONFIG: dump_yaml(config), **description.codec.files()}.items():
@@ -139,7 +139,8 @@ def read_description(folder: Path) -> Description:
         columns = restored_columns(config)
         vector_size = integer().convert(config.get("vector_size", 0))
         if stored := config.get("calibration"):
-            calibration = Calibration(POSITIVE.convert(stored["scale"]), number().convert(stored["rival"]))
+            scale, outside_logit = POSITIVE.convert(stored["scale"]), number().convert(stored["rival"])
+            calibration = Calibration(scale, outside_logit, is_relative=model.writes_labels)
         if stored := config.get("report"):
             report = Report(list(map(str, stored["lines"])), number(0).convert(stored["schedule_share"]))
     except (KeyError, ValueError, TypeError, AttributeError) as error:

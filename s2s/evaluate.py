@@ -5,7 +5,7 @@ import itertools
 import logging
 import statistics
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from s2s.cli.output import open_output
@@ -48,11 +48,20 @@ def _require_short_lines(ter: "Metric", config: EvaluateConfig, items: Items) ->
             )
 
 
-def _metrics(config: EvaluateConfig, items: Items) -> list["Metric"]:
+def _has_edited_lines(config: EvaluateConfig, items: Items) -> bool:
+    """Returns whether the sources are known, and the references are light edits of them. Named metrics rule it out."""
+    from s2s.metrics.scores import are_edits
+
+    sample = [item for item in items.every(1 + items.rows // _SAMPLE) if item.source]
+    sources, references = [item.source for item in sample], [item.references[0] for item in sample]
+    return not config.named_metrics and are_edits(sources, references)
+
+
+def _metrics(config: EvaluateConfig, items: Items, has_edited_lines: bool) -> list["Metric"]:
     from s2s.metrics.scores import Metric, fitting_metrics, fitting_tokenizer
 
     sample = [item.references[0] for item in items.every(1 + items.rows // _SAMPLE) if item.references[0]]
-    names = config.named_metrics or fitting_metrics(sample)
+    names = ("wer", "cer") if has_edited_lines else config.named_metrics or fitting_metrics(sample)
     tokenize = config.tokenize
     if tokenize == "auto":
         tokenize = fitting_tokenizer(sample) if config.is_standard else "none"
@@ -69,11 +78,11 @@ def _metrics(config: EvaluateConfig, items: Items) -> list["Metric"]:
 
 def _line_scores(config: EvaluateConfig, metrics: Sequence["Metric"], items: Items) -> Iterator[str]:
     if config.is_standard:
-        for _, references, outputs, _ in items.every():
+        for _, references, outputs, *_ in items.every():
             yield "\t".join(f"{metric([output], [references]):.2f}" for output in outputs for metric in metrics)
         return
     for system in range(len(config.hypotheses)):
-        for _, references, outputs, _ in items.every():
+        for _, references, outputs, *_ in items.every():
             yield _sockeye_line([[metric([outputs[system]], [references])] for metric in metrics])
 
 
@@ -102,24 +111,40 @@ def _totals(config: EvaluateConfig, metrics: Sequence["Metric"], items: Items) -
     return totals
 
 
-def _named_scores(config: EvaluateConfig, totals: Sequence[Sequence["Totals"]], normalized: bool) -> Iterator[str]:
+def _unchanged_score(metric: "Metric", items: Items) -> float:
+    from s2s.metrics.scores import Totals
+
+    totals = Totals(metric, by_line=False)
+    for chunk in _chunks(items):
+        totals.add([item.source for item in chunk], [item.references for item in chunk])
+    return totals.score()
+
+
+def _named_scores(
+    config: EvaluateConfig, totals: Sequence[Sequence["Totals"]], normalized: bool, unchanged: Mapping[str, float]
+) -> Iterator[str]:
+    """`unchanged` has the scores that the sources would get as outputs, by the metric's name."""
     for system, path in enumerate(config.hypotheses):
         for by_system in totals:
             total = by_system[system]
             line = f"{total.metric.label}|{total.metric.signature()}{'|unicode:nfc' * normalized} = {total.score():.2f}"
             if config.significance and system:
                 line += f" (p = {total.p_value(by_system[0]):.4f})"
+            if unchanged:
+                line += f" (the unchanged input: {unchanged[total.metric.name]:.2f})"
             yield f"{display_name(path)}\t{line}" if len(by_system) > 1 else line
 
 
 def _report(config: EvaluateConfig, items: Items, normalized: bool) -> Iterator[str]:
-    metrics = _metrics(config, items)
+    has_edited_lines = _has_edited_lines(config, items)
+    metrics = _metrics(config, items, has_edited_lines)
     if normalized and (config.sentence or not config.is_standard):
         logger.info("Accents are composed before scoring; --unicode-normalization none leaves them")
     if config.sentence:
         yield from _line_scores(config, metrics, items)
     elif config.is_standard:
-        yield from _named_scores(config, _totals(config, metrics, items), normalized)
+        unchanged = {metric.name: _unchanged_score(metric, items) for metric in metrics if has_edited_lines}
+        yield from _named_scores(config, _totals(config, metrics, items), normalized, unchanged)
     else:
         yield _sockeye_line([[total.score() for total in by_system] for by_system in _totals(config, metrics, items)])
 

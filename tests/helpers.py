@@ -12,6 +12,7 @@ import subprocess
 import sys
 import termios
 import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -29,12 +30,13 @@ from s2s.data.batches import make_batch
 from s2s.data.codec import Codec
 from s2s.data.corpus import CopyTable, Corpus, Side
 from s2s.data.prepare.build import encode_text, read_text
+from s2s.data.prepare.labelling import labelled, with_learnt_labels
 from s2s.data.prepare.split import hold_out
 from s2s.data.vocab import PAD, SPECIALS, UNK, Vocabulary
 from s2s.files.storage import write_tensors
 from s2s.model.description import Calibration, Description, Model
 from s2s.text.profile import Profile
-from s2s.text.tokenizers import Tokenizer
+from s2s.text.tokenizers import CharTokenizer, Tokenizer
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -97,6 +99,14 @@ def pronounced_rows(count, seed):
     rng = random.Random(seed)
     words = dict.fromkeys("".join(rng.choices("aeicstn", k=rng.randint(3, 6))) for _ in range(2 * count))
     return [(word, " ".join(re.sub("c(?=[ei])", "s", word).replace("c", "k").upper())) for word in words][:count]
+
+
+def accented_lines(count, seed):
+    """Lines without and with their accents. A word's last e gets one, and so does an a that stands alone."""
+    rng = random.Random(seed)
+    stems = ["".join(random.Random(k).choices("bcdeilmnost", k=2 + k % 5)) for k in range(60)] + ["a", "a", "a"]
+    sources = [" ".join(rng.choices(stems, k=rng.randint(4, 9))) + "." for _ in range(count)]
+    return [(source, re.sub(r"\ba\b", "à", re.sub(r"e\b", "é", source))) for source in sources]
 
 
 def write_rows(path, rows):
@@ -276,6 +286,26 @@ def tiny_ensemble(copy=False, **options):
     ]
     model = tiny_model(family="ensemble", ensemble_members=members, ensemble_attention_reach=3, copy=copy, **options)
     return replace(model, description=replace(model.description, calibration=Calibration(0.7, -6.0)))
+
+
+def tiny_labelling_model(family, seed=0, tags="", **options):
+    """Returns a random labeller, or an n-gram, with the labelled corpus of made-up words that it was counted on."""
+    rows = [(word, phones.replace("K", "K S").replace(" E", "") or "E") for word, phones in pronounced_rows(150, seed)]
+    pairs = [(list(word), phones.split()) for word, phones in rows]
+    source, target = (Vocabulary.build(Counter(token for pair in pairs for token in pair[side])) for side in (0, 1))
+    features = (Vocabulary([*SPECIALS, *tags]), Columns(("source", "target", "features"))) if tags else ()
+    codec = Codec(TextConfig(tokenizer=("char", "word")), CharTokenizer(), Tokenizer(), (source,), target, *features)
+    sides = [Side.from_lists([[vocab.encode(pair[k])] for pair in pairs]) for k, vocab in enumerate((source, target))]
+    corpus = Corpus(*sides, Side.from_lists([[[4 + k % len(tags)]] for k in range(len(pairs))]) if tags else None)
+    codec = with_learnt_labels(codec, corpus)
+    config = family_named(family).config.build({"family": family} | options)
+    description = Description(config, LengthConfig(max_input_tokens=20, source_positions=21), codec)
+    network, corpus = description.build(), labelled(corpus, codec)
+    torch.manual_seed(seed)
+    network.initialize(InitConfig())
+    if config.is_counted:
+        network.count(corpus)
+    return Model(description, network), corpus
 
 
 def save_model(model, folder):

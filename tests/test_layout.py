@@ -24,7 +24,7 @@ ROWS = [  # a module imports only from later rows, or from its own entry; the lo
     ["checkpoint", "lexicon", "selfcheck"],
     ["sockeye1"],
     ["model.members"],
-    ["model.recurrent", "model.transducer"],
+    ["model.recurrent", "model.transducer", "model.labelling"],
     ["model"],
     ["data", "attention"],
     ["rnn"],

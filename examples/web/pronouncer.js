@@ -59,8 +59,8 @@ export class Pronouncer {
       throw new Error(`${url} is damaged, or this browser cannot run it. Write it again with s2s export.`, { cause });
     });
     const model = JSON.parse(metadata["s2s.model"]);
-    const takesWords = model.source.tokenizer === "char" && model.profile?.unit !== "sentences";
-    if (!takesWords || model.target.tokenizer !== "word" || session.inputNames.length > 2) {
+    const takesWords = model.source.tokenizer === "char" && !["sentences", "lines"].includes(model.profile?.unit);
+    if (!takesWords || model.target.tokenizer !== "word" || model.copy || session.inputNames.length > 2) {
       throw new Error("This page needs a word model with --tokenizer char:word, and no copying, factors or features.");
     }
     return new Pronouncer(session, model, await readKnownWords(model.known_words ?? []));
@@ -78,7 +78,10 @@ export class Pronouncer {
       source: int64Tensor(ids, [1, ids.length]),
       lengths: int64Tensor([ids.length], [1]),
     });
-    const phones = Array.from(output.ids.data, (id) => this.model.target.vocabulary[Number(id)]);
+    // A label is the phones of one letter. It may be empty, and a tab in it stands for the letter itself.
+    const { source, target, labels } = this.model;
+    const spell = (id, place) => labels?.[id].replace("\t", () => source.vocabulary[ids[place]]) ?? target.vocabulary[id];
+    const phones = Array.from(output.ids.data, Number).map(spell).filter(Boolean);
     const isWhole = output.finished.data[0] && !output.outdone.data[0];
     return { phones, probability: output.probabilities?.data[0], origin: "model", isWhole };
   }

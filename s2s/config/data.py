@@ -264,7 +264,7 @@ class TrainDataConfig(Options):
         0, Kind(_split_size, "N"), "hold out this many training rows, or a fraction such as 0.1", earlier=0
     )
     hallucinate: int = option(
-        0, integer(0, 10**7), "add this many synthetic rows, made by changing real rows' stems", earlier=0
+        0, integer(0, 10**7), "add this many synthetic rows, with new stems or, for a labeller, new errors", earlier=0
     )
     hide_tags: float = option(
         0.0, number(0, 1), "in a word ensemble, also learn this share of the words without their tags", earlier=0.0

@@ -41,4 +41,6 @@ class NgramConfig(_LabellingConfig):
 
     is_counted = True
 
-    ngram_order: int = option(8, integer(1, 16), "how many pairs of a token and its label are counted together", earlier=8)
+    ngram_order: int = option(
+        8, integer(1, 16), "how many pairs of a token and its label are counted together", earlier=8
+    )

@@ -130,7 +130,7 @@ class _Lattice:
         np.add.at(totals, self.slots.ravel(), weights.ravel())
 
     def best_runs(self, counts: np.ndarray) -> np.ndarray:
-        """Returns the runs' lengths (B, N) on the likeliest path. Of equal paths, it takes the one that writes first."""
+        """Returns the runs' lengths (B, N) on the likeliest path. Of equal paths, the earlier writer wins."""
         best, choices = self._at(0), []
         for edges, shifts in zip(self._weights(counts), self.shifts, strict=True):
             reached = self._reached(best, edges)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from s2s.config.data import COLUMNS, ROLES, Columns, TextConfig
-from s2s.data.labels import Labels
+from s2s.data.labels import LabelSet
 from s2s.data.look_alikes import look_alikes_of
 from s2s.data.subwords import read_subwords
 from s2s.data.text import SOURCE, TARGET, clean, clean_factor, split_tags
@@ -37,7 +37,7 @@ class Codec:
     feature_vocab: Vocabulary | None = None  # the tags, if the columns have features
     columns: Columns = Columns()  # of the training rows, if they came from a table
     vector_size: int = 0  # if sources are arrays of vectors; then the source's vocabulary is empty
-    labels: Labels | None = None  # if the model writes a label for each source token, in place of target tokens
+    labels: LabelSet | None = None  # if the model writes a label for each source token, in place of target tokens
 
     @property
     def output_vocab(self) -> Vocabulary:
@@ -108,7 +108,13 @@ class Codec:
 
     @classmethod
     def load(
-        cls, folder: Path, config: TextConfig, factor_count: int, columns: Columns, vector_size: int = 0, has_labels: bool = False
+        cls,
+        folder: Path,
+        config: TextConfig,
+        factor_count: int,
+        columns: Columns,
+        vector_size: int = 0,
+        has_labels: bool = False,
     ) -> "Codec":
         kinds = ("word", config.tokenizer[TARGET]) if vector_size else config.tokenizer
         source, target = (
@@ -117,6 +123,6 @@ class Codec:
         )
         vocabs = tuple(Vocabulary.load(folder / f"vocab.src.{k}.json") for k in range(1 + factor_count))
         tags = Vocabulary.load(folder / _FEATURE_VOCAB) if "features" in columns.roles else None
-        labels = Labels.load(folder / _LABELS, is_spaced=kinds[TARGET] == "word") if has_labels else None
+        labels = LabelSet.load(folder / _LABELS, is_spaced=kinds[TARGET] == "word") if has_labels else None
         target_vocab = Vocabulary.load(folder / _TARGET_VOCAB)
         return cls(config, source, target, vocabs, target_vocab, tags, columns, vector_size, labels)

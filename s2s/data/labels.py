@@ -39,7 +39,7 @@ def _strings(pair: TokenPair) -> Strings:
     return source, target
 
 
-class Labels:
+class LabelSet:
     """How often training showed each source token with each label. Labels are numbered in the order of `names`."""
 
     def __init__(self, names: Sequence[str], counts: Counter[tuple[str, str]], is_spaced: bool) -> None:
@@ -50,7 +50,7 @@ class Labels:
         self.mostly_copies = 2 * sum(count for (_, label), count in counts.items() if SAME in label) > counts.total()
 
     @classmethod
-    def none(cls, is_spaced: bool) -> "Labels":
+    def none(cls, is_spaced: bool) -> "LabelSet":
         return cls(["", SAME], Counter(), is_spaced)
 
     def tokens_of(self, label: str, token: str) -> Tokens:
@@ -81,9 +81,11 @@ class Labels:
                     yield [SPECIALS[UNK]] * len(source)
                     continue
                 target, start = tuple(target) if self.is_spaced else "".join(target), 0
-                yield [label(token, target[start : (start := start + n)]) for token, n in zip(source, sizes, strict=True)]
+                yield [
+                    label(token, target[start : (start := start + n)]) for token, n in zip(source, sizes, strict=True)
+                ]
 
-    def extended(self, pairs: Sequence[TokenPair]) -> "Labels":
+    def extended(self, pairs: Sequence[TokenPair]) -> "LabelSet":
         """Aligns the pairs, and returns these labels together with theirs. The old labels keep their ids."""
         aligner, found = self._new_aligner(), Counter[tuple[str, str]]()
         aligner.fit(list(map(_strings, pairs)))
@@ -97,7 +99,7 @@ class Labels:
         names = [*old, *(label for label in new if label not in SPECIALS)]
         kept = set(names)
         counts = self.counts + Counter({pair: count for pair, count in found.items() if pair[1] in kept})
-        return Labels(names, counts, self.is_spaced)
+        return LabelSet(names, counts, self.is_spaced)
 
     def allows(self, token: str, label: str) -> bool:
         """Returns whether a model may give the token this label."""
@@ -117,7 +119,9 @@ class Labels:
 
     def encode(self, pairs: Sequence[TokenPair]) -> Iterator[list[int]]:
         """Yields the ids of the labels that spell each target. A label that its token may not have becomes UNK."""
-        label_id = functools.cache(lambda token, label: self.vocab.encode([label])[0] if self.allows(token, label) else UNK)
+        label_id = functools.cache(
+            lambda token, label: self.vocab.encode([label])[0] if self.allows(token, label) else UNK
+        )
         for (source, _), labels in zip(pairs, self._aligned(self._aligner, pairs), strict=True):
             yield list(map(label_id, source, labels))
 
@@ -135,7 +139,7 @@ class Labels:
         return json.dumps(by_label, ensure_ascii=False, indent=0).encode()
 
     @classmethod
-    def load(cls, path: Path, is_spaced: bool) -> "Labels":
+    def load(cls, path: Path, is_spaced: bool) -> "LabelSet":
         stored = read_json(path)
         try:
             counts = {(token, label): int(count) for label, own in stored.items() for token, count in own.items()}

@@ -41,6 +41,7 @@ def _text_model(fields: dict[str, Any]) -> TextModel:
         factors=[frozenset(tokens[SPECIAL_COUNT:]) for tokens in fields["factor_vocabularies"]],
         known=KnownWords.from_stored(fields.get("known_words", ())),
         look_alikes=lambda: LookAlikes(**fields.get("look_alikes", {})),
+        writes_labels=bool(fields.get("labels")),
     )
     if "profile" in fields:
         return dataclasses.replace(model, profile=Profile.from_plain(fields["profile"]))
@@ -64,7 +65,7 @@ class Metadata:
         self.beam_size: int = fields["beam_size"]
         self.alpha: float = fields["length_penalty_alpha"]
         self.beta: float = fields["length_penalty_beta"]
-        self.target_tokens: list[str] = fields["target"]["vocabulary"]
+        self.target_tokens: list[str] = fields.get("labels") or fields["target"]["vocabulary"]
         self.source_ids = _ids_of(fields["source"]["vocabulary"])
         self.target_ids = _ids_of(self.target_tokens)
         self.factor_ids = list(map(_ids_of, fields["factor_vocabularies"]))
@@ -96,7 +97,7 @@ class Metadata:
             inputs, copied = {name: ids[piece.start : piece.end] for name, ids in by_token.items()}, dict[int, str]()
             if self.model.tags is not None:
                 inputs["tags"] = _encoded(tags, self.tag_ids)
-            if self.model.copies:
+            if self.model.copies and not self.model.writes_labels:
                 inputs["copies"], copied = self._copies(segment.tokens[piece.start : piece.end])
             rows.append(GraphRow(piece, inputs, copied))
         return rows

@@ -13,6 +13,7 @@ import numpy as np
 from s2s.export.metadata import PAD_ID, GraphRow, Metadata
 from s2s.text.factors import split_factors
 from s2s.text.known import BY_MODEL
+from s2s.text.labels import written_by
 from s2s.text.notes import Refusal, as_warnings, limit_note, split_note
 from s2s.text.reading import LineReader, TextOptions
 from s2s.text.restoring import Written
@@ -144,16 +145,18 @@ class OnnxTranslator:
         by_segment = [self.metadata.rows(*segment) for segment in segments]
         searched = iter(self._search([row for rows in by_segment for row in rows]))
         found = []
-        for rows in by_segment:
+        for (segment, _), rows in zip(segments, by_segment, strict=True):
             parts = [next(searched) for _ in rows]
-            outputs = list(map(self._written, rows, parts))
+            outputs = [self._written(segment, row, part) for row, part in zip(rows, parts, strict=True)]
             written = joined_pieces([row.piece for row in rows], outputs, self.model.target.tokenizer)
             found.append(_SegmentOutput(written, parts))
         return found
 
-    def _written(self, row: GraphRow, part: dict[str, Any]) -> Written:
+    def _written(self, segment: Segment, row: GraphRow, part: dict[str, Any]) -> Written:
         length = part["output_lengths"]
         tokens = [row.copied.get(index) or self.metadata.target_tokens[index] for index in part["ids"][:length]]
+        if self.model.writes_labels:
+            return written_by(tokens, segment, row.piece, self.model.target.tokenizer, bool(segment.kept))
         return Written(tokens, part["alignment"][:length] if "alignment" in part else None)
 
     def _search(self, rows: Sequence[GraphRow]) -> list[dict[str, Any]]:
@@ -185,7 +188,7 @@ class OnnxTranslator:
         texts = [segment_text(self.reader, reading, segment, own.written, others) for segment, (own, others) in pairs]
         parts = [part for own, _ in results for part in own.parts]
         notes = list(reading.notes)
-        if len(parts) > len(results):
+        if len(parts) > len(results) and not self.reader.labels_lines:
             segment, (own, _) = max(pairs, key=lambda pair: len(pair[0].tokens))
             notes.append(split_note(len(segment.tokens), self.metadata.longest, len(own.parts)))
         if limited := [part for part in parts if part["outdone"] or not part["finished"]]:

@@ -8,7 +8,7 @@ import numpy as np
 from s2s.backends.onnx_graph import BOOL, FLOAT, INT, Carried, Symbol
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.inference.translation import TranslationPipeline
-from s2s.model.description import Calibration
+from s2s.model.description import REFERENCE_RANK, Calibration
 from s2s.model.onnx_decoder import OnnxDecoder
 from s2s.search.penalties import length_penalty
 
@@ -125,7 +125,11 @@ class GraphSearch:
     def _probabilities(self, beam: _Beam, calibration: Calibration) -> Symbol:
         """Returns the calibrated probability (N,) that each hypothesis is right."""
         logits = self.graph.where(beam.finished & (beam.costs < math.inf), beam.nll * -calibration.scale, -math.inf)
-        with_outside = logits.reshape(-1, self.size).op("Pad", [0, 0, 0, 1], calibration.outside_logit)
+        logits = logits.reshape(-1, self.size)
+        with_outside = logits.op("Pad", [0, 0, 0, 1], calibration.outside_logit)
+        if calibration.is_relative:
+            reference = self.graph.ops("TopK", 2, logits, [REFERENCE_RANK])[0].op("ReduceMin", axes=[1])
+            with_outside = self.graph.join([logits, reference + calibration.outside_logit])
         return with_outside.op("Softmax").split([self.size, 1])[0].reshape(-1)
 
     def build(self) -> None:

@@ -25,7 +25,13 @@ if TYPE_CHECKING:
 
 PARTIAL = ".partial"  # the suffix of a file that is being written
 TENSOR_FILE_VERSION = 1
-_DTYPES = {"torch.float32": "F32", "torch.float64": "F64", "torch.int64": "I64", "torch.int32": "I32", "torch.uint8": "U8"}
+_DTYPES = {
+    "torch.float32": "F32",
+    "torch.float64": "F64",
+    "torch.int64": "I64",
+    "torch.int32": "I32",
+    "torch.uint8": "U8",
+}
 
 
 class DamagedFileError(InputError):

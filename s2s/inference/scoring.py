@@ -11,7 +11,7 @@ import torch
 from s2s.config.options import require
 from s2s.config.search import ScoringConfig
 from s2s.data.copying import ExtendedVocabulary
-from s2s.data.labels import Labels
+from s2s.data.labels import LabelSet
 from s2s.errors.recovery import in_halves
 from s2s.inference.forced_decoding import Forced, batches_of, force_decode
 from s2s.inference.inputs import read_request
@@ -39,7 +39,7 @@ class Item(NamedTuple):
 
 
 def _by_token(
-    labels: Labels, item: Item, ids: list[int], values: list[float], attention: np.ndarray | None
+    labels: LabelSet, item: Item, ids: list[int], values: list[float], attention: np.ndarray | None
 ) -> tuple[list[float], np.ndarray | None]:
     """Moves each label's log-probability to the first target token that it or a later label writes."""
     sizes = [len(labels.decode([token], [label])) for token, label in zip(item.source.tokens, ids, strict=True)]

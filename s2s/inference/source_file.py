@@ -111,7 +111,11 @@ class SourceFile:
         lines, roles = self.file.first_lines, self.codec.columns.roles
         if self.unit == "unknown" and not roles:
             return False
-        if self.unit in ("sentences", "lines") and not roles and (len(lines) < 2 or lines[0].partition("\t")[0].isdigit()):
+        if (
+            self.unit in ("sentences", "lines")
+            and not roles
+            and (len(lines) < 2 or lines[0].partition("\t")[0].isdigit())
+        ):
             return False
         return are_rows(lines, roles or ROLES[:2]) or self._has_header() or format == "lexicon"
 

@@ -1,23 +1,28 @@
 """The one rule for what counts as an item of a test or validation set.
 
 In a lexicon, rows with one source are variants: they make one item, for which any of their references is right.
-In running text, each row is an item with its own references. Running text shows itself by rows that repeat exactly.
+In running text, each row is an item with its own references. Running text shows itself by a few rows that repeat
+far more often than the others.
 """
 
 import contextlib
 import json
 import logging
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from s2s.errors import WriteError
 
 logger = logging.getLogger("s2s.data")
 
-RUNNING_TEXT_REPEATS = 0.05  # a fraction of the rows; a lexicon may have a few by accident
+_REPEATS = 0.05  # a fraction of the rows; a lexicon may have a few by accident
+_COMMONEST_WORD = 0.002  # a fraction of the rows; in any language's text, the commonest word has more
 
-_COUNT_REPEATS = "SELECT count(source), count(source) - count(DISTINCT source || refs) FROM rows"
+_COUNT_OCCURRENCES = """
+SELECT times, count(*) FROM (SELECT count(*) AS times FROM rows WHERE source IS NOT NULL GROUP BY source, refs)
+GROUP BY times
+"""
 
 _FIND_VARIANTS = """
 INSERT INTO variants
@@ -37,9 +42,21 @@ SELECT number FROM (
 """
 
 _SELECT_ROWS = """
-SELECT number, coalesce(all_refs, refs), outputs, number NOT IN absorbed
+SELECT number, coalesce(all_refs, refs), outputs, number NOT IN absorbed, source
 FROM rows LEFT JOIN variants USING (source) WHERE number % ? = 0 ORDER BY number
 """
+
+
+def is_running_text(occurrences: Mapping[int, int], needs_a_common_word: bool = True) -> bool:
+    """`occurrences` says how many distinct rows occur once, twice and so on.
+
+    A lexicon that was joined from several lists has repeats too, but none of its rows stands out by them.
+    """
+    distinct, rows = sum(occurrences.values()), sum(times * count for times, count in occurrences.items())
+    usual = max(occurrences, key=lambda times: (occurrences[times], -times))
+    least = max(min(2 * usual, rows / 10), usual, _COMMONEST_WORD * rows)  # in a tiny set, one repeat stands out
+    has_a_common_word = max(occurrences) > least
+    return rows - distinct > _REPEATS * rows and (has_a_common_word or not needs_a_common_word)
 
 
 class SetItem(NamedTuple):
@@ -47,6 +64,7 @@ class SetItem(NamedTuple):
     references: list[str]  # all that count as right
     outputs: list[str]
     counts: bool  # whether it is scored: not if an earlier row stands for it, or it has no reference and no output
+    source: str = ""  # if it is known
 
 
 class SetRow(NamedTuple):
@@ -75,8 +93,9 @@ class Items:
     def _merge_variants(self) -> None:
         if not self.database.execute(_FIND_VARIANTS).rowcount:
             return
-        with_source, repeats = self.database.execute(_COUNT_REPEATS).fetchone()
-        if repeats > RUNNING_TEXT_REPEATS * with_source:
+        occurrences = dict(self.database.execute(_COUNT_OCCURRENCES).fetchall())
+        if is_running_text(occurrences):
+            repeats = sum((times - 1) * count for times, count in occurrences.items())
             self.database.execute("DELETE FROM variants")
             logger.info("%d of %d rows repeat an earlier one, as in running text: each is scored", repeats, self.rows)
         elif absorbed := self.database.execute(_FIND_ABSORBED).rowcount:
@@ -85,10 +104,11 @@ class Items:
 
     def every(self, step: int = 1) -> Iterator[SetItem]:
         """Yields the item of every `step`-th row, from the first. Blank references are dropped unless all are blank."""
-        for row, references, outputs, is_first in self.database.execute(_SELECT_ROWS, [step]):
+        for row, references, outputs, is_first, source in self.database.execute(_SELECT_ROWS, [step]):
             texts = list(dict.fromkeys(text for refs in json.loads(f"[{references}]") for text in refs if text))
             written = json.loads(outputs)
-            yield SetItem(row, texts or [""], written, bool(is_first) and any([*texts, *written]))
+            counts = bool(is_first) and any([*texts, *written])
+            yield SetItem(row, texts or [""], written, counts, json.loads(source)[0] if source else "")
 
 
 @contextlib.contextmanager

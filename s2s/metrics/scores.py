@@ -10,7 +10,7 @@ from rapidfuzz.distance import LCSseq, Levenshtein
 from sacrebleu.metrics import BLEU, CHRF, TER
 from sacrebleu.tokenizers.tokenizer_zh import TokenizerZh
 
-from s2s.text.characters import HAN_AND_KANA, LETTER, SOUTHEAST_ASIAN, squeeze
+from s2s.text.characters import HAN_AND_KANA, LETTER, SOUTHEAST_ASIAN, squeeze, with_accents
 from s2s.text.profile import are_sentences
 
 References = Sequence[Sequence[str]]  # for each line, all that count as right
@@ -18,6 +18,7 @@ References = Sequence[Sequence[str]]  # for each line, all that count as right
 MAX_TER_WORDS = 250  # the time of TER's search for shifts grows much faster than a line's length
 ERROR_RATES = ("wer", "per", "cer", "ser")
 _RESAMPLES, _SEED = 1000, 12345  # as in sacreBLEU
+_KEPT_BY_EDITS, _LONGEST_COMPARED = 0.85, 2000  # a share of the characters, and their number in one line
 
 
 def fitting_metrics(references: Sequence[str]) -> tuple[str, ...]:
@@ -25,6 +26,18 @@ def fitting_metrics(references: Sequence[str]) -> tuple[str, ...]:
     if are_sentences(references):
         return "bleu", "chrf"
     return "accuracy", "per" if 2 * sum(" " in text for text in references) > len(references) else "cer"
+
+
+def are_edits(sources: Sequence[str], targets: Sequence[str]) -> bool:
+    """Returns whether the sources are sentences whose targets keep nearly all their characters, in order.
+
+    Case and added accents do not count as changes.
+    """
+    if not are_sentences(sources):
+        return False
+    sides = (sources, _LONGEST_COMPARED), (targets, 4 * _LONGEST_COMPARED)
+    plain = [[with_accents(text[:most].casefold(), "nfd") for text in side] for side, most in sides]
+    return sum(map(LCSseq.similarity, *plain)) >= _KEPT_BY_EDITS * sum(map(len, plain[0]))
 
 
 def fitting_tokenizer(references: Sequence[str]) -> str:

@@ -14,17 +14,24 @@ from s2s.text.known import KnownWords
 from s2s.text.model import TextModel
 from s2s.text.profile import Profile
 
+REFERENCE_RANK = 5  # an n-gram's scores include the source's own probability, so only their differences mean anything
+
 
 class Calibration(NamedTuple):
     """Maps log-probabilities to each output's chance of being right, by a softmax over the beam plus one logit."""
 
     scale: float  # multiplies the log-probabilities
     outside_logit: float  # stands for all outputs outside the beam
+    is_relative: bool = False  # whether the log-probabilities count from that of the beam's `REFERENCE_RANK`
 
     def probabilities(self, logprobs: np.ndarray) -> np.ndarray:
         """Returns calibrated probabilities (..., K) for log-probabilities whose last dimension is a beam."""
         logits = self.scale * logprobs
-        return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True, initial=self.outside_logit))
+        outside = np.full((*logits.shape[:-1], 1), self.outside_logit)
+        if self.is_relative:  # a beam that is not full holds every possible output
+            is_full = logits.shape[-1] >= REFERENCE_RANK
+            outside += np.sort(logits)[..., -REFERENCE_RANK, None] if is_full else -np.inf
+        return np.exp(logits - np.logaddexp.reduce(np.concatenate([logits, outside], -1), -1, keepdims=True))
 
 
 class Report(NamedTuple):

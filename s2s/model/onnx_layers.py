@@ -48,6 +48,13 @@ class GraphLayers:
         tags = inputs.tags.op("Pad", [0, 0, 0, 1])  # a row may have no tags
         return (self.embed(table, tags) * (tags > EOS).to(FLOAT).unsqueeze(2)).sum(1)
 
+    def with_tags(self, x: Symbol, tags: Symbol | None) -> Symbol:
+        """Appends the tags' embedding, if any, at every position: (S, B, n) becomes (S, B, n + E)."""
+        if tags is None:
+            return x
+        shape = self.graph.op("Concat", x.op("Shape", end=2), [1], axis=0)
+        return self.graph.join([x, tags.op("Expand", shape)])
+
     def linear(self, layer: Linear, x: Symbol) -> Symbol:
         bias = [] if layer.bias is None else [self.weight(layer.bias)]
         return x.op("Gemm", self.weight(layer.weight), *bias, transB=1)
@@ -109,3 +116,8 @@ class GraphLayers:
         mapped = self.linear_3d(cell.input, inputs)
         outputs = self.graph.scan(lambda a, state: self.cell(cell, a, state), mapped, zeros)
         return self.lhuc(cell.lhuc, outputs)
+
+    def bidirectional(self, cells: Sequence[Cell], x: Symbol, lengths: Symbol) -> Symbol:
+        """Runs a left-to-right and a right-to-left cell over (S, B, in), and joins their outputs."""
+        behind = self.layer(cells[1], x.op("ReverseSequence", lengths)).op("ReverseSequence", lengths)
+        return self.graph.join([self.layer(cells[0], x), behind])

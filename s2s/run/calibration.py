@@ -13,6 +13,7 @@ import numpy as np
 
 from s2s.data.text import SOURCE, clean, split_tags
 from s2s.inference.results import Translation
+from s2s.metrics.scores import edit_distance
 from s2s.model.description import Calibration, Description, Model
 from s2s.run.member_scores import BEAM, EnsembleProbe, with_weights
 from s2s.run.report import translate_in_time
@@ -20,6 +21,7 @@ from s2s.run.words import Word, WordRows
 from s2s.training.validation import HeldOutItem, Validator
 
 _USUAL = Calibration(scale=0.8, outside_logit=-3.0)
+_USUAL_FOR_LABELS = Calibration(scale=0.9, outside_logit=2.0, is_relative=True)
 _USUAL_SMOOTHING_COUNT = 0.25
 _SCALE_SPREAD, _LOGIT_SPREAD = 0.4, 2.0  # the priors' deviations; that of a scale is of its logarithm
 _ABSENT = -1e4  # the log-probability of an empty place in a beam
@@ -66,15 +68,24 @@ class Candidates(NamedTuple):
         ranks = ((n, k, other) for n, result in enumerate(self.results) for k, other in enumerate(result.alternatives))
         return [(n, k) for n, k, other in ranks if other.finished]
 
-    def fit(self, features: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, float]:
+    def nearest(self) -> "Candidates":
+        """Counts each beam's nearest hypothesis as the right one, since no hypothesis of a long line may be."""
+        distances = np.full(self.right.shape, np.inf)
+        for n, k in self.places():
+            words, references = self.results[n].alternatives[k].text.split(), itertools.chain(*self.items[n].references)
+            distances[n, k] = min(edit_distance(words, reference.split()) for reference in references)
+        is_nearest = distances == distances.min(1, keepdims=True)
+        return self._replace(right=is_nearest / is_nearest.sum(1, keepdims=True), counts=np.ones_like(self.counts))
+
+    def fit(self, features: np.ndarray, usual: np.ndarray, prior: Calibration = _USUAL) -> tuple[np.ndarray, float]:
         """Fits a scale to each of F kinds of log-probabilities (N, K, F), and the logit of all other outputs."""
 
         def scales_and_logit(point: np.ndarray) -> tuple[np.ndarray, float]:
-            return usual * np.exp(_SCALE_SPREAD * point[1:]), _USUAL.outside_logit + _LOGIT_SPREAD * float(point[0])
+            return usual * np.exp(_SCALE_SPREAD * point[1:]), prior.outside_logit + _LOGIT_SPREAD * float(point[0])
 
         def cost(point: np.ndarray) -> float:
             scales, logit = scales_and_logit(point)
-            chances = Calibration(1.0, logit).probabilities(features @ scales)
+            chances = Calibration(1.0, logit, prior.is_relative).probabilities(features @ scales)
             return _cross_entropy(chances, self.right, self.counts) + float(point @ point) / 2
 
         return scales_and_logit(_minimum(cost, 1 + len(usual)))
@@ -90,17 +101,22 @@ def _fitted_weights(probe: EnsembleProbe, candidates: Candidates, kinds: Sequenc
     for place, by_member in zip(places, probe.logprobs_by_member(probe.encode(rows)), strict=True):
         scores[place] = by_member.clip(_ABSENT)
     belongs = np.array([[own == kind for kind in dict.fromkeys(kinds)] for own in kinds], float)
-    scales, _ = candidates.fit(scores @ belongs, np.full(belongs.shape[1], _USUAL.scale / len(kinds)))
+    usual = np.full(belongs.shape[1], _USUAL.scale / len(kinds))
+    if probe.ensemble.codec.labels:  # only the ranking within each beam counts
+        scales, _ = candidates.nearest().fit(scores @ belongs, usual, Calibration(1.0, -np.inf))
+    else:
+        scales, _ = candidates.fit(scores @ belongs, usual)
     weights = belongs @ scales
     return [max(0.001, round(weight, 3)) for weight in (weights / weights.sum()).tolist()]
 
 
-def fitted_calibration(candidates: Candidates) -> Calibration:
+def fitted_calibration(candidates: Candidates, writes_labels: bool) -> Calibration:
+    prior = _USUAL_FOR_LABELS if writes_labels else _USUAL
     scores = np.full((*candidates.right.shape, 1), _ABSENT)
     for n, k in candidates.places():
         scores[n, k] = candidates.results[n].alternatives[k].logprob
-    scales, logit = candidates.fit(scores, np.array([_USUAL.scale]))
-    return Calibration(round(float(scales[0]), 3), round(logit, 3))
+    scales, logit = candidates.fit(scores, np.array([prior.scale]), prior)
+    return Calibration(round(float(scales[0]), 3), round(logit, 3), prior.is_relative)
 
 
 def _as_trained(item: HeldOutItem, validator: Validator, trained: WordRows) -> Word | None:
@@ -126,7 +142,8 @@ def calibrated(
         results = translate_in_time(EnsembleProbe(model, backend, threads).pipeline, validator.items, seconds, threads)
     if undertrained is None:
         return model.description, results
-    return replace(model.description, calibration=fitted_calibration(Candidates.of(validator.items, results))), results
+    calibration = fitted_calibration(Candidates.of(validator.items, results), model.description.model.writes_labels)
+    return replace(model.description, calibration=calibration), results
 
 
 def fitted_smoothing_count(validator: Validator, trained: WordRows) -> float:

@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from s2s.config.auto import Choices
-from s2s.config.families import family_named
 from s2s.config.members import MembersConfig
 from s2s.config.presets import PRESETS
 from s2s.data.prepare.joining import load_together
 from s2s.files.logs import BRIEF
 from s2s.model.description import Description
-from s2s.run.traits import MOST_WORD_ROWS, Task, Traits
+from s2s.run.traits import MOST_WORD_ROWS, TaskKind, Traits
 from s2s.text.tokenizers import SUBWORD_KINDS
 
 logger = logging.getLogger("s2s.training")
@@ -22,6 +21,7 @@ _CHECKPOINTS = 4  # of a model of words
 # Beyond these, a transducer's lattice costs far more than attention does.
 _MOST_TRANSDUCER_SYMBOLS, _LONGEST_FOR_TRANSDUCERS = 600, 60
 _MOST_ROWS_TO_MAKE_UP_FROM = 3000
+_MOST_NOISY_TOKENS = 6_000_000
 _HIDDEN_TAGS = 0.15  # the share of a lemmatiser's words that it also learns without tags
 _FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 300, 2000, 20_000
 _TUNING_RATE, _TUNING_RATE_OF_ONE_MODEL = 0.3, 0.1  # at most, as shares of a new run's learning rate
@@ -30,6 +30,7 @@ _TUNING_RATE, _TUNING_RATE_OF_ONE_MODEL = 0.3, 0.1  # at most, as shares of a ne
 _ATTENTION = [("recurrent", False), ("recurrent", True)]
 _TRANSDUCERS = [("transducer", False), ("transducer", True)]
 
+_LABELLING_FAMILIES = ("labeller", "ngram")
 _LABELLERS = [("labeller", False)] * 2
 _NGRAMS = [("ngram", False), ("ngram", True)]
 
@@ -94,18 +95,27 @@ def _attention(rows: int) -> Choices:
     } | _schedule(rows, 1700, 32, 0.9)
 
 
-def _labeller(tokens: int) -> Choices:
+def _noisy_rows(traits: Traits, times: int) -> Choices:
+    """A large corpus has errors enough of its own."""
+    times = min(times, _MOST_NOISY_TOKENS // max(1, traits.tokens))
+    return {"hallucinate": times * traits.words} if traits.is_noisy else {}
+
+
+def _labeller(traits: Traits) -> Choices:
     """Ten times the source tokens get about three times the work."""
-    batch_size = min(max(200, _scaled(1000, tokens, 1_000_000, 0.3)), 4000)
-    updates = max(200, _scaled(8_000_000, tokens, 1_000_000, 0.5) // batch_size)
-    return _schedule(1000, updates, batch_size, 0.05) | {
-        "family": "labeller",
-        "labeller_num_hidden": 128,
+    tokens = max(1, traits.tokens)
+    work, batch_size = _scaled(12_000_000, tokens, 1_000_000, 0.5), max(200, _scaled(700, tokens, 1_000_000, 0.3))
+    updates, epochs = max(200, work // batch_size), work / tokens
+    options = _schedule(1000, updates, batch_size, 0.03) | _noisy_rows(traits, 4)
+    return options | {
+        "labeller_num_layers": 3,
         "batch_type": "word",
+        "initial_learning_rate": 0.004,
+        "learning_rate_warmup": 100,
         "label_smoothing": 0,
         "word_dropout": 0.01,
         "embed_dropout": 0.05,
-        "encoder_output_dropout": 0.1 if tokens > 500_000 else 0.3,
+        "encoder_output_dropout": 0.05 if options.get("hallucinate") else round(min(0.3, epochs / 80), 2),
     }
 
 
@@ -122,29 +132,27 @@ def _with_made_up_rows(rows: int, family: str) -> Choices:
     return schedule | {"hallucinate": 10_000, "repeats": repeats, "initial_learning_rate": 0.007}
 
 
-def _writes_labels(family: str) -> bool:
-    return family_named(family).config(family=family).writes_labels
-
-
 def member_choices(traits: Traits, designs: Sequence[tuple[str, bool]]) -> list[Choices]:
     """Returns the options of a member of each design. A family without options of its own here gets a schedule."""
     rows, members = traits.words, []
     for family, backward in designs:
-        by_family = {"transducer": _transducer(rows), "recurrent": _attention(rows), "labeller": _labeller(traits.tokens)}
-        options = by_family.get(family) or _schedule(rows, 1000, 32, 0.1)
-        if _makes_up_rows(traits, rows) and not _writes_labels(family):
-            options |= _with_made_up_rows(rows, family)
+        if family in _LABELLING_FAMILIES:
+            options = _labeller(traits) if family == "labeller" else _noisy_rows(traits, 2)
+        else:
+            options = {"transducer": _transducer(rows), "recurrent": _attention(rows)}.get(family, {})
+            options = options or _schedule(rows, 1000, 32, 0.1)
+            options |= _with_made_up_rows(rows, family) if _makes_up_rows(traits, rows) else {}
         members.append({"family": family, "backward": backward} | options)
     return members
 
 
 def member_designs(traits: Traits, family: str | None) -> list[tuple[str, bool]]:
     """Lists the designs with the most useful first, since a budget drops the last."""
-    if family in ("labeller", "ngram"):
+    if family in _LABELLING_FAMILIES:
         return _LABELLERS if family == "labeller" else _NGRAMS
-    if not family and traits.task in (Task.LINES, Task.LARGE_LIST):
+    if not family and traits.task in (TaskKind.LINES, TaskKind.LARGE_LIST):
         return _NGRAMS + _LABELLERS  # counting takes no time to speak of
-    if not family and traits.task is Task.STRINGS:
+    if not family and traits.task is TaskKind.STRINGS:
         family = "recurrent"
     if not family and (traits.symbols > _MOST_TRANSDUCER_SYMBOLS or traits.usual_length > _LONGEST_FOR_TRANSDUCERS):
         family = "recurrent"
@@ -201,6 +209,8 @@ def _for_sentences(rows: int) -> Choices:
 
 def _for_tuning(options: Choices, traits: Traits, rate_share: float, has_old_rows: bool) -> Choices:
     """Lowers the learning rate, and shortens the schedule of words to suit the new rows."""
+    if "initial_learning_rate" not in options:  # a member that counts
+        return {name: value for name, value in options.items() if name != "hallucinate"}
     options = options | {"initial_learning_rate": rate_share * options["initial_learning_rate"]}
     if traits.are_sentences:
         return options | {"learning_rate_warmup": 10, "weight_decay": 0}
@@ -230,8 +240,8 @@ def _for_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descripti
 
 def _for_one_model(given: Mapping[str, Any], traits: Traits, parent: Description | None) -> Choices:
     """One attention model serves sentences, and words that no ensemble can be trained on."""
-    if traits.task is Task.LINES:  # there are too many for an ensemble, or a flag rules one out
-        traits = traits._replace(task=Task.TRANSLATION)
+    if traits.task is TaskKind.LINES:  # there are too many for an ensemble, or a flag rules one out
+        traits = traits._replace(task=TaskKind.TRANSLATION)
     if traits.are_sentences:
         options = _for_sentences(traits.rows)
     else:
@@ -259,9 +269,9 @@ def _suits_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descrip
         return False
     if "params" in given:
         return parent is not None and isinstance(parent.model, MembersConfig)
-    if given.get("members") or given.get("family") in ("labeller", "ngram"):
+    if given.get("members") or given.get("family") in _LABELLING_FAMILIES:
         return True
-    if traits.task is Task.LINES and given.get("family") == "recurrent":
+    if traits.task is TaskKind.LINES and given.get("family") == "recurrent":
         return False
     return not traits.are_sentences and traits.rows <= MOST_WORD_ROWS
 
@@ -282,4 +292,6 @@ def choose(given: Mapping[str, Any], traits: Traits, parent: Description | None,
 
 def reads_lines(traits: Traits, chosen: Choices) -> bool:
     """Returns whether the model is to get each line whole and as it was typed, with nothing split or protected."""
-    return traits.task is Task.STRINGS or (traits.task is not Task.WORDS and traits.task is not Task.LARGE_LIST and "members" in chosen)
+    if traits.task in (TaskKind.WORDS, TaskKind.LARGE_LIST):
+        return False
+    return traits.task is TaskKind.STRINGS or "members" in chosen

@@ -70,12 +70,17 @@ class _Answered(NamedTuple):
 
 
 def _set_up(config: AuditConfig, given: dict[str, Any]) -> TrainingRun:
-    """Plans a run of two members, with a shorter schedule than usual."""
+    """Plans a run of two forward members, with a shorter schedule than usual."""
     traits, name, fewest = look_at(given), display_name(config.file), choices.FEWEST_TO_SPLIT
-    require(not traits.are_sentences, f"{name} holds sentences, and audit is for words", "use s2s score for those")
+    require(
+        not traits.are_sentences,
+        f"{name} holds translated sentences, which audit cannot judge",
+        "use s2s score for those",
+    )
     require(traits.rows >= fewest, f"{name} has {traits.rows} rows", f"give at least {fewest}")
-    members = choices.member_choices(traits, choices.member_designs(traits, None)[:2])
-    for member in members:
+    designs = [design for design in dict.fromkeys(choices.member_designs(traits, None)) if not design[1]]
+    members = choices.member_choices(traits, designs * (2 // len(designs)))
+    for member in (member for member in members if "learning_rate_decay_length" in member):
         member["learning_rate_decay_length"] = round(_SHARE_OF_THE_SCHEDULE * member["learning_rate_decay_length"])
     folder = RunFolder(Path())  # a dry run does not touch it
     start = look(given | {"members": members, "validation_split": 0, "dry_run": True}, folder, Team())
@@ -152,7 +157,7 @@ def suspects(config: AuditConfig) -> list[Suspect]:
             pairs = list(read_pairs(run.plan.config.data.corpus.files()[0]))
     answers, text, ranked = _cross_validated(run, config), run.data.codec.config, []
     items, results, _ = zip(*answers.values(), strict=True)
-    calibration = fitted_calibration(Candidates.of(items, results))
+    calibration = fitted_calibration(Candidates.of(items, results), run.description.model.writes_labels)
     for pair in (pair for pair in pairs if not (is_blank(pair.source) or is_blank(pair.target))):
         if own := answers.get(word_key(clean(pair.source, text, SOURCE), split_tags(pair.features, text))):
             suspicion = own.suspicion(clean(pair.target, text, TARGET))

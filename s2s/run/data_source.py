@@ -106,7 +106,7 @@ def _of_words(
 ) -> tuple[TrainingData, WordData]:
     """Each distinct row is trained on once. A parent's rows are mixed in if its table has them all."""
     pairs, size, text = cleaned.rows(), plan.config.data.validation_split, plan.config.data.text
-    rows = first_rows = WordRows.of(pairs)
+    rows = first_rows = WordRows.of(pairs, needs_a_common_word=plan.defaults.get("needs_a_common_word", False))
     held_out = [] if plan.config.data.validation_files() else pairs[:_MOST_IN_PLACE_OF_VALIDATION]
     empty = cleaned.blank + cleaned.pairs - len(pairs)
     if size and plan.defaults.get("has_plan_v1_split"):
@@ -172,7 +172,9 @@ class DataSource:
             data = _prepared(plan.config, prepared, base)
         elif plan.is_ensemble:
             with read() as cleaned:
-                data, words = _of_words(cleaned, plan, encode, split_seed, parent, is_new=not stored and (extend or not parent))
+                data, words = _of_words(
+                    cleaned, plan, encode, split_seed, parent, is_new=not stored and (extend or not parent)
+                )
         else:
             earlier = self._open_cache(plan.config, None if extend else codec)
             # The held-out rows are needed as text, so a run that has some reads its files again.

@@ -104,6 +104,8 @@ def fit_members(
 
 
 def _relearning(job: MemberJob, first: MemberJob, status: MemberStatus) -> MemberJob:
+    if job.plan.config.model.is_counted:  # it counts all rows anew
+        return job
     config, updates = job.plan.config, max(1, round(_RELEARNING_UPDATES * status.updates))
     rate = _RELEARNING_RATE * config.schedule.initial_learning_rate
     config = replace(
@@ -111,8 +113,7 @@ def _relearning(job: MemberJob, first: MemberJob, status: MemberStatus) -> Membe
         schedule=replace(config.schedule, initial_learning_rate=rate, learning_rate_decay_length=updates),
         limits=replace(config.limits, max_updates=None, max_num_epochs=None, max_samples=None),
     )
-    if not config.model.is_counted:  # counts start again
-        job.model.network.load_state_dict(first.trained_network().state_dict())
+    job.model.network.load_state_dict(first.trained_network().state_dict())
     return replace(job, plan=job.plan._replace(config=config))
 
 
@@ -143,7 +144,8 @@ class EnsembleTraining:
     def _announce(self, held_out: int) -> None:
         config, run = self.config, self.run
         units = ["letters" if kind == "char" else "spaced symbols" for kind in config.data.text.tokenizer]
-        traits = [f"{units[0]} to {units[1]}", "running text" if self.words.rows.is_running_text else "a list of words"]
+        kind = "running text" if self.words.rows.is_running_text else "a list of words"
+        traits = [f"{units[0]} to {units[1]}", "whole lines" if run.description.profile.unit == "lines" else kind]
         traits += ["with tags"] * bool(run.data.codec.feature_vocab) + ["much is copied"] * config.model.copy
         logger.info("The task: %s.", ", ".join(traits), extra=BRIEF)
         if held_out:

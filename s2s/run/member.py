@@ -17,6 +17,7 @@ from s2s.data.copying import copy_table
 from s2s.data.corpus import Corpus
 from s2s.data.hallucination import hallucinate
 from s2s.data.mixing import Mixture
+from s2s.data.noise import with_noisy_rows
 from s2s.data.prepare.labelling import in_pieces
 from s2s.files.logs import only_above
 from s2s.files.storage import make_folder, write_tensors
@@ -65,15 +66,17 @@ class MemberJob:
         """Made-up rows are never stored, because the seed makes them again."""
         corpus, config, role, codec = self.corpus, self.plan.config, self.plan.role, self.model.description.codec
         if config.data.hallucinate:
-            corpus = hallucinate(corpus, codec, config.data.hallucinate, self.seed)
-        if codec.labels and not config.model.is_counted:
-            corpus = in_pieces(corpus, codec, _PIECE_TOKENS, self.seed)
-        real_rows, repeats = len(corpus if codec.labels else self.corpus), role.repeats
+            corpus = (with_noisy_rows if codec.labels else hallucinate)(
+                corpus, codec, config.data.hallucinate, self.seed
+            )
+        repeats = role.repeats
         if fills_a_batch and config.batch.batch_type == "sentence":
             repeats = max(repeats, math.ceil(config.batch.batch_size / len(corpus)))
         if repeats > 1 or role.backward:
-            real, made_up = np.arange(real_rows), np.arange(real_rows, len(corpus))
+            real, made_up = np.arange(len(self.corpus)), np.arange(len(self.corpus), len(corpus))
             corpus = corpus.take(np.concatenate([np.tile(real, repeats), made_up]), role.backward)
+        if codec.labels and not config.model.is_counted:
+            corpus = in_pieces(corpus, codec, _PIECE_TOKENS, self.seed)
         return replace(corpus, copying=copy_table(codec)) if config.model.has_pointer else corpus
 
     def trainer(

@@ -22,6 +22,7 @@ MAY_CHANGE_ON_RESUME = {
     *("max_checkpoints", *LIMITS),
 } - {"max_seq_len"}
 _SHARED_BY_MEMBERS = {*TrainDataConfig.declared(), "copy", "members", "known_words", "seed"} - {"hallucinate"}
+_TITLES = {"recurrent": "attention", "ngram": "n-gram"}
 _WHOLE_ENSEMBLE = {"ensemble_attention_reach"}
 
 
@@ -31,7 +32,9 @@ class MemberPlan(NamedTuple):
 
     @property
     def title(self) -> str:
-        family = "attention" if self.config.model.family == "recurrent" else self.config.model.family
+        family = _TITLES.get(self.config.model.family, self.config.model.family)
+        if family == "labeller":  # it has no direction
+            return family
         return f"{'backward' if self.role.backward else 'forward'} {family}"
 
 

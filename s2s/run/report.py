@@ -19,13 +19,14 @@ from s2s.data.vocab import UNK
 from s2s.files.logs import BRIEF, log_quoting
 from s2s.inference.results import Translation
 from s2s.inference.translation import TranslationPipeline
-from s2s.metrics.scores import Metric, fitting_metrics
+from s2s.metrics.scores import ERROR_RATES, Metric, fitting_metrics
 from s2s.training.validation import HeldOutItem, Validator
 
 logger = logging.getLogger("s2s.training")
 
 _ITEMS_AT_ONCE = 256  # under a budget, the clock is read after so many
 _ERRORS_SHOWN = 5
+_TITLES = {"chrf": "chrF", "wer": "WER", "accuracy": "Accuracy"}
 
 
 def translate_in_time(
@@ -77,6 +78,13 @@ def log_summary(lines: Sequence[str]) -> None:
         logger.info("%s", line, extra=BRIEF)
 
 
+def _fitting_scores(validator: Validator, references: Sequence[str]) -> tuple[str, str, str]:
+    """Returns the report's main metric, any second one, and what its items are called unless they are words."""
+    if validator.description.profile.unit == "lines":
+        return ("wer", "cer", "lines") if validator.codec.labels else ("accuracy", "", "rows")
+    return ("chrf", "bleu", "sentences") if "chrf" in fitting_metrics(references) else ("accuracy", "", "")
+
+
 def report_scores(validator: Validator, corpus: Corpus, results: Sequence[Translation]) -> list[str]:
     """Logs the report, and returns its lines. `results` are of the first held-out items; `corpus` was trained on."""
     codec, items = validator.codec, validator.items[: len(results)]
@@ -86,25 +94,27 @@ def report_scores(validator: Validator, corpus: Corpus, results: Sequence[Transl
         looked_up = zip(_looked_up(corpus, codec, items), copies, strict=True)
         outputs["a look-up in the training rows, or else a copy"] = [found or copy for found, copy in looked_up]
     references = [accepted for item in items for accepted in item.references]
-    are_sentences = "chrf" in fitting_metrics([accepted[0] for accepted in references])
+    main, second, noun = _fitting_scores(validator, [accepted[0] for accepted in references])
 
     def score(metric: str, texts: Sequence[str]) -> float:
         each_row = [text for item, text in zip(items, texts, strict=True) for _ in item.references]
-        return Metric(metric, validator.bleu_tokenize, codec.config.lowercases(TARGET))(each_row, references)
+        tokenize = validator.bleu_tokenize if metric == "bleu" else "none"
+        return Metric(metric, tokenize, codec.config.lowercases(TARGET))(each_row, references)
 
-    scores = {name: score("chrf" if are_sentences else "accuracy", texts) for name, texts in outputs.items()}
+    scores = {name: score(main, texts) for name, texts in outputs.items()}
     printed = {
-        name: f"{value:.1f} (BLEU {score('bleu', outputs[name]):.1f})" if are_sentences else f"{value:.1f}%"
+        name: f"{value:.1f} ({second.upper()} {score(second, outputs[name]):.1f})" if second else f"{value:.1f}%"
         for name, value in scores.items()
     }
-    unit = "sentences" if are_sentences else "words" if len(references) == len(items) else "rows"
+    unit = noun or ("words" if len(references) == len(items) else "rows")
     rows = f"training {unit} (none are held out), with no look-up" if validator.is_training_data else f"held-out {unit}"
-    lines = [f"{'chrF' if are_sentences else 'Accuracy'} on {len(references):,} {rows}: {printed.pop('the model')}"]
+    lines = [f"{_TITLES[main]} on {len(references):,} {rows}: {printed.pop('the model')}"]
     lines += [f"  {name}: {text}" for name, text in printed.items()]
     log_summary(lines)
-    if unbeaten := [name for name in printed if scores[name] >= scores["the model"]]:
+    sign = -1 if main in ERROR_RATES else 1
+    if unbeaten := [name for name in printed if sign * scores[name] >= sign * scores["the model"]]:
         lines.append(f"The model does not beat {unbeaten[0].partition(',')[0]}.")
         logger.warning("%s Train it for longer or on more pairs, and check that the right columns were read", lines[-1])
-    if not are_sentences:
+    if main == "accuracy":
         _show_errors(items, outputs["the model"])
     return lines

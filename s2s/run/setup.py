@@ -157,6 +157,9 @@ def _set_up(start: Start, data_source: DataSource) -> TrainingRun:
     elif parent:
         finetune.check_against_parent([member.config for member in plan.members], parent, plan.is_ensemble)
         logger.info("Architecture, vocabularies and tokenizers come from the model of --params")
+    problem = f"--family {config.model.family} is only for the members of an ensemble, which this run cannot have"
+    cure = "give only a file of pairs, with no preset, prepared data, factors or subwords"
+    require(plan.is_ensemble or not config.model.writes_labels, problem, cure)
     problem = "--extend-vocab needs the vocabularies beside --params"
     require(parent or not config.tuning.extend_vocab, problem, "name a model folder")
 

@@ -12,8 +12,9 @@ from s2s.data.parallel import Pair, open_table, pairs_of, read_pairs
 from s2s.data.prepare.joining import load_together
 from s2s.data.profiles import sample_rows
 from s2s.files.logs import only_above
+from s2s.metrics.scores import are_edits
 from s2s.model.description import Description
-from s2s.run.correspondence import alignment_gain, kept_characters, shared_words
+from s2s.run.correspondence import correspondence, shared_words
 from s2s.text.characters import LETTER, is_blank, normalize
 from s2s.text.profile import are_sentences
 from s2s.text.tokenizers import plain_tokenizer
@@ -25,12 +26,12 @@ _LONGEST_WORD = 1000  # tokens
 _LONGEST_STRING = 100  # characters
 _FEWEST_TO_MEASURE, _LARGE_LIST = 20, 20_000  # distinct sources
 
-# The least `alignment_gain` for labels. Real translation gains 0.1 to 0.3, and lexicons and edited lines 0.4 to 0.95.
+# The least `Correspondence.gain` for labels. Translation gains 0.1 to 0.3, and lexicons and edits 0.4 to 0.95.
 _GAIN_OF_WORDS, _GAIN_OF_EDITS, _GAIN_OF_OTHER_LINES = 0.33, 0.5, 0.8
-_KEPT_BY_EDITS = 0.85  # of a line's characters
+_RARE_EDITS_OF_NOISE = 0.12  # OCR has about 0.25, and spelling rules under 0.05
 
 
-class Task(enum.Enum):
+class TaskKind(enum.Enum):
     """Each value completes the sentence "The rows are ..."."""
 
     WORDS = "words"
@@ -44,7 +45,7 @@ class Traits(NamedTuple):
     rows: int
     words: int  # distinct sources with their tags, counted up to MOST_WORD_ROWS
     sources: int  # distinct sources in the sample
-    task: Task
+    task: TaskKind
     tokenizer: tuple[str, str]  # for words
     has_tags: bool
     copies: bool  # most of the targets' tokens are in their sources
@@ -53,10 +54,11 @@ class Traits(NamedTuple):
     lemmatises: bool = False  # the sources have tags, and many of them share a target
     tokens: int = 0  # about so many are in the distinct sources
     reason: str = ""  # the measurement that decided the task, if one was needed
+    is_noisy: bool = False  # the edits are many different accidents, as in OCR, and not a few rules
 
     @property
     def are_sentences(self) -> bool:
-        return self.task is Task.TRANSLATION
+        return self.task is TaskKind.TRANSLATION
 
 
 def _spread_evenly(pairs: Iterable[Pair]) -> tuple[list[Pair], int, int]:
@@ -87,24 +89,24 @@ def _measured_task(traits: Traits, sources: Sequence[str], targets: Sequence[str
         return traits
     source, target = map(plain_tokenizer, traits.tokenizer)
     pairs = list(zip(map(source.split, sources), map(target.split, targets), strict=True))
-    gain = alignment_gain(pairs, is_spaced=target.kind == "word")
+    gain, rare_edits = correspondence(pairs, is_spaced=target.kind == "word")
     reason = f"aligning the two sides in order saves {max(0.0, gain):.0%} of the targets' bits"
     if may_be_strings and gain < _GAIN_OF_EDITS and traits.sources >= _FEWEST_TO_MEASURE:
         reason += f", though {shared:.0%} of their words are in the sources"
-        return traits._replace(task=Task.STRINGS, copies=True, reason=reason)
+        return traits._replace(task=TaskKind.STRINGS, copies=True, reason=reason)
     if not traits.are_sentences:
         is_for_labels = traits.words >= _LARGE_LIST and gain >= _GAIN_OF_WORDS
-        return traits._replace(task=Task.LARGE_LIST, reason=reason) if is_for_labels else traits
-    is_edited = kept_characters(sources, targets) >= _KEPT_BY_EDITS
-    is_for_labels = gain >= (_GAIN_OF_EDITS if is_edited else _GAIN_OF_OTHER_LINES)
-    return traits._replace(task=Task.LINES if is_for_labels else Task.TRANSLATION, reason=reason)
+        return traits._replace(task=TaskKind.LARGE_LIST, reason=reason) if is_for_labels else traits
+    traits = traits._replace(is_noisy=rare_edits >= _RARE_EDITS_OF_NOISE)
+    is_for_labels = gain >= (_GAIN_OF_EDITS if are_edits(sources, targets) else _GAIN_OF_OTHER_LINES)
+    return traits._replace(task=TaskKind.LINES if is_for_labels else TaskKind.TRANSLATION, reason=reason)
 
 
 def traits_of(sample: Sequence[Pair], rows: int, words: int) -> Traits:
     sides = [normalize(pair.source, "nfc") for pair in sample], [normalize(pair.target, "nfc") for pair in sample]
     spaced = list(map(_are_spaced_symbols, sides))
     has_sentences = not spaced[0] and are_sentences(sides[0])
-    if has_sentences and spaced[1] and kept_characters(*sides) >= _KEPT_BY_EDITS:  # such as words cut into morphemes
+    if has_sentences and spaced[1] and are_edits(*sides):  # such as words cut into morphemes
         spaced[1] = False
     sources, targets = (
         [x.split() if is_spaced else x for x in side] for side, is_spaced in zip(sides, spaced, strict=True)
@@ -115,7 +117,7 @@ def traits_of(sample: Sequence[Pair], rows: int, words: int) -> Traits:
         rows=rows,
         words=words,
         sources=len(set(sides[0])),
-        task=Task.TRANSLATION if has_sentences else Task.WORDS,
+        task=TaskKind.TRANSLATION if has_sentences else TaskKind.WORDS,
         tokenizer=("word" if spaced[0] else "char", "word" if spaced[1] else "char"),
         has_tags=any(pair.features.strip() for pair in sample),
         copies=spaced[0] == spaced[1] and copied > 0.5 * sum(map(len, targets)),
@@ -150,7 +152,7 @@ def look_at(given: Mapping[str, Any], parent: Description | None = None) -> Trai
     require(sample, f"no pair of {name} has text on both sides", "check the files")
     traits = traits_of(sample, count, words)
     require(
-        traits.task in (Task.TRANSLATION, Task.LINES) or traits.usual_length <= _LONGEST_WORD,
+        traits.task in (TaskKind.TRANSLATION, TaskKind.LINES) or traits.usual_length <= _LONGEST_WORD,
         f"{name} holds no sentences, and its rows have up to {traits.usual_length} symbols, too many for words",
         "put one word or sentence in each cell, or give --preset char",
     )

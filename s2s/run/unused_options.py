@@ -25,8 +25,10 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
     """Yields patterns of option names, whether those options affect this member, and what they need."""
     values, schedule = config.values(), config.schedule.learning_rate_scheduler_type
     attention, is_recurrent = values.get("rnn_attention_type"), config.model.family == "recurrent"
+    labels = data.codec.labels
     yield _OF_ONE_MODEL, not plan.is_ensemble, "one model, and words get an ensemble; give --preset char"
     yield "members known_words", plan.is_ensemble, "the ensemble that a file of words gets"
+    yield "rnn_decoder_* output_dropout", not config.model.writes_labels, "a model with a decoder"
     yield "worker_timeout", config.device.processes > 1 and not plan.is_ensemble, "several workers that train one model"
     yield (
         "learning_rate_reduce_* learning_rate_decay_*_reset",
@@ -43,7 +45,8 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
     yield "feature*", data.codec.feature_vocab, "a column of tags"
     yield "hide_tags", data.codec.feature_vocab and plan.is_ensemble, "a word ensemble, and a column of tags"
     yield "source_factor*", data.codec.factor_count, "--source-factors"
-    yield "copy_*", config.model.copy, "--copy"
+    yield "copy_*", config.model.has_pointer, "--copy, and an attention model or a transducer"
+    yield "hallucinate", not labels or labels.mostly_copies, "targets that copy most of their sources"
     yield "extend_vocab allow_missing_params", config.tuning.params, "--params"
     tables = *config.data.corpus.pairs, *config.data.validation_pairs
     formats = {format_by_name(path) if values["format"] == "auto" else values["format"] for path in tables}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from s2s.data.parallel import Pair
-from s2s.metrics.items import RUNNING_TEXT_REPEATS
+from s2s.metrics import items
 from s2s.text.known import KnownWords, word_key
 
 
@@ -30,7 +30,9 @@ class WordRows:
     is_running_text: bool
 
     @classmethod
-    def of(cls, pairs: Iterable[Pair], is_running_text: bool | None = None) -> "WordRows":
+    def of(
+        cls, pairs: Iterable[Pair], is_running_text: bool | None = None, needs_a_common_word: bool = True
+    ) -> "WordRows":
         """Groups cleaned pairs. Unless it is known, running text is told by its repeated rows."""
         words: dict[str, Word] = {}
         for pair in pairs:
@@ -39,8 +41,8 @@ class WordRows:
                 words[key] = Word(pair.source, pair.features, Counter())
             words[key].targets[pair.target] += 1
         if is_running_text is None:
-            rows = cls(words, False).count
-            is_running_text = rows - sum(len(word.targets) for word in words.values()) > RUNNING_TEXT_REPEATS * rows
+            occurrences = Counter(times for word in words.values() for times in word.targets.values())
+            is_running_text = items.is_running_text(occurrences, needs_a_common_word)
         return cls(words, is_running_text)
 
     @property

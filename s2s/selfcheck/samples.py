@@ -6,7 +6,7 @@ from torch import Tensor
 
 from s2s.data.batches import Batch, SourceBatch, make_batch
 from s2s.data.corpus import Corpus
-from s2s.data.vocab import BOS, EOS, PAD
+from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.description import Model
 from s2s.model.interface import Network
 
@@ -37,6 +37,9 @@ def random_batch(network: Network) -> Batch:
     lengths = torch.tensor(_RANDOM_LENGTHS).clamp(max=sizes.positions if network.config.has_fixed_positions else 99)
     shape = int(lengths.max()), len(lengths)
     words, *factors = (ids(size, *shape) for size in sizes.sources)
+    if sizes.allowed_labels:  # such a model can end only at an end marker, and has no label for padding
+        lengths, positions = lengths.clamp(min=2), torch.arange(shape[0])[:, None]
+        words = words.masked_fill(words <= EOS, UNK).masked_fill(positions >= lengths - 1, EOS)
     source = SourceBatch(
         torch.rand(*shape, sizes.vector, generator=generator) if sizes.vector else words,
         lengths,
@@ -58,4 +61,5 @@ def randomized_copy(model: Model) -> Network:
     for name, weight in network.named_parameters():
         scale = 0.2 if weight.dim() < 2 else 0.5 if name.startswith("embeddings.") else weight.shape[1] ** -0.5
         weight.normal_(1 if name.endswith((".gain", ".scale")) else 0, scale, generator=generator)
+    network.load_weights(dict(model.network.named_buffers()), strict=False)  # counts stay as they are
     return network

@@ -80,6 +80,9 @@ class LineReader:
         is_by_words = profile.unit == "words" and not (self.splits or self.protects or self.patterns)
         is_copied_whole = options.as_one and self.speller.copies
         self.word_finder = WordFinder(self.speller) if is_by_words and not is_copied_whole else None
+        self.takes_spaced_letters = (
+            is_by_words and self.speller.by_words and all(len(token) == 1 for token in self.first.source.tokens)
+        )
         self.labels_lines = profile.unit == "lines" and self.first.writes_labels
         self.keeps_originals = self.labels_lines and not (self.speller.by_words or self.first.writes_phones)
         tags = [tag for model in models for tag in model.tags or ()]
@@ -97,6 +100,8 @@ class LineReader:
         text = squeeze(line)
         if not text:
             return Reading((), ("",), [])
+        if self.takes_spaced_letters and " " not in text and not factors:
+            line = text = " ".join(self.first.cleaned(text))
         look_up = self._look_up(features, constraints, avoid) if self.known else None
         if look_up and (entry := look_up([text])):
             return Reading((), entry.answers[:1], [], known=[LookedUp(entry)])

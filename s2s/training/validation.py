@@ -228,7 +228,9 @@ class Validator(LossValidator):
                         left_out.setdefault(reason, []).append(pair.line)
                     else:
                         sources.append(ids)
-                        copies += [[copy_ids(self.codec, streams[0], vocab)]] if self.description.model.has_pointer else []
+                        copies += (
+                            [[copy_ids(self.codec, streams[0], vocab)]] if self.description.model.has_pointer else []
+                        )
                         arrays += [vectors] if vectors else []
                         targets.append([vocab.encode(target)])
                         token_pairs += [(streams[0], target)] if self.codec.labels else []

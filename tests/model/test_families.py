@@ -61,7 +61,9 @@ def test_it_is_tuned_with_new_words(bag, tmp_path):
 def test_what_it_lacks_is_refused(bag, big_toy, tmp_path):
     run("export", "-m", bag, "-o", tmp_path / "bag.onnx").refused("family bag", "--format s2s")
     train(big_toy, tmp_path / "other", "--rnn-num-hidden 8").refused("--rnn-num-hidden", "--family bag")
-    train(big_toy, tmp_path / "other", "--family box").refused("box", "recurrent, transducer, ensemble, bag")
+    train(big_toy, tmp_path / "other", "--family box").refused(
+        "box", "recurrent, transducer, labeller, ngram, ensemble, bag"
+    )
 
 
 def test_only_the_recurrent_family_imports_its_own_modules():

@@ -20,7 +20,7 @@ from s2s.selfcheck.candidates import Candidate
 from s2s.selfcheck.samples import real_batches
 from s2s.selfcheck.selection import Training, choose_backend
 from tests.backends.cuda.triton_kernels import needs_triton
-from tests.helpers import corpus_for, run, tiny_model, train
+from tests.helpers import corpus_for, run, tiny_labelling_model, tiny_model, train
 from tests.variety import ARCHITECTURES
 
 GPU = torch.device("cuda")
@@ -107,7 +107,8 @@ def test_each_c_kernel_is_missed_if_it_does_nothing(kernel, native, library, off
     ignored = {"no words": 0, "no length": 1} | {name: place + 2 for name, place in fields.items()}
     monkeypatch.setitem(library.kernels, kernel, Kernel(library.kernels["program"].number, ignored, doubles))
     offer(Candidate("the CPU kernels", native))
-    model = tiny_model(num_layers=2, **NEEDING.get(kernel, {}))
+    is_counted = kernel == "ngram_step"
+    model = tiny_labelling_model("ngram")[0] if is_counted else tiny_model(num_layers=2, **NEEDING.get(kernel, {}))
     assert check(model).name == "reference" and "the CPU kernels" in caplog.text
 
 

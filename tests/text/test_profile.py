@@ -51,7 +51,7 @@ def test_a_tuned_model_still_reads_what_its_parent_did():
 def test_a_profile_is_stored_as_plain_data_and_checked():
     profile = measure_profile(SPELT_OUT)
     assert Profile.from_plain(profile.to_plain()) == profile
-    for damaged in ({"unit": "lines"}, {"most_words": "true"}):
+    for damaged in ({"unit": "pages"}, {"most_words": "true"}):
         with pytest.raises(ValueError, match="profile"):
             Profile.from_plain(damaged)
 

@@ -2,14 +2,13 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
-from s2s.data.labels import Labels, TokenPair
+from s2s.data.labels import LabelSet, TokenPair
 from s2s.data.vocab import UNK, Vocabulary
 from s2s.files.logs import BRIEF
 from s2s.text.tokenizers import SPACE
@@ -29,7 +28,7 @@ def _pairs(corpus: Corpus, codec: Codec) -> list[TokenPair]:
 
 def with_learnt_labels(codec: Codec, corpus: Corpus) -> Codec:
     """Adds the corpus's labels to those that the codec has."""
-    labels = codec.labels or Labels.none(is_spaced=codec.target_tokenizer.kind == "word")
+    labels = codec.labels or LabelSet.none(is_spaced=codec.target_tokenizer.kind == "word")
     return replace(codec, labels=labels.extended(_pairs(corpus, codec)))
 
 
@@ -42,13 +41,13 @@ def labelled(corpus: Corpus, codec: Codec) -> Corpus:
     return replace(corpus, target=Side(ids[:, None], source.offsets))
 
 
-def log_labels(corpus: Corpus, labels: Labels) -> None:
+def log_labels(corpus: Corpus, labels: LabelSet) -> None:
     unexplained = np.logical_or.reduceat(corpus.target.ids[:, 0] == UNK, corpus.target.offsets[:-1]).sum()
     message = "Alignment gives %d labels. %s of %s rows need one that is too rare, and are learnt only in part."
     logger.info(message, len(labels.vocab), f"{unexplained:,}", f"{len(corpus):,}", extra=BRIEF)
 
 
-def _piece_starts(spaces: Sequence[int], start: int, end: int, longest: int, rng: np.random.Generator) -> list[int]:
+def _piece_starts(spaces: np.ndarray, start: int, end: int, longest: int, rng: np.random.Generator) -> list[int]:
     starts = [start]
     while end - starts[-1] > longest:
         wanted = starts[-1] + int(rng.integers(longest // 2, longest))

@@ -1,7 +1,7 @@
 """An n-gram model with interpolated, modified Kneser-Ney smoothing (Chen and Goodman, 1998), kept as a trie.
 
 The trie has a level for each order. A context that was seen only once, and whose shorter context was too, has no
-entries: they would only repeat what the shorter one says. That removes about half of them.
+entries: they would only repeat what the shorter one says.
 """
 
 import io
@@ -13,7 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from s2s.data.vocab import BOS
+
 SYMBOL_BITS = 32  # a key is the number of an n-gram's context, followed by its last symbol in so many bits
+LABEL_BITS = 16  # a symbol is a source token's id, followed by its label's id in so many bits
+START = BOS << LABEL_BITS | BOS
+ABSENT = -1  # in place of a node
 _LAST_SYMBOL = (1 << SYMBOL_BITS) - 1
 
 
@@ -67,7 +72,10 @@ def added(old: Sequence[Level], new: Sequence[Level]) -> list[Level]:
     """Adds the counts of two tries. The sum has the discounts of the first."""
     levels, numbers = [], [np.zeros(1, np.int64)] * 2
     for pair in zip(old, new, strict=True):
-        parts = [own[level.keys >> SYMBOL_BITS] << SYMBOL_BITS | level.keys & _LAST_SYMBOL for own, level in zip(numbers, pair, strict=True)]
+        parts = [
+            own[level.keys >> SYMBOL_BITS] << SYMBOL_BITS | level.keys & _LAST_SYMBOL
+            for own, level in zip(numbers, pair, strict=True)
+        ]
         keys, inverse = np.unique(np.concatenate(parts), return_inverse=True)
         counts = np.bincount(inverse, np.concatenate([level.counts for level in pair])).astype(np.int64)
         levels.append(Level(keys, counts, pair[0].discounts))
@@ -75,7 +83,7 @@ def added(old: Sequence[Level], new: Sequence[Level]) -> list[Level]:
     return levels
 
 
-def _smallest(numbers: np.ndarray) -> np.ndarray:
+def smallest(numbers: np.ndarray) -> np.ndarray:
     return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
@@ -83,9 +91,9 @@ def packed(levels: Sequence[Level]) -> np.ndarray:
     """Returns the bytes of a compressed NumPy archive, which docs/formats.md describes."""
     symbols, arrays, contexts = levels[0].keys, {}, 1
     for n, (keys, counts, discounts) in enumerate(levels, 1):
-        arrays[f"children{n}"] = _smallest(np.bincount(keys >> SYMBOL_BITS, minlength=contexts))
-        arrays[f"symbols{n}"] = _smallest(symbols.searchsorted(keys & _LAST_SYMBOL) if n > 1 else keys)
-        arrays[f"counts{n}"], arrays[f"discounts{n}"], contexts = _smallest(counts), discounts, len(keys)
+        arrays[f"children{n}"] = smallest(np.bincount(keys >> SYMBOL_BITS, minlength=contexts))
+        arrays[f"symbols{n}"] = smallest(symbols.searchsorted(keys & _LAST_SYMBOL) if n > 1 else keys)
+        arrays[f"counts{n}"], arrays[f"discounts{n}"], contexts = smallest(counts), discounts, len(keys)
     np.savez_compressed(archive := io.BytesIO(), **arrays)  # type: ignore[arg-type]
     return np.frombuffer(archive.getbuffer(), np.uint8)
 
@@ -105,7 +113,7 @@ def unpacked(content: np.ndarray, order: int) -> list[Level]:
     return levels
 
 
-class Trie(NamedTuple):
+class CountTrie(NamedTuple):
     """All levels in one array, with the probabilities. Node 0 is the empty context.
 
     p(symbol | context) = the share of that n-gram + the rest of the context * p(symbol | the shorter context).
@@ -116,7 +124,7 @@ class Trie(NamedTuple):
     rests: np.ndarray
 
     @classmethod
-    def of(cls, levels: Sequence[Level]) -> "Trie":
+    def of(cls, levels: Sequence[Level]) -> "CountTrie":
         firsts = itertools.accumulate([1, *(len(level.keys) for level in levels)], initial=0)
         keys, shares, rests, contexts = [np.array([-1])], [np.zeros(1, np.float32)], [], 1
         for level, first_context in zip(levels, firsts, strict=False):
@@ -127,4 +135,6 @@ class Trie(NamedTuple):
             shares.append(own.astype(np.float32))
             rests.append((1 - np.bincount(owners, own, contexts)).astype(np.float32))
             contexts = len(level.keys)
-        return cls(np.concatenate(keys), np.concatenate(shares), np.concatenate([*rests, np.ones(contexts, np.float32)]))
+        return cls(
+            np.concatenate(keys), np.concatenate(shares), np.concatenate([*rests, np.ones(contexts, np.float32)])
+        )

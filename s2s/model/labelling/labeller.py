@@ -20,14 +20,13 @@ from s2s.config.labelling import LabellerConfig
 from s2s.config.model import InitConfig
 from s2s.data.batches import Batch, SourceBatch
 from s2s.data.vocab import EOS, UNK
+from s2s.model.bidirectional import BidirectionalStack, both_ways, with_tags
 from s2s.model.flipping import flipper
 from s2s.model.interface import Network, Sizes
 from s2s.model.labelling.positions import PositionPredictor, PositionState, label_mask
-from s2s.model.layers import Linear, Rates, drop_embeddings, dropout, parameter, rates_of
+from s2s.model.layers import Linear, Rates, drop_embeddings, parameter, rates_of
 from s2s.model.recordings import Objective, Recordings
 from s2s.model.taping import TapedSource, TapedTarget, bidirectional
-from s2s.model.transducer.parts import with_tags
-from s2s.rnn import Cell
 
 if TYPE_CHECKING:
     from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
@@ -40,25 +39,12 @@ class _Embeddings(nn.Module):
         self.tags = parameter(sizes.tags, width) if sizes.tags else None
 
 
-class _Encoder(nn.Module):
-    def __init__(self, inputs: int, size: int, layers: int) -> None:
-        super().__init__()
-        widths = [inputs, *[2 * size] * (layers - 1)]
-        self.rightward = nn.ModuleList(Cell("lstm", width, size) for width in widths)
-        self.leftward = nn.ModuleList(Cell("lstm", width, size) for width in widths)
-
-    def layers(self) -> list[list[Cell]]:
-        """Returns each layer's pair of cells: left-to-right, then right-to-left."""
-        pairs = zip(self.rightward, self.leftward, strict=True)
-        return [[cell for cell in pair if isinstance(cell, Cell)] for pair in pairs]
-
-
 class Labeller(Network):
     def __init__(self, config: LabellerConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         width, size = config.labeller_num_embed, config.labeller_num_hidden
         self.embeddings = _Embeddings(sizes, width)
-        self.encoder = _Encoder(width * (2 if sizes.tags else 1), size, config.labeller_num_layers)
+        self.encoder = BidirectionalStack(width * (2 if sizes.tags else 1), size, config.labeller_num_layers)
         self.output = Linear(2 * size, sizes.target)
 
     @torch.no_grad()
@@ -77,8 +63,7 @@ class Labeller(Network):
         x = with_tags(drop_embeddings(embedding(source.tokens, self.embeddings.source), rates), tags)
         flip = flipper(len(x), source.lengths)
         for number, cells in enumerate(self.encoder.layers()):
-            rightward, leftward = backend.side_by_side([cell.as_layer(x, rates) for cell in cells], [x, flip(x)])
-            outputs = dropout(torch.cat([rightward, flip(leftward)], -1), rates.output)
+            outputs = both_ways(backend, cells, x, flip, rates)
             x = x + outputs if number else outputs
         return x
 
@@ -95,8 +80,15 @@ class Labeller(Network):
 
     def onnx_decoder(self, inputs: "GraphInputs", beam_size: int, int8: bool) -> "OnnxDecoder":
         from s2s.model.labelling.onnx import GraphLabeller
+        from s2s.model.onnx_layers import GraphLayers
 
-        return GraphLabeller(self, inputs, beam_size, int8)
+        layers = GraphLayers(inputs.graph, self, int8)
+        x = layers.embed(self.embeddings.source, inputs.ended(inputs.source))
+        x = layers.with_tags(x, layers.embed_tags(self.embeddings.tags, inputs))
+        for number, cells in enumerate(self.encoder.layers()):
+            outputs = layers.bidirectional(cells, x, inputs.lengths + 1)
+            x = x + outputs if number else outputs
+        return GraphLabeller(layers.linear(self.output, x.op("Flatten", axis=2)), self.sizes, inputs, beam_size)
 
 
 class LabellerRecorder:

@@ -23,20 +23,28 @@ from s2s.config.model import InitConfig
 from s2s.config.options import require
 from s2s.data.batches import SourceBatch
 from s2s.data.corpus import Corpus
-from s2s.data.vocab import BOS, EOS
+from s2s.data.vocab import EOS
 from s2s.errors import InputError
 from s2s.model.interface import Network, Sizes
-from s2s.model.labelling.counts import SYMBOL_BITS, Level, Trie, added, count_ngrams, packed, unpacked
-from s2s.model.labelling.positions import PositionPredictor, PositionState, label_mask
+from s2s.model.labelling.counts import (
+    ABSENT,
+    LABEL_BITS,
+    START,
+    SYMBOL_BITS,
+    CountTrie,
+    Level,
+    added,
+    count_ngrams,
+    packed,
+    unpacked,
+)
+from s2s.model.labelling.positions import PositionPredictor, PositionState, label_mask, uniform_probability
 from s2s.model.recordings import Recordings
 from s2s.model.taping import TapedSource
 
 if TYPE_CHECKING:
     from s2s.model.onnx_decoder import GraphInputs, OnnxDecoder
 
-LABEL_BITS = 16  # a symbol is a source token's id, followed by its label's id in so many bits
-START = BOS << LABEL_BITS | BOS
-ABSENT = -1  # in place of a node
 MOST_COUNTED = 5_000_000  # tokens; a larger corpus is sampled evenly, so that the model stays small
 
 
@@ -50,11 +58,6 @@ class PairNgram(Network):
         require(max(sizes.sources[0], sizes.target) <= 1 << LABEL_BITS, problem, "give --tokenizer char")
         self.register_buffer("packed_counts", torch.empty(0, dtype=torch.uint8))
 
-    @property
-    def uniform(self) -> float:
-        """Returns the probability of a symbol under the model of order 0."""
-        return 1 / (self.sizes.sources[0] * self.sizes.target)
-
     def initialize(self, config: InitConfig) -> None:
         self.packed_counts = self.packed_counts.new_empty(0)
 
@@ -64,14 +67,14 @@ class PairNgram(Network):
         except ValueError:
             raise InputError("the model's n-gram counts are damaged", "restore the model from a copy") from None
 
-    def trie(self) -> Trie:
-        return Trie.of(self._levels())
+    def trie(self) -> CountTrie:
+        return CountTrie.of(self._levels())
 
     def count(self, corpus: Corpus) -> None:
         """Adds the corpus's counts to any that the model has."""
         if len(corpus.target.ids) > MOST_COUNTED:
-            rows = max(1, len(corpus) * MOST_COUNTED // len(corpus.target.ids))
-            corpus = corpus.take(np.arange(rows) * len(corpus) // rows)
+            kept = max(1, len(corpus) * MOST_COUNTED // len(corpus.target.ids))
+            corpus = corpus.take(np.arange(kept) * len(corpus) // kept)
         source, rows = corpus.text_source, np.arange(len(corpus))
         symbols = source.ids[:, 0].astype(np.int64) << LABEL_BITS | corpus.target.ids[:, 0]
         markers = np.tile([START, EOS << LABEL_BITS | EOS], len(corpus))
@@ -85,7 +88,7 @@ class PairNgram(Network):
     def onnx_decoder(self, inputs: "GraphInputs", beam_size: int, int8: bool) -> "OnnxDecoder":
         from s2s.model.labelling.onnx import GraphNgram
 
-        return GraphNgram(self, inputs, beam_size)
+        return GraphNgram(self.trie(), self.config.ngram_order, self.sizes, inputs, beam_size)
 
 
 class NgramPredictor(PositionPredictor):
@@ -93,7 +96,7 @@ class NgramPredictor(PositionPredictor):
 
     def __init__(self, network: PairNgram, backend: Backend) -> None:
         super().__init__(label_mask(network.sizes, network.device))
-        self.order, self.uniform = network.config.ngram_order, network.uniform
+        self.order, self.uniform = network.config.ngram_order, uniform_probability(network.sizes)
         self.keys, self.shares, self.rests = (torch.from_numpy(part).to(network.device) for part in network.trie())
         if runtime := backend.runtime():
             self.recordings = Recordings(runtime, self._record_search, None, network.sizes.target)
@@ -120,7 +123,9 @@ class NgramPredictor(PositionPredictor):
         rows, allowed = (self.mask[tokens] == 0).nonzero(as_tuple=True)
         probabilities = self.shares.new_full((len(rows),), self.uniform)
         for contexts in history[rows].t():
-            probabilities = self._mixed(probabilities, contexts, self._children(contexts, tokens[rows] << LABEL_BITS | allowed))
+            probabilities = self._mixed(
+                probabilities, contexts, self._children(contexts, tokens[rows] << LABEL_BITS | allowed)
+            )
         return self.mask[tokens].index_put((rows, allowed), probabilities.log()), history
 
     def label_logprobs(self, source: SourceBatch, labels: Tensor, owners: Tensor) -> Tensor:

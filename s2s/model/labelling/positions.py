@@ -21,6 +21,11 @@ def label_mask(sizes: Sizes, device: torch.device) -> Tensor:
     return mask.to(device)
 
 
+def uniform_probability(sizes: Sizes) -> float:
+    """Returns the probability of a pair of a source token and a label, if all pairs are equally likely."""
+    return 1 / (sizes.sources[0] * sizes.target)
+
+
 @dataclass(frozen=True)
 class PositionState(SearchState):
     tokens: Tensor  # (S, B): the sources

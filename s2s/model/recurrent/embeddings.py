@@ -14,7 +14,7 @@ from s2s.model.layers import parameter
 class Embeddings(nn.Module):
     def __init__(self, config: RecurrentConfig, sizes: Sizes) -> None:
         super().__init__()
-        source_sizes, target_size, _, tag_count, vector_size, _ = sizes
+        source_sizes, target_size, _, tag_count, vector_size, *_ = sizes
         widths = config.factor_sizes(len(source_sizes) - 1)
         self.summed = config.source_factors_combine == "sum"
         self.reads_vectors = bool(vector_size)

@@ -36,21 +36,13 @@ class GraphTransducer(OnnxDecoder):
         )
         self.closed = closed.to(FLOAT) * NEVER + layers.weight(parts.moves.bias())
 
-    def _with_tags(self, x: Symbol, tags: Symbol | None) -> Symbol:
-        """Appends the tags' embedding, if any, at every position: (S, B, n) becomes (S, B, n + E)."""
-        if tags is None:
-            return x
-        shape = self.graph.op("Concat", x.op("Shape", end=2), [1], axis=0)
-        return self.graph.join([x, tags.op("Expand", shape)])
-
     def _states(self, inputs: GraphInputs, tags: Symbol | None) -> Symbol:
         """Returns the encoder's states (B, S, J)."""
         encoder, lengths = self.parts.encoder, inputs.lengths + 1
-        x = self._with_tags(self.layers.embed(self.parts.embeddings.source, inputs.ended(inputs.source)), tags)
-        for rightward, leftward in encoder.layers():
-            behind = self.layers.layer(leftward, x.op("ReverseSequence", lengths)).op("ReverseSequence", lengths)
-            x = self.graph.join([self.layers.layer(rightward, x), behind])
-        return self.layers.linear_3d(encoder.projection, self._with_tags(x, tags)).op("Transpose", perm=[1, 0, 2])
+        x = self.layers.with_tags(self.layers.embed(self.parts.embeddings.source, inputs.ended(inputs.source)), tags)
+        for cells in encoder.layers():
+            x = self.layers.bidirectional(cells, x, lengths)
+        return self.layers.linear_3d(encoder.projection, self.layers.with_tags(x, tags)).op("Transpose", perm=[1, 0, 2])
 
     def first_state(self) -> list[Symbol]:
         zeros = self.layers.zeros(self.owners.size(0), self.parts.decoder.cell.size)

@@ -12,17 +12,13 @@ from s2s.backends.lattice import INSERT, NEVER
 from s2s.backends.reference import Backend
 from s2s.config.transducer import TransducerConfig
 from s2s.data.vocab import BOS, EOS, PAD, UNK
+from s2s.model.bidirectional import BidirectionalStack, both_ways, with_tags
 from s2s.model.flipping import flipper
 from s2s.model.interface import Sizes
 from s2s.model.layers import Linear, Rates, drop_embeddings, dropout, parameter
 from s2s.rnn import Cell
 
 TAG_SCALE = 3.0  # so that the few tags of a row are learnt as fast as its letters
-
-
-def with_tags(x: Tensor, tags: Tensor | None) -> Tensor:
-    """Appends the tags' embedding (B, E), if any, to x (..., B, n), giving (..., B, n + E)."""
-    return x if tags is None else torch.cat([x, tags.expand(*x.shape[:-1], -1)], -1)
 
 
 class TransducerEmbeddings(nn.Module):
@@ -45,26 +41,17 @@ class TransducerEmbeddings(nn.Module):
         return embedding(ids.masked_fill(ids >= len(self.target), UNK), self.target)
 
 
-class TransducerEncoder(nn.Module):
+class TransducerEncoder(BidirectionalStack):
     def __init__(self, config: TransducerConfig, embeddings: TransducerEmbeddings) -> None:
-        super().__init__()
         size = config.transducer_num_hidden
-        widths = [embeddings.width, *[2 * size] * (config.transducer_num_layers - 1)]
-        self.rightward = nn.ModuleList(Cell("lstm", width, size) for width in widths)
-        self.leftward = nn.ModuleList(Cell("lstm", width, size) for width in widths)
+        super().__init__(embeddings.width, size, config.transducer_num_layers)
         self.projection = Linear(2 * size + embeddings.width - config.transducer_num_embed, config.transducer_num_joint)
-
-    def layers(self) -> list[list[Cell]]:
-        """Returns each layer's pair of cells: left-to-right, then right-to-left."""
-        pairs = zip(self.rightward, self.leftward, strict=True)
-        return [[cell for cell in pair if isinstance(cell, Cell)] for pair in pairs]
 
     def forward(self, backend: Backend, embedded: Tensor, tags: Tensor | None, lengths: Tensor, rates: Rates) -> Tensor:
         """Encodes source embeddings (S, B, E) as h (B, S, J)."""
         x, flip = with_tags(drop_embeddings(embedded, rates), tags), flipper(len(embedded), lengths)
         for cells in self.layers():
-            rightward, leftward = backend.side_by_side([cell.as_layer(x, rates) for cell in cells], [x, flip(x)])
-            x = dropout(torch.cat([rightward, flip(leftward)], -1), rates.output)
+            x = both_ways(backend, cells, x, flip, rates)
         return self.projection.through(backend, with_tags(x, tags)).transpose(0, 1).contiguous()
 
 

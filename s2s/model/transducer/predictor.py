@@ -28,10 +28,11 @@ from s2s.backends.reference import Backend
 from s2s.config.model import DropoutConfig
 from s2s.data.batches import SourceBatch
 from s2s.data.vocab import BOS, EOS, PAD
+from s2s.model.bidirectional import with_tags
 from s2s.model.interface import Prediction, Predictor, SearchState
 from s2s.model.layers import Rates, for_rows, rates_of
 from s2s.model.recordings import is_held_whole
-from s2s.model.transducer.parts import Moves, TransducerDecoder, TransducerEmbeddings, TransducerEncoder, with_tags
+from s2s.model.transducer.parts import Moves, TransducerDecoder, TransducerEmbeddings, TransducerEncoder
 from s2s.rnn import CellStep
 
 LEAST_PROBABILITY = math.exp(LEAST_LOGPROB)

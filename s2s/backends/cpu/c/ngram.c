@@ -1,7 +1,7 @@
 /* One search step of the pair n-gram. model/labelling/ngram.py is the reference. */
 #include "kernel.h"
 
-enum { LABEL_BITS = 16, ABSENT = -1 }; /* as in ngram.py */
+enum { LABEL_BITS = 16, ABSENT = -1 }; /* as in counts.py */
 
 /* Extends each row's history by its last label, and gives the log-probabilities of the `size` labels at its place.
    A place is an index into the `sources` (positions, sentences). The children of node n are firsts[n] up to
