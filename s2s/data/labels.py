@@ -15,22 +15,23 @@ from s2s.data.alignment import UNEXPLAINED, Aligner, Strings
 from s2s.data.vocab import EOS, SPECIALS, UNK, Vocabulary
 from s2s.errors import InputError
 from s2s.text.labels import run_of
-from s2s.text.tokenizers import SAME
+from s2s.text.tokenizers import OTHER_CASE, SAME
 
 Tokens = Sequence[str]
 TokenPair = tuple[Tokens, Tokens]  # a source and a target
 
 _TOKENS_FOR_A_COUNT = 200_000  # a label must occur once in so many source tokens to be learnt
 _MOST_LABELS = 10_000
+_LETTERS_FOR_A_RULE = 5
 _PAIRS_AT_ONCE = 20_000
 _PRIVATE_CHARACTERS = range(0xF0000, 0x10FFFE)
 
 
 @functools.lru_cache(maxsize=2**16)
 def _symbol(token: str) -> str:
-    """Returns the character that stands for a token in the aligner."""
+    """Returns the character that stands for a token in the aligner, to which a change of case is a copy."""
     if len(token) == 1:
-        return token
+        return token.lower()[0]
     return chr(_PRIVATE_CHARACTERS[zlib.crc32(token.encode()) % len(_PRIVATE_CHARACTERS)])
 
 
@@ -59,16 +60,20 @@ class LabelSet:
 
     def _new_aligner(self) -> Aligner:
         runs = (([token], self.tokens_of(label, token)) for token, label in self.counts)
-        return Aligner(dict(zip(map(_strings, runs), self.counts.values(), strict=True)))
+        counts = Counter[Strings]()
+        for run, count in zip(runs, self.counts.values(), strict=True):
+            counts[_strings(run)] += count
+        return Aligner(counts)
 
     @functools.cached_property
     def _aligner(self) -> Aligner:
         return self._new_aligner()
 
     def _label(self, token: str, run: Tokens) -> str:
-        if token in run:
-            place = run.index(token)
-            run = [*run[:place], SAME, *run[place + 1 :]]
+        forms = [(token, SAME)] if self.is_spaced else [(token, SAME), (token.swapcase(), OTHER_CASE)]
+        if found := [(run.index(form), placeholder) for form, placeholder in forms if form in list(run)]:
+            place, placeholder = min(found)
+            run = [*run[:place], placeholder, *run[place + 1 :]]
         return (" " if self.is_spaced else "").join(run)
 
     def _aligned(self, aligner: Aligner, pairs: Sequence[TokenPair]) -> Iterator[list[str]]:
@@ -105,15 +110,23 @@ class LabelSet:
         """Returns whether a model may give the token this label."""
         if (token, label) in self.counts or (label == SAME and self.mostly_copies):
             return True
+        if label == OTHER_CASE and token in self._seen_tokens:
+            return (token.islower(), token.isupper()) in self._changed_cases
         return label == self.unseen and token not in self._seen_tokens
 
     @functools.cached_property
     def _seen_tokens(self) -> frozenset[str]:
         return frozenset(token for token, _ in self.counts)
 
+    @functools.cached_property
+    def _changed_cases(self) -> set[tuple[bool, bool]]:
+        """A change of case that training showed for several letters is allowed for all."""
+        letters = Counter((token.islower(), token.isupper()) for token, label in self.counts if label == OTHER_CASE)
+        return {case for case, count in letters.items() if count >= _LETTERS_FOR_A_RULE}
+
     def allowed_ids(self, sources: Vocabulary) -> tuple[tuple[int, int], ...]:
         """Lists the ids of the source tokens and the labels that may go together."""
-        usual = ((token, label) for token in sources.tokens for label in (SAME, self.unseen))
+        usual = ((token, label) for token in sources.tokens for label in (SAME, OTHER_CASE, self.unseen))
         tokens, labels = zip(*(pair for pair in (*self.counts, *usual) if self.allows(*pair)), strict=True)
         return tuple(sorted({(EOS, EOS), *zip(sources.encode(tokens), self.vocab.encode(labels), strict=True)}))
 

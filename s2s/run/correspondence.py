@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from s2s.data.labels import LabelSet, TokenPair
 from s2s.data.prepare.length_limit import MOST_LIMIT
-from s2s.text.tokenizers import SAME
+from s2s.text.tokenizers import OTHER_CASE, SAME
 
 _TOKENS_OF_WORDS, _TOKENS_OF_LINES = 30_000, 8000  # in the sample that is aligned
 _LONG_ROW = 20  # source tokens
@@ -29,7 +29,7 @@ class Correspondence(NamedTuple):
 
 
 def _rare_edits(labels: LabelSet) -> float:
-    edits = [count for (_, label), count in labels.counts.items() if label != SAME]
+    edits = [count for (_, label), count in labels.counts.items() if label not in (SAME, OTHER_CASE)]
     return edits.count(1) / max(1, sum(edits)) if labels.mostly_copies else 0.0
 
 

@@ -1,6 +1,6 @@
 """Reads a line for a model that gives each source token a label, and turns the labels into the target's tokens.
 
-A label is the target text that one source token becomes. It may be empty, and a tab in it stands for the token itself.
+A label is the target text that one source token becomes. It may be empty, and may hold a placeholder for the token.
 """
 
 import unicodedata
@@ -10,7 +10,7 @@ from s2s.text.model import TextModel
 from s2s.text.restoring import Written
 from s2s.text.segments import Segment
 from s2s.text.spelling import Speller
-from s2s.text.tokenizers import SAME, UNKNOWN_TOKEN, Piece, Tokenizer
+from s2s.text.tokenizers import OTHER_CASE, SAME, UNKNOWN_TOKEN, Piece, Tokenizer
 
 
 def _is_accent(character: str) -> bool:
@@ -43,6 +43,7 @@ def line_segment(model: TextModel, speller: Speller, text: str) -> Segment:
 
 def _for_the_original(label: str, token: str, original: str) -> str:
     """Applies a token's label to what was typed in its place, which keeps its case and any accents of its own."""
+    label = label.replace(OTHER_CASE, SAME)
     if original.casefold() == token.casefold():
         change_case = str.upper if original.isupper() else str.lower
         return label.replace(SAME, original) if SAME in label else change_case(label[:1]) + label[1:]
@@ -53,7 +54,7 @@ def _for_the_original(label: str, token: str, original: str) -> str:
 
 def run_of(label: str, token: str) -> str:
     """Returns the text that a label writes. A label that was too rare to learn writes nothing."""
-    return "" if label == UNKNOWN_TOKEN else label.replace(SAME, token)
+    return "" if label == UNKNOWN_TOKEN else label.replace(SAME, token).replace(OTHER_CASE, token.swapcase())
 
 
 def tokens_of(run: str, tokenizer: Tokenizer) -> list[str]:

@@ -9,7 +9,7 @@ from s2s.text.characters import squeeze
 
 SPACE = "\u2581"
 UNKNOWN_TOKEN = "<unk>"
-SAME = "\t"  # in a label, this stands for the source token itself
+SAME, OTHER_CASE = "\t", "\v"  # in a label, these stand for the source token: as it is, and in the other case
 SUBWORD_KINDS = ("bpe", "unigram")
 SPECIAL_COUNT = 4  # the ids of padding, the unknown token and the two markers
 

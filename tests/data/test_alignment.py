@@ -12,7 +12,7 @@ from s2s.data import alignment
 from s2s.data.alignment import UNEXPLAINED, Aligner
 from s2s.data.labels import LabelSet
 from s2s.data.vocab import UNK
-from s2s.text.tokenizers import SAME, CharTokenizer
+from s2s.text.tokenizers import OTHER_CASE, SAME, CharTokenizer
 
 RUNS = {"a": "α", "b": "β", "x": "κσ", "h": "", "o": "ω", "q": "κβα", "n": "ν"}
 
@@ -90,3 +90,9 @@ def test_new_labels_come_after_the_old_ones_and_all_are_stored(tmp_path):
     (tmp_path / "labels").write_bytes(new.to_json())
     loaded = LabelSet.load(tmp_path / "labels", True)
     assert (loaded.vocab, loaded.counts) == (new.vocab, new.counts)
+
+
+def test_a_change_of_case_is_one_label_for_all_letters():
+    labels = LabelSet.none(False).extended([(word, word.title()) for word in ("ann", "bob", "cy", "di", "ed", "max")])
+    assert {label for _, label in labels.counts} == {SAME, OTHER_CASE}
+    assert labels.allows("x", OTHER_CASE) and not labels.allows("ж", OTHER_CASE)

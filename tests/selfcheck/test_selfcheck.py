@@ -107,9 +107,11 @@ def test_each_c_kernel_is_missed_if_it_does_nothing(kernel, native, library, off
     ignored = {"no words": 0, "no length": 1} | {name: place + 2 for name, place in fields.items()}
     monkeypatch.setitem(library.kernels, kernel, Kernel(library.kernels["program"].number, ignored, doubles))
     offer(Candidate("the CPU kernels", native))
-    is_counted = kernel == "ngram_step"
-    model = tiny_labelling_model("ngram")[0] if is_counted else tiny_model(num_layers=2, **NEEDING.get(kernel, {}))
-    assert check(model).name == "reference" and "the CPU kernels" in caplog.text
+    if kernel == "ngram_step":  # nothing is trained
+        backend = choose_backend("auto", "fp32", [tiny_labelling_model("ngram")[0]], True)
+    else:
+        backend = check(tiny_model(num_layers=2, **NEEDING.get(kernel, {})))
+    assert backend.name == "reference" and "the CPU kernels" in caplog.text
 
 
 def test_differences_skip_what_is_not_finite_and_forgive_noise_around_zero():
