@@ -2,9 +2,9 @@
 
     python benchmarks/words.py --data FOLDER --work WORK_FOLDER [TASK ...]
 
-docs/words.md says where the data is from, and `TASKS` where each file lies in the folder. Training gets the task's own
-validation file and no other flag. Stop it at any time: the same command goes on. The time of a run that was broken off
-is not known, so it is left out of the means. Run it on an otherwise idle machine.
+docs/words.md and docs/lines.md say where the data is from, and `TASKS` where each file lies in the folder. Training
+gets the task's own validation file, if it has one, and no other flag. Stop it at any time: the same command goes on.
+The time of a run that was broken off is not known, so it is left out of the means. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -15,18 +15,34 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from rapidfuzz.distance import LCSseq, Levenshtein
 
 import s2s
 
 BINS = 10  # of the expected calibration error
 CORRUPTED, LISTED = 0.02, 0.05  # shares of the rows, for the audit
 INFLECTED = "english german spanish turkish"
+LINES = "lines/{}.*.tsv.gz"
 WORDS_IN_MULTI30K = "multi30k/tok/{}.lc.norm.tok.{}"
 
 Measured = dict[str, Any]
+Answered = Sequence[tuple[str, str]]  # each output, and its reference
+
+
+def error_rate(pairs: Answered, split: Callable[[str], Sequence[str]] = str.split) -> float:
+    edits = sum(Levenshtein.distance(split(output), split(reference)) for output, reference in pairs)
+    return 100 * edits / sum(len(split(reference)) for _, reference in pairs)
+
+
+def morpheme_f1(pairs: Answered) -> float:
+    """Scores as SIGMORPHON 2022 did, by the longest common subsequence of morphemes."""
+    morphemes = [[text.replace(" @@", " ").split() for text in pair] for pair in pairs]
+    return 200 * sum(LCSseq.similarity(*pair) for pair in morphemes) / sum(len(a) + len(b) for a, b in morphemes)
 
 
 class Task(NamedTuple):
@@ -35,11 +51,16 @@ class Task(NamedTuple):
     files: tuple[str, str, str]  # for training, validation and testing; {} stands for a name
     counts_errors: bool = False
     each_row: bool = True  # else a word counts once, and any of its rows is right
+    score_of_lines: Callable[[Answered], float] | None = None  # in place of whole outputs' accuracy
 
 
 def _parts(pattern: str, *parts: str) -> tuple[str, str, str]:
     train, dev, test = (pattern.replace("*", part) for part in parts or ("train", "dev", "test"))
     return train, dev, test
+
+
+def _without_validation(pattern: str) -> tuple[str, str, str]:
+    return pattern.replace("*", "train"), "", pattern.replace("*", "test")
 
 
 TASKS = {
@@ -54,6 +75,13 @@ TASKS = {
     "spelling": Task(
         "Slovene spelling, every token", "slovene", _parts("words/normalisation/{}-goo300k-bohoric.*.txt")
     ),
+    "cmudict": Task("CMUdict, word error rate", "cmudict", _without_validation("words/{}/*.dict.gz"), True, False),
+    "names": Task("Names, word error rate", "hebrew katakana", _parts("words/names/{}.*.tsv.gz"), True, False),
+    "strings": Task("Short strings", "dates people addresses", _without_validation("words/strings/{}.*.tsv")),
+    "french": Task("Old French, WER", "french-1600s", _parts(LINES), score_of_lines=error_rate),
+    "czech": Task("Czech morphemes, F1", "czech-morphemes", _parts(LINES), score_of_lines=morpheme_f1),
+    "points": Task("Hebrew points, WER", "hebrew-points", _parts(LINES), score_of_lines=error_rate),
+    "ocr": Task("English OCR, WER", "english-ocr", _parts(LINES), score_of_lines=error_rate),
 }
 
 
@@ -83,21 +111,28 @@ def train(folder: Path, *arguments: object) -> Measured:
     return {"seconds": time.perf_counter() - started if is_whole else None, "megabytes": peak}
 
 
+def cleaned(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def measure_words(task: Task, name: str, data: Path, folder: Path) -> Measured:
     training, validation, test = (data / pattern.format(name) for pattern in task.files)
-    measured = train(folder, training, "--validation-pairs", validation)
+    measured = train(folder, training, *(["--validation-pairs", validation] if task.files[1] else []))
     rows = s2s.read_pairs(test)
     references: dict[object, set[str]] = {}
     requests = {}
     for number, row in enumerate(rows):
         key = number if task.each_row else row.source
-        references.setdefault(key, set()).update(" ".join(target.split()) for target in row.targets)
+        references.setdefault(key, set()).update(map(cleaned, row.targets))
         requests[key] = {"text": row.source, "features": row.features}
     results = s2s.Translator(folder).translate(requests.values())
     answers = [
         (result.probability or 0.0, result.text in references[key])
         for key, result in zip(requests, results, strict=True)
     ]
+    if task.score_of_lines:
+        pairs = [(cleaned(result.text), min(references[key])) for key, result in zip(requests, results, strict=True)]
+        return measured | {"score": task.score_of_lines(pairs), "cer": error_rate(pairs, str), "answers": answers}
     accuracy = 100 * statistics.fmean(is_right for _, is_right in answers)
     return measured | {"score": 100 - accuracy if task.counts_errors else accuracy, "answers": answers}
 
@@ -148,7 +183,8 @@ def print_row(title: str, names: Sequence[str], runs: Sequence[Measured]) -> Non
     times = [run["seconds"] for run in runs if run["seconds"]]
     cells = [
         title,
-        f"{statistics.fmean(run['score'] for run in runs):.2f}",
+        f"{statistics.fmean(run['score'] for run in runs):.2f}"
+        + (f" (CER {runs[0]['cer']:.2f})" if "cer" in runs[0] else ""),
         ", ".join(f"{name} {run['score']:.1f}" for name, run in zip(names, runs, strict=True)) if len(runs) > 1 else "",
         f"{statistics.fmean(times):.0f}" if times else "",
         f"{max(run['megabytes'] for run in runs):.0f}" if "megabytes" in runs[0] else "",

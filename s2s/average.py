@@ -75,7 +75,10 @@ def _average(given: dict[str, Any]) -> None:
 
     first, *others = paths = _chosen_files(config)
     logger.info("Averaging %s", ", ".join(map(str, paths)))
-    totals = {name: weight.double().clone() for name, weight in read_weights(first).items()}
+    weights = read_weights(first)
+    are_numbers = all(weight.is_floating_point() for weight in weights.values())
+    require(are_numbers, f"{first} holds an n-gram's counts, which cannot be averaged", "use the model as it is")
+    totals = {name: weight.double().clone() for name, weight in weights.items()}
     for path in others:
         weights = read_weights(path)
         require(

@@ -113,6 +113,11 @@ class Corpus:
         features = self.features and self.features.take(rows)
         return Corpus(self.text_source.take(rows, flipped), self.target.take(rows, flipped), features, self.copying)
 
+    def at_most(self, tokens: int) -> "Corpus":
+        """Returns the corpus, or else evenly spread rows of it that have about so many source tokens."""
+        rows = max(1, len(self) * tokens // int(self.source.offsets[-1]))
+        return self if rows >= len(self) else self.take(np.arange(rows) * len(self) // rows)
+
     def _ratios(self, source_with_eos: bool) -> Iterator[np.ndarray]:
         for span in spans(len(self)):
             yield (self.target.lengths_in(span) + 1) / (self.source.lengths_in(span) + source_with_eos)

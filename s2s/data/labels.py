@@ -4,6 +4,7 @@ A label is the run of target tokens that one source token becomes. `text/labels.
 """
 
 import functools
+import itertools
 import json
 import zlib
 from collections import Counter
@@ -21,9 +22,9 @@ Tokens = Sequence[str]
 TokenPair = tuple[Tokens, Tokens]  # a source and a target
 
 _TOKENS_FOR_A_COUNT = 200_000  # a label must occur once in so many source tokens to be learnt
+_TOKENS_TO_NEED_TWO = 50_000  # past this, a label that occurs once is an accident
 _MOST_LABELS = 10_000
 _LETTERS_FOR_A_RULE = 5
-_PAIRS_AT_ONCE = 20_000
 _PRIVATE_CHARACTERS = range(0xF0000, 0x10FFFE)
 
 
@@ -79,16 +80,13 @@ class LabelSet:
     def _aligned(self, aligner: Aligner, pairs: Sequence[TokenPair]) -> Iterator[list[str]]:
         """Yields a label for each token of each source. A pair that has no alignment gets `<unk>` throughout."""
         label = functools.cache(self._label)
-        for first in range(0, len(pairs), _PAIRS_AT_ONCE):
-            some = pairs[first : first + _PAIRS_AT_ONCE]
-            for (source, target), sizes in zip(some, aligner.run_lengths(list(map(_strings, some))), strict=True):
-                if UNEXPLAINED in sizes:
-                    yield [SPECIALS[UNK]] * len(source)
-                    continue
-                target, start = tuple(target) if self.is_spaced else "".join(target), 0
-                yield [
-                    label(token, target[start : (start := start + n)]) for token, n in zip(source, sizes, strict=True)
-                ]
+        for (source, target), sizes in zip(pairs, aligner.run_lengths(list(map(_strings, pairs))), strict=True):
+            if UNEXPLAINED in sizes:
+                yield [SPECIALS[UNK]] * len(source)
+                continue
+            written = tuple(target) if self.is_spaced else "".join(target)
+            bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+            yield [label(token, written[start:end]) for token, (start, end) in zip(source, bounds, strict=True)]
 
     def extended(self, pairs: Sequence[TokenPair]) -> "LabelSet":
         """Aligns the pairs, and returns these labels together with theirs. The old labels keep their ids."""
@@ -99,7 +97,10 @@ class LabelSet:
         totals = Counter[str]()
         for (_, label), count in found.items():
             totals[label] += count
-        old, least = self.vocab.entries[len(SPECIALS) :], found.total() // _TOKENS_FOR_A_COUNT
+        old, least = (
+            self.vocab.entries[len(SPECIALS) :],
+            max(found.total() // _TOKENS_FOR_A_COUNT, 2 * (found.total() > _TOKENS_TO_NEED_TWO)),
+        )
         new = self.vocab.lacking(label for label, count in totals.most_common(_MOST_LABELS) if count >= least)
         names = [*old, *(label for label in new if label not in SPECIALS)]
         kept = set(names)

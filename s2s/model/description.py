@@ -31,7 +31,8 @@ class Calibration(NamedTuple):
         if self.is_relative:  # a beam that is not full holds every possible output
             is_full = logits.shape[-1] >= REFERENCE_RANK
             outside += np.sort(logits)[..., -REFERENCE_RANK, None] if is_full else -np.inf
-        return np.exp(logits - np.logaddexp.reduce(np.concatenate([logits, outside], -1), -1, keepdims=True))
+        everything = np.concatenate([logits, outside], -1)
+        return np.exp(logits - np.logaddexp.reduce(everything, -1, keepdims=True, initial=-1e30))
 
 
 class Report(NamedTuple):

@@ -107,6 +107,7 @@ def _labeller(traits: Traits) -> Choices:
     work, batch_size = _scaled(12_000_000, tokens, 1_000_000, 0.5), max(200, _scaled(700, tokens, 1_000_000, 0.3))
     updates, epochs = max(200, work // batch_size), work / tokens
     options = _schedule(1000, updates, batch_size, 0.03) | _noisy_rows(traits, 4)
+    rate = min(0.4, epochs / 70 / (1 + options.get("hallucinate", 0) / traits.words))  # by how often a row is seen
     return options | {
         "labeller_num_layers": 3,
         "batch_type": "word",
@@ -114,8 +115,8 @@ def _labeller(traits: Traits) -> Choices:
         "learning_rate_warmup": 100,
         "label_smoothing": 0,
         "word_dropout": 0.01,
-        "embed_dropout": 0.05,
-        "encoder_output_dropout": 0.05 if options.get("hallucinate") else round(min(0.3, epochs / 80), 2),
+        "embed_dropout": round(max(0.05, rate / 3), 2),
+        "encoder_output_dropout": round(rate, 2),
     }
 
 
@@ -241,6 +242,9 @@ def _for_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descripti
 def _for_one_model(given: Mapping[str, Any], traits: Traits, parent: Description | None) -> Choices:
     """One attention model serves sentences, and words that no ensemble can be trained on."""
     if traits.task is TaskKind.LINES:  # there are too many for an ensemble, or a flag rules one out
+        if traits.rows > MOST_WORD_ROWS and not parent:
+            message = "A labeller takes at most %s lines, so these get a translator. Give fewer for a labeller"
+            logger.warning(message, f"{MOST_WORD_ROWS:,}")
         traits = traits._replace(task=TaskKind.TRANSLATION)
     if traits.are_sentences:
         options = _for_sentences(traits.rows)

@@ -102,7 +102,8 @@ def _measured_task(traits: Traits, sources: Sequence[str], targets: Sequence[str
     return traits._replace(task=TaskKind.LINES if is_for_labels else TaskKind.TRANSLATION, reason=reason)
 
 
-def traits_of(sample: Sequence[Pair], rows: int, words: int) -> Traits:
+def traits_of(sample: Sequence[Pair], rows: int, words: int, aligns: bool = True) -> Traits:
+    """Without `aligns`, the task is words or translation, since the kind of model is settled already."""
     sides = [normalize(pair.source, "nfc") for pair in sample], [normalize(pair.target, "nfc") for pair in sample]
     spaced = list(map(_are_spaced_symbols, sides))
     has_sentences = not spaced[0] and are_sentences(sides[0])
@@ -126,7 +127,7 @@ def traits_of(sample: Sequence[Pair], rows: int, words: int) -> Traits:
         lemmatises=any(pair.features.strip() for pair in sample) and len(set(sides[1])) < 0.95 * len(set(sides[0])),
         tokens=(words if rows <= MOST_WORD_ROWS else rows) * sum(map(len, sources)) // len(sources),
     )
-    return _measured_task(traits, *sides)
+    return _measured_task(traits, *sides) if aligns else traits
 
 
 def _usable_pairs(config: CorpusConfig, usual: Columns | None) -> Iterator[Pair]:
@@ -145,12 +146,12 @@ def look_at(given: Mapping[str, Any], parent: Description | None = None) -> Trai
             data = load_together(given["prepared_data"])
             rows = sample_rows(data.corpus, data.codec)
             sample = [Pair(0, *row[:2], features=" ".join(row.tags)) for row in rows]
-            return traits_of(sample, len(data.corpus), len(data.corpus))
+            return traits_of(sample, len(data.corpus), len(data.corpus), aligns=False)
         config = CorpusConfig.build(given)
         sample, count, words = _spread_evenly(_usable_pairs(config, parent.codec.columns if parent else None))
     name = names_of(config.files())
     require(sample, f"no pair of {name} has text on both sides", "check the files")
-    traits = traits_of(sample, count, words)
+    traits = traits_of(sample, count, words, aligns=not parent or parent.profile.unit == "lines")
     require(
         traits.task in (TaskKind.TRANSLATION, TaskKind.LINES) or traits.usual_length <= _LONGEST_WORD,
         f"{name} holds no sentences, and its rows have up to {traits.usual_length} symbols, too many for words",

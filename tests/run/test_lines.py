@@ -312,3 +312,7 @@ def test_made_up_rows_spell_real_targets_with_about_as_many_errors():
     assert sorted(row.target for row in rows[200:]) == sorted([line for line, _ in LINES] * 3)
     real, made_up = (np.mean([edit_distance(*row[:2]) for row in part]) for part in (rows[:200], rows[200:]))
     assert 0.6 * real < made_up < 1.1 * real and len({row.source for row in rows}) > 700
+
+
+def test_counts_are_not_averaged(accents, tmp_path):
+    run("average", accents / "params.best", accents / "params.best", "-o", tmp_path / "mean").refused("counts")

@@ -15,6 +15,8 @@ from s2s.text.tokenizers import SPACE
 
 logger = logging.getLogger("s2s.data")
 
+_TOKENS_TO_LEARN_FROM, _TOKENS_AT_ONCE = 3_000_000, 1_000_000
+
 
 def _rows(side: Side, vocab: Vocabulary) -> list[list[str]]:
     tokens = np.array(vocab.tokens, object)[side.ids[:, 0]].tolist()
@@ -29,16 +31,17 @@ def _pairs(corpus: Corpus, codec: Codec) -> list[TokenPair]:
 def with_learnt_labels(codec: Codec, corpus: Corpus) -> Codec:
     """Adds the corpus's labels to those that the codec has."""
     labels = codec.labels or LabelSet.none(is_spaced=codec.target_tokenizer.kind == "word")
-    return replace(codec, labels=labels.extended(_pairs(corpus, codec)))
+    return replace(codec, labels=labels.extended(_pairs(corpus.at_most(_TOKENS_TO_LEARN_FROM), codec)))
 
 
 def labelled(corpus: Corpus, codec: Codec) -> Corpus:
     """Returns the corpus with labels as its targets, if the codec has labels."""
     if not codec.labels:
         return corpus
-    source = corpus.text_source
-    ids = np.fromiter(itertools.chain.from_iterable(codec.labels.encode(_pairs(corpus, codec))), np.int32)
-    return replace(corpus, target=Side(ids[:, None], source.offsets))
+    offsets = corpus.text_source.offsets
+    blocks = np.array_split(np.arange(len(corpus)), min(len(corpus), 1 + offsets[-1] // _TOKENS_AT_ONCE))
+    rows = (ids for block in blocks for ids in codec.labels.encode(_pairs(corpus.take(block), codec)))
+    return replace(corpus, target=Side(np.fromiter(itertools.chain.from_iterable(rows), np.int32)[:, None], offsets))
 
 
 def log_labels(corpus: Corpus, labels: LabelSet) -> None:

@@ -72,9 +72,7 @@ class PairNgram(Network):
 
     def count(self, corpus: Corpus) -> None:
         """Adds the corpus's counts to any that the model has."""
-        if len(corpus.target.ids) > MOST_COUNTED:
-            kept = max(1, len(corpus) * MOST_COUNTED // len(corpus.target.ids))
-            corpus = corpus.take(np.arange(kept) * len(corpus) // kept)
+        corpus = corpus.at_most(MOST_COUNTED)
         source, rows = corpus.text_source, np.arange(len(corpus))
         symbols = source.ids[:, 0].astype(np.int64) << LABEL_BITS | corpus.target.ids[:, 0]
         markers = np.tile([START, EOS << LABEL_BITS | EOS], len(corpus))
