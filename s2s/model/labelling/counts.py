@@ -30,42 +30,48 @@ class Level(NamedTuple):
     discounts: np.ndarray  # for a count of 0, 1, 2, and 3 or more
 
 
-def _discounts(counts: np.ndarray) -> np.ndarray:
+def _discounts(counts: np.ndarray, pruned: int) -> np.ndarray:
     times = np.bincount(counts.clip(max=5), minlength=6).astype(float)  # how many n-grams have each count
+    times[1] += pruned
     ratio, small = times[1] / max(1, times[1] + 2 * times[2]), np.arange(1, 4)
     estimates = small - (small + 1) * ratio * times[2:5] / times[1:4].clip(1)
     return np.append(0, estimates.clip(0.1, small - 0.05))
+
+
+def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct keys in order, and each key's index among them. `np.unique` needs twice the memory."""
+    order = keys.argsort()
+    keys.sort()
+    is_new = np.append(True, keys[1:] != keys[:-1])[: len(keys)]
+    numbers = np.empty(len(keys), np.int32)
+    numbers[order] = is_new.cumsum(dtype=np.int32) - 1
+    return keys[is_new], numbers
 
 
 def count_ngrams(symbols: np.ndarray, starts: np.ndarray, order: int) -> list[Level]:
     """Counts the n-grams of rows that lie end to end. Each begins at one of `starts`, with a start marker."""
     is_start = np.zeros(len(symbols) + 1, bool)
     is_start[starts] = is_start[-1] = True
-    places, contexts = np.arange(len(symbols)), np.zeros(len(symbols), np.int64)  # where each n-gram ends
-    ending_at = np.zeros(len(symbols), np.int64)  # the number of the n-gram of the last order that ends at each place
-    keys, occurrences, firsts, suffixes = [], [], [], []
-    for _ in range(order):
-        found = np.unique(contexts << SYMBOL_BITS | symbols[places], True, True, True)
-        keys.append(found[0])
-        firsts.append(places[found[1]])
-        occurrences.append(found[3])
-        suffixes.append(ending_at[firsts[-1]])
-        ending_at[places] = found[2]
-        goes_on = ~is_start[places + 1]
-        places, contexts = places[goes_on] + 1, found[2][goes_on]
-
-    levels, new_numbers, is_extended = [], np.zeros(1, np.int64), np.ones(1, bool)
-    for n, counts in enumerate(occurrences):
-        if n + 1 < order:  # nothing can come before an n-gram that opens a row, so it keeps its own count
-            counts = np.where(is_start[firsts[n] - n], counts, np.bincount(suffixes[n + 1], minlength=len(counts)))
-        counts = np.where(is_start[firsts[n]], 0, counts)  # the start marker is never predicted
-        is_kept = is_extended[keys[n] >> SYMBOL_BITS]
-        kept = keys[n][is_kept]
-        kept = new_numbers[kept >> SYMBOL_BITS] << SYMBOL_BITS | kept & _LAST_SYMBOL
-        levels.append(Level(kept, counts[is_kept], _discounts(counts)))
-        new_numbers = is_kept.cumsum() - 1
-        is_extended = is_kept & (occurrences[n - 1][suffixes[n]] > 1) if n else is_kept
-    return levels
+    lengths = np.diff(starts, append=len(symbols))
+    places = np.arange(len(symbols), dtype=np.int32)  # where each n-gram ends
+    contexts = np.zeros(len(symbols), np.int32)
+    ending_at = np.zeros(len(symbols), np.int32)  # the number of the n-gram of the last order that ends at each place
+    found, is_repeated = list[tuple[np.ndarray, np.ndarray, np.ndarray, int]](), np.ones(1, bool)
+    for size in range(1, order + 1):
+        keys, numbers = _numbered(contexts.astype(np.int64) << SYMBOL_BITS | symbols[places])
+        counts, ends = np.bincount(numbers, minlength=len(keys)).astype(np.int32), np.empty(len(keys), np.int32)
+        ends[numbers] = places
+        suffixes = ending_at[ends]
+        if found:  # a shorter n-gram counts the different symbols before it, unless it opens a row or occurs once
+            _, shorter, keeps_count, _ = found[-1]
+            shorter[~keeps_count] = np.bincount(suffixes, minlength=len(shorter))[~keeps_count]
+        goes_on = ~is_start[places + 1] & is_repeated[suffixes][numbers]
+        is_repeated, ending_at[places] = counts > 1, numbers
+        counts[is_start[ends]] = 0  # the start marker is never predicted
+        pruned = int((lengths - size + 1).clip(0).sum()) - len(places)
+        found.append((keys, counts, is_start[ends - size + 1] | ~is_repeated, pruned))
+        places, contexts = places[goes_on] + 1, numbers[goes_on]
+    return [Level(keys, counts, _discounts(counts, pruned)) for keys, counts, _, pruned in found]
 
 
 def added(old: Sequence[Level], new: Sequence[Level]) -> list[Level]:
