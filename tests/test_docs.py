@@ -1,6 +1,7 @@
 """Runs the examples. Blocks marked `shell` install things, or need real data or a server; other tests cover those."""
 
 import itertools
+import random
 import re
 import shutil
 import subprocess
@@ -17,12 +18,18 @@ SUBJECTS = [("a man", "ein Mann"), ("two dogs", "zwei Hunde"), ("a child", "ein 
 ACTIONS = [("rides a bike", "fährt ein Rad"), ("play", "spielen"), ("has a bike", "hat ein Fahrrad")]
 PAIRS = [(f"{s[0]} {a[0]}", f"{s[1]} {a[1]}") for s, a in itertools.product(SUBJECTS, ACTIONS)]
 GERMAN = "".join(f"{target}\n" for _, target in PAIRS)
+FRENCH, ENGLISH = "Le Roi était déjà à la tête de son armée.", "The prisoner was charged with stealing a gold watch."
 ANY_LINES = r"(.+\n){9}"
 SCORE = r"-?\d+\.\d+"
 
 # For the first pattern that an example holds: a file that it must write, or None for its output, and what that must be.
 EXPECTED = {
-    r"train \S+\.\w+ -o (\S+)": (r"\1/log", r"(?s).*(Accuracy|chrF) on \d+ held-out.*"),
+    r"train \S+\.\w+ -o (\S+)": (r"\1/log", r"(?s).*(Accuracy|chrF|WER) on \d+ held-out.*"),
+    r"-m accenter": (None, "Le Roi était déjà à la tête de son armée.\n"),
+    r"Tbe prisouer": (None, "The prisoner was charged with stealing a gold watch.\n"),
+    r"-o corrected.txt": ("corrected.txt", r"(.+\n){5}"),
+    r"evaluate -q --pairs new-ocr": (None, rf"([WC]ER\|.* = 0.00 \(the unchanged input: {SCORE}\)\n){{2}}"),
+    r"-m cleaner": (None, "Maria Garcia\n"),
     r"-o corrected": ("corrected/log", r"(?s).*are mixed in.*holds 42 training rows.*"),
     r"s2s audit": ("suspects.tsv", r"line\tsource\ttarget\tanswer\tprobability\n(\d+\t.*\n){40}"),
     r"-o new.dict": ("new.dict", r"(\w+\t[01]\.\d+\t[A-Z ]+\n){3,}"),
@@ -82,6 +89,12 @@ def treebank(rows):
     return [*(line.format(k, form, lemma, tags.replace(";", "")) for k, (lemma, form, tags) in enumerate(rows, 1)), ""]
 
 
+def shuffled_words(source, target):
+    """Makes rows from the words of one pair, in many orders."""
+    words, rng = list(zip(source.split(), target.split(), strict=True)), random.Random(0)
+    return [tuple(map(" ".join, zip(*rng.sample(words, 6), strict=True))) for _ in range(60)]
+
+
 @pytest.fixture(scope="module")
 def files(trained_once):
     """What the examples take for granted, with a `model` that has learnt the pairs."""
@@ -103,6 +116,13 @@ def files(trained_once):
         write_rows(folder / "spellings.tsv", [*spellings, *[("zhlovek", "človek")] * 9])
         write_lines(folder / "treebank.conllu", treebank(inflected_rows(40, 1)))
         write_lines(folder / "tagged.conllu", treebank(("_", *row[1:]) for row in inflected_rows(5, 2)))
+        write_rows(folder / "accents.tsv", shuffled_words("Le Roi etait deja a la tete de son armee.", FRENCH))
+        scanned = shuffled_words("Tbe prisouer was charged witb stealing a gold wateh.", ENGLISH)
+        write_rows(folder / "ocr.tsv", scanned[5:])
+        write_rows(folder / "new-ocr.tsv", scanned[:5])
+        names = itertools.product(["Maria", "John", "Ann", "Omar", "Li", "Eva"], ["Garcia", "Smith", "Kock", "Bell"])
+        forms = [lambda first, last: f"Dr. {first} {last.upper()}", lambda first, last: f"{last.upper()}, {first} A."]
+        write_rows(folder / "people.tsv", [(form(*name), " ".join(name)) for name in names for form in forms])
         write_folder(folder / "old-model", random_arrays())
         for number in range(len(PAIRS)):
             np.save(folder / f"image{number}.npy", np.random.default_rng(number).random((32, 3, 3)))
@@ -116,7 +136,7 @@ def files(trained_once):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] * (page.name == "words.md"), id=page.name)
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in ("words.md", "lines.md")), id=page.name)
         for page in PAGES
         if any(examples(page))
     ],

@@ -19,6 +19,7 @@ FIXTURE = ROOT / "tests/fixtures/v1"
 ENSEMBLE = ROOT / "tests/fixtures/ensemble-v1"
 AUTO = ROOT / "tests/fixtures/auto-v1"  # runs of --preset auto, by commit b75b6ec
 ENSEMBLE_V2 = ROOT / "tests/fixtures/ensemble-v2"  # known.json version 2, ONNX version 3, and the plan in a state
+LABELS = ROOT / "tests/fixtures/labels-v1"  # labellers and n-grams, with their labels and packed counts
 EXPECTED = json.loads((FIXTURE / "expected.json").read_bytes())
 
 
@@ -113,6 +114,23 @@ def test_the_ensemble_that_a_limit_cut_short_goes_on(tmp_path, monkeypatch):
     assert "Resuming" in run("train", "--config words.yaml -o limited").ok().err
     assert_close(weights(Path("limited")), weights(Path("finished")), rtol=0, atol=0.05)
     assert_answers_like_the_second_ensemble(s2s.Translator("limited"))
+
+
+def assert_labels_like_the_fixture(translator, tolerance):
+    expected = json.loads((LABELS / "expected.json").read_bytes())
+    for result, (text, score) in zip(translator.translate(list(expected)), expected.values(), strict=True):
+        assert result.text == text and result.score == pytest.approx(score, abs=tolerance)
+
+
+def test_the_labelling_ensemble_and_its_export_open():
+    assert_labels_like_the_fixture(s2s.Translator(LABELS / "finished"), 1e-3)
+    assert_labels_like_the_fixture(OnnxTranslator(LABELS / "model.onnx"), 1e-3)
+
+
+def test_the_labelling_ensemble_that_a_limit_cut_short_goes_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(LABELS, tmp_path / "here"))
+    assert "Resuming" in run("train", "--config lines.yaml -o limited").ok().err
+    assert_labels_like_the_fixture(s2s.Translator("limited"), 0.3)
 
 
 @pytest.mark.parametrize("name", ["model/config.yaml", "prepared/data.yaml"])

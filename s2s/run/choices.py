@@ -235,6 +235,8 @@ def _for_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descripti
     inherited = [member.model.values() | {"rescores_only": member.rescores_only} for member in members]
     # Without the old rows, a few new ones must barely move the weights. The table holds them anyway.
     share = _TUNING_RATE * (1 if has_old_rows else min(1, traits.words / 1000))
+    if parent.model.writes_labels:  # a labeller forgets little, since most of any row confirms what it knows
+        share = max(share, _TUNING_RATE / 2)
     tuned = [_for_tuning(own, traits, share, has_old_rows) | kept for own, kept in zip(chosen, inherited, strict=True)]
     return {"members": [{name: value for name, value in own.items() if name != "copy"} for own in tuned]}
 

@@ -48,6 +48,7 @@ _LEAST_TO_RELEARN = 0.03  # the share of held-out rows that earns a second stage
 _RELEARNING_UPDATES, _RELEARNING_RATE = 0.3, 0.5  # the second stage's, as shares of the first's
 _LEAST_FOR_A_MEMBER = 0.04  # of the budget; with less left, no further member starts
 _FEWEST_TO_CALIBRATE_AGAIN = 100  # held-out words; with fewer, a tuned model keeps its parent's calibration
+_MOST_CORRECTED_LINES = 1000
 _SAVE_EVERY = 15.0  # seconds, at most; a member's state is small
 _SAVE_CLOCK_EVERY = 5.0
 
@@ -224,10 +225,16 @@ class EnsembleTraining:
         return jobs
 
     def _known_words(self, rows: WordRows) -> KnownWords:
-        """The table holds the parent's words and these rows. It is complete unless the parent's was not."""
+        """The table holds the parent's words and these rows. It is complete unless the parent's was not.
+
+        Whole lines seldom come again, so a labeller of lines stores only a few corrections.
+        """
         run, dictionary = self.run, self.run.description.known.dictionary
-        if not self.config.auto.known_words or (run.data.codec.labels and run.description.profile.unit == "lines"):
+        if not self.config.auto.known_words:
             return KnownWords(dictionary=dictionary)
+        labels_lines = run.data.codec.labels and run.description.profile.unit == "lines"
+        if labels_lines and not (run.parent and self.words.rows.count <= _MOST_CORRECTED_LINES):
+            return replace(run.parent.known if run.parent else KnownWords(), dictionary=dictionary)
         known = replace(run.parent.known if run.parent else KnownWords(is_complete=True), dictionary=dictionary)
         return rows.added_to(known, fitted_smoothing_count(run.validator, self.words.first_rows))
 
@@ -260,6 +267,8 @@ class EnsembleTraining:
             jobs = [member_job(run, k, 1, self.words.first_corpus) for k in range(len(run.plan.members))]
             statuses = self._fit(self._within_budget(jobs), len(jobs), "Training")
             jobs = [jobs[status.number] for status in statuses]
+            if not self.relearns:
+                self.pool.close()  # its memory is needed for the held-out rows
             description = self._judged(jobs, statuses)
             if self.relearns:
                 jobs = self._second_stage(jobs, statuses)

@@ -13,7 +13,7 @@ import yaml
 
 import s2s
 from s2s.export.runtime import OnnxTranslator
-from tests.helpers import ROOT, run, wait_for, write_rows
+from tests.helpers import ROOT, pronounced_rows, run, wait_for, write_lines, write_rows
 from tests.inference.test_words import WORDS, pronouncer
 
 EXAMPLE = ROOT / "examples/web"
@@ -160,3 +160,18 @@ def test_it_says_what_is_missing_or_damaged(site, browser, model):
     wait_for(lambda: "npm install" in status(browser))
     browser.get((folder / "index.html").as_uri())
     wait_for(lambda: "over HTTP" in status(browser))
+
+
+def test_a_model_of_labels(site, browser, tmp_path, out):
+    folder, address = site
+    rows = [(word.upper(), phones.replace("K", "K S").replace(" E", "")) for word, phones in pronounced_rows(80, 0)]
+    flags = "--labeller-num-hidden 16 --learning-rate-decay-length 150 --workers 1"
+    config = write_lines(tmp_path / "a.yaml", ["preset: auto", "members: [{family: ngram}, {family: labeller}]"])
+    schedule = "--learning-rate-scheduler-type linear --initial-learning-rate 0.02"
+    run("train", write_rows(tmp_path / "rows.tsv", rows), "-o", out, "--config", config, flags, schedule).ok()
+    run("export", "-m", out, "-o", folder / "model.onnx").ok()
+    lines = [word for word, _ in pronounced_rows(30, 1)]
+    browser.get(address)
+    wait_for(browser.find_element("id", "words").is_enabled)
+    expected = [result.text for result in s2s.Translator(out).translate(lines)]
+    assert browser.execute_async_script(PRONOUNCE, lines) == expected

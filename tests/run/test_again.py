@@ -119,9 +119,16 @@ def test_an_unfinished_parent_is_said_to_be_so(whole, out):
 
 
 @pytest.mark.slow
-def test_a_kill_at_each_stage_of_writing_an_ensemble(whole, tmp_path):
-    members = ["preset: auto", "members: [{family: transducer}, {family: recurrent, backward: true}]"]
-    flags = "--config", write_lines(tmp_path / "two.yaml", members), TINY_MEMBERS, "--checkpoint-interval 2"
+@pytest.mark.parametrize(
+    ("members", "sizes"),
+    [
+        ("[{family: transducer}, {family: recurrent, backward: true}]", TINY_MEMBERS),
+        ("[{family: ngram}, {family: labeller}]", "--labeller-num-hidden 8"),
+    ],
+)
+def test_a_kill_at_each_stage_of_writing_an_ensemble(whole, tmp_path, members, sizes):
+    config = write_lines(tmp_path / "two.yaml", ["preset: auto", f"members: {members}"])
+    flags = "--config", config, sizes, "--checkpoint-interval 2"
     schedule = "--learning-rate-scheduler-type linear --learning-rate-decay-length 4"
     command, killed = words(whole.parent / "rows.tsv", *flags, schedule), tmp_path / "killed"
     run("train", command, "-o", tmp_path / "unbroken").ok()

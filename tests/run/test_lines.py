@@ -153,10 +153,12 @@ def test_a_large_lexicon_learns_corrections_and_keeps_the_rest(large_lexicon, tm
 
 
 def test_lines_learn_corrections_and_keep_the_rest(accents, tmp_path, out):
-    rows = [("mole unot sole.", "molé ünot solé."), ("unot a sole mole.", "ünot à solé molé.")]
+    rows = [(f"unot {source}", f"ünot {target}") for source, target in LINES[:15]]
     run("train", write_rows(tmp_path / "new.tsv", rows), "--params", accents, "-o", out, "--workers 1").ok()
-    sources, targets = zip(*NEW_LINES, ("sole unot a.", "solé ünot à."), strict=True)
-    assert run("translate", "-m", out, stdin="\n".join(sources)).lines == list(targets)
+    sources, targets = zip(*NEW_LINES, ("unot sole a.", "ünot solé à."), rows[0], strict=True)
+    results = s2s.Translator(out).translate(sources)
+    assert [result.text for result in results] == list(targets)
+    assert [result.answered_by for result in results[-2:]] == ["model", "table"]
 
 
 def test_a_run_that_a_limit_ended_goes_on_to_the_same_model(accents, out):
