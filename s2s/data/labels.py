@@ -72,7 +72,7 @@ class LabelSet:
 
     def _label(self, token: str, run: Tokens) -> str:
         forms = [(token, SAME)] if self.is_spaced else [(token, SAME), (token.swapcase(), OTHER_CASE)]
-        if found := [(run.index(form), placeholder) for form, placeholder in forms if form in list(run)]:
+        if found := [(run.index(form), placeholder) for form, placeholder in forms if form in run]:
             place, placeholder = min(found)
             run = [*run[:place], placeholder, *run[place + 1 :]]
         return (" " if self.is_spaced else "").join(run)
@@ -84,7 +84,7 @@ class LabelSet:
             if UNEXPLAINED in sizes:
                 yield [SPECIALS[UNK]] * len(source)
                 continue
-            written = tuple(target) if self.is_spaced else "".join(target)
+            written = tuple(target)
             bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
             yield [label(token, written[start:end]) for token, (start, end) in zip(source, bounds, strict=True)]
 
@@ -102,7 +102,7 @@ class LabelSet:
             max(found.total() // _TOKENS_FOR_A_COUNT, 2 * (found.total() > _TOKENS_TO_NEED_TWO)),
         )
         new = self.vocab.lacking(label for label, count in totals.most_common(_MOST_LABELS) if count >= least)
-        names = [*old, *(label for label in new if label not in SPECIALS)]
+        names = [*old, *(label for label in new if label not in SPECIALS and SPECIALS[UNK] not in label)]
         kept = set(names)
         counts = self.counts + Counter({pair: count for pair, count in found.items() if pair[1] in kept})
         return LabelSet(names, counts, self.is_spaced)

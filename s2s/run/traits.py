@@ -98,7 +98,10 @@ def _measured_task(traits: Traits, sources: Sequence[str], targets: Sequence[str
         is_for_labels = traits.words >= _LARGE_LIST and gain >= _GAIN_OF_WORDS
         return traits._replace(task=TaskKind.LARGE_LIST, reason=reason) if is_for_labels else traits
     traits = traits._replace(is_noisy=rare_edits >= _RARE_EDITS_OF_NOISE)
-    is_for_labels = gain >= (_GAIN_OF_EDITS if are_edits(sources, targets) else _GAIN_OF_OTHER_LINES)
+    # With very few words, a letter all but names its word, and even a translation aligns well.
+    has_many_words = len(set(" ".join(sources).split())) > min(2 * len(set("".join(sources))), 100)
+    is_transliterated = gain >= _GAIN_OF_OTHER_LINES and has_many_words
+    is_for_labels = is_transliterated or (gain >= _GAIN_OF_EDITS and are_edits(sources, targets))
     return traits._replace(task=TaskKind.LINES if is_for_labels else TaskKind.TRANSLATION, reason=reason)
 
 

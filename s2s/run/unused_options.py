@@ -28,11 +28,14 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
     labels = data.codec.labels
     yield _OF_ONE_MODEL, not plan.is_ensemble, "one model, and words get an ensemble; give --preset char"
     yield "members known_words", plan.is_ensemble, "the ensemble that a file of words gets"
+    has_table = not (labels and plan.reads_lines)
+    yield "known_words", has_table, "a table of words; give --family labeller to store no fragments of lines either"
+    yield "*weight_init* rnn_h2h_init rnn_forget_bias", not labels, "an attention model"
     yield "rnn_decoder_* output_dropout", not config.model.writes_labels, "a model with a decoder"
     yield "worker_timeout", config.device.processes > 1 and not plan.is_ensemble, "several workers that train one model"
     yield (
         "learning_rate_reduce_* learning_rate_decay_*_reset",
-        schedule == "plateau-reduce",
+        schedule == "plateau-reduce" and not config.model.is_counted,
         "the plateau-reduce schedule",
     )
     yield "learning_rate_half_life", "inv" in schedule, "one of the fixed-rate-inv schedules"

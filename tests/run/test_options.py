@@ -7,7 +7,7 @@ import pytest
 
 from s2s.config.commands import TrainConfig
 from s2s.config.options import flag
-from tests.helpers import inflected_rows, metrics, run, snapshot, toy_pairs, write_lines, write_rows
+from tests.helpers import accented_lines, inflected_rows, metrics, run, snapshot, toy_pairs, write_lines, write_rows
 
 # Each kind of run: its rows, and the flags that make it quick.
 RUNS = {
@@ -15,6 +15,12 @@ RUNS = {
         [(lemma.title(), f"{form.title()}é\N{NO-BREAK SPACE}s", tags) for lemma, form, tags in inflected_rows(30, 0)],
         "--rnn-num-hidden 8 --rnn-attention-num-hidden 8 --num-embed 8 --transducer-num-embed 8 --hallucinate 10 "
         "--transducer-num-hidden 8 --transducer-num-joint 8 --learning-rate-decay-length 6 --learning-rate-warmup 1",
+    ),
+    "lines": (
+        [(f"{source.title()} é", f"{target.title()}\N{NO-BREAK SPACE}é") for source, target in accented_lines(30, 0)]
+        + [("a rare q", "à rare q")],
+        "--labeller-num-hidden 8 --labeller-num-embed 8 --learning-rate-decay-length 6 --learning-rate-warmup 1 "
+        "--batch-size 500",
     ),
     "sentences": (
         [(f"{source.title()} é", f"{target.title()} é") for source, target in toy_pairs(30, 0)],
