@@ -19,7 +19,7 @@ from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score
 from s2s.model.ensemble import Ensemble, Source
 from s2s.search import penalties
-from s2s.text.notes import BLANK_SIDE, NOT_SCORED, PARTLY_SCORED, UNKNOWN, Note, as_warnings, listing
+from s2s.text.notes import BLANK_SIDE, MENDED, NOT_SCORED, PARTLY_SCORED, UNKNOWN, Note, as_warnings, listing
 from s2s.text.reading import LineReader, TextOptions
 from s2s.text.segments import Segment
 from s2s.text.tokenizers import Piece
@@ -96,6 +96,8 @@ class ScoringPipeline:
         vocab = ExtendedVocabulary(self.codec, source.tokens) if self.codec.labels else source.target_vocab
         if lacking := list(dict.fromkeys(vocab.lacking(tokens))):
             notes.append(Note(UNKNOWN, f"has a target with {listing(lacking)}, which is scored as <unk>"))
+        if folded := {own: None for own, token in zip(segment.originals, segment.tokens, strict=False) if own != token}:
+            notes.append(Note(MENDED, f"is scored with {listing(list(folded))} in a spelling that the model knows"))
         if reading.error:
             notes.append(Note(NOT_SCORED, f"gets the worst score: {reading.error}"))
         elif not (length and tokens):

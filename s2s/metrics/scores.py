@@ -18,6 +18,7 @@ References = Sequence[Sequence[str]]  # for each line, all that count as right
 MAX_TER_WORDS = 250  # the time of TER's search for shifts grows much faster than a line's length
 ERROR_RATES = ("wer", "per", "cer", "ser")
 _RESAMPLES, _SEED = 1000, 12345  # as in sacreBLEU
+_LONGER_THAN_WORDS = 20  # characters
 _KEPT_BY_EDITS, _LONGEST_COMPARED = 0.85, 2000  # a share of the characters, and their number in one line
 
 
@@ -31,9 +32,10 @@ def fitting_metrics(references: Sequence[str]) -> tuple[str, ...]:
 def are_edits(sources: Sequence[str], targets: Sequence[str]) -> bool:
     """Returns whether the sources are sentences whose targets keep nearly all their characters, in order.
 
-    Case and added accents do not count as changes.
+    Case and added accents do not count as changes. A long source without spaces is a sentence if its target is one.
     """
-    if not are_sentences(sources):
+    are_long = 2 * sum(len(source) >= _LONGER_THAN_WORDS for source in sources) > len(sources)
+    if not (are_sentences(sources) or (are_long and are_sentences(targets))):
         return False
     sides = (sources, _LONGEST_COMPARED), (targets, 4 * _LONGEST_COMPARED)
     plain = [[with_accents(text[:most].casefold(), "nfd") for text in side] for side, most in sides]

@@ -20,7 +20,9 @@ from s2s.data.prepare.build import TrainingData, encode_text, read_text
 from s2s.data.prepare.cache import Cache
 from s2s.data.prepare.cleaning import CleanText
 from s2s.data.prepare.labelling import labelled, with_learnt_labels
+from s2s.data.prepare.length_limit import tightened_limits
 from s2s.data.prepare.split import hold_out
+from s2s.data.reader import MAX_LINE_CHARS
 from s2s.files.logs import BRIEF, only_above
 from s2s.files.storage import remove_folder
 from s2s.model.description import Description
@@ -118,7 +120,7 @@ def _of_words(
         first_rows = WordRows.of(cleaned.rows(), rows.is_running_text)
     old_rows = parent.known.training_rows() if parent and parent.known.is_complete else ()
     old = [row for row in old_rows if word_key(row[0], row[2].split()) not in rows.words]
-    if parent:
+    if parent and (old or parent.profile.unit != "lines"):
         logger.info("%s rows from the table of the model of --params are mixed in.", f"{len(old):,}", extra=BRIEF)
 
     def text_of(words: WordRows) -> CleanText:
@@ -127,14 +129,20 @@ def _of_words(
         untagged = _without_tags(new + old, plan.config.data.hide_tags)
         return CleanText.of_rows(new * repeats + old + untagged, text, cleaned.columns)
 
-    data = encode(text_of(rows))
+    corpus_config = plan.config.data.corpus
+    if plan.config.model.writes_labels and (plan.reads_lines or (parent and parent.profile.unit == "lines")):
+        source, target = (limit or MAX_LINE_CHARS for limit in corpus_config.max_seq_len)  # labels suit any length
+        data = encode(text_of(rows), config=replace(corpus_config, max_seq_len=(source, target)))
+        data = replace(data, max_seq_len=tightened_limits(corpus_config.max_seq_len, data.corpus))
+    else:
+        data = encode(text_of(rows))
     if plan.config.model.writes_labels:
         codec = with_learnt_labels(data.codec, data.corpus) if is_new else data.codec
         data = replace(data, codec=codec, corpus=labelled(data.corpus, codec))
     data = replace(data, digests=cleaned.digests, held_out=held_out, dropped=data.dropped | {"empty": empty}, sizes=())
 
     def encode_subset(words: WordRows) -> Corpus:
-        config = replace(plan.config.data.corpus, max_seq_len=data.max_seq_len)
+        config = replace(corpus_config, max_seq_len=data.max_seq_len)
         with only_above(logging.INFO, "s2s.data"):
             return labelled(encode(text_of(words), config=config, codec=data.codec, extend=False).corpus, data.codec)
 

@@ -18,6 +18,7 @@ from s2s.training import finetune
 from s2s.training.step import mixed_seed, seed_torch
 
 _USUAL_LENGTHS = 0.995  # of the sources; the few longer ones teach attention little
+_LONGEST_LABELLED = 2000  # tokens in one search; a longer line is searched in pieces, side by side
 
 
 def member_seed(seed: int, stage: int, number: int) -> int:
@@ -43,6 +44,8 @@ def _lengths(plan: Plan, data: TrainingData, parent: Description | None) -> Leng
     config, longest = plan.config, data.max_seq_len[0]
     if parent and not config.data.corpus.max_seq_len[0]:
         longest = max(longest, parent.lengths.max_input_tokens)
+    if config.model.writes_labels:
+        longest = min(longest, _LONGEST_LABELLED)
     with_eos = parent.lengths.source_with_eos if parent else True
     if data.codec.vector_size:  # --max-seq-len does not apply
         longest = int(data.corpus.source.lengths.max())

@@ -109,9 +109,9 @@ def traits_of(sample: Sequence[Pair], rows: int, words: int, aligns: bool = True
     """Without `aligns`, the task is words or translation, since the kind of model is settled already."""
     sides = [normalize(pair.source, "nfc") for pair in sample], [normalize(pair.target, "nfc") for pair in sample]
     spaced = list(map(_are_spaced_symbols, sides))
-    has_sentences = not spaced[0] and are_sentences(sides[0])
-    if has_sentences and spaced[1] and are_edits(*sides):  # such as words cut into morphemes
-        spaced[1] = False
+    has_edits = not spaced[0] and are_edits(*sides)
+    has_sentences = has_edits or (not spaced[0] and are_sentences(sides[0]))
+    spaced[1] = spaced[1] and not has_edits  # words that are cut into morphemes are no spaced symbols
     sources, targets = (
         [x.split() if is_spaced else x for x in side] for side, is_spaced in zip(sides, spaced, strict=True)
     )

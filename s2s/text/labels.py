@@ -17,6 +17,10 @@ def _is_accent(character: str) -> bool:
     return unicodedata.category(character)[0] == "M"
 
 
+def _script(letter: str) -> str:
+    return unicodedata.name(letter, "").partition(" ")[0]
+
+
 def _read_as(character: str, speller: Speller) -> str:
     """Returns the nearest character that the model knows: in the other case, without its accents, or both."""
     base = unicodedata.normalize("NFD", character)[0]
@@ -42,9 +46,10 @@ def line_segment(model: TextModel, speller: Speller, text: str) -> Segment:
 
 
 def _for_the_original(label: str, token: str, original: str) -> str:
-    """Applies a token's label to what was typed in its place, which keeps its case and any accents of its own."""
+    """Applies a token's label to what was typed in its place, which keeps its case and, in its script, its accents."""
     label = label.replace(OTHER_CASE, SAME)
-    if original.casefold() == token.casefold():
+    is_transliterated = label[:1].isalpha() and _script(label[0]) != _script(token[0])
+    if is_transliterated or original.casefold() == token.casefold():
         change_case = str.upper if original.isupper() else str.lower
         return label.replace(SAME, original) if SAME in label else change_case(label[:1]) + label[1:]
     if SAME not in label:

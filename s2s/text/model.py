@@ -50,7 +50,8 @@ class TextModel:
     @functools.cached_property
     def writes_phones(self) -> bool:
         """Returns whether the outputs are spaced symbols, or transcriptions in the IPA, where no spelling belongs."""
-        if self.target.tokenizer.kind == "word" or (not self.copies and SPACE in self.target.tokens[:1]):
+        has_spaced_letters = not self.copies and SPACE in self.target.tokens[:1] and self.profile.unit != "lines"
+        if self.target.tokenizer.kind == "word" or has_spaced_letters:
             return True
         return sum("\u0250" <= character <= "\u02d0" for character in self.target.alphabet - self.source.alphabet) > 4
 

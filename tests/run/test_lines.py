@@ -235,6 +235,8 @@ def task_of(rows):
             [(source, source.translate(str.maketrans("abcdeilmnost", "абцдеилмност"))) for source, _ in LINES],
             TaskKind.LINES,
         ),
+        ([(source.replace(" ", ""), source) for source, _ in LINES], TaskKind.LINES),
+        ([(source.title() + " é", target.title() + " é") for source, target in toy_pairs(30, 0)], TaskKind.TRANSLATION),
         (toy_pairs(200, 0), TaskKind.TRANSLATION),
         ([(source, other) for (source, _), (other, _) in zip(LINES, LINES[1:], strict=False)], TaskKind.TRANSLATION),
     ],
@@ -318,3 +320,17 @@ def test_made_up_rows_spell_real_targets_with_about_as_many_errors():
 
 def test_counts_are_not_averaged(accents, tmp_path):
     run("average", accents / "params.best", accents / "params.best", "-o", tmp_path / "mean").refused("counts")
+
+
+def test_a_very_long_row_is_trained_on(tmp_path, out):
+    long = tuple(" ".join(side) for side in zip(*LINES, strict=True))
+    rows = write_rows(tmp_path / "rows.tsv", [*LINES, long])
+    assert "201 kept, 0 dropped" in run("train", rows, "-o", out, TINY_LABELLER, "--max-updates 2").ok().err
+    assert "Resuming" in run("train", rows, "-o", out, TINY_LABELLER, "--max-updates 4").ok().err
+
+
+def test_transliterated_lines_keep_their_capitals_and_numbers(tmp_path, out):
+    cyrillic = str.maketrans("abcdeilmnost", "абцдеилмност")
+    rows = write_rows(tmp_path / "rows.tsv", [(source, source.translate(cyrillic)) for source, _ in LINES])
+    run("train", rows, "-o", out, TINY_LABELLER, "--max-updates 20").ok()
+    assert run("translate", "-m", out, stdin="Mole 12, SOLÉ.").lines == ["Моле 12, СОЛЕ."]

@@ -20,7 +20,7 @@ RUNS = {
         [(f"{source.title()} é", f"{target.title()}\N{NO-BREAK SPACE}é") for source, target in accented_lines(30, 0)]
         + [("a rare q", "à rare q")],
         "--labeller-num-hidden 8 --labeller-num-embed 8 --learning-rate-decay-length 6 --learning-rate-warmup 1 "
-        "--batch-size 500",
+        "--batch-size 350",
     ),
     "sentences": (
         [(f"{source.title()} é", f"{target.title()} é") for source, target in toy_pairs(30, 0)],
