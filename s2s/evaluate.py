@@ -48,13 +48,13 @@ def _require_short_lines(ter: "Metric", config: EvaluateConfig, items: Items) ->
             )
 
 
-def _has_edited_lines(config: EvaluateConfig, items: Items) -> bool:
-    """Returns whether the sources are known, and the references are light edits of them. Named metrics rule it out."""
+def _has_edited_lines(items: Items) -> bool:
+    """Returns whether the sources are known, and the references are light edits of them."""
     from s2s.metrics.scores import are_edits
 
     sample = [item for item in items.every(1 + items.rows // _SAMPLE) if item.source]
     sources, references = [item.source for item in sample], [item.references[0] for item in sample]
-    return not config.named_metrics and are_edits(sources, references)
+    return are_edits(sources, references)
 
 
 def _metrics(config: EvaluateConfig, items: Items, has_edited_lines: bool) -> list["Metric"]:
@@ -123,7 +123,7 @@ def _unchanged_score(metric: "Metric", items: Items) -> float:
 def _named_scores(
     config: EvaluateConfig, totals: Sequence[Sequence["Totals"]], normalized: bool, unchanged: Mapping[str, float]
 ) -> Iterator[str]:
-    """`unchanged` has the scores that the sources would get as outputs, by the metric's name."""
+    """Yields a line for each system and metric. `unchanged` has the sources' own scores, by the metric's name."""
     for system, path in enumerate(config.hypotheses):
         for by_system in totals:
             total = by_system[system]
@@ -136,7 +136,7 @@ def _named_scores(
 
 
 def _report(config: EvaluateConfig, items: Items, normalized: bool) -> Iterator[str]:
-    has_edited_lines = _has_edited_lines(config, items)
+    has_edited_lines = not config.named_metrics and _has_edited_lines(items)
     metrics = _metrics(config, items, has_edited_lines)
     if normalized and (config.sentence or not config.is_standard):
         logger.info("Accents are composed before scoring; --unicode-normalization none leaves them")

@@ -162,7 +162,7 @@ def _lattices(pairs: Iterable[Strings]) -> Iterator[tuple[Sequence[Strings], _La
 
 
 class Aligner:
-    """It starts from how often each source symbol has written each run, which may be never."""
+    """Aligns pairs of strings by how often each source symbol has written each run. The counts may start empty."""
 
     def __init__(self, counts: Mapping[Strings, int]) -> None:
         self.counts = np.zeros(1 << _TABLE_BITS, np.float32)

@@ -97,10 +97,8 @@ class LabelSet:
         totals = Counter[str]()
         for (_, label), count in found.items():
             totals[label] += count
-        old, least = (
-            self.vocab.entries[len(SPECIALS) :],
-            max(found.total() // _TOKENS_FOR_A_COUNT, 2 * (found.total() > _TOKENS_TO_NEED_TWO)),
-        )
+        least = max(found.total() // _TOKENS_FOR_A_COUNT, 2 if found.total() > _TOKENS_TO_NEED_TWO else 1)
+        old = self.vocab.entries[len(SPECIALS) :]
         new = self.vocab.lacking(label for label, count in totals.most_common(_MOST_LABELS) if count >= least)
         names = [*old, *(label for label in new if label not in SPECIALS and SPECIALS[UNK] not in label)]
         kept = set(names)

@@ -48,7 +48,7 @@ FROM rows LEFT JOIN variants USING (source) WHERE number % ? = 0 ORDER BY number
 
 
 def is_running_text(occurrences: Mapping[int, int], needs_a_common_word: bool = True) -> bool:
-    """`occurrences` says how many distinct rows occur once, twice and so on.
+    """Returns whether some rows are running text. `occurrences` says how many occur once, twice and so on.
 
     A lexicon that was joined from several lists has repeats too, but none of its rows stands out by them.
     """

@@ -96,13 +96,13 @@ def _attention(rows: int) -> Choices:
 
 
 def _noisy_rows(traits: Traits, times: int) -> Choices:
-    """A large corpus has errors enough of its own."""
+    """Asks for made-up rows if the lines are noisy. A large corpus gets fewer, as it has errors enough of its own."""
     times = min(times, _MOST_NOISY_TOKENS // max(1, traits.tokens))
     return {"hallucinate": times * traits.words} if traits.is_noisy else {}
 
 
 def _labeller(traits: Traits) -> Choices:
-    """Ten times the source tokens get about three times the work."""
+    """Returns a labeller's options. Ten times the source tokens get about three times the work."""
     tokens = max(1, traits.tokens)
     work, batch_size = _scaled(12_000_000, tokens, 1_000_000, 0.5), max(200, _scaled(700, tokens, 1_000_000, 0.3))
     updates, epochs = max(200, work // batch_size), work / tokens

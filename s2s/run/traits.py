@@ -106,7 +106,11 @@ def _measured_task(traits: Traits, sources: Sequence[str], targets: Sequence[str
 
 
 def traits_of(sample: Sequence[Pair], rows: int, words: int, aligns: bool = True) -> Traits:
-    """Without `aligns`, the task is words or translation, since the kind of model is settled already."""
+    """Describes the training data from a sample of its rows.
+
+    With `aligns` off, the rows are not aligned, and the task is either words or translation. That is enough when a
+    parent model or prepared data has already settled the kind of model.
+    """
     sides = [normalize(pair.source, "nfc") for pair in sample], [normalize(pair.target, "nfc") for pair in sample]
     spaced = list(map(_are_spaced_symbols, sides))
     has_edits = not spaced[0] and are_edits(*sides)
