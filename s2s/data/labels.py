@@ -15,7 +15,7 @@ from s2s.config.documents import read_json
 from s2s.data.alignment import UNEXPLAINED, Aligner, Strings
 from s2s.data.vocab import EOS, SPECIALS, UNK, Vocabulary
 from s2s.errors import InputError
-from s2s.text.labels import run_of
+from s2s.text.labels import run_of, split_run
 from s2s.text.tokenizers import OTHER_CASE, SAME
 
 Tokens = Sequence[str]
@@ -56,8 +56,7 @@ class LabelSet:
         return cls(["", SAME], Counter(), is_spaced)
 
     def tokens_of(self, label: str, token: str) -> Tokens:
-        run = run_of(label, token)
-        return run.split() if self.is_spaced else run
+        return split_run(run_of(label, token), self.is_spaced)
 
     def _new_aligner(self) -> Aligner:
         runs = (([token], self.tokens_of(label, token)) for token, label in self.counts)

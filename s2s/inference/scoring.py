@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from rapidfuzz.distance import Levenshtein
 
 from s2s.config.options import require
 from s2s.config.search import ScoringConfig
 from s2s.data.copying import ExtendedVocabulary
 from s2s.data.labels import LabelSet
+from s2s.data.vocab import UNK
 from s2s.errors.recovery import in_halves
 from s2s.inference.forced_decoding import Forced, batches_of, force_decode
 from s2s.inference.inputs import read_request
@@ -19,7 +21,8 @@ from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score
 from s2s.model.ensemble import Ensemble, Source
 from s2s.search import penalties
-from s2s.text.notes import BLANK_SIDE, MENDED, NOT_SCORED, PARTLY_SCORED, UNKNOWN, Note, as_warnings, listing
+from s2s.text.labels import written_by
+from s2s.text.notes import BLANK_SIDE, NOT_SCORED, PARTLY_SCORED, UNKNOWN, Note, as_warnings, listing
 from s2s.text.reading import LineReader, TextOptions
 from s2s.text.segments import Segment
 from s2s.text.tokenizers import Piece
@@ -32,6 +35,7 @@ class Item(NamedTuple):
     target: list[str]
     unknown_tokens: tuple[str, ...]
     warnings: tuple[str, ...]
+    segment: Segment
 
     def scored(self, score: float, logprob: float, values: Sequence[float], attention: np.ndarray | None) -> Score:
         sides = tuple(self.source.tokens), tuple(self.target)
@@ -65,12 +69,30 @@ class ScoringPipeline:
         """Tokenises the target. To score the given text, it is respelt like its source only if the model copies."""
         if not isinstance(target, str):
             return list(target)
-        if segment.originals:  # the target is read without the capitals and accents that the source came with
-            as_read = {own: token for own, token in zip(segment.originals, segment.tokens, strict=True) if own != token}
-            return [as_read.get(token, token) for token in self.codec.target_tokens(target)]
         if segment.typed:
             target = " ".join(map(self.reader.speller.read, target.split()))
         return self.codec.target_tokens(target)
+
+    def _as_read(self, segment: Segment, target: list[str]) -> list[str]:
+        """Takes from a labeller's target the capitals and accents that it would have carried over from the source."""
+        if not segment.originals:
+            return target
+        read, known = dict(zip(segment.originals, segment.tokens, strict=True)), self.codec.target_vocab
+        other_case = {
+            token: token.swapcase() for token in known.lacking(target) if not known.lacking([token.swapcase()])
+        }
+        return [read.get(token) or other_case.get(token, token) for token in target]
+
+    def _spelling_it_as_typed(self, item: Item, ids: list[int]) -> list[int]:
+        """Makes a label unknown if, for the source as it was typed, it would not write its part of the target."""
+        if not (item.segment.originals and ids):
+            return ids
+        labels, piece = self.codec.output_vocab.decode(ids), Piece(0, len(ids), True)
+        written, places = written_by(labels, item.segment, piece, self.codec.target_tokenizer, is_aligned=True)
+        if not places or UNK in ids:
+            return ids
+        wrong = {places[min(edit.src_pos, len(places) - 1)] for edit in Levenshtein.editops(written, item.target)}
+        return [UNK if place in wrong else label for place, label in enumerate(ids)]
 
     def prepare(self, request: Request, target: str | Sequence[str], number: int, origin: str) -> Item:
         """Prepares a pair for scoring. The source is read as one segment. The target is text, or a list of tokens."""
@@ -94,16 +116,14 @@ class ScoringPipeline:
         else:
             source = self.ensemble.source(segment, reading.tags, Piece(0, length, True))
         vocab = ExtendedVocabulary(self.codec, source.tokens) if self.codec.labels else source.target_vocab
-        if lacking := list(dict.fromkeys(vocab.lacking(tokens))):
+        if lacking := list(dict.fromkeys(vocab.lacking(self._as_read(segment, tokens)))):
             notes.append(Note(UNKNOWN, f"has a target with {listing(lacking)}, which is scored as <unk>"))
-        if folded := {own: None for own, token in zip(segment.originals, segment.tokens, strict=False) if own != token}:
-            notes.append(Note(MENDED, f"is scored with {listing(list(folded))} in a spelling that the model knows"))
         if reading.error:
             notes.append(Note(NOT_SCORED, f"gets the worst score: {reading.error}"))
         elif not (length and tokens):
             notes.append(Note(BLANK_SIDE))
         self.log.add(number, notes)
-        return Item(source, tokens, (*reading.unknown, *lacking), as_warnings(notes))
+        return Item(source, tokens, (*reading.unknown, *lacking), as_warnings(notes), segment)
 
     def forced(self, pairs: Sequence[tuple[Source, Sequence[str]]]) -> list[Forced]:
         """Encodes each source's tokenized target. For a model that writes labels, this aligns the two."""
@@ -116,7 +136,10 @@ class ScoringPipeline:
     def score(self, items: Sequence[Item]) -> list[Score]:
         worst = math.inf if self.config.score_type == "neglogprob" else -math.inf
         scores = [item.scored(worst, -math.inf, (), None) for item in items]
-        pairs = self.forced([(item.source, item.target) for item in items])
+        pairs = self.forced([(item.source, self._as_read(item.segment, item.target)) for item in items])
+        pairs = [
+            (item.source, self._spelling_it_as_typed(item, ids)) for item, (_, ids) in zip(items, pairs, strict=True)
+        ]
         for batch in batches_of(pairs, self.config.batch_size):
             results = in_halves(self._batch, [(items[k], pairs[k][1]) for k in batch], "lower --max-seq-len")
             for index, result in zip(batch, results, strict=True):

@@ -243,10 +243,7 @@ def _for_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descripti
 
 def _for_one_model(given: Mapping[str, Any], traits: Traits, parent: Description | None) -> Choices:
     """One attention model serves sentences, and words that no ensemble can be trained on."""
-    if traits.task is TaskKind.LINES:  # there are too many for an ensemble, or a flag rules one out
-        if traits.rows > MOST_WORD_ROWS and not parent:
-            message = "A labeller takes at most %s lines, so these get a translator. Give fewer for a labeller"
-            logger.warning(message, f"{MOST_WORD_ROWS:,}")
+    if traits.task is TaskKind.LINES:  # a flag rules a labeller out
         traits = traits._replace(task=TaskKind.TRANSLATION)
     if traits.are_sentences:
         options = _for_sentences(traits.rows)
@@ -277,8 +274,8 @@ def _suits_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Descrip
         return parent is not None and isinstance(parent.model, MembersConfig)
     if given.get("members") or given.get("family") in _LABELLING_FAMILIES:
         return True
-    if traits.task is TaskKind.LINES and given.get("family") == "recurrent":
-        return False
+    if traits.task is TaskKind.LINES:
+        return given.get("family") != "recurrent"
     return not traits.are_sentences and traits.rows <= MOST_WORD_ROWS
 
 

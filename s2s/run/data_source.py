@@ -26,7 +26,7 @@ from s2s.data.reader import MAX_LINE_CHARS
 from s2s.files.logs import BRIEF, only_above
 from s2s.files.storage import remove_folder
 from s2s.model.description import Description
-from s2s.run import plan_v1
+from s2s.run import plan_v1, traits
 from s2s.run.plan import Plan
 from s2s.run.words import WordRows
 from s2s.text.known import word_key
@@ -107,6 +107,10 @@ def _of_words(
     cleaned: CleanText, plan: Plan, encode: Encoder, split_seed: int, parent: Description | None, is_new: bool
 ) -> tuple[TrainingData, WordData]:
     """Each distinct row is trained on once. A parent's rows are mixed in if its table has them all."""
+    if plan.config.model.writes_labels and cleaned.usable > traits.MOST_WORD_ROWS:
+        message = "An ensemble holds its rows in memory, so it learns from %s of the %s, evenly spread."
+        logger.info(message, f"{traits.MOST_WORD_ROWS:,}", f"{cleaned.pairs:,}", extra=BRIEF)
+        cleaned.thin_out(traits.MOST_WORD_ROWS)
     pairs, size, text = cleaned.rows(), plan.config.data.validation_split, plan.config.data.text
     rows = first_rows = WordRows.of(pairs, needs_a_common_word=plan.defaults.get("needs_a_common_word", False))
     held_out = [] if plan.config.data.validation_files() else pairs[:_MOST_IN_PLACE_OF_VALIDATION]
@@ -130,7 +134,7 @@ def _of_words(
         return CleanText.of_rows(new * repeats + old + untagged, text, cleaned.columns)
 
     corpus_config = plan.config.data.corpus
-    if plan.config.model.writes_labels and (plan.reads_lines or (parent and parent.profile.unit == "lines")):
+    if plan.labels_lines(parent):
         source, target = (limit or MAX_LINE_CHARS for limit in corpus_config.max_seq_len)  # labels suit any length
         data = encode(text_of(rows), config=replace(corpus_config, max_seq_len=(source, target)))
         data = replace(data, max_seq_len=tightened_limits(corpus_config.max_seq_len, data.corpus))

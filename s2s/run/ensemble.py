@@ -232,8 +232,7 @@ class EnsembleTraining:
         run, dictionary = self.run, self.run.description.known.dictionary
         if not self.config.auto.known_words:
             return KnownWords(dictionary=dictionary)
-        labels_lines = run.data.codec.labels and run.description.profile.unit == "lines"
-        if labels_lines and not (run.parent and self.words.rows.count <= _MOST_CORRECTED_LINES):
+        if run.plan.labels_lines(run.parent) and not (run.parent and self.words.rows.count <= _MOST_CORRECTED_LINES):
             return replace(run.parent.known if run.parent else KnownWords(), dictionary=dictionary)
         known = replace(run.parent.known if run.parent else KnownWords(is_complete=True), dictionary=dictionary)
         return rows.added_to(known, fitted_smoothing_count(run.validator, self.words.first_rows))

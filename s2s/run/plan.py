@@ -11,6 +11,7 @@ from s2s.config.data import CorpusConfig, TrainDataConfig
 from s2s.config.options import as_plain, flag, require, suggestion
 from s2s.config.training import TrainDeviceConfig
 from s2s.errors import InputError
+from s2s.model.description import Description
 from s2s.training.identity import option_identity
 
 LIMITS = ("max_seconds", "max_updates", "max_num_epochs", "max_samples")
@@ -110,6 +111,10 @@ class Plan:
     def reads_lines(self) -> bool:
         """Returns whether the model is to get each line whole, and not its words or sentences."""
         return self.defaults.get("reads_lines", False)
+
+    def labels_lines(self, parent: Description | None) -> bool:
+        """Returns whether the run trains a labeller of whole lines, or tunes one."""
+        return self.config.model.writes_labels and (self.reads_lines or bool(parent and parent.profile.unit == "lines"))
 
     def identity(self) -> dict[str, Any]:
         """Returns the options that must stay the same when the run resumes.

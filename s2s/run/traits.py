@@ -132,7 +132,7 @@ def traits_of(sample: Sequence[Pair], rows: int, words: int, aligns: bool = True
         usual_length=lengths[99 * (len(lengths) - 1) // 100],
         symbols=len(set[str]().union(*targets)),
         lemmatises=any(pair.features.strip() for pair in sample) and len(set(sides[1])) < 0.95 * len(set(sides[0])),
-        tokens=(words if rows <= MOST_WORD_ROWS else rows) * sum(map(len, sources)) // len(sources),
+        tokens=words * sum(map(len, sources)) // len(sources),
     )
     return _measured_task(traits, *sides) if aligns else traits
 

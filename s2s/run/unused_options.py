@@ -28,7 +28,7 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
     labels = data.codec.labels
     yield _OF_ONE_MODEL, not plan.is_ensemble, "one model, and words get an ensemble; give --preset char"
     yield "members known_words", plan.is_ensemble, "the ensemble that a file of words gets"
-    has_table = not (labels and plan.reads_lines)
+    has_table = not plan.labels_lines(parent=None)
     yield "known_words", has_table, "a table of words; give --family labeller to store no fragments of lines either"
     yield "*weight_init* rnn_h2h_init rnn_forget_bias", not labels, "an attention model"
     yield "rnn_decoder_* output_dropout", not config.model.writes_labels, "a model with a decoder"

@@ -62,18 +62,18 @@ def run_of(label: str, token: str) -> str:
     return "" if label == UNKNOWN_TOKEN else label.replace(SAME, token).replace(OTHER_CASE, token.swapcase())
 
 
-def tokens_of(run: str, tokenizer: Tokenizer) -> list[str]:
-    return list(run) if tokenizer.kind == "char" else run.split()
+def split_run(run: str, is_spaced: bool) -> list[str]:
+    return run.split() if is_spaced else list(run)
 
 
 def written_by(labels: Sequence[str], segment: Segment, piece: Piece, target: Tokenizer, is_aligned: bool) -> Written:
     """Returns the output of a piece of a segment, given a label for each of its tokens."""
-    tokens = segment.tokens[piece.start : piece.end]
+    tokens, is_spaced = segment.tokens[piece.start : piece.end], target.kind == "word"
     runs = list(map(run_of, labels, tokens))
     if segment.originals:
         originals = segment.originals[piece.start : piece.end]
         for k, (label, token, original) in enumerate(zip(labels, tokens, originals, strict=False)):
             if original != token:
                 runs[k] = _for_the_original(label, token, original)
-    alignment = [k for k, run in enumerate(runs) for _ in tokens_of(run, target)] if is_aligned else None
-    return Written(tokens_of(("" if target.kind == "char" else " ").join(runs), target), alignment)
+    alignment = [k for k, run in enumerate(runs) for _ in split_run(run, is_spaced)] if is_aligned else None
+    return Written(split_run((" " if is_spaced else "").join(runs), is_spaced), alignment)

@@ -20,7 +20,7 @@ from s2s.data.profiles import sample_rows
 from s2s.data.vocab import Vocabulary
 from s2s.export.runtime import OnnxTranslator
 from s2s.metrics.scores import edit_distance
-from s2s.run import traits
+from s2s.run import choices, traits
 from s2s.run.traits import TaskKind, traits_of
 from s2s.run.words import WordRows
 from s2s.text.tokenizers import CharTokenizer
@@ -120,6 +120,21 @@ def test_a_target_that_the_model_cannot_write_gets_a_bad_score(accents, tmp_path
     rows = write_rows(tmp_path / "rows.tsv", [("mole sole", t) for t in ("molé solé", "mxlé solé", "m" * 200)])
     right, *wrong = map(float, run("score", "-m", accents, "--pairs", rows).lines)
     assert right + 5 < min(wrong)
+
+
+def test_a_score_tells_whether_the_target_keeps_what_the_model_lacks(accents):
+    targets = ["MOLÉ sölé", "MOLÉ solé", "molé sölé"]
+    right, *wrong = s2s.Translator(accents).score(["MOLE söle"] * 3, targets)
+    assert both_ways(accents, ["MOLE söle"]) == targets[:1] and not right.warnings
+    assert right.logprob > max(score.logprob for score in wrong) + 3
+
+
+def test_too_many_lines_are_thinned_out_and_still_labelled(monkeypatch, tmp_path, out):
+    for module in (traits, choices):
+        monkeypatch.setattr(module, "MOST_WORD_ROWS", 150)
+    log = run("train", write_rows(tmp_path / "rows.tsv", LINES), "-o", out, TINY_LABELLER).ok().err
+    assert "learns from 150 of the 200" in log and "WARNING" not in log
+    assert [r.text for r in s2s.Translator(out).translate([s for s, _ in NEW_LINES])] == [t for _, t in NEW_LINES]
 
 
 def test_each_output_token_attends_to_its_letter(large_lexicon):

@@ -212,7 +212,15 @@ class CleanText:
 
     def remove(self, rows: np.ndarray) -> list[list[str]]:
         """Removes the pairs that the mask `rows` marks, and returns their cells. The digests do not change."""
-        removed: list[list[str]] = []
+        return list(self._removed(rows))
+
+    def thin_out(self, most: int) -> None:
+        """Keeps `most` pairs, evenly spread. The digests do not change."""
+        rows = np.ones(self.pairs, bool)
+        rows[np.arange(most) * self.pairs // most] = False
+        self.usable -= sum(all(cells[:2]) for cells in self._removed(rows))
+
+    def _removed(self, rows: np.ndarray) -> Iterator[list[str]]:
         read_at = write_at = start = 0
         for number, count in enumerate(self.counts):
             self.file.seek(read_at)
@@ -220,7 +228,7 @@ class CleanText:
             read_at = self.file.tell()
             marked = rows[start : start + count]
             start += count
-            removed += [[column[row].decode() for column in columns] for row in np.flatnonzero(marked)]
+            yield from ([column[row].decode() for column in columns] for row in np.flatnonzero(marked))
             kept = [b"".join(line + b"\n" for line in itertools.compress(column, ~marked)) for column in columns]
             self.file.seek(write_at)
             write_at += self.file.write(b"".join(kept))
@@ -229,8 +237,7 @@ class CleanText:
         self.sizes = list(itertools.compress(self.sizes, self.counts))
         self.owners = list(itertools.compress(self.owners, self.counts))
         self.counts = list(filter(None, self.counts))
-        self.pairs -= len(removed)
-        return removed
+        self.pairs -= int(rows.sum())
 
     def sample(self, most_pairs: int, most_bytes: int, seed: int) -> tuple[list[str], list[str]]:
         """Returns the sources and targets of random pairs, in the text's order, or of all if both limits allow."""
