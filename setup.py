@@ -81,6 +81,7 @@ setup(
             "httpx",
             "hypothesis",
             "mypy",
+            "pandas",
             "pocketsphinx",
             "pytest",
             "pytest-timeout",

@@ -1,8 +1,10 @@
 """The Python API. It takes the commands' options, with underscores, and neither prints nor exits."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Number
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +19,7 @@ from s2s.config.kinds import integer, many, shown
 from s2s.config.options import Options, refusal, require, suggestion
 from s2s.config.search import ScoringConfig, SearchConfig
 from s2s.data.formats.table import Row, Table
+from s2s.data.in_memory import as_files, column_of
 from s2s.data.reader import InputFile
 from s2s.errors import InputError
 from s2s.errors.recovery import user_errors
@@ -42,7 +45,7 @@ from s2s.text.characters import is_blank
 
 Folder = str | os.PathLike[str]
 Line = str | Mapping[str, Any] | ArrayLike | os.PathLike[str]
-Features = str | Sequence[str | Sequence[str]] | None
+Features = str | Iterable[str | Sequence[str]] | None
 Group = TypeVar("Group", bound=Options)
 
 survive_forks()
@@ -58,11 +61,10 @@ def _options(group: type[Group], given: Mapping[str, Any]) -> Group:
     return group.build(values)
 
 
-def _as_list(lines: Iterable[Any], name: str) -> list[Any]:
-    require(not isinstance(lines, str | bytes | Mapping), f"{name} must be a list of lines", "wrap a single one in []")
-    if getattr(getattr(lines, "dtype", None), "kind", "f") in "fiub" and hasattr(lines, "ndim"):
+def _as_list(lines: Iterable[Any], name: str, are_arrays: bool = False) -> list[Any]:
+    if are_arrays and getattr(getattr(lines, "dtype", None), "kind", "f") in "fiub" and hasattr(lines, "ndim"):
         raise InputError(f"{name} is one array, not a list of them", "wrap it in [], or give list(it) for its rows")
-    return list(lines)
+    return column_of(lines, name)
 
 
 class Translator:
@@ -115,12 +117,15 @@ class Translator:
 
     def _requests(self, lines: Sequence[Line], features: Features) -> list[Request]:
         codec, requests = self._ensemble.codec, []
+        if not (features is None or isinstance(features, str)):
+            features = column_of(features, "features")
         for number, (line, tags) in enumerate(zip(lines, features_by_line(features, len(lines)), strict=True), 1):
             place = f"line {number}"
             if codec.vector_size:
                 require(tags is None, "features: the model was trained without any", "leave them out")
                 requests.append(from_array(line, codec, place))
                 continue
+            require(not isinstance(line, Number), f"{place}: {line} is a number", "read the column as text (dtype=str)")
             if isinstance(line, str) and tags is None:
                 requests.append(from_text(line, codec, place))
                 require_encodable(line, f"{place}: the text")
@@ -145,7 +150,7 @@ class Translator:
         `options` are the search options of s2s.translate, such as `beam_size=10` or `sample=True, seed=1`.
         """
         pipeline = TranslationPipeline(self._ensemble, _options(SearchConfig, options), attention)
-        requests = self._requests(_as_list(lines, "lines"), features)
+        requests = self._requests(_as_list(lines, "lines", bool(self._ensemble.codec.vector_size)), features)
         with NoteLog() as notes:
             return list(pipeline.translate(requests, log=notes))
 
@@ -165,7 +170,8 @@ class Translator:
         """
         notes = NoteLog()
         scoring = ScoringPipeline(self._ensemble, _options(ScoringConfig, options), notes, attention)
-        lines, outputs = _as_list(sources, "sources"), _as_list(targets, "targets")
+        lines = _as_list(sources, "sources", bool(self._ensemble.codec.vector_size))
+        outputs = _as_list(targets, "targets")
         require(len(lines) == len(outputs), f"{len(lines)} sources but {len(outputs)} targets", "give one for each")
         items = []
         with notes:
@@ -185,13 +191,23 @@ def read_pairs(path: Folder, *, encoding: str = "utf-8", **options: Any) -> list
 
 
 @user_errors()
-def train_model(file: Folder | Sequence[Folder] | None = None, **options: Any) -> Path:
-    """Trains or resumes, as `python -m s2s.train` does with these options. Returns the model folder."""
+def train_model(file: Folder | Iterable[Any] | None = None, **options: Any) -> Path:
+    """Trains or resumes, as `python -m s2s.train` does with these options. Returns the model folder.
+
+    `file` and `validation_pairs` are files, or the rows themselves: a list of pairs or mappings, or a data frame.
+    """
+    with contextlib.ExitStack() as files:
+        options["file"] = files.enter_context(as_files(file, "pairs"))
+        options["validation_pairs"] = files.enter_context(as_files(options.get("validation_pairs"), "validation_pairs"))
+        return _train(options)
+
+
+def _train(options: Mapping[str, Any]) -> Path:
     from s2s.run.driver import train
     from s2s.training.distributed.team import Team
     from s2s.training.overwriting import protect_inputs
 
-    given = TrainConfig.gather(options | {"file": file})
+    given = TrainConfig.gather(options)
     given["quiet"] = True
     device = TrainConfig.check_early(given)
     protect_inputs(given)

@@ -1,4 +1,4 @@
-"""List the rows of a word task's file that are likeliest to be mistakes, by cross-validation."""
+"""List the rows of a file of words or lines that are likeliest to be mistakes, by cross-validation."""
 
 import sys
 from collections.abc import Sequence

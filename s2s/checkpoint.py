@@ -143,6 +143,8 @@ def read_description(folder: Path) -> Description:
             calibration = Calibration(scale, outside_logit, is_relative=model.writes_labels)
         if stored := config.get("report"):
             report = Report(list(map(str, stored["lines"])), number(0).convert(stored["schedule_share"]))
+            report = report._replace(data=str(stored.get("data", "")), rows=integer().convert(stored.get("rows", 0)))
+            report = report._replace(s2s_version=str(stored.get("s2s_version", "")))
     except (KeyError, ValueError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{path} is damaged ({problem})", "restore it from a copy") from None

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from s2s.cli.writers import Answers
     from s2s.inference.notes import NoteLog
     from s2s.inference.results import Request, Translation
+    from s2s.inference.source_file import SourceFile
     from s2s.inference.translation import TranslationPipeline
 
 logger = logging.getLogger("s2s.translate")
@@ -49,16 +50,17 @@ def _render(config: TranslateConfig, number: int, request: "Request", result: "T
     threshold, nbest = config.sure_align_threshold, config.search.nbest_size > 1
     if config.printed_type == "json":
         fields = formats.translation_fields(result, nbest, threshold, config.attention)
-        return formats.to_json(request.extra | fields | {"sentence_id": number})
+        return formats.to_json({"source": request.text} | request.extra | fields | {"sentence_id": number})
     if config.printed_type == "align_plot" and result.text:
         write_file(Path(f"{_picture_stem(config)}{number}.png"), plots.heat_map(result))
     return formats.format_translation(config.printed_type, number, request, result, threshold, seconds)
 
 
-def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", answers: "Answers", notes: "NoteLog") -> None:
+def _stream(
+    config: TranslateConfig, source: "SourceFile", pipeline: "TranslationPipeline", answers: "Answers", notes: "NoteLog"
+) -> None:
     from s2s.backends.profiling import Profiler
     from s2s.cli.progress import line_counter
-    from s2s.inference.source_file import SourceFile
     from s2s.inference.threads import parallel_searches, search_threads
 
     def after_batch(lines: int) -> None:
@@ -76,7 +78,6 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", answers: "
         line_counter(config.input, shown=shown) as advance,
         Profiler(config.diagnosis.profile, pipeline.ensemble.device, _trace_path(config)) as profiler,
     ):
-        source = SourceFile(config, pipeline.ensemble.models[0].description)
         chunks = source.chunks(config.chunk_size or 32 * pipeline.runner.batch_size)
         for requests in filter(None, map(answers.to_translate, chunks)):
             started = time.perf_counter()
@@ -88,10 +89,10 @@ def _stream(config: TranslateConfig, pipeline: "TranslationPipeline", answers: "
                 results = list(results)
             seconds = time.perf_counter() - started
             seconds_a_line = seconds / len(requests)
-            answers.write(source, zip(requests, results, strict=True), render)
+            answers.write(zip(requests, results, strict=True), render)
             count += len(requests)
             total += seconds
-        answers.finish(source)
+        answers.finish()
     rates = (total / count, count / total) if count else (0, 0)
     logger.info("Processed %d lines. Total time: %.4f, sec/sent: %.4f, sent/sec: %.4f", count, total, *rates)
 
@@ -108,6 +109,7 @@ def _translate(given: dict[str, Any]) -> None:
     from s2s.inference.inputs import check_array_flags
     from s2s.inference.loading import load_ensemble
     from s2s.inference.notes import NoteLog
+    from s2s.inference.source_file import SourceFile
     from s2s.inference.translation import TranslationPipeline
 
     require(
@@ -122,10 +124,10 @@ def _translate(given: dict[str, Any]) -> None:
         )
         check_array_flags(ensemble.codec, config.source_root, config.output)
         if config.writes_lexicon:
-            lexicon_output.require_spaced_phones(ensemble.text_models[0], config.output_type)
+            lexicon_output.require_spaced_phones(ensemble.text_models[0], config.printed_type)
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention
-        attention |= config.printed_type == "json" and config.search.nbest_size > 1 and not config.writes_workbook
-        only_best = config.printed_type != "json" and not config.writes_lexicon
+        attention |= config.printed_type == "json" and config.search.nbest_size > 1 and not config.writes_table
+        only_best = config.printed_type != "json" and not (config.writes_lexicon or config.writes_table)
         pipeline = TranslationPipeline(ensemble, config.resolved_search, attention, only_best)
         if config.search.fast:
             lists = (
@@ -134,8 +136,10 @@ def _translate(given: dict[str, Any]) -> None:
                 else "off; for a large vocabulary, run `python -m s2s.lexicon`"
             )
             logger.info("--fast: backend %s; shortlists %s.", pipeline.ensemble.backend, lists)
-        with open_answers(config, log) as answers, NoteLog(by_word=config.writes_lexicon) as notes:
-            _stream(config, pipeline, answers, notes)
+        source = SourceFile(config, ensemble.models[0].description)
+        notes = NoteLog(config.writes_lexicon, source.line_name)
+        with open_answers(config, source, pipeline, log) as answers, notes:
+            _stream(config, source, pipeline, answers, notes)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

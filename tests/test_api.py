@@ -43,7 +43,7 @@ def test_several_threads(learnt):
     ("call", "message"),
     [
         (lambda t: t.translate("one"), "list of lines"),
-        (lambda t: t.translate([None]), "line 1"),
+        (lambda t: t.translate([[]]), "line 1"),
         (lambda t: t.translate(["\ud800"]), "unpaired surrogate"),
         (lambda t: t.translate(["one"], beam=3), "did you mean beam_size"),
         (lambda t: t.translate(["one"], beam_size=0), "beam-size"),
@@ -82,7 +82,7 @@ def test_train_model_equals_the_command_and_leaves_its_host_alone(toy, tmp_path,
 
 
 def test_the_public_names():
-    names = ["Hypothesis", "S2SError", "Score", "Translation", "Translator", "read_pairs", "train_model"]
+    names = ["Hypothesis", "S2SError", "Score", "Translation", "Translator", "evaluate", "read_pairs", "train_model"]
     assert sorted(s2s.__all__) == names
     assert all(getattr(s2s, name).__doc__ for name in s2s.__all__)
 

@@ -1,5 +1,6 @@
 """Runs the examples. Blocks marked `shell` install things, or need real data or a server; other tests cover those."""
 
+import datetime
 import itertools
 import random
 import re
@@ -25,13 +26,31 @@ SCORE = r"-?\d+\.\d+"
 # For the first pattern that an example holds: a file that it must write, or None for its output, and what that must be.
 EXPECTED = {
     r"train \S+\.\w+ -o (\S+)": (r"\1/log", r"(?s).*(Accuracy|chrF|WER) on \d+ held-out.*"),
+    r"-o filled.csv": (
+        "filled.csv",
+        r"id,name,signup,signup output,signup probability\n007,.*,1968-05-30,[01]\.\d+\n.*\n",
+    ),
+    r"-o review.xlsx": ("review.xlsx", r"(?s)PK.*"),
+    r"--pairs review.xlsx": (None, r"Accuracy\|.* = 100.00\nCER\|.* = 0.00\n"),
+    r"-o final.csv": ("final.csv", r"id,.*\n(0.*,1.0\n){2}"),
+    r"-o better": ("better/log", r"(?s).*review.xlsx: 2 pairs.*Accuracy on \d+ held-out.*"),
+    r"-o missing.dict": ("missing.dict", r"(nascent\t[01]\.\d+\t[A-Z ]+\n)+"),
+    r"-o corpus.dict": ("corpus.dict", r"(?s)cat\t1.0\tK A T\nnascent\t.*"),
+    r"--word-separator": (None, r"[A-Z ]+( \| [A-Z ]+)+\n"),
+    r"-o (free.csv|answers.csv)": (r"\1", r"source,target,output,.*output 3,.*\n(.+\n){5,}"),
+    r"-o matched.csv": ("matched.csv", r"source,target,output,score\n(\w+,([A-Z ]+),\2,[\d.-]+\n){5}"),
+    r"-i free.csv": (None, rf"Accuracy\|.* = {SCORE}\nTop-3 accuracy\|.* = {SCORE}\n"),
+    r"-i matched.csv": (None, r"Accuracy\|.* = 100.00\n"),
+    r"--errors": (None, r"Accuracy.* = 100.00\nTop-3.*\nPER.* = 0.00\n\nline\t.*\n\ntimes\t.*\n"),
+    r"s2s info": (None, r"(?s)Kind: .*Data: +lexicon.tsv, 41 rows\n.*"),
+    r"s2s.evaluate\(": (None, rf"(\d+ {{'accuracy': {SCORE}, 'per': {SCORE}, 'top3_accuracy': {SCORE}}}\n){{2}}"),
     r"-m accenter": (None, "Le Roi était déjà à la tête de son armée.\n"),
     r"Tbe prisouer": (None, "The prisoner was charged with stealing a gold watch.\n"),
     r"-o corrected.txt": ("corrected.txt", r"(.+\n){5}"),
     r"evaluate -q --pairs new-ocr": (None, rf"([WC]ER\|.* = 0.00 \(the unchanged input: {SCORE}\)\n){{2}}"),
     r"-m cleaner": (None, "Maria Garcia\n"),
-    r"-o corrected": ("corrected/log", r"(?s).*are mixed in.*holds 42 training rows.*"),
-    r"s2s audit": ("suspects.tsv", r"line\tsource\ttarget\tanswer\tprobability\n(\d+\t.*\n){40}"),
+    r"-o corrected": ("corrected/log", r"(?s).*are mixed in.*holds 43 training rows.*"),
+    r"s2s audit": ("suspects.tsv", r"line\tsource\ttarget\tanswer\tprobability\n(\d+\t.*\n){41}"),
     r"-o new.dict": ("new.dict", r"(\w+\t[01]\.\d+\t[A-Z ]+\n){3,}"),
     r"-i words.txt": (None, r"([A-Z ]+\n){3}"),
     r"-o lemmas.conllu": ("lemmas.conllu", r"(\d+\t\w+\t[a-z]+\tVERB\t.*\n){5}\n"),
@@ -46,7 +65,6 @@ EXPECTED = {
     r"\| s2s evaluate": (None, r"BLEU\|.* = 100.00\nchrF2\|.* = 100.00\n"),
     r"evaluate --pairs new-forms": (None, rf"Accuracy\|.* = (60|80|100).00\nCER\|.* = {SCORE}\n"),
     r"evaluate": (None, rf"BLEU\|.* = {SCORE}\nchrF2\|.* = {SCORE}\n"),
-    r"-o answers.xlsx": ("answers.xlsx", r"(?s)PK.*"),
     r"jump": (None, "jumped\n"),
     r"-o forms.txt": ("forms.txt", r"(\w+\n){5}"),
     r"--profile": ("test.out", GERMAN),
@@ -109,7 +127,15 @@ def files(trained_once):
             write_rows(folder / f"{name}.tsv", [("a child has a piñata", "ein Kind hat eine Piñata"), PAIRS[0]])
         write_rows(folder / "forms.tsv", inflected_rows(40, 1))
         write_rows(folder / "new-forms.tsv", inflected_rows(5, 2))
-        write_rows(folder / "lexicon.tsv", pronounced_rows(40, 1))
+        write_rows(folder / "lexicon.tsv", [*pronounced_rows(40, 1), ("cat", "K A T")])
+        (folder / "corpus").mkdir()
+        write_lines(folder / "corpus/1.lab", ["Cat, [noise] nascent cat."])
+        write_rows(folder / "names.tsv", pronounced_rows(40, 3))
+        write_rows(folder / "new-names.tsv", pronounced_rows(5, 4))
+        write_lines(folder / "known-names.txt", [phones for _, phones in pronounced_rows(30, 4)])
+        days = [datetime.date(1968, 5, 30) + datetime.timedelta(397 * k) for k in range(60)]
+        write_rows(folder / "dates.tsv", [(f"{day:%B %d, %Y}", str(day)) for day in days])
+        write_lines(folder / "people.csv", ["id,name,signup", '007,Li Wei,"May 30, 1968"', "008,Eva Kock,3 Feb 2021"])
         write_rows(folder / "corrections.tsv", [("cent", "S E N"), ("scent", "S E N")])
         write_lines(folder / "words.txt", [word for word, _ in pronounced_rows(3, 2)])
         spellings = [(word.replace("i", "y"), word) for word, _ in pronounced_rows(30, 1)]
@@ -136,7 +162,11 @@ def files(trained_once):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] * (page.name in ("words.md", "lines.md")), id=page.name)
+        pytest.param(
+            page,
+            marks=[pytest.mark.slow] * (page.name in ("words.md", "lines.md", "tables.md", "python.md")),
+            id=page.name,
+        )
         for page in PAGES
         if any(examples(page))
     ],

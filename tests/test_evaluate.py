@@ -6,7 +6,7 @@ import pytest
 import sacrebleu
 from sacrebleu.significance import PairedTest
 
-import s2s.evaluate
+from s2s.metrics import evaluation
 from s2s.metrics.scores import MAX_TER_WORDS
 from tests.helpers import TINY, metrics, run, toy_pairs, write_lines, write_rows
 
@@ -137,7 +137,7 @@ WORSE = [line.replace("eins", "zwei") for line in SENTENCES]
 
 
 def test_without_flags_sentences_get_sacrebleus_scores_whatever_the_chunks(evaluate, monkeypatch):
-    monkeypatch.setattr(s2s.evaluate, "_CHUNK_CHARACTERS", 500)
+    monkeypatch.setattr(evaluation, "_CHUNK_CHARACTERS", 500)
     expected = []
     for label, metric in (("BLEU", sacrebleu.BLEU()), ("chrF2", sacrebleu.CHRF())):
         score = metric.corpus_score(WORSE, [SENTENCES]).score
@@ -176,7 +176,7 @@ def test_a_no_break_space_is_not_a_space(evaluate):
 
 def test_the_best_output_in_json_is_scored(learnt, evaluate):
     lines = run("translate", "-m", learnt, "--nbest-size 2", stdin="one two\n\nsix ten\n").lines
-    assert scores(evaluate(["eins zwei", "", "sechs zehn"], [lines], "--metrics accuracy")) == [100]
+    assert scores(evaluate(["eins zwei", "", "sechs zehn"], [lines], "--metrics accuracy")) == [100, 100]
 
 
 OTHERS = [(f"w{k}", "v") for k in range(36)]
@@ -213,7 +213,7 @@ def test_memory_does_not_grow_with_the_lines(tmp_path, monkeypatch):
     for count in (10, 6000, 18000):
         rows = write_rows(tmp_path / "rows", [(f"word{k // 2}", f"form{k}") for k in range(count)])
         outputs = write_lines(tmp_path / "outputs", [f"form{k // 2 * 2}" for k in range(count)])
-        monkeypatch.setattr(s2s.evaluate, "_CHUNK_CHARACTERS", 5000)
+        monkeypatch.setattr(evaluation, "_CHUNK_CHARACTERS", 5000)
         monkeypatch.setattr("s2s.data.reader._BLOCK", 4096)
         tracemalloc.start()
         assert scores(run("evaluate", "--pairs", rows, "-i", outputs))[0] == 100

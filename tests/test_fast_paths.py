@@ -35,6 +35,8 @@ VALUES = {
     "encoder": [],  # the other reads arrays
     "source_factors_num_embed": [],
     "avoid_list": [],
+    "allowed_outputs": [["a b", "c", "a b c d", "g g"]],
+    "word_separator": [],
     "dictionary": [],
     "restrict_lexicon": [],
     "restrict_lexicon_topk": [],

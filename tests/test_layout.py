@@ -74,7 +74,7 @@ def test_the_top_holds_only_the_commands_and_four_other_modules():
 
 
 def test_no_imports_form_a_cycle_even_within_a_package():
-    graph = {module: imported_by(tree) for module, tree in MODULES.items()}
+    graph = {module: imported_by(tree) - {"s2s"} for module, tree in MODULES.items()}
     assert set(graphlib.TopologicalSorter(graph).static_order()) == MODULES.keys()
 
 

@@ -127,8 +127,16 @@ def test_output_types(translate, learnt):
     ]
     (without_attention,) = s2s.Translator(learnt).translate(["one two"])  # another search, so other rounding
     assert printed("json") == [
-        json.dumps({"finished": True, "score": without_attention.score, "sentence_id": 1, "translation": "eins zwei"}),
-        json.dumps({"finished": False, "score": None, "sentence_id": 2, "translation": ""}),
+        json.dumps(
+            {
+                "finished": True,
+                "score": without_attention.score,
+                "sentence_id": 1,
+                "source": "one two",
+                "translation": "eins zwei",
+            }
+        ),
+        json.dumps({"finished": False, "score": None, "sentence_id": 2, "source": "", "translation": ""}),
     ]
     assert json.loads(printed("json", "--attention")[0])["attention"] == expected.attention.tolist()
     nbest = json.loads(printed("translation", "--nbest-size 3")[0])

@@ -98,7 +98,7 @@ def test_the_api_takes_arrays_of_each_shape_and_paths(data, model):
         ([rows[:, :4]], "not 5"),
         ([rows * np.nan], "not finite"),
         (rows, "one array"),
-        ([None], "numbers"),
+        ([{}], "numbers"),
     ):
         with pytest.raises(s2s.S2SError, match=message):
             translator.translate(lines)

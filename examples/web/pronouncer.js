@@ -21,22 +21,43 @@ function readMetadata(bytes) {
   }
 }
 
-// Maps each known word to its best answer. Version 3 holds them as compressed JSON, and version 2 as a list of rows.
+// Maps each known word to its answers. Version 3 holds them as compressed JSON, and version 2 as a list of rows.
 async function readKnownWords(stored) {
   const known = new Map();
-  const add = (word, phones, probability, origin) => known.set(word, { phones: [phones], probability, origin, isWhole: true });
+  const add = (word, variants, probability, origin) =>
+    known.set(word, { phones: variants.slice(0, 1), variants, probability, origin, isWhole: true });
   if (Array.isArray(stored)) {
-    for (const [word, , [phones], [probability], origin] of stored) add(word, phones, probability, origin);
+    for (const [word, , variants, [probability], origin] of stored) add(word, variants, probability, origin);
     return known;
   }
   const packed = new Blob([Uint8Array.from(atob(stored), (character) => character.charCodeAt(0))]);
   const fields = await new Response(packed.stream().pipeThrough(new DecompressionStream("deflate"))).json();
   const probabilities = new Map(Object.entries(fields.probabilities));
   for (const [word, answers] of Object.entries(fields.table)) {
-    add(word, answers.split("\t")[0], probabilities.get(word)?.[0] ?? 1, "table");
+    add(word, answers.split("\t"), probabilities.get(word)?.[0] ?? 1, "table");
   }
-  for (const [word, answers] of Object.entries(fields.dictionary)) add(word, answers.split("\t")[0], 1, "dictionary");
+  for (const [word, answers] of Object.entries(fields.dictionary)) add(word, answers.split("\t"), 1, "dictionary");
   return known;
+}
+
+async function fetchModel(url) {
+  const unreachable = (cause) => {
+    throw new Error(`${url} could not be fetched. Check the connection, and reload the page.`, { cause });
+  };
+  const response = await fetch(url).catch(unreachable);
+  if (response.status === 404) throw new Error(`There is no ${url} beside this page. Write it with s2s export.`);
+  if (!response.ok) unreachable(response.status);
+  return new Uint8Array(await response.arrayBuffer().catch(unreachable));
+}
+
+// onnxruntime-web fetches its own code when the first session is made, and then reports only a missing "backend".
+async function openSession(bytes, url) {
+  return ort.InferenceSession.create(bytes).catch((cause) => {
+    const problem = /backend/.test(cause.message)
+      ? "ort-wasm-simd-threaded.wasm, or the .mjs file beside it, could not be loaded. Check that the site has both."
+      : `${url} is damaged, or this browser cannot run it. Write it again with s2s export.`;
+    throw new Error(problem, { cause });
+  });
 }
 
 function int64Tensor(numbers, shape) {
@@ -48,16 +69,12 @@ export class Pronouncer {
     if (!globalThis.ort || !globalThis.protobuf) {
       throw new Error("The page's libraries are missing. Run npm install in its folder.");
     }
-    const response = await fetch(url);
-    if (!response.ok) throw new Error(`There is no ${url} beside this page. Write it with s2s export.`);
-    const bytes = new Uint8Array(await response.arrayBuffer());
+    const bytes = await fetchModel(url);
     const metadata = readMetadata(bytes);
     if (!FORMAT_VERSIONS.includes(metadata["s2s.version"])) {
       throw new Error(`${url} is damaged, or is no s2s export that this page knows. Write it with s2s export.`);
     }
-    const session = await ort.InferenceSession.create(bytes).catch((cause) => {
-      throw new Error(`${url} is damaged, or this browser cannot run it. Write it again with s2s export.`, { cause });
-    });
+    const session = await openSession(bytes, url);
     const model = JSON.parse(metadata["s2s.model"]);
     const takesWords = model.source.tokenizer === "char" && !["sentences", "lines"].includes(model.profile?.unit);
     if (!takesWords || model.target.tokenizer !== "word" || model.copy || session.inputNames.length > 2) {
@@ -110,8 +127,12 @@ export class Pronouncer {
     if (!found.every(({ isWhole }) => isWhole)) warnings.push("This may be cut short.");
     const isCalibrated = found.length && found.every(({ probability }) => probability !== undefined);
     const product = found.reduce((product, { probability }) => product * probability, 1);
+    const phones = found.flatMap(({ phones }) => phones).join(" ");
+    const isKnown = found.length > 0 && found.every(({ origin }) => origin !== "model") && Boolean(whole || !isPartial);
     return {
-      phones: found.flatMap(({ phones }) => phones).join(" "),
+      phones,
+      variants: isKnown && found.length === 1 ? found[0].variants : [phones],
+      isKnown,
       probability: isCalibrated && (whole || !isPartial) ? product : null,
       warning: warnings.join(" "),
     };

@@ -6,6 +6,7 @@ COMMANDS = {
     "score": "s2s.score",
     "evaluate": "s2s.evaluate",
     "audit": "s2s.audit",
+    "info": "s2s.info",
     "average": "s2s.average",
     "prepare_data": "s2s.prepare_data",
     "lexicon": "s2s.lexicon.__main__",

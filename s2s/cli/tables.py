@@ -16,11 +16,11 @@ MAX_CELL_CHARS = 32_767  # Excel's limit
 _FORMULA = re.compile(r"\s*[=+@-].*\w", re.DOTALL)
 _NUMBER = re.compile(r"[-+][\d.,]+")
 
-Cells = Sequence[str]
+Cells = Sequence[str | float]
 
 
 def workbook_of(rows: Iterable[Cells]) -> bytes:
-    """Returns an .xlsx file. All cells are text, so none becomes a formula, a number or a date, even when edited."""
+    """Returns an .xlsx file. No string becomes a formula, a number or a date, even when it is edited."""
     import xlsxwriter
 
     content = io.BytesIO()
@@ -28,22 +28,33 @@ def workbook_of(rows: Iterable[Cells]) -> bytes:
         sheet, as_text = book.add_worksheet(), book.add_format({"num_format": "@"})
         for number, row in enumerate(rows):
             for column, text in enumerate(row):
-                if text.startswith("<r>"):  # the library would take this for its own markup, unless it comes in parts
+                if not isinstance(text, str):
+                    sheet.write_number(number, column, text)
+                elif text.startswith("<r>"):  # the library would take this for its own markup, unless it comes in parts
                     sheet.write_rich_string(number, column, text[:1], text[1:2], text[2:], as_text)
                 else:
                     sheet.write_string(number, column, text, as_text)
     return content.getvalue()
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """Puts a space before what a spreadsheet would run as a formula. s2s ignores that space when it reads the file."""
     return f" {cell.lstrip()}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def _delimited(row: Cells, delimiter: str) -> str:
+def delimited(row: Cells, delimiter: str) -> str:
     line = io.StringIO()
-    csv.writer(line, delimiter=delimiter).writerow(map(_as_text, row))
+    csv.writer(line, delimiter=delimiter).writerow(as_text(str(cell)) for cell in row)
     return line.getvalue().removesuffix("\r\n")
+
+
+def require_room(path: object, number: int, row: Cells) -> None:
+    require(
+        number <= MAX_ROWS and all(len(str(cell)) <= MAX_CELL_CHARS for cell in row),
+        f"--output {path}, row {number}: a workbook holds at most {MAX_ROWS:,} rows, "
+        f"and a cell {MAX_CELL_CHARS:,} characters",
+        "give --output a name that does not end in .xlsx",
+    )
 
 
 @contextlib.contextmanager
@@ -54,12 +65,7 @@ def _open_workbook(path: Path) -> Iterator[Callable[[Iterable[Cells]], None]]:
 
     def write(rows: Iterable[Cells]) -> None:
         for row in rows:
-            require(
-                len(held) < MAX_ROWS and max(map(len, row)) <= MAX_CELL_CHARS,
-                f"--output {path}, row {len(held) + 1}: a workbook holds at most {MAX_ROWS:,} rows, "
-                f"and a cell {MAX_CELL_CHARS:,} characters",
-                "give --output a name that does not end in .xlsx",
-            )
+            require_room(path, len(held) + 1, row)
             held.append(row)
 
     has_succeeded = False
@@ -80,4 +86,4 @@ def open_table_output(path: str | None) -> Iterator[Callable[[Iterable[Cells]], 
         return
     delimiter = "," if str(path).lower().endswith(".csv") else "\t"
     with open_output(path) as write:
-        yield lambda rows: write(_delimited(row, delimiter) for row in rows)
+        yield lambda rows: write(delimited(row, delimiter) for row in rows)

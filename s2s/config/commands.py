@@ -259,6 +259,7 @@ OUTPUT_TYPES = (
     "align_text",
     "align_plot",
     "json",
+    "table",
     *LEXICON_TYPES,
 )
 
@@ -293,13 +294,23 @@ class TranslateConfig(Command):
     device: DeviceConfig
     diagnosis: DiagnosisConfig
     log: LogConfig
-    input: str | None = option(None, FILE, "the text or table to translate (default: standard input)", "-i")
+    input: str | None = option(
+        None, FILE, "the text or table, or a folder of transcripts (default: standard input)", "-i"
+    )
     source_root: str | None = option(None, FOLDER, _SOURCE_ROOT, "-sr")
     input_factors: tuple[str, ...] = option((), FILES, "factor files; without them, write word|f1|f2", "-if")
     json_input: bool = option(False, SWITCH, "each line is JSON: text, and maybe factors, features, constraints, avoid")
     chunk_size: int | None = option(None, COUNT, "maximum lines to sort by length (default: 32 batches)")
     output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
-    output_type: str = option("translation", choice(*OUTPUT_TYPES, refused=("beam_store",)), "what to print")
+    output_type: str | None = option(
+        None,
+        choice(*OUTPUT_TYPES, refused=("beam_store",)),
+        "what to print (default: table for an --output named .csv or .xlsx, and otherwise translation)",
+    )
+    running_text: bool | None = option(
+        None, SWITCH, "for a lexicon: make entries for each line's words (default: for sentences, or a folder)"
+    )
+    new_words: bool = option(False, SWITCH, "for a lexicon: leave out the words in the model's table or --dictionary")
     attention: bool = option(False, SWITCH, "print JSON, with tokens and attention weights")
     probability_mass: float = option(0.9, number(0, 1), "list a word's likeliest variants up to this total probability")
     sure_align_threshold: float = option(0.9, number(0, 1), "attention above this is an alignment link")
@@ -316,6 +327,12 @@ class TranslateConfig(Command):
             f"--output-type {self.output_type} is plain text",
             "drop --attention, and give --output a name that does not end in .xlsx",
         )
+        for name in () if self.writes_lexicon else ("running_text", "new_words"):
+            require(
+                not getattr(self, name), f"{flag(name)} is for a lexicon", "give --output-type mfa, kaldi or cmudict"
+            )
+        problem = "--word-separator is for sentences, and a lexicon has words"
+        require(not (self.writes_lexicon and self.search.word_separator), problem, "drop it")
 
     @property
     def writes_lexicon(self) -> bool:
@@ -340,9 +357,16 @@ class TranslateConfig(Command):
         return str(self.output).lower().endswith(".xlsx")
 
     @property
+    def writes_table(self) -> bool:
+        is_named_csv = str(self.output).lower().endswith(".csv") and not self.output_type
+        return self.output_type == "table" or self.writes_workbook or is_named_csv
+
+    @property
     def printed_type(self) -> str:
-        is_json = (self.search.nbest_size > 1 or self.attention) and not self.writes_lexicon
-        return "json" if is_json else self.output_type
+        """Returns the form of one result. In a table, that is the form of the first output's cell."""
+        if self.attention or (self.search.nbest_size > 1 and not (self.writes_lexicon or self.writes_table)):
+            return "json"
+        return "translation" if self.output_type in (None, "table") else str(self.output_type)
 
 
 @dataclass(frozen=True)
@@ -443,6 +467,16 @@ class AverageConfig(Command):
         choice("best", "last", "lifespan"),
         "the best N; the N that end at the best; or the N that stayed best the longest",
     )
+
+
+@dataclass(frozen=True)
+class InfoConfig(Command):
+    """Model."""
+
+    REQUIRED = ("model",)
+
+    log: LogConfig
+    model: str = option("", FOLDER, "a model folder, or an ONNX file from s2s.export", positional=True)
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,12 @@ class EvaluateConfig(Command):
     unicode_normalization: str = option(
         "nfc", choice("nfc", "none"), "treat composed and decomposed accents alike, unlike sacreBLEU's command"
     )
+    errors: bool = option(False, SWITCH, "after the scores, list the wrong rows and the commonest confusions")
     significance: bool = option(False, SWITCH, "add a paired bootstrap test of each output against the first")
 
     def __post_init__(self) -> None:
-        require(self.references or self.pairs, "--references is required", "see --help")
+        require(self.references or self.tables, "--references is required", "see --help")
+        require(not (self.errors and self.hypotheses[1:]), "--errors is for one output", "give --hypotheses one file")
         require(
             not (self.pairs and (self.references or self.source)),
             "--pairs replaces --references and --source",
@@ -61,7 +63,12 @@ class EvaluateConfig(Command):
 
     @property
     def tables(self) -> tuple[str, ...]:
-        """Returns the files that hold both sources and references: --pairs, or with --columns, --references."""
+        """Returns the files that hold both sources and references: --pairs, or with --columns, --references.
+
+        Without either, a table that s2s.translate has filled may hold its own.
+        """
+        if not (self.references or self.pairs):
+            return self.hypotheses[:1] if self.hypotheses[0].lower().endswith((".csv", ".tsv", ".xlsx")) else ()
         return self.references if self.table.columns and self.references else self.pairs
 
     @property

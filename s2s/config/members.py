@@ -12,6 +12,13 @@ from s2s.config.options import option, require
 _LONG_SOURCE_WEIGHT = 0.01  # scales an attention model's weight on a long source
 
 
+def member_title(family: str, backward: bool) -> str:
+    if family == "labeller":  # it has no direction
+        return family
+    name = {"recurrent": "attention", "ngram": "n-gram"}.get(family, family)
+    return f"{'backward' if backward else 'forward'} {name}"
+
+
 class Member(NamedTuple):
     model: Architecture
     backward: bool = False  # the member models both sides right to left

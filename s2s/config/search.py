@@ -1,12 +1,14 @@
 """The options for translating and scoring with a trained model."""
 
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from s2s.config.common import ReadConfig
 from s2s.config.kinds import COUNT, FILE, FILES, SWITCH, TEXT, Kind, choice, integer, many, number, pair, shown
-from s2s.config.options import Options, option, require
+from s2s.config.options import Options, flag, option, require
 from s2s.text.sentences import LANGUAGES
 
 
@@ -26,6 +28,16 @@ def _language(value: Any) -> str:
     return code
 
 
+def _file_or_outputs(value: Any) -> str | tuple[str, ...]:
+    if isinstance(value, str | os.PathLike) or not isinstance(value, Iterable):
+        return FILE.convert(value)
+    outputs = tuple(value)
+    if not set(map(type, outputs)) <= {str}:
+        raise ValueError("expected a file, or a list of strings")
+    return outputs
+
+
+_FILE_OR_OUTPUTS = replace(FILE, convert=_file_or_outputs)
 _PATTERNS = replace(many(Kind(_pattern, "REGEX"), split=False), accumulates=True)
 _LANGUAGE = Kind(_language, "CODE")
 
@@ -92,6 +104,10 @@ class SearchConfig(Options):
     )
     seed: int | None = option(None, integer(0), "random seed for sampling")
     avoid_list: str | None = option(None, FILE, "phrases, one per line, that no output may contain")
+    allowed_outputs: str | tuple[str, ...] | None = option(
+        None, _FILE_OR_OUTPUTS, "search only among these outputs, one per line"
+    )
+    word_separator: str | None = option(None, replace(TEXT, metavar="MARK"), "put this between the phones of two words")
     dictionary: str | None = option(None, FILE, "a file of pairs that override the model's outputs")
     known_words: bool = option(True, SWITCH, "look inputs up in the model's stored training rows, if any")
     strip_unknown_words: bool = option(False, SWITCH, "delete <unk> from the output")
@@ -118,6 +134,11 @@ class SearchConfig(Options):
             not (self.strip_unknown_words and self.replace_unknown),
             "--strip-unknown-words and --replace-unknown exclude each other",
             "drop one",
+        )
+        for name in ("split_sentences", "protect", "protect_pattern") if self.allowed_outputs else ():
+            require(not getattr(self, name), f"--allowed-outputs and {flag(name)} exclude each other", "drop one")
+        require(
+            (self.word_separator or "").isprintable(), "--word-separator holds a tab or a line break", "give a mark"
         )
 
     @property

@@ -128,7 +128,7 @@ class InputFile:
     def chunks(self) -> Iterator[bytes]:
         return itertools.chain([self.head], self._rest)
 
-    def _texts(self) -> Iterator[str]:
+    def texts(self) -> Iterator[str]:
         """Yields decoded text. Valid UTF-8 is read as such, since --encoding is meant for a command's other files."""
         decoder, is_ascii = codecs.getincrementaldecoder(self.encoding)("s2s-mark"), True
         for chunk in self.chunks():
@@ -140,7 +140,7 @@ class InputFile:
     def text(self, most_chars: int) -> str:
         """Returns the whole text, but stops reading once it is longer than `most_chars`."""
         text = io.StringIO(newline="")
-        for part in self._texts():
+        for part in self.texts():
             text.write(part)
             if text.tell() > most_chars:
                 break
@@ -154,7 +154,7 @@ class InputFile:
 
         Unless `cr_ends_line`, a stray CR ends no line if the head has an LF, so that parallel files stay aligned.
         """
-        texts = self._texts()
+        texts = self.texts()
         if cr_ends_line or (b"\r" in self.head and b"\n" not in self.head):
             newlines = io.IncrementalNewlineDecoder(None, translate=True)
             texts = itertools.chain(map(newlines.decode, texts), map(newlines.decode, [""], [True]))

@@ -11,6 +11,7 @@ from s2s.backends.onnx_graph import GraphBuilder
 from s2s.config.options import require
 from s2s.data.text import SOURCE, TARGET
 from s2s.errors import InputError
+from s2s.export.facts import facts_of
 from s2s.export.runtime import VERSION
 from s2s.export.search import GraphSearch
 from s2s.inference.translation import TranslationPipeline
@@ -71,6 +72,8 @@ def onnx_bytes(pipeline: TranslationPipeline, int8: bool) -> bytes:
     proto = graph.model()
     proto.producer_name, proto.producer_version = "s2s", __version__
     known = {"known_words": pipeline.reader.known.packed()} if pipeline.reader.known else {}
-    text = json.dumps(_metadata(pipeline) | known, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(
+        _metadata(pipeline) | known | {"facts": facts_of(model)}, ensure_ascii=False, separators=(",", ":")
+    )
     helper.set_model_props(proto, {"s2s.version": str(VERSION), "s2s.model": text})
     return proto.SerializeToString()

@@ -13,6 +13,7 @@ from s2s.data.vocab import UNK
 from s2s.inference.best_choices import best_choices
 from s2s.inference.jobs import Job
 from s2s.inference.results import Hypothesis, Request
+from s2s.search.allowed import AllowedOutputs
 from s2s.search.penalties import final_cost
 from s2s.search.task import SearchResult
 from s2s.text.labels import written_by
@@ -57,7 +58,10 @@ def _costs(ranks: Sequence[Rank]) -> list[float]:
 
 
 class Assembler:
-    def __init__(self, codec: Codec, reader: LineReader, config: SearchConfig, with_eos: bool) -> None:
+    def __init__(
+        self, codec: Codec, reader: LineReader, config: SearchConfig, with_eos: bool, allowed: AllowedOutputs | None
+    ) -> None:
+        self.allowed = allowed
         self.source_tokenizer, self.tokenizer = codec.source_tokenizer, codec.target_tokenizer
         self.reader, self.writes_labels = reader, codec.labels is not None
         self.config = config
@@ -102,6 +106,8 @@ class Assembler:
         return any(needs_contrasts(job.segment, self._output(job, rank), self.tokenizer) for rank in job.ranks())
 
     def _text(self, reading: Reading, job: Job, output: Written) -> str:
+        if listed := self.allowed and self.allowed.as_listed(output.tokens):
+            return listed
         contrasts = [self._output(other, rank).tokens for other in job.contrasts for rank in other.ranks()[:1]]
         return segment_text(self.reader, reading, job.segment, output, contrasts)
 

@@ -53,8 +53,7 @@ def chosen_words(stored: KnownWords, with_table: bool, dictionary: dict[str, str
 def log_known_words(known: KnownWords, holder: str) -> None:
     """Logs how much of the user's text a model or an export contains. `holder` is the subject of the message."""
     if known.table:
-        rows = sum(answers.count("\t") + 1 for answers in known.table.values())
         message = "%s holds %s training rows as text, for %s words; --no-known-words leaves them out."
-        logger.info(message, holder, f"{rows:,}", f"{len(known.table):,}", extra=BRIEF)
+        logger.info(message, holder, f"{known.row_count:,}", f"{len(known.table):,}", extra=BRIEF)
     if known.dictionary:
         logger.info("%s holds a dictionary of size %s.", holder, f"{len(known.dictionary):,}", extra=BRIEF)

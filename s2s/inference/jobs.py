@@ -9,12 +9,14 @@ from functools import partial
 
 import numpy as np
 
+from s2s.backends.cpu.beams import WIDEST_BEAM
 from s2s.config.search import SearchConfig
 from s2s.data.batches import cut
 from s2s.data.parallel import read_side
 from s2s.inference.results import Request
 from s2s.model.ensemble import Ensemble
 from s2s.search import penalties
+from s2s.search.allowed import AllowedOutputs
 from s2s.search.constraints import MatchState, Phrases, Spelling, Trie
 from s2s.search.dispatch import Searcher
 from s2s.search.guided import Rules
@@ -26,6 +28,7 @@ from s2s.text.tokenizers import Piece, split_into_pieces
 _MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
 _MAX_BATCH_LOGITS = 2**25
 _MIN_PARALLEL_BATCHES = 4
+_LONGEST_FOR_A_LIST = 1000  # source tokens
 
 
 @dataclass(slots=True)
@@ -59,7 +62,10 @@ class Job:
 class JobRunner:
     """An ensemble with one choice of search options. Several threads may use it at once."""
 
-    def __init__(self, ensemble: Ensemble, config: SearchConfig, attention: bool, only_best: bool = False) -> None:
+    def __init__(
+        self, ensemble: Ensemble, config: SearchConfig, attention: bool, only_best: bool, allowed: AllowedOutputs | None
+    ) -> None:
+        self.allowed = allowed
         self.ensemble = ensemble.approximate if config.fast else ensemble
         self.codec = ensemble.codec
         self.config = config
@@ -67,9 +73,14 @@ class JobRunner:
         # Different tokens can spell one text, so an n-best list may need the whole beam. Samples may repeat.
         takes_all = config.nbest_size > 1 and not config.sampling
         searched = dataclasses.replace(config, nbest_size=config.beam_size) if takes_all else config
+        if allowed and config.beam_size > 1 and not config.sampling:  # many hypotheses run into the list's dead ends
+            width = max(config.beam_size, min(2 * config.beam_size, WIDEST_BEAM))
+            searched = dataclasses.replace(searched, beam_size=width)
         self.searcher = Searcher(self.ensemble, searched, attention, only_best)
         with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - with_eos if config.max_input_len else ensemble.usual_input
+        if allowed and not config.max_input_len:  # the pieces of a segment cannot be matched with the list
+            wanted = max(wanted, _LONGEST_FOR_A_LIST)
         self.longest = min(wanted, ensemble.longest_source or wanted)  # tokens in a piece
         on_gpu = ensemble.device.type == "cuda" or ensemble.search_cache
         self.batch_size = config.sentences_together_on_a_gpu if on_gpu else config.sentences_together
@@ -85,6 +96,8 @@ class JobRunner:
             lengths, config = self.ensemble.lengths, self.config
             rounded = penalties.rounded_length(tokens, self.longest, lengths[0], config.cost)
             limit = penalties.step_limit(tokens, rounded, lengths, config)
+            if self.allowed and not (config.max_output_length or self.codec.labels):
+                limit = self.allowed.longest
             self.cached_limits[tokens] = limit, penalties.expected_length(rounded, lengths, config.cost)
         return self.cached_limits[tokens]
 
@@ -102,8 +115,8 @@ class JobRunner:
         else:
             pieces = split_into_pieces(segment.tokens, self.codec.source_tokenizer, self.longest)
             sources = [self.ensemble.source(segment, tags, piece) for piece in pieces]
-        tasks = [Task(source, *self.limits(len(source.tokens))) for source in sources]
-        if self.shortlists.tables and not constraints:
+        tasks = [Task(source, *self.limits(len(source.tokens)), allowed=self.allowed) for source in sources]
+        if self.shortlists.tables and not (constraints or self.allowed):
             for task in tasks:
                 task.words = self.shortlists.words(task.source, request.extra.get("restrict_lexicon"))
         has_phrases = bool(constraints or request.avoid or self.avoided)
@@ -153,7 +166,7 @@ class JobRunner:
 
     def _batches(self, tasks: list[Task]) -> list[list[int]]:
         """Groups the tasks' indices into batches by length. In a batch, either all tasks have a shortlist or none."""
-        beam_size, lengths = self.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
+        beam_size, lengths = self.searcher.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
         most = min(self.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.output_vocab)))
         order = np.argsort(lengths, kind="stable")
         kinds = np.array([task.words is None for task in tasks])[order]

@@ -2,14 +2,18 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from s2s.config.commands import TranslateConfig
 from s2s.config.options import require
 from s2s.inference.results import Request, Translation
-from s2s.text.characters import squeeze
+from s2s.inference.transcripts import words_of
+from s2s.text.characters import normalize, squeeze
 from s2s.text.known import BY_MODEL
 from s2s.text.model import TextModel
+from s2s.text.profile import UPPER, sentence_case
+from s2s.text.reading import LineReader
 
 logger = logging.getLogger("s2s.inference")
 
@@ -45,25 +49,52 @@ def _variants(result: Translation, mass: float) -> list[tuple[str, float]]:
 class LexiconWriter:
     """Makes the entries of one lexicon, in which each word comes once."""
 
-    def __init__(self, kind: str, mass: float) -> None:
-        self.kind, self.mass = kind, mass
+    def __init__(self, config: TranslateConfig, reader: LineReader, is_running_text: bool) -> None:
+        self.kind, self.mass, self.only_new = config.output_type, config.probability_mass, config.new_words
+        self.reader, self.is_running_text = reader, is_running_text
         self.seen: set[str] = set()
+        problem = "--new-words: the model has no table of its training words, or it is turned off"
+        require(reader.known or not self.only_new, problem, "give your lexicon as --dictionary")
 
     def _headword(self, text: str) -> str:
         return "_".join(squeeze(text).split())
 
-    def new_words(self, requests: Iterable[Request]) -> list[Request]:
-        """Returns a request for each word that needs entries. MFA knows no phrases, so it gets their words."""
+    def _is_known(self, word: str) -> bool:
+        spellings = word, " ".join(map(self.reader.speller.read, word.split()))
+        return self.reader.known.find([self.reader.first.cleaned(squeeze(text)) for text in spellings], ()) is not None
+
+    def _in_running_text(self, line: str) -> Iterator[str]:
+        """Yields a line's words. `The` becomes `the`, unless the known words have capitals where it has them."""
+        speller, known = self.reader.speller, self.reader.known
+        is_in_capitals = sentence_case(line) == UPPER
+        for word in words_of(normalize(line, "nfc"), self._is_known):
+            small, capitals = speller.lower(word), speller.upper(word)
+            if word not in (small, capitals) and known.find([self.reader.first.cleaned(word)], ()):
+                yield small if speller.lowercases else word
+            elif capitals in self.seen or (is_in_capitals and small not in self.seen):
+                yield capitals
+            else:
+                yield small
+
+    def _words(self, request: Request) -> Iterable[str]:
+        """MFA knows no phrases, so it gets their words."""
+        if request.factors or not (self.is_running_text or self.kind == "mfa"):
+            return [request.text]
+        return self._in_running_text(request.text) if self.is_running_text else squeeze(request.text).split()
+
+    def to_translate(self, requests: Iterable[Request]) -> list[Request]:
+        """Returns a request for each word that needs entries."""
         words = []
         for request in requests:
-            is_split = self.kind == "mfa" and not request.factors
-            for text in squeeze(request.text).split() if is_split else [request.text]:
+            for text in self._words(request):
                 headword = self._headword(text)
+                if not headword or headword in self.seen:
+                    continue
+                self.seen.add(headword)
                 if _RESERVED.fullmatch(headword):
                     logger.info("Line %d gets no entry for a word that a lexicon's readers reserve", request.line)
-                elif headword and headword not in self.seen:
+                elif not (self.only_new and self._is_known(text)):
                     words.append(replace(request, text=text))
-                self.seen.add(headword)
         return words
 
     def lines(self, text: str, result: Translation) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from s2s.files.logs import log_quoting
@@ -15,8 +16,8 @@ MAX_LOGGED = 5  # lines of each topic; the others are counted
 class NoteLog(AbstractContextManager["NoteLog"]):
     """A context manager for one input. It logs the first lines of each topic at once, and the totals on exit."""
 
-    def __init__(self, by_word: bool = False) -> None:
-        self.place, self.unit = ("A word on line", "word") if by_word else ("Line", "line")
+    def __init__(self, by_word: bool = False, place_of: Callable[[int], str] = "line {}".format) -> None:
+        self.place_of, self.unit = place_of, "word" if by_word else "line"
         self.counts = Counter[Topic]()
 
     def add(self, number: int, notes: list[Note]) -> None:
@@ -27,7 +28,7 @@ class NoteLog(AbstractContextManager["NoteLog"]):
             text = ", and ".join(note.text for note in notes if note.topic == topic)
             cure = f"; {topic.cure}" if topic.cure else ""
             level = logging.ERROR if topic == LEFT_EMPTY else logging.WARNING
-            place = f"{self.place} {number}"
+            place = f"A word on {self.place_of(number)}" if self.unit == "word" else f"Line {number}"
             log_quoting(logger, level, f"{place} {topic.of_one}{cure}", f"{place} {text}{cure}")
 
     def __exit__(self, *_: object) -> None:

@@ -56,6 +56,7 @@ class Translation(Hypothesis):
     reason to doubt the output: such tokens, a source that was respelt or split, an output that was cut short.
 
     `answered_by` is "model", "table" or "dictionary". An answer that was looked up has no tokens, and the score 0.
+    If the line is one word that was looked up, `variants` has all its answers.
 
     `is_partial` says that a word model could not read all of the line. Such an answer has no probability.
     """
@@ -67,6 +68,7 @@ class Translation(Hypothesis):
     warnings: tuple[str, ...] = ()
     answered_by: str = "model"
     is_partial: bool = False
+    variants: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

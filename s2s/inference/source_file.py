@@ -1,8 +1,11 @@
-"""Reads the input of s2s.translate: plain lines with any factor files, JSON requests, or a table."""
+"""Reads the input of s2s.translate: plain lines with any factor files, JSON requests, a table or transcripts."""
 
+import bisect
 import collections
 import functools
 import itertools
+import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -11,18 +14,24 @@ from s2s.config.data import ROLES
 from s2s.config.documents import parse_json
 from s2s.config.options import require
 from s2s.data.formats.choice import TEXT, choose_format, format_by_name
+from s2s.data.formats.csv_file import DELIMITERS, delimiter_of
 from s2s.data.formats.headings import meaning_of
 from s2s.data.formats.records import in_blocks, numbered
 from s2s.data.formats.table import Row, Table
 from s2s.data.parallel import check_factors, refuse_table, unequal_lines
-from s2s.data.reader import STDIN, InputFile, display_name, read_lines
+from s2s.data.reader import STDIN, display_name, read_lines
 from s2s.data.text import require_few_tags
 from s2s.inference.familiarity import familiarity
 from s2s.inference.inputs import from_fields, from_text, require_factors, with_vectors
+from s2s.inference.kept_file import KeptFile
 from s2s.inference.results import Request
+from s2s.inference.transcripts import transcript_files
 from s2s.model.description import Description
 from s2s.text.cells import tab_cells
 from s2s.text.characters import is_blank
+from s2s.text.profile import are_sentences
+
+logger = logging.getLogger("s2s.inference")
 
 
 def are_rows(lines: Sequence[str], roles: Sequence[str]) -> bool:
@@ -55,18 +64,6 @@ class _FactorFiles:
                 raise unequal_lines([self.path, path], [count, count + len(surplus)])
 
 
-class _KeptFile(InputFile):
-    """An input file that can keep its numbered lines in `kept`, for an output that repeats them."""
-
-    kept: collections.deque[tuple[int, str]] | None = None
-
-    def blocks(self, cr_ends_line: bool = False) -> Iterator[list[str]]:
-        for lines in numbered(super().blocks(cr_ends_line)):
-            if self.kept is not None:
-                self.kept.extend(lines)
-            yield [line for _, line in lines]
-
-
 class SourceFile:
     def __init__(self, config: TranslateConfig, description: Description) -> None:
         self.config, self.codec = config, description.codec
@@ -74,10 +71,16 @@ class SourceFile:
         if config.input_factors:
             count = len(config.input_factors)
             require_factors(count, self.codec.factor_count, "--input-factors", "give a file for each")
-        self.file = _KeptFile(config.input or STDIN, config.search.read.encoding, live=True)
-        self.format = self._format()
-        if self.format == "conllu" and config.printed_type == "translation" and not config.writes_workbook:
-            self.file.kept = collections.deque()
+        self.transcripts: list[str] = []  # the files of a folder
+        self.last_lines: list[int] = []  # of those that have been read, counting through all of them
+        if config.input and os.path.isdir(config.input):
+            problem = f"--input {config.input} is a folder"
+            require(config.writes_lexicon, problem, "name a file, or give --output-type mfa, kaldi or cmudict")
+            self.transcripts = transcript_files(config.input, config.output)
+        path = self.transcripts[0] if self.transcripts else config.input or STDIN
+        self.file = KeptFile(path, config.search.read.encoding, live=True)
+        self.format = TEXT if self.transcripts else self._format()
+        self._keep_what_the_output_repeats()
         self.table = None
         if self.format != TEXT:
             measure = functools.partial(familiarity, description.text_model())
@@ -85,6 +88,32 @@ class SourceFile:
         if self.table and self.codec.feature_vocab and self.table.first_row and description.profile.needs_tags:
             problem = f"the model takes features, and {self.file.name} has none"
             require(self.table.has_features, problem, "add a column of tags, or name it in --columns")
+
+    def _keep_what_the_output_repeats(self) -> None:
+        config = self.config
+        if not config.writes_table:
+            if self.format == "conllu" and config.printed_type == "translation":
+                self.file.lines = collections.deque()
+        elif self.format == "xlsx" and config.writes_workbook:
+            self.file.keep_content()
+        elif self.format in ("csv", "tsv") and format_by_name(config.output or "") in (None, self.format):
+            has_columns = self.format == "tsv" or delimiter_of(self.file, config.table) in DELIMITERS.values()
+            self.file.raw_lines = collections.deque() if has_columns else None
+
+    def is_running_text(self) -> bool:
+        """Returns whether a lexicon is to be made of the words in the lines, and not of the lines themselves."""
+        if self.config.running_text is not None or self.transcripts:
+            return self.config.running_text is not False
+        lines = self.table.sample.column(self.table.layout.source).filled if self.table else self.file.first_lines
+        if is_running_text := are_sentences(lines) and not self.config.json_input:
+            logger.info("%s is running text, so its words get the entries; see --no-running-text.", self.file.name)
+        return is_running_text
+
+    def line_name(self, line: int) -> str:
+        if not self.transcripts:
+            return f"line {line}"
+        index = bisect.bisect_left(self.last_lines, line)
+        return f"line {line - (self.last_lines[index - 1] if index else 0)} of {self.transcripts[index]}"
 
     def _format(self) -> str:
         config, codec, lines = self.config, self.codec, self.file.first_lines
@@ -165,6 +194,20 @@ class SourceFile:
             count += len(lines)
         factors.check_end(count)
 
+    def _transcript_lines(self) -> Iterator[tuple[int, Request]]:
+        number, has_text = 0, False
+        for path in self.transcripts:
+            for line in read_lines(path, self.config.search.read.encoding):
+                number, has_text = number + 1, has_text or not is_blank(line)
+                yield number, Request(line)
+            self.last_lines.append(number)
+        require(has_text, f"the .txt and .lab files in {self.config.input} hold no text", "check the folder")
+
+    def _blocks(self) -> Iterator[Iterator[tuple[int, Request]]]:
+        if self.transcripts:
+            return iter([self._transcript_lines()])
+        return self._table_blocks(self.table) if self.table else self._text_blocks()
+
     def chunks(self, size: int) -> Iterator[list[Request]]:
         """Yields up to `size` requests at a time, without waiting for more. Those before an error come first."""
 
@@ -172,5 +215,5 @@ class SourceFile:
             request.line = line
             return with_vectors(request, self.codec, self.config.source_root, self._place(line))
 
-        for block in self._table_blocks(self.table) if self.table else self._text_blocks():
+        for block in self._blocks():
             yield from in_blocks(itertools.starmap(finished, block), size)

@@ -11,6 +11,7 @@ from s2s.config.kinds import shown
 from s2s.config.options import flag, require
 from s2s.config.search import SearchConfig
 from s2s.errors import InputError
+from s2s.inference.allowed_list import allowed_outputs_for
 from s2s.inference.assembly import Assembler, Line
 from s2s.inference.dictionary import chosen_words, read_dictionary
 from s2s.inference.forced_decoding import add_attention
@@ -19,6 +20,7 @@ from s2s.inference.jobs import Job, JobRunner
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Hypothesis, Request, Translation
 from s2s.model.ensemble import Ensemble
+from s2s.search.allowed import AllowedOutputs
 from s2s.search.constraints import ImpossiblePhrase
 from s2s.search.task import Poll, never_cancel
 from s2s.text.known import KnownWords
@@ -46,7 +48,7 @@ class TranslationPipeline:
     """Translates lines with an ensemble and fixed search options. Calls are independent of each other.
 
     With `only_best`, a word ensemble can skip most of its search, but its results may then lack a probability.
-    `known` replaces the known words that the options would choose, so that several pipelines can share them.
+    `known` and `allowed` replace what the options would load, so that several pipelines can share them.
     """
 
     def __init__(
@@ -56,20 +58,36 @@ class TranslationPipeline:
         attention: bool = False,
         only_best: bool = False,
         known: KnownWords | None = None,
+        allowed: AllowedOutputs | None = None,
     ) -> None:
         self.codec = ensemble.codec
         self.config = config = replace(config, cost=config.cost.with_usual_alpha(ensemble.usual_length_penalty))
         self.attention = attention
         for name in _TEXT_ONLY if self.codec.vector_size else ():
             require(not getattr(config, name), f"{flag(name)} is for text, and the model reads arrays", "drop it")
-        self.runner = JobRunner(ensemble, config, attention or config.replace_unknown, only_best)
+        allowed = allowed or allowed_outputs_for(ensemble, config)
+        self.runner = JobRunner(ensemble, config, attention or config.replace_unknown, only_best, allowed)
         self.ensemble = self.runner.ensemble
         chosen = config.split_sentences, config.source_language, config.protect, config.protect_pattern
         known = known_words_for(ensemble, config) if known is None else known
         known = known.without_table() if config.sampling else known
         options = TextOptions(*chosen, config.read.allow_tabs, known=known, avoided=self.runner.avoided_phrases)
-        self.reader = LineReader(ensemble.text_models, options)
-        self.assembler = Assembler(self.codec, self.reader, config, ensemble.lengths[0].source_with_eos)
+        if allowed:
+            options = options._replace(split_sentences=False, protect=False, as_listed=allowed.text_as_listed)
+        self.reader = LineReader(ensemble.text_models, options._replace(word_separator=config.word_separator))
+        require(
+            not config.word_separator or (self.reader.word_finder and not self.reader.word_finder.keeps_marks),
+            "--word-separator is for a model that gives words their phones",
+            "drop it",
+        )
+        self.assembler = Assembler(self.codec, self.reader, config, ensemble.lengths[0].source_with_eos, allowed)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        """Returns whether the model is calibrated, and the options keep the calibration valid."""
+        runner, config = self.runner, self.config
+        is_calibrated = runner.searcher.ranks and self.ensemble.models[0].description.calibration is not None
+        return is_calibrated and config.can_be_calibrated and not (config.sampling or runner.avoided or runner.allowed)
 
     def translate(
         self,
@@ -110,6 +128,8 @@ class TranslationPipeline:
             return f"--restrict-lexicon names no lexicon {shown(key)}; use one of its keys"
         if request.vectors and len(segments[0].tokens) > (self.ensemble.longest_source or math.inf):
             return f"the model's location attention takes {self.ensemble.longest_source} vectors; give fewer"
+        if self.runner.allowed and max(len(segment.tokens) for segment in segments) > self.runner.longest:
+            return f"with allowed outputs, the limit is {self.runner.longest} tokens; split the line"
         if len(segments) * len(line.reading.constraints) > MAX_TRIALS:
             return f"its sentences times its constraints are more than {MAX_TRIALS}; split the line"
         return None
@@ -215,7 +235,9 @@ class TranslationPipeline:
         notes = line.reading.notes
         if hypotheses and (note := self._limit_note(line)):
             notes.append(note)
-        if line.jobs and not (hypotheses or line.error):
+        if line.jobs and not (hypotheses or line.error) and self.runner.allowed:
+            line.error = "the model can write none of the allowed outputs for it; add to the list"
+        elif line.jobs and not (hypotheses or line.error):
             if not any(job.has_phrases for job in line.jobs):
                 problem = f"line {line.number}: the model gives no finite probabilities"
                 raise InputError(problem, "use another checkpoint")
@@ -239,4 +261,5 @@ class TranslationPipeline:
             warnings=warnings,
             answered_by=line.reading.answered_by,
             is_partial=line.reading.is_partial,
+            variants=line.reading.variants,
         )

@@ -65,12 +65,13 @@ class SetItem(NamedTuple):
     outputs: list[str]
     counts: bool  # whether it is scored: not if an earlier row stands for it, or it has no reference and no output
     source: str = ""  # if it is known
+    nbest: Sequence[Sequence[str]] = ()  # for each output: itself, and then its alternatives
 
 
 class SetRow(NamedTuple):
     source: Sequence[str]  # with its tags and factors; empty if it is not known
     references: Sequence[str]
-    outputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()  # each may be an n-best list, with a line break between its entries
 
 
 class Items:
@@ -106,9 +107,10 @@ class Items:
         """Yields the item of every `step`-th row, from the first. Blank references are dropped unless all are blank."""
         for row, references, outputs, is_first, source in self.database.execute(_SELECT_ROWS, [step]):
             texts = list(dict.fromkeys(text for refs in json.loads(f"[{references}]") for text in refs if text))
-            written = json.loads(outputs)
+            nbest = [output.split("\n") for output in json.loads(outputs)]
+            written = [entries[0] for entries in nbest]
             counts = bool(is_first) and any([*texts, *written])
-            yield SetItem(row, texts or [""], written, counts, json.loads(source)[0] if source else "")
+            yield SetItem(row, texts or [""], written, counts, json.loads(source)[0] if source else "", nbest)
 
 
 @contextlib.contextmanager

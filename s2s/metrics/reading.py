@@ -10,8 +10,9 @@ from typing import IO, Any
 from s2s.config.data import Columns, TableConfig
 from s2s.config.evaluation import EvaluateConfig
 from s2s.config.options import require
-from s2s.data.formats.choice import choose_format, format_by_name
+from s2s.data.formats.choice import FORMATS, choose_format, format_by_name
 from s2s.data.formats.contents import similarity
+from s2s.data.formats.filled import filled_columns
 from s2s.data.formats.layout import ABSENT
 from s2s.data.formats.table import Table
 from s2s.data.parallel import read_side, unequal_lines
@@ -21,6 +22,8 @@ from s2s.metrics.items import SetRow
 from s2s.text.characters import is_blank, normalize, squeeze, with_accents
 
 logger = logging.getLogger("s2s.evaluate")
+
+_LINES_TO_THE_HEADER = 100
 
 
 class _Column:
@@ -42,25 +45,46 @@ class _Column:
         return map(json.loads, self.file)
 
 
-def _best_output(line: str) -> str:
-    """Returns the translation if the line is JSON from s2s.translate, and otherwise the line itself."""
+def _outputs_in(line: str) -> list[str]:
+    """Returns the n-best list if the line is JSON from s2s.translate, and otherwise the line itself."""
     if line.startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             fields = json.loads(line)
-            if "score" in fields and isinstance(fields.get("translation"), str):
-                return fields["translation"].encode(errors="replace").decode()
-    return line
+            if "score" in fields and isinstance(best := fields.get("translation"), str):
+                others = fields["translations"][1:] if isinstance(fields.get("translations"), list) else []
+                return [str(text).encode(errors="replace").decode() for text in (best, *others)]
+    return [line]
+
+
+class Cleaner:
+    """Brings text into the form in which it is scored."""
+
+    def __init__(self, form: str) -> None:
+        self.form = form
+        self.has_normalized = False  # whether composing accents has changed anything that is scored
+
+    def text(self, line: str) -> str:
+        composed = with_accents(line, self.form)
+        self.has_normalized |= composed != line
+        return squeeze(composed, keep_no_break=True)
+
+    def nbest(self, outputs: Iterable[str]) -> str:
+        return "\n".join(map(self.text, outputs)).rstrip("\n")
+
+    def source(self, *cells: str) -> list[str]:
+        """Returns the key by which rows share references: the normalised source and any features, or [] if blank."""
+        return [] if is_blank(cells[0]) else [normalize(cell, self.form) for cell in cells]
 
 
 class ScoredFiles:
     def __init__(self, config: EvaluateConfig, files: contextlib.ExitStack) -> None:
         self.config, self.files = config, files
-        self.normalized = False  # whether composing accents has changed anything that is scored
+        self.cleaner = Cleaner(config.unicode_normalization)
         self.sources: _Column | None = None
         self.table_format = self.reversing_flag = ""
         self.table_lines = self._column("", ())  # the line of each row
         self.references = self._read_tables() if config.tables else self._read_sides()
-        outputs = [self._column(path, map(self._text, self._read_outputs(path))) for path in config.hypotheses]
+        outputs = [self._column(path, map(self.cleaner.nbest, self._read_outputs(path))) for path in config.hypotheses]
         self.outputs = list(map(self._without_other_lines, outputs))
         self._warn_if_reversed()
 
@@ -70,20 +94,13 @@ class ScoredFiles:
             column.append(value)
         return column
 
-    def _text(self, line: str) -> str:
-        composed = with_accents(line, self.config.unicode_normalization)
-        self.normalized |= composed != line
-        return squeeze(composed, keep_no_break=True)
-
-    def _source(self, *cells: str) -> list[str]:
-        """Returns the key by which rows share references: the normalised source and any features, or [] if blank."""
-        return [] if is_blank(cells[0]) else [normalize(cell, self.config.unicode_normalization) for cell in cells]
-
     def _read_sides(self) -> list[_Column]:
         config, cure = self.config, "give a file of pairs to --pairs, or name its --columns"
         if config.source:
-            self.sources = self._column(config.source, map(self._source, read_side(config.source, config.read, cure)))
-        texts = ((path, map(self._text, read_side(path, config.read, cure))) for path in config.references)
+            self.sources = self._column(
+                config.source, map(self.cleaner.source, read_side(config.source, config.read, cure))
+            )
+        texts = ((path, map(self.cleaner.text, read_side(path, config.read, cure))) for path in config.references)
         return [self._column(path, ([text] if text else [] for text in lines)) for path, lines in texts]
 
     def _read_tables(self) -> list[_Column]:
@@ -91,27 +108,53 @@ class ScoredFiles:
         self.sources, targets = self._column(name, ()), self._column(name, ())
         usual = Columns()
         for path in config.tables:
-            table = Table(InputFile(path, config.read.encoding), config.table, usual)
+            table = Table(
+                InputFile(path, config.read.encoding), config.table, usual, skips_outputs=path in config.hypotheses
+            )
             usual = usual if usual.roles else table.columns
             self.table_format, self.reversing_flag = table.format, table.sample.flag_for(table.layout.swapped())
             for row in table:
-                self.sources.append(self._source(row.source, row.features))
-                targets.append(list(filter(None, map(self._text, row.targets))))
+                self.sources.append(self.cleaner.source(row.source, row.features))
+                targets.append(list(filter(None, map(self.cleaner.text, row.targets))))
                 self.table_lines.append(row.line)
         return [targets]
 
-    def _read_outputs(self, path: str) -> Iterator[str]:
-        """Reads a system's outputs in any form that s2s.translate writes: lines, CoNLL-U or a workbook."""
+    def _filled_outputs(self, path: str, format: str) -> Iterator[list[str]] | None:
+        """Reads the outputs of a table that s2s.translate has filled. Returns None for any other table."""
+        config = self.config
+        records = itertools.chain.from_iterable(
+            FORMATS[format].read(InputFile(path, config.read.encoding), config.table)
+        )
+        first_rows = (list(cells or ()) for _, cells in itertools.islice(records, _LINES_TO_THE_HEADER))
+        if not (header := next(filter(filled_columns, first_rows), None)):
+            return None
+        filled = filled_columns(header)
+        named = [own for own in filled if header[own.source].strip() in config.table.columns[:1]] or filled
+        require(
+            len(named) == 1, f"{path} has several filled columns", "name the source and the references in --columns"
+        )
+        rows = (cells for _, cells in records if cells != header)
+        rows = (cells for cells in rows if cells is None or not (config.tables and is_blank("".join(cells))))
+        return (["".join(list(cells or ())[k : k + 1]) for k in named[0].outputs] for cells in rows)
+
+    def _read_outputs(self, path: str) -> Iterator[Sequence[str]]:
+        """Reads a system's n-best lists in any form that s2s.translate writes: lines, CoNLL-U or a table."""
         named = format_by_name(path)
         if self.table_format == "conllu" and named in (None, "conllu"):
             file = InputFile(path, self.config.read.encoding)
             if choose_format(file, TableConfig()) != "conllu":
-                return map(_best_output, itertools.chain.from_iterable(file.blocks()))
-            return (row.targets[0] for row in Table(file, self.config.table))
+                return map(_outputs_in, itertools.chain.from_iterable(file.blocks()))
+            return (row.targets[:1] for row in Table(file, self.config.table))
+        if named in ("csv", "tsv", "xlsx") and (outputs := self._filled_outputs(path, named)):
+            return outputs
         if named == "xlsx":
             table = Table(InputFile(path), TableConfig(), answer_format=named)
-            return (row.source if table.layout.target == ABSENT else row.targets[0] for row in table)
-        return map(_best_output, read_side(path, self.config.read))
+            return ([row.source] if table.layout.target == ABSENT else row.targets[:1] for row in table)
+        return map(_outputs_in, read_side(path, self.config.read))
+
+    def line_numbers(self) -> Iterator[int]:
+        """Yields each row's line in the references."""
+        return iter(self.table_lines) if self.config.tables else itertools.count(1)
 
     def _without_other_lines(self, outputs: _Column) -> _Column:
         """Drops the outputs for a table's header and blank rows, since s2s.translate answers every line."""
@@ -132,7 +175,9 @@ class ScoredFiles:
         if not (self.sources and self.reversing_flag) or self.config.table.columns:
             return
         rows = itertools.islice(zip(self.sources, self.references[0], self.outputs[0], strict=False), 200)
-        texts = [(source[0], targets[0], output) for source, targets, output in rows if source and targets]
+        texts = [
+            (source[0], targets[0], output.partition("\n")[0]) for source, targets, output in rows if source and targets
+        ]
         to_sources, to_targets = (sum(1 - similarity(row[k], row[2]) for row in texts) for k in (0, 1))
         if 2 * to_sources < to_targets:
             message = "The outputs are more like the sources than the targets. If the model goes the other way, give %s"

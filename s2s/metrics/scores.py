@@ -51,20 +51,20 @@ def fitting_tokenizer(references: Sequence[str]) -> str:
     return "zh" if len(re.findall("[\u3400-\u9fff]", text)) > 0.9 * unspaced else "char"
 
 
-def _numbered(*lines: Sequence[str]) -> list[list[int]]:
+def numbered_words(*lines: Sequence[str]) -> list[list[int]]:
     """Replaces words by integer ids, because rapidfuzz would compare only the words' hashes."""
     numbers: dict[str, int] = {}
     return [[numbers.setdefault(word, len(numbers)) for word in words] for words in lines]
 
 
 def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
-    return Levenshtein.distance(*_numbered(first, second))
+    return Levenshtein.distance(*numbered_words(first, second))
 
 
 def rouge(name: str, output: Sequence[str], reference: Sequence[str]) -> float:
     """Returns one line's F score (0 to 1) as Sockeye does: over sets of n-grams, or the longest common subsequence."""
     if name == "rougel":
-        common = LCSseq.similarity(*_numbered(output, reference))
+        common = LCSseq.similarity(*numbered_words(output, reference))
         if not common:
             return 0.0
         precision, recall = common / len(output), common / len(reference)

@@ -40,6 +40,9 @@ class Report(NamedTuple):
 
     lines: list[str]  # the text, which includes the held-out scores
     schedule_share: float  # the fraction of the planned updates that were made before a limit ended the run
+    data: str = ""  # the names of the training files, without their folders
+    rows: int = 0
+    s2s_version: str = ""
 
 
 def build_network(config: Architecture, sizes: Sizes) -> Network:

@@ -59,6 +59,7 @@ class Ensemble:
         self.folder = folder
         self.lexicons: dict[object, np.ndarray] = {}
         self.search_cache: Any = None  # on a GPU, a `SearchCache`
+        self.last_allowed: tuple[object, Any] = None, None  # the last list of allowed outputs, after its key
         first = models[0].description
         self.codec = first.codec
         self.codecs = [model.description.codec for model in models]

@@ -35,7 +35,7 @@ from s2s.run.calibration import calibrated, fitted_smoothing_count
 from s2s.run.initial import ensemble_of, member_seed
 from s2s.run.member import MemberJob, MemberStatus
 from s2s.run.plan import MemberPlan, limits_of, raises_a_limit
-from s2s.run.report import report_scores
+from s2s.run.report import final_report, report_scores
 from s2s.run.setup import TrainingRun
 from s2s.run.words import WordRows
 from s2s.text.known import KnownWords
@@ -253,7 +253,8 @@ class EnsembleTraining:
         shares = [status.updates / status.planned if status.planned else 1.0 for status in statuses]
         if (first := next((status for status in statuses if status.planned), None)) and first.is_out_of_time:
             self.budget.warn_if_too_small(first.updates, first.planned)
-        return replace(description, report=Report(lines, sum(shares) / len(run.plan.members)))
+        report = final_report(lines, sum(shares) / len(run.plan.members), self.config.data, self.words.rows.count)
+        return replace(description, report=report)
 
     def train(self) -> Description:
         """Trains what is left, writes the weights, and returns the description of the finished model."""

@@ -8,6 +8,7 @@ from s2s.config.auto import AUTO, MemberRole
 from s2s.config.commands import TrainConfig
 from s2s.config.common import DiagnosisConfig, LogConfig
 from s2s.config.data import CorpusConfig, TrainDataConfig
+from s2s.config.members import member_title
 from s2s.config.options import as_plain, flag, require, suggestion
 from s2s.config.training import TrainDeviceConfig
 from s2s.errors import InputError
@@ -23,7 +24,6 @@ MAY_CHANGE_ON_RESUME = {
     *("max_checkpoints", *LIMITS),
 } - {"max_seq_len"}
 _SHARED_BY_MEMBERS = {*TrainDataConfig.declared(), "copy", "members", "known_words", "seed"} - {"hallucinate"}
-_TITLES = {"recurrent": "attention", "ngram": "n-gram"}
 _WHOLE_ENSEMBLE = {"ensemble_attention_reach"}
 
 
@@ -33,10 +33,7 @@ class MemberPlan(NamedTuple):
 
     @property
     def title(self) -> str:
-        family = _TITLES.get(self.config.model.family, self.config.model.family)
-        if family == "labeller":  # it has no direction
-            return family
-        return f"{'backward' if self.role.backward else 'forward'} {family}"
+        return member_title(self.config.model.family, self.role.backward)
 
 
 def limits_of(given: Mapping[str, Any]) -> dict[str, float]:

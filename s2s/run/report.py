@@ -6,20 +6,25 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from pathlib import Path
 from random import Random
 
 import numpy as np
 
+from s2s import __version__
+from s2s.config.data import TrainDataConfig
 from s2s.config.kinds import shown
 from s2s.data.arrays import spans
 from s2s.data.codec import Codec
 from s2s.data.corpus import Corpus, Side
+from s2s.data.reader import display_name
 from s2s.data.text import TARGET, clean
 from s2s.data.vocab import UNK
 from s2s.files.logs import BRIEF, log_quoting
 from s2s.inference.results import Translation
 from s2s.inference.translation import TranslationPipeline
 from s2s.metrics.scores import ERROR_RATES, Metric, fitting_metrics
+from s2s.model.description import Report
 from s2s.training.validation import HeldOutItem, Validator
 
 logger = logging.getLogger("s2s.training")
@@ -71,6 +76,11 @@ def _show_errors(items: Sequence[HeldOutItem], outputs: Sequence[str]) -> None:
         lines.append(f"  {shown(source)} gave {shown(output)}, not {shown(references[0][0])}")
     if wrong:
         log_quoting(logger, logging.INFO, "Some errors are shown on the console.", "\n".join(lines), brief=True)
+
+
+def final_report(lines: list[str], schedule_share: float, data: TrainDataConfig, rows: int) -> Report:
+    paths = data.prepared_data or [path for files in data.corpus.files() for path in files.paths]
+    return Report(lines, schedule_share, ", ".join(display_name(Path(path).name) for path in paths), rows, __version__)
 
 
 def log_summary(lines: Sequence[str]) -> None:

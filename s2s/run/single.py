@@ -16,7 +16,7 @@ from s2s.model.description import Description, Model, Report
 from s2s.run.budget import SECONDS_BEFORE_ESTIMATE, Budget
 from s2s.run.data_source import mixture_of
 from s2s.run.member import MemberJob
-from s2s.run.report import report_scores, translate_in_time
+from s2s.run.report import final_report, report_scores, translate_in_time
 from s2s.run.setup import TrainingRun
 from s2s.sockeye1.names import sockeye_name
 from s2s.training.overwriting import safe_advice
@@ -117,7 +117,8 @@ class SingleTraining:
         updates, planned = run.progress.updates, trainer.limits.planned
         if trainer.limits.is_out_of_time:
             self.budget.warn_if_too_small(updates, planned)
-        return replace(run.description, report=Report(lines, min(1.0, updates / planned) if planned else 1.0))
+        share = min(1.0, updates / planned) if planned else 1.0
+        return replace(run.description, report=final_report(lines, share, self.config.data, len(run.data.corpus)))
 
     def conclude(self, report: Report) -> None:
         self.trainer.log_best_checkpoint()

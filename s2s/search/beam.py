@@ -17,11 +17,12 @@ class Beam:
     costs: np.ndarray  # (B, W): the score to rank by, which is the nll while a hypothesis is live
     done: np.ndarray  # (B, W): finished or empty
     tokens: np.ndarray  # (B, W): each hypothesis's last token, or PAD after its end marker
+    nodes: np.ndarray  # (B, W): each hypothesis's place in the tree of allowed outputs, if there is one
 
     @classmethod
     def start(cls, count: int) -> "Beam":
         zeros = np.zeros((count, 1), np.float32)
-        return cls(np.arange(count), zeros, zeros, np.zeros((count, 1), bool), np.full((count, 1), BOS))
+        return cls(np.arange(count), zeros, zeros, zeros.astype(bool), np.full((count, 1), BOS), zeros.astype(int))
 
     def select(self, keep: np.ndarray) -> "Beam":
         return Beam(*(part[keep] for part in vars(self).values()))

@@ -10,7 +10,7 @@ from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.ensemble import Ensemble
 from s2s.search.penalties import length_penalty
-from s2s.search.task import Poll, SearchResult, Task, never_cancel, shortlists_of, traced_back
+from s2s.search.task import Poll, SearchResult, Task, never_cancel, shortlists_of, traced_back, tree_of
 
 MAX_STEPS = 4096
 
@@ -49,7 +49,7 @@ class CpuSearch:
         limits, expected = np.array([task.limit for task in tasks]), np.array([task.expected_length for task in tasks])
         lists, blank_columns = shortlists_of(self.ensemble, tasks)
         (source,) = self.ensemble.batches([task.source for task in tasks], lists)
-        search = Search(source, self._rules(int(limits.max()), blank_columns), limits, expected, lists)
+        search = Search(source, self._rules(int(limits.max()), blank_columns), limits, expected, lists, tree_of(tasks))
         return [
             traced_back(costs, nll, history.tolist(), task.limit, self.config.nbest_size)
             for task, (costs, nll, history) in zip(tasks, self.recordings.search(search, poll), strict=True)

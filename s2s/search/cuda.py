@@ -42,8 +42,8 @@ class SearchCache:
 
 
 def supports(ensemble: Ensemble, tasks: Sequence[Task], config: SearchConfig) -> bool:
-    """Returns whether the GPU search applies. Rules need the host at every step, and shortlists vary in size."""
-    are_plain = all(task.rules is None and task.words is None for task in tasks)
+    """Returns whether the GPU search applies. Rules and allowed outputs need the host; shortlists vary in size."""
+    are_plain = all(task.rules is None and task.words is None and task.allowed is None for task in tasks)
     return are_plain and config.beam_size <= WIDEST_BEAM and all(m.network.suits_graphs for m in ensemble.models)
 
 

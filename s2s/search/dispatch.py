@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 
+from s2s.backends.cpu.beams import WIDEST_BEAM
 from s2s.config.search import SearchConfig
 from s2s.errors.recovery import in_halves
 from s2s.model.ensemble import Ensemble
@@ -42,6 +43,8 @@ class Searcher:
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
         """Returns each task's best hypotheses, lowest cost first."""
+        if tasks[0].allowed:
+            return self._among_allowed(tasks, poll)
         if max([task.limit for task in tasks]) <= MAX_STEPS:
             return self._search_within_memory(tasks, poll)
         tries = list(map(_with_capped_limit, tasks))
@@ -50,6 +53,20 @@ class Searcher:
             if tried is not task and not _is_settled(results[index]):
                 (results[index],) = self._search_within_memory([task], poll)
         return results
+
+    @cached_property
+    def _wider(self) -> "Searcher":
+        config = replace(self.config, beam_size=min(4 * self.config.beam_size, WIDEST_BEAM), nbest_size=self.wanted)
+        return Searcher(self.ensemble, config, self.with_attention)
+
+    def _among_allowed(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
+        """A whole beam can run into dead ends of the list. Its task is then searched again with a wider one."""
+        results = [[found for found in beam if found.finished] for beam in self._search_within_memory(tasks, poll)]
+        failed = [task for task, found in zip(tasks, results, strict=True) if not found]
+        if not failed or self.config.beam_size >= WIDEST_BEAM:
+            return results
+        again = iter(self._wider.run(failed, poll))
+        return [found or next(again) for found in results]
 
     def _search_within_memory(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
         return in_halves(partial(self._search, poll), tasks, "lower --beam-size or --max-input-len")

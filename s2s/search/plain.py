@@ -10,10 +10,11 @@ from torch import Tensor
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
 from s2s.model.ensemble import Ensemble
+from s2s.search.allowed import forbid_unlisted, nodes_after
 from s2s.search.beam import Beam, Choice, choose_cheapest
 from s2s.search.guided import Guide
 from s2s.search.penalties import final_cost
-from s2s.search.task import Poll, SearchResult, Task, never_cancel, shortlists_of, traced_back
+from s2s.search.task import Poll, SearchResult, Task, never_cancel, shortlists_of, traced_back, tree_of
 
 
 class PlainSearch:
@@ -29,6 +30,7 @@ class PlainSearch:
         self.choices: list[list[tuple[list[int], list[int]]]] = [[] for _ in tasks]
         self.attention: list[list[np.ndarray]] = [[] for _ in tasks]
         self.lists, self.blank_columns = shortlists_of(ensemble, tasks)
+        self.tree = tree_of(tasks)
 
     def run(self, poll: Poll = never_cancel) -> list[list[SearchResult]]:
         """Returns each task's best hypotheses, lowest cost first."""
@@ -62,7 +64,7 @@ class PlainSearch:
         return torch.from_numpy(array).to(self.ensemble.device)
 
     def _forbid(self, beam: Beam, logprobs: Tensor, step: int) -> None:
-        """Masks out padding, the start marker, and any token that would leave the output empty or blank."""
+        """Masks out padding, the start marker, and any token that would leave the output empty, blank or unlisted."""
         logprobs[:, PAD] = logprobs[:, BOS] = -math.inf
         blanks = self.blank_columns
         if step == 1:
@@ -73,6 +75,10 @@ class PlainSearch:
         elif step == 2 and blanks:
             only_space = np.flatnonzero(np.isin(beam.tokens[~beam.done], self.ensemble.blank_tokens))
             logprobs[only_space[:, None], [*blanks, EOS]] = -math.inf
+        if self.tree:
+            on_host = logprobs.cpu()
+            forbid_unlisted(self.tree, beam.nodes[~beam.done], beam.owners(), step - 1, on_host.numpy())
+            logprobs.copy_(on_host)
 
     def _choose(self, beam: Beam, logprobs: Tensor, step: int) -> Choice:
         count = min(self.config.beam_size, logprobs.shape[1])
@@ -118,7 +124,11 @@ class PlainSearch:
         if self.config.beam_prune:
             best = np.where(done, costs, np.inf).min(1, keepdims=True)
             costs = np.where(costs > best + self.config.beam_prune, np.float32(np.inf), costs)
-        return Beam(beam.sentences, nll, costs, done | ~np.isfinite(costs), choice.tokens)
+        done, nodes = done | ~np.isfinite(costs), beam.nodes[parents]
+        if self.tree:
+            owners = beam.sentences[np.nonzero(~done)[0]]
+            nodes[~done] = nodes_after(self.tree, nodes[~done], owners, step - 1, choice.tokens[~done])
+        return Beam(beam.sentences, nll, costs, done, choice.tokens, nodes)
 
     def _ended(self, beam: Beam, step: int) -> np.ndarray:
         ended = beam.done.all(1) | (self.limits[beam.sentences] <= step)

@@ -45,9 +45,9 @@ def _with_probabilities(beam: list[SearchResult], calibration: Calibration) -> l
 
 
 def ranked(ensemble: Ensemble, tasks: Sequence[Task], beams: Beams, config: SearchConfig) -> Beams:
-    """Rescores beams and adds probabilities, except under phrases or sampling, where a beam lacks the competitors."""
+    """Rescores beams and adds probabilities, unless phrases, a list or sampling keep competitors out of a beam."""
     beams, calibration = rescored(ensemble, tasks, beams, config), ensemble.models[0].description.calibration
     if calibration is None or not config.can_be_calibrated:
         return beams
     pairs = zip(tasks, beams, strict=True)
-    return [beam if task.rules else _with_probabilities(beam, calibration) for task, beam in pairs]
+    return [beam if task.rules or task.allowed else _with_probabilities(beam, calibration) for task, beam in pairs]

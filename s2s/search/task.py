@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from s2s.backends.cpu.beams import OutputTree
 from s2s.data.vocab import EOS, PAD
 from s2s.model.ensemble import Ensemble, Source
+from s2s.search.allowed import AllowedOutputs
 from s2s.search.constraints import MatchState
 from s2s.search.guided import Rules
 from s2s.search.shortlists import SPECIAL
@@ -28,6 +30,7 @@ class Task:
     expected_length: float
     rules: Rules | None = None  # for sampling or phrases; None for ordinary beam search
     words: np.ndarray | None = None  # a shortlist; either all tasks of a batch have one, or none does
+    allowed: AllowedOutputs | None = None  # all tasks of a batch have the same
 
 
 class SearchResult(NamedTuple):
@@ -50,6 +53,10 @@ def shortlists_of(ensemble: Ensemble, tasks: Sequence[Task]) -> tuple[np.ndarray
     for row, words in zip(lists, given, strict=True):
         row[: len(words)] = words
     return lists, [len(SPECIAL) + k for k in range(len(ensemble.blank_tokens))]
+
+
+def tree_of(tasks: Sequence[Task]) -> OutputTree | None:
+    return tasks[0].allowed.tree([task.source for task in tasks]) if tasks[0].allowed else None
 
 
 def traced_back(

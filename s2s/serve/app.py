@@ -24,6 +24,7 @@ from s2s.config.options import flag, require
 from s2s.config.search import SearchConfig
 from s2s.data.codec import Codec
 from s2s.errors import InputError, S2SError
+from s2s.inference.allowed_list import allowed_outputs_for
 from s2s.inference.formats import to_json
 from s2s.inference.inputs import MAX_CONSTRAINT_CHARS, features_by_line, fields_of, from_fields
 from s2s.inference.results import Hypothesis, Request, Translation
@@ -153,11 +154,16 @@ def _page() -> HTMLResponse:
 
 
 def create_app(ensemble: Ensemble, config: ServeConfig) -> fastapi.FastAPI:
-    known = known_words_for(ensemble, config.search)
-    batcher = Batcher(ensemble, known, config.max_queue)
+    known, allowed = known_words_for(ensemble, config.search), allowed_outputs_for(ensemble, config.search)
+
+    def pipeline(search: SearchConfig, attention: bool) -> TranslationPipeline:
+        has_own_list = search.allowed_outputs != config.search.allowed_outputs
+        return TranslationPipeline(ensemble, search, attention, known=known, allowed=None if has_own_list else allowed)
+
+    batcher = Batcher(ensemble, pipeline, config.max_queue)
     batcher.pipeline(config.search, False)  # a bad --avoid-list fails now, not at the first request
     with contextlib.suppress(S2SError):  # a warm-up, so that the weights are packed before the first request
-        briefly = dataclasses.replace(config.search, max_output_length=2, avoid_list=None)
+        briefly = dataclasses.replace(config.search, max_output_length=2, avoid_list=None, allowed_outputs=None)
         warmup = TranslationPipeline(ensemble, briefly, known=KnownWords())
         warmup.translate([Request("a", ("a",) * ensemble.codec.factor_count)])
 

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ from s2s.inference.results import Request, Translation
 from s2s.inference.threads import parallel_searches, search_threads
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.ensemble import Ensemble
-from s2s.text.known import KnownWords
 
 logger = logging.getLogger("s2s.serve")
 
@@ -77,14 +77,16 @@ class _Queue:
 class Batcher:
     """The scheduler, which gives a lone request all threads. It needs no lock: only `_work` leaves the event loop."""
 
-    def __init__(self, ensemble: Ensemble, known: KnownWords, max_queue: int) -> None:
+    def __init__(
+        self, ensemble: Ensemble, pipeline: Callable[[SearchConfig, bool], TranslationPipeline], max_queue: int
+    ) -> None:
         self.max_queue = max_queue
         self.light = _Queue()
         self.heavy = _Queue()
         self.clients = 1  # an estimate: the light requests that were queued or running when a batch last ended
         self.searchers = parallel_searches(ensemble.device)  # for each queue
         self.free_searchers = asyncio.Semaphore(self.searchers)
-        self.pipeline = functools.lru_cache(maxsize=16)(functools.partial(TranslationPipeline, ensemble, known=known))
+        self.pipeline = functools.lru_cache(maxsize=16)(pipeline)
 
     @property
     def waiting(self) -> int:

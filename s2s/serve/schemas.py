@@ -43,6 +43,10 @@ class TranslateRequest(BaseModel):
         description=f"Phrases that no output may contain; at most {MAX_PHRASE_CHARS} characters in all, "
         "counting one more for each phrase.",
     )
+    allowed_outputs: list[str] | None = Field(
+        None, description="Search only among these outputs, in place of the server's own list."
+    )
+    word_separator: str | None = Field(None, description="A mark to put between the phones of two words.")
     attention: bool = Field(
         False,
         description="Also return the attention of each best output. "
@@ -91,6 +95,7 @@ class Alternative(BaseModel):
 class Result(Alternative):
     source_tokens: list[str] = Field(description="The input's tokens, as the model read them.")
     answered_by: str = Field(description="What gave the output: model, table (of training rows) or dictionary.")
+    variants: list[str] = Field(description="All answers for a line that is one word of the table or dictionary.")
     unknown_tokens: list[str] = Field(description="The source tokens that are not in the vocabulary, each once.")
     warnings: list[str] = Field(description="Each reason to doubt this output, as a sentence.")
     alternatives: list[Alternative] = Field(description="The n-best list, which starts with this output.")

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 BY_MODEL, BY_TABLE, BY_DICTIONARY = "model", "table", "dictionary"
@@ -28,6 +28,12 @@ class Entry(NamedTuple):
         ]
         return Entry([answer for answer, _ in kept], [chance for _, chance in kept], self.origin) if kept else None
 
+    def respelt(self, as_listed: Callable[[str], str | None]) -> "Entry | None":
+        """Keeps the answers that are in a list, as it spells them. Returns None if none is."""
+        kept = dict(zip(map(as_listed, self.answers), self.probabilities, strict=True))
+        answers = list(filter(None, kept))
+        return Entry(answers, [kept[answer] for answer in answers], self.origin) if answers else None
+
 
 def word_key(source: str, tags: Iterable[str]) -> str:
     """Joins a cleaned source and its sorted tags with tabs, which cleaned text never holds."""
@@ -49,6 +55,10 @@ class KnownWords:
 
     def __bool__(self) -> bool:
         return bool(self.table or self.dictionary)
+
+    @property
+    def row_count(self) -> int:
+        return sum(answers.count("\t") + 1 for answers in self.table.values())
 
     def find(self, spellings: Sequence[str], tags: Sequence[str]) -> Entry | None:
         """Looks a word up in the dictionary, then in the table. A dictionary entry without tags matches any tags."""

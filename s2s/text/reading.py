@@ -43,6 +43,8 @@ class TextOptions(NamedTuple):
     as_one: bool = False  # for scoring: make at most one segment, and mask nothing
     known: KnownWords | None = None  # replaces the model's known words
     avoided: Sequence[str] = ()  # phrases that no known answer may hold
+    as_listed: Callable[[str], str | None] | None = None  # spells an answer as a list of allowed outputs does
+    word_separator: str | None = None  # stands between the phones of two words
 
 
 def _option_or(option: bool | None, otherwise: bool) -> bool:
@@ -70,16 +72,20 @@ class LineReader:
         self.patterns = list(map(re.compile, options.protect_pattern))
 
         self.known = self.first.known if options.known is None else options.known
-        self.avoided = options.avoided
+        self.avoided, self.as_listed, self.word_separator = options.avoided, options.as_listed, options.word_separator
 
         self.speller = Speller(models)
         self.truecaser = Truecaser(self.first, self.speller)
-        self.rare_cases = () if options.as_one else profile.rare_cases
+        self.rare_cases = () if options.as_one or self.as_listed else profile.rare_cases
         self.fixes_spelling = profile.unit != "unknown"
-        self.respells = self.fixes_spelling and self.speller.copies and not self.first.target.lowercase
+        self.respells = (
+            self.fixes_spelling and self.speller.copies and not (self.first.target.lowercase or self.as_listed)
+        )
         is_by_words = profile.unit == "words" and not (self.splits or self.protects or self.patterns)
         is_copied_whole = options.as_one and self.speller.copies
-        self.word_finder = WordFinder(self.speller) if is_by_words and not is_copied_whole else None
+        self.word_finder = (
+            WordFinder(self.speller, bool(self.word_separator)) if is_by_words and not is_copied_whole else None
+        )
         self.takes_spaced_letters = (
             is_by_words and self.speller.by_words and all(len(token) == 1 for token in self.first.source.tokens)
         )
@@ -103,7 +109,7 @@ class LineReader:
         if self.takes_spaced_letters and " " not in text and not factors:
             line = text = " ".join(self.first.cleaned(text))
         look_up = self._look_up(features, constraints, avoid) if self.known else None
-        if look_up and (entry := look_up([text])):
+        if look_up and not (self.word_separator and " " in text) and (entry := look_up([text])):
             return Reading((), entry.answers[:1], [], known=[LookedUp(entry)])
         as_one = self.as_one or (bool(constraints) and any(map(_is_whole_output, constraints)))
         spans = self._spans(line, avoid) if (self.protects or self.patterns) and not as_one else []
@@ -132,6 +138,8 @@ class LineReader:
 
         def look_up(spellings: Sequence[str]) -> Entry | None:
             entry = self.known.find(list(map(self.first.cleaned, spellings)), known + unknown)
+            if entry and self.as_listed:
+                entry = entry.respelt(self.as_listed)
             return entry and entry.allowed(constraints, [*avoid, *self.avoided])
 
         return look_up
@@ -169,6 +177,8 @@ class LineReader:
         segments, places = finder.find(line, SegmentMaker(self.first, line, factors), as_one)
         gaps = gaps_around(line, places) if finder.keeps_marks else ["", *[" "] * len(segments)]
         gaps = [" " if gap and is_blank(gap) else gap for gap in gaps]
+        if self.word_separator:  # the parts of one input word share its place
+            gaps[1:-1] = [" " if a == b else f" {self.word_separator} " for a, b in itertools.pairwise(places)]
         typed = [line[place.start : place.stop] for place in places]
         reading = self._with_notes(segments, gaps, typed, " ".join(typed) if finder.keeps_marks else line)
         if finder.keeps_marks and (left := [word for gap in gaps for word in gap.split() if has_words(word)]):

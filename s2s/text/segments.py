@@ -65,6 +65,13 @@ class Reading(NamedTuple):
             return BY_MODEL
         return BY_DICTIONARY if all(word.entry.origin == BY_DICTIONARY for word in self.known) else BY_TABLE
 
+    @property
+    def variants(self) -> tuple[str, ...]:
+        """Returns all answers for a line that is one looked-up word, with any marks around it."""
+        if self.answered_by == BY_MODEL or len(self.known) > 1:
+            return ()
+        return tuple(self.with_variants([rank]).gaps[0].strip() for rank in range(len(self.known[0].entry.answers)))
+
     def probability(self, searched: Sequence[float | None]) -> float | None:
         """Returns the probability that all of the looked-up and the searched outputs are right, or None if unknown."""
         chances = [chance for chance in searched if chance is not None]

@@ -18,7 +18,7 @@ _SPOKEN_MARKS = "#%&*/@\\§¶‰"  # Unicode counts these as punctuation
 _WITH_ACCENTS = re.compile(r".[\u0300-\u036f]*")
 
 
-def _is_silent(character: str) -> bool:
+def is_silent(character: str) -> bool:
     """Returns whether a word is still whole without this character, as it is without a comma or a quotation mark."""
     is_punctuation = unicodedata.category(character)[0] == "P" and character not in _SPOKEN_MARKS
     return is_punctuation or character in APOSTROPHES or character.isspace() or is_invisible(character)
@@ -29,8 +29,8 @@ def _is_within_a_word(character: str) -> bool:
 
 
 class WordFinder:
-    def __init__(self, speller: Speller) -> None:
-        self.speller = speller
+    def __init__(self, speller: Speller, keeps_words_apart: bool) -> None:
+        self.speller, self.keeps_words_apart = speller, keeps_words_apart
         self.model = speller.first
         self.profile = speller.first.profile
         self.keeps_marks = not self.model.writes_phones and (speller.copies or not speller.by_words)
@@ -90,6 +90,8 @@ class WordFinder:
         """Returns whether `count` words are read together. Tags describe a whole phrase, so they keep it together."""
         if self.speller.by_words:
             return True
+        if self.keeps_words_apart:
+            return False
         return " " in self.speller.alphabet and (count <= self.profile.most_words or self.model.tags is not None)
 
     def _phrases(self, line: str, words: Sequence[tuple[Fragment, int]]) -> list[list[tuple[Fragment, int]]]:
@@ -125,7 +127,7 @@ class WordFinder:
             return any(map(LETTER.search, gaps)) or any(is_foreign)
         whole = "".join(map(self.speller.read, NON_SPACE.findall(line)))
         read = "".join(segment.text for segment in segments)
-        return sum(not _is_silent(c) for c in whole) > sum(not _is_silent(c) for c in read)
+        return sum(not is_silent(c) for c in whole) > sum(not is_silent(c) for c in read)
 
 
 def with_entries(reading: Reading, entries: Sequence[Entry | None], speller: Speller) -> Reading:

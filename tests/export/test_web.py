@@ -13,6 +13,7 @@ import yaml
 
 import s2s
 from s2s.export.runtime import OnnxTranslator
+from tests.browsers import as_a_phone, copied, downloaded, lines_in
 from tests.helpers import ROOT, pronounced_rows, run, wait_for, write_lines, write_rows
 from tests.inference.test_words import WORDS, pronouncer
 
@@ -34,9 +35,14 @@ def site(tmp_path):
 
 
 def table(browser):
-    return browser.execute_script(
-        "return [...document.querySelectorAll('tr')].map((row) => [...row.cells].map((cell) => cell.textContent))"
-    )
+    """Returns each row's word, phones, chance, origin and warning."""
+    script = """
+        return [...document.querySelectorAll("tbody tr")].map((row) => [
+            ...[...row.cells].map((cell) => cell.firstChild?.textContent ?? ""),
+            row.querySelector("small")?.textContent ?? "",
+        ]);
+    """
+    return browser.execute_script(script)
 
 
 def status(browser):
@@ -63,7 +69,7 @@ def test_a_long_paste_is_pronounced_to_its_end(site, browser, model):
     box.click()
     browser.execute_cdp_cmd("Input.insertText", {"text": " ".join(words)})
     wait_for(lambda: [row[0] for row in table(browser)] == words)
-    _, phones, _, warnings = zip(*table(browser), strict=True)
+    _, phones, _, _, warnings = zip(*table(browser), strict=True)
     assert list(phones) == [result.text for result in s2s.Translator(model).translate(words)]
     assert warnings[:2] == ("", "") and "without q" in warnings[2] and "no word" in warnings[4]
     loaded = browser.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
@@ -126,8 +132,26 @@ def test_an_ensemble_with_its_known_words(site, browser, lexicon_model, tmp_path
     assert [own["probability"] for own in found] == [
         r.probability and pytest.approx(r.probability, abs=1e-3) for r in expected
     ]
-    box.send_keys("stint")
-    wait_for(lambda: table(browser) == [["stint", "N A I", "100%", ""]])
+    assert [own["isKnown"] for own in found] == [result.answered_by != "model" for result in expected]
+    assert [own["variants"] for own in found] == [list(result.variants) or [result.text] for result in expected]
+
+
+def test_a_table_of_known_and_guessed_words_on_a_phone(site, browser, lexicon_model, tmp_path):
+    folder, address = site
+    export(lexicon_model, folder)
+    as_a_phone(browser)
+    browser.get(address)
+    box = browser.find_element("id", "words")
+    wait_for(box.is_enabled)
+    box.send_keys("Test, 1789 cent wonderful internationalisation")
+    wait_for(lambda: len(table(browser)) == 5)
+    rows = table(browser)
+    assert rows[0][:4] == ["Test,", "T E S T\nT I S", "100%", "known"] and rows[2][3] == "guessed"
+    assert lines_in(browser, "td:nth-child(n + 3)") == 1
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+    text = copied(browser)
+    assert text.splitlines()[:3] == ["Word\tPhones\tChance\tFrom", "Test,\tT E S T / T I S\t100%\tknown", "1789\t\t\t"]
+    assert text.count("\n") == 6 and downloaded(browser, tmp_path) == text
 
 
 def drop_profile(model, path):
@@ -150,6 +174,12 @@ def test_it_says_what_is_missing_or_damaged(site, browser, model):
     browser.get(address)
     wait_for(lambda: "no model.onnx" in status(browser))
     export(model, folder)
+    for pattern, named in (("*.onnx", "model.onnx could not be fetched"), ("*threaded.wasm", "threaded.wasm")):
+        browser.execute_cdp_cmd("Network.setBlockedURLs", {"urls": [pattern]})
+        browser.get(address)
+        wait_for(lambda: named in status(browser), seconds=20)  # noqa: B023
+        assert "export" not in status(browser)
+    browser.execute_cdp_cmd("Network.setBlockedURLs", {"urls": []})
     content = (folder / "model.onnx").read_bytes()
     for damaged in (content[:1000], b"<html>", content.replace(b"Gather", b"Gothar")):
         (folder / "model.onnx").write_bytes(damaged)

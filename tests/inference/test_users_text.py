@@ -130,7 +130,7 @@ def test_a_long_nbest_list_widens_the_beam_and_gets_a_column_each(lexicon_model,
     (line,) = run("translate", "-m", lexicon_model, "--nbest-size 10", stdin="tecina").lines
     run("translate", "-m", lexicon_model, "--nbest-size 10 -o", tmp_path / "best.xlsx", stdin="tecina").ok()
     header, row = openpyxl.load_workbook(tmp_path / "best.xlsx").active.values
-    assert list(row[1:]) == json.loads(line)["translations"] and header[-1] == "output 10"
+    assert list(row[1::2]) == json.loads(line)["translations"] and header[-2] == "output 10"
 
 
 def test_capitals_and_title_case_are_read_as_usual_and_restored(tmp_path, out):

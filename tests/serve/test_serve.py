@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import functools
 import http.client
 import json
 import re
@@ -20,7 +21,6 @@ from s2s.inference.loading import load_ensemble
 from s2s.inference.results import Request
 from s2s.inference.translation import TranslationPipeline
 from s2s.serve.batcher import Batcher
-from s2s.text.known import KnownWords
 from tests.helpers import ROOT, run, save_model, tiny_model, toy_pairs, wait_for
 from tests.serve.server import serving
 
@@ -122,7 +122,8 @@ def test_waiting_requests_share_batches_but_not_a_failure(learnt, monkeypatch, t
         return translate(self, requests, numbers)
 
     async def scenario(texts):
-        batcher = Batcher(load_ensemble([learnt], (), DeviceConfig()), KnownWords(), 10)
+        ensemble = load_ensemble([learnt], (), DeviceConfig())
+        batcher = Batcher(ensemble, functools.partial(TranslationPipeline, ensemble), 10)
         jobs = [batcher.submit([Request(text)], SearchConfig.build({}), False) for text in texts]
         answers = asyncio.gather(*jobs, return_exceptions=True)
         worker = asyncio.create_task(batcher.run())

@@ -19,7 +19,7 @@ WIDEST_BEAM = 64
 _STEPS_PER_CALL = 32  # signals are handled between calls
 
 # These two records are laid out as in search.c.
-_HYPOTHESIS = np.dtype([("cost", "f4"), ("nll", "f4"), ("done", "i4"), ("token", "i4"), ("row", "i4")])
+_HYPOTHESIS = np.dtype([("cost", "f4"), ("nll", "f4"), ("done", "i4"), ("token", "i4"), ("row", "i4"), ("node", "i4")])
 _SENTENCE = np.dtype([("step", "i4"), ("limit", "i4"), ("expected", "f4")])
 
 
@@ -46,6 +46,18 @@ class BeamRules(NamedTuple):
         }
 
 
+class OutputTree(NamedTuple):
+    """The prefix tree of the outputs that a batch's search is kept to. search/allowed.py explains it."""
+
+    keys: np.ndarray  # each node's parent and symbol, sorted
+    first_children: np.ndarray
+    runs: np.ndarray  # (V, n): the symbols that each column writes
+    own: np.ndarray  # (B, S, 2): each source token's symbol, and that of its other case
+
+    def arguments(self) -> dict[str, Any]:
+        return self._asdict() | {"run_length": self.runs.shape[1], "own_positions": self.own.shape[1]}
+
+
 class Search(NamedTuple):
     """The job of a recorded search, that is, the inputs of one run."""
 
@@ -54,6 +66,7 @@ class Search(NamedTuple):
     limits: np.ndarray  # (B,): each sentence's maximum number of steps
     expected: np.ndarray  # (B,): the expected output lengths
     lists: np.ndarray | None = None  # (B, L): shortlists
+    tree: OutputTree | None = None
 
 
 class TapedBeam(NamedTuple):
@@ -158,7 +171,7 @@ class RecordedSearch:
         assert size <= WIDEST_BEAM and search.limits.min() > 0 and len(rules.length_penalties) >= most_steps
         sentences, beams = np.zeros(slots, _SENTENCE), np.zeros((slots, size), _HYPOTHESIS)
         sentences["limit"], sentences["expected"] = search.limits, search.expected
-        beams[:, 0], beams[:, 1:] = (0, 0, False, bos, 0), (np.inf, np.inf, True, 0, 0)
+        beams[:, 0], beams[:, 1:] = (0, 0, False, bos, 0, 0), (np.inf, np.inf, True, 0, 0, 0)
         beams["row"][:, 0] = slots * size + np.arange(slots)
         history = np.empty((slots, most_steps, 2, size), np.int32)
         picks = dict(zip(TapedBeam._fields, np.zeros((len(TapedBeam._fields), slots * size), np.int64), strict=True))
@@ -174,6 +187,9 @@ class RecordedSearch:
             call = partial(call, scores=scores, columns=columns, copied=copied, normalised=self.scores.normalised)
             call = partial(call, calls=run.words[-self.recording.last_loop :], call_words=self.recording.last_loop)
             call = partial(call, lists=None if search.lists is None else np.ascontiguousarray(search.lists, np.int64))
+            call = partial(
+                call, nodes=np.empty(slots * size, np.int64), **search.tree.arguments() if search.tree else {}
+            )
             top_shape = slots * size, size
             call = partial(call, values=np.empty(top_shape, np.float32), ids=np.empty(top_shape, np.int64))
             for _ in range(0, most_steps, _STEPS_PER_CALL):

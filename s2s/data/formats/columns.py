@@ -9,7 +9,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from s2s.config.data import ROLES, Columns
-from s2s.data.formats.contents import ENOUGH_ROWS, Column, Content
+from s2s.config.kinds import shown
+from s2s.data.formats.contents import ENOUGH_ROWS, Column, Content, similarity
+from s2s.data.formats.filled import FilledColumns, filled_columns
 from s2s.data.formats.headings import language_of, meaning_of
 from s2s.data.formats.layout import ABSENT, FirstRows, Layout
 
@@ -202,13 +204,50 @@ def _by_usual_roles(sample: FirstRows, roles: Sequence[str], tags: Sequence[int]
     return None if tags_have_moved else layout
 
 
+def _of_corrections(sample: FirstRows, filled: Sequence[FilledColumns], usual: Columns) -> Layout:
+    """Reads a filled table as pairs of a source and its output, unless another column may be the target too."""
+    source, (best, *_), added = filled[0]
+    judge = _Judge(sample.without(set(added) - {best}))
+    sources, outputs = sides = sample.column(source), sample.column(best)
+    layout = judge.layout(sides)._replace(source=source, target=best)
+    if len(filled) > 1:
+        raise sample.question("several of them have been filled", layout)
+    changed = [
+        k for k, (old, new) in enumerate(zip(sources.cells, outputs.cells, strict=False)) if new not in (old, "")
+    ]
+    for column in (column for column in judge.others if column not in sides):
+        is_alike = 10 * sum(column.cells[k] == outputs.cells[k] for k in changed) > len(changed)
+        if is_alike or judge.meanings[column] == "target" or (sources.name, column.name) == usual.names[:2]:
+            raise sample.question(f"{shown(column.name)} may be the target as well as the output", layout)
+    return layout
+
+
+def _of_references(sample: FirstRows, filled: FilledColumns) -> Layout:
+    """Finds the column of a filled table that the outputs should match: the one that is named so, or is like them."""
+    judge, source, outputs = (
+        _Judge(sample.without(filled.added)),
+        *map(sample.column, (filled.source, filled.outputs[0])),
+    )
+    others = [column for column in judge.others if column is not source]
+    targets = [column for column in others if judge.meanings[column] == "target"]
+    targets = targets or [c for c in others if sum(map(similarity, c.cells, outputs.cells)) > len(c.cells) / 2]
+    if len(targets) != 1:
+        raise sample.question("it is not clear which holds the references", Layout.of([source, *others[-1:]], ()))
+    return judge.layout([source, *targets])._replace(source=source.index, target=targets[0].index)
+
+
 def find_layout(
-    sample: FirstRows, usual: Columns, needs_target: bool, familiarity: Familiarity | None
+    sample: FirstRows, usual: Columns, needs_target: bool, familiarity: Familiarity | None, skips_outputs: bool
 ) -> tuple[Layout, list[Column]]:
     """Finds the layout without --columns. `usual` is how the run's first file was read, which resolves doubts.
 
     It also returns the skipped columns that must have one value throughout the file for the layout to be right.
+    With `skips_outputs`, no column that s2s.translate has added counts as a target.
     """
+    filled = filled_columns(sample.header)
+    if filled and needs_target:
+        return _of_references(sample, filled[0]) if skips_outputs else _of_corrections(sample, filled, usual), []
+    sample = sample.without([index for columns in filled for index in columns.added])
     if not sample.columns:
         return Layout.of_roles(usual.roles or ROLES[:2]), []
     judge = _Judge(sample)

@@ -87,5 +87,10 @@ def read_delimited(file: InputFile, delimiter: str) -> Blocks:
     return in_blocks(_records(file, delimiter))
 
 
+def delimiter_of(file: InputFile, config: TableConfig) -> str:
+    """Returns the file's delimiter. It is none of `DELIMITERS` if the file has only one column."""
+    return DELIMITERS.get(config.delimiter) or _delimiter(file)
+
+
 def read(file: InputFile, config: TableConfig) -> Blocks:
-    return read_delimited(file, DELIMITERS.get(config.delimiter) or _delimiter(file))
+    return read_delimited(file, delimiter_of(file, config))

@@ -1,8 +1,9 @@
 """A table's first rows, the places of its sides and tags, and the --columns flag that names those."""
 
 import contextlib
+import copy
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from s2s.config.data import COLUMNS, ROLES
@@ -58,6 +59,11 @@ class FirstRows:
 
     def column(self, index: int) -> Column:
         return next((column for column in self.columns if column.index == index), Column(index, "", ()))
+
+    def without(self, indices: Collection[int]) -> "FirstRows":
+        others = copy.copy(self)
+        others.columns = [column for column in self.columns if column.index not in indices]
+        return others
 
     def find(self, names: Sequence[str]) -> list[int]:
         """Returns the column of each name, or an empty list unless every name has a column of its own."""

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import statistics
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from s2s.data.formats import conllu, lexicon
 from s2s.data.formats.choice import FORMATS, TEXT, choose_format, unknown_format
 from s2s.data.formats.columns import Familiarity, find_layout
 from s2s.data.formats.contents import ENOUGH_ROWS, Column, similarity
+from s2s.data.formats.filled import filled_columns
 from s2s.data.formats.headings import find_name, is_header, names_an_answer
 from s2s.data.formats.layout import ABSENT, FirstRows, Layout
 from s2s.data.formats.records import Blocks, Cells, Listed, Record, Unusable, Variants
@@ -59,6 +60,7 @@ class Table:
 
     `usual` is how the run's first file was read. Input that is to be translated needs no target column. For it, the
     caller passes the format that it has already chosen as `answer_format`, and the model's `familiarity` with a column.
+    With `skips_outputs`, the columns that s2s.translate has added to the table are no targets.
     """
 
     def __init__(
@@ -68,8 +70,10 @@ class Table:
         usual: Columns | None = None,
         answer_format: str | None = None,
         familiarity: Familiarity | None = None,
+        skips_outputs: bool = False,
     ) -> None:
-        self.file, self.config = file, config
+        self.file, self.config, self.skips_outputs = file, config, skips_outputs
+        self.kept: deque[Record] | None = None  # if a caller sets it, it gets every record that `blocks` reads
         self.needs_target = needs_target = answer_format is None
         # A model stores no roles for plain pairs.
         roles = (usual and usual.roles) or config.usual_columns or (ROLES[:2] if usual and needs_target else ())
@@ -85,8 +89,9 @@ class Table:
             raise self._wrong_format()
         self.has_keys = bool(rows) and isinstance(rows[0][1], dict)
         self.header_line, self.header = (0, self._keys(rows)) if self.has_keys else self._header(rows)
-        body = [self._positional(cells) for line, cells in rows if line > self.header_line]
+        body = [self.positional(cells) for line, cells in rows if line > self.header_line]
         self.sample = sample = FirstRows(file.name, self.header, body)
+        self.widest = max(map(len, [self.header, *body]))  # of the first rows, with their empty and stray cells
         self.layout, self.constants = self._layout(body, familiarity)
         self.width = max(sample.width, len(self.header), len(config.columns), *(k + 1 for k in self.layout[:2]))
         self.is_plain_pair = not (self.header or config.columns or self.layout.features) and len(sample.columns) == 2
@@ -115,7 +120,7 @@ class Table:
                 if isinstance(cell, Unusable):
                     raise InputError(f"{self.file.name}: a column holds {cell.reason}", "give its cells values")
             raise unknown_format(self.file, "has only one column, and pairs need two")
-        return find_layout(sample, self.usual, self.needs_target, familiarity)
+        return find_layout(sample, self.usual, self.needs_target, familiarity, self.skips_outputs)
 
     def _first_records(self, blocks: Blocks) -> tuple[Blocks, list[Record]]:
         """Reads ahead. Returns an iterator over all the blocks, and the records of the first few."""
@@ -155,14 +160,14 @@ class Table:
         return max((line for line, _ in comments if usual_width > 1), default=0), []
 
     def _is_header(self, cells: list[str], below: Sequence[list[str]]) -> bool:
-        if self.config.pairs_header == "yes":
+        if self.config.pairs_header == "yes" or filled_columns(cells):
             return True
         for names in (self.config.columns, self.usual.names[: max(1, min(2, len(_filled(cells))))]):
             if names and not set(names) <= set(ROLES) and all(find_name(name, cells) is not None for name in names):
                 return True
         return len(_filled(cells)) > 1 and is_header(cells, below)
 
-    def _positional(self, cells: Cells) -> list[str]:
+    def positional(self, cells: Cells) -> list[str]:
         if isinstance(cells, dict):
             return [cells.get(key, "") for key in self.header]
         return cells
@@ -209,7 +214,7 @@ class Table:
 
     def _row(self, line: int, cells: Cells) -> Row | None:
         """Returns the record as a `Row`, or None if it is malformed."""
-        cells = self._positional(cells)
+        cells = self.positional(cells)
         if len(cells) < self.width:
             cells = cells + [""] * (self.width - len(cells))
         source, target, features = self.layout
@@ -238,7 +243,7 @@ class Table:
 
     def _require_one_task(self, records: Sequence[Record]) -> None:
         """Asks if a skipped column of languages or tags varies. In a sorted file, it may do so only far down."""
-        rows = [(line, self._positional(cells)) for line, cells in records if cells and line > self.header_line]
+        rows = [(line, self.positional(cells)) for line, cells in records if cells and line > self.header_line]
         for column in self.constants:
             values = column.filled[0], column.name, ""
             for line, cells in rows:
@@ -268,6 +273,8 @@ class Table:
         """Yields the non-blank rows, as many at a time as can be read without blocking. Malformed ones lack a side."""
         lacks_features, lacks_targets = self.needs_target and self.has_features, self.needs_target
         for records in self._blocks:
+            if self.kept is not None:
+                self.kept.extend(records)
             if self.constants:
                 self._require_one_task(records)
             rows = self._rows(records)

@@ -17,6 +17,7 @@ from s2s.config.options import require
 from s2s.data.formats.records import Blocks, Record, Unusable, in_blocks
 from s2s.data.reader import InputFile
 from s2s.errors import InputError
+from s2s.files.logs import only_above
 
 logger = logging.getLogger("s2s.data")
 
@@ -31,7 +32,7 @@ _MERGED = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 _BARE_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"(?![^>]*"str")[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 
-def _content(file: InputFile) -> io.BytesIO:
+def whole_workbook(file: InputFile) -> io.BytesIO:
     problem = f"{file.name} unpacks to more than the limit of {MAX_BYTES // 10**6} MB for a workbook"
     content = io.BytesIO()
     for chunk in file.chunks():
@@ -55,7 +56,7 @@ def _sheet(file: InputFile, name: str | None) -> Any:
     import openpyxl
 
     with warnings.catch_warnings(action="ignore"):  # about styles and other things that are not text
-        book = openpyxl.load_workbook(_content(file), read_only=True, data_only=True)
+        book = openpyxl.load_workbook(whole_workbook(file), read_only=True, data_only=True)
     sheets = {sheet.title: sheet for sheet in book.worksheets if _has_text(sheet)}
     require(sheets, f"{file.name} is empty", "check the file")
     if name:
@@ -67,6 +68,12 @@ def _sheet(file: InputFile, name: str | None) -> Any:
     chosen = visible[0] if file.live else next(filter(_has_pairs, visible), visible[0])
     logger.warning("%s has several sheets, and only %s is read; --sheet chooses", file.name, shown(chosen.title))
     return chosen
+
+
+def sheet_path(file: InputFile, config: TableConfig) -> str:
+    """Returns the name, in the workbook's archive, of the sheet that is read."""
+    with only_above(logging.WARNING, logger.name):
+        return _sheet(file, config.sheet)._worksheet_path
 
 
 def _text(cell: Any) -> str:

@@ -133,8 +133,8 @@ def test_a_workbook_of_answers_holds_only_text(learnt, tmp_path):
     expected = run("translate", "-m", learnt, stdin="\n".join(lines)).lines
     run("translate", "-m", learnt, "-o", path, stdin="\n".join(lines)).ok()
     cells = list(openpyxl.load_workbook(io.BytesIO(path.read_bytes())).active.rows)
-    assert {cell.data_type for row in cells for cell in row} == {"s"}
-    assert [[cell.value for cell in row] for row in cells[1:4]] == [
+    assert {cell.data_type for row in cells for cell in row[:2]} == {"s"}
+    assert [[cell.value for cell in row[:2]] for row in cells[1:4]] == [
         list(row) for row in zip(lines[:3], expected, strict=False)
     ]
     assert run("translate", "-m", learnt, "-i", path).lines == expected

@@ -4,8 +4,9 @@
 
 enum { WIDEST_BEAM = 64 }; /* as in beams.py */
 
-/* An empty hypothesis is marked done, and has infinite cost. `row` is the index of its decoder state. */
-typedef struct { float cost, nll; int32_t done, token, row; } Hypothesis;
+/* An empty hypothesis is marked done, and has infinite cost. `row` is the index of its decoder state, and `node` is
+   its place in the tree of allowed outputs. */
+typedef struct { float cost, nll; int32_t done, token, row, node; } Hypothesis;
 
 /* A sentence's `limit` is set to 0 when its search ends. */
 typedef struct { int32_t step, limit; float expected; } Sentence;
@@ -15,7 +16,8 @@ typedef struct { int32_t step, limit; float expected; } Sentence;
    The scores are log-probabilities if `normalised`, else logits. They have a column for each token of the vocabulary
    or shortlist, and then one for each of the `copied` source positions.
    A row is fed its last token, or the unknown token if that is a copy that the vocabulary lacks.
-   `history` holds, for each sentence slot and step, all hypotheses' tokens and then all their parents. */
+   `history` holds, for each sentence slot and step, all hypotheses' tokens and then all their parents.
+   `keys` and the fields beside it are an `OutputTree`, if the search has one. */
 KERNEL(search, Pool,
     long steps, slots, most_steps, size, columns, copied, normalised, stops_at_first;
     long vocabulary, pad, bos, eos, unknown, blanks;
@@ -26,11 +28,35 @@ KERNEL(search, Pool,
     Sentence *sentences;
     Hypothesis *beams;
     int32_t *history;
-    long *tokens, *fed, *parents, *owners, *places;
+    const long *keys, *first_children, *runs, *own; long run_length, own_positions;
+    long *tokens, *fed, *parents, *owners, *places, *nodes;
     float *scores, *values;
     long *ids;)
 
 static long offers_of(const Pool *p) { return min(p->size, p->columns + p->copied); }
+
+enum { ABSENT_NODE = -1 }; /* as in search/allowed.py, where the symbols -1 and -2 stand for the source token */
+
+static long child_in_tree(const Pool *p, long node, long symbol) {
+    long low = p->first_children[node], high = p->first_children[node + 1], end = high;
+    while (low < high) {
+        long middle = (low + high) / 2;
+        if ((uint32_t)p->keys[middle] < symbol) low = middle + 1;
+        else high = middle;
+    }
+    return low < end && (uint32_t)p->keys[low] == symbol ? low : ABSENT_NODE;
+}
+
+/* Returns the node to which a column leads in the tree of allowed outputs. */
+static long node_after(const Pool *p, long node, long slot, long column) {
+    long position = column < p->columns ? p->sentences[slot].step : column - p->columns;
+    const long *own = p->own + 2 * (slot * p->own_positions + min(position, p->own_positions - 1));
+    if (column >= p->columns) return child_in_tree(p, node, own[0]);
+    const long *run = p->runs + column * p->run_length;
+    for (long k = 0; k < p->run_length && run[k] != p->bos && node != ABSENT_NODE; k++)
+        node = child_in_tree(p, node, run[k] < 0 ? own[-1 - run[k]] : run[k]);
+    return node;
+}
 
 /* Finds a row's likeliest tokens, excluding padding, the start marker, and any that leave the output empty or blank. */
 static void offer(const void *arguments, long row, float *scratch) {
@@ -44,6 +70,8 @@ static void offer(const void *arguments, long row, float *scratch) {
     x[p->pad] = x[p->bos] = -INFINITY;
     if (only_space || (!sentence.step && p->size == 1)) x[p->eos] = -INFINITY;
     for (long k = 0; k < p->blanks && (only_space || sentence.limit == 1); k++) x[p->blank_columns[k]] = -INFINITY;
+    for (long j = 0; p->keys && j < width; j++)
+        if (x[j] > -INFINITY && node_after(p, p->nodes[row], p->owners[row], j) == ABSENT_NODE) x[j] = -INFINITY;
     top_row(&(Top){1, width, offers, x, p->values + row * offers, ids}, 0, NULL);
     for (long *id = ids; p->lists && id < ids + offers; id++)
         *id = *id < p->columns ? p->lists[p->owners[row] * p->columns + *id] : p->vocabulary + *id - p->columns;
@@ -78,6 +106,7 @@ static int advance(const Pool *p, long slot) {
     choose(p, beam, next, tokens + p->size);
     float best = INFINITY;
     for (Hypothesis *h = next; h < next + p->size; h++) {
+        if (p->keys && !h->done) h->node = node_after(p, h->node, slot, h->token);
         if (h->token == p->eos) h->done = 1, h->cost = final_cost(p, h->cost, sentence->step, sentence->expected);
         if (h->done && h->cost < best) best = h->cost;
     }
@@ -98,7 +127,7 @@ static int search(long threads, const Pool *p) {
                 Hypothesis *h = p->beams + slot * p->size + k;
                 if (h->done) continue;
                 p->tokens[rows] = h->token, p->fed[rows] = h->token < p->vocabulary ? h->token : p->unknown;
-                p->parents[rows] = h->row, p->owners[rows] = slot;
+                p->parents[rows] = h->row, p->owners[rows] = slot, p->nodes[rows] = h->node;
                 p->places[rows] = p->sentences[slot].step * p->slots + slot;
                 h->row = rows++;
             }
