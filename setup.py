@@ -1,16 +1,22 @@
 import platform
 import re
 import runpy
+import subprocess
+import sys
+import sysconfig
+import tempfile
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "s2s/__init__.py").read_text(encoding="utf-8"))[0]
 MODULES = runpy.run_path(str(HERE / "s2s/cli/commands.py"))["MODULES"]
 BUILDS = runpy.run_path(str(HERE / "s2s/backends/cpu/builds.py"))
+FOR_WINDOWS = sysconfig.get_platform() == "win-amd64"  # on another system, set _PYTHON_HOST_PLATFORM to that
 
 # Without a compiler s2s still installs, and says at each start that it is slower.
 KERNELS = [
@@ -21,7 +27,7 @@ KERNELS = [
         libraries=["m"],
         optional=True,
     )
-    for build in BUILDS["builds_for"](platform.machine())
+    for build in BUILDS["builds_for"]("AMD64" if FOR_WINDOWS else platform.machine())
 ]
 
 
@@ -31,6 +37,20 @@ class BuildKernels(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.force = True  # setuptools sees only the one file that includes the others
+
+    def build_extension(self, extension: Extension) -> None:
+        """Microsoft's compiler lacks the vector extensions of C, so zig's clang builds the kernels for Windows."""
+        if not FOR_WINDOWS:
+            return super().build_extension(extension)
+        library = Path(self.get_ext_fullpath(extension.name))
+        library.parent.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu", "-shared", "-s"]
+        flags = [flag.replace("skylake-", "skylake_") for flag in extension.extra_compile_args]  # as zig names it
+        with tempfile.TemporaryDirectory() as folder:  # the linker writes other files beside the library
+            built = Path(folder) / f"{library.stem}.dll"
+            if subprocess.call([*command, *flags, *extension.sources, "-o", built]):
+                raise CompileError("zig has failed, or is not installed")
+            library.write_bytes(built.read_bytes())
 
     def get_ext_filename(self, name: str) -> str:
         return f"{Path(*name.split('.'))}.so"
@@ -56,7 +76,9 @@ setup(
         "torch>=2.11",
         "confusable-homoglyphs>=3.3",
         "defusedxml>=0.7",
+        "filelock>=3.12",
         "numpy>=1.26",
+        "numpy>=2; sys_platform == 'win32'",  # before that, its usual integer has 32 bits there
         "openpyxl>=3.1",
         "py3langid>=0.3",
         "pycountry>=24.6",

@@ -4,7 +4,6 @@ os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, here 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import contextlib
-import fcntl
 import math
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import filelock
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -91,8 +91,7 @@ def trained_once(tmp_path_factory):
     def folder_of(name, fill):
         folder = base / f"shared-{name}"
         folder.mkdir(exist_ok=True)
-        with open(folder / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with filelock.FileLock(folder / "lock"):
             if not (folder / "done").exists():
                 fill(folder / "model")
                 (folder / "done").touch()

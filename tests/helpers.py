@@ -4,13 +4,11 @@ import contextlib
 import importlib
 import io
 import os
-import pty
 import random
 import re
 import signal
 import subprocess
 import sys
-import termios
 import time
 from collections import Counter
 from dataclasses import replace
@@ -197,8 +195,8 @@ def child_environment(**extra):
 def start(command, *arguments, **options):
     """Start a command as a real process."""
     defaults = {"env": child_environment(), "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    # A shell's background job ignores Ctrl-C, and so would its children.
-    defaults["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if os.name == "posix":  # a shell's background job ignores Ctrl-C, and so would its children
+        defaults["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen([sys.executable, "-m", f"s2s.{command}", *words(*arguments)], **defaults | options)
 
 
@@ -218,6 +216,9 @@ def wait_for(condition, process=None, seconds=200):
 
 def on_terminal(command, *arguments):
     """What a command shows when its standard error is a terminal."""
+    import pty
+    import termios
+
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 120))
     process = start(command, *arguments, stderr=theirs, stdout=subprocess.DEVNULL)

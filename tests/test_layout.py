@@ -32,7 +32,7 @@ ROWS = [  # a module imports only from later rows, or from its own entry; the lo
     ["backends"],
     ["files", "helpers"],
     ["config"],
-    ["errors", "text"],
+    ["errors", "system", "text"],
 ]
 RANK = {name: rank for rank, row in enumerate(ROWS) for name in row}
 

@@ -63,7 +63,8 @@ def survive_forks() -> None:
 
     Each process starts new threads when it next needs them.
     """
-    os.register_at_fork(before=_end_idle_threads)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_end_idle_threads)
 
 
 def is_libgomp() -> bool:

@@ -10,7 +10,8 @@ from typing import IO
 
 from s2s.data.reader import is_stream
 from s2s.errors import WriteError
-from s2s.files.storage import PARTIAL, sync
+from s2s.files.storage import PARTIAL
+from s2s.system import is_broken_pipe, patiently, sync
 
 _BLOCK = 1 << 20  # the most characters that are buffered
 
@@ -38,6 +39,7 @@ def _open_file(path: str) -> Iterator[IO[bytes]]:
         try:
             stream = stack.enter_context(open(path, "ab", buffering=0))  # also checks that an older file is writable
             if is_older:
+                stream.close()
                 stack.callback(partial.unlink, missing_ok=True)
                 stream = stack.enter_context(open(partial, "wb", buffering=0))
                 shutil.copymode(final, partial)
@@ -47,7 +49,8 @@ def _open_file(path: str) -> Iterator[IO[bytes]]:
         try:
             if is_older:
                 sync(stream.fileno())
-                partial.replace(final)
+                stream.close()
+                patiently(partial.replace, final)
         except OSError as error:
             raise WriteError(path, error) from None
 
@@ -65,9 +68,9 @@ def open_output(path: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
                 while data:
                     data = data[stream.write(data) or 0 :]
                 stream.flush()
-            except BrokenPipeError:
-                raise
             except OSError as error:
+                if is_broken_pipe(error):
+                    raise BrokenPipeError from None
                 if not path:  # what is left in the buffer would fail again at exit
                     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
                 raise WriteError(path or "standard output", error) from None

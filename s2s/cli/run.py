@@ -12,7 +12,6 @@ from typing import Any
 
 from s2s.cli.parser import parse_flags
 from s2s.config.commands import Command
-from s2s.config.options import require
 from s2s.errors import InputError, Reported, S2SError
 from s2s.errors.recovery import as_user_error
 from s2s.files.logs import console_text
@@ -64,8 +63,9 @@ class _Console(logging.Handler):
 
 @contextlib.contextmanager
 def _console(rank: int) -> Iterator[_Console]:
-    if isinstance(sys.stderr, io.TextIOWrapper):
-        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     logger, handler = logging.getLogger("s2s"), _Console(rank)
     level = logger.level
     logger.addHandler(handler)
@@ -103,7 +103,6 @@ def run_command(
     with _console(rank) as console:
         try:
             flags = parse_flags(command, f"python -m {program}", description or "", argv)
-            require(sys.platform != "win32", "s2s does not run on Windows itself", "use it under WSL")
             given = command.gather(flags)
             _check_streams(program, Inputs(command, given))
             console.is_brief = name == "train" and sys.stderr.isatty() and not {"loglevel", "dry_run"} & given.keys()

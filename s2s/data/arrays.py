@@ -10,6 +10,7 @@ from typing import IO
 import numpy as np
 
 from s2s.data.spool import IN_MEMORY
+from s2s.system import opened_to_map
 
 BLOCK = 1 << 16  # rows
 _BLOCKS_MAPPED = 64  # a pass over a file releases its mapped pages after this many blocks
@@ -23,7 +24,8 @@ def blocks(array: np.ndarray) -> Iterator[np.ndarray]:
     """Yields the array in blocks, releasing mapped pages on the way so that resident memory does not grow."""
     for number, span in enumerate(spans(len(array)), 1):
         yield array[span]
-        if isinstance(array.base, mmap.mmap) and (number % _BLOCKS_MAPPED == 0 or span.stop == len(array)):
+        is_due = number % _BLOCKS_MAPPED == 0 or span.stop == len(array)
+        if is_due and isinstance(array.base, mmap.mmap) and hasattr(array.base, "madvise"):
             array.base.madvise(mmap.MADV_DONTNEED)
 
 
@@ -37,7 +39,7 @@ def npy_header(array: np.ndarray) -> bytes:
 
 def map_npy(path: Path, dtype: type, dimensions: int) -> np.ndarray:
     """Memory-maps a .npy file. Raises ValueError unless it is complete and has this dtype and number of dimensions."""
-    with open(path, "rb") as file:
+    with opened_to_map(path) as file:
         np.lib.format.read_magic(file)
         shape, by_columns, found = np.lib.format.read_array_header_1_0(file)
         if by_columns or found != dtype or len(shape) != dimensions:

@@ -6,7 +6,6 @@ Preparing data needs no tensors, so importing this module does not import torch.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import itertools
 import json
 import os
@@ -19,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import safetensors
 
 from s2s.errors import InputError, WriteError
+from s2s.system import IS_WINDOWS, patiently, pinned, sync
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -37,14 +37,6 @@ _DTYPES = {
 class DamagedFileError(InputError):
     def __init__(self, path: Path, problem: str) -> None:
         super().__init__(f"{path} is damaged ({problem})", "restore it from a copy, or use another checkpoint")
-
-
-def sync(descriptor: int) -> None:
-    """Waits until the file is on the drive. On macOS, fsync alone leaves it in the drive's cache."""
-    os.fsync(descriptor)
-    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
-        with contextlib.suppress(OSError):  # not every file system supports this
-            fcntl.fcntl(descriptor, full_sync)
 
 
 def sync_folder(folder: Path) -> None:
@@ -71,7 +63,7 @@ def write_file(path: Path, content: bytes | Iterable[bytes | memoryview]) -> Non
             stream.writelines([content] if isinstance(content, bytes) else content)
             stream.flush()
             sync(stream.fileno())
-        os.replace(partial, path)
+        patiently(os.replace, partial, path)
     except OSError as error:
         raise WriteError(path, error) from None
     finally:
@@ -96,7 +88,9 @@ def new_folder(path: Path) -> Iterator[Path]:
     make_folder(partial)
     try:
         yield partial
-        os.replace(partial, path)
+        if path.is_dir():  # it is empty
+            path.rmdir()
+        patiently(os.replace, partial, path)
     except OSError as error:
         raise WriteError(path, error) from None
     finally:
@@ -105,7 +99,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 def remove_file(path: Path) -> None:
     try:
-        path.unlink(missing_ok=True)
+        patiently(lambda: path.unlink(missing_ok=True))
     except OSError as error:
         raise WriteError(path, error) from None
 
@@ -115,7 +109,7 @@ def remove_folder(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         return remove_file(path)
     try:
-        shutil.rmtree(path)
+        patiently(shutil.rmtree, path)
     except OSError as error:
         raise WriteError(path, error) from None
 
@@ -158,10 +152,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Any = None) -
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     """Returns the memory-mapped tensors and the note. Verifies the checksum, which other tools' files lack."""
     try:
-        # The library opens its path twice, and a trainer may replace the file in between, so it gets a descriptor.
-        with open(path, "rb") as stream, safetensors.safe_open(f"/dev/fd/{stream.fileno()}", "pt") as file:
+        # The library opens its path twice, and a trainer may replace the file in between.
+        with pinned(path) as name, safetensors.safe_open(name, "pt") as file:
             metadata = file.metadata() or {}
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            if IS_WINDOWS:  # where a mapped file cannot be replaced
+                tensors = {key: tensor.clone() for key, tensor in tensors.items()}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}", "check the path") from None
     except safetensors.SafetensorError as error:

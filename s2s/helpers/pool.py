@@ -24,6 +24,7 @@ from typing import Any, TypeVar
 
 from s2s.errors import MemoryLimitError, S2SError
 from s2s.errors.recovery import user_errors
+from s2s.system import child_options, inherited_connection
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -36,18 +37,22 @@ def _send(connection: Connection, *message: object) -> None:
     connection.send_bytes(pickle.dumps(message))  # Connection.send would move tensors to shared memory
 
 
-def _exit_with_parent() -> None:
-    """Standard input is a pipe to which nothing is written. It closes when the parent ends, even by SIGKILL."""
-    os.read(0, 1)
+def _obey_parent(descriptor: int) -> None:
+    """A byte on this pipe asks the helper to stop. The pipe closes when the parent ends, even if it is killed."""
+    while os.read(descriptor, 1):
+        signal.raise_signal(signal.SIGTERM)
     os._exit(1)
 
 
-def serve(descriptor: int, set_up: str) -> None:
+def serve(handle: int, set_up: str) -> None:
     """Runs in a helper, and does the tasks that its parent sends."""
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))  # so that no two threads exit at once
+    from_parent = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, loading a library hangs while standard input is read
+    threading.Thread(target=_obey_parent, args=(from_parent,), daemon=True).start()
     if set_up:
         pkgutil.resolve_name(set_up)()
-    with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
+    with inherited_connection(handle) as connection, contextlib.suppress(EOFError, ConnectionError):
         send = partial(_send, connection)
         to_parent: Any = SimpleNamespace(put_nowait=partial(send, "log"))
         logging.getLogger("s2s").addHandler(logging.handlers.QueueHandler(to_parent))
@@ -76,9 +81,9 @@ class Helper:
                     [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()}, {set_up!r})"],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
                     env=os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-                    process_group=0,  # Ctrl-C is for the parent to act on
+                    bufsize=0,
+                    **child_options(theirs.fileno()),  # Ctrl-C is for the parent to act on
                 )
         except OSError as error:
             raise MemoryLimitError(f"cannot start a process ({error.strerror})", "give fewer --threads") from None
@@ -109,14 +114,15 @@ class Helper:
 
     def _failure(self) -> S2SError:
         status, cure = self.process.wait(), "run the command again with fewer --threads"
-        if status == -signal.SIGKILL:
+        if status == -9:  # SIGKILL
             return MemoryLimitError("a helper process was killed, probably for lack of memory", cure)
         return S2SError(f"a helper process ended with status {status}", f"{cure}, or with 1 to start none")
 
     def stop(self) -> None:
         """Asks the helper to end. One that is training saves its state first."""
-        self.process.terminate()
+        assert self.process.stdin
         with contextlib.suppress(OSError):
+            self.process.stdin.write(b"\n")
             self.connection.send_bytes(b"")
 
     def close(self) -> None:

@@ -143,7 +143,7 @@ def _cross_validated(run: TrainingRun, config: AuditConfig) -> dict[str, _Answer
         for fold, own in enumerate(jobs_by_fold):
             words = {key: word for key, word in rows.words.items() if fold_of[word.source] == fold}
             answers |= _answers(run, own, words, rows.is_running_text)
-        remove_folder(run.folder.path)
+    remove_folder(run.folder.path)
     return answers
 
 

@@ -15,6 +15,7 @@ from s2s import checkpoint
 from s2s.config.auto import AUTO
 from s2s.config.data import TrainDataConfig
 from s2s.config.documents import dump_yaml
+from s2s.config.options import require
 from s2s.config.training import TrainDeviceConfig
 from s2s.data.reader import read_again
 from s2s.files.logs import BRIEF, LogFile
@@ -27,6 +28,7 @@ from s2s.run.plan import is_ensemble
 from s2s.run.report import log_summary
 from s2s.run.setup import Start, TrainingRun, look, set_up
 from s2s.run.single import SingleTraining
+from s2s.system import IS_WINDOWS
 from s2s.training.distributed.agreement import require_rereadable
 from s2s.training.distributed.team import Team
 from s2s.training.overwriting import safe_advice
@@ -109,6 +111,9 @@ def train(given: Mapping[str, Any], log: LogFile, team: Team, started: float | N
         if is_ensemble(start.defaults) or team.size > 1 or device.processes == 1:
             return _train_here(start, log, started)
     del start  # each worker reads the stored state for itself
+    require(
+        not IS_WINDOWS, "several workers cannot train one model on Windows", "give --workers 1, and one GPU at most"
+    )
     from s2s.training.distributed.launch import launch
 
     require_rereadable(paths)

@@ -7,13 +7,12 @@ Writing the state commits the checkpoint: on resume, whatever is newer than the 
 import contextlib
 import copy
 import dataclasses
-import errno
-import fcntl
 import logging
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import filelock
 from torch import Tensor
 
 from s2s import checkpoint
@@ -54,28 +53,26 @@ class RunFolder:
         require(self.path.is_dir() or not self.path.exists(), f"--output {self.path} is a file", "name a folder")
         existed = self.path.exists()
         make_folder(self.path)
+        lock = filelock.FileLock(self.path / _LOCK)
         try:
-            lock = open(self.path / _LOCK, "ab")  # noqa: SIM115
-        except OSError as error:
-            raise WriteError(self.path, error) from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                require(
-                    error.errno not in (errno.EAGAIN, errno.EACCES),
-                    f"another trainer is using {self.path}",
-                    "wait for it, or choose another --output",
-                )
-                logger.warning("%s cannot be locked (%s): start only one trainer on it", self.path, error.strerror)
-            try:
-                yield
-            finally:
-                if not checkpoint.is_s2s_folder(self.path):  # a refused command leaves no trace
-                    with contextlib.suppress(OSError):
-                        (self.path / _LOCK).unlink()
-                        if not existed:
-                            self.path.rmdir()
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"another trainer is using {self.path}", "wait for it, or choose another --output"
+            ) from None
+        except (OSError, NotImplementedError) as error:
+            if isinstance(error, OSError) and not (self.path / _LOCK).exists():
+                raise WriteError(self.path, error) from None
+            logger.warning("%s cannot be locked (%s): start only one trainer on it", self.path, error)
+        try:
+            yield
+        finally:
+            lock.release()
+            if not checkpoint.is_s2s_folder(self.path):  # a refused command leaves no trace
+                with contextlib.suppress(OSError):
+                    (self.path / _LOCK).unlink(missing_ok=True)
+                    if not existed:
+                        self.path.rmdir()
 
     def _state_numbers(self) -> list[int]:
         matches = (re.fullmatch(r"state\.([0-9]+)", path.name) for path in self.states.glob("state.*"))

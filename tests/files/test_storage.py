@@ -6,6 +6,7 @@ from s2s.files.storage import new_folder, write_file
 
 def test_where_fsync_is_not_enough_the_drive_is_flushed_before_the_rename(tmp_path, monkeypatch):
     calls, replace = [], os.replace
+    monkeypatch.setattr("sys.platform", "darwin")
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", lambda descriptor, command: calls.append(command))
     monkeypatch.setattr(os, "replace", lambda *paths: calls.append("rename") or replace(*paths))

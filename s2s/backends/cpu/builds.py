@@ -18,7 +18,9 @@ TITLES = {"baseline": "x86-64", "avx2": "AVX2", "avx512": "AVX-512", "neon": "NE
 
 def builds_for(machine: str) -> list[str]:
     """Lists the builds for a CPU architecture, slowest first. Every CPU of that architecture runs the first."""
-    return {"x86_64": ["baseline", "avx2", "avx512"], "aarch64": ["neon"], "arm64": ["neon"]}.get(machine, [])
+    if machine in ("x86_64", "AMD64"):
+        return ["baseline", "avx2", "avx512"]
+    return ["neon"] if machine in ("aarch64", "arm64") else []
 
 
 def sources_digest() -> int:

@@ -19,6 +19,7 @@ from torch import Tensor
 from s2s.backends import host
 from s2s.backends.cpu.builds import TITLES, builds_for, sources_digest
 from s2s.config.options import require
+from s2s.system import torch_library
 
 logger = logging.getLogger("s2s.device")
 
@@ -53,13 +54,13 @@ def bits_of(number: float) -> int:
 class Library:
     def __init__(self, path: Path, build: str) -> None:
         compiled = ctypes.CDLL(str(path))
-        compiled.sources_digest.restype = ctypes.c_long
+        compiled.sources_digest.restype = ctypes.c_int64
         if compiled.sources_digest() != sources_digest():
             raise OSError(f"{path} was built from other sources")
         compiled.describe_kernel.restype = compiled.best_build.restype = ctypes.c_char_p
-        compiled.describe_kernel.argtypes = [ctypes.c_long]
-        compiled.call_kernel.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p]
-        compiled.use_threads_of(ctypes.CDLL(torch._C.__file__).torch_parallel_for)
+        compiled.describe_kernel.argtypes = [ctypes.c_int64]
+        compiled.call_kernel.argtypes = [ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p]
+        compiled.use_threads_of(ctypes.CDLL(torch_library(torch._C.__file__)).torch_parallel_for)
         self.call_kernel = compiled.call_kernel
         self.title = TITLES[build]
         self.best_build: str = compiled.best_build().decode()

@@ -89,7 +89,7 @@ def shared_places(sizes: Sequence[int], lives: Mapping[int, tuple[int, int]]) ->
 
 def _pages(size: int) -> np.ndarray:
     try:
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError):
         raise MemoryError from None
     with contextlib.suppress(OSError, AttributeError):

@@ -32,9 +32,9 @@ def _file_stats(config: CorpusConfig) -> list | None:
             info = os.stat(path)
         except OSError:  # reading reports it
             return None
-        if path == STDIN or not stat.S_ISREG(info.st_mode) or time.time() - info.st_ctime < SETTLED:
+        if path == STDIN or not stat.S_ISREG(info.st_mode) or time.time() - max(info.st_ctime, info.st_mtime) < SETTLED:
             return None
-        # Unlike mtime, ctime cannot be set back.
+        # On Unix, ctime changes with the file and cannot be set back, unlike mtime.
         values.append([info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns])
     return values
 

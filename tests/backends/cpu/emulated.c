@@ -11,7 +11,7 @@ int main(int count, char **arguments) {
     void *wanted = (void *)atol(arguments[3]);
     if (mmap(wanted, atol(arguments[2]), PROT_READ | PROT_WRITE, MAP_SHARED, open(arguments[1], O_RDWR), 0) != wanted)
         return 1;
-    for (long words[1 + MOST_ARGUMENTS]; fread(words, sizeof words, 1, stdin);)
+    for (i64 words[1 + MOST_ARGUMENTS]; fread(words, sizeof words, 1, stdin);)
         putchar(call_kernel(1, words[0], words + 1)), fflush(stdout);
     return 0;
 }

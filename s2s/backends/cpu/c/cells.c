@@ -9,18 +9,18 @@ enum { CELL_ROWS = 8 }; /* rows per work item; each item has its own row of `tot
 /* Runs the forward pass if `h` is given, else the backward pass.
    LSTM and LNGLSTM use only a + b, so `b` may be null and `db` is not written. */
 KERNEL(cell, Cell,
-    long kind, rows, size, norm_count;
+    i64 kind, rows, size, norm_count;
     const float *a, *b, *old, *mask, *norms;
     float *h, *c;
     const float *dh, *dc;
     float *da, *db, *dold, *totals;)
 
-INLINE void affine(const float *unit, const float *gain, long apart, float *y, long n) {
+INLINE void affine(const float *unit, const float *gain, i64 apart, float *y, i64 n) {
     EACH(j, n) y[j] = unit[j] * gain[j] + gain[apart + j];
 }
 
-static void lstm_row(const Cell *p, long row, float *scratch, float *totals) {
-    long n = p->size, wide = 4 * n, last = p->norm_count - 2 * n; /* the offset of c's layer norm in `norms` */
+static void lstm_row(const Cell *p, i64 row, float *scratch, float *totals) {
+    i64 n = p->size, wide = 4 * n, last = p->norm_count - 2 * n; /* the offset of c's layer norm in `norms` */
     const float *a = p->a + row * wide, *b = p->b ? p->b + row * wide : NULL, *old = p->old + row * n;
     const float *norms = p->norms, *mask = p->mask ? p->mask + row * n : NULL;
     float *i = scratch, *f = i + n, *g = f + n, *o = g + n, *unit_a = o + n, *unit_b = unit_a + wide;
@@ -69,12 +69,12 @@ static void lstm_row(const Cell *p, long row, float *scratch, float *totals) {
         norm_backward(da, unit_b, factors[1], norms + 2 * wide, p->db + row * wide, totals + 2 * wide, wide, wide);
         norm_backward(da, unit_a, factors[0], norms, da, totals, wide, wide);
     }
-    for (long k = 0; k < wide && p->kind == LNGLSTM; k += n)
+    for (i64 k = 0; k < wide && p->kind == LNGLSTM; k += n)
         norm_backward(da + k, unit_a + k, factors[k / n], norms + k, da + k, totals + k, wide, n);
 }
 
-static void gru_row(const Cell *p, long row, float *scratch, float *totals) {
-    long n = p->size, wide = 3 * n;
+static void gru_row(const Cell *p, i64 row, float *scratch, float *totals) {
+    i64 n = p->size, wide = 3 * n;
     const float *a = p->a + row * wide, *b = p->b + row * wide, *old = p->old + row * n, *norms = p->norms;
     float *r = scratch, *z = r + n, *g = z + n, *unit_a = g + n, *unit_b = unit_a + wide, factors[3];
     if (p->kind == LNGRU) {
@@ -105,7 +105,7 @@ static void gru_row(const Cell *p, long row, float *scratch, float *totals) {
     }
     if (p->kind == LNGGRU) norm_backward(dg, unit_b, factors[2], norms + 4 * n, dg, totals + 4 * n, n, n);
     EACH(j, n) da[j] = dg[j] * b[2 * n + j] * r[j] * (1 - r[j]), db[2 * n + j] = dg[j] * r[j];
-    for (long k = 0; k < 2 * n && p->kind == LNGGRU; k += n)
+    for (i64 k = 0; k < 2 * n && p->kind == LNGGRU; k += n)
         norm_backward(da + k, unit_a + k, factors[k / n], norms + k, da + k, totals + k, 2 * n, n);
     memcpy(db, da, 2 * n * sizeof(float));
     if (p->kind == LNGRU) {
@@ -114,8 +114,8 @@ static void gru_row(const Cell *p, long row, float *scratch, float *totals) {
     }
 }
 
-static void tanh_row(const Cell *p, long row, float *scratch, float *totals) {
-    long n = p->size;
+static void tanh_row(const Cell *p, i64 row, float *scratch, float *totals) {
+    i64 n = p->size;
     const float *x = p->a + row * n;
     float *unit = scratch + n, factor = 1;
     if (p->norms) factor = standardize(x, unit, n), affine(unit, p->norms, n, scratch, n), x = scratch;
@@ -127,24 +127,24 @@ static void tanh_row(const Cell *p, long row, float *scratch, float *totals) {
     if (p->norms) norm_backward(da, unit, factor, p->norms, da, totals, n, n);
 }
 
-static void cell_rows(const void *arguments, long item, float *scratch) {
+static void cell_rows(const void *arguments, i64 item, float *scratch) {
     const Cell *p = arguments;
     float *totals = p->totals ? p->totals + item * p->norm_count : NULL;
-    for (long row = item * CELL_ROWS; row < min(p->rows, (item + 1) * CELL_ROWS); row++)
+    for (i64 row = item * CELL_ROWS; row < min(p->rows, (item + 1) * CELL_ROWS); row++)
         (p->kind < GRU ? lstm_row : p->kind < TANH ? gru_row : tanh_row)(p, row, scratch, totals);
 }
 
-static int cell(long threads, const Cell *p) {
+static int cell(i64 threads, const Cell *p) {
     return share_out(threads, cell_rows, p, ceil_div(p->rows, CELL_ROWS), 16 * p->size, p->rows * p->size * 8);
 }
 
-KERNEL(tanh_all, Elements, long count; const float *x; float *y;)
+KERNEL(tanh_all, Elements, i64 count; const float *x; float *y;)
 
-static void tanh_run(const void *arguments, long item, float *scratch) {
+static void tanh_run(const void *arguments, i64 item, float *scratch) {
     Elements p = *(const Elements *)arguments;
     EACH(j, min(4096, p.count - item * 4096)) p.y[item * 4096 + j] = fast_tanh(p.x[item * 4096 + j]);
 }
 
-static int tanh_all(long threads, const Elements *p) {
+static int tanh_all(i64 threads, const Elements *p) {
     return share_out(threads, tanh_run, p, ceil_div(p->count, 4096), 0, p->count);
 }

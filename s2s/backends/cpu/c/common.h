@@ -5,10 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef int64_t i64; /* of every size, index and id; a `long` has only 32 bits on Windows */
+
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+#undef min
+#else
+#define EXPORT
+#endif
 #define INLINE static inline __attribute__((always_inline))
 #define PRAGMA(text) _Pragma(#text)
-#define EACH(j, n) PRAGMA(omp simd) for (long j = 0; j < (n); j++)
-#define REDUCE(how, j, n) PRAGMA(omp simd reduction(how)) for (long j = 0; j < (n); j++)
+#define EACH(j, n) PRAGMA(omp simd) for (i64 j = 0; j < (n); j++)
+#define REDUCE(how, j, n) PRAGMA(omp simd reduction(how)) for (i64 j = 0; j < (n); j++)
 #define NORM_EPSILON 1e-6f
 
 #if defined(__AVX512F__)
@@ -28,8 +36,8 @@ typedef int32_t Words __attribute__((vector_size(4 * LANES), aligned(4), may_ali
 #define SHUFFLE(Indices, a, b, ...) __builtin_shuffle(a, b, (Indices){__VA_ARGS__})
 #endif
 
-INLINE long min(long a, long b) { return a < b ? a : b; }
-INLINE long ceil_div(long whole, long part) { return (whole + part - 1) / part; }
+INLINE i64 min(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 ceil_div(i64 whole, i64 part) { return (whole + part - 1) / part; }
 INLINE uint32_t bits_of(float x) { uint32_t bits; memcpy(&bits, &x, 4); return bits; }
 INLINE float from_bits(uint32_t bits) { float x; memcpy(&x, &bits, 4); return x; }
 
@@ -79,7 +87,7 @@ INLINE float sum_of_lanes(Floats v) { return FOLD(v, plus), v[0]; }
 #define SUM_OVER(sum, n, TERM)                                                                                 \
     do {                                                                                                       \
         Floats s0 = {0}, s1 = {0}, s2 = {0}, s3 = {0};                                                         \
-        long j = 0;                                                                                            \
+        i64 j = 0;                                                                                             \
         for (; j + 4 * LANES <= (n); j += 4 * LANES) {                                                         \
             s0 += TERM(AT, j), s1 += TERM(AT, j + LANES);                                                      \
             s2 += TERM(AT, j + 2 * LANES), s3 += TERM(AT, j + 3 * LANES);                                      \
@@ -89,7 +97,7 @@ INLINE float sum_of_lanes(Floats v) { return FOLD(v, plus), v[0]; }
         for (; j < (n); j++) sum += TERM(ONE, j);                                                              \
     } while (0)
 
-INLINE float dot(const float *x, const float *y, long n) {
+INLINE float dot(const float *x, const float *y, i64 n) {
     float sum;
 #define PRODUCT(LOAD, j) LOAD(x + j) * LOAD(y + j)
     SUM_OVER(sum, n, PRODUCT);
@@ -97,14 +105,14 @@ INLINE float dot(const float *x, const float *y, long n) {
 }
 
 /* Returns the sum of x - shift. */
-INLINE float sum_of(const float *x, float shift, long n) {
+INLINE float sum_of(const float *x, float shift, i64 n) {
     float sum;
 #define SHIFTED(LOAD, j) (LOAD(x + j) - shift)
     SUM_OVER(sum, n, SHIFTED);
     return sum;
 }
 
-INLINE float sum_of_squares(const float *x, float shift, long n) {
+INLINE float sum_of_squares(const float *x, float shift, i64 n) {
     float sum;
 #define SQUARE(LOAD, j) SHIFTED(LOAD, j) * SHIFTED(LOAD, j)
     SUM_OVER(sum, n, SQUARE);
@@ -112,14 +120,14 @@ INLINE float sum_of_squares(const float *x, float shift, long n) {
 }
 
 /* Returns the maximum, ignoring NaN. */
-INLINE float largest(const float *x, long n) {
+INLINE float largest(const float *x, i64 n) {
     float top = -INFINITY;
     if (n < LANES) {
-        for (long j = 0; j < n; j++) top = x[j] > top ? x[j] : top;
+        for (i64 j = 0; j < n; j++) top = x[j] > top ? x[j] : top;
         return top;
     }
     Floats even = (Floats){0} + top, odd = larger(even, AT(x + n - LANES));
-    long j = 0;
+    i64 j = 0;
     for (; j + 2 * LANES <= n; j += 2 * LANES) even = larger(even, AT(x + j)), odd = larger(odd, AT(x + j + LANES));
     if (j + LANES <= n) even = larger(even, AT(x + j));
     even = larger(even, odd);
@@ -127,13 +135,13 @@ INLINE float largest(const float *x, long n) {
 }
 
 /* Writes exp(x - top), and returns the sum. `exps` may be `x`. */
-INLINE float exponentials(const float *x, float top, float *exps, long n) {
+INLINE float exponentials(const float *x, float top, float *exps, i64 n) {
     EACH(j, n) exps[j] = exponential(x[j] - top);
     return sum_of(exps, 0, n);
 }
 
 /* Scales x to mean 0 and variance 1, and returns 1 / its standard deviation. The output `unit` may be `x`. */
-INLINE float standardize(const float *x, float *unit, long n) {
+INLINE float standardize(const float *x, float *unit, i64 n) {
     float share = 1.f / n, mean = sum_of(x, 0, n) * share;
     float factor = 1 / sqrtf(sum_of_squares(x, mean, n) * share + NORM_EPSILON);
     EACH(j, n) unit[j] = (x[j] - mean) * factor;
@@ -143,7 +151,7 @@ INLINE float standardize(const float *x, float *unit, long n) {
 /* Runs a layer norm's backward pass. `dx` may be `dy`.
    It adds to `dgain`, and to the offset's gradient, which starts `apart` floats after `dgain`. */
 INLINE void norm_backward(const float *dy, const float *unit, float factor, const float *gain, float *dx, float *dgain,
-                          long apart, long n) {
+                          i64 apart, i64 n) {
     EACH(j, n) {
         float grad = dy[j];
         dgain[j] += grad * unit[j], dgain[apart + j] += grad;

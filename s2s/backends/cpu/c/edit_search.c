@@ -7,26 +7,26 @@
    For the next step it stores `logits` (rows, positions, moves) and `passed`, which is the log-probability of passing
    each position minus that position's log normaliser, `total`. */
 KERNEL(edit_step, EditStep,
-    long kind, rows, positions, width, size, copied, first_start, eos;
+    i64 kind, rows, positions, width, size, copied, first_start, eos;
     const float *source, *target; const Word *forth; const float *scales, *bias;
-    const long *lengths, *copy_ids, *tokens, *parents, *owners;
+    const i64 *lengths, *copy_ids, *tokens, *parents, *owners;
     float *alphas, *passed, *logits, *logprobs;)
 
 typedef struct { const EditStep *step; int status; } Stepping;
 
 /* Computes the row's forward log-probabilities (alpha) over source positions, after it has written its token. */
-static void edit_alpha(const void *arguments, long row, float *scratch) {
+static void edit_alpha(const void *arguments, i64 row, float *scratch) {
     const EditStep *p = arguments;
-    long owner = p->owners[row], length = p->lengths[owner], token = p->tokens[row], moves = INSERT + 2 * p->size;
+    i64 owner = p->owners[row], length = p->lengths[owner], token = p->tokens[row], moves = INSERT + 2 * p->size;
     float *alpha = p->alphas + row * p->positions;
     if (p->parents[row] >= p->first_start) {
-        for (long i = 0; i < length; i++) alpha[i] = i ? NEVER : 0;
+        for (i64 i = 0; i < length; i++) alpha[i] = i ? NEVER : 0;
         return;
     }
     const float *passed = p->passed + p->parents[row] * p->positions;
     const float *x = p->logits + p->parents[row] * p->positions * moves;
     double moved_on = NEVER;
-    for (long i = 0; i < length; i++, x += moves) {
+    for (i64 i = 0; i < length; i++, x += moves) {
         int is_known = token < p->size;
         alpha[i] = log_add(moved_on, passed[i] + (is_known ? x[INSERT + token] : NEVER));
         double copying = p->copy_ids[owner * p->positions + i] == token ? x[COPY] : NEVER;
@@ -35,10 +35,10 @@ static void edit_alpha(const void *arguments, long row, float *scratch) {
     log_softmax_of(alpha, alpha, length);
 }
 
-static void edit_row(const void *arguments, long row, float *scratch) {
+static void edit_row(const void *arguments, i64 row, float *scratch) {
     Stepping *stepping = (Stepping *)arguments;
     const EditStep *p = stepping->step;
-    long owner = p->owners[row], length = p->lengths[owner], n = p->size, moves = INSERT + 2 * n;
+    i64 owner = p->owners[row], length = p->lengths[owner], n = p->size, moves = INSERT + 2 * n;
     float *logits = p->logits + row * p->positions * moves, *y = p->logprobs + row * (n + p->copied);
     join_states(p->source + owner * p->positions * p->width, length, p->target + row * p->width, p->width, scratch);
     Layer layer = {p->kind, moves, p->width, p->forth, .scales = p->scales, .bias = p->bias};
@@ -50,8 +50,8 @@ static void edit_row(const void *arguments, long row, float *scratch) {
     float least = expf(LEAST_LOGPROB), *exps = scratch;
     double deleted = NEVER * 1e6;
     memset(y, 0, (n + p->copied) * sizeof(float));
-    for (long i = 0; i < length; i++) {
-        long copy_id = p->copy_ids[owner * p->positions + i];
+    for (i64 i = 0; i < length; i++) {
+        i64 copy_id = p->copy_ids[owner * p->positions + i];
         float *x = logits + i * moves;
         Softmax softmax = softmax_of_moves(x, exps, n, copy_id >= 0, i == length - 1);
         double passing = log_add(p->alphas[row * p->positions + i], deleted);
@@ -66,8 +66,8 @@ static void edit_row(const void *arguments, long row, float *scratch) {
     y[p->eos] = deleted;
 }
 
-static int edit_step(long threads, const EditStep *p) {
-    long moves = INSERT + 2 * p->size, points = p->rows * p->positions;
+static int edit_step(i64 threads, const EditStep *p) {
+    i64 moves = INSERT + 2 * p->size, points = p->rows * p->positions;
     Stepping stepping = {p, DONE};
     return share_out(threads, edit_alpha, p, p->rows, 0, points * 100)
                ?: share_out(threads, edit_row, &stepping, p->rows, p->positions * p->width + moves, points * 500)

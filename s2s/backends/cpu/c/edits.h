@@ -12,8 +12,8 @@ INLINE double log_add(double a, double b) {
 }
 
 /* Computes the output layer's input, relu(source + target), at each source position for one step. */
-INLINE void join_states(const float *source, long length, const float *target, long width, float *hidden) {
-    for (long i = 0; i < length; i++) EACH(j, width) {
+INLINE void join_states(const float *source, i64 length, const float *target, i64 width, float *hidden) {
+    for (i64 i = 0; i < length; i++) EACH(j, width) {
         float sum = source[i * width + j] + target[j];
         hidden[i * width + j] = sum < 0 ? 0 : sum;
     }
@@ -23,8 +23,8 @@ INLINE void join_states(const float *source, long length, const float *target, l
 typedef struct { double total; float scale; } Softmax;
 
 /* Takes the softmax over the moves, masking out the impossible ones. `exps` may be `logits`. */
-INLINE Softmax softmax_of_moves(float *logits, float *exps, long size, int can_copy, int is_last) {
-    long moves = INSERT + 2 * size, open = is_last ? INSERT + size : moves;
+INLINE Softmax softmax_of_moves(float *logits, float *exps, i64 size, int can_copy, int is_last) {
+    i64 moves = INSERT + 2 * size, open = is_last ? INSERT + size : moves;
     if (!can_copy || is_last) logits[COPY] = NEVER;
     float top = largest(logits, open), sum = exponentials(logits, top, exps, open);
     memset(exps + open, 0, (moves - open) * sizeof(float));

@@ -20,14 +20,14 @@
 #define ENTRY_OF(name) name##_entry,
 
 /* Returns the kernel's name, a colon and its field declarations, or null for the index after the last kernel. */
-const char *describe_kernel(long kernel) {
+EXPORT const char *describe_kernel(i64 kernel) {
     static const char *const texts[] = {KERNELS(TEXT_OF) NULL};
     return texts[kernel];
 }
 
-int call_kernel(long threads, long kernel, const long *arguments) {
-    static int (*const entries[])(long, const long *) = {KERNELS(ENTRY_OF)};
+EXPORT int call_kernel(i64 threads, i64 kernel, const i64 *arguments) {
+    static int (*const entries[])(i64, const i64 *) = {KERNELS(ENTRY_OF)};
     return entries[kernel](threads, arguments);
 }
 
-long sources_digest(void) { return SOURCES_DIGEST; }
+EXPORT i64 sources_digest(void) { return SOURCES_DIGEST; }

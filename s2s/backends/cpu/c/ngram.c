@@ -7,9 +7,9 @@ enum { LABEL_BITS = 16, ABSENT = -1 }; /* as in counts.py */
    A place is an index into the `sources` (positions, sentences). The children of node n are firsts[n] up to
    firsts[n + 1]. A history holds `order` nodes, each as a float so that the tape can gather it. */
 KERNEL(ngram_step, NgramStep,
-    long rows, order, size, sentences, start; double uniform;
-    const long *keys; const float *shares, *rests; const int32_t *firsts; const float *mask;
-    const long *sources, *places, *labels;
+    i64 rows, order, size, sentences, start; double uniform;
+    const i64 *keys; const float *shares, *rests; const int32_t *firsts; const float *mask;
+    const i64 *sources, *places, *labels;
     const float *before; float *after, *logprobs;)
 
 /* Maps a node to a normal float and back. A float's value would not be exact past 2^24 nodes, so its bits are used. */
@@ -18,35 +18,35 @@ static float float_of_node(int32_t node) { return (union { int32_t bits; float x
 static int32_t node_of_float(float x) { return (union { float x; int32_t bits; }){x}.bits - NODE_OFFSET; }
 
 /* Returns the first child of `context` whose symbol is at least `symbol`, or else the end of its children. */
-static long first_child_from(const NgramStep *p, long context, uint32_t symbol) {
-    long low = p->firsts[context], high = p->firsts[context + 1];
+static i64 first_child_from(const NgramStep *p, i64 context, uint32_t symbol) {
+    i64 low = p->firsts[context], high = p->firsts[context + 1];
     while (low < high) {
-        long middle = (low + high) / 2;
+        i64 middle = (low + high) / 2;
         if ((uint32_t)p->keys[middle] < symbol) low = middle + 1;
         else high = middle;
     }
     return low;
 }
 
-static long child_of(const NgramStep *p, long context, uint32_t symbol) {
+static i64 child_of(const NgramStep *p, i64 context, uint32_t symbol) {
     if (context == ABSENT) return ABSENT;
-    long node = first_child_from(p, context, symbol);
+    i64 node = first_child_from(p, context, symbol);
     return node < p->firsts[context + 1] && (uint32_t)p->keys[node] == symbol ? node : ABSENT;
 }
 
-static void ngram_row(const void *arguments, long row, float *scratch) {
+static void ngram_row(const void *arguments, i64 row, float *scratch) {
     const NgramStep *p = arguments;
-    long place = p->places[row], token = p->sources[place], is_first = place < p->sentences;
+    i64 place = p->places[row], token = p->sources[place], is_first = place < p->sentences;
     uint32_t last = is_first ? p->start : p->sources[place - p->sentences] << LABEL_BITS | p->labels[row];
     float *y = p->logprobs + row * p->size, weight = 1;
     memset(y, 0, p->size * sizeof(float));
-    for (long n = p->order - 1; n >= 0; n--) {
-        long shorter = n == 1 ? 0 : !n || is_first ? ABSENT : node_of_float(p->before[row * p->order + n - 1]);
-        long context = n ? child_of(p, shorter, last) : 0;
+    for (i64 n = p->order - 1; n >= 0; n--) {
+        i64 shorter = n == 1 ? 0 : !n || is_first ? ABSENT : node_of_float(p->before[row * p->order + n - 1]);
+        i64 context = n ? child_of(p, shorter, last) : 0;
         p->after[row * p->order + n] = float_of_node(context);
         if (context == ABSENT) continue;
-        for (long node = first_child_from(p, context, token << LABEL_BITS); node < p->firsts[context + 1]; node++) {
-            long label = (uint32_t)p->keys[node] - (token << LABEL_BITS);
+        for (i64 node = first_child_from(p, context, token << LABEL_BITS); node < p->firsts[context + 1]; node++) {
+            i64 label = (uint32_t)p->keys[node] - (token << LABEL_BITS);
             if (label >= p->size) break;
             y[label] += weight * p->shares[node];
         }
@@ -56,6 +56,6 @@ static void ngram_row(const void *arguments, long row, float *scratch) {
     EACH(j, p->size) y[j] = logarithm(y[j] + least) + mask[j];
 }
 
-static int ngram_step(long threads, const NgramStep *p) {
+static int ngram_step(i64 threads, const NgramStep *p) {
     return share_out(threads, ngram_row, p, p->rows, 0, p->rows * (p->size + 200 * p->order));
 }

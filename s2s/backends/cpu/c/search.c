@@ -19,28 +19,28 @@ typedef struct { int32_t step, limit; float expected; } Sentence;
    `history` holds, for each sentence slot and step, all hypotheses' tokens and then all their parents.
    `keys` and the fields beside it are an `OutputTree`, if the search has one. */
 KERNEL(search, Pool,
-    long steps, slots, most_steps, size, columns, copied, normalised, stops_at_first;
-    long vocabulary, pad, bos, eos, unknown, blanks;
-    const long *blank_tokens, *blank_columns, *lists;
+    i64 steps, slots, most_steps, size, columns, copied, normalised, stops_at_first;
+    i64 vocabulary, pad, bos, eos, unknown, blanks;
+    const i64 *blank_tokens, *blank_columns, *lists;
     double prune, brevity;
     const float *length_penalties;
-    const long *calls; long call_words;
+    const i64 *calls; i64 call_words;
     Sentence *sentences;
     Hypothesis *beams;
     int32_t *history;
-    const long *keys, *first_children, *runs, *own; long run_length, own_positions;
-    long *tokens, *fed, *parents, *owners, *places, *nodes;
+    const i64 *keys, *first_children, *runs, *own; i64 run_length, own_positions;
+    i64 *tokens, *fed, *parents, *owners, *places, *nodes;
     float *scores, *values;
-    long *ids;)
+    i64 *ids;)
 
-static long offers_of(const Pool *p) { return min(p->size, p->columns + p->copied); }
+static i64 offers_of(const Pool *p) { return min(p->size, p->columns + p->copied); }
 
 enum { ABSENT_NODE = -1 }; /* as in search/allowed.py, where the symbols -1 and -2 stand for the source token */
 
-static long child_in_tree(const Pool *p, long node, long symbol) {
-    long low = p->first_children[node], high = p->first_children[node + 1], end = high;
+static i64 child_in_tree(const Pool *p, i64 node, i64 symbol) {
+    i64 low = p->first_children[node], high = p->first_children[node + 1], end = high;
     while (low < high) {
-        long middle = (low + high) / 2;
+        i64 middle = (low + high) / 2;
         if ((uint32_t)p->keys[middle] < symbol) low = middle + 1;
         else high = middle;
     }
@@ -48,48 +48,48 @@ static long child_in_tree(const Pool *p, long node, long symbol) {
 }
 
 /* Returns the node to which a column leads in the tree of allowed outputs. */
-static long node_after(const Pool *p, long node, long slot, long column) {
-    long position = column < p->columns ? p->sentences[slot].step : column - p->columns;
-    const long *own = p->own + 2 * (slot * p->own_positions + min(position, p->own_positions - 1));
+static i64 node_after(const Pool *p, i64 node, i64 slot, i64 column) {
+    i64 position = column < p->columns ? p->sentences[slot].step : column - p->columns;
+    const i64 *own = p->own + 2 * (slot * p->own_positions + min(position, p->own_positions - 1));
     if (column >= p->columns) return child_in_tree(p, node, own[0]);
-    const long *run = p->runs + column * p->run_length;
-    for (long k = 0; k < p->run_length && run[k] != p->bos && node != ABSENT_NODE; k++)
+    const i64 *run = p->runs + column * p->run_length;
+    for (i64 k = 0; k < p->run_length && run[k] != p->bos && node != ABSENT_NODE; k++)
         node = child_in_tree(p, node, run[k] < 0 ? own[-1 - run[k]] : run[k]);
     return node;
 }
 
 /* Finds a row's likeliest tokens, excluding padding, the start marker, and any that leave the output empty or blank. */
-static void offer(const void *arguments, long row, float *scratch) {
+static void offer(const void *arguments, i64 row, float *scratch) {
     const Pool *p = arguments;
-    long offers = offers_of(p), width = p->columns + p->copied, *ids = p->ids + row * offers;
+    i64 offers = offers_of(p), width = p->columns + p->copied, *ids = p->ids + row * offers;
     Sentence sentence = p->sentences[p->owners[row]];
     float *x = p->scores + row * width;
     int only_space = 0;
-    for (long k = 0; k < p->blanks && sentence.step == 1; k++) only_space |= p->tokens[row] == p->blank_tokens[k];
+    for (i64 k = 0; k < p->blanks && sentence.step == 1; k++) only_space |= p->tokens[row] == p->blank_tokens[k];
     if (!p->normalised) log_softmax_of(x, x, width);
     x[p->pad] = x[p->bos] = -INFINITY;
     if (only_space || (!sentence.step && p->size == 1)) x[p->eos] = -INFINITY;
-    for (long k = 0; k < p->blanks && (only_space || sentence.limit == 1); k++) x[p->blank_columns[k]] = -INFINITY;
-    for (long j = 0; p->keys && j < width; j++)
+    for (i64 k = 0; k < p->blanks && (only_space || sentence.limit == 1); k++) x[p->blank_columns[k]] = -INFINITY;
+    for (i64 j = 0; p->keys && j < width; j++)
         if (x[j] > -INFINITY && node_after(p, p->nodes[row], p->owners[row], j) == ABSENT_NODE) x[j] = -INFINITY;
     top_row(&(Top){1, width, offers, x, p->values + row * offers, ids}, 0, NULL);
-    for (long *id = ids; p->lists && id < ids + offers; id++)
+    for (i64 *id = ids; p->lists && id < ids + offers; id++)
         *id = *id < p->columns ? p->lists[p->owners[row] * p->columns + *id] : p->vocabulary + *id - p->columns;
 }
 
-static float final_cost(const Pool *p, float cost, long words, float expected) {
+static float final_cost(const Pool *p, float cost, i64 words, float expected) {
     if (!words) return INFINITY;
     return cost / p->length_penalties[words - 1] + (float)p->brevity * fmaxf(0, expected / words - 1);
 }
 
 /* Keeps the lowest-cost candidates among the finished hypotheses and the live ones' extensions. */
 static void choose(const Pool *p, const Hypothesis *beam, Hypothesis *next, int32_t *parents) {
-    long offers = offers_of(p);
-    for (long k = 0; k < p->size; k++) next[k] = (Hypothesis){INFINITY, INFINITY, 1, p->pad}, parents[k] = 0;
-    for (long parent = 0; parent < p->size; parent++)
-        for (long n = 0; n < (beam[parent].done ? 1 : offers); n++) {
+    i64 offers = offers_of(p);
+    for (i64 k = 0; k < p->size; k++) next[k] = (Hypothesis){INFINITY, INFINITY, 1, p->pad}, parents[k] = 0;
+    for (i64 parent = 0; parent < p->size; parent++)
+        for (i64 n = 0; n < (beam[parent].done ? 1 : offers); n++) {
             Hypothesis child = beam[parent];
-            long k = p->size - 1, place = child.row * offers + n;
+            i64 k = p->size - 1, place = child.row * offers + n;
             if (child.done) child.token = p->pad;
             else child.token = p->ids[place], child.nll = child.cost -= p->values[place];
             if (!(child.cost < next[k].cost)) break;
@@ -99,7 +99,7 @@ static void choose(const Pool *p, const Hypothesis *beam, Hypothesis *next, int3
 }
 
 /* Advances a sentence's beam by one step, and returns whether its search has ended. */
-static int advance(const Pool *p, long slot) {
+static int advance(const Pool *p, i64 slot) {
     Sentence *sentence = p->sentences + slot;
     Hypothesis *beam = p->beams + slot * p->size, next[WIDEST_BEAM];
     int32_t *tokens = p->history + (slot * p->most_steps + sentence->step) * 2 * p->size;
@@ -111,7 +111,7 @@ static int advance(const Pool *p, long slot) {
         if (h->done && h->cost < best) best = h->cost;
     }
     int live = 0, finished = 0;
-    for (long k = 0; k < p->size; k++) {
+    for (i64 k = 0; k < p->size; k++) {
         Hypothesis h = next[k];
         if (!isfinite(h.cost) || (p->prune && h.cost > best + (float)p->prune)) h.cost = INFINITY, h.done = 1;
         beam[k] = h, tokens[k] = h.token, live |= !h.done, finished |= h.done && isfinite(h.cost);
@@ -119,11 +119,11 @@ static int advance(const Pool *p, long slot) {
     return ++sentence->step >= sentence->limit || !live || (p->stops_at_first && finished);
 }
 
-static int search(long threads, const Pool *p) {
-    for (long step = 0; step < p->steps; step++) {
-        long rows = 0;
-        for (long slot = 0; slot < p->slots; slot++)
-            for (long k = 0; k < p->size && p->sentences[slot].limit; k++) {
+static int search(i64 threads, const Pool *p) {
+    for (i64 step = 0; step < p->steps; step++) {
+        i64 rows = 0;
+        for (i64 slot = 0; slot < p->slots; slot++)
+            for (i64 k = 0; k < p->size && p->sentences[slot].limit; k++) {
                 Hypothesis *h = p->beams + slot * p->size + k;
                 if (h->done) continue;
                 p->tokens[rows] = h->token, p->fed[rows] = h->token < p->vocabulary ? h->token : p->unknown;
@@ -135,7 +135,7 @@ static int search(long threads, const Pool *p) {
         int status = run_calls(threads, p->calls, p->call_words, rows)
                          ?: share_out(threads, offer, p, rows, 0, rows * p->columns);
         if (status) return status;
-        for (long slot = 0; slot < p->slots; slot++)
+        for (i64 slot = 0; slot < p->slots; slot++)
             if (p->sentences[slot].limit && advance(p, slot)) p->sentences[slot].limit = 0;
     }
     return DONE;

@@ -2,17 +2,17 @@
 #include "kernel.h"
 
 /* A contiguous range of one weight's elements. `average` may be null. */
-typedef struct { float *weight, *grad, *first, *second, *average; long count, decays; } Run;
+typedef struct { float *weight, *grad, *first, *second, *average; i64 count, decays; } Run;
 
 /* Computes each run's sum of squared gradients. */
-KERNEL(squares, Squares, const Run *runs; long count, elements; double *sums;)
+KERNEL(squares, Squares, const Run *runs; i64 count, elements; double *sums;)
 
-static void squares_run(const void *arguments, long item, float *scratch) {
+static void squares_run(const void *arguments, i64 item, float *scratch) {
     const Squares *p = arguments;
     p->sums[item] = dot(p->runs[item].grad, p->runs[item].grad, p->runs[item].count);
 }
 
-static int squares(long threads, const Squares *p) {
+static int squares(i64 threads, const Squares *p) {
     return share_out(threads, squares_run, p, p->count, 0, p->elements);
 }
 
@@ -20,9 +20,9 @@ static int squares(long threads, const Squares *p) {
    A weight that decays is multiplied by `kept`, and `decay` times the weight is added to its gradient.
    The gradients are reset to zero. */
 KERNEL(adam, Adam,
-    const Run *runs; long count, elements; double factor, bound, kept, decay, rate, beta1, beta2, epsilon, share;)
+    const Run *runs; i64 count, elements; double factor, bound, kept, decay, rate, beta1, beta2, epsilon, share;)
 
-static void adam_run(const void *arguments, long item, float *scratch) {
+static void adam_run(const void *arguments, i64 item, float *scratch) {
     const Adam *p = arguments;
     Run run = p->runs[item];
     float factor = p->factor, bound = p->bound, kept = run.decays ? p->kept : 1, decay = run.decays ? p->decay : 0;
@@ -40,4 +40,4 @@ static void adam_run(const void *arguments, long item, float *scratch) {
     if (run.average) EACH(j, run.count) run.average[j] += share * (run.weight[j] - run.average[j]);
 }
 
-static int adam(long threads, const Adam *p) { return share_out(threads, adam_run, p, p->count, 0, p->elements * 2); }
+static int adam(i64 threads, const Adam *p) { return share_out(threads, adam_run, p, p->count, 0, p->elements * 2); }

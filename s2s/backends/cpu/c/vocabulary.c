@@ -5,11 +5,11 @@
 /* Writes each row's three terms of `Loss` to `shares`, as `Kernels.cross_entropy` does.
    If `with_gradient`, the logits are overwritten with their gradient times `scale`. */
 KERNEL(cross_entropy, Loss,
-    long rows, size; float *logits; const long *labels; double smoothing, scale; long with_gradient; float *shares;)
+    i64 rows, size; float *logits; const i64 *labels; double smoothing, scale; i64 with_gradient; float *shares;)
 
-static void loss_row(const void *arguments, long row, float *scratch) {
+static void loss_row(const void *arguments, i64 row, float *scratch) {
     const Loss *p = arguments;
-    long n = p->size, label = p->labels[row];
+    i64 n = p->size, label = p->labels[row];
     float *x = p->logits + row * n, *share = p->shares + 3 * row;
     if (label < 0) {
         memset(share, 0, 3 * sizeof(float));
@@ -27,52 +27,52 @@ static void loss_row(const void *arguments, long row, float *scratch) {
     x[label] -= scale * peak;
 }
 
-static int cross_entropy(long threads, const Loss *p) {
+static int cross_entropy(i64 threads, const Loss *p) {
     return share_out(threads, loss_row, p, p->rows, p->size, p->rows * p->size);
 }
 
 /* The output `y` may be `x`. */
-static void log_softmax_of(const float *x, float *y, long n) {
+static void log_softmax_of(const float *x, float *y, i64 n) {
     float top = largest(x, n), sum = 0, exps[256];
-    for (long start = 0; start < n; start += 256) sum += exponentials(x + start, top, exps, min(256, n - start));
+    for (i64 start = 0; start < n; start += 256) sum += exponentials(x + start, top, exps, min(256, n - start));
     float shift = logf(sum);
     EACH(j, n) y[j] = x[j] - top - shift;
 }
 
-KERNEL(log_softmax, Logits, long rows, size; float *logits;)
+KERNEL(log_softmax, Logits, i64 rows, size; float *logits;)
 
-static void log_softmax_row(const void *arguments, long row, float *scratch) {
+static void log_softmax_row(const void *arguments, i64 row, float *scratch) {
     const Logits *p = arguments;
     log_softmax_of(p->logits + row * p->size, p->logits + row * p->size, p->size);
 }
 
-static int log_softmax(long threads, const Logits *p) {
+static int log_softmax(i64 threads, const Logits *p) {
     return share_out(threads, log_softmax_row, p, p->rows, 0, p->rows * p->size);
 }
 
-KERNEL(top, Top, long rows, size, count; const float *x; float *values; long *ids;)
+KERNEL(top, Top, i64 rows, size, count; const float *x; float *values; i64 *ids;)
 
 /* Finds a row's top values. Most runs of 64 have none above the smallest kept, and cost one comparison per vector. */
-static void top_row(const void *arguments, long row, float *scratch) {
+static void top_row(const void *arguments, i64 row, float *scratch) {
     const Top *p = arguments;
     const float *x = p->x + row * p->size;
     float *values = p->values + row * p->count;
-    long *ids = p->ids + row * p->count, last = p->count - 1;
-    for (long start = 0; start < p->size; start += 64) {
+    i64 *ids = p->ids + row * p->count, last = p->count - 1;
+    for (i64 start = 0; start < p->size; start += 64) {
         int above = start <= last || start + 64 > p->size;
         if (!above) {
             float bar = values[last];
             REDUCE(| : above, j, 64) above |= x[start + j] > bar;
         }
-        for (long j = start; above && j < min(p->size, start + 64); j++) {
+        for (i64 j = start; above && j < min(p->size, start + 64); j++) {
             if (j > last && !(x[j] > values[last])) continue;
-            long k = min(j, last);
+            i64 k = min(j, last);
             for (; k && x[j] > values[k - 1]; k--) values[k] = values[k - 1], ids[k] = ids[k - 1];
             values[k] = x[j], ids[k] = j;
         }
     }
 }
 
-static int top(long threads, const Top *p) {
+static int top(i64 threads, const Top *p) {
     return share_out(threads, top_row, p, p->rows, 0, p->rows * p->size / 2);
 }

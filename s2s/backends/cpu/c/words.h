@@ -35,7 +35,7 @@ INLINE void transpose_four(Four *rows) {
 }
 
 /* Quantises a row to int8, and returns its scale. The instruction needs this operand unsigned, so 128 stands for 0. */
-static float stage_int8(const float *from, long depth, uint8_t *to) {
+static float stage_int8(const float *from, i64 depth, uint8_t *to) {
     float top = 0, poison = 0;
     REDUCE(max : top, k, depth) top = fabsf(from[k]) > top ? fabsf(from[k]) : top;
     REDUCE(+ : poison, k, depth) poison += from[k] * 0;
