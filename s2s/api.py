@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Number
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -125,7 +124,11 @@ class Translator:
                 require(tags is None, "features: the model was trained without any", "leave them out")
                 requests.append(from_array(line, codec, place))
                 continue
-            require(not isinstance(line, Number), f"{place}: {line} is a number", "read the column as text (dtype=str)")
+            require(
+                isinstance(line, str | Mapping),
+                f"{place}: {shown(line)} is not text",
+                "read the column as text (dtype=str)",
+            )
             if isinstance(line, str) and tags is None:
                 requests.append(from_text(line, codec, place))
                 require_encodable(line, f"{place}: the text")
@@ -149,6 +152,8 @@ class Translator:
         `features` has each line's tags, as in `["V;PST", "N;PL"]`, or is one string for all lines.
         `options` are the search options of s2s.translate, such as `beam_size=10` or `sample=True, seed=1`.
         """
+        if not isinstance(options.get("allowed_outputs"), str | os.PathLike | None):
+            options["allowed_outputs"] = column_of(options["allowed_outputs"], "allowed_outputs")
         pipeline = TranslationPipeline(self._ensemble, _options(SearchConfig, options), attention)
         requests = self._requests(_as_list(lines, "lines", bool(self._ensemble.codec.vector_size)), features)
         with NoteLog() as notes:

@@ -42,7 +42,7 @@ EXPECTED = {
     r"-i free.csv": (None, rf"Accuracy\|.* = {SCORE}\nTop-3 accuracy\|.* = {SCORE}\n"),
     r"-i matched.csv": (None, r"Accuracy\|.* = 100.00\n"),
     r"--errors": (None, r"Accuracy.* = 100.00\nTop-3.*\nPER.* = 0.00\n\nline\t.*\n\ntimes\t.*\n"),
-    r"s2s info": (None, r"(?s)Kind: .*Data: +lexicon.tsv, 41 rows\n.*"),
+    r"s2s info": (None, r"(?s)Kind: .*Data: +dates.tsv, 60 rows\n.*"),
     r"s2s.evaluate\(": (None, rf"(\d+ {{'accuracy': {SCORE}, 'per': {SCORE}, 'top3_accuracy': {SCORE}}}\n){{2}}"),
     r"-m accenter": (None, "Le Roi était déjà à la tête de son armée.\n"),
     r"Tbe prisouer": (None, "The prisoner was charged with stealing a gold watch.\n"),

@@ -48,6 +48,13 @@ def test_bad_rows_are_refused(rows, named, tmp_path):
         s2s.train_model(rows, output=tmp_path / "model")
 
 
+def test_numbers_and_dates_are_learnt_as_a_spreadsheet_shows_them(tmp_path, pandas):
+    frame = pandas.DataFrame({"source": [1, None, 3], "target": pandas.to_datetime(["2021-02-03"] * 3)})
+    result = s2s.Translator(s2s.train_model(frame, output=tmp_path / "model", **QUICK)).translate(["1"])[0]
+    assert (result.text, result.answered_by) == ("2021-02-03", "table")
+    assert s2s.evaluate(["a", "b"], ["a", None], metrics="accuracy") == {"accuracy": 100}
+
+
 def test_a_missing_value_gives_an_empty_result(inflector, learnt, pandas):
     translator = s2s.Translator(learnt)
     for column in (["one", None, math.nan], pandas.Series(["one", None, pandas.NA], dtype="string")):

@@ -2,6 +2,8 @@
 
 import codecs
 import contextlib
+import hashlib
+import logging
 import math
 import re
 from collections import deque
@@ -17,10 +19,13 @@ from s2s.data.formats.csv_file import delimiter_of
 from s2s.data.formats.filled import added_names
 from s2s.data.formats.table import Table
 from s2s.data.formats.workbook import sheet_path
+from s2s.data.reader import is_stream
 from s2s.files.storage import write_file
 from s2s.inference.results import Hypothesis, Request, Translation
 from s2s.inference.source_file import SourceFile
 from s2s.text.cells import tab_cells
+
+logger = logging.getLogger("s2s.translate")
 
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
@@ -134,6 +139,24 @@ class _Dialect:
             text = self._joined(text + self.delimiter * (self.width - len(cells)), added)
         text, self.mark = self.mark + text + self.end, ""
         return text
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+@contextlib.contextmanager
+def keeping_corrections(output: str | None) -> Iterator[None]:
+    """Refuses to replace a table that has been edited since s2s wrote it. The log beside it has its checksum."""
+    path, log = Path(str(output)), Path(f"{output}.log")
+    if output and path.is_file() and path.stat().st_size and log.is_file():
+        logged = re.findall(rb"The table's checksum is (\w+)", log.read_bytes())
+        is_edited = logged and logged[-1].decode() != _checksum(path)
+        require(not is_edited, f"--output {path} has been edited since s2s wrote it", "delete it, or give another name")
+    yield
+    if output and path.is_file() and not is_stream(output):
+        logger.info("The table's checksum is %s.", _checksum(path))
 
 
 @contextlib.contextmanager

@@ -45,7 +45,7 @@ def as_text(cell: str) -> str:
 def delimited(row: Cells, delimiter: str) -> str:
     line = io.StringIO()
     csv.writer(line, delimiter=delimiter).writerow(as_text(str(cell)) for cell in row)
-    return line.getvalue().removesuffix("\r\n")
+    return line.getvalue().removesuffix("\r\n") if any(map(str, row)) or row[1:] else ""
 
 
 def require_room(path: object, number: int, row: Cells) -> None:

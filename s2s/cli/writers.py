@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from s2s.cli.filled_table import TableFiller, WriteRows, open_filled_table
+from s2s.cli.filled_table import TableFiller, WriteRows, keeping_corrections, open_filled_table
 from s2s.cli.output import open_output
 from s2s.config.commands import TranslateConfig
 from s2s.data.formats import conllu
@@ -75,7 +75,7 @@ def open_answers(
     """Opens the writer that suits the output."""
     if config.writes_table:
         filler = TableFiller(config, source, "probability" if pipeline.gives_probabilities else "score")
-        with open_filled_table(config.output, source, filler) as write_rows:
+        with keeping_corrections(config.output), open_filled_table(config.output, source, filler) as write_rows:
             log.open_beside(config.output)
             yield _TableAnswers(write_rows, filler)
         return

@@ -327,6 +327,8 @@ class TranslateConfig(Command):
             f"--output-type {self.output_type} is plain text",
             "drop --attention, and give --output a name that does not end in .xlsx",
         )
+        problem = f"--output {self.output}: s2s cannot write that format"
+        require(not str(self.output).lower().endswith((".xls", ".xlsm", ".ods")), problem, "name an .xlsx or .csv file")
         for name in () if self.writes_lexicon else ("running_text", "new_words"):
             require(
                 not getattr(self, name), f"{flag(name)} is for a lexicon", "give --output-type mfa, kaldi or cmudict"

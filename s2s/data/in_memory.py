@@ -10,6 +10,7 @@ from typing import Any
 
 from s2s.config.kinds import shown
 from s2s.config.options import require
+from s2s.data.formats.records import as_shown
 from s2s.errors import InputError
 
 _KEYS = "source", "target", "features"
@@ -34,7 +35,7 @@ def _cell(value: Any) -> Any:
     if is_missing(value):
         return ""
     is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    return list(map(_cell, value)) if is_list else str(value)
+    return list(map(_cell, value)) if is_list else as_shown(value)
 
 
 def _records(rows: Any, name: str) -> Iterator[Mapping[Any, Any]]:

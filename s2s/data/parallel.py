@@ -41,6 +41,7 @@ def refuse_table(path: str, lines: Sequence[str], cure: str, fewest: int = 1) ->
     counts = Counter(line.count("\t") for line in filled if "\t" in line)
     if counts.total() < fewest or 2 * counts.total() <= len(filled):
         return
+    require(format_by_name(path) not in ("csv", "xlsx"), f"{path} looks like a table: it has several columns", cure)
     evidence = f"{counts.total()} of its first {len(filled)} lines hold a tab"
     cure = f"{cure}, or --allow-tabs if the tabs are only spaces"
     if 2 * max(counts.values()) > len(filled):

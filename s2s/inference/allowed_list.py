@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from s2s.config.kinds import shown
 from s2s.config.options import require
 from s2s.config.search import SearchConfig
+from s2s.data.formats.choice import format_by_name
+from s2s.data.formats.headings import meaning_of, plain
 from s2s.data.parallel import read_side
 from s2s.errors import InputError
 from s2s.files.logs import log_quoting
@@ -41,6 +43,9 @@ def _load(ensemble: Ensemble, config: SearchConfig) -> AllowedOutputs:
     given, name = config.allowed_outputs or (), "--allowed-outputs"
     if isinstance(given, str):
         outputs = _checked(read_side(given, config.read), name := f"{name} {given}")
+        is_named = meaning_of(outputs[0]) or plain(outputs[0]) in ("name", "names")
+        if is_named and outputs[1:] and format_by_name(given) in ("csv", "xlsx"):
+            logger.info("%s: its first row, %s, is taken for a header.", name, shown(outputs.pop(0)))
     else:
         outputs = _checked(given, name)
     allowed = AllowedOutputs(outputs, ensemble)
@@ -48,7 +53,9 @@ def _load(ensemble: Ensemble, config: SearchConfig) -> AllowedOutputs:
         counts = f"{len(allowed.unwritable):,} of its {len(outputs):,} outputs"
         problem, example = f"{name}: the model lacks a symbol for {counts}", shown(allowed.unwritable[0])
         cure = "list outputs that are spelt like the training targets"
-        cure += ", one word on each line" * (" " in example and ensemble.codec.target_tokenizer.kind == "char")
+        is_spaced = ensemble.codec.target_tokenizer.kind == "word"
+        if is_spaced != (" " in example):
+            cure += ", with spaces between the symbols" if is_spaced else ", one word on each line"
         require(allowed.outputs, f"{problem}, such as {example}", cure)
         log_quoting(logger, logging.WARNING, problem, f"{problem}, such as {example}; {cure}")
     return allowed

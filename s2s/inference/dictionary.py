@@ -6,8 +6,10 @@ from dataclasses import replace
 from s2s.config.common import ReadConfig
 from s2s.config.data import ROLES, ParallelFiles, TableConfig
 from s2s.config.options import require
+from s2s.data.formats.filled import filled_columns
 from s2s.data.parallel import open_table, pairs_of
 from s2s.data.text import SOURCE, clean
+from s2s.errors import InputError
 from s2s.files.logs import BRIEF
 from s2s.inference.familiarity import familiarity
 from s2s.model.description import Description
@@ -25,7 +27,11 @@ def read_dictionary(path: str | None, read: ReadConfig, description: Description
         return {}
     codec = description.codec
     require(not (codec.vector_size or codec.factor_count), "--dictionary is for models of plain text", "drop it")
-    table = open_table(ParallelFiles(pairs=path, read=read, table=TableConfig()), codec.columns)
+    try:
+        table = open_table(ParallelFiles(pairs=path, read=read, table=TableConfig()), codec.columns)
+    except InputError as error:  # --columns is about the command's other files
+        raise error.with_cure("keep only its words and their answers") if "--columns" in error.cure else error from None
+    is_corrected = any(own.outputs[0] == table.layout.target for own in filled_columns(table.header) if own.added[1:])
     sides = (table.sample.column(k).filled for k in table.layout[:2])
     of_sources, of_targets = (familiarity(description.text_model(), cells) for cells in sides)
     is_named = table.sample.find(ROLES[:2]) or table.sample.find(codec.columns.names)
@@ -40,6 +46,11 @@ def read_dictionary(path: str | None, read: ReadConfig, description: Description
             known, unknown = codec.tag_reader.read(pair.features) if codec.feature_vocab else ([], [])
             key = word_key(clean(pair.source, codec.config, SOURCE), known + unknown)
             answers.setdefault(key, {})[squeeze(pair.target, keep_no_break=True)] = None
+            if is_corrected and len(answers[key]) > 1:
+                problem = (
+                    f"--dictionary {path}, line {pair.line}: an earlier row has the same source and another output"
+                )
+                raise InputError(problem, "correct all rows of that source alike")
     require(answers, f"--dictionary {path}: no row has both a word and its answer", "give a file of pairs")
     return {key: "\t".join(variants) for key, variants in answers.items()}
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from s2s.config.commands import TranslateConfig
@@ -12,8 +12,8 @@ from s2s.inference.transcripts import words_of
 from s2s.text.characters import normalize, squeeze
 from s2s.text.known import BY_MODEL
 from s2s.text.model import TextModel
-from s2s.text.profile import UPPER, sentence_case
 from s2s.text.reading import LineReader
+from s2s.text.words import with_words_apart
 
 logger = logging.getLogger("s2s.inference")
 
@@ -53,6 +53,7 @@ class LexiconWriter:
         self.kind, self.mass, self.only_new = config.output_type, config.probability_mass, config.new_words
         self.reader, self.is_running_text = reader, is_running_text
         self.seen: set[str] = set()
+        self.is_in_capitals = False  # the first lines of running text decide
         problem = "--new-words: the model has no table of its training words, or it is turned off"
         require(reader.known or not self.only_new, problem, "give your lexicon as --dictionary")
 
@@ -64,17 +65,15 @@ class LexiconWriter:
         return self.reader.known.find([self.reader.first.cleaned(squeeze(text)) for text in spellings], ()) is not None
 
     def _in_running_text(self, line: str) -> Iterator[str]:
-        """Yields a line's words. `The` becomes `the`, unless the known words have capitals where it has them."""
+        """Yields a line's words in one case, except for those that the known words have in their own, like `Paris`."""
         speller, known = self.reader.speller, self.reader.known
-        is_in_capitals = sentence_case(line) == UPPER
         for word in words_of(normalize(line, "nfc"), self._is_known):
             small, capitals = speller.lower(word), speller.upper(word)
-            if word not in (small, capitals) and known.find([self.reader.first.cleaned(word)], ()):
-                yield small if speller.lowercases else word
-            elif capitals in self.seen or (is_in_capitals and small not in self.seen):
-                yield capitals
+            has_own_case = word not in (small, capitals) and not speller.lowercases
+            if has_own_case and known.find([self.reader.first.cleaned(word)], ()):
+                yield word
             else:
-                yield small
+                yield capitals if self.is_in_capitals else small
 
     def _words(self, request: Request) -> Iterable[str]:
         """MFA knows no phrases, so it gets their words."""
@@ -82,8 +81,10 @@ class LexiconWriter:
             return [request.text]
         return self._in_running_text(request.text) if self.is_running_text else squeeze(request.text).split()
 
-    def to_translate(self, requests: Iterable[Request]) -> list[Request]:
+    def to_translate(self, requests: Sequence[Request]) -> list[Request]:
         """Returns a request for each word that needs entries."""
+        if self.is_running_text and not self.seen:
+            self.is_in_capitals = with_words_apart(" ".join(request.text for request in requests)).isupper()
         words = []
         for request in requests:
             for text in self._words(request):

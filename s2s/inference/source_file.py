@@ -105,7 +105,8 @@ class SourceFile:
         if self.config.running_text is not None or self.transcripts:
             return self.config.running_text is not False
         lines = self.table.sample.column(self.table.layout.source).filled if self.table else self.file.first_lines
-        if is_running_text := are_sentences(lines) and not self.config.json_input:
+        are_punctuated = 3 * sum(line.rstrip().endswith((".", "!", "?")) for line in lines) > max(3, len(lines))
+        if is_running_text := (are_sentences(lines) or are_punctuated) and not self.config.json_input:
             logger.info("%s is running text, so its words get the entries; see --no-running-text.", self.file.name)
         return is_running_text
 

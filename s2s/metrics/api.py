@@ -10,7 +10,7 @@ from s2s.data.in_memory import column_of
 from s2s.errors.recovery import user_errors
 from s2s.metrics.evaluation import Evaluation
 from s2s.metrics.items import SetRow, items_of
-from s2s.metrics.reading import Cleaner
+from s2s.metrics.reading import Cleaner, without_unlabelled
 
 _OPTIONS = "metrics", "tokenize", "lowercase", "unicode_normalization"
 
@@ -46,7 +46,7 @@ def evaluate(
         SetRow(cleaner.source(*source[0]) if source else (), list(map(cleaner.text, right)), [cleaner.nbest(nbest)])
         for nbest, right, *source in zip(*columns.values(), strict=True)
     )
-    with items_of(rows) as items:
+    with items_of(without_unlabelled(rows)) as items:
         evaluation = Evaluation(config, items)
         scores = {total.metric.name: total.score() for (total,) in evaluation.totals()}
         return scores | {f"top{k}_accuracy": score for k, score in evaluation.top_k_accuracies(0).items()}

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from s2s.config.data import Columns, TableConfig
 from s2s.config.evaluation import EvaluateConfig
+from s2s.config.kinds import shown
 from s2s.config.options import require
 from s2s.data.formats.choice import FORMATS, choose_format, format_by_name
 from s2s.data.formats.contents import similarity
@@ -76,6 +77,17 @@ class Cleaner:
         return [] if is_blank(cells[0]) else [normalize(cell, self.form) for cell in cells]
 
 
+def without_unlabelled(rows: Iterable[SetRow]) -> Iterator[SetRow]:
+    """Blanks the rows of a table that have no reference yet, so that they are not scored."""
+    count = 0
+    for row in rows:
+        is_labelled = any(row.references) or not any(row.outputs)
+        count += not is_labelled
+        yield row if is_labelled else SetRow((), [], [""] * len(row.outputs))
+    if count:
+        logger.warning("Rows without a reference are not scored: there are %d", count)
+
+
 class ScoredFiles:
     def __init__(self, config: EvaluateConfig, files: contextlib.ExitStack) -> None:
         self.config, self.files = config, files
@@ -135,7 +147,31 @@ class ScoredFiles:
         )
         rows = (cells for _, cells in records if cells != header)
         rows = (cells for cells in rows if cells is None or not (config.tables and is_blank("".join(cells))))
-        return (["".join(list(cells or ())[k : k + 1]) for k in named[0].outputs] for cells in rows)
+        picked = (
+            ["".join(list(cells or ())[k : k + 1]) for k in (named[0].source, *named[0].outputs)] for cells in rows
+        )
+        answered = self._column(path, ([self.cleaner.source(source), outputs] for source, *outputs in picked))
+        return self._in_the_sources_order(answered)
+
+    def _in_the_sources_order(self, answered: _Column) -> Iterator[list[str]]:
+        """Matches a filled table's rows with the references by their sources, since either may have been sorted."""
+        sources = self.sources
+        if not sources or (
+            sources.count == answered.count
+            and all(own == source[:1] or not source for (own, _), source in zip(answered, sources, strict=True))
+        ):
+            return (outputs for _, outputs in answered)
+        by_source: dict[str, list[str]] = {}
+        problem, cure = (
+            f"{answered.name} and {sources.name} differ in their rows",
+            "give both the same rows, in one order",
+        )
+        for own, outputs in answered:
+            is_clear = not own or by_source.setdefault(own[0], outputs) == outputs
+            require(is_clear, f"{problem}, and one source has several outputs", cure)
+        for source in filter(None, sources):
+            require(source[0] in by_source, f"{problem}: the first lacks {shown(source[0])}", cure)
+        return (by_source[source[0]] if source else [] for source in sources)
 
     def _read_outputs(self, path: str) -> Iterator[Sequence[str]]:
         """Reads a system's n-best lists in any form that s2s.translate writes: lines, CoNLL-U or a table."""
@@ -200,4 +236,5 @@ class ScoredFiles:
         sources = self.sources or itertools.repeat(())
         references = ([text for refs in row for text in refs] for row in zip(*self.references, strict=False))
         outputs = zip(*self.outputs, strict=False)
-        return itertools.islice(map(SetRow, sources, references, outputs), count)
+        rows = itertools.islice(map(SetRow, sources, references, outputs), count)
+        return without_unlabelled(rows) if self.config.tables else rows

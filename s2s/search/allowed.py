@@ -18,6 +18,7 @@ from s2s.text.tokenizers import OTHER_CASE, SAME, SPACE
 ABSENT = -1  # in place of a node
 _PLACEHOLDERS = {SAME: -1, OTHER_CASE: -2}  # these symbols stand for the source token, as in search.c
 _SYMBOL_BITS = 32
+_CAPITALISED = 0.9  # the share of a list's outputs that start with a capital, in a list of names
 
 
 class _Symbols(dict[str, int]):
@@ -52,7 +53,7 @@ def _tree_keys(symbols: np.ndarray) -> np.ndarray:
 class AllowedOutputs:
     """A list of outputs for one ensemble. `unwritable` holds those that need a token which it cannot write."""
 
-    def __init__(self, outputs: Iterable[str], ensemble: Ensemble) -> None:
+    def __init__(self, outputs: Sequence[str], ensemble: Ensemble) -> None:
         self.ensemble, self.codec = ensemble, ensemble.codec
         self.symbols = _Symbols(self.codec.target_vocab.tokens)
         self.symbols.adds_tokens = bool(ensemble.copying or (self.codec.labels and self.codec.labels.mostly_copies))
@@ -60,16 +61,25 @@ class AllowedOutputs:
         self.unwritable: list[str] = []
         self.longest = 0  # in symbols
         for text in outputs:
-            symbols = self._spelt(self.codec.target_tokens(text))
-            if PAD in symbols:
+            if not self._add(text, text):
                 self.unwritable.append(text)
-            else:
-                self.outputs.setdefault(symbols.tobytes(), text)
-                self.longest = max(self.longest, len(symbols))
+        if sum(text[0].isupper() for text in outputs) >= _CAPITALISED * len(outputs):  # then capitals tell nothing
+            for text in outputs:
+                for spelling in {text.lower(), text.title() if text.isupper() else text} - {text}:
+                    self._add(spelling, text)
         self.symbols.adds_tokens = False
         self.keys = _tree_keys(np.frombuffer(b"".join(self.outputs) or self._spelt([]), np.int32))
         self.first_children = self.keys.searchsorted(np.arange(len(self.keys) + 1) << _SYMBOL_BITS)
         self.runs = self._runs()
+
+    def _add(self, spelling: str, text: str) -> bool:
+        """Lets a spelling stand for a listed text. Returns whether the model can write it."""
+        symbols = self._spelt(self.codec.target_tokens(spelling))
+        if PAD in symbols:
+            return False
+        self.outputs.setdefault(symbols.tobytes(), text)
+        self.longest = max(self.longest, len(symbols))
+        return True
 
     def _spelt(self, tokens: Iterable[str]) -> "array.array[int]":
         return array.array("i", [*map(self.symbols.__getitem__, tokens), EOS])

@@ -27,7 +27,7 @@ from s2s.text.spans import Span, built_in_spans, merged, pattern_spans
 from s2s.text.spelling import Speller
 from s2s.text.tags import TagReader, without_repeats
 from s2s.text.tokenizers import UNKNOWN_TOKEN
-from s2s.text.words import WordFinder, with_entries
+from s2s.text.words import WordFinder, with_entries, with_words_apart
 
 LookUp = Callable[[Sequence[str]], Entry | None]  # finds a word's entry, given its possible spellings
 
@@ -103,6 +103,8 @@ class LineReader:
         avoid: Sequence[str] = (),
     ) -> Reading:
         """Splits a line into segments. A factor has a value per word. `constraints` and `avoid` are target phrases."""
+        if self.word_separator and not factors:
+            line = with_words_apart(line)
         text = squeeze(line)
         if not text:
             return Reading((), ("",), [])

@@ -15,6 +15,8 @@ from s2s.text.segments import Fragment, LookedUp, Reading, Segment, SegmentMaker
 from s2s.text.spelling import APOSTROPHES, Speller
 
 _SPOKEN_MARKS = "#%&*/@\\§¶‰"  # Unicode counts these as punctuation
+_INSIDE_WORDS = f"{APOSTROPHES}-‐‑._·"
+_NOT_SPEECH = re.compile(r"<[^<>]{0,40}>|\[[^\[\]]{0,40}\]|\{[^{}]{0,40}\}|--+|\.\.+|/")  # such as <unk> and [laughter]
 _WITH_ACCENTS = re.compile(r".[\u0300-\u036f]*")
 
 
@@ -22,6 +24,16 @@ def is_silent(character: str) -> bool:
     """Returns whether a word is still whole without this character, as it is without a comma or a quotation mark."""
     is_punctuation = unicodedata.category(character)[0] == "P" and character not in _SPOKEN_MARKS
     return is_punctuation or character in APOSTROPHES or character.isspace() or is_invisible(character)
+
+
+def _ends_a_word(character: str) -> bool:
+    return unicodedata.category(character)[0] == "P" and is_silent(character) and character not in _INSIDE_WORDS
+
+
+def with_words_apart(line: str) -> str:
+    """Puts spaces in place of a transcript's marks of noise, and of punctuation that cannot be part of a word."""
+    line = _NOT_SPEECH.sub(" ", line)
+    return line.translate({ord(character): " " for character in set(line) if _ends_a_word(character)})
 
 
 def _is_within_a_word(character: str) -> bool:

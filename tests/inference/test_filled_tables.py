@@ -133,7 +133,7 @@ def test_a_corrected_table_is_a_dictionary_and_training_rows(lexicon_model, tmp_
     ]
     assert run("translate", "-m", lexicon_model, "--dictionary", corrected, stdin="stint\n").lines == ["S T I N T"]
     assert run("evaluate", "--pairs", corrected, "-i", filled).lines[0].endswith("= 50.00")
-    run("evaluate", "-i", filled).refused("which holds the references")
+    run("evaluate", "-i", filled).refused("which column holds the references")
 
 
 def test_mistakes_are_refused_and_nothing_is_lost(lexicon_model, tmp_path):
@@ -143,6 +143,84 @@ def test_mistakes_are_refused_and_nothing_is_lost(lexicon_model, tmp_path):
     run("translate", "-m", lexicon_model, "-i", table, "--columns signup -o", filled).refused("signup", table)
     run("translate", "-m", lexicon_model, "-i", filled, "--columns word -o", tmp_path / "c.csv").refused("already has")
     assert filled.read_bytes() == before and not (tmp_path / "c.csv").exists()
+
+
+def test_a_sorted_or_half_checked_sheet_is_scored_by_its_sources(lexicon_model, tmp_path):
+    table = write_lines(tmp_path / "a.csv", ["word,said", "test,T E S T", "cent,", "stint,N A I"])
+    header, *rows = lines_of(filled := fill(lexicon_model, table, "b.csv", "--columns word"))
+    assert run("evaluate", "-i", filled).lines[0].endswith("= 100.00")
+    for kept in (rows[::-1], rows[1:]):
+        other = write_lines(tmp_path / "c.csv", [header, *kept])
+        assert (
+            run("evaluate", "--pairs", other, "--columns", ["word,word output"], "-i", filled)
+            .lines[0]
+            .endswith("= 100.00")
+        )
+    run("evaluate", "--pairs", table, "--columns word,said -i", other).refused("lacks 'test'")
+
+
+def test_corrections_are_neither_overwritten_nor_outvoted(lexicon_model, tmp_path):
+    table = write_lines(tmp_path / "a.csv", ["id,word", "1,cent", "2,cent"])
+    for _ in range(2):
+        filled = fill(lexicon_model, table, "b.csv", "--columns word")
+    edited = saved(filled, filled.read_bytes().decode().replace("2,cent,S", "2,cent,K")).read_bytes()
+    run("translate", "-m", lexicon_model, "-i", table, "--columns word -o", filled).refused("has been edited")
+    run("translate", "-m", lexicon_model, "--dictionary", filled, stdin="cent").refused("line 3", "all rows")
+    assert filled.read_bytes() == edited
+
+
+@pytest.mark.parametrize(
+    "lines", [["id, word", "1, test"], ["id,word,note", "1,test", "2", "3"], ["A title", "", "word", "test"]]
+)
+def test_a_named_column_is_found_in_untidy_files(lines, lexicon_model, tmp_path):
+    filled = fill(lexicon_model, write_lines(tmp_path / "a.csv", lines), "b.csv", "--columns word")
+    assert [(row.source, *row.targets) for row in s2s.read_pairs(filled, columns="word,word output")] == [
+        ("test", "T E S T")
+    ]
+
+
+@pytest.mark.parametrize("columns", ["verb", "verb,tags"])
+def test_tags_are_found_beside_a_named_column(columns, inflector, tmp_path):
+    table = write_lines(tmp_path / "a.csv", ["verb,tags,note", "jump,V;PST,a"])
+    assert run("translate", "-m", inflector, "-i", table, "--columns", columns).lines == ["jumped"]
+
+
+@pytest.mark.parametrize("is_a_table", [True, False])
+def test_new_columns_are_shown_and_sort_with_the_others(is_a_table, lexicon_model, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        book.add_worksheet("Notes").write_row(0, 0, ["Author", "Me"])
+        sheet = book.add_worksheet("Words")
+        for number, row in enumerate([["id", "word"], ["1", "test"], ["2", "stint"]], 1):
+            sheet.write_row(number, 1, row)
+        sheet.set_column("D:XFD", None, None, {"hidden": True})
+        if is_a_table:
+            sheet.add_table("B2:C4", {"columns": [{"header": "id"}, {"header": "word"}]})
+        else:
+            sheet.autofilter("B2:C4")
+    filled = fill(lexicon_model, tmp_path / "a.xlsx", "b.xlsx", "--columns word")
+    sheet = openpyxl.load_workbook(filled)["Words"]
+    assert not sheet.column_dimensions["D"].hidden and [row.source for row in s2s.read_pairs(filled)] == [
+        "test",
+        "stint",
+    ]
+    if is_a_table:
+        (table,) = sheet.tables.values()
+        assert table.ref == table.autoFilter.ref == "B2:E4" and table.column_names == [
+            cell.value for cell in sheet[2][1:]
+        ]
+    else:
+        assert sheet.auto_filter.ref == "B2:E4"
+
+
+def test_a_note_beside_a_row_of_a_workbook_does_not_keep_it_from_being_filled(lexicon_model, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["id", "word"], ["1", "test"], ["2", "stint", "call back"], ["3", "test"]]):
+            sheet.write_row(number, 0, row)
+    assert rows_of(fill(lexicon_model, tmp_path / "a.xlsx", "b.csv", "--columns word"))[2][2:4] == [
+        "call back",
+        "N A I",
+    ]
 
 
 def test_json_has_the_source(learnt):

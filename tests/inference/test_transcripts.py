@@ -18,6 +18,7 @@ def headwords(done):
     [
         ("Well--it's a well-known 'fact', isn’t it?", "Well it's a well-known fact isn’t it"),
         ("get 'em, etc. and cat. U.S.A.", "get 'em etc. and cat U.S.A"),
+        ("cats and/or [door slams] dogs", "cats and or dogs"),
         ("हिन्दी भाषा। «oui»", "हिन्दी भाषा oui"),
     ],
 )
@@ -33,6 +34,13 @@ def test_each_word_of_running_text_gets_its_entries_once(kind, lexicon_model, tm
         done.lines
     )
     assert [line.split(None, 2)[2] for line in done.lines[:2]] == ["T E S T", "T I S"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [("CAT SAT <unk> TEN\n", "CAT SAT TEN"), ("Cat.\nSat, ten!\n", "cat sat ten")]
+)
+def test_capitals_and_short_sentences(text, expected, lexicon_model):
+    assert headwords(run("translate", "-m", lexicon_model, "--output-type kaldi", stdin=text)) == expected.split()
 
 
 def test_a_list_of_phrases_stays_one_unless_told(lexicon_model):
@@ -52,9 +60,9 @@ def test_a_folder_and_only_its_new_words(lexicon_model, tmp_path):
     (corpus / "1.wav").write_bytes(b"\xff\0")
     flags = "-m", lexicon_model, "-i", corpus, "--output-type mfa"
     done = run("translate", *flags)
-    assert headwords(done) == ["TEST", "CENT", "stint-test", "nats"] and f"line 2 of {corpus}/ann/2.TXT" in done.err
+    assert headwords(done) == ["test", "cent", "stint-test", "nats"] and f"line 2 of {corpus}/ann/2.TXT" in done.err
     dictionary = write_rows(tmp_path / "own.tsv", [("nats", "N A T S")])
-    assert headwords(run("translate", *flags, "--new-words --dictionary", dictionary)) == ["CENT", "stint-test"]
+    assert headwords(run("translate", *flags, "--new-words --dictionary", dictionary)) == ["cent", "stint-test"]
     run("translate", *flags, "-o", corpus / "1.lab").refused("one of the transcripts")
     run("translate", *flags, "--new-words --no-known-words").refused("--dictionary")
     run("translate", *flags[:4]).refused("is a folder", "--output-type")
@@ -69,6 +77,6 @@ def test_a_folder_without_text_is_refused(lexicon_model, tmp_path):
 
 
 def test_a_pronounced_sentence_shows_its_word_boundaries(lexicon_model, learnt):
-    (result,) = s2s.Translator(lexicon_model).translate(["Test, cent-stint test."], word_separator="|")
+    (result,) = s2s.Translator(lexicon_model).translate(["Test, cent-stint—test [noise]."], word_separator="|")
     assert result.text == "T E S T | S E N T N A I | T E S T"
     run("translate", "-m", learnt, "--word-separator |", stdin="one\n").refused("--word-separator")

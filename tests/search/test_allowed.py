@@ -84,8 +84,17 @@ def test_known_words_keep_to_the_list_too(lexicon_model):
 
 def test_the_output_is_spelt_as_listed_and_may_be_long(inflector):
     translator = s2s.Translator(inflector)
-    for outputs in (["WALKED", "talked"], ["walked" * 20]):
+    for outputs in (["WALKED", "TALKED"], ["Walked", "Talked"], ["walked" * 20]):
         assert translator.translate(["Walk"], features="V;PST", allowed_outputs=outputs)[0].text == outputs[0]
+
+
+def test_a_list_of_capitalised_names_suits_a_model_that_knows_only_some_capitals(tmp_path):
+    translator = s2s.Translator(save_model(tiny_model(tokens="abcA"), tmp_path / "model"))
+    sources = random_texts(9, "abc", 0)
+    small, capitals = (
+        [r.text for r in translator.translate(sources, allowed_outputs=list(own))] for own in ("ab", "AB")
+    )
+    assert all(old == "b" or new == "A" for old, new in zip(small, capitals, strict=True)) and "a" in small
 
 
 def test_subwords_sampling_and_phrases_keep_to_the_list(learnt_bpe):

@@ -14,6 +14,7 @@ from s2s.data.formats.contents import ENOUGH_ROWS, Column, Content, similarity
 from s2s.data.formats.filled import FilledColumns, filled_columns
 from s2s.data.formats.headings import language_of, meaning_of
 from s2s.data.formats.layout import ABSENT, FirstRows, Layout
+from s2s.errors import InputError
 
 _RELATED, _CLEARLY_RELATED = 0.1, 0.3  # values of `Column.predicts`
 
@@ -222,6 +223,11 @@ def _of_corrections(sample: FirstRows, filled: Sequence[FilledColumns], usual: C
     return layout
 
 
+def _is_like(column: Column, outputs: Column) -> bool:
+    scores = [similarity(cell, output) for cell, output in zip(column.cells, outputs.cells, strict=False) if cell]
+    return sum(scores) > len(scores) / 2
+
+
 def _of_references(sample: FirstRows, filled: FilledColumns) -> Layout:
     """Finds the column of a filled table that the outputs should match: the one that is named so, or is like them."""
     judge, source, outputs = (
@@ -230,10 +236,17 @@ def _of_references(sample: FirstRows, filled: FilledColumns) -> Layout:
     )
     others = [column for column in judge.others if column is not source]
     targets = [column for column in others if judge.meanings[column] == "target"]
-    targets = targets or [c for c in others if sum(map(similarity, c.cells, outputs.cells)) > len(c.cells) / 2]
+    targets = targets or [c for c in others if _is_like(c, outputs)]
     if len(targets) != 1:
-        raise sample.question("it is not clear which holds the references", Layout.of([source, *others[-1:]], ()))
+        problem = f"{sample.name}: it is not clear which column holds the references for {shown(source.name)}"
+        raise InputError(problem, "name the source and that column in --columns, or give the references as --pairs")
     return judge.layout([source, *targets])._replace(source=source.index, target=targets[0].index)
+
+
+def with_tags(sample: FirstRows, layout: Layout) -> Layout:
+    """Adds the columns that are plainly tags, for a model that needs them. --columns may have named only the source."""
+    tags = tuple(column.index for column in _Judge(sample).tags if column.index != layout.source)
+    return Layout(layout.source, ABSENT if layout.target in tags else layout.target, layout.features or tags)
 
 
 def find_layout(

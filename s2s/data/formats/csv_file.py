@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from s2s.config.data import TableConfig
+from s2s.config.data import ROLES, TableConfig
 from s2s.config.options import require
 from s2s.data.formats.contents import are_tags
+from s2s.data.formats.headings import has_names
 from s2s.data.formats.records import Blocks, Record, in_blocks
 from s2s.data.reader import MAX_LINE_CHARS, InputFile
 
@@ -89,7 +90,14 @@ def read_delimited(file: InputFile, delimiter: str) -> Blocks:
 
 def delimiter_of(file: InputFile, config: TableConfig) -> str:
     """Returns the file's delimiter. It is none of `DELIMITERS` if the file has only one column."""
-    return DELIMITERS.get(config.delimiter) or _delimiter(file)
+    found = DELIMITERS.get(config.delimiter) or _delimiter(file)
+    for delimiter in DELIMITERS.values() if found == _NO_DELIMITER and not set(config.columns) <= set(ROLES) else ():
+        if any(
+            cells[1:] and has_names(cells, config.columns)
+            for cells in csv.reader(file.first_lines[:10], delimiter=delimiter)
+        ):
+            return delimiter
+    return found
 
 
 def read(file: InputFile, config: TableConfig) -> Blocks:

@@ -92,6 +92,10 @@ def find_name(name: str, header: Sequence[str]) -> int | None:
     return None
 
 
+def has_names(header: Sequence[str], names: Sequence[str]) -> bool:
+    return bool(names) and all(find_name(name, header) is not None for name in names)
+
+
 def _are_in_languages(codes: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
     import py3langid
 

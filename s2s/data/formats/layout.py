@@ -96,6 +96,7 @@ class FirstRows:
             problem = f"{self.name} has {self.width} columns, more than the {len(names)} of --columns"
             require(self.width <= len(names), problem, "add a skip for each other one")
             return Layout.of_roles(names)
+        require(self.columns, f"{self.name} is empty", "check the file")
         example = ",".join(Layout(0, 1).roles(max(2, self.width)))
         require(self.header, f"--columns {','.join(names)}: {self.name} has no such header", _BY_ROLE + example)
         require(found, f"--columns {','.join(names)}: {self.name} has {self._listed()}", "name some of those")

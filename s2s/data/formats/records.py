@@ -1,5 +1,6 @@
 """The records that a format's reader yields: cells whose roles are not yet known."""
 
+import datetime
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
@@ -50,6 +51,13 @@ class Unusable(str):
         cell = cls()
         cell.reason = reason
         return cell
+
+
+def as_shown(value: object) -> str:
+    """Returns a value as a spreadsheet shows it: a whole number without a point, and a date without midnight."""
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
 def numbered(blocks: Iterable[list[str]]) -> Iterator[list[tuple[int, str]]]:

@@ -12,10 +12,10 @@ from s2s.config.kinds import shown
 from s2s.config.options import require
 from s2s.data.formats import conllu, lexicon
 from s2s.data.formats.choice import FORMATS, TEXT, choose_format, unknown_format
-from s2s.data.formats.columns import Familiarity, find_layout
+from s2s.data.formats.columns import Familiarity, find_layout, with_tags
 from s2s.data.formats.contents import ENOUGH_ROWS, Column, similarity
 from s2s.data.formats.filled import filled_columns
-from s2s.data.formats.headings import find_name, is_header, names_an_answer
+from s2s.data.formats.headings import has_names, is_header, names_an_answer
 from s2s.data.formats.layout import ABSENT, FirstRows, Layout
 from s2s.data.formats.records import Blocks, Cells, Listed, Record, Unusable, Variants
 from s2s.data.reader import InputFile
@@ -114,7 +114,8 @@ class Table:
             layout = sample.named_by(given, self.has_keys)
             has_target = layout.target != ABSENT or not (self.needs_target or self.format == "conllu")
             require(has_target, f"--columns {','.join(given)} names no target", "name the source, and then the target")
-            return layout, []
+            takes_tags = not self.needs_target and "features" in self.usual.roles and not set(given) <= set(ROLES)
+            return with_tags(sample, layout) if takes_tags else layout, []
         if self.needs_target and len(sample.columns) == 1:
             for cell in itertools.chain.from_iterable(body):
                 if isinstance(cell, Unusable):
@@ -156,6 +157,10 @@ class Table:
                 return line, list(cells)
             if widths[index] >= usual_width and (widths[0] >= usual_width or index > 3):  # a title may go on
                 break
+        if not set(self.config.columns) <= set(ROLES):
+            for line, cells in rows[:_MAX_TITLE_ROWS]:
+                if has_names(list(cells), self.config.columns):
+                    return line, list(cells)
         comments = itertools.takewhile(lambda row: len(_filled(row[1])) == 1 and _filled(row[1])[0][0] == "#", rows)
         return max((line for line, _ in comments if usual_width > 1), default=0), []
 
@@ -163,7 +168,7 @@ class Table:
         if self.config.pairs_header == "yes" or filled_columns(cells):
             return True
         for names in (self.config.columns, self.usual.names[: max(1, min(2, len(_filled(cells))))]):
-            if names and not set(names) <= set(ROLES) and all(find_name(name, cells) is not None for name in names):
+            if names and not set(names) <= set(ROLES) and has_names(cells, names):
                 return True
         return len(_filled(cells)) > 1 and is_header(cells, below)
 
@@ -218,7 +223,8 @@ class Table:
         if len(cells) < self.width:
             cells = cells + [""] * (self.width - len(cells))
         source, target, features = self.layout
-        if len(cells) > self.width and _filled(cells[self.width :]):
+        may_have_notes = self.format == "xlsx" and self.header and not self.needs_target  # no cell can be out of place
+        if len(cells) > self.width and _filled(cells[self.width :]) and not may_have_notes:
             if not (self.is_plain_pair and len(_filled(cells)) == 2):
                 return None
             cells, source, target = _filled(cells), 0, 1  # the extra tabs only align the columns

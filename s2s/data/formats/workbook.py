@@ -8,13 +8,15 @@ import re
 import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from s2s.config.data import TableConfig
+from s2s.config.data import ROLES, TableConfig
 from s2s.config.kinds import shown
 from s2s.config.options import require
-from s2s.data.formats.records import Blocks, Record, Unusable, in_blocks
+from s2s.data.formats.filled import filled_columns
+from s2s.data.formats.headings import has_names
+from s2s.data.formats.records import Blocks, Record, Unusable, as_shown, in_blocks
 from s2s.data.reader import InputFile
 from s2s.errors import InputError
 from s2s.files.logs import only_above
@@ -52,11 +54,16 @@ def _has_pairs(sheet: Any) -> bool:
     return sum(width > 1 for width in widths) > widths.count(1)
 
 
-def _sheet(file: InputFile, name: str | None) -> Any:
+def _is_meant(sheet: Any, names: Sequence[str]) -> bool:
+    """Returns whether the sheet has the columns of --columns or, without those, has been filled by s2s.translate."""
+    rows = ([str(value or "") for value in row] for row in itertools.islice(sheet.values, 20))
+    return any(filled_columns(row) if set(names) <= set(ROLES) else has_names(row, names) for row in rows)
+
+
+def _sheet(file: InputFile, config: TableConfig) -> Any:
     import openpyxl
 
-    with warnings.catch_warnings(action="ignore"):  # about styles and other things that are not text
-        book = openpyxl.load_workbook(whole_workbook(file), read_only=True, data_only=True)
+    book, name = openpyxl.load_workbook(whole_workbook(file), read_only=True, data_only=True), config.sheet
     sheets = {sheet.title: sheet for sheet in book.worksheets if _has_text(sheet)}
     require(sheets, f"{file.name} is empty", "check the file")
     if name:
@@ -65,6 +72,9 @@ def _sheet(file: InputFile, name: str | None) -> Any:
     visible = [sheet for sheet in sheets.values() if sheet.sheet_state == "visible"] or list(sheets.values())
     if len(visible) == 1:
         return visible[0]
+    meant = [sheet for sheet in visible if _is_meant(sheet, config.columns)]
+    if len(meant) == 1:
+        return meant[0]
     chosen = visible[0] if file.live else next(filter(_has_pairs, visible), visible[0])
     logger.warning("%s has several sheets, and only %s is read; --sheet chooses", file.name, shown(chosen.title))
     return chosen
@@ -72,8 +82,8 @@ def _sheet(file: InputFile, name: str | None) -> Any:
 
 def sheet_path(file: InputFile, config: TableConfig) -> str:
     """Returns the name, in the workbook's archive, of the sheet that is read."""
-    with only_above(logging.WARNING, logger.name):
-        return _sheet(file, config.sheet)._worksheet_path
+    with only_above(logging.WARNING, logger.name), warnings.catch_warnings(action="ignore"):
+        return _sheet(file, config)._worksheet_path
 
 
 def _text(cell: Any) -> str:
@@ -82,10 +92,8 @@ def _text(cell: Any) -> str:
         return _ERROR
     if isinstance(value, str):
         return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value) if "_x" in value else value
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, float):
-        return f"{value:.15g}"  # the digits that Excel shows
+    if isinstance(value, datetime.datetime | float):
+        return as_shown(value)
     return "" if value is None else str(value).upper()
 
 
@@ -119,7 +127,7 @@ def _rows(sheet: Any) -> Iterator[list[str]]:
 
 def _records(file: InputFile, config: TableConfig) -> Iterator[Record]:
     try:
-        for number, cells in enumerate(_rows(_sheet(file, config.sheet)), 1):
+        for number, cells in enumerate(_rows(_sheet(file, config)), 1):
             require(number <= MAX_ROWS, f"{file.name} has more than {MAX_ROWS:,} rows", "save it as CSV")
             yield number, cells
     except (InputError, MemoryError):
@@ -130,4 +138,10 @@ def _records(file: InputFile, config: TableConfig) -> Iterator[Record]:
 
 
 def read(file: InputFile, config: TableConfig) -> Blocks:
-    return in_blocks(_records(file, config))
+    blocks = in_blocks(_records(file, config))
+    while True:
+        with warnings.catch_warnings(action="ignore"):  # about styles and other things that are not text
+            block = next(blocks, None)
+        if block is None:
+            return
+        yield block
