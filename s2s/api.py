@@ -38,6 +38,7 @@ from s2s.inference.loading import load_ensemble, make_ensemble
 from s2s.inference.notes import NoteLog
 from s2s.inference.results import Request, Score, Translation
 from s2s.inference.scoring import ScoringPipeline
+from s2s.inference.threads import for_one_call
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Model
 from s2s.text.characters import is_blank
@@ -155,9 +156,9 @@ class Translator:
         if not isinstance(options.get("allowed_outputs"), str | os.PathLike | None):
             options["allowed_outputs"] = column_of(options["allowed_outputs"], "allowed_outputs")
         pipeline = TranslationPipeline(self._ensemble, _options(SearchConfig, options), attention)
-        requests = self._requests(_as_list(lines, "lines", bool(self._ensemble.codec.vector_size)), features)
-        with NoteLog() as notes:
-            return list(pipeline.translate(requests, log=notes))
+        lines = _as_list(lines, "lines", bool(self._ensemble.codec.vector_size))
+        with NoteLog() as notes, for_one_call(len(lines), self._ensemble.device) as searchers:
+            return list(pipeline.translate(self._requests(lines, features), log=notes, searchers=searchers))
 
     @user_errors()
     def score(

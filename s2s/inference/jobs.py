@@ -28,6 +28,7 @@ from s2s.text.tokenizers import Piece, split_into_pieces
 _MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
 _MAX_BATCH_LOGITS = 2**25
 _MIN_PARALLEL_BATCHES = 4
+_POSITIONS_A_BATCH_COSTS, _MOST_PADDED = 64, 1.3  # a batch's fixed cost, and the ratio of its longest to its shortest
 _LONGEST_FOR_A_LIST = 1000  # source tokens
 
 
@@ -170,5 +171,7 @@ class JobRunner:
         most = min(self.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.output_vocab)))
         order = np.argsort(lengths, kind="stable")
         kinds = np.array([task.words is None for task in tasks])[order]
+        if self.codec.labels and self.ensemble.device.type == "cpu":  # for a labeller, padding costs as much as text
+            kinds = np.log1p(lengths[order] / _POSITIONS_A_BATCH_COSTS) // np.log(_MOST_PADDED)
         budgets = [(lengths, _MAX_BATCH_POSITIONS / beam_size)]
         return [batch.tolist() for kind in np.unique(kinds) for batch in cut(order[kinds == kind], budgets, most)]

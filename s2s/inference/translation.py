@@ -30,6 +30,7 @@ from s2s.text.reading import LineReader, TextOptions
 MAX_ATTENTION_TOKENS = 5000  # attention is a matrix, so its size is the square of the length
 MAX_TRIALS = 2000  # a line's segments times its constraints may not exceed this
 _LINES_PER_STEP = 32  # the most lines that are assembled between two search steps on a GPU
+_BATCHES_IN_A_GROUP, _FEWEST_GROUPS = 2, 16
 _TEXT_ONLY = ("split_sentences", "protect", "protect_pattern", "replace_unknown", "restrict_lexicon", "max_input_len")
 
 
@@ -104,12 +105,37 @@ class TranslationPipeline:
         `numbers` are the line numbers, which appear in messages and seed the sampling. They default to 1, 2, ...
         `advance` is called with the number of lines that each batch has finished.
         """
+        numbered = list(zip(requests, numbers or range(1, len(requests) + 1), strict=True))
+        size = min(_BATCHES_IN_A_GROUP * self.runner.batch_size, len(numbered) // _FEWEST_GROUPS)
+        if not searchers or size < self.runner.batch_size:
+            return (self._finish(line, log) for line in self._searched(numbered, advance, searchers, poll))
 
+        # Each thread takes a group of lines through all stages, so that one's Python runs beside another's search.
+        def answered(group: Sequence[int]) -> list[Line]:
+            own = self._searched([numbered[k] for k in group], lambda count: None, None, poll)
+            for line in () if self.attention else own:
+                line.hypotheses = self.assembler.hypotheses(line, False)
+            return own
+
+        longest_first = sorted(range(len(requests)), key=lambda k: -len(requests[k].text))
+        groups, lines = [longest_first[k : k + size] for k in range(0, len(requests), size)], dict[int, Line]()
+        for group, own in zip(groups, searchers.map(answered, groups), strict=True):
+            lines |= zip(group, own, strict=True)
+            advance(len(group))
+        return (self._finish(lines[k], log) for k in range(len(requests)))
+
+    def _searched(
+        self,
+        numbered: Sequence[tuple[Request, int]],
+        advance: Callable[[int], object],
+        searchers: Executor | None,
+        poll: Poll,
+    ) -> list[Line]:
         def run(jobs: Sequence[Job]) -> None:
             deque(self.runner.run(jobs, searchers, poll), maxlen=0)
 
         lines = []
-        for request, number in zip(requests, numbers or range(1, len(requests) + 1), strict=True):
+        for request, number in numbered:
             poll()
             lines.append(self._prepare(request, number))
         self._search(lines, advance, searchers, poll)
@@ -118,7 +144,7 @@ class TranslationPipeline:
                 self._place_constraints(line, run)
         if protected := [(line, job) for line in lines for job in line.jobs if job.segment.kept]:
             self._prepare_restoring(protected, run)
-        return (self._finish(line, log) for line in lines)
+        return lines
 
     def _problem(self, line: Line) -> str | None:
         request, segments = line.request, line.reading.segments

@@ -99,7 +99,7 @@ class Recordings:
         parts = map(torch.from_numpy, (inputs, ids.ravel()[places], places))
         return self._scoring.token_logprobs(_Candidates._make([source, *parts, owners]))
 
-    def search(self, search: Search, poll: Callable[[], object]) -> list[Found]:
+    def search(self, search: Search, poll: Callable[[], object]) -> Found:
         listed = search.lists is not None
         if listed not in self.searches:
             tape = Tape(self.runtime, False)

@@ -10,7 +10,7 @@ from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.ensemble import Ensemble
 from s2s.search.penalties import length_penalty
-from s2s.search.task import Poll, SearchResult, Task, never_cancel, shortlists_of, traced_back, tree_of
+from s2s.search.task import Poll, SearchResult, Task, best_of_each, never_cancel, shortlists_of, tree_of
 
 MAX_STEPS = 4096
 
@@ -50,7 +50,4 @@ class CpuSearch:
         lists, blank_columns = shortlists_of(self.ensemble, tasks)
         (source,) = self.ensemble.batches([task.source for task in tasks], lists)
         search = Search(source, self._rules(int(limits.max()), blank_columns), limits, expected, lists, tree_of(tasks))
-        return [
-            traced_back(costs, nll, history.tolist(), task.limit, self.config.nbest_size)
-            for task, (costs, nll, history) in zip(tasks, self.recordings.search(search, poll), strict=True)
-        ]
+        return best_of_each(*self.recordings.search(search, poll), limits, self.config.nbest_size)

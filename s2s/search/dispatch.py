@@ -81,9 +81,7 @@ class Searcher:
 
     def _ranked_beams(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         beams = self._beams(poll, tasks)
-        if not self.ranks:
-            return beams
-        return [beam[: self.wanted] for beam in ranked(self.ensemble, tasks, beams, self.config)]
+        return ranked(self.ensemble, tasks, beams, self.config, self.wanted) if self.ranks else beams
 
     def _beams(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         poll()

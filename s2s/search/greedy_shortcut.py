@@ -11,7 +11,7 @@ from dataclasses import replace
 from s2s.config.search import SearchConfig
 from s2s.model.ensemble import Ensemble
 from s2s.search.cpu import CpuSearch
-from s2s.search.rescoring import Beams, rescored
+from s2s.search.rescoring import Beams, ranked
 from s2s.search.task import Poll, Task
 
 _MAX_NLL = -math.log(0.51)  # with room for rounding
@@ -34,4 +34,4 @@ class SureSearch:
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> Beams:
         """Returns each task's best output, or an empty list where the greedy output is not provably the best."""
-        return _only_sure(rescored(self.ensemble, tasks, _only_sure(self.greedy.run(tasks, poll)), self.config))
+        return _only_sure(ranked(self.ensemble, tasks, _only_sure(self.greedy.run(tasks, poll)), self.config, 1))

@@ -47,7 +47,7 @@ def length_penalty(words: Any, config: CostConfig) -> Any:
     return ((words + beta) / (beta + 1)) ** config.alpha
 
 
-def final_cost(cost: Any, words: int, expected: Any, config: CostConfig) -> Any:
+def final_cost(cost: Any, words: Any, expected: Any, config: CostConfig) -> Any:
     """Returns the cost of finished hypotheses (numbers or arrays) of `words` tokens, not counting the end marker."""
     shortfall = np.maximum(0, expected / words - 1)
     return cost / length_penalty(words, config) + config.brevity_penalty_weight * shortfall

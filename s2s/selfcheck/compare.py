@@ -69,11 +69,10 @@ def _recorded_search_errors(network: Network, backend: Backend, source: SourceBa
     rules = BeamRules(_BEAM, False, 0.0, [1.0] * steps, 0.0, (PAD, BOS, EOS, UNK), [], [])
     found = recordings.search(Search(source, rules, np.full(rows, steps), np.zeros(rows)), lambda: None)
     reported, target = torch.zeros(rows), torch.full((steps, rows), PAD)
-    for row, (costs, nll, history) in enumerate(found):
-        slot = int(costs.argmin())
-        reported[row] = float(nll[slot])
-        for step in reversed(range(len(history))):
-            target[step, row], slot = history[step, :, slot].tolist()
+    for row, slot in enumerate(found.costs.argmin(1).tolist()):
+        reported[row] = float(found.nll[row, slot])
+        for step in reversed(range(len(found.history))):
+            target[step, row], slot = found.history[step, :, row, slot].tolist()
     logprobs, _ = Predictor.token_logprobs(network.predictor(Backend()), source, target, True)  # step by step
     errors = reported + logprobs.masked_fill(target == PAD, 0).sum(0)
     return errors.masked_fill(target[0] == PAD, math.inf)  # the search found no output

@@ -116,10 +116,10 @@ class LineReader:
         as_one = self.as_one or (bool(constraints) and any(map(_is_whole_output, constraints)))
         spans = self._spans(line, avoid) if (self.protects or self.patterns) and not as_one else []
         cuts = cuts_around_spans(line, spans, self.language) if self.splits and not as_one else []
-        tokens = self.first.source_tokens(text)
-        if not (spans or cuts) and self._is_plain(text, tokens):
-            segment = Segment(text, tokens, factors, text if self.respells and self.speller.lowercases else "")
+        if not (spans or cuts) and (segment := self._plain_segment(text, factors)):
             reading = Reading((segment,), ("", ""), [], (), (), constraints)
+            if look_up and segment.text != text and not (constraints or avoid) and (entry := look_up([segment.text])):
+                reading = with_entries(reading, [entry], self.speller)
         elif self.keeps_originals and not (spans or cuts):
             reading = Reading((line_segment(self.first, self.speller, text),), ("", ""), [], (), (), constraints)
         elif self.word_finder:
@@ -146,17 +146,26 @@ class LineReader:
 
         return look_up
 
-    def _is_plain(self, text: str, tokens: Sequence[str]) -> bool:
-        """Returns whether the line can be one segment as it stands, with no warning. Most lines can."""
+    def _plain_segment(self, text: str, factors: Sequence[str]) -> Segment | None:
+        """Returns the line as one segment if it needs no warning, and at most another case, as most do."""
+        spelt, finder = text, self.word_finder
+        if finder and not self.speller.by_words:
+            if " " in text:
+                return None
+            cleaned, read = self.speller.cleaned(text), self.speller.read(text)
+            if not finder.learnt.issuperset(read) or not (read == cleaned or read.lower() == cleaned.lower()):
+                return None
+            spelt = text if read == cleaned else read
+        tokens = self.first.source_tokens(spelt)
         if len(self.models) > 1 or not self.first.source.known.issuperset(tokens):
-            return False
-        if not self.word_finder:
-            return (not self.passes_wordless or has_words(text)) and not self._rare_case(text)
-        if not self.speller.by_words:
-            cleaned = self.speller.cleaned(text)
-            if " " in text or self.speller.read(text) != cleaned or not self.word_finder.learnt.issuperset(cleaned):
-                return False
-        return self.word_finder.is_readable(text)
+            return None
+        if finder and not finder.is_readable(text):
+            return None
+        if not finder and ((self.passes_wordless and not has_words(text)) or self._rare_case(text)):
+            return None
+        return Segment(
+            spelt, tokens, factors, text if self.respells and (self.speller.lowercases or spelt != text) else ""
+        )
 
     def _rare_case(self, text: str) -> str:
         case = sentence_case(text) if self.rare_cases else ""

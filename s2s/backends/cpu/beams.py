@@ -151,11 +151,11 @@ def weighted_sum(tape: Tape, members: Sequence[tuple[Value, Scores]]) -> Scores:
 
 
 class Found(NamedTuple):
-    """The final beam of one sentence's search, with its back-pointers."""
+    """The final beams of a batch's search, with their back-pointers."""
 
-    costs: np.ndarray  # (K,)
+    costs: np.ndarray  # (B, K)
     nll: np.ndarray
-    history: np.ndarray  # (T, 2, K): each step's tokens, and their parents
+    history: np.ndarray  # (T, 2, B, K): each step's tokens, and their parents. A search that has ended adds padding
 
 
 class RecordedSearch:
@@ -165,7 +165,7 @@ class RecordedSearch:
         self.recording = Recording(tape.program, tape.runtime.workspace, [scores.value.data], will_recur=False)
         self.beam, self.scores, self.vocabulary, self.computed = beam, scores, vocabulary, tape.computed
 
-    def __call__(self, search: Search, poll: Callable[[], object]) -> list[Found]:
+    def __call__(self, search: Search, poll: Callable[[], object]) -> Found:
         rules, slots, most_steps = search.rules, len(search.limits), int(search.limits.max())
         size, (_, bos, _, _) = rules.beam_size, rules.markers
         assert size <= WIDEST_BEAM and search.limits.min() > 0 and len(rules.length_penalties) >= most_steps
@@ -197,5 +197,6 @@ class RecordedSearch:
                 if not sentences["limit"].any():
                     break
                 poll()
-        steps = sentences["step"].tolist()
-        return [Found(beams["cost"][k], beams["nll"][k], history[k, : steps[k]]) for k in range(slots)]
+        history = history[:, : sentences["step"].max()]
+        history[np.arange(history.shape[1]) >= sentences["step"][:, None]] = [rules.markers[:1] * size, range(size)]
+        return Found(beams["cost"], beams["nll"], history.transpose(1, 2, 0, 3))

@@ -127,7 +127,21 @@ class NgramPredictor(PositionPredictor):
         return self.mask[tokens].index_put((rows, allowed), probabilities.log()), history
 
     def label_logprobs(self, source: SourceBatch, labels: Tensor, owners: Tensor) -> Tensor:
-        symbols = F.pad(source.tokens[: len(labels), owners] << LABEL_BITS | labels, (0, 0, 1, 0), value=START)
+        symbols = (source.tokens[: len(labels), owners] << LABEL_BITS | labels).contiguous()
+        if self.recordings:
+            logprobs, (steps, rows) = self.shares.new_empty(symbols.shape), symbols.shape
+            call = functools.partial(self.recordings.runtime.library, "ngram_scores", **self._trie)
+            call(
+                rows=rows,
+                steps=steps,
+                order=self.order,
+                start=START,
+                uniform=self.uniform,
+                symbols=symbols,
+                logprobs=logprobs,
+            )
+            return logprobs
+        symbols = F.pad(symbols, (0, 0, 1, 0), value=START)
         contexts, probabilities = torch.zeros_like(symbols), self.shares.new_full(symbols.shape, self.uniform)
         for _ in range(self.order):
             nodes = self._children(contexts, symbols)
@@ -136,14 +150,14 @@ class NgramPredictor(PositionPredictor):
         return probabilities[1:].log()
 
     @functools.cached_property
-    def _first_children(self) -> Tensor:
-        """Returns where each node's children begin, so that the kernel's binary searches are short."""
+    def _trie(self) -> dict[str, Tensor]:
+        """Returns the kernels' arguments. `firsts` has where each node's children begin, to shorten binary searches."""
         children = torch.bincount(self.keys[1:] >> SYMBOL_BITS, minlength=len(self.keys))
-        return (1 + F.pad(children.cumsum(0), (1, 0))).int()
+        firsts = (1 + F.pad(children.cumsum(0), (1, 0))).int()
+        return {"keys": self.keys, "shares": self.shares, "rests": self.rests, "firsts": firsts}
 
     def _record_search(self, tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
-        tensors = {"keys": self.keys, "shares": self.shares, "rests": self.rests, "firsts": self._first_children}
-        arguments = {name: Block(tensor=tensor) for name, tensor in (tensors | {"mask": self.mask}).items()}
+        arguments = {name: Block(tensor=tensor) for name, tensor in (self._trie | {"mask": self.mask}).items()}
         arguments |= {"sources": source.tokens.block, "places": beam.places.block, "labels": beam.tokens.block}
 
         def step() -> Scores:

@@ -15,7 +15,7 @@
     DO(program) DO(pack) DO(multiply) DO(weight_gradient) DO(combine) DO(clear) DO(add_rows) DO(gather) DO(mask)    \
     DO(project) DO(cell) DO(tanh_all) DO(attention) DO(attended) DO(cross_entropy) DO(output_loss) DO(lattice)      \
     DO(squares) DO(adam) DO(log_softmax) DO(top) DO(listed_logits) DO(mix) DO(edit_step) DO(ngram_step)      \
-    DO(search)
+    DO(ngram_scores) DO(search)
 #define TEXT_OF(name) name##_text,
 #define ENTRY_OF(name) name##_entry,
 
