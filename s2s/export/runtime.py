@@ -25,7 +25,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
 import onnxruntime
 
 VERSION = 3
-BATCH_LINES, BATCH_POSITIONS = 32, 640  # the limits of a batch; positions are hypotheses x source tokens
+# The limits of a batch, in lines and in hypotheses x source tokens. A labeller's step looks at one source token only.
+BATCH_LIMITS, BATCH_LIMITS_FOR_LABELS = (32, 640), (64, 20_000)
 
 
 class Output(NamedTuple):
@@ -163,9 +164,10 @@ class OnnxTranslator:
         """Returns the graph's outputs for each row. It batches by length, as a batch is as slow as its longest row."""
         lengths = np.array([len(row.inputs["source"]) for row in rows], np.int64)
         waiting, found = np.argsort(-lengths, kind="stable").tolist(), {}
+        most_lines, most_positions = BATCH_LIMITS_FOR_LABELS if self.model.writes_labels else BATCH_LIMITS
         while waiting:
-            room = BATCH_POSITIONS // (self.metadata.beam_size * (1 + int(lengths[waiting[0]])))
-            count = min(max(room, 1), BATCH_LINES)
+            room = most_positions // (self.metadata.beam_size * (1 + int(lengths[waiting[0]])))
+            count = min(max(room, 1), most_lines)
             batch, waiting = waiting[:count], waiting[count:]
             inputs = {name: _padded([rows[k].inputs[name] for k in batch]) for name in rows[0].inputs}
             outputs = self.session.run(None, inputs | {"lengths": lengths[batch]})
