@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import pickle
@@ -10,7 +11,7 @@ import pytest
 import torch
 
 import s2s
-from tests.helpers import child_environment, last_params, run, toy_pairs, train
+from tests.helpers import child_environment, last_params, pronounced_rows, run, toy_pairs, train
 
 SOURCES = [source for source, _ in toy_pairs(20, 3)]
 
@@ -79,6 +80,19 @@ def test_train_model_equals_the_command_and_leaves_its_host_alone(toy, tmp_path,
     assert capfd.readouterr() == ("", "") and "Training finished" in (folder / "log").read_text()
     train(toy, tmp_path / "command").ok()
     assert last_params(folder) == last_params(tmp_path / "command")
+
+
+@pytest.mark.parametrize("count", [300, 1100])
+def test_many_lines_in_two_threads_give_what_one_gives_and_leave_no_trace(count, lexicon_model):
+    lines = [word.upper() if k % 3 else f"{word} {word[::-1]}" for k, (word, _) in enumerate(pronounced_rows(count, 7))]
+    options = {"nbest_size": 2, "batch_size": 32}
+    try:
+        together = s2s.Translator(lexicon_model, threads=2).translate(lines, **options)
+        assert torch.get_num_threads() == 2 and gc.isenabled()
+    finally:
+        alone = s2s.Translator(lexicon_model, threads=1).translate(lines, **options)
+    assert [[h.text for h in r.alternatives] for r in together] == [[h.text for h in r.alternatives] for r in alone]
+    assert [r.probability for r in together] == pytest.approx([r.probability for r in alone], abs=1e-4)
 
 
 def test_the_public_names():

@@ -8,6 +8,7 @@ import pytest
 
 import s2s
 from s2s.export.runtime import OnnxTranslator
+from s2s.text.reading import LineReader
 from tests.helpers import inflected_rows, run, train, write_corpus, write_rows
 
 WORDS = ["absent", "porte", "monnaie", "ami", "le", "petit", "chat", "madame", "Marie", "Anne", "Dame", "Eté", "don't"]
@@ -119,3 +120,13 @@ def test_untidy_tags_are_read_as_the_clean_ones(inflect, rest):
 def test_no_form_without_one_known_tag(inflect, rest):
     bad, good = inflect(f"walk\t{rest}", "walk\tV;PST")
     assert (bad.text, good.text) == ("", "walked") and "tags" in bad.error and "PST" in bad.error
+
+
+def test_the_shortcut_for_a_plain_word_gives_what_the_whole_reading_gives(lexicon_model, inflector, monkeypatch):
+    stems = ["test", "stint", "cent", "walk", "İs", "ſat", "naïse", "a-t", inflected_rows(100, 1)[0][0]]
+    lines = [case(stem) for stem in stems for case in (str, str.upper, str.title, lambda text: text.title().swapcase())]
+    for model, features in ((lexicon_model, None), (inflector, "V;PST")):
+        with monkeypatch.context() as patch:
+            quick = s2s.Translator(model).translate(lines, features=features, nbest_size=2)
+            patch.setattr(LineReader, "_plain_segment", lambda *_: None)
+            assert s2s.Translator(model).translate(lines, features=features, nbest_size=2) == quick
