@@ -302,10 +302,10 @@ class TranslateConfig(Command):
     json_input: bool = option(False, SWITCH, "each line is JSON: text, and maybe factors, features, constraints, avoid")
     chunk_size: int | None = option(None, COUNT, "maximum lines to sort by length (default: 32 batches)")
     output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
-    output_type: str | None = option(
-        None,
+    output_type: str = option(
+        "translation",
         choice(*OUTPUT_TYPES, refused=("beam_store",)),
-        "what to print (default: table for an --output named .csv or .xlsx, and otherwise translation)",
+        "what to print; an --output named .csv or .xlsx gets a table",
     )
     running_text: bool | None = option(
         None, SWITCH, "for a lexicon: make entries for each line's words (default: for sentences, or a folder)"
@@ -336,6 +336,11 @@ class TranslateConfig(Command):
         problem = "--word-separator is for sentences, and a lexicon has words"
         require(not (self.writes_lexicon and self.search.word_separator), problem, "drop it")
 
+    @classmethod
+    def gather(cls, typed: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().gather(typed)
+        return {"output_type": "table"} | values if str(values.get("output")).lower().endswith(".csv") else values
+
     @property
     def writes_lexicon(self) -> bool:
         return self.output_type in LEXICON_TYPES
@@ -360,15 +365,14 @@ class TranslateConfig(Command):
 
     @property
     def writes_table(self) -> bool:
-        is_named_csv = str(self.output).lower().endswith(".csv") and not self.output_type
-        return self.output_type == "table" or self.writes_workbook or is_named_csv
+        return self.output_type == "table" or self.writes_workbook
 
     @property
     def printed_type(self) -> str:
         """Returns the form of one result. In a table, that is the form of the first output's cell."""
         if self.attention or (self.search.nbest_size > 1 and not (self.writes_lexicon or self.writes_table)):
             return "json"
-        return "translation" if self.output_type in (None, "table") else str(self.output_type)
+        return "translation" if self.output_type == "table" else self.output_type
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,8 @@ def search_results(network: Network, batch: Batch, backend: Backend) -> list[Ten
     words = torch.arange(network.sizes.target, device=network.device).flip(0)
     has_lists = predictor.takes_shortlists and not network.config.copy
     results = [1 + _recorded_search_errors(network, backend, batch.source, len(batch.inputs))]
+    if network.config.writes_labels:  # these families score whole outputs in a way of their own
+        results.append(predictor.token_logprobs(batch.source, batch.target(), False)[0])
     for lists in [None, words[:40].repeat(sentences, 1)][: 1 + has_lists]:
         state = predictor.start(batch.source, lists).reorder(owners)
         for tokens in batch.inputs:

@@ -107,7 +107,7 @@ def test_each_c_kernel_is_missed_if_it_does_nothing(kernel, native, library, off
     ignored = {"no words": 0, "no length": 1} | {name: place + 2 for name, place in fields.items()}
     monkeypatch.setitem(library.kernels, kernel, Kernel(library.kernels["program"].number, ignored, doubles))
     offer(Candidate("the CPU kernels", native))
-    if kernel == "ngram_step":  # nothing is trained
+    if kernel.startswith("ngram_"):  # nothing is trained
         backend = choose_backend("auto", "fp32", [tiny_labelling_model("ngram")[0]], True)
     else:
         backend = check(tiny_model(num_layers=2, **NEEDING.get(kernel, {})))

@@ -129,7 +129,7 @@ class NgramPredictor(PositionPredictor):
     def label_logprobs(self, source: SourceBatch, labels: Tensor, owners: Tensor) -> Tensor:
         symbols = (source.tokens[: len(labels), owners] << LABEL_BITS | labels).contiguous()
         if self.recordings:
-            logprobs, (steps, rows) = self.shares.new_empty(symbols.shape), symbols.shape
+            logprobs, (steps, rows) = self.shares.new_zeros(symbols.shape), symbols.shape
             call = functools.partial(self.recordings.runtime.library, "ngram_scores", **self._trie)
             call(
                 rows=rows,
