@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from s2s.errors import S2SError
 from s2s.helpers import cores
-from s2s.helpers.pool import HelperPool
+from s2s.helpers.pool import Helper, HelperPool
 from tests.helpers import ROOT, child_environment, wait_for
 
 
@@ -23,6 +24,14 @@ def pool():
 def test_results_keep_the_order_of_their_tasks(pool):
     tasks = ["__import__('time').sleep(0.3) or 0", *map(str, range(1, 30))]
     assert list(pool.map(eval, tasks)) == list(range(30))
+
+
+def test_a_helper_stops_while_it_sends_a_result_that_nobody_reads():
+    with contextlib.closing(Helper()) as helper:
+        helper.send(bytes, 50_000_000)
+        assert helper.connection.poll(60)
+        helper.stop()
+        assert helper.process.wait(60) == 128 + signal.SIGTERM
 
 
 def test_a_helper_is_a_fresh_interpreter(pool):

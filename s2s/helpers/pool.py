@@ -37,16 +37,22 @@ def _send(connection: Connection, *message: object) -> None:
     connection.send_bytes(pickle.dumps(message))  # Connection.send would move tensors to shared memory
 
 
+def _exit_on_signal(number: int, frame: object) -> None:
+    os._exit(128 + number)
+
+
 def _obey_parent(descriptor: int) -> None:
     """A byte on this pipe asks the helper to stop. The pipe closes when the parent ends, even if it is killed."""
     while os.read(descriptor, 1):
-        signal.raise_signal(signal.SIGTERM)
+        if signal.getsignal(signal.SIGTERM) is _exit_on_signal:
+            _exit_on_signal(signal.SIGTERM, None)  # a signal would wait for the main thread, which may be blocked
+        signal.raise_signal(signal.SIGTERM)  # the job has its own handler, and saves its state
     os._exit(1)
 
 
 def serve(handle: int, set_up: str) -> None:
     """Runs in a helper, and does the tasks that its parent sends."""
-    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))  # so that no two threads exit at once
+    signal.signal(signal.SIGTERM, _exit_on_signal)  # so that no two threads exit at once
     from_parent = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, loading a library hangs while standard input is read
     threading.Thread(target=_obey_parent, args=(from_parent,), daemon=True).start()
