@@ -7,7 +7,6 @@ Their inputs are new: words are spliced from two training words, and lines from 
 A speed counts the whole command, with its start, except for the API and the server. Run it on an idle machine.
 """
 
-import argparse
 import contextlib
 import http.client
 import json
@@ -175,18 +174,11 @@ def beside_phonetisaurus(kind: Kind, lines: Sequence[str], data: Path, work: Pat
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("kinds", nargs="*", help=f"of {', '.join(KINDS)} (default: all)")
-    options = parser.parse_args()
-    if unknown := set(options.kinds) - set(KINDS):
-        parser.error(f"there is no kind {min(unknown)}")
-    options.work.mkdir(parents=True, exist_ok=True)
+    options = words.parse_options(__doc__, "kind", list(KINDS))
     print(
         f"`import torch` takes {seconds_of(lambda: filtered([sys.executable, '-c', 'import torch'], []), STARTS):.2f} s"
     )
-    for key in options.kinds or KINDS:
+    for key in options.chosen:
         kind = KINDS[key]
         heading(f"{key}: {kind.items:,} items")
         model, lines = model_and_input(kind, options.data, options.work)

@@ -193,19 +193,26 @@ def print_row(title: str, names: Sequence[str], runs: Sequence[Measured]) -> Non
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def main() -> None:
-    every = [*TASKS, "audit", "multi30k"]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def parse_options(description: str | None, noun: str, every: Sequence[str]) -> argparse.Namespace:
+    """Returns the options `data`, `work` and `chosen`, which lists the named ones of `every`, or else all."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("tasks", nargs="*", help=f"of {', '.join(every)} (default: all)")
+    parser.add_argument(
+        "chosen", nargs="*", metavar=f"{noun}s", default=every, help=f"of {', '.join(every)} (default: all)"
+    )
     options = parser.parse_args()
-    if unknown := set(options.tasks) - set(every):
-        parser.error(f"there is no task {min(unknown)}")
+    if unknown := set(options.chosen) - set(every):
+        parser.error(f"there is no {noun} {min(unknown)}")
     options.work.mkdir(parents=True, exist_ok=True)
+    return options
+
+
+def main() -> None:
+    options = parse_options(__doc__, "task", [*TASKS, "audit", "multi30k"])
     print("| Task | Score | Each | Mean seconds | Peak MB | Calibration error |\n" + "|---" * 6 + "|")
     of_words = []
-    for key in options.tasks or every:
+    for key in options.chosen:
         if key == "audit":
             print_row("Audit: corrupted rows found", [key], [once(options.work / key, measure_audit, options.data)])
         elif key == "multi30k":

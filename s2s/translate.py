@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from s2s.cli.run import run_command
 from s2s.cli.start import import_torch
-from s2s.config.commands import TranslateConfig
 from s2s.config.options import require
+from s2s.config.translation import TranslateConfig
 from s2s.files.logs import log_file
 from s2s.files.overwrites import Inputs
 

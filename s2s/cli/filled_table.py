@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from s2s.cli.output import open_output
 from s2s.cli.tables import Cells, as_text, delimited, open_table_output, require_room
-from s2s.config.commands import TranslateConfig
 from s2s.config.options import require
+from s2s.config.translation import TranslateConfig
 from s2s.data.formats.csv_file import delimiter_of
 from s2s.data.formats.filled import added_names
 from s2s.data.formats.table import Table
@@ -116,7 +116,7 @@ class _Dialect:
         self.point = "," if self.delimiter == ";" and any(map(_DECIMAL_COMMA.fullmatch, cells)) else "."
 
     def _joined(self, text: str, added: Sequence[str]) -> str:
-        """In TSV, quotes count only if the whole line is consistent in them, so the line decides which to use."""
+        """Appends cells to a line. In TSV they are quoted as the line is, since s2s ignores quotes in a mixed one."""
         bare = list(map(as_text, added))
         unquoted, quoted = "\t".join([text, *bare]), text + self.delimiter + delimited(added, self.delimiter)
         if self.quoting != "auto":

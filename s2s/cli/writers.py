@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from s2s.cli.filled_table import TableFiller, WriteRows, keeping_corrections, open_filled_table
 from s2s.cli.output import open_output
-from s2s.config.commands import TranslateConfig
+from s2s.config.translation import TranslateConfig
 from s2s.data.formats import conllu
 from s2s.files.logs import LogFile
 from s2s.inference.lexicon_output import LexiconWriter

@@ -1,6 +1,6 @@
 """Where training text comes from, and how it becomes token ids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -84,11 +84,16 @@ class Columns(NamedTuple):
     names: tuple[str, ...] = ()  # of the source, the target and any tags, if a header or keys gave them
 
 
+def are_roles(columns: Iterable[str]) -> bool:
+    """Returns whether --columns gives each column a role, or is empty. Otherwise it gives names from the header."""
+    return set(columns) <= set(ROLES)
+
+
 def _column_names(value: Any) -> tuple[str, ...]:
     words = value if isinstance(value, list | tuple) else str(value).split(",")
     names = tuple("skip" if word in ("-", "_") else word for word in (str(word).strip() for word in words))
-    if "skip" in names or set(names) <= set(ROLES):
-        is_valid = set(names) <= set(ROLES) and names.count("source") == 1 >= names.count("target")
+    if "skip" in names or are_roles(names):
+        is_valid = are_roles(names) and names.count("source") == 1 >= names.count("target")
     else:
         is_valid = len(set(names)) == len(names) and all(names)
     if names and not is_valid:

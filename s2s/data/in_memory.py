@@ -23,19 +23,21 @@ def is_missing(value: Any) -> bool:
     )
 
 
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
 def column_of(values: Any, name: str) -> list[Any]:
     """Returns the values as a list, with an empty string for each one that is missing."""
     require(not hasattr(values, "columns"), f"{name} is a whole table", "give one of its columns")
-    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
-    require(is_list, f"{name} must be a list of lines", "wrap a single one in []")
+    require(_is_list(values), f"{name} must be a list of lines", "wrap a single one in []")
     return ["" if is_missing(value) else value for value in values]
 
 
 def _cell(value: Any) -> Any:
     if is_missing(value):
         return ""
-    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    return list(map(_cell, value)) if is_list else as_shown(value)
+    return list(map(_cell, value)) if _is_list(value) else as_shown(value)
 
 
 def _records(rows: Any, name: str) -> Iterator[Mapping[Any, Any]]:
@@ -47,7 +49,7 @@ def _records(rows: Any, name: str) -> Iterator[Mapping[Any, Any]]:
     for number, row in enumerate(rows, 1):
         if isinstance(row, Mapping):
             yield row
-        elif isinstance(row, Iterable) and not isinstance(row, str | bytes) and len(cells := list(row)) in (2, 3):
+        elif _is_list(row) and len(cells := list(row)) in (2, 3):
             yield dict(zip(_KEYS, cells, strict=False))
         else:
             raise InputError(f"{name}, row {number}: {shown(row)} is no pair", "give a source, a target and any tags")

@@ -10,7 +10,10 @@ from s2s.data.reader import InputFile
 
 
 class KeptFile(InputFile):
-    """It keeps nothing until one of its three stores is set. Whoever sets a queue takes the entries out again."""
+    """An input file that also keeps its lines or its bytes, once `lines`, `raw_lines` or `content` has been set.
+
+    The writer that repeats the lines removes them from their queue.
+    """
 
     lines: deque[tuple[int, str]] | None = None  # with their numbers
     raw_lines: deque[str] | None = None  # with their own line ends

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from s2s.config.commands import TranslateConfig
 from s2s.config.options import require
+from s2s.config.translation import TranslateConfig
 from s2s.inference.results import Request, Translation
 from s2s.inference.transcripts import words_of
 from s2s.text.characters import normalize, squeeze

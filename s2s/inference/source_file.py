@@ -9,10 +9,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from s2s.config.commands import TranslateConfig
 from s2s.config.data import ROLES
 from s2s.config.documents import parse_json
 from s2s.config.options import require
+from s2s.config.translation import TranslateConfig
 from s2s.data.formats.choice import TEXT, choose_format, format_by_name
 from s2s.data.formats.csv_file import DELIMITERS, delimiter_of
 from s2s.data.formats.headings import meaning_of

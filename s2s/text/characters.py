@@ -28,6 +28,10 @@ def is_invisible(character: str) -> bool:
     return "VARIATION SELECTOR" in unicodedata.name(character, "")
 
 
+def script_of(letter: str) -> str:
+    return unicodedata.name(letter, "").partition(" ")[0]
+
+
 def squeeze(line: str, keep_no_break: bool = False) -> str:
     """Returns the line's words joined by single spaces. Any Unicode white space, or a NUL, separates words."""
     if line.isprintable() and "  " not in line:  # other white space and zero-width characters are not printable

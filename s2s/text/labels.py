@@ -6,6 +6,7 @@ A label is the target text that one source token becomes. It may be empty, and m
 import unicodedata
 from collections.abc import Sequence
 
+from s2s.text.characters import script_of
 from s2s.text.model import TextModel
 from s2s.text.restoring import Written
 from s2s.text.segments import Segment
@@ -15,10 +16,6 @@ from s2s.text.tokenizers import OTHER_CASE, SAME, UNKNOWN_TOKEN, Piece, Tokenize
 
 def _is_accent(character: str) -> bool:
     return unicodedata.category(character)[0] == "M"
-
-
-def _script(letter: str) -> str:
-    return unicodedata.name(letter, "").partition(" ")[0]
 
 
 def _read_as(character: str, speller: Speller) -> str:
@@ -48,7 +45,7 @@ def line_segment(model: TextModel, speller: Speller, text: str) -> Segment:
 def _for_the_original(label: str, token: str, original: str) -> str:
     """Applies a token's label to what was typed in its place, which keeps its case and, in its script, its accents."""
     label = label.replace(OTHER_CASE, SAME)
-    is_transliterated = label[:1].isalpha() and _script(label[0]) != _script(token[0])
+    is_transliterated = label[:1].isalpha() and script_of(label[0]) != script_of(token[0])
     if is_transliterated or original.casefold() == token.casefold():
         change_case = str.upper if original.isupper() else str.lower
         return label.replace(SAME, original) if SAME in label else change_case(label[:1]) + label[1:]

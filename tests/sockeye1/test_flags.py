@@ -8,12 +8,13 @@ import pytest
 from s2s.cli.parser import parse_flags
 from s2s.config import commands
 from s2s.config.evaluation import EvaluateConfig
+from s2s.config.translation import TranslateConfig
 from s2s.errors import InputError
 from tests.helpers import ROOT, SHARED, needs_shared, run
 
 COMMANDS = {
     "train": commands.TrainConfig,
-    "translate": commands.TranslateConfig,
+    "translate": TranslateConfig,
     "score": commands.ScoreConfig,
     "prepare_data": commands.PrepareConfig,
     "average": commands.AverageConfig,

@@ -230,10 +230,8 @@ def _is_like(column: Column, outputs: Column) -> bool:
 
 def _of_references(sample: FirstRows, filled: FilledColumns) -> Layout:
     """Finds the column of a filled table that the outputs should match: the one that is named so, or is like them."""
-    judge, source, outputs = (
-        _Judge(sample.without(filled.added)),
-        *map(sample.column, (filled.source, filled.outputs[0])),
-    )
+    judge = _Judge(sample.without(filled.added))
+    source, outputs = sample.column(filled.source), sample.column(filled.outputs[0])
     others = [column for column in judge.others if column is not source]
     targets = [column for column in others if judge.meanings[column] == "target"]
     targets = targets or [c for c in others if _is_like(c, outputs)]

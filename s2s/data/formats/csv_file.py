@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from s2s.config.data import ROLES, TableConfig
+from s2s.config.data import TableConfig, are_roles
 from s2s.config.options import require
 from s2s.data.formats.contents import are_tags
 from s2s.data.formats.headings import has_names
@@ -91,11 +91,11 @@ def read_delimited(file: InputFile, delimiter: str) -> Blocks:
 def delimiter_of(file: InputFile, config: TableConfig) -> str:
     """Returns the file's delimiter. It is none of `DELIMITERS` if the file has only one column."""
     found = DELIMITERS.get(config.delimiter) or _delimiter(file)
-    for delimiter in DELIMITERS.values() if found == _NO_DELIMITER and not set(config.columns) <= set(ROLES) else ():
-        if any(
-            cells[1:] and has_names(cells, config.columns)
-            for cells in csv.reader(file.first_lines[:10], delimiter=delimiter)
-        ):
+    if found != _NO_DELIMITER or are_roles(config.columns):
+        return found
+    for delimiter in DELIMITERS.values():  # the names in --columns may show it
+        rows = csv.reader(file.first_lines[:10], delimiter=delimiter)
+        if any(cells[1:] and has_names(cells, config.columns) for cells in rows):
             return delimiter
     return found
 

@@ -3,10 +3,10 @@
 import functools
 import re
 import statistics
-import unicodedata
 from collections.abc import Callable, Sequence
 
 from s2s.data.formats.contents import are_tags, similarity
+from s2s.text.characters import script_of
 
 _SOURCE = re.compile(r"(source|src|input)s?( .*|text|word)?|(prompt|question|instruction)s?")
 _TARGET = re.compile(r"(target|trg|tgt|output|reference)s?( .*|text|word)?|(completion|answer|response)s?")
@@ -129,7 +129,7 @@ def _has_digits(cell: str) -> bool:
 
 
 def _script(cell: str) -> str:
-    return unicodedata.name(next(filter(str.isalpha, cell), " "), "").partition(" ")[0]
+    return script_of(next(filter(str.isalpha, cell), " "))
 
 
 Shape = Callable[[str], object]

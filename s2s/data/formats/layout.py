@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from s2s.config.data import COLUMNS, ROLES
+from s2s.config.data import COLUMNS, ROLES, are_roles
 from s2s.config.kinds import shown
 from s2s.config.options import require
 from s2s.data.formats.contents import Column
@@ -91,8 +91,7 @@ class FirstRows:
     def named_by(self, names: Sequence[str], has_keys: bool = False) -> Layout:
         """Applies --columns, which has a role for each column, or the names of the source, the target and any tags."""
         found = self.find(names)
-        are_roles = set(names) <= set(ROLES)
-        if are_roles and not (found and (has_keys or len(names) < self.width)):
+        if are_roles(names) and not (found and (has_keys or len(names) < self.width)):
             problem = f"{self.name} has {self.width} columns, more than the {len(names)} of --columns"
             require(self.width <= len(names), problem, "add a skip for each other one")
             return Layout.of_roles(names)
@@ -100,6 +99,6 @@ class FirstRows:
         example = ",".join(Layout(0, 1).roles(max(2, self.width)))
         require(self.header, f"--columns {','.join(names)}: {self.name} has no such header", _BY_ROLE + example)
         require(found, f"--columns {','.join(names)}: {self.name} has {self._listed()}", "name some of those")
-        if are_roles and "features" in names:
+        if are_roles(names) and "features" in names:
             found.sort(key=lambda k: ROLES.index(plain(self.header[k])))
         return Layout(found[0], found[1] if found[1:] else ABSENT, tuple(found[2:]))

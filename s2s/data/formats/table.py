@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from s2s.config.data import ROLES, Columns, TableConfig
+from s2s.config.data import ROLES, Columns, TableConfig, are_roles
 from s2s.config.kinds import shown
 from s2s.config.options import require
 from s2s.data.formats import conllu, lexicon
@@ -114,7 +114,7 @@ class Table:
             layout = sample.named_by(given, self.has_keys)
             has_target = layout.target != ABSENT or not (self.needs_target or self.format == "conllu")
             require(has_target, f"--columns {','.join(given)} names no target", "name the source, and then the target")
-            takes_tags = not self.needs_target and "features" in self.usual.roles and not set(given) <= set(ROLES)
+            takes_tags = not self.needs_target and "features" in self.usual.roles and not are_roles(given)
             return with_tags(sample, layout) if takes_tags else layout, []
         if self.needs_target and len(sample.columns) == 1:
             for cell in itertools.chain.from_iterable(body):
@@ -157,7 +157,7 @@ class Table:
                 return line, list(cells)
             if widths[index] >= usual_width and (widths[0] >= usual_width or index > 3):  # a title may go on
                 break
-        if not set(self.config.columns) <= set(ROLES):
+        if not are_roles(self.config.columns):
             for line, cells in rows[:_MAX_TITLE_ROWS]:
                 if has_names(list(cells), self.config.columns):
                     return line, list(cells)
@@ -168,7 +168,7 @@ class Table:
         if self.config.pairs_header == "yes" or filled_columns(cells):
             return True
         for names in (self.config.columns, self.usual.names[: max(1, min(2, len(_filled(cells))))]):
-            if names and not set(names) <= set(ROLES) and has_names(cells, names):
+            if names and not are_roles(names) and has_names(cells, names):
                 return True
         return len(_filled(cells)) > 1 and is_header(cells, below)
 
@@ -187,7 +187,7 @@ class Table:
         source, target, features = self.layout
         named = [k for k in (source, target, *features) if k < len(self.header)]
         names = tuple(self.header[k].strip() for k in named) if len(named) == 2 + len(features) else ()
-        if self.header and (self.has_keys or not self.config.columns or not set(self.config.columns) <= set(ROLES)):
+        if self.header and (self.has_keys or not self.config.columns or not are_roles(self.config.columns)):
             return Columns(ROLES[: 2 + self.has_features], names)
         return Columns(self.layout.roles(self.width), names)
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from s2s.config.data import ROLES, TableConfig
+from s2s.config.data import TableConfig, are_roles
 from s2s.config.kinds import shown
 from s2s.config.options import require
 from s2s.data.formats.filled import filled_columns
@@ -57,7 +57,7 @@ def _has_pairs(sheet: Any) -> bool:
 def _is_meant(sheet: Any, names: Sequence[str]) -> bool:
     """Returns whether the sheet has the columns of --columns or, without those, has been filled by s2s.translate."""
     rows = ([str(value or "") for value in row] for row in itertools.islice(sheet.values, 20))
-    return any(filled_columns(row) if set(names) <= set(ROLES) else has_names(row, names) for row in rows)
+    return any(filled_columns(row) if are_roles(names) else has_names(row, names) for row in rows)
 
 
 def _sheet(file: InputFile, config: TableConfig) -> Any:

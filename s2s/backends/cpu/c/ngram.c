@@ -21,13 +21,7 @@ typedef struct { const i64 *keys; const int32_t *firsts; } Trie;
 
 /* Returns the first child of `context` whose symbol is at least `symbol`, or else the end of its children. */
 static i64 first_child_from(const Trie *p, i64 context, uint32_t symbol) {
-    i64 low = p->firsts[context], high = p->firsts[context + 1];
-    while (low < high) {
-        i64 middle = (low + high) / 2;
-        if ((uint32_t)p->keys[middle] < symbol) low = middle + 1;
-        else high = middle;
-    }
-    return low;
+    return first_key_from(p->keys, p->firsts[context], p->firsts[context + 1], symbol);
 }
 
 static i64 child_of(const Trie *p, i64 context, uint32_t symbol) {

@@ -38,13 +38,8 @@ static i64 offers_of(const Pool *p) { return min(p->size, p->columns + p->copied
 enum { ABSENT_NODE = -1 }; /* as in search/allowed.py, where the symbols -1 and -2 stand for the source token */
 
 static i64 child_in_tree(const Pool *p, i64 node, i64 symbol) {
-    i64 low = p->first_children[node], high = p->first_children[node + 1], end = high;
-    while (low < high) {
-        i64 middle = (low + high) / 2;
-        if ((uint32_t)p->keys[middle] < symbol) low = middle + 1;
-        else high = middle;
-    }
-    return low < end && (uint32_t)p->keys[low] == symbol ? low : ABSENT_NODE;
+    i64 end = p->first_children[node + 1], child = first_key_from(p->keys, p->first_children[node], end, symbol);
+    return child < end && (uint32_t)p->keys[child] == symbol ? child : ABSENT_NODE;
 }
 
 /* Returns the node to which a column leads in the tree of allowed outputs. */
