@@ -78,8 +78,9 @@ def write_description(folder: Path, description: Description) -> None:
         "lengths": description.lengths.values(),
         "profile": description.profile.to_plain(),
     }
-    if description.calibration:
-        config["calibration"] = dict(zip(("scale", "rival"), description.calibration, strict=False))
+    if calibration := description.calibration:
+        margin = {"beam_margin": calibration.beam_margin} if calibration.beam_margin else {}
+        config["calibration"] = {"scale": calibration.scale, "rival": calibration.outside_logit} | margin
     if description.report:
         config["report"] = description.report._asdict()
     for name, content in {CONFIG: dump_yaml(config), **description.codec.files()}.items():
@@ -140,7 +141,8 @@ def read_description(folder: Path) -> Description:
         vector_size = integer().convert(config.get("vector_size", 0))
         if stored := config.get("calibration"):
             scale, outside_logit = POSITIVE.convert(stored["scale"]), number().convert(stored["rival"])
-            calibration = Calibration(scale, outside_logit, is_relative=model.writes_labels)
+            margin = number(0).convert(stored.get("beam_margin", 0))
+            calibration = Calibration(scale, outside_logit, model.writes_labels, margin)
         if stored := config.get("report"):
             report = Report(list(map(str, stored["lines"])), number(0).convert(stored["schedule_share"]))
             report = report._replace(data=str(stored.get("data", "")), rows=integer().convert(stored.get("rows", 0)))

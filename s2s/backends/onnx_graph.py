@@ -50,6 +50,9 @@ class Symbol:
     def size(self, axis: int) -> "Symbol":
         return self.op("Shape").op("Gather", axis)
 
+    def take(self, rows: "Symbol") -> "Symbol":
+        return self.op("Gather", rows)
+
     def sum(self, axis: int) -> "Symbol":
         return self.op("ReduceSum", [axis], keepdims=0)
 

@@ -73,16 +73,16 @@ def _gru(kind: CellKind, a: Tensor, b: Tensor, h: Tensor, norms: Sequence[Norm])
     return (z * h + (1 - z) * n,)
 
 
-def smoothed_loss(logprobs: Tensor, labels: Tensor, smoothing: float) -> Loss:
+def smoothed_loss(logprobs: Tensor, labels: Tensor, smoothing: float, spread: Tensor | None = None) -> Loss:
     """Returns the cross-entropy of `logprobs` (N, V) against 1 - smoothing on the label and an even spread elsewhere.
 
-    Rows with a negative label are padding, and are ignored.
+    Rows with a negative label are padding, and are ignored. `spread` (V,) sums to 1, and replaces the even spread.
     """
     real = labels >= 0
     logprobs = logprobs * real[:, None]
     gold = logprobs.gather(1, labels.clamp(min=0)[:, None])[:, 0]
-    others = logprobs.sum(-1) - gold
-    smoothed = -((1 - smoothing) * gold + smoothing / (logprobs.shape[1] - 1) * others).sum()
+    others = (logprobs.sum(-1) - gold) / (logprobs.shape[1] - 1) if spread is None else logprobs @ spread
+    smoothed = -((1 - smoothing) * gold + smoothing * others).sum()
     return Loss(smoothed, -gold.detach().sum(), (real & (gold >= logprobs.detach().amax(-1))).sum())
 
 

@@ -83,6 +83,9 @@ class SearchConfig(Options):
     beam_size: int = option(5, integer(1, 100_000), "hypotheses kept at each step; 1 is greedy", "-b")
     nbest_size: int = option(1, integer(1, 100_000), "hypotheses to return, as JSON; the beam widens to hold them")
     beam_prune: float = option(0.0, number(0, 1e30), "drop hypotheses this far behind the best finished one", "-p")
+    beam_margin: float | None = option(
+        None, number(0, 1e30), "drop hypotheses this far behind the likeliest; 0 keeps all (default: the model's)"
+    )
     beam_search_stop: str = option("all", choice("all", "first"), "end when all hypotheses have finished, or one")
     batch_size: int | None = option(
         None, COUNT, "sentences searched together (default: 64, or 512 on a GPU; more for beams under 4)"
@@ -140,6 +143,14 @@ class SearchConfig(Options):
         require(
             (self.word_separator or "").isprintable(), "--word-separator holds a tab or a line break", "give a mark"
         )
+
+    def with_usual_margin(self, margin: float) -> "SearchConfig":
+        """Returns a config with the model's `margin`, unless the user gave one or wants less likely outputs too."""
+        cost = self.cost
+        is_reranked = cost.alpha or cost.brevity_penalty_type != "none" or cost.softmax_temperature
+        wants_others = self.nbest_size > 1 or self.beam_size > SearchConfig.beam_size or self.allowed_outputs
+        usual = 0.0 if is_reranked or wants_others else margin
+        return replace(self, beam_margin=usual) if self.beam_margin is None else self
 
     @property
     def sentences_together(self) -> int:

@@ -133,6 +133,9 @@ class BatchConfig(Options):
     copy_generator_weight: float = option(
         0.5, number(0, 1), "with --copy, the weight of an auxiliary loss on the generator alone", earlier=0.0
     )
+    softmax_samples: int = option(
+        0, integer(0), "on a CPU, train the softmax on a batch's tokens and this many others; 0 takes all", earlier=0
+    )
     loss_normalization_type: str = option(
         "valid", choice("valid", "batch"), "divide the loss by the real target tokens, or by --batch-size"
     )

@@ -53,11 +53,20 @@ class SourceBatch(NamedTuple):
         )
 
 
+class SoftmaxSample(NamedTuple):
+    """The K tokens of a sampled softmax. data/softmax_sample.py explains it."""
+
+    ids: Tensor  # (K,)
+    offsets: Tensor  # (K,): added to their logits
+    spread: Tensor  # (K,): their shares of the label smoothing
+
+
 class Batch(NamedTuple):
     source: SourceBatch
     inputs: Tensor  # (T, B): the start marker, then the target
     labels: Tensor  # (N,): the real tokens to predict, end markers included
     positions: Tensor  # (N,): where each lies in the flattened (T, B)
+    sample: SoftmaxSample | None = None  # only on a CPU. The labels are then indices into its ids
 
     def target(self) -> Tensor:
         """Returns the labels as a padded (T, B) tensor."""
@@ -67,7 +76,7 @@ class Batch(NamedTuple):
         return [*self.source.tensors(), self.inputs, self.labels, self.positions]
 
     def with_tensors(self, tensors: Iterator[Tensor]) -> "Batch":
-        return Batch(self.source.with_tensors(tensors), *tensors)
+        return Batch._make([self.source.with_tensors(tensors), *tensors, self.sample])
 
     def to(self, device: torch.device) -> "Batch":
         return self.with_tensors(part.to(device) for part in self.tensors())
@@ -119,7 +128,9 @@ def make_batch(
         source = source._replace(copy_ids=torch.from_numpy(corpus.copy_ids.pad(indices, source_with_eos)[0][..., 0]))
     inputs = np.concatenate([np.full_like(target[:1], BOS), target[:-1]])
     positions = np.flatnonzero(target != PAD)
-    return Batch(source, *map(torch.from_numpy, (inputs, target.ravel()[positions], positions)))
+    return Batch(
+        source, torch.from_numpy(inputs), torch.from_numpy(target.ravel()[positions]), torch.from_numpy(positions)
+    )
 
 
 def split_by_length(corpus: Corpus, batch: np.ndarray, least: float) -> list[np.ndarray]:

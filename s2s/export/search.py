@@ -1,4 +1,4 @@
-"""Builds beam search as one ONNX loop. It follows `search/plain.py`, but finished sentences stay in the batch."""
+"""Builds beam search as one ONNX loop. It follows `search/plain.py`. The decoder sees only live hypotheses."""
 
 import math
 from typing import NamedTuple
@@ -24,6 +24,12 @@ class _Beam(NamedTuple):
     tokens: Symbol  # (N,): the last token of each
     history: Symbol  # (N, 1 + steps): all tokens, after a PAD. It is PAD from the end marker on
     alignment: Symbol  # (N, 1 + steps): the source token that each attended to most
+    state_rows: Symbol  # (N,): where each finds its decoder state
+
+
+def _selected(mask: Symbol) -> tuple[Symbol, Symbol]:
+    """Returns the indices at which a mask (N,) is true, and each index's place among them. Others get any place."""
+    return mask.op("NonZero").reshape(-1), (mask.to(INT).op("CumSum", 0) - 1).op("Max", 0)
 
 
 class GraphSearch:
@@ -32,7 +38,7 @@ class GraphSearch:
         self.size = pipeline.config.beam_size
         self.vocab_size = len(pipeline.codec.output_vocab)
         self.fanout = self.size if pipeline.ensemble.copying else min(self.size, self.vocab_size)
-        self.cost_config = pipeline.config.cost
+        self.cost_config, self.margin = pipeline.config.cost, pipeline.config.beam_margin
         calibration = pipeline.ensemble.models[0].description.calibration
         self.calibration = calibration if pipeline.config.can_be_calibrated else None
         self.blanks = pipeline.ensemble.blank_tokens
@@ -41,7 +47,8 @@ class GraphSearch:
         tokens = decoder.lengths
         limits = [0, *(pipeline.runner.limits(count)[0] for count in range(1, pipeline.runner.longest + 1))]
         by_sentence = self.graph.constant(np.array(limits)).op("Gather", tokens.op("Min", pipeline.runner.longest))
-        self.limits = by_sentence.op("Gather", decoder.owners)  # (N,)
+        self.owners = self.graph.arange(tokens.size(0) * self.size) / self.size  # (N,): each hypothesis's sentence
+        self.limits = by_sentence.take(self.owners)
         self.first_rows = (self.graph.arange(tokens.size(0)) * self.size).unsqueeze(1)  # (B, 1)
 
     def _forbidden(self) -> np.ndarray:
@@ -58,7 +65,7 @@ class GraphSearch:
         if self.blanks:
             after_a_blank = tokens.unsqueeze(1).equals(self.blanks).any(1) & number.equals(1)
             rows = self.graph.where(after_a_blank, _AFTER_LEADING_BLANK, rows)
-        return logprobs + self.forbidden.op("Gather", rows)
+        return logprobs + self.forbidden.take(rows)
 
     def _start(self) -> list[Carried]:
         rows = self.graph.arange(self.limits.size(0))
@@ -71,21 +78,21 @@ class GraphSearch:
             Carried(zeros + BOS, INT, 1),
             Carried(zeros.unsqueeze(1), INT, 2),
             Carried(zeros.unsqueeze(1), INT, 2),
+            Carried(self.owners, INT, 1),
             *(Carried(part, FLOAT, 2) for part in self.decoder.first_state()),
         ]
 
     def _is_live(self, beam: _Beam, steps_taken: Symbol) -> Symbol:
         return ~beam.finished & (beam.costs < math.inf) & (self.limits > steps_taken)
 
-    def _choose(self, beam: _Beam, live: Symbol, logprobs: Symbol) -> tuple[Symbol, Symbol, Symbol]:
+    def _choose(self, beam: _Beam, live: Symbol, values: Symbol, ids: Symbol) -> tuple[Symbol, Symbol, Symbol]:
         """Returns the next beam's parent rows, tokens and costs. A hypothesis that is not live competes unchanged."""
         graph, live, own_costs = self.graph, live.unsqueeze(1), beam.costs.unsqueeze(1)
-        values, ids = graph.ops("TopK", 2, logprobs, [self.fanout])
         only_itself = [0.0] + [-math.inf] * (self.fanout - 1)
         candidates = (own_costs - graph.where(live, values, only_itself)).reshape(-1, self.size * self.fanout)
         costs, places = graph.ops("TopK", 2, candidates, [self.size], largest=0)
         places = (places + self.first_rows * self.fanout).reshape(-1)
-        tokens = graph.where(live, ids, PAD).reshape(-1).op("Gather", places)
+        tokens = graph.where(live, ids, PAD).reshape(-1).take(places)
         return places / self.fanout, tokens, costs.reshape(-1)
 
     def _normalized(self, costs: Symbol, words: Symbol) -> Symbol:
@@ -95,30 +102,42 @@ class GraphSearch:
     def _step(self, number: Symbol, carried: list[Symbol]) -> tuple[Symbol, list[Symbol]]:
         graph, fields = self.graph, len(_Beam._fields)
         beam = _Beam(*carried[:fields])
-        logprobs, attention, state = self.decoder.step(beam.tokens, carried[fields:])
         live = self._is_live(beam, number)
-        rows, tokens, costs = self._choose(beam, live, self._masked(logprobs, beam.tokens, number))
+        fed, places = _selected(live)
+        state_rows, last = beam.state_rows.take(fed), beam.tokens.take(fed)
+        state = [part.take(state_rows) for part in carried[fields:]]
+        logprobs, attention, state = self.decoder.step(last, state, self.owners.take(fed))
+        values, ids = graph.ops("TopK", 2, self._masked(logprobs, last, number), [self.fanout])
+        rows, tokens, costs = self._choose(beam, live, values.take(places), ids.take(places))
 
         ending = tokens.equals(EOS)
         written = graph.where(ending, PAD, tokens).unsqueeze(1)
         beam = _Beam(
             costs=graph.where(ending, self._normalized(costs, number), costs),
-            nll=graph.where(live.op("Gather", rows), costs, beam.nll.op("Gather", rows)),
-            finished=beam.finished.op("Gather", rows) | ending,
+            nll=graph.where(live.take(rows), costs, beam.nll.take(rows)),
+            finished=beam.finished.take(rows) | ending,
             tokens=tokens,
-            history=graph.join([beam.history.op("Gather", rows), written]),
-            alignment=graph.join([beam.alignment, attention.op("ArgMax", axis=1)]).op("Gather", rows),
+            history=graph.join([beam.history.take(rows), written]),
+            alignment=graph.join([beam.alignment, attention.op("ArgMax", axis=1).take(places)]).take(rows),
+            state_rows=places.take(rows),
         )
-        if self.size > 1:
-            state = [part.op("Gather", rows) for part in state]
+        beam = self._within_margin(beam) if self.margin else beam
         return self._is_live(beam, number + 1).any(0), [*beam, *state]
+
+    def _within_margin(self, beam: _Beam) -> _Beam:
+        nll = self.graph.where(beam.costs < math.inf, beam.nll, math.inf).reshape(-1, self.size)
+        is_behind = (nll > nll.op("ReduceMin", axes=[1]) + self.margin).reshape(-1)
+        return beam._replace(costs=self.graph.where(is_behind, math.inf, beam.costs))
 
     def _rescored(self, beam: _Beam) -> _Beam:
         """Returns the beam with its finished hypotheses rescored, as in `search/rescoring.py`."""
         graph, outputs = self.graph, beam.history.op("Slice", [1], [2**62], [1])
-        if not (logprobs := self.decoder.rescored(outputs, beam.nll.op("Neg"))):
+        is_whole = beam.finished & (beam.costs < math.inf)
+        rows, places = _selected(is_whole | graph.arange(is_whole.size(0)).equals(0))  # a decoder needs a row
+        logprobs = self.decoder.rescored(outputs.take(rows), beam.nll.take(rows).op("Neg"), self.owners.take(rows))
+        if not logprobs:
             return beam
-        is_whole, nll = beam.finished & (beam.costs < math.inf), logprobs.op("Neg")
+        nll = logprobs.take(places).op("Neg")
         costs = self._normalized(nll, (outputs > PAD).to(INT).sum(1))
         return beam._replace(costs=graph.where(is_whole, costs, beam.costs), nll=graph.where(is_whole, nll, beam.nll))
 
@@ -139,7 +158,7 @@ class GraphSearch:
         searched = _Beam(*last[: len(_Beam._fields)])
         beam = self._rescored(searched)
         best = (beam.costs.reshape(-1, self.size).op("ArgMin", axis=1) + self.first_rows).reshape(-1)
-        scores, nll, finished, _, history, alignment = (part.op("Gather", best) for part in beam)
+        scores, nll, finished, _, history, alignment, _ = (part.take(best) for part in beam)
         found = scores < math.inf
         ids = graph.where(found.unsqueeze(1), history, PAD)
         lengths = (ids > PAD).to(INT).sum(1)
@@ -151,7 +170,7 @@ class GraphSearch:
         graph.output("scores", scores, FLOAT, ["B"])
         graph.output("logprobs", nll.op("Neg"), FLOAT, ["B"])
         graph.output("finished", finished & found, BOOL, ["B"])
-        graph.output("outdone", finished & (cut_off < searched.nll.op("Gather", best).unsqueeze(1)).any(1), BOOL, ["B"])
+        graph.output("outdone", finished & (cut_off < searched.nll.take(best).unsqueeze(1)).any(1), BOOL, ["B"])
         graph.output("alignment", graph.where(ids > PAD, alignment, 0).op("Slice", [1], end, [1]), INT, ["B", "T"])
         if self.calibration:
-            graph.output("probabilities", self._probabilities(beam, self.calibration).op("Gather", best), FLOAT, ["B"])
+            graph.output("probabilities", self._probabilities(beam, self.calibration).take(best), FLOAT, ["B"])

@@ -62,7 +62,8 @@ class TranslationPipeline:
         allowed: AllowedOutputs | None = None,
     ) -> None:
         self.codec = ensemble.codec
-        self.config = config = replace(config, cost=config.cost.with_usual_alpha(ensemble.usual_length_penalty))
+        config = replace(config, cost=config.cost.with_usual_alpha(ensemble.usual_length_penalty))
+        self.config = config = config.with_usual_margin(ensemble.usual_margin)
         self.attention = attention
         for name in _TEXT_ONLY if self.codec.vector_size else ():
             require(not getattr(config, name), f"{flag(name)} is for text, and the model reads arrays", "drop it")

@@ -23,6 +23,7 @@ class Calibration(NamedTuple):
     scale: float  # multiplies the log-probabilities
     outside_logit: float  # stands for all outputs outside the beam
     is_relative: bool = False  # whether the log-probabilities count from that of the beam's `REFERENCE_RANK`
+    beam_margin: float = 0.0  # the --beam-margin that it was fitted with
 
     def probabilities(self, logprobs: np.ndarray) -> np.ndarray:
         """Returns calibrated probabilities (..., K) for log-probabilities whose last dimension is a beam."""
@@ -75,6 +76,10 @@ class Description:
 
     def text_model(self) -> TextModel:
         return replace(self.codec.text_model(self.model.copy, self.profile), known=self.known)
+
+    @property
+    def beam_margin(self) -> float:
+        return self.calibration.beam_margin if self.calibration else 0.0
 
     @property
     def is_of_words(self) -> bool:

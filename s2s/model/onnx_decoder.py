@@ -43,34 +43,31 @@ class FlippedInputs(GraphInputs):
 
 
 class OnnxDecoder(ABC):
-    """A network in a graph, for N = B * K hypotheses. A state is a list of matrices with N rows."""
+    """A network in a graph. A step takes any N hypotheses, and `owners` (N,) gives the sentence of each."""
 
     def __init__(self, inputs: GraphInputs, vocab_size: int, copies: bool, beam_size: int) -> None:
         self.graph, self.lengths = inputs.graph, inputs.lengths
         self.vocab_size, self.copies, self.beam_size = vocab_size, copies, beam_size
-        self.owners = self.graph.arange(self.lengths.size(0) * beam_size) / beam_size  # (N,): each row's sentence
         # A column for each source position, and enough to fill a beam that is wider than the vocabulary.
         self.extra_columns = self.graph.op(
             "Concat", [0, 0, 0], (inputs.positions.size(0) + beam_size).reshape(1), axis=0
         )
-
-    def for_rows(self, by_sentence: Symbol) -> Symbol:
-        return by_sentence.op("Gather", self.owners)
 
     def widened(self, columns: Symbol) -> Symbol:
         """Appends zero columns to (n, V) for the tokens that can only be copied, if the model copies."""
         return columns.op("Pad", self.extra_columns) if self.copies else columns
 
     @abstractmethod
-    def first_state(self) -> list[Symbol]: ...
+    def first_state(self) -> list[Symbol]:
+        """Returns matrices with a row for each sentence."""
 
     @abstractmethod
-    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
+    def step(self, tokens: Symbol, state: Sequence[Symbol], owners: Symbol) -> tuple[Symbol, Symbol, list[Symbol]]:
         """Takes each row's last token (N,), and returns the next token's log-probabilities, attention and state.
 
         The attention (N, S + 1) is in reading order, and -1 past the source's tokens.
         """
 
-    def rescored(self, outputs: Symbol, searched: Symbol) -> Symbol | None:
+    def rescored(self, outputs: Symbol, searched: Symbol, owners: Symbol) -> Symbol | None:
         """Does `Predictor.rescore` for padded outputs (N, T) without end markers. None keeps the search's scores."""
         return None

@@ -27,6 +27,7 @@ class Objective(NamedTuple):
     smoothing: float = 0.0
     dropout: DropoutConfig | None = None
     generator_weight: float = 0.0
+    is_sampled: bool = False  # whether each batch brings the tokens of a sampled softmax
 
 
 PLAIN_LIKELIHOOD = Objective()

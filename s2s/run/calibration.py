@@ -22,6 +22,7 @@ from s2s.training.validation import HeldOutItem, Validator
 
 _USUAL = Calibration(scale=0.8, outside_logit=-3.0)
 _USUAL_FOR_LABELS = Calibration(scale=0.9, outside_logit=2.0, is_relative=True)
+_BEAM_MARGIN = 5.0  # in nats. A labeller has none: its steps are cheap, and its calibration needs a full beam
 _USUAL_SMOOTHING_COUNT = 0.25
 _SCALE_SPREAD, _LOGIT_SPREAD = 0.4, 2.0  # the priors' deviations; that of a scale is of its logarithm
 _ABSENT = -1e4  # the log-probability of an empty place in a beam
@@ -116,7 +117,7 @@ def fitted_calibration(candidates: Candidates, writes_labels: bool) -> Calibrati
     for n, k in candidates.places():
         scores[n, k] = candidates.results[n].alternatives[k].logprob
     scales, logit = candidates.fit(scores, np.array([prior.scale]), prior)
-    return Calibration(round(float(scales[0]), 3), round(logit, 3), prior.is_relative)
+    return prior._replace(scale=round(float(scales[0]), 3), outside_logit=round(logit, 3))
 
 
 def _as_trained(item: HeldOutItem, validator: Validator, trained: WordRows) -> Word | None:
@@ -131,7 +132,8 @@ def calibrated(
 
     A member that a budget has left undertrained gets a weight of its own. With None for those, nothing is fitted.
     """
-    backend = validator.config.device.backend
+    backend, margin = validator.config.device.backend, model.description.beam_margin
+    writes_labels = model.description.model.writes_labels
     with ThreadPoolExecutor(workers) as threads:
         if undertrained is not None:
             probe = EnsembleProbe(model, backend, threads)
@@ -139,10 +141,14 @@ def calibrated(
             candidates = Candidates.of(new, translate_in_time(probe.pipeline, new, seconds / 3, threads))
             kinds = [(m.model, m.backward, own) for (m, _), own in zip(probe.members, undertrained, strict=True)]
             model, seconds = with_weights(model, _fitted_weights(probe, candidates, kinds)), seconds / 3
-        results = translate_in_time(EnsembleProbe(model, backend, threads).pipeline, validator.items, seconds, threads)
+            margin = 0.0 if writes_labels else _BEAM_MARGIN
+        pipeline = EnsembleProbe(model, backend, threads, margin).pipeline
+        results = translate_in_time(pipeline, validator.items, seconds, threads)
     if undertrained is None:
         return model.description, results
-    calibration = fitted_calibration(Candidates.of(validator.items, results), model.description.model.writes_labels)
+    calibration = fitted_calibration(Candidates.of(validator.items, results), writes_labels)._replace(
+        beam_margin=margin
+    )
     return replace(model.description, calibration=calibration), results
 
 

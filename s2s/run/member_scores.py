@@ -34,15 +34,17 @@ def with_weights(model: Model, weights: Sequence[float]) -> Model:
 
 
 class EnsembleProbe:
-    """It runs on the CPU. Its `pipeline` translates as s2s.translate does by default, and keeps the whole beam."""
+    """It runs on the CPU. Its `pipeline` returns all of the usual beam that is within `margin`, if that is given."""
 
-    def __init__(self, model: Model, backend: str, threads: Executor) -> None:
+    def __init__(self, model: Model, backend: str, threads: Executor, margin: float = 0.0) -> None:
         self.threads = threads
         self.ensemble = Ensemble([model], get_backend(backend))
         (predictor,) = self.ensemble.predictors
         assert isinstance(predictor, MembersPredictor)
         self.members = predictor.members
-        self.pipeline = TranslationPipeline(self.ensemble, SearchConfig.build({"nbest_size": BEAM}))
+        self.pipeline = TranslationPipeline(
+            self.ensemble, SearchConfig.build({"nbest_size": BEAM, "beam_margin": margin})
+        )
         self.scoring = ScoringPipeline(self.ensemble, ScoringConfig.build({}), NoteLog(), attention=False)
 
     def encode(self, rows: Iterable[tuple[Request, Sequence[Sequence[str]]]]) -> list[Forced]:

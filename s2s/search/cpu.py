@@ -41,6 +41,7 @@ class CpuSearch:
             markers=(PAD, BOS, EOS, UNK),
             blank_tokens=self.ensemble.blank_tokens,
             blank_columns=blank_columns,
+            margin=config.beam_margin or 0.0,
         )
 
     @torch.inference_mode()

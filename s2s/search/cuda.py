@@ -55,7 +55,8 @@ class CudaSearch:
     ) -> None:
         self.ensemble, self.tasks, self.config, self.cache = ensemble, tasks, config, cache
         first = config.beam_search_stop == "first"
-        self.settings = Settings(config.beam_size, config.beam_prune, first, config.cost, with_attention)
+        margin = config.beam_margin or 0.0
+        self.settings = Settings(config.beam_size, config.beam_prune, margin, first, config.cost, with_attention)
 
     def run(self, poll: Poll = never_cancel) -> list[list[SearchResult]]:
         with self.cache.lock, torch.inference_mode():

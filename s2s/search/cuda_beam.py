@@ -25,6 +25,7 @@ class Settings(NamedTuple):
 
     size: int
     prune: float
+    margin: float
     stops_at_first: bool
     cost: CostConfig
     with_attention: bool
@@ -114,6 +115,9 @@ class CudaBeam:
         was_done, ending = self.done.gather(1, parents), tokens == EOS
         nll = torch.where(was_done, self.nll.gather(1, parents), costs)
         costs, done = torch.where(ending, self._final_costs(costs), costs), was_done | ending
+        if self.settings.margin:
+            likeliest = nll.masked_fill(~costs.isfinite(), math.inf).amin(1, keepdim=True)
+            costs.masked_fill_(nll > likeliest + self.settings.margin, math.inf)
         if self.settings.prune:
             best = costs.masked_fill(~done, math.inf).amin(1, keepdim=True)
             costs.masked_fill_(costs > best + self.settings.prune, math.inf)

@@ -121,6 +121,10 @@ class PlainSearch:
             normalized = final_cost(costs, step - 1, expected, self.config.cost) if step > 1 else np.inf
             costs = np.where(ending, normalized, costs).astype(np.float32)
         done = was_done | ending
+        if self.config.beam_margin:  # a hypothesis that meets a constraint is meant to be unlikely
+            likeliest = np.where(np.isfinite(costs), nll, np.inf).min(1, keepdims=True)
+            is_free = np.array([[self.guides[sentence] is None] for sentence in beam.sentences])
+            costs = np.where(is_free & (nll > likeliest + self.config.beam_margin), np.float32(np.inf), costs)
         if self.config.beam_prune:
             best = np.where(done, costs, np.inf).min(1, keepdims=True)
             costs = np.where(costs > best + self.config.beam_prune, np.float32(np.inf), costs)

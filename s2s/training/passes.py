@@ -102,7 +102,9 @@ class Passes:
     def __init__(self, network: Network, backend: Backend, config: TrainConfig) -> None:
         self.network = network
         self.backend = backend
-        self.objective = Objective(config.batch.label_smoothing, config.dropout, config.batch.copy_generator_weight)
+        batch = config.batch
+        is_sampled = network.device.type == "cpu" and 0 < 2 * batch.softmax_samples <= network.sizes.target
+        self.objective = Objective(batch.label_smoothing, config.dropout, batch.copy_generator_weight, is_sampled)
         self.graphed = None
         if network.suits_graphs and uses_graphs(config.device, network.device, backend):
             self.graphed = GraphedPasses(network, backend, self.objective, strict=config.device.backend == "fused")

@@ -12,8 +12,9 @@ from torch import Tensor
 from s2s.backends.protocols import Loss
 from s2s.backends.reference import Backend
 from s2s.config.commands import TrainConfig
-from s2s.data.batches import make_batch, split_by_length
+from s2s.data.batches import Batch, make_batch, split_by_length
 from s2s.data.corpus import Corpus
+from s2s.data.softmax_sample import SoftmaxSampler
 from s2s.errors.recovery import is_out_of_memory
 from s2s.model.description import Model
 from s2s.training.cpu_update import CpuUpdate
@@ -73,6 +74,9 @@ class Updater:
         self.read_ahead = None
         if model.description.codec.vector_size:
             self.read_ahead = ReadAhead(partial(make_batch, corpus, source_with_eos=self.with_eos))
+        self.sampler = None
+        if self.passes.objective.is_sampled:
+            self.sampler = SoftmaxSampler(corpus, self.network.sizes.target, config.batch.softmax_samples)
         self.warned = False
 
     def _new_update(self, trained: Mapping[str, Tensor]) -> Update:
@@ -168,7 +172,7 @@ class Updater:
         batch = make_batch(self.corpus, (self._largest_pass(batches) or batches)[0], self.with_eos)
         estimate = count_memory(self.network, state, self.config.dropout, batch)
         if recorded := self.passes.recorded:
-            return estimate._replace(activations=recorded.bytes_for(batch))
+            return estimate._replace(activations=recorded.bytes_for(self._with_sample(batch, ())))
         return estimate
 
     def try_largest_batch(self, batches: list[np.ndarray]) -> None:
@@ -208,12 +212,16 @@ class Updater:
             self.warned = True
             batches = [part for batch in batches for part in np.array_split(batch, 2 if len(batch) >= size else 1)]
 
+    def _with_sample(self, batch: Batch, seed: tuple[int, ...]) -> Batch:
+        return self.sampler(batch, mixed_seed(*seed)) if self.sampler else batch
+
     def _backward(self, indices: np.ndarray, divisor: int, seed: tuple[int, ...]) -> Tensor:
         unk_options = (self.config.dropout.copy_unknown_rate, mixed_seed(*seed) >> 2) if self.corpus.copying else ()
         if self.read_ahead:
             batch = self.read_ahead.take(indices)
         else:
             batch = make_batch(self.corpus, indices, self.with_eos, *unk_options)
+        batch = self._with_sample(batch, (*seed, int(indices[0])))
         if recorded := self.passes.recorded:
             return recorded.add_gradients(batch, 1 / divisor)
         on_device = torch.full((), float(divisor), device=self.network.device)

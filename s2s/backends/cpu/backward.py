@@ -37,6 +37,11 @@ class Value(NamedTuple):
         fixed = None if self.fixed is None else self.fixed[:, first : first + width]
         return Value(self.data.columns(first, width), grad, fixed)
 
+    def as_column(self) -> "Value":
+        """Returns a weight vector with a row for each of its elements."""
+        grad = Gradient(self.grad.wanted, None, self.grad.data and Rows(self.grad.data.block, self.width, 1, 1), True)
+        return Value(Rows(self.data.block, self.width, 1, 1), grad)
+
 
 class Backward:
     """The recorder of the backward pass. A tape's operations add their calls to it in reverse order."""

@@ -32,12 +32,14 @@ class BeamRules(NamedTuple):
     markers: tuple[int, int, int, int]  # padding, start, end and unknown; the same columns in a shortlist
     blank_tokens: Sequence[int]
     blank_columns: Sequence[int]
+    margin: float = 0.0
 
     def arguments(self) -> dict[str, Any]:
         return dict(zip(("pad", "bos", "eos", "unknown"), self.markers, strict=True)) | {
             "size": self.beam_size,
             "stops_at_first": self.stops_at_first,
             "prune": self.prune,
+            "margin": self.margin,
             "length_penalties": np.array(self.length_penalties, np.float32),
             "brevity": self.brevity_weight,
             "blanks": len(self.blank_tokens),

@@ -66,17 +66,19 @@ class LabelRows(NamedTuple):
     pairs: Count
     smoothing: float
     generator_weight: float
+    spread: Rows | None = None  # as in `smoothed_loss`
 
 
 def output_loss(
     tape: Tape, hidden: Value, weight: Value, bias: Value, labels: LabelRows, copying: Copying | None
 ) -> Scored:
     """Records `Backend.loss` or, with `copying`, `Backend.pointer_loss`."""
-    size = fixed_size(weight.data.rows)
+    size = weight.data.rows
+    chunk = tape.program.variables.add(lambda _, values: chunk_rows(value_of(size, values)))
     scored, arguments = _layer(tape, weight, bias, labels.steps, labels.pairs)
-    arguments |= {"rows": hidden.data.rows, "size": size, "chunk": chunk_rows(size), "hidden": hidden.data}
+    arguments |= {"rows": hidden.data.rows, "size": size, "chunk": chunk, "hidden": hidden.data}
     arguments |= {"labels": labels.ids, "places": labels.places.block, "smoothing": labels.smoothing}
-    arguments["generator_weight"] = labels.generator_weight
+    arguments |= {"generator_weight": labels.generator_weight, "spread": labels.spread}
     if copying:
         arguments |= copying.arguments()
     if tape.learns:
@@ -84,7 +86,7 @@ def output_loss(
     if tape.learns and copying:
         arguments |= {"dgates": tape.back.total(copying.gates), "dattention": tape.back.total(copying.attention)}
     tape.program.add("output_loss", **arguments)
-    return scored._replace(scratch=(hidden.data.rows * size, chunk_rows(size) * size))
+    return scored._replace(scratch=(hidden.data.rows * size, chunk * size))
 
 
 class Edits(NamedTuple):

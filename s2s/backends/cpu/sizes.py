@@ -69,6 +69,8 @@ class Variables:
         return Size({(len(self.functions) - 1,): 1})
 
     def ceil_div(self, count: Count, part: int) -> Count:
+        if isinstance(count, int):
+            return -(-count // part)
         terms = terms_of(count)
         if all(factor % part == 0 for factor in terms.values()):
             return Size({term: factor // part for term, factor in terms.items()})

@@ -186,8 +186,8 @@ class Tape:
         kind, data = FP32 if exact else self.runtime.kind, weight.data
         columns, depth = (data.width, data.rows) if transposed else (data.rows, data.width)
         column_step, depth_step = (1, data.stride) if transposed else (data.stride, 1)
-        columns, depth = fixed_size(columns), fixed_size(depth)
-        block = Block((columns + -columns % PANEL) * -(-depth // kind))
+        ceil_div = self.program.variables.ceil_div
+        block = Block(PANEL * ceil_div(columns, PANEL) * ceil_div(depth, kind))
         call = partial(self.program.add, "pack", kind=kind, columns=columns, depth=depth, to=block)
         with self.program.ahead():
             call(lines=data._replace(width=data.stride), column_step=column_step, depth_step=depth_step)

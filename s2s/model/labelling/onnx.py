@@ -25,7 +25,7 @@ class _GraphPositions(OnnxDecoder):
         super().__init__(inputs, sizes.target, False, beam_size)
         self.positions, self.sources = inputs.positions, inputs.ended(inputs.source)  # (S, B)
         self.is_allowed = label_mask(sizes, torch.device("cpu")).numpy() == 0
-        self.zeros = (self.owners * 0).unsqueeze(1).to(FLOAT)
+        self.zeros = (self.lengths * 0).unsqueeze(1).to(FLOAT)
 
     @abstractmethod
     def predict(self, places: Symbol, labels: Symbol, history: Sequence[Symbol]) -> tuple[Symbol, list[Symbol]]:
@@ -34,9 +34,9 @@ class _GraphPositions(OnnxDecoder):
     def tokens_at(self, places: Symbol) -> Symbol:
         return self.sources.reshape(-1).op("Gather", places)
 
-    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
+    def step(self, tokens: Symbol, state: Sequence[Symbol], owners: Symbol) -> tuple[Symbol, Symbol, list[Symbol]]:
         position = state[0].to(INT).op("Min", self.sources.size(0) - 1)
-        places = position.reshape(-1) * self.sources.size(1) + self.owners
+        places = position.reshape(-1) * self.sources.size(1) + owners
         logprobs, history = self.predict(places, tokens, state[1:])
         is_allowed = self.graph.constant(self.is_allowed).op("Gather", self.tokens_at(places))
         attention = self.positions.equals(position).to(FLOAT)

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from s2s.backends.pointer import Labels, Pointer
 from s2s.backends.protocols import Loss, Map, Step
-from s2s.backends.reference import Backend
+from s2s.backends.reference import Backend, smoothed_loss
 from s2s.config.recurrent import RecurrentConfig
+from s2s.data.batches import SoftmaxSample
 from s2s.data.vocab import PAD
 from s2s.model.layers import Linear, parameter
 from s2s.model.recurrent.embeddings import Embeddings
@@ -64,6 +65,13 @@ class Head(nn.Module):
         if readout.pointer:
             return backend.pointer_loss(hidden, *weights, readout.pointer, labels)
         return backend.loss(hidden, *weights, labels.ids, labels.smoothing)
+
+    def sampled_loss(
+        self, backend: Backend, readout: Readout, weights: OutputWeights, labels: Labels, sample: SoftmaxSample
+    ) -> Loss:
+        weight, bias = (part[sample.ids] for part in weights)
+        logits = backend.linear(self._project(backend, readout.output), weight, bias + sample.offsets)
+        return smoothed_loss(logits.log_softmax(-1), labels.ids, labels.smoothing, sample.spread)
 
     def logprobs(self, backend: Backend, readout: Readout, layer: Map) -> Tensor:
         """Returns log-probabilities (N, `layer`'s columns). A pointer adds S columns for copy-only tokens."""

@@ -73,7 +73,7 @@ class RecurrentNetwork(Network):
         return RecurrentRecorder(self.embeddings, self.encoder, self.decoder, self.output, encode, softmax)
 
     def plain_loss(self, backend: Backend, batch: Batch, objective: Objective) -> Loss:
-        smoothing, dropout, generator_weight = objective
+        smoothing, dropout, generator_weight, _ = objective
         decoding, start = self.start(backend, batch.source, dropout)
         whole = backend.whole_decoder(self.decoder.plan)
         embedded = self.embeddings.embed_target(batch.inputs)
@@ -85,8 +85,10 @@ class RecurrentNetwork(Network):
             readout = self.output.read(Step(*fields), copy_ids.index_select(0, batch.positions % len(copy_ids)))
         mask = dropout_mask(readout.output, dropout.output_dropout if dropout else 0)
         readout = readout._replace(output=scaled(readout.output, mask))
-        weights = self.output.weights(self.embeddings)
-        return self.output.loss(backend, readout, weights, Labels(batch.labels, smoothing, generator_weight))
+        weights, labels = self.output.weights(self.embeddings), Labels(batch.labels, smoothing, generator_weight)
+        if batch.sample:
+            return self.output.sampled_loss(backend, readout, weights, labels, batch.sample)
+        return self.output.loss(backend, readout, weights, labels)
 
     def activation_floats(self, batch: Batch, dropout: DropoutConfig) -> int:
         return activation_floats(self.config, self.embeddings, (self.encoder, self.decoder), dropout, batch)

@@ -117,6 +117,13 @@ def _copy_ids(source: SourceBatch, reverse: bool) -> np.ndarray:
     return (np.take_along_axis(ids, flipped_positions(source), 0) if reverse else ids).T
 
 
+def _sampled(tape: Tape, weight: Value, bias: Value) -> tuple[Value, Value]:
+    """Returns the output layer of a batch's sampled softmax."""
+    picks = Picks(tape.ids(lambda job: job.sample.ids.numpy()), tape.size(lambda job: len(job.sample.ids)))
+    offsets = tape.floats(lambda job: job.sample.offsets.numpy(), picks.rows, 1)
+    return tape.gathered(weight, picks), tape.add(tape.gathered(bias.as_column(), picks), offsets)
+
+
 @dataclass
 class RecurrentRecorder:
     embeddings: Embeddings
@@ -241,7 +248,11 @@ class RecurrentRecorder:
         mask = tape.mask(dropout.output_dropout if dropout else 0, places.rows, step.output.width)
         hidden = self._project(tape, tape.join([tape.gathered(step.output, places)], mask))
         copying = self._copying(tape, source, step, target.owners) if self.head.gate else None
-        return output_loss(tape, hidden, *self._output_layer(tape), labels, copying)
+        weight, bias = self._output_layer(tape)
+        if objective.is_sampled:
+            weight, bias = _sampled(tape, weight, bias)
+            labels = labels._replace(spread=tape.floats(lambda job: job.sample.spread.numpy(), 1, bias.data.rows).data)
+        return output_loss(tape, hidden, weight, bias, labels, copying)
 
     def search(self, tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
         decoder, table = self.decoder, self.embeddings.target

@@ -46,7 +46,7 @@ KERNEL(output_loss, OutputLoss,
     i64 kind, rows, width, size, chunk, pairs, positions;
     const float *hidden; const Word *forth, *back; const float *scales, *bias;
     const i64 *labels, *places;
-    double smoothing, generator_weight; const float *scale;
+    double smoothing, generator_weight; const float *scale, *spread;
     const float *gates, *attention; const i64 *lengths, *copy_ids, *owners;
     double *sums; float *logprobs;
     float *dhidden, *dweight, *dbias, *dgates, *dattention;)
@@ -102,7 +102,7 @@ static int chunk_loss(i64 threads, const Chunk *chunk, i64 rows) {
     const OutputLoss *p = chunk->whole;
     if (p->gates) return share_out(threads, pointer_row, chunk, rows, 2 * p->size + p->positions, rows * p->size * 2);
     const i64 *labels = p->labels + chunk->first;
-    Loss loss = {rows, p->size, chunk->logits, labels, p->smoothing, *p->scale, !!p->dhidden, chunk->shares};
+    Loss loss = {rows, p->size, chunk->logits, labels, p->smoothing, *p->scale, !!p->dhidden, chunk->shares, p->spread};
     int status = cross_entropy(threads, &loss);
     for (i64 row = 0; row < rows; row++)
         if (labels[row] >= 0) p->logprobs[p->places[chunk->first + row]] = -chunk->shares[3 * row + 1];

@@ -22,7 +22,7 @@ KERNEL(search, Pool,
     i64 steps, slots, most_steps, size, columns, copied, normalised, stops_at_first;
     i64 vocabulary, pad, bos, eos, unknown, blanks;
     const i64 *blank_tokens, *blank_columns, *lists;
-    double prune, brevity;
+    double prune, margin, brevity;
     const float *length_penalties;
     const i64 *calls; i64 call_words;
     Sentence *sentences;
@@ -99,10 +99,14 @@ static int advance(const Pool *p, i64 slot) {
     Hypothesis *beam = p->beams + slot * p->size, next[WIDEST_BEAM];
     int32_t *tokens = p->history + (slot * p->most_steps + sentence->step) * 2 * p->size;
     choose(p, beam, next, tokens + p->size);
-    float best = INFINITY;
+    float best = INFINITY, likeliest = INFINITY;
     for (Hypothesis *h = next; h < next + p->size; h++) {
         if (p->keys && !h->done) h->node = node_after(p, h->node, slot, h->token);
         if (h->token == p->eos) h->done = 1, h->cost = final_cost(p, h->cost, sentence->step, sentence->expected);
+        if (isfinite(h->cost) && h->nll < likeliest) likeliest = h->nll;
+    }
+    for (Hypothesis *h = next; h < next + p->size; h++) {
+        if (p->margin && h->nll > likeliest + (float)p->margin) h->cost = INFINITY;
         if (h->done && h->cost < best) best = h->cost;
     }
     int live = 0, finished = 0;

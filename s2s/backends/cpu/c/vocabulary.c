@@ -3,9 +3,11 @@
 #include "kernel.h"
 
 /* Writes each row's three terms of `Loss` to `shares`, as `Kernels.cross_entropy` does.
-   If `with_gradient`, the logits are overwritten with their gradient times `scale`. */
+   If `with_gradient`, the logits are overwritten with their gradient times `scale`.
+   The smoothing is spread evenly over the wrong tokens, or by the weights `spread`, which sum to 1, over all. */
 KERNEL(cross_entropy, Loss,
-    i64 rows, size; float *logits; const i64 *labels; double smoothing, scale; i64 with_gradient; float *shares;)
+    i64 rows, size; float *logits; const i64 *labels; double smoothing, scale; i64 with_gradient; float *shares;
+    const float *spread;)
 
 static void loss_row(const void *arguments, i64 row, float *scratch) {
     const Loss *p = arguments;
@@ -16,14 +18,16 @@ static void loss_row(const void *arguments, i64 row, float *scratch) {
         if (p->with_gradient) memset(x, 0, n * sizeof(float));
         return;
     }
-    float spread = p->smoothing / (n - 1), peak = 1 - p->smoothing - spread, top = largest(x, n);
-    float sum = exponentials(x, top, scratch, n), below = -sum_of(x, top, n);
+    float smoothing = p->smoothing, even = p->spread ? 0 : smoothing / (n - 1), peak = 1 - smoothing - even;
+    float top = largest(x, n), sum = exponentials(x, top, scratch, n);
     share[1] = logf(sum) + (top - x[label]);
-    share[0] = peak * share[1] + spread * (n * logf(sum) + below);
+    if (p->spread) share[0] = peak * share[1] + smoothing * (logf(sum) + top - dot(x, p->spread, n));
+    else share[0] = peak * share[1] + even * (n * logf(sum) - sum_of(x, top, n));
     share[2] = x[label] >= top;
     if (!p->with_gradient) return;
     float scale = p->scale, factor = scale / sum;
-    EACH(j, n) x[j] = scratch[j] * factor - scale * spread;
+    if (p->spread) EACH(j, n) x[j] = scratch[j] * factor - scale * smoothing * p->spread[j];
+    else EACH(j, n) x[j] = scratch[j] * factor - scale * even;
     x[label] -= scale * peak;
 }
 

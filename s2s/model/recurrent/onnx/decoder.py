@@ -37,17 +37,13 @@ class GraphDecoder(OnnxDecoder):
 
         suffix = [encoded.last] if self.config.rnn_enc_last_hidden_concat_to_embedding else []
         suffix += [encoded.features] if encoded.features else []
-        self.word_suffix = [self.for_rows(part) for part in suffix]
-        self.is_token = inputs.positions < self.for_rows(self.lengths).unsqueeze(1)
-        self.marked_lengths = self.for_rows(encoded.lengths)
-        if encoded.copy_ids:
-            self.copy_ids = self.for_rows(encoded.copy_ids)
-            self.copyable = (self.copy_ids > PAD).to(FLOAT)
+        self.word_suffix = suffix
+        self.is_token = inputs.positions < self.lengths.unsqueeze(1)
 
     def _keys(self) -> Symbol:
         attention, states = self.decoder.attention, self.encoded.states
         if isinstance(attention, MlpAttention):
-            return self.layers.linear_3d(attention.key, states).unsqueeze(1)
+            return self.layers.linear_3d(attention.key, states)
         assert isinstance(attention, DotAttention)
         keys = self.layers.linear_3d(attention.key, states) if attention.key else states
         return (keys * attention.scale).op("Transpose", perm=[0, 2, 1])
@@ -61,58 +57,59 @@ class GraphDecoder(OnnxDecoder):
 
     def first_state(self) -> list[Symbol]:
         summary = self.encoded.mean if self.config.rnn_decoder_state_init == "avg" else self.encoded.last
-        zeros = partial(self.layers.zeros, self.owners.size(0))
+        zeros = partial(self.layers.zeros, self.lengths.size(0))
         parts = []
         for start in self.decoder.starts:
             assert isinstance(start, StateInit)
             mapped = self.layers.norm(start.norm, self.layers.linear(start.linear, summary))
-            parts.append(self.for_rows(self.layers.lhuc(start.lhuc, mapped.op("Tanh"))))
+            parts.append(self.layers.lhuc(start.lhuc, mapped.op("Tanh")))
         return [zeros(self.config.layer_size), *(parts or map(zeros, self.decoder.state_sizes))]
 
-    def step(self, tokens: Symbol, state: Sequence[Symbol]) -> tuple[Symbol, Symbol, list[Symbol]]:
+    def step(self, tokens: Symbol, state: Sequence[Symbol], owners: Symbol) -> tuple[Symbol, Symbol, list[Symbol]]:
         if self.config.copy:
             tokens = self.graph.where(tokens < self.vocab_size, tokens, UNK)
-        word = self.graph.join([self.layers.embed(self.embeddings.target, tokens), *self.word_suffix])
-        operations = _Operations(self, state[1:])
+        suffix = [part.take(owners) for part in self.word_suffix]
+        word = self.graph.join([self.layers.embed(self.embeddings.target, tokens), *suffix])
+        operations = _Operations(self, state[1:], owners)
         step = self.decoder.step(operations, word, state[0])
         attention = step.attention
         if self.config.rnn_encoder_reverse_input:
-            attention = attention.op("ReverseSequence", self.marked_lengths, batch_axis=0, time_axis=1)
-        return self._logprobs(step), self.graph.where(self.is_token, attention, -1.0), [step.output, *operations.parts]
+            attention = attention.op("ReverseSequence", self.encoded.lengths.take(owners), batch_axis=0, time_axis=1)
+        attention = self.graph.where(self.is_token.take(owners), attention, -1.0)
+        return self._logprobs(step, owners), attention, [step.output, *operations.parts]
 
-    def _logprobs(self, step: Step[Symbol]) -> Symbol:
+    def _logprobs(self, step: Step[Symbol], owners: Symbol) -> Symbol:
         head = self.head
         hidden = self.layers.linear(head.projection, step.output) if head.projection else step.output
         logits = hidden.op("Gemm", self.output_matrix, self.layers.weight(head.bias), transB=1)
-        if not head.gate:
+        if not (head.gate and self.encoded.copy_ids):
             return logits.op("LogSoftmax")
         logit = self.layers.linear(head.gate, self.graph.join([step.word, step.output, step.context]))
         # Softmax, since a runtime's sigmoid may round a small probability to 0.
         generating, copying = logit.op("Pad", [0, 0, 0, 1]).op("Softmax").split([1, 1])
-        attended = copying * step.attention
-        copies = attended * self.copyable
+        attended, copy_ids = copying * step.attention, self.encoded.copy_ids.take(owners)
+        copies = attended * (copy_ids > PAD).to(FLOAT)
         generating = generating + (attended - copies).op("ReduceSum", [1])
         generated = self.widened(generating * logits.op("Softmax"))
-        return generated.op("ScatterElements", self.copy_ids, copies, axis=1, reduction="add").op("Log")
+        return generated.op("ScatterElements", copy_ids, copies, axis=1, reduction="add").op("Log")
 
-    def scores(self, queries: Symbol) -> Symbol:
-        """Returns the attention scores (B, K, S) of queries (N, Q)."""
+    def scores(self, queries: Symbol, owners: Symbol) -> Symbol:
+        """Returns the attention scores (N, 1, S) of queries (N, Q)."""
         attention = self.decoder.attention
         assert isinstance(attention, MlpAttention | DotAttention)
-        size = self.config.layer_size
-        if attention.query:
-            queries, size = self.layers.linear(attention.query, queries), len(attention.query.weight)
+        queries = (self.layers.linear(attention.query, queries) if attention.query else queries).unsqueeze(1)
         if isinstance(attention, DotAttention):
-            return queries.reshape(-1, self.beam_size, size) @ self.keys
-        hidden = self.layers.norm(attention.norm, self.keys + queries.reshape(-1, self.beam_size, 1, size))
-        return (hidden.op("Tanh") @ self.layers.weight(attention.score.weight.t())).op("Squeeze", [3])
+            return queries @ self.keys.take(owners)
+        hidden = self.layers.norm(attention.norm, self.keys.take(owners) + queries)
+        return (hidden.op("Tanh") @ self.layers.weight(attention.score.weight.t())).reshape(0, 1, -1)
 
 
 class _Operations:
     """`StepOperations` on the graph. They leave the layers' next states in `parts`."""
 
-    def __init__(self, owner: GraphDecoder, parts: Sequence[Symbol]) -> None:
+    def __init__(self, owner: GraphDecoder, parts: Sequence[Symbol], sentences: Symbol) -> None:
         self.owner, self.layers, self.decoder = owner, owner.layers, owner.decoder
+        self.sentences = sentences
         self.join = owner.graph.join
         self.parts = list(parts)
 
@@ -127,9 +124,9 @@ class _Operations:
         return x + y
 
     def attend(self, query: Sequence[Symbol]) -> tuple[Symbol, Symbol]:
-        encoded = self.owner.encoded
-        weights = (self.owner.scores(self.join(query)) + encoded.padding).op("Softmax")
-        return (weights @ encoded.states).op("Flatten", axis=2), weights.op("Flatten", axis=2)
+        encoded, rows = self.owner.encoded, self.sentences
+        weights = (self.owner.scores(self.join(query), rows) + encoded.padding.take(rows)).op("Softmax")
+        return (weights @ encoded.states.take(rows)).op("Flatten", axis=2), weights.op("Flatten", axis=2)
 
     def output(self, top: Symbol, context: Symbol) -> Symbol:
         decoder, linear = self.decoder, self.layers.linear
