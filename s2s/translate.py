@@ -78,7 +78,7 @@ def _stream(
         line_counter(config.input, shown=shown) as advance,
         Profiler(config.diagnosis.profile, pipeline.ensemble.device, _trace_path(config)) as profiler,
     ):
-        chunks = source.chunks(config.chunk_size or 32 * pipeline.runner.batch_size)
+        chunks = source.chunks(config.chunk_size or pipeline.usual_chunk_size)
         for requests in filter(None, map(answers.to_translate, chunks)):
             started = time.perf_counter()
             lines = [request.line for request in requests]
@@ -127,8 +127,7 @@ def _translate(given: dict[str, Any]) -> None:
             lexicon_output.require_spaced_phones(ensemble.text_models[0], config.printed_type)
         attention = config.printed_type in formats.NEED_ATTENTION or config.attention
         attention |= config.printed_type == "json" and config.search.nbest_size > 1 and not config.writes_table
-        only_best = config.printed_type != "json" and not (config.writes_lexicon or config.writes_table)
-        pipeline = TranslationPipeline(ensemble, config.resolved_search, attention, only_best)
+        pipeline = TranslationPipeline(ensemble, config.resolved_search, attention)
         if config.search.fast:
             lists = (
                 "on"

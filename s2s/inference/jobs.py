@@ -28,6 +28,7 @@ from s2s.text.tokenizers import Piece, split_into_pieces
 _MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
 _MAX_BATCH_LOGITS = 2**25
 _MIN_PARALLEL_BATCHES = 4
+_WORDS_FOR_A_SENTENCE = 4  # a batch of words may be so many times as large, since its fixed cost counts for more
 _POSITIONS_A_BATCH_COSTS, _MOST_PADDED = 64, 1.3  # a batch's fixed cost, and the ratio of its longest to its shortest
 _LONGEST_FOR_A_LIST = 1000  # source tokens
 
@@ -64,7 +65,7 @@ class JobRunner:
     """An ensemble with one choice of search options. Several threads may use it at once."""
 
     def __init__(
-        self, ensemble: Ensemble, config: SearchConfig, attention: bool, only_best: bool, allowed: AllowedOutputs | None
+        self, ensemble: Ensemble, config: SearchConfig, attention: bool, allowed: AllowedOutputs | None
     ) -> None:
         self.allowed = allowed
         self.ensemble = ensemble.approximate if config.fast else ensemble
@@ -77,7 +78,7 @@ class JobRunner:
         if allowed and config.beam_size > 1 and not config.sampling:  # many hypotheses run into the list's dead ends
             width = max(config.beam_size, min(2 * config.beam_size, WIDEST_BEAM))
             searched = dataclasses.replace(searched, beam_size=width)
-        self.searcher = Searcher(self.ensemble, searched, attention, only_best)
+        self.searcher = Searcher(self.ensemble, searched, attention)
         with_eos = ensemble.lengths[0].source_with_eos
         wanted = config.max_input_len - with_eos if config.max_input_len else ensemble.usual_input
         if allowed and not config.max_input_len:  # the pieces of a segment cannot be matched with the list
@@ -85,6 +86,8 @@ class JobRunner:
         self.longest = min(wanted, ensemble.longest_source or wanted)  # tokens in a piece
         on_gpu = ensemble.device.type == "cuda" or ensemble.search_cache
         self.batch_size = config.sentences_together_on_a_gpu if on_gpu else config.sentences_together
+        has_short_sources = ensemble.text_models[0].profile.unit == "words" and not (on_gpu or config.batch_size)
+        self.largest_batch = self.batch_size * (_WORDS_FOR_A_SENTENCE if has_short_sources else 1)
         self.cached_limits: dict[int, tuple[int, float]] = {}
         self.seed = secrets.randbits(62) if config.seed is None else config.seed
         self.spelling = Spelling(self.codec)
@@ -145,7 +148,8 @@ class JobRunner:
         """Searches in rounds, as a piece may wait for another. Yields the indices of the jobs each batch completes."""
         while ready := [(k, index) for k, job in enumerate(jobs) for index in job.ready()]:
             tasks = [self._continued(jobs[k], index) for k, index in ready]
-            batches = self._batches(tasks)[::-1]  # longest first, so that the search threads finish together
+            most = self.batch_size if searchers else self.largest_batch
+            batches = self._batches(tasks, most)[::-1]  # longest first, so that the search threads finish together
             mapper = searchers.map if searchers and len(batches) >= _MIN_PARALLEL_BATCHES else map
             searched = mapper(partial(self.searcher.run, poll=poll), ([tasks[k] for k in batch] for batch in batches))
             for batch, results in zip(batches, searched, strict=True):
@@ -165,10 +169,10 @@ class JobRunner:
         start = task.rules.phrases.read(job.found[index - 1][0].state or MatchState(), gap)
         return dataclasses.replace(task, rules=task.rules._replace(start=start or MatchState()))
 
-    def _batches(self, tasks: list[Task]) -> list[list[int]]:
+    def _batches(self, tasks: list[Task], most: int) -> list[list[int]]:
         """Groups the tasks' indices into batches by length. In a batch, either all tasks have a shortlist or none."""
         beam_size, lengths = self.searcher.config.beam_size, np.array([len(task.source.tokens) + 1 for task in tasks])
-        most = min(self.batch_size, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.output_vocab)))
+        most = min(most, _MAX_BATCH_LOGITS // (beam_size * len(self.codec.output_vocab)))
         order = np.argsort(lengths, kind="stable")
         kinds = np.array([task.words is None for task in tasks])[order]
         if self.codec.labels and self.ensemble.device.type == "cpu":  # for a labeller, padding costs as much as text

@@ -48,7 +48,6 @@ def known_words_for(ensemble: Ensemble, config: SearchConfig) -> KnownWords:
 class TranslationPipeline:
     """Translates lines with an ensemble and fixed search options. Calls are independent of each other.
 
-    With `only_best`, a word ensemble can skip most of its search, but its results may then lack a probability.
     `known` and `allowed` replace what the options would load, so that several pipelines can share them.
     """
 
@@ -57,7 +56,6 @@ class TranslationPipeline:
         ensemble: Ensemble,
         config: SearchConfig,
         attention: bool = False,
-        only_best: bool = False,
         known: KnownWords | None = None,
         allowed: AllowedOutputs | None = None,
     ) -> None:
@@ -68,8 +66,10 @@ class TranslationPipeline:
         for name in _TEXT_ONLY if self.codec.vector_size else ():
             require(not getattr(config, name), f"{flag(name)} is for text, and the model reads arrays", "drop it")
         allowed = allowed or allowed_outputs_for(ensemble, config)
-        self.runner = JobRunner(ensemble, config, attention or config.replace_unknown, only_best, allowed)
+        self.runner = JobRunner(ensemble, config, attention or config.replace_unknown, allowed)
         self.ensemble = self.runner.ensemble
+        self.group_size = max(_BATCHES_IN_A_GROUP * self.runner.batch_size, self.runner.largest_batch)
+        self.usual_chunk_size = _FEWEST_GROUPS * self.group_size
         chosen = config.split_sentences, config.source_language, config.protect, config.protect_pattern
         known = known_words_for(ensemble, config) if known is None else known
         known = known.without_table() if config.sampling else known
@@ -107,7 +107,7 @@ class TranslationPipeline:
         `advance` is called with the number of lines that each batch has finished.
         """
         numbered = list(zip(requests, numbers or range(1, len(requests) + 1), strict=True))
-        size = min(_BATCHES_IN_A_GROUP * self.runner.batch_size, len(numbered) // _FEWEST_GROUPS)
+        size = min(self.group_size, len(numbered) // _FEWEST_GROUPS)
         if not searchers or size < self.runner.batch_size:
             return (self._finish(line, log) for line in self._searched(numbered, advance, searchers, poll))
 

@@ -22,7 +22,6 @@ from s2s.training.validation import HeldOutItem, Validator
 
 _USUAL = Calibration(scale=0.8, outside_logit=-3.0)
 _USUAL_FOR_LABELS = Calibration(scale=0.9, outside_logit=2.0, is_relative=True)
-_BEAM_MARGIN = 5.0  # in nats. A labeller has none: its steps are cheap, and its calibration needs a full beam
 _USUAL_SMOOTHING_COUNT = 0.25
 _SCALE_SPREAD, _LOGIT_SPREAD = 0.4, 2.0  # the priors' deviations; that of a scale is of its logarithm
 _ABSENT = -1e4  # the log-probability of an empty place in a beam
@@ -126,14 +125,22 @@ def _as_trained(item: HeldOutItem, validator: Validator, trained: WordRows) -> W
 
 
 def calibrated(
-    model: Model, validator: Validator, trained: WordRows, undertrained: list[bool] | None, workers: int, seconds: float
+    model: Model,
+    validator: Validator,
+    trained: WordRows,
+    undertrained: list[bool] | None,
+    workers: int,
+    seconds: float,
+    margin: float,
 ) -> tuple[Description, list[Translation]]:
     """Fits the members' weights and the calibration, and translates as many held-out items as the time allows.
 
     A member that a budget has left undertrained gets a weight of its own. With None for those, nothing is fitted.
+    The calibration is for a search with this beam margin.
     """
-    backend, margin = validator.config.device.backend, model.description.beam_margin
-    writes_labels = model.description.model.writes_labels
+    backend, writes_labels = validator.config.device.backend, model.description.model.writes_labels
+    if undertrained is None or writes_labels:  # a labeller's steps are cheap, and its calibration needs a full beam
+        margin = model.description.beam_margin
     with ThreadPoolExecutor(workers) as threads:
         if undertrained is not None:
             probe = EnsembleProbe(model, backend, threads)
@@ -141,7 +148,6 @@ def calibrated(
             candidates = Candidates.of(new, translate_in_time(probe.pipeline, new, seconds / 3, threads))
             kinds = [(m.model, m.backward, own) for (m, _), own in zip(probe.members, undertrained, strict=True)]
             model, seconds = with_weights(model, _fitted_weights(probe, candidates, kinds)), seconds / 3
-            margin = 0.0 if writes_labels else _BEAM_MARGIN
         pipeline = EnsembleProbe(model, backend, threads, margin).pipeline
         results = translate_in_time(pipeline, validator.items, seconds, threads)
     if undertrained is None:

@@ -11,12 +11,14 @@ from s2s.config.presets import PRESETS
 from s2s.data.prepare.joining import load_together
 from s2s.files.logs import BRIEF
 from s2s.model.description import Description
+from s2s.run.labeller_size import SIZES, sized_for_the_budget
 from s2s.run.traits import MOST_WORD_ROWS, TaskKind, Traits
 from s2s.text.tokenizers import SUBWORD_KINDS
 
 logger = logging.getLogger("s2s.training")
 
 FEWEST_TO_SPLIT = 20  # distinct sources
+BEAM_MARGIN = 5.0  # of a word ensemble. It halves the hypotheses, and changes about one answer in a thousand
 _CHECKPOINTS = 4  # of a model of words
 # Beyond these, a transducer's lattice costs far more than attention does.
 _MOST_TRANSDUCER_SYMBOLS, _LONGEST_FOR_TRANSDUCERS = 600, 60
@@ -108,10 +110,9 @@ def _labeller(traits: Traits) -> Choices:
     updates, epochs = max(200, work // batch_size), work / tokens
     options = _schedule(1000, updates, batch_size, 0.03) | _noisy_rows(traits, 4)
     rate = min(0.4, epochs / 70 / (1 + options.get("hallucinate", 0) / traits.words))  # by how often a row is seen
+    options |= SIZES[0]._asdict()
     return options | {
-        "labeller_num_layers": 3,
         "batch_type": "word",
-        "initial_learning_rate": 0.004,
         "learning_rate_warmup": 100,
         "label_smoothing": 0,
         "word_dropout": 0.01,
@@ -227,7 +228,8 @@ def _for_tuning(options: Choices, traits: Traits, rate_share: float, has_old_row
 def _for_an_ensemble(given: Mapping[str, Any], traits: Traits, parent: Description | None) -> Choices:
     if not (parent and isinstance(parent.model, MembersConfig)):
         family = None if given.get("family") == "ensemble" else given.get("family")
-        return _text_choices(traits) | {"members": member_choices(traits, member_designs(traits, family))}
+        chosen = member_choices(traits, member_designs(traits, family))
+        return _text_choices(traits) | {"members": sized_for_the_budget(chosen, given)}
     members, has_old_rows = parent.model.ensemble_members, parent.known.is_complete
     words = traits.words + len(parent.known.table) * has_old_rows
     together = traits._replace(words=words, tokens=traits.tokens * words // traits.words, copies=parent.model.copy)

@@ -248,7 +248,8 @@ class EnsembleTraining:
         fits = not (validator.is_training_data or (calibration and len(validator.items) < _FEWEST_TO_CALIBRATE_AGAIN))
         short = [status.updates < status.planned / 2 for status in statuses] if fits else None
         seconds = min(self.budget.left(), self.budget.for_finishing)
-        description, results = calibrated(model, validator, self.words.first_rows, short, self.pool.size, seconds)
+        rows, margin = self.words.first_rows, run.plan.defaults.get("beam_margin", 0.0)
+        description, results = calibrated(model, validator, rows, short, self.pool.size, seconds, margin)
         lines = report_scores(validator, self.words.first_corpus, results)
         shares = [status.updates / status.planned if status.planned else 1.0 for status in statuses]
         if (first := next((status for status in statuses if status.planned), None)) and first.is_out_of_time:

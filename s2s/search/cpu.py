@@ -9,8 +9,9 @@ from s2s.backends.cpu.beams import WIDEST_BEAM, BeamRules, Search
 from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD, UNK
 from s2s.model.ensemble import Ensemble
+from s2s.search.final_beams import FinalBeams
 from s2s.search.penalties import length_penalty
-from s2s.search.task import Poll, SearchResult, Task, best_of_each, never_cancel, shortlists_of, tree_of
+from s2s.search.task import Poll, Task, never_cancel, shortlists_of, tree_of
 
 MAX_STEPS = 4096
 
@@ -45,10 +46,10 @@ class CpuSearch:
         )
 
     @torch.inference_mode()
-    def run(self, tasks: Sequence[Task], poll: Poll = never_cancel) -> list[list[SearchResult]]:
+    def run(self, tasks: Sequence[Task], poll: Poll = never_cancel) -> FinalBeams:
         assert self.recordings
         limits, expected = np.array([task.limit for task in tasks]), np.array([task.expected_length for task in tasks])
         lists, blank_columns = shortlists_of(self.ensemble, tasks)
         (source,) = self.ensemble.batches([task.source for task in tasks], lists)
         search = Search(source, self._rules(int(limits.max()), blank_columns), limits, expected, lists, tree_of(tasks))
-        return best_of_each(*self.recordings.search(search, poll), limits, self.config.nbest_size)
+        return FinalBeams.traced(*self.recordings.search(search, poll), limits, self.config.nbest_size)

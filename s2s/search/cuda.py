@@ -17,11 +17,11 @@ from s2s.data.batches import SourceBatch
 from s2s.model.ensemble import Ensemble
 from s2s.model.padding import round_up, source_positions
 from s2s.search.cuda_beam import MARKERS, CudaBeam, Settings
+from s2s.search.final_beams import FinalBeams
 from s2s.search.task import (
     Poll,
     SearchResult,
     Task,
-    best_of_each,
     never_cancel,
     traced_back,
 )
@@ -63,7 +63,7 @@ class CudaSearch:
             costs, nll, choices, attention = self._search(poll)
         if attention is None and self.config.nbest_size == 1:
             real, limits = slice(len(self.tasks)), np.array([task.limit for task in self.tasks])  # the rest is padding
-            return best_of_each(costs[real], nll[real], choices[:, :, real], limits)
+            return FinalBeams.traced(costs[real], nll[real], choices[:, :, real], limits).results()
         found, with_eos = [], self.ensemble.lengths[0].source_with_eos
         for k, task in enumerate(self.tasks):
             weights = None if attention is None else list(attention[:, k, :, : len(task.source.tokens) + with_eos])

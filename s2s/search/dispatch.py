@@ -11,7 +11,7 @@ from s2s.config.search import SearchConfig
 from s2s.errors.recovery import in_halves
 from s2s.model.ensemble import Ensemble
 from s2s.search.cpu import MAX_STEPS, CpuSearch
-from s2s.search.greedy_shortcut import SureSearch
+from s2s.search.final_beams import FinalBeams
 from s2s.search.plain import PlainSearch
 from s2s.search.rescoring import needs_ranking, ranked
 from s2s.search.task import Poll, SearchResult, Task
@@ -30,16 +30,14 @@ def _is_settled(found: list[SearchResult]) -> bool:
 
 
 class Searcher:
-    """A thread-safe front end to all searches. With `only_best`, a result may come without a probability."""
+    """A thread-safe front end to all searches."""
 
-    def __init__(self, ensemble: Ensemble, config: SearchConfig, with_attention: bool, only_best: bool = False) -> None:
+    def __init__(self, ensemble: Ensemble, config: SearchConfig, with_attention: bool) -> None:
         self.ensemble = ensemble
         self.wanted, self.ranks = config.nbest_size, needs_ranking(ensemble, config)
         self.config = replace(config, nbest_size=config.beam_size) if self.ranks else config
         self.with_attention = with_attention
         self.cpu = CpuSearch(ensemble, self.config)
-        tries_greedy = only_best and self.ranks and not (with_attention or ensemble.codec.labels)
-        self.sure = SureSearch(ensemble, config) if tries_greedy and SureSearch.suits(config) else None
 
     def run(self, tasks: Sequence[Task], poll: Poll) -> list[list[SearchResult]]:
         """Returns each task's best hypotheses, lowest cost first."""
@@ -72,26 +70,21 @@ class Searcher:
         return in_halves(partial(self._search, poll), tasks, "lower --beam-size or --max-input-len")
 
     def _search(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
-        if not (self.sure and self.sure.greedy.supports(tasks)):
-            return self._ranked_beams(poll, tasks)
-        sure = self.sure.run(tasks, poll)
-        others = [task for task, found in zip(tasks, sure, strict=True) if not found]
-        searched = iter(self._ranked_beams(poll, others) if others else ())
-        return [found or next(searched) for found in sure]
-
-    def _ranked_beams(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
-        beams = self._beams(poll, tasks)
-        return ranked(self.ensemble, tasks, beams, self.config, self.wanted) if self.ranks else beams
-
-    def _beams(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         poll()
+        if not self.with_attention and self.cpu.supports(tasks) and not self.ensemble.search_cache:
+            beams = self.cpu.run(tasks, poll)
+        elif self.ranks:
+            beams = FinalBeams.of(self._search_with_torch(poll, tasks))
+        else:
+            return self._search_with_torch(poll, tasks)
+        return ranked(self.ensemble, tasks, beams, self.config, self.wanted) if self.ranks else beams.results()
+
+    def _search_with_torch(self, poll: Poll, tasks: Sequence[Task]) -> list[list[SearchResult]]:
         arguments = self.ensemble, tasks, self.config, self.with_attention
         if cache := self.ensemble.search_cache:
             from s2s.search.cuda import CudaSearch, supports
 
             if supports(self.ensemble, tasks, self.config):
                 return CudaSearch(*arguments, cache).run(poll)
-        if not self.with_attention and self.cpu.supports(tasks):
-            return self.cpu.run(tasks, poll)
         with torch.inference_mode():
             return PlainSearch(*arguments).run(poll)

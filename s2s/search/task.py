@@ -96,32 +96,3 @@ def traced_back(
             )
         )
     return found
-
-
-def best_of_each(
-    costs: np.ndarray, nll: np.ndarray, choices: np.ndarray, limits: np.ndarray, count: int = 1
-) -> list[list[SearchResult]]:
-    """Does `traced_back` for a whole batch at once, from its last beams (B, K) and its choices (T, 2, B, K)."""
-    steps, rows = len(choices), np.arange(len(costs))[:, None]
-    filled = np.isfinite(costs)
-    best = np.where(filled, costs, np.inf).argsort(1, kind="stable")[:, :count]
-    tokens, slots = np.empty((*best.shape, steps), np.int64), best
-    for step in reversed(range(steps)):
-        tokens[..., step], slots = choices[step][:, rows, slots]
-
-    lengths = (tokens != PAD).sum(2)  # a finished hypothesis is extended with PAD
-    finished = (tokens == EOS).any(2)
-    at_limit = choices[np.minimum(limits, steps) - 1, 0, rows[:, 0]]
-    cut_off = filled & (limits <= steps)[:, None] & (at_limit != PAD) & (at_limit != EOS)
-    outdone = finished & (np.where(cut_off, nll, np.inf).min(1, keepdims=True) < nll[rows, best])
-    lengths -= finished
-    ids, ends = tokens[np.arange(steps) < lengths[..., None]].tolist(), lengths.cumsum().reshape(best.shape)
-    fields = ends - lengths, ends, costs[rows, best], nll[rows, best], finished, outdone
-    return [
-        [
-            SearchResult(ids[start:end], cost, own_nll, has_ended, None, None, is_outdone)
-            for start, end, cost, own_nll, has_ended, is_outdone in zip(*beam, strict=True)
-            if math.isfinite(cost)
-        ]
-        for beam in zip(*(field.tolist() for field in fields), strict=True)
-    ]

@@ -11,19 +11,13 @@ import torch
 
 from s2s.backends import Backend
 from s2s.backends.cpu.backend import CpuBackend
-from s2s.config.common import DeviceConfig
-from s2s.config.search import SearchConfig
 from s2s.data.vocab import BOS, EOS, PAD
-from s2s.inference.inputs import from_text
-from s2s.inference.loading import load_ensemble
-from s2s.inference.translation import TranslationPipeline
 from s2s.model.ensemble import Ensemble
-from s2s.run.member_scores import with_weights
 from s2s.search.cpu import CpuSearch
 from s2s.search.plain import PlainSearch
 from s2s.search.shortlists import SPECIAL
 from tests.backends.cpu.test_backend import on_threads
-from tests.helpers import pronounced_rows, tiny_ensemble, tiny_model
+from tests.helpers import tiny_ensemble, tiny_model
 from tests.search.test_cuda import CHOICES, make_tasks, search_config
 from tests.variety import ARCHITECTURES, RECORDED
 
@@ -62,7 +56,7 @@ def test_mixes_of_options(native, seed):
                 lists = [np.array([*dict.fromkeys([*a, *b])]) for a, b in zip(lists, copied, strict=True)]
             tasks = [replace(task, words=words) for task, words in zip(tasks, lists, strict=True)]
         assert pooled.supports(tasks)
-        assert_same(pooled.run(tasks), plain(reference, tasks, config))
+        assert_same(pooled.run(tasks).results(), plain(reference, tasks, config))
 
 
 @pytest.mark.parametrize("name", [*ARCHITECTURES, *RECORDED])
@@ -76,7 +70,7 @@ def test_architectures(native, name):
         expected = plain(reference, tasks, config, attention=True)
         assert_same(plain(ours, tasks, config, attention=True), expected)
         if name in RECORDED or pooled.supports(tasks):
-            assert_same(expected, pooled.run(tasks))
+            assert_same(expected, pooled.run(tasks).results())
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -88,23 +82,7 @@ def test_the_members_of_an_ensemble_search_together(native, seed):
     for batch, lengths in enumerate(BATCHES):
         tasks = make_tasks(ours, lengths, seed + batch, limits=(1, 2, 5, 7, 20))
         assert pooled.supports(tasks)
-        assert_same(pooled.run(tasks), plain(reference, tasks, config))
-
-
-@pytest.mark.parametrize("options", [{}, {"length_penalty_alpha": 1.0}, {"beam_search_stop": "first"}])
-def test_asking_only_for_the_best_changes_no_answer(native, lexicon_model, options):
-    (model,) = load_ensemble([lexicon_model], None, DeviceConfig(use_cpu=True)).models
-    weights = [1 if own.model.family == "transducer" else 0.2 for own in model.description.model.ensemble_members]
-    ensemble = Ensemble([with_weights(model, weights)], native)  # the others were trained too briefly to be sure
-    config = SearchConfig.build(options | {"known_words": False})
-    words = [word for word, _ in pronounced_rows(60, 5)]
-    requests = [from_text(word, ensemble.codec, "") for word in (*words, *(word[::-1] * 3 for word in words[:20]))]
-    whole, best = (
-        list(TranslationPipeline(ensemble, config, only_best=on).translate(requests)) for on in (False, True)
-    )
-    assert [(r.text, r.score) for r in best] == [(r.text, pytest.approx(r.score, abs=1e-5)) for r in whole]
-    spared = sum(result.probability is None for result in best)
-    assert spared in ([0] if options else range(1, len(requests)))
+        assert_same(pooled.run(tasks).results(), plain(reference, tasks, config))
 
 
 def test_an_ensemble_of_a_whole_decoder_and_another(native):
@@ -128,9 +106,9 @@ def test_no_result_depends_on_threads_neighbours_or_earlier_batches(native, appr
     model = tiny_model(spread=0.1, rnn_num_hidden=128, rnn_decoder_state_init="zero")
     ensemble, config = Ensemble([model], native, approximate=approximate), search_config()
     tasks, pooled = make_tasks(ensemble, (1, 5, 3) * 8), CpuSearch(ensemble, config)
-    together = on_threads(3, lambda: pooled.run(tasks))
+    together = on_threads(3, lambda: pooled.run(tasks).results())
     with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(lambda task: pooled.run([task])[0], tasks)) == together
+        assert list(threads.map(lambda task: pooled.run([task]).results()[0], tasks)) == together
     exact = plain(Ensemble([model], native), tasks, config)
     if approximate:  # rounding to int8 may change which hypotheses stay in the beam
         beams = zip(together, exact, strict=True)
@@ -145,4 +123,4 @@ def test_a_model_without_finite_probabilities_finds_nothing(native):
     model = tiny_model()
     model.network.output.bias.data[5] = math.nan
     ensemble = Ensemble([model], native)
-    assert CpuSearch(ensemble, search_config()).run(make_tasks(ensemble, (2, 3))) == [[], []]
+    assert CpuSearch(ensemble, search_config()).run(make_tasks(ensemble, (2, 3))).results() == [[], []]

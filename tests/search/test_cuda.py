@@ -33,6 +33,7 @@ from tests.variety import ARCHITECTURES
 CHOICES = {
     "beam_size": [1, 2, 3, 5, 14],
     "beam_prune": [0, 0, 0.5, 2],
+    "beam_margin": [0, 0, 1, 3],
     "beam_search_stop": ["all", "all", "first"],
     "length_penalty_alpha": [1, 0, 2, -0.5],
     "length_penalty_beta": [0, 5],

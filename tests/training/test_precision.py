@@ -152,7 +152,7 @@ def test_another_backend_is_warned_of_once(toy, out):
     ("cpu", "options", "size", "expected"),
     [
         ("amd", {}, 128, "bf16"),
-        ("amd", {}, 64, "fp32"),
+        ("amd", {}, 32, "fp32"),
         ("amd", {}, 0, "fp32"),
         ("amx", {}, 128, "fp32"),
         ("amx", {}, 256, "bf16"),

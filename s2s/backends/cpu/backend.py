@@ -15,7 +15,7 @@ from s2s.backends.protocols import CellMap, CellWeights, Shortlisted
 from s2s.backends.reference import Backend
 
 # In hidden units. Below these, bf16 gains less than its rounding costs or, with AMX, less than a recorded pass gains.
-_SMALLEST_FOR_BF16, _SMALLEST_FOR_AMX = 128, 256
+_SMALLEST_FOR_BF16, _SMALLEST_FOR_AMX = 64, 256
 
 
 def is_fast_at_bf16(width: int) -> bool:
