@@ -30,8 +30,8 @@ from comparison.toolkit import install
 
 import s2s
 
-CLIENTS, SINGLE_LINES, STARTS = 16, 200, 5
-PART = 10  # the server and the runs on one thread get a tenth of the input
+CLIENTS, LINES_A_REQUEST, SINGLE_LINES, STARTS = 16, 25, 200, 5
+PART = 10  # requests of one line, and the runs on one thread, get a tenth of the input
 
 
 class Kind(NamedTuple):
@@ -100,8 +100,8 @@ def time_calls(
 
 
 @contextlib.contextmanager
-def serving(model: Path) -> Iterator[Callable[[str], str]]:
-    """Yields a function that sends one line and waits for its answer. Each thread has a connection of its own."""
+def serving(model: Path) -> Iterator[Callable[[str | Sequence[str]], object]]:
+    """Yields a function that sends a request and waits for its answer. Each thread has a connection of its own."""
     with subprocess.Popen(words.s2s_command("serve", "-m", model, "--port", 0), stderr=subprocess.PIPE) as server:
         try:
             assert server.stderr
@@ -109,11 +109,11 @@ def serving(model: Path) -> Iterator[Callable[[str], str]]:
             threading.Thread(target=server.stderr.read, daemon=True).start()
             client = threading.local()
 
-            def ask(line: str) -> str:
+            def ask(text: str | Sequence[str]) -> object:
                 if not hasattr(client, "connection"):
                     client.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=600)
-                client.connection.request("POST", "/translate", json.dumps({"text": line}).encode())
-                return json.load(client.connection.getresponse())["translations"][0]["text"]
+                client.connection.request("POST", "/translate", json.dumps({"text": text}).encode())
+                return json.load(client.connection.getresponse())["translations"]
 
             yield ask
         finally:
@@ -137,6 +137,9 @@ def time_interfaces(model: Path, lines: Sequence[str], work: Path) -> None:
     time_calls("API", lambda line: translator.translate([line]), translator.translate, lines)
     with serving(model) as ask, ThreadPoolExecutor(CLIENTS) as clients:
         time_calls(f"Server, {CLIENTS} clients, a line a request", ask, lambda own: list(clients.map(ask, own)), some)
+        requests = [lines[start : start + LINES_A_REQUEST] for start in range(0, len(lines), LINES_A_REQUEST)]
+        speed = len(lines) / seconds_of(lambda: list(clients.map(ask, requests)))
+        row(f"  with {LINES_A_REQUEST} lines a request", f"{speed:,.0f} a second")
     time_export(model, some, work)
 
 

@@ -201,10 +201,11 @@ class TrainConfig(Command):
 
         A run keeps the defaults it began with, so upgrading s2s cannot change it. Runs without a `split_seed` chose
         their held-out rows by --seed, and those without `follows_clock` were cut off by --max-seconds. Those without
-        `needs_a_common_word` took any file with repeated rows for running text.
+        `needs_a_common_word` took any file with repeated rows for running text, and those without `beam_margin`
+        calibrated a word ensemble with its whole beam.
         """
         if stored is None:
-            behaviour = {"split_seed": cls.seed, "follows_clock": True, "needs_a_common_word": True}
+            behaviour = {"split_seed": cls.seed, "follows_clock": True, "needs_a_common_word": True, "beam_margin": 5.0}
             return {"options": cls.default_values(), "presets": PRESETS, "optimizers": FOR_OTHER_OPTIMIZERS} | behaviour
         return {"optimizers": {}, **stored} | {
             "options": cls.earlier_values() | stored.get("options", {}),

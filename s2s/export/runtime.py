@@ -26,7 +26,7 @@ import onnxruntime
 
 VERSION = 3
 # The limits of a batch, in lines and in hypotheses x source tokens. A labeller's step looks at one source token only.
-BATCH_LIMITS, BATCH_LIMITS_FOR_LABELS = (32, 640), (64, 20_000)
+BATCH_LIMITS, BATCH_LIMITS_FOR_WORDS, BATCH_LIMITS_FOR_LABELS = (32, 640), (128, 5000), (64, 20_000)
 
 
 class Output(NamedTuple):
@@ -164,7 +164,8 @@ class OnnxTranslator:
         """Returns the graph's outputs for each row. It batches by length, as a batch is as slow as its longest row."""
         lengths = np.array([len(row.inputs["source"]) for row in rows], np.int64)
         waiting, found = np.argsort(-lengths, kind="stable").tolist(), {}
-        most_lines, most_positions = BATCH_LIMITS_FOR_LABELS if self.model.writes_labels else BATCH_LIMITS
+        usual = BATCH_LIMITS_FOR_WORDS if self.model.profile.unit == "words" else BATCH_LIMITS
+        most_lines, most_positions = BATCH_LIMITS_FOR_LABELS if self.model.writes_labels else usual
         while waiting:
             room = most_positions // (self.metadata.beam_size * (1 + int(lengths[waiting[0]])))
             count = min(max(room, 1), most_lines)

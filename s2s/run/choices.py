@@ -18,7 +18,6 @@ from s2s.text.tokenizers import SUBWORD_KINDS
 logger = logging.getLogger("s2s.training")
 
 FEWEST_TO_SPLIT = 20  # distinct sources
-BEAM_MARGIN = 5.0  # of a word ensemble. It halves the hypotheses, and changes about one answer in a thousand
 _CHECKPOINTS = 4  # of a model of words
 # Beyond these, a transducer's lattice costs far more than attention does.
 _MOST_TRANSDUCER_SYMBOLS, _LONGEST_FOR_TRANSDUCERS = 600, 60

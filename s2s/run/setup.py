@@ -22,7 +22,7 @@ from s2s.files.logs import BRIEF
 from s2s.inference.dictionary import read_dictionary
 from s2s.model.description import Description, Model
 from s2s.run import plan_v1
-from s2s.run.choices import BEAM_MARGIN, choose, reads_lines
+from s2s.run.choices import choose, reads_lines
 from s2s.run.data_source import DataSource, WordData
 from s2s.run.initial import describe_model, initial_models
 from s2s.run.plan import MAY_CHANGE_ON_RESUME, Plan, is_ensemble
@@ -96,7 +96,6 @@ def look(given: Mapping[str, Any], folder: RunFolder, team: Team) -> Start:
         traits = look_at(given, parent)
         chosen = choose(given, traits, parent, may_be_ensemble=team.size == 1)
         defaults["presets"] = defaults["presets"] | {AUTO: chosen}
-        defaults["beam_margin"] = BEAM_MARGIN
         defaults["reads_lines"] = not parent and reads_lines(traits, chosen)
     return Start(given, folder, team, writes, stored, progress, tensors, parent, defaults)
 
