@@ -7,7 +7,7 @@ stands for 1 / chance tokens, in the softmax's sum and in the label smoothing. S
 import numpy as np
 import torch
 
-from s2s.data.arrays import spans
+from s2s.data.arrays import blocks
 from s2s.data.batches import Batch, SoftmaxSample
 from s2s.data.corpus import Corpus
 
@@ -16,9 +16,9 @@ _FLATTENING = 0.5  # the power of a token's count
 
 class SoftmaxSampler:
     def __init__(self, corpus: Corpus, vocabulary: int, samples: int) -> None:
-        ids, counts = corpus.target.ids[:, 0], np.ones(vocabulary)
-        for span in spans(len(ids)):
-            counts += np.bincount(ids[span], minlength=vocabulary)
+        counts = np.ones(vocabulary)
+        for block in blocks(corpus.target.ids):
+            counts += np.bincount(block[:, 0], minlength=vocabulary)
         self.weights, self.samples = counts**_FLATTENING, samples
 
     def __call__(self, batch: Batch, seed: int) -> Batch:

@@ -25,6 +25,7 @@ _MOST_ROWS_TO_MAKE_UP_FROM = 3000
 _MOST_NOISY_TOKENS = 6_000_000
 _HIDDEN_TAGS = 0.15  # the share of a lemmatiser's words that it also learns without tags
 _FEW_ROWS, _SOME_ROWS, _MANY_ROWS = 300, 2000, 20_000
+_MEDIUM_CORPUS, _LARGE_CORPUS = 20_000, 150_000  # pairs of sentences
 _TUNING_RATE, _TUNING_RATE_OF_ONE_MODEL = 0.3, 0.1  # at most, as shares of a new run's learning rate
 
 # A design is a family, and whether it goes backward.
@@ -174,7 +175,9 @@ def _text_choices(traits: Traits) -> Choices:
 def _for_sentences(rows: int) -> Choices:
     """These were tuned for tens of thousands of pairs. The other sizes follow common practice."""
     subwords = min(max(500, round(_scaled(6000, rows, 30_000, 0.5), -2)), 32_000)
-    epochs = min(max(3, _scaled(14, rows, 30_000, -0.4)), 100)
+    is_medium = _MEDIUM_CORPUS <= rows < _LARGE_CORPUS
+    epochs = min(max(3, _scaled(10 if is_medium else 14, rows, 30_000, -0.4)), 100)
+    checkpoints = 5 if is_medium else 7
     options = PRESETS["small"] | _TO_THE_END
     options |= {
         "subword_vocab_size": subwords,
@@ -182,16 +185,26 @@ def _for_sentences(rows: int) -> Choices:
         "word_dropout": 0.05,
         "rnn_decoder_hidden_dropout": 0.25,
         "output_dropout": 0.1,
-        "batch_size": max(100, round(_scaled(1500, rows, 30_000, 0.4), -2)),
+        "batch_size": max(100, round(_scaled(1000 if is_medium else 1500, rows, 30_000, 0.4), -2)),
         "learning_rate_decay_length": f"{epochs}e",
-        "checkpoint_interval": f"{epochs / 7 if epochs < 7 else epochs // 7:.2g}e",
+        "checkpoint_interval": f"{epochs / checkpoints if epochs < checkpoints else epochs // checkpoints:.2g}e",
         "optimized_metric": "chrf",
         "decode_and_evaluate": 1000,
         "max_num_checkpoint_not_improved": -1,
     }
     if rows < 3000:
         options |= {"num_embed": 128, "rnn_num_hidden": 192, "rnn_attention_num_hidden": 128}
-    if rows >= 150_000:
+    if rows >= _MEDIUM_CORPUS:
+        options["softmax_samples"] = subwords // 8
+    if is_medium:  # with smaller batches and less regularisation, fewer epochs reach the same quality
+        options |= {
+            "embed_dropout": 0.2,
+            "rnn_decoder_hidden_dropout": 0.15,
+            "weight_decay": 0.06,
+            "initial_learning_rate": 0.005,
+            "learning_rate_warmup": 300,
+        }
+    if rows >= _LARGE_CORPUS:
         options |= {
             "num_layers": 2 if rows < 1_500_000 else 4,
             "num_embed": 512,

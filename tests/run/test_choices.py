@@ -8,6 +8,9 @@ import pytest
 import yaml
 
 from s2s.config.commands import TrainConfig
+from s2s.data.parallel import Pair
+from s2s.run.choices import choose
+from s2s.run.traits import traits_of
 from tests.helpers import column, data_flags, inflected_rows, pronounced_rows, run, toy_pairs, write_rows
 
 PHONES = pronounced_rows(50, 0)
@@ -102,6 +105,13 @@ def test_sentences_get_subwords_and_resume(choices, toy, out):
     assert "Resuming" in run("train", "--config", out / "args.yaml", "--max-updates 3").ok().err
     assert "Resuming" in run("train", data_flags(toy), "-o", out, SHORT, "--max-updates 4").ok().err
     assert column(out, "updates") == [2, 3, 4]
+
+
+@pytest.mark.parametrize("rows", [50, 19_999, 20_000, 29_000, 149_999, 150_000, 10**7])
+def test_a_corpus_of_20000_pairs_or_more_samples_its_softmax(rows):
+    traits = traits_of([Pair(0, *pair) for pair in toy_pairs(50, 0)], rows, rows)
+    chosen = choose({}, traits, parent=None, may_be_ensemble=True)
+    assert chosen.get("softmax_samples", 0) == (chosen["subword_vocab_size"] // 8 if rows >= 20_000 else 0)
 
 
 def test_factors_and_prepared_data_get_one_model(toy, tmp_path):
