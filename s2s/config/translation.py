@@ -57,7 +57,7 @@ class TranslateConfig(Command):
     input_factors: tuple[str, ...] = option((), FILES, "factor files; without them, write word|f1|f2", "-if")
     json_input: bool = option(False, SWITCH, "each line is JSON: text, and maybe factors, features, constraints, avoid")
     chunk_size: int | None = option(
-        None, COUNT, "maximum lines to sort by length (default: 32 batches, or 64 of words)"
+        None, COUNT, "maximum lines to sort by length (default: 32 batches, or 64 for a small word model)"
     )
     output: str | None = option(None, OUTPUT_FILE, "write here, with a log beside it (default: standard output)", "-o")
     output_type: str = option(

@@ -28,7 +28,8 @@ from s2s.text.tokenizers import Piece, split_into_pieces
 _MAX_BATCH_POSITIONS = 2**16  # hypotheses x source positions
 _MAX_BATCH_LOGITS = 2**25
 _MIN_PARALLEL_BATCHES = 4
-_WORDS_FOR_A_SENTENCE = 4  # a batch of words may be so many times as large, since its fixed cost counts for more
+# A small model of words joins so many batches, since a batch's fixed cost is much of its work.
+_LIGHT_BATCHES, _FEW_WEIGHTS = 4, 1_000_000
 _POSITIONS_A_BATCH_COSTS, _MOST_PADDED = 64, 1.3  # a batch's fixed cost, and the ratio of its longest to its shortest
 _LONGEST_FOR_A_LIST = 1000  # source tokens
 
@@ -86,8 +87,9 @@ class JobRunner:
         self.longest = min(wanted, ensemble.longest_source or wanted)  # tokens in a piece
         on_gpu = ensemble.device.type == "cuda" or ensemble.search_cache
         self.batch_size = config.sentences_together_on_a_gpu if on_gpu else config.sentences_together
-        has_short_sources = ensemble.text_models[0].profile.unit == "words" and not (on_gpu or config.batch_size)
-        self.largest_batch = self.batch_size * (_WORDS_FOR_A_SENTENCE if has_short_sources else 1)
+        weights = sum(weight.numel() for model in ensemble.models for weight in model.network.parameters())
+        is_light = ensemble.text_models[0].profile.unit == "words" and weights < _FEW_WEIGHTS
+        self.largest_batch = self.batch_size * (_LIGHT_BATCHES if is_light and not (on_gpu or config.batch_size) else 1)
         self.cached_limits: dict[int, tuple[int, float]] = {}
         self.seed = secrets.randbits(62) if config.seed is None else config.seed
         self.spelling = Spelling(self.codec)
