@@ -30,7 +30,7 @@ from s2s.config.model import Architecture, DropoutConfig, InitConfig
 from s2s.config.options import Option, Options, flag, option, require, suggestion
 from s2s.config.presets import FOR_OTHER_OPTIMIZERS, PRESETS
 from s2s.config.repeats import resolve_repeats, warn_of_dropped
-from s2s.config.search import ScoringConfig, SearchConfig
+from s2s.config.search import USUAL_MARGIN, ScoringConfig, SearchConfig
 from s2s.config.training import (
     METRIC,
     BatchConfig,
@@ -205,7 +205,12 @@ class TrainConfig(Command):
         calibrated a word ensemble with its whole beam.
         """
         if stored is None:
-            behaviour = {"split_seed": cls.seed, "follows_clock": True, "needs_a_common_word": True, "beam_margin": 5.0}
+            behaviour = {
+                "split_seed": cls.seed,
+                "follows_clock": True,
+                "needs_a_common_word": True,
+                "beam_margin": USUAL_MARGIN,
+            }
             return {"options": cls.default_values(), "presets": PRESETS, "optimizers": FOR_OTHER_OPTIMIZERS} | behaviour
         return {"optimizers": {}, **stored} | {
             "options": cls.earlier_values() | stored.get("options", {}),

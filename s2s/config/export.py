@@ -21,6 +21,7 @@ class OnnxConfig(Options):
 
     int8: bool = option(False, SWITCH, "quantise matrices to 8 bits, for under a third of the file size")
     beam_size: int = option(SearchConfig.beam_size, integer(1, 256), "hypotheses kept at each step; 1 is greedy", "-b")
+    beam_margin: float | None = _as_in_translate("beam_margin")
     length_penalty_alpha: float | None = _as_in_translate("length_penalty_alpha")
     length_penalty_beta: float = _as_in_translate("length_penalty_beta")
     max_input_len: int | None = option(

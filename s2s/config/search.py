@@ -1,5 +1,6 @@
 """The options for translating and scoring with a trained model."""
 
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -10,6 +11,8 @@ from s2s.config.common import ReadConfig
 from s2s.config.kinds import COUNT, FILE, FILES, SWITCH, TEXT, Kind, choice, integer, many, number, pair, shown
 from s2s.config.options import Options, flag, option, require
 from s2s.text.sentences import LANGUAGES
+
+USUAL_MARGIN = 5.0  # the --beam-margin of a word ensemble. Hypotheses further behind hardly change its probabilities
 
 
 def _pattern(value: Any) -> str:
@@ -161,10 +164,11 @@ class SearchConfig(Options):
     def sentences_together_on_a_gpu(self) -> int:
         return self.batch_size or 8 * self.sentences_together
 
-    @property
-    def can_be_calibrated(self) -> bool:
-        """Returns whether the beam is as wide as in calibration. A narrower one lacks the best output's competitors."""
-        return self.beam_size >= SearchConfig.beam_size
+    def can_be_calibrated(self, needs_full_beam: bool) -> bool:
+        """Returns whether the search keeps the best output's competitors. Without them, it would seem too sure."""
+        nearest = min(filter(None, (self.beam_margin, self.beam_prune)), default=math.inf)
+        keeps_enough = nearest == math.inf if needs_full_beam else nearest >= USUAL_MARGIN
+        return self.beam_size >= SearchConfig.beam_size and self.beam_search_stop == "all" and keeps_enough
 
     @property
     def sampling(self) -> bool:

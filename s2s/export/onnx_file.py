@@ -54,6 +54,7 @@ def _metadata(pipeline: TranslationPipeline) -> dict[str, Any]:
         "copy": pipeline.reader.first.copies,
         "labels": codec.labels.vocab.tokens if codec.labels else None,
         "beam_size": pipeline.config.beam_size,
+        "beam_margin": pipeline.config.beam_margin,
         "length_penalty_alpha": cost.alpha,
         "length_penalty_beta": cost.length_penalty_beta,
     }

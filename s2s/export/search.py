@@ -40,7 +40,7 @@ class GraphSearch:
         self.fanout = self.size if pipeline.ensemble.copying else min(self.size, self.vocab_size)
         self.cost_config, self.margin = pipeline.config.cost, pipeline.config.beam_margin
         calibration = pipeline.ensemble.models[0].description.calibration
-        self.calibration = calibration if pipeline.config.can_be_calibrated else None
+        self.calibration = calibration if pipeline.gives_probabilities else None
         self.blanks = pipeline.ensemble.blank_tokens
         self.forbidden = decoder.widened(self.graph.constant(self._forbidden()))
 

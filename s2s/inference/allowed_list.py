@@ -9,7 +9,7 @@ from s2s.config.kinds import shown
 from s2s.config.options import require
 from s2s.config.search import SearchConfig
 from s2s.data.formats.choice import format_by_name
-from s2s.data.formats.headings import meaning_of, plain
+from s2s.data.formats.headings import language_of, meaning_of, plain
 from s2s.data.parallel import read_side
 from s2s.errors import InputError
 from s2s.files.logs import log_quoting
@@ -39,12 +39,22 @@ def _checked(lines: Iterable[str], name: str) -> list[str]:
     return outputs
 
 
+def _is_header(row: str, name: str) -> bool:
+    """Asks about a row such as `no` or `de`, which is as likely to open a list as to name its column."""
+    meaning = meaning_of(row)
+    require(
+        meaning not in ("note", "features") and not language_of(row),
+        f"{name}: its first row, {shown(row)}, may be a header or an output",
+        "delete it if it is a header, or else put the header `output` above it",
+    )
+    return bool(meaning) or plain(row) in ("name", "names")
+
+
 def _load(ensemble: Ensemble, config: SearchConfig) -> AllowedOutputs:
     given, name = config.allowed_outputs or (), "--allowed-outputs"
     if isinstance(given, str):
         outputs = _checked(read_side(given, config.read), name := f"{name} {given}")
-        is_named = meaning_of(outputs[0]) or plain(outputs[0]) in ("name", "names")
-        if is_named and outputs[1:] and format_by_name(given) in ("csv", "xlsx"):
+        if outputs[1:] and format_by_name(given) in ("csv", "xlsx") and _is_header(outputs[0], name):
             logger.info("%s: its first row, %s, is taken for a header.", name, shown(outputs.pop(0)))
     else:
         outputs = _checked(given, name)

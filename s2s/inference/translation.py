@@ -87,9 +87,10 @@ class TranslationPipeline:
     @property
     def gives_probabilities(self) -> bool:
         """Returns whether the model is calibrated, and the options keep the calibration valid."""
-        runner, config = self.runner, self.config
-        is_calibrated = runner.searcher.ranks and self.ensemble.models[0].description.calibration is not None
-        return is_calibrated and config.can_be_calibrated and not (config.sampling or runner.avoided or runner.allowed)
+        runner, config, calibration = self.runner, self.config, self.ensemble.models[0].description.calibration
+        if not (calibration and runner.searcher.ranks) or config.sampling or runner.avoided or runner.allowed:
+            return False
+        return config.can_be_calibrated(calibration.is_relative)
 
     def translate(
         self,

@@ -16,6 +16,7 @@ from s2s.files.logs import BRIEF
 
 logger = logging.getLogger("s2s.training")
 
+_OF_THE_PLAN = "members", "learning_rate_decay_length", "batch_size", "batch_type"  # with these, the user sets the work
 _LEAST_DROPOUT = 0.05
 _PROBE_ROWS, _PROBE_SIZE, _PROBE_REPEATS = 256, 384, 20
 
@@ -57,8 +58,8 @@ def _shrunk(options: Choices, size: LabellerSize) -> Choices:
 def sized_for_the_budget(members: list[Choices], given: Mapping[str, Any]) -> list[Choices]:
     """Takes the largest size whose products alone would fit the budget. It then does about half its schedule."""
     labellers, device = [own for own in members if own["family"] == "labeller"], TrainDeviceConfig.build(given)
-    has_own_size = "members" in given or any(name.startswith("labeller_") for name in given)
-    if "max_seconds" not in given or not labellers or has_own_size or device.gpus:
+    has_own_plan = any(name.startswith("labeller_") or name in _OF_THE_PLAN for name in given)
+    if "max_seconds" not in given or not labellers or has_own_plan or device.gpus:
         return members
     tokens = labellers[0]["learning_rate_decay_length"] * labellers[0]["batch_size"]
     most_weights = given["max_seconds"] * products_a_second(device) / (3 * tokens)  # forward, and twice backward

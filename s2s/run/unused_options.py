@@ -51,7 +51,7 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
     yield "copy_*", config.model.has_pointer, "--copy, and an attention model or a transducer"
     has_large_softmax = is_recurrent and 2 * config.batch.softmax_samples <= len(data.codec.target_vocab)
     needed = "an attention model without --copy, and a vocabulary of at least twice that size"
-    yield "softmax_samples", has_large_softmax and not config.model.copy, needed
+    yield "softmax_samples", not config.batch.softmax_samples or (has_large_softmax and not config.model.copy), needed
     yield "hallucinate", not labels or labels.mostly_copies, "targets that copy most of their sources"
     yield "extend_vocab allow_missing_params", config.tuning.params, "--params"
     tables = *config.data.corpus.pairs, *config.data.validation_pairs

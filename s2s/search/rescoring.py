@@ -44,7 +44,7 @@ def ranked(
     if beams.finished.any() and ensemble.predictors[0].rescores:
         beams = _rescored(ensemble, tasks, beams, config)
     calibration, probabilities = ensemble.models[0].description.calibration, np.full(beams.costs.shape, None)
-    if calibration and config.can_be_calibrated:
+    if calibration and config.can_be_calibrated(calibration.is_relative):
         is_free = np.array([not (task.rules or task.allowed) for task in tasks])
         logprobs = np.where(beams.finished, -beams.nll.astype(float), -np.inf)
         probabilities[is_free] = calibration.probabilities(logprobs[is_free])

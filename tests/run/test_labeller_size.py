@@ -37,8 +37,8 @@ def test_the_largest_size_that_fits_is_taken_and_named(rows):
         assert member["encoder_output_dropout"] < usual["encoder_output_dropout"] if size else member == usual
 
 
-def test_a_size_that_the_user_gives_keeps_the_other_choices(rows):
-    flag = "--labeller-num-layers 1"
+@pytest.mark.parametrize("flag", ["--labeller-num-layers 1", "--learning-rate-decay-length 5", "--batch-size 50"])
+def test_a_size_or_schedule_that_the_user_gives_keeps_the_other_choices(rows, flag):
     assert planned(rows, flag, "--max-seconds 1")[0] == planned(rows, flag)[0]
 
 

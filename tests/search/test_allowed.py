@@ -150,3 +150,23 @@ def test_a_bad_list_is_refused(lines, named, learnt, tmp_path, monkeypatch):
     monkeypatch.setattr(allowed_list, "MAX_OUTPUTS", 10)
     path = write_lines(tmp_path / "list.txt", lines)
     run("translate", "-m", learnt, "--allowed-outputs", path, stdin="one\n").refused(path, named)
+
+
+@pytest.mark.parametrize(
+    ("rows", "outputs"),
+    [
+        (["name", "ab", "ba"], {"ab", "ba"}),
+        (["ba ab", "ab"], {"ba ab", "ab"}),
+        (["output", "de", "no"], {"de", "no"}),
+        (["de", "en"], None),
+        (["no", "yes"], None),
+    ],
+)
+def test_the_first_row_of_a_csv_list_is_a_header_only_if_that_is_clear(tmp_path, rows, outputs):
+    model = save_model(tiny_model(tokens=["ab", "ba", "de", "en", "no", "yes", "name"]), tmp_path / "model")
+    flags = "--allowed-outputs", write_lines(tmp_path / "list.csv", rows), "--nbest-size 5"
+    done = run("translate", "-m", model, *flags, stdin=b"ab\n")
+    if outputs:
+        assert set(json.loads(done.ok().out)["translations"]) == outputs
+    else:
+        assert done.status == 2 and "may be a header or an output" in done.err

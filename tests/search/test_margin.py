@@ -1,7 +1,9 @@
 """The beam margin: which hypotheses it drops, when a model's own applies, and that every search agrees."""
 
+import json
 from dataclasses import replace
 
+import onnx
 import pytest
 
 import s2s
@@ -13,7 +15,7 @@ from s2s.inference.translation import TranslationPipeline
 from s2s.model.description import Calibration
 from s2s.model.ensemble import Ensemble
 from tests.export.test_graph import assert_agrees, pipeline_of, random_lines
-from tests.helpers import pronounced_rows, tiny_ensemble, tiny_model
+from tests.helpers import pronounced_rows, run, tiny_ensemble, tiny_labelling_model, tiny_model
 from tests.test_fast_paths import assert_same_searches
 
 
@@ -33,7 +35,7 @@ def test_only_hypotheses_within_the_margin_are_left():
 
 
 @pytest.mark.parametrize("copy", [False, True])
-@pytest.mark.parametrize("margin", [0.01, 0.5, 2.0])
+@pytest.mark.parametrize("margin", [0.01, 0.5, 2.0, 5.0])
 def test_every_search_and_the_export_agree(native, margin, copy):
     model = with_margin(tiny_ensemble(copy), margin)
     assert_same_searches(native, model)
@@ -58,6 +60,33 @@ def test_every_search_and_the_export_agree(native, margin, copy):
 )
 def test_a_models_own_is_only_for_the_search_that_it_was_calibrated_with(options, margin):
     assert pipeline_of(with_margin(tiny_ensemble(), 3), **options).config.beam_margin == margin
+
+
+@pytest.mark.parametrize(
+    ("options", "of_words", "of_labels"),
+    [
+        ({}, True, True),
+        ({"beam_margin": 5}, True, False),
+        ({"beam_prune": 5}, True, False),
+        ({"beam_margin": 4}, False, False),
+        ({"beam_prune": 0.5}, False, False),
+        ({"beam_search_stop": "first"}, False, False),
+    ],
+)
+def test_a_search_that_drops_close_competitors_gives_no_probability(options, of_words, of_labels):
+    words, labels = tiny_ensemble(), tiny_labelling_model("ngram")[0]
+    labels = replace(labels, description=replace(labels.description, calibration=Calibration(0.9, 2.0, True)))
+    for model, line, expected in ((words, "a b", of_words), (labels, "tenses", of_labels)):
+        pipeline = pipeline_of(model, **options)
+        (result,) = pipeline.translate([from_text(line, pipeline.codec, "")])
+        assert (result.probability is not None) == pipeline.gives_probabilities == expected
+
+
+@pytest.mark.parametrize(("flags", "margin"), [("", 5), ("--beam-margin 0", 0)])
+def test_an_export_takes_the_models_or_the_given_one(lexicon_model, tmp_path, flags, margin):
+    run("export", "-m", lexicon_model, "-o", tmp_path / "model.onnx", flags).ok()
+    stored = {entry.key: entry.value for entry in onnx.load(tmp_path / "model.onnx").metadata_props}
+    assert json.loads(stored["s2s.model"])["beam_margin"] == margin
 
 
 def test_several_models_have_none():

@@ -101,3 +101,9 @@ def test_other_models_keep_their_full_loss(toy, tmp_path, flags):
         short = "--preset char --max-updates 2 --softmax-samples", samples
         run("train", data_flags(toy), "-o", tmp_path / str(samples), flags, *short).ok()
     assert_close(weights(tmp_path / "2"), weights(tmp_path / "0"), rtol=0, atol=0)
+
+
+def test_the_plain_command_refuses_samples_that_it_cannot_use(toy, out):
+    flags = data_flags(toy), "-o", out, "--dry-run --copy --softmax-samples"
+    assert "--softmax-samples would have no effect" in run("train", *flags, 2).err
+    run("train", *flags, 0).ok()
