@@ -125,13 +125,14 @@ def test_one_model_is_read_while_it_trains_and_goes_on_from_its_cached_arrays(to
     monkeypatch.setattr(cache, "SETTLED", 0)
     model, flags = folder / "one", [*data_flags(toy), *TINY.split(), "--tokenizer", "bpe", "--subword-vocab-size", "30"]
     flags += ["-o", model, "--checkpoint-interval", "2", "--max-num-checkpoint-not-improved", "-1"]
-    with start("train", flags, "--max-updates 100000 --quiet") as trainer:
+    flags += ["--initial-learning-rate", "0.00001"]  # so that the best weights keep changing, however slow the reader
+    with start("train", flags, "--max-updates 100000 --quiet") as trainer, contextlib.ExitStack() as stack:
+        stack.callback(trainer.kill)
         wait_for((model / "params.best").exists, trainer)
         seen = set()
         while len(seen) < 10:
             seen.add(s2s.Translator(model).score(["one"], ["eins"])[0].score)
             assert trainer.poll() is None, trainer.stderr.read()
-        trainer.kill()
     updates = 2 * len(lines_of(model / "metrics")) + 4
     log = run("train", flags, f"--max-updates {updates}").ok().err
     assert "using its token arrays" in log and not (model / "training_state/data").exists()
