@@ -17,7 +17,7 @@ DISTURBED = Target(low=0.4)
 
 
 class Sampling(S2S):
-    """It is not like for like, since no peer has a sampled softmax. `--preset auto` samples this share of tokens."""
+    """s2s with a softmax that samples the same share of tokens as `--preset auto` does. No peer here samples."""
 
     name, further_flags = "s2s with a sampled softmax", ("--softmax-samples", str(WORDS // 8))
 

@@ -19,6 +19,7 @@ from s2s.config.kinds import (
     shown,
     table,
 )
+from s2s.config.model import Architecture
 from s2s.config.options import Options, option, require
 
 HIGHER_IS_BETTER = {
@@ -139,6 +140,10 @@ class BatchConfig(Options):
     loss_normalization_type: str = option(
         "valid", choice("valid", "batch"), "divide the loss by the real target tokens, or by --batch-size"
     )
+
+    def samples_softmax(self, model: Architecture, vocabulary: int) -> bool:
+        """Returns whether --softmax-samples applies to this model, whose softmax has `vocabulary` tokens."""
+        return model.family == "recurrent" and not model.copy and 0 < 2 * self.softmax_samples <= vocabulary
 
 
 @dataclass(frozen=True)

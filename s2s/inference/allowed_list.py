@@ -40,7 +40,7 @@ def _checked(lines: Iterable[str], name: str) -> list[str]:
 
 
 def _is_header(row: str, name: str) -> bool:
-    """Asks about a row such as `no` or `de`, which is as likely to open a list as to name its column."""
+    """Returns whether a list's first row names its column. One that may be an output, such as `no`, is refused."""
     meaning = meaning_of(row)
     require(
         meaning not in ("note", "features") and not language_of(row),

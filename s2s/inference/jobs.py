@@ -87,8 +87,7 @@ class JobRunner:
         self.longest = min(wanted, ensemble.longest_source or wanted)  # tokens in a piece
         on_gpu = ensemble.device.type == "cuda" or ensemble.search_cache
         self.batch_size = config.sentences_together_on_a_gpu if on_gpu else config.sentences_together
-        weights = sum(weight.numel() for model in ensemble.models for weight in model.network.parameters())
-        is_light = ensemble.text_models[0].profile.unit == "words" and weights < _FEW_WEIGHTS
+        is_light = ensemble.text_models[0].profile.unit == "words" and ensemble.weight_count < _FEW_WEIGHTS
         self.largest_batch = self.batch_size * (_LIGHT_BATCHES if is_light and not (on_gpu or config.batch_size) else 1)
         self.cached_limits: dict[int, tuple[int, float]] = {}
         self.seed = secrets.randbits(62) if config.seed is None else config.seed

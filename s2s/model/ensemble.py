@@ -93,6 +93,7 @@ class Ensemble:
         self.longest_source = min((limit for limit in limits if limit is not None), default=None)
         self.usual_length_penalty = max(model.description.model.usual_length_penalty for model in models)
         self.usual_margin = first.beam_margin if len(models) == 1 else 0.0
+        self.weight_count = sum(weight.numel() for model in models for weight in model.network.parameters())
         self.usual_input = min(lengths.max_input_tokens for lengths in self.lengths)
         with torch.no_grad():
             self.predictors = [model.network.predictor(self.backend) for model in models]

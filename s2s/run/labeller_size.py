@@ -49,7 +49,7 @@ def products_a_second(device: TrainDeviceConfig) -> float:
 
 
 def _shrunk(options: Choices, size: LabellerSize) -> Choices:
-    """A smaller labeller needs less dropout. A very low rate is not worth the time that its masks take."""
+    """Returns a labeller's options at a smaller size, with less dropout. A very low rate is not worth its masks."""
     share = (size.labeller_num_hidden / SIZES[0].labeller_num_hidden) ** 2
     rates = {name: round(share * options[name], 2) for name in ("embed_dropout", "encoder_output_dropout")}
     return options | size._asdict() | {name: rate if rate >= _LEAST_DROPOUT else 0 for name, rate in rates.items()}

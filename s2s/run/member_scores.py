@@ -34,7 +34,10 @@ def with_weights(model: Model, weights: Sequence[float]) -> Model:
 
 
 class EnsembleProbe:
-    """It runs on the CPU. Its `pipeline` returns all of the usual beam that is within `margin`, if that is given."""
+    """Translates and scores with an ensemble on the CPU, while its weights and calibration are being fitted.
+
+    `pipeline` returns every hypothesis of the usual beam, and searches with `margin` as its --beam-margin.
+    """
 
     def __init__(self, model: Model, backend: str, threads: Executor, margin: float = 0.0) -> None:
         self.threads = threads

@@ -49,9 +49,9 @@ def _requirements(config: TrainConfig, plan: Plan, data: TrainingData) -> Iterat
     yield "hide_tags", data.codec.feature_vocab and plan.is_ensemble, "a word ensemble, and a column of tags"
     yield "source_factor*", data.codec.factor_count, "--source-factors"
     yield "copy_*", config.model.has_pointer, "--copy, and an attention model or a transducer"
-    has_large_softmax = is_recurrent and 2 * config.batch.softmax_samples <= len(data.codec.target_vocab)
+    is_sampled = config.batch.samples_softmax(config.model, len(data.codec.target_vocab))
     needed = "an attention model without --copy, and a vocabulary of at least twice that size"
-    yield "softmax_samples", not config.batch.softmax_samples or (has_large_softmax and not config.model.copy), needed
+    yield "softmax_samples", is_sampled or not config.batch.softmax_samples, needed
     yield "hallucinate", not labels or labels.mostly_copies, "targets that copy most of their sources"
     yield "extend_vocab allow_missing_params", config.tuning.params, "--params"
     tables = *config.data.corpus.pairs, *config.data.validation_pairs

@@ -103,8 +103,7 @@ class Passes:
         self.network = network
         self.backend = backend
         batch = config.batch
-        may_sample = network.device.type == "cpu" and network.config.family == "recurrent" and not network.config.copy
-        is_sampled = may_sample and 0 < 2 * batch.softmax_samples <= network.sizes.target
+        is_sampled = network.device.type == "cpu" and batch.samples_softmax(network.config, network.sizes.target)
         self.objective = Objective(batch.label_smoothing, config.dropout, batch.copy_generator_weight, is_sampled)
         self.graphed = None
         if network.suits_graphs and uses_graphs(config.device, network.device, backend):
