@@ -31,6 +31,7 @@ from s2s.model.interface import Network
 from s2s.sockeye1 import folder as sockeye
 from s2s.sockeye1.names import are_sockeye_names, sockeye_name
 from s2s.sockeye1.params import read_params
+from s2s.system import read_whole
 from s2s.text.known import KnownWords
 from s2s.text.profile import Profile
 
@@ -252,7 +253,7 @@ def copy_model(model: Model, old: Path, new: Path) -> None:
         write_description(folder, model.description)
         write_tensors(params_path(folder), model.network.state_dict())
         if (old / LEXICON).is_file():
-            write_file(folder / LEXICON, (old / LEXICON).read_bytes())
+            write_file(folder / LEXICON, read_whole(old / LEXICON))
 
 
 def format_metrics(rows: Sequence[MetricsRow]) -> bytes:

@@ -1,7 +1,9 @@
 """Say what a model folder or an exported file is: its task, members, data, score and the text that it holds."""
 
+import contextlib
 import importlib.util
 import json
+import os
 import sys
 import zlib
 from collections.abc import Sequence
@@ -14,12 +16,17 @@ from s2s.cli.start import import_torch
 from s2s.config.commands import InfoConfig
 from s2s.config.options import require
 from s2s.errors import InputError
+from s2s.system import read_whole
 
 _CURE = "name a model folder, or a file from `s2s export`"
 
 
 def _megabytes(paths: Sequence[Path]) -> str:
-    return f"{sum(path.stat().st_size for path in paths) / 1e6:.1f} MB"
+    size = 0
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # a trainer may be deleting it
+            size += path.stat().st_size
+    return f"{size / 1e6:.1f} MB"
 
 
 def _of_folder(folder: Path) -> dict[str, str]:
@@ -28,7 +35,8 @@ def _of_folder(folder: Path) -> dict[str, str]:
 
     kind = "a model folder of s2s" if checkpoint.is_s2s_folder(folder) else "a model folder of Sockeye 1"
     facts = facts_of(checkpoint.load_model(folder))
-    weights, everything = [checkpoint.params_path(folder)], [path for path in folder.rglob("*") if path.is_file()]
+    weights = [checkpoint.params_path(folder)]
+    everything = [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
     return {"Kind": kind, "Size": f"{_megabytes(everything)}, of which {_megabytes(weights)} are weights"} | facts
 
 
@@ -42,7 +50,7 @@ def _of_file(path: Path) -> dict[str, str]:
     from s2s.export.metadata import Metadata
 
     try:
-        proto = onnx.load_model_from_string(path.read_bytes())
+        proto = onnx.load_model_from_string(read_whole(path))
         fields = json.loads({entry.key: entry.value for entry in proto.metadata_props}["s2s.model"])
         model = Metadata(fields).model
     except (DecodeError, KeyError, TypeError, ValueError, zlib.error):

@@ -1,5 +1,6 @@
 """s2s info, on folders and exports of today and of earlier releases."""
 
+import os
 import re
 
 import pytest
@@ -30,6 +31,12 @@ def test_one_model(learnt):
     assert (
         facts["Members"] == "one attention model" and facts["Data"].endswith("1,500 rows") and "/" not in facts["Data"]
     )
+
+
+def test_a_file_that_a_trainer_deletes_meanwhile_is_not_counted(learnt, monkeypatch):
+    expected, walk = info(learnt), os.walk
+    monkeypatch.setattr(os, "walk", lambda folder: [*walk(folder), (folder, [], [".params.best.partial"])])
+    assert info(learnt) == expected
 
 
 STORED = sorted([*(path.parent for path in FIXTURES.glob("*/*/params.best")), *FIXTURES.rglob("*.onnx")])

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from s2s.errors import InputError
+from s2s.system import open_to_read
 
 MAX_YAML_BYTES = 256 * 1024
 MAX_YAML_VALUES = 100_000  # counted with aliases expanded
@@ -21,7 +22,7 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 def read_bytes(path: Path | str, limit: int) -> bytes:
     try:
-        with open(path, "rb") as stream:
+        with open_to_read(path) as stream:
             data = bytearray()
             while len(data) <= limit and (block := stream.read(1 << 20)):
                 data += block

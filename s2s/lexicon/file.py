@@ -14,6 +14,7 @@ from s2s.config.documents import read_bytes
 from s2s.config.options import require
 from s2s.data.vocab import PAD, UNK
 from s2s.errors import InputError
+from s2s.system import open_to_read
 
 if TYPE_CHECKING:
     from s2s.model.description import Description
@@ -52,7 +53,7 @@ def _metadata(data: bytes) -> dict[str, Any] | None:
 def is_lexicon(path: Path) -> bool:
     """Returns whether the file starts like an s2s lexicon, or like a NumPy array, which is what Sockeye writes."""
     try:
-        with open(path, "rb") as stream:
+        with open_to_read(path) as stream:
             head = stream.read(4096)
     except OSError:
         return False

@@ -28,6 +28,7 @@ from s2s.run.initial import describe_model, initial_models
 from s2s.run.plan import MAY_CHANGE_ON_RESUME, Plan, is_ensemble
 from s2s.run.traits import look_at
 from s2s.run.unused_options import refuse_unused_options
+from s2s.system import read_whole
 from s2s.text.known import KnownWords
 from s2s.training import finetune
 from s2s.training.distributed.agreement import require_agreement
@@ -179,7 +180,7 @@ def _set_up(start: Start, data_source: DataSource) -> TrainingRun:
     frozen = [name for name, weight in models[0].network.named_parameters() if not weight.requires_grad]
     inputs = data_identity(config, data, validator.digest, frozen)
     if plan.is_ensemble:  # a member that has yet to begin will read the parent
-        weights = finetune.weights_file(config.tuning.params).read_bytes() if config.tuning.params else None
+        weights = read_whole(finetune.weights_file(config.tuning.params)) if config.tuning.params else None
         inputs["the model of --params"] = hashlib.sha256(weights).hexdigest() if weights else ""
     identity = options | inputs | {"max_seq_len": list(data.max_seq_len)}
     require_agreement(team, config, identity)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from s2s.errors import InputError
 from s2s.files.storage import DamagedFileError
+from s2s.system import open_to_read
 
 MAGIC = struct.pack("<QQ", 0x112, 0)
 _ARRAY_MAGICS = (0xF993FAC9, 0xF993FACA)  # the second marks NumPy-style shapes, laid out alike
@@ -68,7 +69,7 @@ class _Parser:
 def read_params(path: Path) -> dict[str, Tensor] | None:
     """Returns the arrays by their Sockeye names, or None if the file is in another format."""
     try:
-        with open(path, "rb") as stream:
+        with open_to_read(path) as stream:
             if stream.read(len(MAGIC)) != MAGIC:
                 return None
             return _Parser(stream, path).arrays()

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from multiprocessing import connection
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, BinaryIO, TypeVar
 
 Result = TypeVar("Result")
 
@@ -43,17 +43,29 @@ def patiently(action: Callable[..., Result], *arguments: Any) -> Result:
     return action(*arguments)
 
 
+def open_to_read(path: Path | str) -> BinaryIO:
+    """Opens a file of a model or a run. Windows refuses that for a moment while another process replaces the file."""
+    if os.path.isdir(path):  # Windows gives the same error for a folder, and waiting would not help
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+    return patiently(lambda: open(path, "rb"))
+
+
+def read_whole(path: Path) -> bytes:
+    with open_to_read(path) as file:
+        return file.read()
+
+
 @contextlib.contextmanager
 def pinned(path: Path) -> Iterator[str]:
     """Yields a name that stays that of the same file, even if another process wants to replace it meanwhile."""
-    with patiently(open, path, "rb") as file:
+    with open_to_read(path) as file:
         yield str(path) if IS_WINDOWS else f"/dev/fd/{file.fileno()}"
 
 
 @contextlib.contextmanager
 def opened_to_map(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file so that mapping it does not keep it from being deleted. On Windows that takes a temporary copy."""
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         if not IS_WINDOWS:
             yield file
             return
