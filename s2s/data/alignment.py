@@ -63,18 +63,20 @@ def _slots(sources: np.ndarray, run_hashes: np.ndarray) -> np.ndarray:
     return (_hashed(run_hashes, sources) >> np.uint64(64 - _TABLE_BITS)).astype(np.intp)
 
 
-def _shifted(rows: np.ndarray, shifts: np.ndarray, width: int) -> np.ndarray:
-    """Returns `width` columns of each row, from the column that its shift gives. Columns outside the row are 0."""
-    if not shifts.any() and width <= rows.shape[1]:
-        return rows[:, :width]
-    padded = np.pad(rows, ((0, 0), (LONGEST_RUN, width)))
-    return np.take_along_axis(padded, LONGEST_RUN + shifts[:, None] + np.arange(width), 1)
+def _shifted(bands: np.ndarray, shifts: np.ndarray, width: int) -> np.ndarray:
+    """Returns `width` positions of each pair's band (W, B), from the one that its shift gives. Those outside are 0."""
+    padded = np.zeros((LONGEST_RUN + len(bands) + width, len(shifts)))
+    padded[LONGEST_RUN : LONGEST_RUN + len(bands)] = bands
+    if not shifts.any():
+        return padded[LONGEST_RUN : LONGEST_RUN + width]
+    return np.take_along_axis(padded, LONGEST_RUN + shifts + np.arange(width)[:, None], 0)
 
 
 class _Lattice:
-    """The alignments of B pairs whose sources have N symbols. An edge is indexed (N, K, B, W).
+    """The alignments of B pairs whose sources have N symbols. An edge is indexed (N, K, W, B).
 
     It leads from one of the W target positions in the band, by a run of 0 to K - 1 symbols.
+    The pairs come last, since NumPy is fast only along a long last axis.
     """
 
     def __init__(self, pairs: Sequence[Strings], longest_run: int) -> None:
@@ -84,17 +86,17 @@ class _Lattice:
         diagonal = np.arange(steps + 1)[:, None] * ends // steps
         starts = (diagonal - self.width // 2).clip(0, (ends + 1 - self.width).clip(0))  # of the band, (N + 1, B)
         self.shifts, self.last = np.diff(starts, axis=0), ends - starts[-1]
-        self.rows = np.arange(len(pairs))
-        self.sources = _codes(sources, steps).T[:, :, None]
+        self.pairs = np.arange(len(pairs))
+        self.sources = _codes(sources, steps).T[:, None].copy()
         symbols = _codes(targets, int(ends.max()) + longest_run + 1)
-        places = (starts[:-1] if starts.any() else starts[:1])[:, :, None] + np.arange(self.width)
-        shape = steps, longest_run + 1, len(pairs), self.width
+        places = (starts[:-1] if starts.any() else starts[:1])[:, None] + np.arange(self.width)[:, None]
+        shape = steps, longest_run + 1, self.width, len(pairs)
         self.slots, self.priors = np.empty(shape, np.intp), np.empty(shape, np.float32)
         self.penalties = np.ones(shape, np.float32)
         hashes, is_copy, has_prefix = np.zeros(places.shape, np.uint64), np.False_, np.False_
         self.slots[:, 0], self.priors[:, 0] = _slots(self.sources, hashes), _EMPTY_PRIOR
         for size in range(1, longest_run + 1):
-            added = symbols[self.rows[:, None], places + size - 1]
+            added = symbols[self.pairs, places + size - 1]
             hashes, matches = _hashed(hashes, added), added == self.sources
             is_copy, has_prefix = (matches, has_prefix) if size == 1 else (is_copy, has_prefix | (matches & ~is_copy))
             self.slots[:, size] = _slots(self.sources, hashes)
@@ -103,49 +105,49 @@ class _Lattice:
 
     def _weights(self, counts: np.ndarray) -> np.ndarray:
         """The weights need no normalising, since every alignment of a pair has one edge for each source symbol."""
-        return (counts[self.slots] + self.priors) * self.penalties
+        return (counts.take(self.slots) + self.priors) * self.penalties
 
     def _reached(self, before: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Returns the weight of reaching each target position by each size of run, (K, B, W + K)."""
-        reached = np.zeros((*weights.shape[:2], self.width + len(weights)))
+        """Returns the weight of reaching each target position by each size of run, (K, W + K, B)."""
+        reached = np.zeros((len(weights), self.width + len(weights), len(self.pairs)))
         for size, edges in enumerate(weights):
-            reached[size, :, size : size + self.width] = before * edges
+            np.multiply(before, edges, out=reached[size, size : size + self.width])
         return reached
 
-    def _at(self, columns: np.ndarray | int) -> np.ndarray:
-        band = np.zeros((len(self.rows), self.width))
-        band[self.rows, columns] = 1
+    def _at(self, positions: np.ndarray | int) -> np.ndarray:
+        band = np.zeros((self.width, len(self.pairs)))
+        band[positions, self.pairs] = 1
         return band
 
     def add_expected_counts(self, counts: np.ndarray, totals: np.ndarray) -> None:
         """Runs the forward-backward algorithm with `counts`, and adds each edge's posterior to `totals`."""
         weights, forward = self._weights(counts), [self._at(0)]
         for edges, shifts in zip(weights[:-1], self.shifts, strict=False):
-            forward.append(_normalized(_shifted(self._reached(forward[-1], edges).sum(0), shifts, self.width), 1))
+            forward.append(_normalized(_shifted(self._reached(forward[-1], edges).sum(0), shifts, self.width), 0))
         backward = self._at(self.last)
         for edges, shifts, before in zip(weights[::-1], self.shifts[::-1], forward[::-1], strict=True):
             ahead = _shifted(backward, -shifts, self.width + len(edges))
-            onward = edges * np.stack([ahead[:, size : size + self.width] for size in range(len(edges))])
-            backward, edges[:] = _normalized(onward.sum(0), 1), _normalized(onward * before, (0, 2))
+            onward = edges * np.array([ahead[size : size + self.width] for size in range(len(edges))])
+            backward, edges[:] = _normalized(onward.sum(0), 0), _normalized(onward * before, (0, 1))
         np.add.at(totals, self.slots.ravel(), weights.ravel())
 
     def best_runs(self, counts: np.ndarray) -> np.ndarray:
         """Returns the runs' lengths (B, N) on the likeliest path. Of equal paths, the earlier writer wins."""
-        best, choices = self._at(0), []
+        best, ways = self._at(0), []
         for edges, shifts in zip(self._weights(counts), self.shifts, strict=True):
             reached = self._reached(best, edges)
             reached[0] *= 1 + 1e-6
-            choices.append(reached.argmax(0).astype(np.int8))
-            best = _normalized(_shifted(reached.max(0), shifts, self.width), 1)
-        columns, sizes = self.last, []
-        for chosen, shifts in zip(choices[::-1], self.shifts[::-1], strict=True):
-            sizes.append(chosen[self.rows, columns + shifts])
-            columns = (columns + shifts - sizes[-1]).clip(0, self.width - 1)
-        return np.where(best[self.rows, self.last, None] > 0, np.stack(sizes[::-1], 1), UNEXPLAINED).astype(np.int8)
+            ways.append(reached)
+            best = _normalized(_shifted(reached.max(0), shifts, self.width), 0)
+        positions, sizes = self.last, []
+        for reached, shifts in zip(ways[::-1], self.shifts[::-1], strict=True):
+            sizes.append(reached[:, positions + shifts, self.pairs].argmax(0))
+            positions = (positions + shifts - sizes[-1]).clip(0, self.width - 1)
+        return np.where(best[self.last, self.pairs] > 0, sizes[::-1], UNEXPLAINED).T.astype(np.int8)
 
 
 def _normalized(weights: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
-    return weights / (weights.sum(axis, keepdims=True) + 1e-300)
+    return weights / (weights.sum(axis) + 1e-300)
 
 
 def _lattices(pairs: Iterable[Strings]) -> Iterator[tuple[Sequence[Strings], _Lattice]]:

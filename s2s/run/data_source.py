@@ -19,7 +19,7 @@ from s2s.data.mixing import Mixture
 from s2s.data.prepare.build import TrainingData, encode_text, read_text
 from s2s.data.prepare.cache import Cache
 from s2s.data.prepare.cleaning import CleanText
-from s2s.data.prepare.labelling import labelled, with_learnt_labels
+from s2s.data.prepare.labelling import labelled, labelled_again, with_learnt_labels
 from s2s.data.prepare.length_limit import tightened_limits
 from s2s.data.prepare.split import hold_out
 from s2s.data.reader import MAX_LINE_CHARS
@@ -140,6 +140,7 @@ def _of_words(
         data = replace(data, max_seq_len=tightened_limits(corpus_config.max_seq_len, data.corpus))
     else:
         data = encode(text_of(rows))
+    unlabelled = data.corpus
     if plan.config.model.writes_labels:
         codec = with_learnt_labels(data.codec, data.corpus) if is_new else data.codec
         data = replace(data, codec=codec, corpus=labelled(data.corpus, codec))
@@ -148,7 +149,8 @@ def _of_words(
     def encode_subset(words: WordRows) -> Corpus:
         config = replace(corpus_config, max_seq_len=data.max_seq_len)
         with only_above(logging.INFO, "s2s.data"):
-            return labelled(encode(text_of(words), config=config, codec=data.codec, extend=False).corpus, data.codec)
+            corpus = encode(text_of(words), config=config, codec=data.codec, extend=False).corpus
+        return labelled_again(corpus, data.codec, unlabelled, data.corpus.target)
 
     return data, WordData(rows, first_rows, encode_subset(first_rows) if size else data.corpus, encode_subset)
 

@@ -49,7 +49,7 @@ def test_the_expected_counts_are_those_of_all_alignments():
     lattice.add_expected_counts(counts, found)
     weights, whole = lattice._weights(counts), 0
     for sizes in (sizes for sizes in itertools.product(range(4), repeat=3) if sum(sizes) == len(target)):
-        edges = [(k, size, 0, sum(sizes[:k])) for k, size in enumerate(sizes)]
+        edges = [(k, size, sum(sizes[:k]), 0) for k, size in enumerate(sizes)]
         whole += (weight := math.prod(float(weights[edge]) for edge in edges))
         for edge in edges:
             expected[lattice.slots[edge]] += weight

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +43,27 @@ def labelled(corpus: Corpus, codec: Codec) -> Corpus:
     blocks = np.array_split(np.arange(len(corpus)), min(len(corpus), 1 + offsets[-1] // _TOKENS_AT_ONCE))
     rows = (ids for block in blocks for ids in codec.labels.encode(_pairs(corpus.take(block), codec)))
     return replace(corpus, target=Side(np.fromiter(itertools.chain.from_iterable(rows), np.int32)[:, None], offsets))
+
+
+def _row_keys(corpus: Corpus) -> Iterator[tuple[bytes, bytes]]:
+    def of(side: Side) -> Iterator[bytes]:
+        return (side.ids[start:end, 0].tobytes() for start, end in itertools.pairwise(side.offsets.tolist()))
+
+    return zip(of(corpus.text_source), of(corpus.target), strict=True)
+
+
+def labelled_again(corpus: Corpus, codec: Codec, earlier: Corpus, labels: Side) -> Corpus:
+    """Does what `labelled` does, but aligns only the rows that are not in `earlier`, whose `labels` are known."""
+    if not codec.labels:
+        return corpus
+    numbers = {key: number for number, key in enumerate(_row_keys(earlier))}
+    rows = np.array([numbers.get(key, -1) for key in _row_keys(corpus)])
+    is_new, lengths = rows < 0, corpus.source.lengths
+    ids = np.empty((lengths.sum(), 1), np.int32)
+    ids[~is_new.repeat(lengths)] = labels.take(rows[~is_new]).ids
+    if is_new.any():
+        ids[is_new.repeat(lengths)] = labelled(corpus.take(np.flatnonzero(is_new)), codec).target.ids
+    return replace(corpus, target=Side(ids, corpus.source.offsets))
 
 
 def log_labels(corpus: Corpus, labels: LabelSet) -> None:

@@ -4,8 +4,9 @@ It has no decoder, so one pass gives all of a source's probabilities, and a step
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -25,7 +26,7 @@ from s2s.model.flipping import flipper
 from s2s.model.interface import Network, Sizes
 from s2s.model.labelling.positions import PositionPredictor, PositionState, label_mask
 from s2s.model.layers import Linear, Rates, drop_embeddings, parameter, rates_of
-from s2s.model.recordings import Objective, Recordings
+from s2s.model.recordings import Objective
 from s2s.model.taping import TapedSource, TapedTarget, bidirectional
 
 if TYPE_CHECKING:
@@ -91,6 +92,12 @@ class Labeller(Network):
         return GraphLabeller(layers.linear(self.output, x.op("Flatten", axis=2)), self.sizes, inputs, beam_size)
 
 
+def _places_in_the_sources(job: Any) -> np.ndarray:
+    """Returns the index of each label's source token, for a job in which several targets share a source."""
+    steps, targets = np.divmod(job.positions.numpy(), len(job.owners))
+    return steps * len(job.source.lengths) + job.owners.numpy()[targets]
+
+
 class LabellerRecorder:
     def __init__(self, network: Labeller) -> None:
         self.network = network
@@ -110,7 +117,8 @@ class LabellerRecorder:
 
     def loss(self, tape: Tape, source: TapedSource, target: TapedTarget, objective: Objective) -> Scored:
         places = Picks(tape.ids(lambda job: job.positions.numpy()), tape.size(lambda job: len(job.positions)))
-        hidden = tape.gathered(self._encode(tape, source, rates_of(objective.dropout, 0)), places)
+        in_sources = places._replace(block=tape.ids(_places_in_the_sources)) if target.owners else places
+        hidden = tape.gathered(self._encode(tape, source, rates_of(objective.dropout, 0)), in_sources)
         ids, (weight, bias) = tape.ids(lambda job: job.labels.numpy()), self._output_layer(tape)
         labels = LabelRows(ids, places, target.steps, target.rows, objective.smoothing, 0)
         return output_loss(tape, hidden, weight, bias, labels, None)
@@ -128,8 +136,7 @@ class LabellerPredictor(PositionPredictor):
     def __init__(self, network: Labeller, backend: Backend) -> None:
         super().__init__(label_mask(network.sizes, network.device))
         self.network, self.backend = network, backend
-        if runtime := backend.runtime():
-            self.recordings = Recordings(runtime, LabellerRecorder(network).search, None, network.sizes.target)
+        self.with_recordings(backend, LabellerRecorder(network), network.sizes)
 
     def start(self, source: SourceBatch, shortlists: Tensor | None = None) -> PositionState:
         logits = self.network.output.through(self.backend, self.network.encode(self.backend, source, Rates()))
@@ -141,6 +148,8 @@ class LabellerPredictor(PositionPredictor):
         return state.encoded[position, state.owners], None
 
     def label_logprobs(self, source: SourceBatch, labels: Tensor, owners: Tensor) -> Tensor:
+        if self.recordings and (recorded := self.recordings.token_logprobs(source, labels, owners)) is not None:
+            return recorded
         table = self.start(source).encoded
         assert table is not None
         return table[torch.arange(len(labels), device=labels.device)[:, None], owners, labels]
