@@ -46,6 +46,7 @@ logger = logging.getLogger("s2s.training")
 _BAR = "{desc} {percentage:3.0f}%|{bar}| [{remaining} left]"
 _LEAST_TO_RELEARN = 0.03  # the share of held-out rows that earns a second stage
 _RELEARNING_UPDATES, _RELEARNING_RATE = 0.3, 0.5  # the second stage's, as shares of the first's
+_LEAST_RELEARNING = 0.1  # of the first stage's time; a shorter second stage does a member more harm than good
 _LEAST_FOR_A_MEMBER = 0.04  # of the budget; with less left, no further member starts
 _FEWEST_TO_CALIBRATE_AGAIN = 100  # held-out words; with fewer, a tuned model keeps its parent's calibration
 _MOST_CORRECTED_LINES = 1000
@@ -196,12 +197,19 @@ class EnsembleTraining:
         return fit_members(self.pool, jobs, count, title, not self.config.log.quiet, self._hear)
 
     def _within_budget(self, jobs: Sequence[MemberJob]) -> Iterator[MemberJob]:
-        """Each member may take all the time that the first stage has left. Those for which none is left are dropped."""
+        """Each member may take all the time that the first stage has left. Those for which none is left are dropped.
+
+        No time is kept for a labeller's second stage, since one that is short of time gains more from a longer first.
+        """
         is_over = any(self.run.folder.members.glob("2.*"))
         for_training = self.budget.seconds - self.budget.used() - self.budget.for_finishing
-        seconds = for_training / (1 + _RELEARNING_UPDATES * self.relearns)
-        deadline, has_searcher = time.time() + (0 if is_over else seconds), False
+        keeps_time = self.relearns and not self.config.model.writes_labels
+        seconds = for_training / (1 + _RELEARNING_UPDATES * keeps_time)
+        started, has_searcher = time.time(), False
+        deadline = started + (0 if is_over else seconds)
         for job in jobs:
+            if self.relearns and job.number == self.counted:  # the counting will take as long again
+                deadline -= time.time() - started
             has_time = not is_over and deadline - time.time() >= _LEAST_FOR_A_MEMBER * self.budget.seconds
             is_quick = job.plan.config.model.is_counted
             is_needed = is_quick or job.number - self.counted < self.pool.size or not has_searcher
@@ -214,12 +222,18 @@ class EnsembleTraining:
         jobs = [member_job(self.run, job.number, 2, corpus, "second stage") for job in first]
 
         def with_deadlines() -> Iterator[MemberJob]:
-            """Each member gets a share of the time that is left, in proportion to what its first stage took."""
+            """Each member gets a share of the time that is left, in proportion to what its first stage took.
+
+            One whose share is too small keeps the weights of its first stage.
+            """
             for index, job in enumerate(jobs):
                 waiting = sum(status.seconds for status in statuses[index:]) or 1.0
                 share = min(1.0, self.pool.size * statuses[index].seconds / waiting) or 1.0
-                deadline = time.time() + share * self.budget.left()
-                yield replace(_relearning(job, first[index], statuses[index]), deadline=deadline)
+                seconds, status = share * self.budget.left(), statuses[index]
+                if status.planned and seconds < _LEAST_RELEARNING * status.seconds and not job.folder.path.exists():
+                    jobs[index] = first[index]
+                else:
+                    yield replace(_relearning(job, first[index], status), deadline=time.time() + seconds)
 
         self._fit(with_deadlines(), len(jobs), "Learning the held-out rows")
         return jobs

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from s2s.training.step import Updater
-from tests.helpers import TINY_MEMBERS, column, pronounced_rows, run, toy_pairs, write_rows
+from tests.helpers import TINY_MEMBERS, accented_lines, column, pronounced_rows, run, toy_pairs, write_rows
 
 SENTENCES = "--rnn-num-hidden 8 --num-embed 8 --learning-rate-warmup 0 --initial-learning-rate 0.01"
 
@@ -71,3 +71,13 @@ def test_a_slightly_higher_budget_trains_further_and_loses_no_stage(clock, tmp_p
     rows = write_rows(tmp_path / "rows.tsv", pronounced_rows(40, 1))
     before, after = last_updates(12), last_updates(13)
     assert len(before) == 2 and after[0] > before[0] and after[1] >= before[1] > 0
+
+
+@pytest.mark.parametrize(("seconds", "relearns"), [(15, False), (60, True)])
+def test_a_labeller_that_is_short_of_time_spends_it_all_on_its_first_stage(clock, tmp_path, out, seconds, relearns):
+    rows = write_rows(tmp_path / "rows.tsv", accented_lines(200, 0))
+    flags = "--labeller-num-embed 8 --labeller-num-hidden 8 --learning-rate-decay-length 150"
+    log = run("train", rows, "-o", out, flags, f"--max-seconds {seconds}").ok().err
+    assert "Learning the held-out rows: member 1 of" in log and clock.now - 1 <= seconds
+    first, *second = map(int, re.findall(r"member 3 of \d is done after (\d+)", log))
+    assert first > 120 and second == [45] * relearns
