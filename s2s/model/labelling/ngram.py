@@ -89,15 +89,33 @@ class PairNgram(Network):
         return GraphNgram(self.trie(), self.config.ngram_order, self.sizes, inputs, beam_size)
 
 
+def _nodes(trie: CountTrie) -> np.ndarray:
+    """Returns a row for each node: its symbol, its first child, and the bits of its share and of its rest.
+
+    A node's children end where the next node's begin, so one more row follows the last.
+    """
+    nodes = np.zeros((len(trie.keys) + 1, 4), np.int32)
+    nodes[:-1, 0], nodes[:-1, 2], nodes[:-1, 3] = trie.keys, trie.shares.view(np.int32), trie.rests.view(np.int32)
+    nodes[:, 1] = np.append(1, np.bincount(trie.keys[1:] >> SYMBOL_BITS, minlength=len(trie.keys))).cumsum()
+    return nodes
+
+
 class NgramPredictor(PositionPredictor):
     """A hypothesis's history is the nodes of its last 0, 1, ..., order - 1 symbols. A node may be ABSENT."""
 
     def __init__(self, network: PairNgram, backend: Backend) -> None:
         super().__init__(label_mask(network.sizes, network.device))
         self.order, self.uniform = network.config.ngram_order, uniform_probability(network.sizes)
-        self.keys, self.shares, self.rests = (torch.from_numpy(part).to(network.device) for part in network.trie())
+        self.nodes = torch.from_numpy(_nodes(network.trie())).to(network.device)
+        self.shares, self.rests = self.nodes[:-1, 2:].view(torch.float32).unbind(1)
         if runtime := backend.runtime():
             self.recordings = Recordings(runtime, self._record_search, None, network.sizes.target)
+
+    @functools.cached_property
+    def keys(self) -> Tensor:
+        """Returns the keys of `CountTrie`, which the C kernels do not need."""
+        symbols, children = self.nodes[1:-1, 0].long() & (1 << SYMBOL_BITS) - 1, self.nodes[:, 1].diff()
+        return F.pad(torch.repeat_interleave(children).long() << SYMBOL_BITS | symbols, (1, 0), value=-1)
 
     def _children(self, contexts: Tensor, symbols: Tensor) -> Tensor:
         wanted = contexts << SYMBOL_BITS | symbols
@@ -109,7 +127,7 @@ class NgramPredictor(PositionPredictor):
         return self.shares[nodes] * (nodes != ABSENT) + self.rests[contexts].masked_fill(contexts == ABSENT, 1) * lower
 
     def start(self, source: SourceBatch, shortlists: Tensor | None = None) -> PositionState:
-        owners = torch.arange(len(source.lengths), device=self.keys.device)
+        owners = torch.arange(len(source.lengths), device=self.nodes.device)
         history = F.pad(owners.new_zeros(len(owners), 1), (0, self.order - 1), value=ABSENT)
         return PositionState(source.tokens, None, owners, history)
 
@@ -130,7 +148,7 @@ class NgramPredictor(PositionPredictor):
         symbols = (source.tokens[: len(labels), owners] << LABEL_BITS | labels).contiguous()
         if self.recordings:
             logprobs, (steps, rows) = self.shares.new_zeros(symbols.shape), symbols.shape
-            call = functools.partial(self.recordings.runtime.library, "ngram_scores", **self._trie)
+            call = functools.partial(self.recordings.runtime.library, "ngram_scores", nodes=self.nodes)
             call(
                 rows=rows,
                 steps=steps,
@@ -149,15 +167,8 @@ class NgramPredictor(PositionPredictor):
             contexts = F.pad(nodes[:-1], (0, 0, 1, 0), value=ABSENT)
         return probabilities[1:].log()
 
-    @functools.cached_property
-    def _trie(self) -> dict[str, Tensor]:
-        """Returns the kernels' arguments. `firsts` has where each node's children begin, to shorten binary searches."""
-        children = torch.bincount(self.keys[1:] >> SYMBOL_BITS, minlength=len(self.keys))
-        firsts = (1 + F.pad(children.cumsum(0), (1, 0))).int()
-        return {"keys": self.keys, "shares": self.shares, "rests": self.rests, "firsts": firsts}
-
     def _record_search(self, tape: Tape, source: TapedSource, beam: TapedBeam, listed: bool) -> Callable[[], Scores]:
-        arguments = {name: Block(tensor=tensor) for name, tensor in (self._trie | {"mask": self.mask}).items()}
+        arguments = {"nodes": Block(tensor=self.nodes), "mask": Block(tensor=self.mask)}
         arguments |= {"sources": source.tokens.block, "places": beam.places.block, "labels": beam.tokens.block}
 
         def step() -> Scores:

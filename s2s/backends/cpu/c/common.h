@@ -41,12 +41,14 @@ INLINE i64 ceil_div(i64 whole, i64 part) { return (whole + part - 1) / part; }
 INLINE uint32_t bits_of(float x) { uint32_t bits; memcpy(&bits, &x, 4); return bits; }
 INLINE float from_bits(uint32_t bits) { float x; memcpy(&x, &bits, 4); return x; }
 
-/* Searches the sorted keys from `low` up to `high` of a prefix tree, whose low 32 bits are a symbol.
+/* Searches the sorted nodes from `low` up to `high` of a prefix tree. Each has `size` bytes, and begins with a symbol.
    Returns the first whose symbol is at least `symbol`, or else `high`. */
-INLINE i64 first_key_from(const i64 *keys, i64 low, i64 high, uint32_t symbol) {
+INLINE i64 first_symbol_from(const void *nodes, i64 size, i64 low, i64 high, uint32_t symbol) {
     while (low < high) {
         i64 middle = (low + high) / 2;
-        if ((uint32_t)keys[middle] < symbol) low = middle + 1;
+        uint32_t own;
+        memcpy(&own, (const char *)nodes + middle * size, sizeof own);
+        if (own < symbol) low = middle + 1;
         else high = middle;
     }
     return low;

@@ -2,13 +2,18 @@
 #include "kernel.h"
 
 enum { LABEL_BITS = 16, ABSENT = -1 }; /* as in counts.py */
+enum { NGRAM_ROWS = 40 };              /* rows per work item */
+
+/* A node of the trie, as `_nodes` in ngram.py lays it out. Its children end where those of the next node begin.
+   A walk mostly waits for memory, so all that it needs of a node lies in one cache line. */
+typedef struct { uint32_t symbol; int32_t first_child; float share, rest; } Node;
 
 /* Extends each row's history by its last label, and gives the log-probabilities of the `size` labels at its place.
-   A place is an index into the `sources` (positions, sentences). The children of node n are firsts[n] up to
-   firsts[n + 1]. A history holds `order` nodes, each as a float so that the tape can gather it. */
+   A place is an index into the `sources` (positions, sentences).
+   A history holds `order` nodes, each as a float so that the tape can gather it. */
 KERNEL(ngram_step, NgramStep,
     i64 rows, order, size, sentences, start; double uniform;
-    const i64 *keys; const float *shares, *rests; const int32_t *firsts; const float *mask;
+    const Node *nodes; const float *mask;
     const i64 *sources, *places, *labels;
     const float *before; float *after, *logprobs;)
 
@@ -17,70 +22,115 @@ enum { NODE_OFFSET = 1 << 24 };
 static float float_of_node(int32_t node) { return (union { int32_t bits; float x; }){node + NODE_OFFSET}.x; }
 static int32_t node_of_float(float x) { return (union { float x; int32_t bits; }){x}.bits - NODE_OFFSET; }
 
-typedef struct { const i64 *keys; const int32_t *firsts; } Trie;
-
 /* Returns the first child of `context` whose symbol is at least `symbol`, or else the end of its children. */
-static i64 first_child_from(const Trie *p, i64 context, uint32_t symbol) {
-    return first_key_from(p->keys, p->firsts[context], p->firsts[context + 1], symbol);
+INLINE i64 first_child_from(const Node *nodes, i64 context, uint32_t symbol) {
+    return first_symbol_from(nodes, sizeof(Node), nodes[context].first_child, nodes[context + 1].first_child, symbol);
 }
 
-static i64 child_of(const Trie *p, i64 context, uint32_t symbol) {
+INLINE i64 child_of(const Node *nodes, i64 context, uint32_t symbol) {
     if (context == ABSENT) return ABSENT;
-    i64 node = first_child_from(p, context, symbol);
-    return node < p->firsts[context + 1] && (uint32_t)p->keys[node] == symbol ? node : ABSENT;
+    i64 node = first_child_from(nodes, context, symbol);
+    return node < nodes[context + 1].first_child && nodes[node].symbol == symbol ? node : ABSENT;
 }
 
-static void ngram_row(const void *arguments, i64 row, float *scratch) {
-    const NgramStep *p = arguments;
-    const Trie *trie = &(Trie){p->keys, p->firsts};
-    i64 place = p->places[row], token = p->sources[place], is_first = place < p->sentences;
+INLINE void prefetch_children(const Node *nodes, i64 context) {
+    if (context == ABSENT) return;
+    __builtin_prefetch(nodes + nodes[context].first_child);
+    __builtin_prefetch(nodes + (nodes[context].first_child + (i64)nodes[context + 1].first_child) / 2);
+}
+
+static void extend_history(const NgramStep *p, i64 row) {
+    i64 place = p->places[row], is_first = place < p->sentences;
     uint32_t last = is_first ? p->start : p->sources[place - p->sentences] << LABEL_BITS | p->labels[row];
+    for (i64 n = p->order - 1; n >= 0; n--) {
+        i64 shorter = n == 1 ? 0 : !n || is_first ? ABSENT : node_of_float(p->before[row * p->order + n - 1]);
+        i64 context = n ? child_of(p->nodes, shorter, last) : 0;
+        p->after[row * p->order + n] = float_of_node(context);
+        prefetch_children(p->nodes, context);
+    }
+}
+
+static void predict_labels(const NgramStep *p, i64 row) {
+    const Node *nodes = p->nodes;
+    i64 token = p->sources[p->places[row]];
     float *y = p->logprobs + row * p->size, weight = 1;
     memset(y, 0, p->size * sizeof(float));
     for (i64 n = p->order - 1; n >= 0; n--) {
-        i64 shorter = n == 1 ? 0 : !n || is_first ? ABSENT : node_of_float(p->before[row * p->order + n - 1]);
-        i64 context = n ? child_of(trie, shorter, last) : 0;
-        p->after[row * p->order + n] = float_of_node(context);
+        i64 context = node_of_float(p->after[row * p->order + n]);
         if (context == ABSENT) continue;
-        i64 node = first_child_from(trie, context, token << LABEL_BITS);
-        for (; node < p->firsts[context + 1]; node++) {
-            i64 label = (uint32_t)p->keys[node] - (token << LABEL_BITS);
+        i64 node = first_child_from(nodes, context, token << LABEL_BITS);
+        for (; node < nodes[context + 1].first_child; node++) {
+            i64 label = nodes[node].symbol - (token << LABEL_BITS);
             if (label >= p->size) break;
-            y[label] += weight * p->shares[node];
+            y[label] += weight * nodes[node].share;
         }
-        weight *= p->rests[context];
+        weight *= nodes[context].rest;
     }
     const float *mask = p->mask + token * p->size, least = weight * p->uniform;
     EACH(j, p->size) y[j] = logarithm(y[j] + least) + mask[j];
 }
 
+/* Returns whether a row is of the same sentence as the one before it, and has the same history. */
+static int repeats_its_neighbour(const NgramStep *p, i64 row) {
+    const float *history = p->after + row * p->order;
+    return p->places[row] == p->places[row - 1] && !memcmp(history, history - p->order, p->order * sizeof(float));
+}
+
+/* All the histories come first, so that their nodes' children have time to arrive in the cache. */
+static void ngram_rows(const void *arguments, i64 item, float *scratch) {
+    const NgramStep *p = arguments;
+    i64 first = item * NGRAM_ROWS, end = min(p->rows, first + NGRAM_ROWS);
+    for (i64 row = first; row < end; row++) extend_history(p, row);
+    for (i64 row = first; row < end; row++) {
+        float *y = p->logprobs + row * p->size;
+        if (row > first && repeats_its_neighbour(p, row)) memcpy(y, y - p->size, p->size * sizeof(float));
+        else predict_labels(p, row);
+    }
+}
+
 static int ngram_step(i64 threads, const NgramStep *p) {
-    return share_out(threads, ngram_row, p, p->rows, 0, p->rows * (p->size + 200 * p->order));
+    return share_out(threads, ngram_rows, p, ceil_div(p->rows, NGRAM_ROWS), 0, p->rows * (p->size + 200 * p->order));
 }
 
 /* Gives the log-probability of each of the `symbols` (steps, rows), after those before it in its row. */
 KERNEL(ngram_scores, NgramScores,
     i64 rows, steps, order, start; double uniform;
-    const i64 *keys; const float *shares, *rests; const int32_t *firsts;
+    const Node *nodes;
     const i64 *symbols; float *logprobs;)
 
-static void ngram_scores_row(const void *arguments, i64 row, float *scratch) {
+/* The rows take each step together, so that their nodes' children have time to arrive in the cache.
+   A row whose last symbols are those of the row before it, as most of a beam's are, copies that row's step. */
+static void ngram_scores_rows(const void *arguments, i64 item, float *scratch) {
     const NgramScores *p = arguments;
-    const Trie *trie = &(Trie){p->keys, p->firsts};
-    i64 contexts[p->order + 1]; /* the nodes of the last 0, 1, 2, ... symbols */
-    for (i64 n = 0; n <= p->order; n++) contexts[n] = n ? ABSENT : 0;
-    contexts[1] = child_of(trie, 0, p->start);
-    for (i64 place = row; place < p->steps * p->rows; place += p->rows) {
-        float probability = 0, weight = 1;
-        for (i64 n = p->order - 1; n >= 0; n--) {
-            i64 node = contexts[n + 1] = child_of(trie, contexts[n], p->symbols[place]);
-            if (node != ABSENT) probability += weight * p->shares[node];
-            if (contexts[n] != ABSENT) weight *= p->rests[contexts[n]];
-        }
-        p->logprobs[place] = logf(probability + weight * p->uniform);
+    const Node *nodes = p->nodes;
+    i64 first = item * NGRAM_ROWS, rows = min(NGRAM_ROWS, p->rows - first);
+    i64 histories[NGRAM_ROWS][p->order + 1]; /* the nodes of the last 0, 1, 2, ... symbols */
+    i64 alike[NGRAM_ROWS];                   /* how many of the last symbols the row before has too */
+    for (i64 row = 0; row < rows; row++) {
+        for (i64 n = 0; n <= p->order; n++) histories[row][n] = n ? ABSENT : 0;
+        histories[row][1] = child_of(nodes, 0, p->start), alike[row] = p->order;
     }
+    for (i64 step = 0; step < p->steps; step++)
+        for (i64 row = 0; row < rows; row++) {
+            i64 place = step * p->rows + first + row, *contexts = histories[row];
+            alike[row] = row && p->symbols[place] == p->symbols[place - 1] ? alike[row] + 1 : 0;
+            if (alike[row] >= p->order) {
+                memcpy(contexts, histories[row - 1], sizeof histories[row]);
+                p->logprobs[place] = p->logprobs[place - 1];
+                continue;
+            }
+            float probability = 0, weight = 1;
+            for (i64 n = p->order - 1; n >= 0; n--) {
+                i64 node = contexts[n + 1] = child_of(nodes, contexts[n], p->symbols[place]);
+                prefetch_children(nodes, node);
+                if (node != ABSENT) probability += weight * nodes[node].share;
+                if (contexts[n] != ABSENT) weight *= nodes[contexts[n]].rest;
+            }
+            p->logprobs[place] = logf(probability + weight * p->uniform);
+        }
 }
 
 static int ngram_scores(i64 threads, const NgramScores *p) {
-    return share_out(threads, ngram_scores_row, p, p->rows, 0, p->rows * p->steps * 200 * p->order);
+    i64 cycles = p->rows * p->steps * 200 * p->order;
+    return share_out(threads, ngram_scores_rows, p, ceil_div(p->rows, NGRAM_ROWS), 0, cycles);
 }

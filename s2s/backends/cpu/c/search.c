@@ -38,7 +38,8 @@ static i64 offers_of(const Pool *p) { return min(p->size, p->columns + p->copied
 enum { ABSENT_NODE = -1 }; /* as in search/allowed.py, where the symbols -1 and -2 stand for the source token */
 
 static i64 child_in_tree(const Pool *p, i64 node, i64 symbol) {
-    i64 end = p->first_children[node + 1], child = first_key_from(p->keys, p->first_children[node], end, symbol);
+    i64 end = p->first_children[node + 1];
+    i64 child = first_symbol_from(p->keys, sizeof *p->keys, p->first_children[node], end, symbol);
     return child < end && (uint32_t)p->keys[child] == symbol ? child : ABSENT_NODE;
 }
 

@@ -56,25 +56,30 @@ static int log_softmax(i64 threads, const Logits *p) {
 
 KERNEL(top, Top, i64 rows, size, count; const float *x; float *values; i64 *ids;)
 
-/* Finds a row's top values. Most runs of 64 have none above the smallest kept, and cost one comparison per vector. */
-static void top_row(const void *arguments, i64 row, float *scratch) {
-    const Top *p = arguments;
+/* Finds a row's top values. Most runs have none above the smallest kept, and cost one comparison per vector. */
+INLINE void top_by_runs(const Top *p, i64 row, i64 run) {
     const float *x = p->x + row * p->size;
     float *values = p->values + row * p->count;
     i64 *ids = p->ids + row * p->count, last = p->count - 1;
-    for (i64 start = 0; start < p->size; start += 64) {
-        int above = start <= last || start + 64 > p->size;
+    for (i64 start = 0; start < p->size; start += run) {
+        int above = start <= last || run > p->size;
         if (!above) {
             float bar = values[last];
-            REDUCE(| : above, j, 64) above |= x[start + j] > bar;
+            const float *own = x + min(start, p->size - run);
+            REDUCE(| : above, j, run) above |= own[j] > bar;
         }
-        for (i64 j = start; above && j < min(p->size, start + 64); j++) {
+        for (i64 j = start; above && j < min(p->size, start + run); j++) {
             if (j > last && !(x[j] > values[last])) continue;
             i64 k = min(j, last);
             for (; k && x[j] > values[k - 1]; k--) values[k] = values[k - 1], ids[k] = ids[k - 1];
             values[k] = x[j], ids[k] = j;
         }
     }
+}
+
+static void top_row(const void *arguments, i64 row, float *scratch) {
+    const Top *p = arguments;
+    p->size > 512 ? top_by_runs(p, row, 64) : top_by_runs(p, row, 8);
 }
 
 static int top(i64 threads, const Top *p) {
