@@ -29,9 +29,12 @@ class FinalBeams(NamedTuple):
         filled = np.isfinite(costs)
         costs = np.where(filled, costs, np.inf)
         best = costs.argsort(1, kind="stable")[:, :count]
-        tokens, slots = np.empty((*best.shape, steps), np.int64), best
-        for step in reversed(range(steps)):
-            tokens[..., step], slots = choices[step][:, rows, slots]
+        firsts = rows * costs.shape[1]  # of each task's hypotheses, among all B * K
+        parents, path = (choices[:, 1] + firsts).reshape(steps, -1), [best + firsts]
+        for own in parents[:0:-1]:
+            path.append(own.take(path[-1]))
+        slots = np.array(path[::-1]) - firsts
+        tokens = np.take_along_axis(choices[:, 0], slots, 2).transpose(1, 2, 0).astype(np.int64)
 
         finished = (tokens == EOS).any(2) & filled[rows, best]
         at_limit = choices[np.minimum(limits, steps) - 1, 0, rows[:, 0]]

@@ -3,6 +3,7 @@
 A label is the target text that one source token becomes. It may be empty, and may hold a placeholder for the token.
 """
 
+import functools
 import unicodedata
 from collections.abc import Sequence
 
@@ -54,6 +55,7 @@ def _for_the_original(label: str, token: str, original: str) -> str:
     return "".join(character for character in label if not _is_accent(character)).replace(SAME, original)
 
 
+@functools.lru_cache(maxsize=2**14)
 def run_of(label: str, token: str) -> str:
     """Returns the text that a label writes. A label that was too rare to learn writes nothing."""
     return "" if label == UNKNOWN_TOKEN else label.replace(SAME, token).replace(OTHER_CASE, token.swapcase())

@@ -172,7 +172,7 @@ class NgramPredictor(PositionPredictor):
         arguments |= {"sources": source.tokens.block, "places": beam.places.block, "labels": beam.tokens.block}
 
         def step() -> Scores:
-            before, after = recurrence.carried_in_a_search(tape, self.order, None, beam.parents, source.rows)
+            before, after = recurrence.carried_in_a_search(tape, 2 * self.order, None, beam.parents, source.rows)
             value = tape.new(before.data, self.mask.shape[1])
             call = functools.partial(tape.program.add, "ngram_step", rows=tape.program.count(value.data), **arguments)
             call = functools.partial(call, order=self.order, size=value.width, sentences=source.rows, start=START)

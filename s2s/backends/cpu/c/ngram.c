@@ -10,7 +10,8 @@ typedef struct { uint32_t symbol; int32_t first_child; float share, rest; } Node
 
 /* Extends each row's history by its last label, and gives the log-probabilities of the `size` labels at its place.
    A place is an index into the `sources` (positions, sentences).
-   A history holds `order` nodes, each as a float so that the tape can gather it. */
+   For each of its `order` contexts, a history holds the range of the children that have the last source token.
+   The two ends of a range are kept as floats, so that the tape can gather them. */
 KERNEL(ngram_step, NgramStep,
     i64 rows, order, size, sentences, start; double uniform;
     const Node *nodes; const float *mask;
@@ -39,52 +40,58 @@ INLINE void prefetch_children(const Node *nodes, i64 context) {
     __builtin_prefetch(nodes + (nodes[context].first_child + (i64)nodes[context + 1].first_child) / 2);
 }
 
-static void extend_history(const NgramStep *p, i64 row) {
-    i64 place = p->places[row], is_first = place < p->sentences;
-    uint32_t last = is_first ? p->start : p->sources[place - p->sentences] << LABEL_BITS | p->labels[row];
-    for (i64 n = p->order - 1; n >= 0; n--) {
-        i64 shorter = n == 1 ? 0 : !n || is_first ? ABSENT : node_of_float(p->before[row * p->order + n - 1]);
-        i64 context = n ? child_of(p->nodes, shorter, last) : 0;
-        p->after[row * p->order + n] = float_of_node(context);
-        prefetch_children(p->nodes, context);
+/* Finds the nodes of a row's last 0, 1, ... order - 1 symbols. Its label picks each from a range in its history. */
+static void find_contexts(const NgramStep *p, i64 row, i64 *contexts) {
+    const Node *nodes = p->nodes;
+    const float *range = p->before + row * 2 * p->order;
+    for (i64 n = 0; n < p->order; n++) contexts[n] = n ? ABSENT : 0;
+    if (p->places[row] < p->sentences) {
+        if (p->order > 1) contexts[1] = child_of(nodes, 0, p->start);
+        return;
+    }
+    for (i64 n = 1; n < p->order; n++, range += 2) {
+        i64 node = node_of_float(range[0]), end = node_of_float(range[1]);
+        while (node < end && (uint16_t)nodes[node].symbol != p->labels[row]) node++;
+        if (node < end) prefetch_children(nodes, contexts[n] = node);
     }
 }
 
-static void predict_labels(const NgramStep *p, i64 row) {
+static void predict_labels(const NgramStep *p, i64 row, const i64 *contexts) {
     const Node *nodes = p->nodes;
     i64 token = p->sources[p->places[row]];
-    float *y = p->logprobs + row * p->size, weight = 1;
+    float *y = p->logprobs + row * p->size, *ranges = p->after + row * 2 * p->order, weight = 1;
     memset(y, 0, p->size * sizeof(float));
     for (i64 n = p->order - 1; n >= 0; n--) {
-        i64 context = node_of_float(p->after[row * p->order + n]);
-        if (context == ABSENT) continue;
-        i64 node = first_child_from(nodes, context, token << LABEL_BITS);
-        for (; node < nodes[context + 1].first_child; node++) {
+        ranges[2 * n] = ranges[2 * n + 1] = float_of_node(0);
+        if (contexts[n] == ABSENT) continue;
+        i64 node = first_child_from(nodes, contexts[n], token << LABEL_BITS);
+        ranges[2 * n] = float_of_node(node);
+        for (; node < nodes[contexts[n] + 1].first_child; node++) {
             i64 label = nodes[node].symbol - (token << LABEL_BITS);
             if (label >= p->size) break;
             y[label] += weight * nodes[node].share;
         }
-        weight *= nodes[context].rest;
+        ranges[2 * n + 1] = float_of_node(node);
+        weight *= nodes[contexts[n]].rest;
     }
     const float *mask = p->mask + token * p->size, least = weight * p->uniform;
     EACH(j, p->size) y[j] = logarithm(y[j] + least) + mask[j];
 }
 
-/* Returns whether a row is of the same sentence as the one before it, and has the same history. */
-static int repeats_its_neighbour(const NgramStep *p, i64 row) {
-    const float *history = p->after + row * p->order;
-    return p->places[row] == p->places[row - 1] && !memcmp(history, history - p->order, p->order * sizeof(float));
+INLINE void copy_row_before(float *matrix, i64 row, i64 width) {
+    memcpy(matrix + row * width, matrix + (row - 1) * width, width * sizeof(float));
 }
 
-/* All the histories come first, so that their nodes' children have time to arrive in the cache. */
+/* All the contexts are found first, so that their children have time to arrive in the cache.
+   A row with the place and the contexts of the row before it, as most of a beam's have, copies that row's step. */
 static void ngram_rows(const void *arguments, i64 item, float *scratch) {
     const NgramStep *p = arguments;
-    i64 first = item * NGRAM_ROWS, end = min(p->rows, first + NGRAM_ROWS);
-    for (i64 row = first; row < end; row++) extend_history(p, row);
-    for (i64 row = first; row < end; row++) {
-        float *y = p->logprobs + row * p->size;
-        if (row > first && repeats_its_neighbour(p, row)) memcpy(y, y - p->size, p->size * sizeof(float));
-        else predict_labels(p, row);
+    i64 first = item * NGRAM_ROWS, rows = min(NGRAM_ROWS, p->rows - first), contexts[NGRAM_ROWS][p->order];
+    for (i64 k = 0; k < rows; k++) find_contexts(p, first + k, contexts[k]);
+    for (i64 k = 0, row = first; k < rows; k++, row++) {
+        if (!k || p->places[row] != p->places[row - 1] || memcmp(contexts[k], contexts[k - 1], sizeof contexts[k]))
+            predict_labels(p, row, contexts[k]);
+        else copy_row_before(p->logprobs, row, p->size), copy_row_before(p->after, row, 2 * p->order);
     }
 }
 
