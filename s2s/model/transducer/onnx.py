@@ -23,6 +23,15 @@ class _Source(NamedTuple):
     biases: Symbol  # (N, S, moves): NEVER for the moves that a position does not allow
 
 
+def _log_add(a: Symbol, b: Symbol) -> Symbol:
+    return a.op("Max", b) + ((a - b).op("Abs").op("Neg").op("Exp") + 1.0).op("Log")
+
+
+def _log_sum(x: Symbol) -> Symbol:
+    """Does what ReduceLogSumExp does over the last of three axes. ONNX Runtime does not vectorise that operator."""
+    return x.op("ReduceMax", axes=[2], keepdims=0) - x.op("LogSoftmax").op("ReduceMax", axes=[2], keepdims=0)
+
+
 class GraphTransducer(OnnxDecoder):
     """The transducer in ONNX. Its state is the LSTM's h and c, and the last step's log-probabilities of moves."""
 
@@ -59,9 +68,6 @@ class GraphTransducer(OnnxDecoder):
         zeros = self.layers.zeros(self.lengths.size(0), self.parts.decoder.cell.size)
         return [zeros, zeros, self.source.biases.op("Flatten")]  # the first step ignores the third part
 
-    def _log_sum(self, *terms: Symbol) -> Symbol:
-        return self.graph.join([term.unsqueeze(2) for term in terms]).op("ReduceLogSumExp", axes=[2], keepdims=0)
-
     def _alpha(self, source: _Source, tokens: Symbol, paths: Symbol) -> Symbol:
         """Returns the forward log-probabilities (N, S) over source positions, after these tokens (N, 1)."""
         graph, paths = self.graph, paths.reshape(0, -1, self.moves)
@@ -72,14 +78,14 @@ class GraphTransducer(OnnxDecoder):
         )
         is_copy = source.copy_ids.equals(tokens) & source.can_copy
         copied = graph.where(is_copy, paths.op("Gather", COPY, axis=2), NEVER)
-        moved_on = self._log_sum(substituted, copied).op("Pad", [0, 1, 0, -1], NEVER)
+        moved_on = _log_add(substituted, copied).op("Pad", [0, 1, 0, -1], NEVER)
         at_first = graph.where(self.positions.equals(0), 0.0, NEVER)
-        return graph.where(tokens.equals(BOS), at_first, self._log_sum(inserted, moved_on).op("LogSoftmax"))
+        return graph.where(tokens.equals(BOS), at_first, _log_add(inserted, moved_on).op("LogSoftmax"))
 
     def _after_deletions(self, source: _Source, alpha: Symbol, deletions: Symbol) -> Symbol:
         before = deletions.op("CumSum", 1, exclusive=1)
         sums = self.graph.where(self.is_before, (alpha - before).unsqueeze(1), 10 * NEVER)
-        passed = before + sums.op("ReduceLogSumExp", axes=[2], keepdims=0)
+        passed = before + _log_sum(sums)
         return self.graph.where(source.is_token | source.is_last, passed, NEVER)
 
     def _next_token(self, source: _Source, paths: Symbol) -> Symbol:
