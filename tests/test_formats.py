@@ -9,6 +9,7 @@ import torch
 from torch.testing import assert_close
 
 import s2s
+from s2s.checkpoint import read_description
 from s2s.errors import InputError
 from s2s.export.runtime import OnnxTranslator
 from s2s.files import storage
@@ -107,6 +108,15 @@ def assert_answers_like_the_second_ensemble(translator):
 def test_the_ensemble_with_a_packed_table_and_its_export_open():
     assert_answers_like_the_second_ensemble(s2s.Translator(ENSEMBLE_V2 / "finished"))
     assert_answers_like_the_second_ensemble(OnnxTranslator(ENSEMBLE_V2 / "model.onnx"))
+
+
+def test_a_stored_beam_margin_is_read(tmp_path):
+    config = shutil.copytree(ENSEMBLE_V2 / "finished", tmp_path / "model") / "config.yaml"
+    config.write_text(
+        config.read_text("utf-8").replace("calibration:\n", "calibration:\n  beam_margin: 5.0\n"), "utf-8"
+    )
+    assert [read_description(folder).beam_margin for folder in (ENSEMBLE_V2 / "finished", config.parent)] == [0, 5]
+    assert_answers_like_the_second_ensemble(s2s.Translator(config.parent))
 
 
 def test_the_ensemble_that_a_limit_cut_short_goes_on(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import functools
 import math
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,13 +15,19 @@ from s2s.backends import Backend, get_backend
 from s2s.config.model import DropoutConfig
 from s2s.config.search import SearchConfig
 from s2s.data.batches import make_batch
+from s2s.data.corpus import Side
+from s2s.data.prepare.labelling import labelled, labelled_again
+from s2s.data.vocab import EOS
 from s2s.errors import InputError
+from s2s.export.onnx_file import onnx_bytes
+from s2s.export.runtime import OnnxTranslator
 from s2s.inference.results import Request
 from s2s.inference.translation import TranslationPipeline
 from s2s.model.ensemble import Ensemble
 from s2s.model.labelling.counts import SYMBOL_BITS, CountTrie, added, count_ngrams, packed, unpacked
 from s2s.selfcheck.compare import compare, search_results, training_results
 from s2s.selfcheck.samples import random_batch
+from tests.export.test_graph import pipeline_of
 from tests.helpers import pronounced_rows, tiny_labelling_model
 
 START, END, SYMBOLS = 0, 1, range(1, 6)
@@ -141,3 +148,40 @@ def test_search_scoring_and_the_reference_agree(family, options):
     for sample in (batch, random_batch(model.network)):
         outcome = compare(functools.partial(search_results, model.network, sample), get_backend("fused"))
         assert not outcome.failed, outcome
+
+
+@pytest.mark.parametrize(("family", "options"), [("labeller", SMALL), ("ngram", {}), ("ngram", {"ngram_order": 2})])
+def test_targets_that_share_a_source_and_most_labels_score_as_on_the_reference(native, family, options):
+    model, corpus = tiny_labelling_model(family, **options)
+    fast, plain = (model.network.requires_grad_(False).predictor(backend) for backend in (native, Backend()))
+    generator = torch.Generator().manual_seed(0)
+    for count in (30, 1, 11):
+        batch, owners = make_batch(corpus, np.arange(count), True), torch.arange(count).repeat_interleave(4)
+        target = batch.target()[:, owners]
+        is_changed = (torch.rand(target.shape, generator=generator) < 0.1) & (target > EOS)
+        target = torch.where(is_changed, EOS + 1 + target % 3, target)
+        found, expected = (own.recorded_logprobs(batch.source, target, owners) for own in (fast, plain))
+        assert_close(found, expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("order", [1, 3, 8])
+def test_the_exported_ngram_agrees(order):
+    pipeline = pipeline_of(tiny_labelling_model("ngram", ngram_order=order)[0])
+    exported = OnnxTranslator(onnx_bytes(pipeline, False))
+    for words in (["??"], [word * (1 + k % 3) + "?" * (k % 2) for k, (word, _) in enumerate(pronounced_rows(30, 1))]):
+        expected = pipeline.translate(list(map(Request, words)))
+        for found, wanted in zip(exported.translate(words), expected, strict=True):
+            assert (found.text, found.score) == (wanted.text, pytest.approx(wanted.score, rel=1e-3))
+
+
+def test_labelling_again_gives_the_same_labels_to_old_rows_and_new():
+    model, corpus = tiny_labelling_model("ngram")
+    codec, rows = model.description.codec, range(len(corpus))
+    sources = (codec.source_vocabs[0].decode(corpus.source.sentence(row)[:, 0]) for row in rows)
+    targets = (codec.labels.decode(source, corpus.target.sentence(row)[:, 0]) for row, source in enumerate(sources))
+    plain = replace(corpus, target=Side.from_lists([[codec.target_vocab.encode(target)] for target in targets]))
+    earlier = plain.take(np.arange(100))
+    for part in map(plain.take, (np.arange(90, 20, -1), np.arange(0, 150, 2), np.arange(120, 150))):
+        found = labelled_again(part, codec, earlier, labelled(earlier, codec).target).target
+        expected = labelled(part, codec).target
+        assert np.array_equal(found.ids, expected.ids) and np.array_equal(found.offsets, expected.offsets)

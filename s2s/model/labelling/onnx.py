@@ -58,7 +58,7 @@ class GraphLabeller(_GraphPositions):
 
 
 class GraphNgram(_GraphPositions):
-    """Its history is as in `NgramPredictor`, except that an absent node is one past the trie's last."""
+    """Its history is the first and the end of each range in ngram.c. An absent node is one past the trie's last."""
 
     def __init__(self, trie: CountTrie, order: int, sizes: Sizes, inputs: GraphInputs, beam_size: int) -> None:
         super().__init__(sizes, inputs, beam_size)
@@ -69,7 +69,7 @@ class GraphNgram(_GraphPositions):
         self.firsts = self._compressed(np.append(1, children)).op("CumSum", 0)
         self.symbols = self._compressed(np.append(keys & (1 << SYMBOL_BITS) - 1, ABSENT))
         self.shares, self.rests = self._compressed(np.append(shares, 0)), self._compressed(np.append(rests, 1))
-        self.halvings = int(children.max()).bit_length()
+        self.start, self.most_children = int(keys.searchsorted(START)), int(children.max())
         by_token = np.unique(keys[1 : 1 + children[0]] >> LABEL_BITS, return_counts=True)[1]
         self.most_labels = int(by_token.max())
 
@@ -78,34 +78,42 @@ class GraphNgram(_GraphPositions):
         distinct, indices = np.unique(values, return_inverse=True)
         return self.graph.constant(distinct).op("Gather", self.graph.constant(smallest(indices)).to(INT))
 
-    def _first_from(self, contexts: Symbol, symbols: Symbol) -> tuple[Symbol, Symbol]:
-        """Returns each context's first child whose symbol is at least its row's, and the end of its children."""
-        node, end = self.firsts.op("Gather", contexts), self.firsts.op("Gather", contexts + 1)
-        for stride in (1 << power for power in reversed(range(self.halvings))):
-            ahead = (node + stride).op("Min", end)
-            node = self.graph.where(self.symbols.op("Gather", ahead - 1) < symbols, ahead, node)
-        return node, end
+    def _first_from(self, nodes: Symbol, ends: Symbol, symbols: Symbol, longest: int) -> Symbol:
+        """Returns the first node of each range whose symbol is at least its row's, or else the range's end."""
+        for stride in (1 << power for power in reversed(range(longest.bit_length()))):
+            ahead = (nodes + stride).op("Min", ends)
+            nodes = self.graph.where(self.symbols.op("Gather", ahead - 1) < symbols, ahead, nodes)
+        return nodes
 
     def first_state(self) -> list[Symbol]:
-        return [self.zeros, self.zeros + ([0.0] + [float(self.absent)] * (self.order - 1))]
+        empty = [0.0] * (self.order - 1)
+        return [self.zeros, self.zeros + [float(self.start), *empty], self.zeros + [self.start + 1.0, *empty]]
 
-    def _history(self, places: Symbol, labels: Symbol, before: Symbol) -> Symbol:
+    def _contexts(self, places: Symbol, labels: Symbol, firsts: Symbol, ends: Symbol) -> Symbol:
+        """Returns the nodes (N, order) of the last 0, 1, ... symbols. The label picks each from a range of nodes."""
         pairs = self.tokens_at(places - self.sources.size(1)) * (1 << LABEL_BITS) + labels
         last = self.graph.where(labels.equals(BOS), START, pairs).unsqueeze(1)
-        nodes, ends = self._first_from(before, last)
+        nodes = self._first_from(firsts, ends, last, self.most_labels)
         nodes = self.graph.where((nodes < ends) & self.symbols.op("Gather", nodes).equals(last), nodes, self.absent)
         return nodes.op("Pad", [0, 1, 0, -1])
 
+    def _children_with(self, contexts: Symbol, tokens: Symbol) -> tuple[Symbol, Symbol]:
+        """Returns the range of each context's children whose source token is its row's."""
+        least = (tokens * (1 << LABEL_BITS)).unsqueeze(1)
+        ends = self.firsts.op("Gather", contexts + 1)
+        firsts = self._first_from(self.firsts.op("Gather", contexts), ends, least, self.most_children)
+        return firsts, self._first_from(firsts, ends, least + (1 << LABEL_BITS), self.most_labels)
+
     def predict(self, places: Symbol, labels: Symbol, history: Sequence[Symbol]) -> tuple[Symbol, list[Symbol]]:
-        graph, contexts = self.graph, self._history(places, labels, history[0].to(INT))
-        least_symbol = (self.tokens_at(places) * (1 << LABEL_BITS)).unsqueeze(1)
-        firsts, ends = self._first_from(contexts, least_symbol)
-        nodes = (firsts.unsqueeze(2) + list(range(self.most_labels))).op("Min", self.absent)  # (N, order, labels)
-        own = self.symbols.op("Gather", nodes) - least_symbol.unsqueeze(2)
-        is_found = (nodes < ends.unsqueeze(2)) & (own < self.vocab_size)
+        contexts = self._contexts(places, labels, *(part.to(INT) for part in history))
+        firsts, ends = self._children_with(contexts, self.tokens_at(places))
+        is_in_range = (ends - firsts).reshape(-1, 1) > list(range(self.most_labels))
+        ranges, offsets = (part.reshape(-1) for part in is_in_range.op("NonZero").op("Transpose").split([1, 1]))
+        nodes = firsts.reshape(-1).take(ranges) + offsets
         log_rests = self.rests.op("Gather", contexts).op("Log")
-        weights = log_rests.op("CumSum", 1, exclusive=1, reverse=1).op("Exp").unsqueeze(2)
-        shares = graph.where(is_found, self.shares.op("Gather", nodes) * weights, 0.0).op("Flatten")
+        weights = log_rests.op("CumSum", 1, exclusive=1, reverse=1).op("Exp").reshape(-1)
+        shares = self.shares.take(nodes) * weights.take(ranges)
+        cells = ranges / self.order * self.vocab_size + self.symbols.take(nodes).op("Mod", 1 << LABEL_BITS)
         least = log_rests.sum(1).op("Exp").unsqueeze(1) * ([self.uniform] * self.vocab_size)
-        columns = graph.where(is_found, own, 0).op("Flatten")
-        return least.op("ScatterElements", columns, shares, axis=1, reduction="add").op("Log"), [contexts.to(FLOAT)]
+        probabilities = least.reshape(-1).op("ScatterElements", cells, shares, reduction="add")
+        return probabilities.reshape(-1, self.vocab_size).op("Log"), [firsts.to(FLOAT), ends.to(FLOAT)]

@@ -145,7 +145,8 @@ def test_rows_with_a_negative_label_count_for_nothing(native):
 @torch.no_grad()
 def test_primitives_of_search(native):
     torch.manual_seed(0)
-    for rows, size, count in [(1, 1, 1), (3, 5, 5), (40, 1000, 12), (2, 64, 64), (7, 200, 70), (5, 129, 1)]:
+    shapes = (1, 1, 1), (3, 5, 5), (9, 7, 1), (30, 9, 2), (40, 1000, 12), (2, 64, 64), (7, 200, 70), (50, 129, 1)
+    for rows, size, count in shapes:
         logits = 20 * torch.randn(rows, size)
         logits[:, 2::3] = -math.inf
         assert_close(native.log_softmax_(logits.clone()), logits.log_softmax(-1))
