@@ -3,6 +3,7 @@
 The model then meets each word with many different errors, and so learns the language, not its rows' few errors.
 """
 
+import functools
 from collections import defaultdict
 
 import numpy as np
@@ -25,33 +26,49 @@ def _clean_rows(corpus: Corpus, vocab: Vocabulary, labels: LabelSet) -> Side:
     return Side.from_lists(rows)
 
 
+def _claimed(places: list[int], are_pairs: bool, is_taken: bytearray) -> list[int]:
+    """Takes each free place in turn, or each free pair that starts at one. Returns the indices of those it took."""
+    kept = []
+    for index, place in enumerate(places):
+        if not (is_taken[place] or is_taken[place + are_pairs]):
+            is_taken[place] = is_taken[place + are_pairs] = True
+            kept.append(index)
+    return kept
+
+
 def _with_errors(clean: Side, vocab: Vocabulary, labels: LabelSet, rate: float, seed: int) -> tuple[Side, Side]:
     """Returns sources and labels. Each error occurs `rate` times as often as in training, wherever its text does."""
-    rng, text = np.random.default_rng(seed), clean.ids[:, 0].astype(np.int64)
-    following = np.append(text[1:], -1)
+    rng, text = np.random.default_rng(seed), clean.ids[:, 0]
+    following = np.roll(text, -1)
     following[clean.offsets[1:] - 1] = -1
     errors = defaultdict[tuple[int, ...], list[tuple[int, ...]]](list)  # by the text that they stand for
     for (token, label), count in sorted(labels.counts.items()):
         if label != SAME and len(run := labels.tokens_of(label, token)) <= 2:
             errors[tuple(vocab.encode(run))].append((*vocab.encode([token]), *labels.vocab.encode([label]), count))
 
+    @functools.cache
+    def occurrences(token: int) -> tuple[np.ndarray, np.ndarray]:
+        places = np.flatnonzero(text == token).astype(np.int32)
+        return places, following[places]
+
     # Each place has two slots, for a stray token and for its own. A slot holds a token and a label, or else -1.
     slots = np.full((len(text), 2, 2), -1, np.int32)
     slots[:, 1, 0], slots[:, 1, 1] = text, labels.vocab.encode([SAME])[0]
-    is_free = np.ones(len(text) + 1, bool)
+    is_taken = bytearray(len(text) + 1)
     for ids, kinds in errors.items():
-        places = np.flatnonzero(text == ids[0]) if ids else np.arange(len(text))
-        places = places[following[places] == ids[1]] if len(ids) == 2 else places
+        places, next_tokens = occurrences(ids[0]) if ids else (np.arange(len(text)), following)
+        places = places[next_tokens == ids[1]] if len(ids) == 2 else places
         table = np.array(kinds)
         drawn = table[:, :2].repeat(rng.poisson(table[:, 2] * rate * (1 if ids else _STRAY_SHARE)), 0)
-        for place, error in zip(rng.choice(places, len(drawn)).tolist() if len(places) else (), drawn, strict=False):
-            if is_free[place : place + max(1, len(ids))].all():
-                is_free[place : place + max(1, len(ids))] = False
-                slots[place : place + len(ids), 1] = -1
-                slots[place, 1 if ids else 0] = error
+        if not len(places):
+            continue
+        places = rng.choice(places, len(drawn))
+        kept = _claimed(places.tolist(), len(ids) == 2, is_taken)
+        slots[places[kept, None] + np.arange(len(ids)), 1] = -1
+        slots[places[kept], 1 if ids else 0] = drawn[kept]
     is_filled = slots[:, :, 0] >= 0
-    offsets = np.append(0, is_filled.sum(1).cumsum())[clean.offsets]
-    return Side(slots[is_filled][:, :1], offsets), Side(slots[is_filled][:, 1:], offsets)
+    filled, offsets = slots[is_filled], np.append(0, is_filled.sum(1).cumsum())[clean.offsets]
+    return Side(filled[:, :1], offsets), Side(filled[:, 1:], offsets)
 
 
 def with_noisy_rows(corpus: Corpus, codec: Codec, count: int, seed: int) -> Corpus:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from s2s.model.labelling.ngram import PairNgram
 from s2s.training.step import Updater
 from tests.helpers import TINY_MEMBERS, accented_lines, column, pronounced_rows, run, toy_pairs, write_rows
 
@@ -81,3 +82,16 @@ def test_a_labeller_that_is_short_of_time_spends_it_all_on_its_first_stage(clock
     assert "Learning the held-out rows: member 1 of" in log and clock.now - 1 <= seconds
     first, *second = map(int, re.findall(r"member 3 of \d is done after (\d+)", log))
     assert first > 120 and second == [45] * relearns
+
+
+@pytest.mark.parametrize(("seconds_to_count", "counts_again"), [(0.5, True), (3, False)])
+def test_counting_again_keeps_to_the_budget(clock, tmp_path, out, monkeypatch, seconds_to_count, counts_again):
+    def slow_count(*arguments):
+        clock.now += seconds_to_count
+        count(*arguments)
+
+    count = PairNgram.count
+    monkeypatch.setattr(PairNgram, "count", slow_count)
+    rows = write_rows(tmp_path / "rows.tsv", accented_lines(200, 0))
+    log = run("train", rows, "-o", out, "--labeller-num-embed 8 --labeller-num-hidden 8 --max-seconds 20").ok().err
+    assert ("Learning the held-out rows: member 1 of" in log) == counts_again and 16 < clock.now - 1 <= 20

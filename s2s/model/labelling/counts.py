@@ -38,14 +38,15 @@ def _discounts(counts: np.ndarray, pruned: int) -> np.ndarray:
     return np.append(0, estimates.clip(0.1, small - 0.05))
 
 
-def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the distinct keys in order, and each key's index among them. `np.unique` needs twice the memory."""
-    order = keys.argsort()
-    keys.sort()
+def _numbered(keys: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sorts the places by their keys. Returns the distinct keys, each place's index among those, and the places.
+
+    The next order's keys are then nearly sorted, which makes them faster to sort.
+    """
+    order = keys.argsort(kind="stable")
+    keys.sort()  # in place, to save memory
     is_new = np.append(True, keys[1:] != keys[:-1])[: len(keys)]
-    numbers = np.empty(len(keys), np.int32)
-    numbers[order] = is_new.cumsum(dtype=np.int32) - 1
-    return keys[is_new], numbers
+    return keys[is_new], is_new.cumsum(dtype=np.int32) - 1, places[order]
 
 
 def count_ngrams(symbols: np.ndarray, starts: np.ndarray, order: int) -> list[Level]:
@@ -58,7 +59,7 @@ def count_ngrams(symbols: np.ndarray, starts: np.ndarray, order: int) -> list[Le
     ending_at = np.zeros(len(symbols), np.int32)  # the number of the n-gram of the last order that ends at each place
     found, is_repeated = list[tuple[np.ndarray, np.ndarray, np.ndarray, int]](), np.ones(1, bool)
     for size in range(1, order + 1):
-        keys, numbers = _numbered(contexts.astype(np.int64) << SYMBOL_BITS | symbols[places])
+        keys, numbers, places = _numbered(contexts.astype(np.int64) << SYMBOL_BITS | symbols[places], places)
         counts, ends = np.bincount(numbers, minlength=len(keys)).astype(np.int32), np.empty(len(keys), np.int32)
         ends[numbers] = places
         suffixes = ending_at[ends]
