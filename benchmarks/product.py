@@ -5,7 +5,7 @@
 The data lies as for words.py, with which the work folder can be shared. The models are those of the plain command.
 Their inputs are new: words are spliced from two training words, and lines from the halves of two validation lines.
 A speed counts the whole command, with its start, except for the API and the server. Run it on an idle machine.
-On two cores, all kinds together take about an hour.
+On two cores, all kinds together take about 40 minutes.
 """
 
 import contextlib
