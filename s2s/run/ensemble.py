@@ -126,7 +126,8 @@ class EnsembleTraining:
         self.run, self.words, self.config, self.pool = run, run.words, run.plan.config, pool
         held_out = 0 if run.validator.is_training_data else len(run.data.held_out)
         self.relearns = held_out >= _LEAST_TO_RELEARN * self.words.rows.count
-        self.has_estimated, self.counting_seconds = False, 0.0
+        self.has_estimated = False
+        self.unbudgeted_counting = 0.0  # the seconds that counting again will take, if none were kept for it
         self.counted = sum(member.config.model.is_counted for member in run.plan.members)
         report = run.stored and run.stored.report
         self.goes_further = raises_a_limit(run.plan.given, run.progress.defaults.get("limits", {}))
@@ -197,10 +198,6 @@ class EnsembleTraining:
     def _fit(self, jobs: Iterable[MemberJob], count: int, title: str) -> list[MemberStatus]:
         return fit_members(self.pool, jobs, count, title, not self.config.log.quiet, self._hear)
 
-    @property
-    def _is_counting_dear(self) -> bool:
-        return self.counting_seconds > _MOST_FOR_COUNTING_AGAIN * self.budget.seconds
-
     def _within_budget(self, jobs: Sequence[MemberJob]) -> Iterator[MemberJob]:
         """Each member may take all the time that the first stage has left. Those for which none is left are dropped.
 
@@ -214,8 +211,11 @@ class EnsembleTraining:
         deadline = started + (0 if is_over else seconds)
         for job in jobs:
             if self.relearns and job.number == self.counted:
-                self.counting_seconds = time.time() - started
-                deadline -= 0 if self._is_counting_dear else self.counting_seconds  # it will take as long again
+                counting = time.time() - started  # it will take as long again
+                if counting > _MOST_FOR_COUNTING_AGAIN * self.budget.seconds:
+                    self.unbudgeted_counting = counting
+                else:
+                    deadline -= counting
             has_time = not is_over and deadline - time.time() >= _LEAST_FOR_A_MEMBER * self.budget.seconds
             is_quick = job.plan.config.model.is_counted
             is_needed = is_quick or job.number - self.counted < self.pool.size or not has_searcher
@@ -226,7 +226,6 @@ class EnsembleTraining:
     def _second_stage(self, first: Sequence[MemberJob], statuses: Sequence[MemberStatus]) -> list[MemberJob]:
         corpus = self.run.data.corpus
         jobs = [member_job(self.run, job.number, 2, corpus, "second stage") for job in first]
-        dear_counting = self.counting_seconds * self._is_counting_dear
 
         def with_deadlines() -> Iterator[MemberJob]:
             """Each member gets a share of the time that is left, in proportion to what its first stage took.
@@ -237,7 +236,7 @@ class EnsembleTraining:
                 waiting = sum(status.seconds for status in statuses[index:]) or 1.0
                 share = min(1.0, self.pool.size * statuses[index].seconds / waiting) or 1.0
                 seconds, status = share * self.budget.left(), statuses[index]
-                needed = _LEAST_RELEARNING * status.seconds if status.planned else dear_counting
+                needed = _LEAST_RELEARNING * status.seconds if status.planned else self.unbudgeted_counting
                 if needed and seconds < needed and not job.folder.path.exists():
                     jobs[index] = first[index]
                 else:

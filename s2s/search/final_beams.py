@@ -30,7 +30,7 @@ class FinalBeams(NamedTuple):
         costs = np.where(filled, costs, np.inf)
         best = costs.argsort(1, kind="stable")[:, :count]
         firsts = rows * costs.shape[1]  # of each task's hypotheses, among all B * K
-        parents, path = (choices[:, 1] + firsts).reshape(steps, -1), [best + firsts]
+        parents, path = choices[:, 1] + firsts, [best + firsts]
         for own in parents[:0:-1]:
             path.append(own.take(path[-1]))
         slots = np.array(path[::-1]) - firsts

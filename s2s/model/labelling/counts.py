@@ -130,6 +130,9 @@ class CountTrie(NamedTuple):
     shares: np.ndarray
     rests: np.ndarray
 
+    def child_counts(self) -> np.ndarray:
+        return np.bincount(self.keys[1:] >> SYMBOL_BITS, minlength=len(self.keys))
+
     @classmethod
     def of(cls, levels: Sequence[Level]) -> "CountTrie":
         firsts = itertools.accumulate([1, *(len(level.keys) for level in levels)], initial=0)

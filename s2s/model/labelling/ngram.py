@@ -96,7 +96,7 @@ def _nodes(trie: CountTrie) -> np.ndarray:
     """
     nodes = np.zeros((len(trie.keys) + 1, 4), np.int32)
     nodes[:-1, 0], nodes[:-1, 2], nodes[:-1, 3] = trie.keys, trie.shares.view(np.int32), trie.rests.view(np.int32)
-    nodes[:, 1] = np.append(1, np.bincount(trie.keys[1:] >> SYMBOL_BITS, minlength=len(trie.keys))).cumsum()
+    nodes[:, 1] = np.append(1, trie.child_counts()).cumsum()
     return nodes
 
 

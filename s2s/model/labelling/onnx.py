@@ -65,7 +65,7 @@ class GraphNgram(_GraphPositions):
         keys, shares, rests = trie
         require(len(keys) < _MOST_NODES, f"the n-gram has over {_MOST_NODES:,} entries, too many for an ONNX file", "")
         self.order, self.uniform, self.absent = order, uniform_probability(sizes), len(keys)
-        children = np.bincount(keys[1:] >> SYMBOL_BITS, minlength=len(keys) + 1)
+        children = np.append(trie.child_counts(), 0)
         self.firsts = self._compressed(np.append(1, children)).op("CumSum", 0)
         self.symbols = self._compressed(np.append(keys & (1 << SYMBOL_BITS) - 1, ABSENT))
         self.shares, self.rests = self._compressed(np.append(shares, 0)), self._compressed(np.append(rests, 1))
