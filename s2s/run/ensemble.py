@@ -120,6 +120,13 @@ def _relearning(job: MemberJob, first: MemberJob, status: MemberStatus) -> Membe
     return replace(job, plan=job.plan._replace(config=config))
 
 
+def _with_second_stage(description: Description, relearnt: float) -> Description:
+    """A run is unfinished unless all its members got through the second stage, so a higher limit can complete it."""
+    assert description.report
+    share = min(description.report.schedule_share, (1 + _RELEARNING_UPDATES * relearnt) / (1 + _RELEARNING_UPDATES))
+    return replace(description, report=description.report._replace(schedule_share=share))
+
+
 class EnsembleTraining:
     def __init__(self, run: TrainingRun, budget: Budget, pool: HelperPool) -> None:
         assert run.words
@@ -223,7 +230,10 @@ class EnsembleTraining:
                 has_searcher |= not (job.plan.role.backward or job.plan.role.rescores_only)
                 yield replace(job, deadline=deadline if self.budget.is_limited else math.inf)
 
-    def _second_stage(self, first: Sequence[MemberJob], statuses: Sequence[MemberStatus]) -> list[MemberJob]:
+    def _second_stage(
+        self, first: Sequence[MemberJob], statuses: Sequence[MemberStatus]
+    ) -> tuple[list[MemberJob], float]:
+        """Returns the jobs that hold the members' last weights, and the share of the members that had enough time."""
         corpus = self.run.data.corpus
         jobs = [member_job(self.run, job.number, 2, corpus, "second stage") for job in first]
 
@@ -242,8 +252,8 @@ class EnsembleTraining:
                 else:
                     yield replace(_relearning(job, first[index], status), deadline=time.time() + seconds)
 
-        self._fit(with_deadlines(), len(jobs), "Learning the held-out rows")
-        return jobs
+        ended = self._fit(with_deadlines(), len(jobs), "Learning the held-out rows")
+        return jobs, sum(not status.is_out_of_time for status in ended) / len(jobs)
 
     def _known_words(self, rows: WordRows) -> KnownWords:
         """The table holds the parent's words and these rows. It is complete unless the parent's was not.
@@ -293,7 +303,8 @@ class EnsembleTraining:
                 self.pool.close()  # its memory is needed for the held-out rows
             description = self._judged(jobs, statuses)
             if self.relearns:
-                jobs = self._second_stage(jobs, statuses)
+                jobs, relearnt = self._second_stage(jobs, statuses)
+                description = _with_second_stage(description, relearnt)
         description = replace(description, known=self._known_words(self.words.rows))
         network = join_members(description, [job.trained_network() for job in jobs])
         self._save_state()

@@ -95,3 +95,14 @@ def test_counting_again_keeps_to_the_budget(clock, tmp_path, out, monkeypatch, s
     rows = write_rows(tmp_path / "rows.tsv", accented_lines(200, 0))
     log = run("train", rows, "-o", out, "--labeller-num-embed 8 --labeller-num-hidden 8 --max-seconds 20").ok().err
     assert ("Learning the held-out rows: member 1 of" in log) == counts_again and 16 < clock.now - 1 <= 20
+
+
+@pytest.mark.parametrize("seconds", [33.8, 37])  # the first skips a second stage, and the other only cuts it short
+def test_a_higher_limit_completes_a_run_that_lacked_time_only_for_its_second_stage(clock, tmp_path, out, seconds):
+    rows = write_rows(tmp_path / "rows.tsv", accented_lines(200, 0))
+    flags = "--labeller-num-embed 8 --labeller-num-hidden 8 --learning-rate-decay-length 150"
+    log = run("train", rows, "-o", out, flags, f"--max-seconds {seconds}").ok().err
+    assert "member 4 of 4 is done after 150" in log and "A limit ended training" in log
+    run("train", rows, "-o", out, flags).ok()
+    run("train", rows, "-o", tmp_path / "free", flags).ok()
+    assert (out / "params.best").read_bytes() == (tmp_path / "free/params.best").read_bytes()
